@@ -1,0 +1,31 @@
+"""The pinned CLIs, each in a scratch home that points it at the scripted model."""
+
+import json
+from pathlib import Path
+
+from .scripted_model import configure
+
+ROOT = Path(__file__).resolve().parents[2]
+TRANSCRIPTS = ROOT / "tests/data/transcripts"
+SAFE_PATH = str(ROOT / ".tools/path")
+"""The system's programs and a new enough Node, but no coding agent."""
+
+
+def pinned(name):
+    program = ROOT / ".tools/agents/node_modules/.bin" / name
+    assert program.exists(), f"{name} is not installed: run scripts/install-agents"
+    return program
+
+
+def bare_environment(home):
+    home.mkdir(parents=True, exist_ok=True)
+    return {"HOME": str(home), "PATH": SAFE_PATH, "LANG": "C.UTF-8"}
+
+
+def agent_environment(name, home, model):
+    return {**bare_environment(home), **configure(name, home, model.url)}
+
+
+def transcript(cli, scenario):
+    """The recorded rows: `dir` is argv, stdin, stdout or exit, and `msg` the message."""
+    return [json.loads(line) for line in (TRANSCRIPTS / cli / f"{scenario}.jsonl").read_text().splitlines()]

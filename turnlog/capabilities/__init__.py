@@ -1,0 +1,1 @@
+"""What turnlog does. Tools, commands and pages all call these functions."""

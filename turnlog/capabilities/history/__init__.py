@@ -1,0 +1,1 @@
+"""Recording, querying, redacting, pruning and importing runs."""

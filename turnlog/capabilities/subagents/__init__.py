@@ -1,0 +1,1 @@
+"""Handing turns to coding CLIs, and supervising them."""

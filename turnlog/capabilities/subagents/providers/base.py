@@ -1,0 +1,165 @@
+"""What an adapter is given, and what it must do.
+
+An adapter is a `Provider` that describes the CLI, a `Driver` that holds one turn's conversation with it, and a
+parser with no I/O that turns its messages into events.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from turnlog.model.access import Access
+from turnlog.model.errors import Code, Failure
+from turnlog.model.events import Event, Outcome
+from turnlog.model.machines import Supports
+from turnlog.model.records import Ask, Json, Native
+
+
+class ContextLost(Exception):
+    """The CLI cannot resume or fork that session. Raised before the prompt is sent, so that a digest can serve."""
+
+
+@dataclass(frozen=True, slots=True)
+class AttachedFile:
+    name: str
+    mime_type: str
+    path: Path
+    """Outside the workspace, below `TurnSpec.attachments_folder`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    native: Native
+    """That of the turn to go on from."""
+    fork: bool = False
+    """Start a new native session that knows that turn and none after it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TurnSpec:
+    run_id: str
+    command: tuple[str, ...]
+    """The program, with the user's own arguments."""
+    environment: Mapping[str, str]
+    folder: Path
+    scratch: Path
+    """An empty private folder that is removed after the turn."""
+    prompt: str
+    access: Access
+    model: str | None = None
+    thinking: str | None = None
+    instructions: str | None = None
+    attachments: tuple[AttachedFile, ...] = ()
+    attachments_folder: Path | None = None
+    """Holds what was attached to this and earlier turns of the session. Policy allows reading it."""
+    resume: Resume | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What a driver adds to the command and the environment."""
+
+    arguments: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The reply to a request. `message` is the reason for a denial, or the answer to a question."""
+
+    allowed: bool
+    message: str | None = None
+
+
+class Link(Protocol):
+    """A driver's way to the CLI and to the run."""
+
+    def post(self, message: Json) -> None:
+        """Queue a message for the CLI."""
+
+    async def flush(self) -> None:
+        """Wait until the CLI's input has taken all that was posted."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None = None) -> None:
+        """Put a request to policy or to the user. `reply` is called later, at most once."""
+
+    def withdraw(self, key: str) -> None:
+        """The CLI no longer wants an answer."""
+
+    def end(self, outcome: Outcome) -> None:
+        """Our own turn has ended, or must. The first outcome wins, and the step under way is cancelled."""
+
+    def start_soon(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run work beside the conversation, for as long as that lasts."""
+
+
+class Driver(ABC):
+    """One turn with one process. Its steps come in the order below, and may raise `TurnlogError`."""
+
+    def __init__(self, spec: TurnSpec, link: Link) -> None:
+        self.spec = spec
+        self.link = link
+
+    @abstractmethod
+    def launch(self) -> Launch:
+        """Called on a worker thread, so it may use files. May raise `ContextLost`."""
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Get ready for the prompt, without sending any of it. May raise `ContextLost`."""
+
+    @abstractmethod
+    async def send(self) -> None:
+        """Send the prompt, and return once the CLI has accepted it."""
+
+    @abstractmethod
+    def receive(self, message: Json) -> None:
+        """Take each message of the CLI, from its start to its exit. One that this raises on is skipped."""
+
+    @abstractmethod
+    async def cancel(self) -> None:
+        """Ask the CLI to stop a turn that has not ended. It has a moment to obey before its processes are ended."""
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        """Once the processes are gone, add what only the CLI's own file holds. Called on a worker thread."""
+        return (), outcome
+
+    def explain_exit(self, code: int | None, stderr: str) -> Failure:
+        """Why the CLI went before the turn's end, given the last of its stderr. May raise `ContextLost`."""
+        how = "went away" if code is None else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        said = f" It said: {stderr.strip()[-600:]}" if stderr.strip() else ""
+        return Failure(Code.PROVIDER_ERROR, f"The CLI {how} before the turn ended.{said}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Provider:
+    name: str
+    label: str
+    driver: Callable[[TurnSpec, Link], Driver]
+    supports: Supports
+    programs: tuple[str, ...] = ()
+    """Its names on PATH, best first."""
+    install: str = ""
+    """The command that installs it."""
+    login: str = ""
+    """The command that logs in."""
+    tested_version: str | None = None
+    oldest_version: str | None = None
+    version_arguments: tuple[str, ...] | None = ("--version",)
+    help_arguments: tuple[str, ...] = ("--help",)
+    switches: tuple[str, ...] = ()
+    """What we rely on among the things that its help lists."""
+    logged_in: Callable[[Sequence[str], Mapping[str, str]], bool | None] | None = None
+    """Given the command and environment, and with no model call. `None`: it cannot be told. It may block."""
+    key_variables: tuple[str, ...] = ()
+    """API keys that would silently replace its subscription."""
+    nesting_variables: tuple[str, ...] = ()
+    """What it sets for its own children, and would take as a sign that it is nested."""
+    resume_arguments: Callable[[Native], Sequence[str]] | None = None
+    """What opens that conversation in a terminal."""
+    is_open: Callable[[Native, Mapping[str, str]], bool] | None = None
+    """Whether a terminal has that conversation open, where its command line would not show it. It may block."""

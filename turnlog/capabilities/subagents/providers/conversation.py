@@ -1,0 +1,243 @@
+"""Joins a driver to its process: pumps both ways, and turns whatever the CLI does into one true outcome."""
+
+import codecs
+import json
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from turnlog.model import limits
+from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.events import CANCELLED, Event, Logged, Outcome
+from turnlog.model.records import Ask, Json
+
+from ..process import Guarded, guarded
+from .base import ContextLost, Provider, TurnSpec, Verdict
+from .lines import LineReader
+
+logger = logging.getLogger(__name__)
+
+_CANCEL_SECONDS = 1.0
+_EXIT_SECONDS = 5.0  # after its turn, for a CLI to finish writing its own files
+_DRAIN_SECONDS = 2.0
+_STDERR_TAIL = 4000
+_SKIPPED_CHARS = 2000
+
+
+class Listener(Protocol):
+    """The run's side of a conversation."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None: ...
+
+    def withdraw(self, key: str) -> None: ...
+
+    async def room(self) -> None:
+        """Return once more events can be taken. Until then the CLI is not read, which bounds memory."""
+
+    async def dispatching(self) -> None:
+        """The CLI is ready. The prompt's first byte follows once this returns."""
+
+    async def accepted(self) -> None:
+        """The CLI has the prompt."""
+
+
+class Conversation:
+    """One process, one turn. It is the driver's `Link`."""
+
+    def __init__(self, provider: Provider, spec: TurnSpec, listener: Listener) -> None:
+        self._spec = spec
+        self._listener = listener
+        self._driver = provider.driver(spec, self)
+        self._outgoing: deque[bytes] = deque()
+        self._outgoing_bytes = 0
+        self._posted = anyio.Event()
+        self._flushed = anyio.Event()
+        self._steps = anyio.CancelScope()
+        self._outcome: Outcome | None = None
+        self._lost: ContextLost | None = None
+        self._sent = False
+        self._cli_done = anyio.Event()
+        """The CLI itself ended the turn, or exited."""
+        self._stderr = ""
+        self._stderr_done = anyio.Event()
+        self._stdout_done = anyio.Event()
+        self._tasks: TaskGroup
+
+    def post(self, message: Json) -> None:
+        line = json.dumps(message, separators=(",", ":")).encode() + b"\n"
+        self._outgoing_bytes += len(line)
+        if self._outgoing_bytes > limits.LINE_BYTES:
+            self.abort(Outcome.failed(Failure(Code.PROVIDER_ERROR, "The CLI stopped reading its input.")))
+            return
+        self._outgoing.append(line)
+        self._posted.set()
+
+    async def flush(self) -> None:
+        while self._outgoing:
+            self._flushed = anyio.Event() if self._flushed.is_set() else self._flushed
+            await self._flushed.wait()
+
+    def emit(self, event: Event) -> None:
+        self._listener.emit(event)
+
+    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None = None) -> None:
+        self._listener.ask(key, ask, reply, call_key)
+
+    def withdraw(self, key: str) -> None:
+        self._listener.withdraw(key)
+
+    def end(self, outcome: Outcome) -> None:
+        self._cli_done.set()
+        self.abort(outcome)
+
+    def abort(self, outcome: Outcome) -> None:
+        """End the turn from our side, with this outcome unless it already has one."""
+        self._outcome = self._outcome or outcome
+        self._steps.cancel()
+
+    def start_soon(self, work: Callable[[], Awaitable[None]]) -> None:
+        self._tasks.start_soon(self._attempt, work)
+
+    async def run(self) -> Outcome:
+        """Play the turn, and return once no process of it is left. Raises `ContextLost` only before the prompt."""
+        spec = self._spec
+        try:
+            launch = await anyio.to_thread.run_sync(self._driver.launch)
+            command = [*spec.command, *launch.arguments]
+            async with guarded(command, spec.folder, {**spec.environment, **launch.environment}, spec.run_id) as cli:
+                await self._converse(cli)
+        except TurnlogError as error:
+            self.abort(Outcome.failed(error.failure))
+        if self._lost:
+            raise self._lost
+        outcome = self._outcome or CANCELLED
+        return await self._settle(outcome) if self._sent else outcome
+
+    async def _converse(self, cli: Guarded) -> None:
+        async with anyio.create_task_group() as self._tasks:
+            for pump in (self._write, self._read, self._read_stderr, self._watch_exit):
+                self._tasks.start_soon(pump, cli)
+            with self._steps:
+                await self._attempt(self._take_steps)
+            await self._wind_down(cli)
+            self._tasks.cancel_scope.cancel()
+
+    async def _take_steps(self) -> None:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        await self._driver.open()
+        await self._listener.dispatching()
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        self._sent = True
+        await self._driver.send()
+        await self._listener.accepted()
+        await anyio.sleep_forever()
+
+    async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except ContextLost as lost:
+            self._lose(lost)
+        except TurnlogError as error:
+            self.abort(Outcome.failed(error.failure))
+        except Exception as error:
+            logger.exception("The driver of %s failed", self._spec.run_id)
+            message = f"The CLI gave a reply that turnlog could not use ({error!r:.200}). Run `turnlog doctor`."
+            self.abort(Outcome.failed(Failure(Code.PROVIDER_ERROR, message)))
+
+    def _lose(self, lost: ContextLost) -> None:
+        if self._outcome is None and not self._sent:
+            self._lost = lost
+        self.abort(Outcome.failed(Failure(Code.PROVIDER_ERROR, f"The CLI could not continue its session: {lost}")))
+
+    async def _wind_down(self, cli: Guarded) -> None:
+        """Protocol cancel, close stdin, then the guard's SIGTERM and SIGKILL."""
+        if self._sent and not self._cli_done.is_set():
+            with anyio.move_on_after(_CANCEL_SECONDS):
+                await self._attempt(self._driver.cancel)
+                await self._cli_done.wait()
+        cli.stdin.close()
+        if self._cli_done.is_set():
+            with anyio.move_on_after(_EXIT_SECONDS):
+                await cli.exit_code()
+        await cli.end()
+        with anyio.move_on_after(_DRAIN_SECONDS):
+            await self._stdout_done.wait()
+            await self._stderr_done.wait()
+
+    async def _settle(self, outcome: Outcome) -> Outcome:
+        try:
+            events, settled = await anyio.to_thread.run_sync(self._driver.settle, outcome)
+        except Exception:
+            logger.exception("Could not read the CLI's own record of %s", self._spec.run_id)
+            return outcome
+        for event in events:
+            self.emit(event)
+        return settled
+
+    async def _write(self, cli: Guarded) -> None:
+        while True:
+            await self._posted.wait()
+            self._posted = anyio.Event()
+            while self._outgoing:
+                if not await cli.stdin.write(self._outgoing[0]):
+                    return  # its exit, or a timer, ends the turn
+                self._outgoing_bytes -= len(self._outgoing.popleft())
+            self._flushed.set()
+
+    async def _read(self, cli: Guarded) -> None:
+        reader = LineReader()
+        try:
+            while True:
+                data = await cli.stdout.read()
+                for message in reader.feed(data):
+                    self._receive(message)
+                if not data:
+                    break
+                await self._listener.room()
+        except TurnlogError as error:
+            self.abort(Outcome.failed(error.failure))
+            return
+        finally:
+            self._stdout_done.set()
+        code = None
+        with anyio.move_on_after(_DRAIN_SECONDS):
+            code = await cli.exit_code()
+            await self._stderr_done.wait()
+        try:
+            self.end(Outcome.failed(self._driver.explain_exit(code, self._stderr)))
+        except ContextLost as lost:
+            self._lose(lost)
+
+    async def _watch_exit(self, cli: Guarded) -> None:
+        """A killed guard leaves the CLI unguarded, with its output still open."""
+        if await cli.exit_code() is None:
+            self.abort(Outcome.failed(Failure(Code.INTERRUPTED, "The process that guards the CLI was killed.")))
+
+    def _receive(self, message: Json | str) -> None:
+        if isinstance(message, str):
+            self.emit(Logged(f"[not a protocol message] {message[:_SKIPPED_CHARS]}\n", stderr=True))
+            return
+        try:
+            self._driver.receive(message)
+        except ContextLost as lost:
+            self._lose(lost)
+        except TurnlogError as error:
+            self.abort(Outcome.failed(error.failure))
+        except Exception as error:  # noqa: BLE001 - no event of a CLI may fail its turn
+            self.emit(Logged(f"[message not understood: {error!r:.200}]\n", stderr=True))
+
+    async def _read_stderr(self, cli: Guarded) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        while data := await cli.stderr.read():
+            text = decoder.decode(data)
+            self._stderr = (self._stderr + text)[-_STDERR_TAIL:]
+            self.emit(Logged(text, stderr=True))
+            await self._listener.room()
+        self._stderr_done.set()

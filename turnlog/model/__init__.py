@@ -1,0 +1,1 @@
+"""Records, states, events and error codes. Nothing here does I/O."""

@@ -1,0 +1,25 @@
+"""Ids: a prefix, then 12 hex digits of time and 16 that tell ids of one millisecond apart."""
+
+import hashlib
+import os
+from enum import StrEnum
+
+
+class Prefix(StrEnum):
+    RUN = "run_"
+    SESSION = "ses_"
+    CALL = "call_"
+    INTERACTION = "int_"
+    JOB = "job_"
+    MACHINE = "mac_"
+    LEASE = "lease_"
+
+
+def new_id(prefix: Prefix, at: int) -> str:
+    return f"{prefix}{at:012x}{os.urandom(8).hex()}"
+
+
+def derived_id(prefix: Prefix, at: int, seed: str, ordinal: int = 0) -> str:
+    """The same id for the same arguments. Ids of one time and seed sort by `ordinal`."""
+    digest = hashlib.blake2b(seed.encode(errors="surrogatepass"), digest_size=8).digest()
+    return f"{prefix}{at:012x}{(int.from_bytes(digest) >> 1) + ordinal:016x}"

@@ -1,0 +1,266 @@
+"""What history holds. Records are slim: their long texts are read apart, as a `Part`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from .access import Access
+from .errors import Failure
+from .states import CallStatus, InteractionStatus, RunStatus, is_live
+
+Json = dict[str, Any]
+
+
+class Trigger(StrEnum):
+    """The triggers that turnlog uses itself. An embedding program may choose any other word."""
+
+    SUBAGENT = "subagent"
+    IMPORT = "import"
+    TOOL = "tool"
+    REVERT = "revert"
+
+
+class Context(StrEnum):
+    FRESH = "fresh"
+    NATIVE = "native"
+    DIGEST = "digest"
+
+
+class Part(StrEnum):
+    """A long text of a run, or `ARGUMENTS` (as JSON) and `RESULT` of a tool call."""
+
+    PROMPT = "prompt"
+    RESULT = "result"
+    OUTPUT = "output"
+    STDERR = "stderr"
+    DIFF = "diff"
+    SESSION_DIFF = "session_diff"
+    """The whole session's patch as it stood after this run. Only a run that changed files has one."""
+    ARGUMENTS = "arguments"
+
+
+class ToolKind(StrEnum):
+    EXECUTE = "execute"
+    READ = "read"
+    EDIT = "edit"
+    SEARCH = "search"
+    FETCH = "fetch"
+    OTHER = "other"
+
+
+class AskKind(StrEnum):
+    PERMISSION = "permission"
+    QUESTION = "question"
+    PLAN = "plan"
+
+
+class Decision(StrEnum):
+    ALLOW = "allow"
+    ALLOW_SESSION = "allow_session"
+    DENY = "deny"
+
+
+class Change(StrEnum):
+    ADDED = "added"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+    RENAMED = "renamed"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One run's own usage. `input_tokens` includes the cached ones. A figure is exact or absent."""
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Native:
+    """Where a run lies in the CLI's own store."""
+
+    session_id: str
+    path: str | None = None
+    turn_id: str | None = None
+    """The CLI's own id for this turn's prompt, as its log spells it."""
+    checkpoint: str | None = None
+    """What the CLI needs in order to fork just after this turn."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    id: str
+    status: RunStatus
+    trigger: str
+    created_at: int
+    trigger_meta: Json | None = None
+    name: str | None = None
+    title: str | None = None
+    session_id: str | None = None
+    parent_run_id: str | None = None
+    caller_run_id: str | None = None
+    conversation_id: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    workspace: str | None = None
+    client: str | None = None
+    client_id: str | None = None
+    access: Access | None = None
+    context: Context | None = None
+    started_at: int | None = None
+    finished_at: int | None = None
+    last_activity_at: int | None = None
+    tool_call_count: int = 0
+    had_interaction: bool = False
+    usage: Usage | None = None
+    error: Failure | None = None
+    activity: str | None = None
+    """What a live run is held up by, such as a CLI that is retrying."""
+    folder: str | None = None
+    native: Native | None = None
+    machine_id: str | None = None
+    lease_id: str | None = None
+    """The process that executes or records it. A queued run has none until it is claimed."""
+    dispatched_at: int | None = None
+    stop_requested_at: int | None = None
+
+    @property
+    def live(self) -> bool:
+        return is_live(self.status)
+
+    @property
+    def duration_ms(self) -> int | None:
+        if self.started_at is None or self.finished_at is None:
+            return None
+        return max(0, self.finished_at - self.started_at)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCall:
+    id: str
+    run_id: str
+    name: str
+    status: CallStatus
+    started_at: int
+    kind: ToolKind = ToolKind.OTHER
+    provider: str | None = None
+    title: str | None = None
+    """For a shell command, the command."""
+    exit_code: int | None = None
+    paths: tuple[str, ...] = ()
+    """Relative to the run's folder where they lie inside it."""
+    finished_at: int | None = None
+    """Absent when the call's end was never seen."""
+
+    @property
+    def duration_ms(self) -> int | None:
+        return None if self.finished_at is None else max(0, self.finished_at - self.started_at)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ask:
+    """What an agent or a tool wants from its user."""
+
+    kind: AskKind
+    title: str
+    tool: str | None = None
+    tool_kind: ToolKind = ToolKind.OTHER
+    command: str | None = None
+    """Exactly what would run, without the shell wrapper that a CLI puts around it."""
+    paths: tuple[str, ...] = ()
+    """Every file that would be touched."""
+    diff: str | None = None
+    detail: str | None = None
+    """The plan, the whole question, or the arguments of a tool that is neither command nor edit."""
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    status: InteractionStatus
+    at: int
+    decision: Decision | None = None
+    message: str | None = None
+    decided_by: str | None = None
+    """A client's name, `policy` or `timeout`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Interaction:
+    id: str
+    run_id: str
+    ask: Ask
+    created_at: int
+    call_id: str | None = None
+    grants: tuple[str, ...] = ()
+    """Digests of the true command or files, which `allow_session` remembers. `ask` is redacted."""
+    answer: Answer | None = None
+
+    @property
+    def status(self) -> InteractionStatus:
+        return self.answer.status if self.answer else InteractionStatus.PENDING
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    """`added` and `removed` count lines, and are absent for a binary file."""
+
+    path: str
+    change: Change
+    added: int | None = None
+    removed: int | None = None
+    old_path: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class CommandRun:
+    command: str
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Receipt:
+    files: tuple[FileChange, ...] | None = None
+    """Absent when files were not tracked, which is not the same as none having changed."""
+    last_commands: tuple[CommandRun, ...] = ()
+    failed_calls: int = 0
+    denied_calls: int = 0
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Worktree:
+    path: str
+    branch: str
+    base_commit: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Session:
+    id: str
+    created_at: int
+    updated_at: int
+    provider: str
+    title: str | None = None
+    profile: str | None = None
+    workspace: str | None = None
+    machine_id: str | None = None
+    folder: str | None = None
+    """Where it was started: the workspace's folder, or an imported session's own. Never its worktree."""
+    access: Access | None = None
+    """That of its latest turn."""
+    client_id: str | None = None
+    isolated: bool = False
+    """Whether it works in a worktree. That is absent before its first turn, and after a discard."""
+    worktree: Worktree | None = None
+    revision: int = 0
+    active_run_id: str | None = None
+    """The leaf."""
+    live_run_id: str | None = None
+    """Its newest live run."""
+    last_run_id: str | None = None
+    """The run that was added last."""
+    last_run_status: RunStatus | None = None
+    resume_command: str | None = None

@@ -1,0 +1,85 @@
+"""What the recorder hands to a store. Texts here are storable and redacted. Applying one twice is harmless."""
+
+from dataclasses import dataclass, replace
+
+from .errors import Failure
+from .records import Context, Interaction, Native, Part, Receipt, Run, ToolCall, Usage
+from .states import RunStatus, advance
+
+
+@dataclass(frozen=True, slots=True)
+class CallUpdate:
+    """A tool call as it now stands. A payload that is `None` keeps what is stored."""
+
+    call: ToolCall
+    arguments: str | None = None
+    result: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    """More of a run's output, stderr or diffs, from byte `offset` of its UTF-8 on."""
+
+    part: Part
+    offset: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunEnd:
+    status: RunStatus
+    finished_at: int
+    error: Failure | None = None
+    result: str | None = None
+    receipt: Receipt | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunUpdate:
+    """All that has happened to one run since its last update. What is `None` stays as it is."""
+
+    run_id: str
+    at: int
+    """When the run last showed life."""
+    opened: Run | None = None
+    """Creates a run that is no delegated turn, with `prompt`, unless it exists."""
+    prompt: str | None = None
+    calls: tuple[CallUpdate, ...] = ()
+    interactions: tuple[Interaction, ...] = ()
+    appends: tuple[Append, ...] = ()
+    model: str | None = None
+    usage: Usage | None = None
+    native: Native | None = None
+    context: Context | None = None
+    folder: str | None = None
+    activity: str | None = None
+    """An empty one clears it."""
+    resume_command: str | None = None
+    """For the run's session."""
+    end: RunEnd | None = None
+
+
+def updated(run: Run, update: RunUpdate) -> Run:
+    """The run's own fields after an update. Counts, and `waiting`, follow from its children instead."""
+    if not run.live:
+        return run
+    run = replace(
+        run,
+        last_activity_at=max(update.at, run.last_activity_at or 0),
+        model=update.model or run.model,
+        usage=update.usage or run.usage,
+        native=update.native or run.native,
+        context=update.context or run.context,
+        folder=update.folder or run.folder,
+        activity=run.activity if update.activity is None else update.activity or None,
+    )
+    return run if update.end is None else _ended(run, update.end)
+
+
+def _ended(run: Run, end: RunEnd) -> Run:
+    stopped = run.stop_requested_at is not None and run.stop_requested_at <= end.finished_at
+    status = advance(run.status, RunStatus.CANCELLED if stopped else end.status)
+    if status is run.status:
+        raise ValueError(f"a {run.status} run cannot end as {end.status}")
+    error = None if stopped else end.error
+    return replace(run, status=status, finished_at=end.finished_at, error=error, activity=None)

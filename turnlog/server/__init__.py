@@ -1,0 +1,1 @@
+"""MCP tools, the plugin, the HTTP app, the console, settings and composition."""

@@ -1,0 +1,297 @@
+"""The Store contract: whole domain transactions, each scoped to an owner.
+
+Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic, and a
+write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
+be reached, read or written raises `storage_unavailable`, and works again once the cause is gone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import TYPE_CHECKING
+
+from turnlog.model.machines import Machine
+from turnlog.model.queries import (
+    CallFilter,
+    CallRow,
+    Chunk,
+    Group,
+    GroupBy,
+    RunDetail,
+    RunFilter,
+    RunPage,
+    SessionFilter,
+    Window,
+)
+from turnlog.model.records import Answer, Interaction, Part, Run, Session, Worktree
+from turnlog.model.turns import Admission, Admitted, Job, JobResult, Submit, Turn
+from turnlog.model.updates import RunUpdate
+
+if TYPE_CHECKING:
+    from .auth import AuthStore
+    from .imports import ImportStore
+
+EVERYTHING = "*"
+"""The topic that stands for changes whose own topics were lost or were too many."""
+
+
+class HistoryStore(ABC):
+    """Runs and what happened inside them."""
+
+    @abstractmethod
+    def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
+        """Apply updates in order, in one transaction. One for a run that is missing or sealed is dropped.
+
+        - The run's own fields change as `updates.updated` says. It is `waiting` while it has a pending
+          interaction. The store keeps `tool_call_count` and `had_interaction`.
+        - A tool call is added or replaced by id, but keeps its first terminal status. An interaction is added,
+          and keeps its first answer.
+        - Of an append, only what lies past the stored size is written. One that would leave a gap is dropped.
+          An empty one still makes its part exist.
+        - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`). It becomes the
+          session's last and live run, but moves neither leaf nor revision.
+        - An `end` seals the run: running calls and pending interactions become `cancelled`, the dispatch record
+          is erased, an open operation fails (and the revision rises), the session's live run and last status
+          follow, a turn that was waiting to interrupt this one and follows the leaf gets the leaf as its
+          parent, and live runs that it called are asked to stop, as by `request_stop`.
+        """
+
+    @abstractmethod
+    def get_run(self, owner: str, run_id: str) -> Run | None: ...
+
+    @abstractmethod
+    def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
+        """With up to `chars` of prompt and result, and the latest `calls` tool calls and interactions."""
+
+    @abstractmethod
+    def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
+        """By (`created_at`, `id`). The count ignores the window."""
+
+    @abstractmethod
+    def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
+        """By key, bytewise, with `None` last."""
+
+    @abstractmethod
+    def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
+        """By (`started_at`, `id`), with up to `chars` of each payload.
+
+        Here and in `get_detail`, a payload whose log is damaged gives what can be read, as not whole.
+        """
+
+    @abstractmethod
+    def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
+        """Up to `size` bytes of a run's or a tool call's part; `None` if it has no such part.
+
+        A damaged log is `storage_unavailable`, not retryable, for that part alone.
+        """
+
+    @abstractmethod
+    def get_interaction(self, owner: str, interaction_id: str) -> Interaction | None: ...
+
+    @abstractmethod
+    def list_interactions(self, owner: str, run_id: str) -> list[Interaction]:
+        """Oldest first."""
+
+    @abstractmethod
+    def get_session(self, owner: str, session_id: str) -> Session | None: ...
+
+    @abstractmethod
+    def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
+        """By (`created_at`, `id`)."""
+
+    @abstractmethod
+    def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
+        """Ids of runs, sessions, interactions and tool calls that hold `fragment`, sorted. It may scan."""
+
+    @abstractmethod
+    def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
+        """Oldest first."""
+
+
+class TurnStore(ABC):
+    """The steps of a delegated turn, and the requests that act on one."""
+
+    @abstractmethod
+    def replay(self, owner: str, submit: Submit) -> Admitted | None:
+        """The run that this submit already became, if any.
+
+        With a key, `turns.check_same_submit` decides, and a run that has since been deleted is `not_found`.
+        Without one, `turns.replays_by_content` decides, on the client's newest operation with that fingerprint.
+        """
+
+    @abstractmethod
+    def admit_turn(self, owner: str, admission: Admission) -> Admitted:
+        """Replay, or else store the session, the queued run, its blobs, dispatch record and open operation.
+
+        Refusals, in this order: a missing session, or a `branch_from` outside it (`not_found`); a live run or an
+        unfinished job in the session (`busy`); a stale revision (`conflict`); `limits.QUEUED_RUNS` runs queued
+        (`limit_exceeded`). With `interrupt`, one live turn is no refusal: it is asked to stop, as by
+        `request_stop`, and the new run queues behind it.
+
+        The session takes the run's provider, access and workspace and the turn's profile, and the run becomes
+        its last and live one.
+        """
+
+    @abstractmethod
+    def claim_turns(
+        self,
+        owner: str,
+        machine_id: str,
+        lease_id: str,
+        max_running: int,
+        only: Collection[str] | None = None,
+    ) -> list[Run]:
+        """Start what `turns.claimable` allows under this lease, and return all of the machine's live runs.
+
+        Returning them all, oldest first, is what makes a lost acknowledgement harmless.
+        """
+
+    @abstractmethod
+    def get_turn(self, owner: str, run_id: str) -> Turn | None: ...
+
+    @abstractmethod
+    def get_dispatch(self, owner: str, run_id: str) -> bytes | None:
+        """`None` once the run was dispatched or has ended."""
+
+    @abstractmethod
+    def get_blob(self, owner: str, digest: str) -> bytes:
+        """Checked against its digest: one that is missing or damaged is `storage_unavailable`, not retryable."""
+
+    @abstractmethod
+    def mark_dispatched(self, owner: str, run_id: str, lease_id: str) -> bool:
+        """Set `dispatched_at`, once, and erase the dispatch record.
+
+        False, with no change, unless the run is live, is this lease's and was not asked to stop.
+        """
+
+    @abstractmethod
+    def cut_over(self, owner: str, run_id: str) -> bool:
+        """Commit the run's open operation, make the run the leaf and raise the revision.
+
+        True if the operation is now committed. False if it had failed, or is missing.
+        """
+
+    @abstractmethod
+    def request_stop(self, owner: str, run_id: str) -> Run | None:
+        """Stamp a live run's `stop_requested_at`, once. A run that nobody has claimed ends here, `cancelled`."""
+
+    @abstractmethod
+    def answer_interaction(self, owner: str, interaction_id: str, answer: Answer) -> Interaction | None:
+        """Answer it if it is pending, and return it as it then stands. The run waits while others are open."""
+
+    @abstractmethod
+    def session_grants(self, owner: str, session_id: str) -> frozenset[str]:
+        """The `grants` of the session's interactions that were answered `allow_session`."""
+
+    @abstractmethod
+    def set_worktree(self, owner: str, session_id: str, worktree: Worktree | None) -> None: ...
+
+    @abstractmethod
+    def add_job(self, owner: str, job: Job) -> Job:
+        """Store it, or return the session's unfinished job of the same kind and run.
+
+        `not_found` without the session; `busy` while that has a live run or any other unfinished job.
+        Finished jobs that are over an hour old are dropped here.
+        """
+
+    @abstractmethod
+    def open_jobs(self, owner: str, machine_id: str) -> list[Job]:
+        """The machine's unfinished jobs, oldest first."""
+
+    @abstractmethod
+    def claim_job(self, owner: str, job_id: str, lease_id: str, previous: str | None) -> bool:
+        """Take an unfinished job whose lease is `previous`. True if it is now this lease's."""
+
+    @abstractmethod
+    def finish_job(self, owner: str, job_id: str, result: JobResult) -> None:
+        """The first result wins. A job outlives its session."""
+
+    @abstractmethod
+    def get_job(self, owner: str, job_id: str) -> Job | None: ...
+
+    @abstractmethod
+    def announce(self, owner: str, machine: Machine) -> None:
+        """Add or replace it by id."""
+
+    @abstractmethod
+    def list_machines(self, owner: str) -> list[Machine]:
+        """By name, then id."""
+
+    @abstractmethod
+    def forget_machine(self, owner: str, machine_id: str) -> None:
+        """Remove its announcement alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """What can be deleted as one: a whole session, or a run that has none."""
+
+    id: str
+    updated_at: int
+    """The session's, or when the run ended."""
+    workspace: str | None
+    runs: int
+    size: int
+    """The bytes of its parts, its tool calls' payloads and its attachments."""
+
+
+class UpkeepStore(ABC):
+    """Deleting and rewriting history."""
+
+    @abstractmethod
+    def owners(self, *, live: bool = False) -> list[str]:
+        """Those who have runs, or live ones, sorted. The one read that crosses owners, for upkeep alone."""
+
+    @abstractmethod
+    def footprints(self, owner: str, window: Window) -> list[Footprint]:
+        """Idle sessions and ended runs without one, by (`updated_at`, `id`)."""
+
+    @abstractmethod
+    def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
+        """Delete sessions, and runs that have none, with all their parts, index entries and unshared blobs.
+
+        Returns the ids that it deleted: what is missing, is live or has a live run is passed over.
+        """
+
+    @abstractmethod
+    def rewrite(self, owner: str, run_id: str, redact: Callable[[str], str]) -> bool:
+        """Pass every text of an ended run, of its children and its session's title through `redact`.
+
+        That includes logs, diffs and the index. A payload is passed whole, and a
+        tool call's arguments string by string, so that they stay JSON. True if anything changed.
+        """
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Give back the space of what was deleted or rewritten, and leave none of its text on disk."""
+
+
+class Store(HistoryStore, TurnStore, UpkeepStore):
+    shared: bool = False
+    """Whether other machines can use it too."""
+
+    @property
+    @abstractmethod
+    def auth(self) -> "AuthStore": ...
+
+    @property
+    @abstractmethod
+    def imports(self) -> "ImportStore": ...
+
+    @abstractmethod
+    def now(self) -> int:
+        """The store's clock, which all its machines share. It does not block. Every stored time comes from it."""
+
+    @abstractmethod
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        """Call `listener`, on any thread, after each commit of any process. Returns what unsubscribes it.
+
+        It gets each topic that the commit touched, or `EVERYTHING`. The topics are the ids of changed runs and
+        jobs, and a machine's id when a run or job of it was added, a run of it ended or began to wait, or a
+        stop or an answer was stored for it. Delivery is quick but not certain: keep a slow poll beside it.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Wait for the calls already entered. Later ones are `storage_unavailable`."""

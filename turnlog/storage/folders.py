@@ -1,0 +1,86 @@
+"""The layout of one machine's state folder, and how private files are written."""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnlog.model.clock import wall_clock
+from turnlog.model.ids import Prefix, new_id
+
+
+def private_folder(path: Path) -> Path:
+    """Make it, and any missing parents, for this user alone."""
+    if not path.is_dir():
+        private_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def write_synced(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Write a private file that is seen whole or not at all, and is on disk when this returns.
+
+    Without `replace`, a file that is already there stays, and this raises `FileExistsError`.
+    """
+    descriptor, name = tempfile.mkstemp(dir=private_folder(path.parent), prefix=".", suffix=".part")
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        if replace:
+            draft.replace(path)
+        else:
+            path.hardlink_to(draft)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@dataclass(frozen=True, slots=True)
+class StateFolder:
+    root: Path
+
+    @property
+    def database(self) -> Path:
+        return self.root / "turnlog.db"
+
+    @property
+    def leases(self) -> Path:
+        return self.root / "leases"
+
+    @property
+    def outbox(self) -> Path:
+        return self.root / "outbox"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def worktrees(self) -> Path:
+        return self.root / "worktrees"
+
+    @property
+    def scratch(self) -> Path:
+        """One folder for each live run, removed when it ends."""
+        return self.root / "scratch"
+
+    @property
+    def sessions(self) -> Path:
+        """One folder for each session, with its snapshots and attached files, removed with it."""
+        return self.root / "sessions"
+
+    def machine_id(self) -> str:
+        """This folder's id, which the first process to ask makes."""
+        path = self.root / "machine-id"
+        if not path.exists():
+            with suppress(FileExistsError):
+                write_synced(path, new_id(Prefix.MACHINE, wall_clock()).encode(), replace=False)
+        return path.read_text().strip()
