@@ -1,0 +1,98 @@
+"""What adapters share: prompts with their attachments, diffs, and short questions to a CLI."""
+
+import base64
+import difflib
+import json
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from turnlog.model.errors import Code, TurnlogError
+
+from .base import AttachedFile, TurnSpec
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_COMPARED_LINES = 2000  # difflib is quadratic, and this runs on the event loop
+_PROBE_SECONDS = 20
+
+
+def images_of(spec: TurnSpec) -> list[AttachedFile]:
+    """The attachments that a model can be shown."""
+    return [file for file in spec.attachments if file.mime_type.lower() in _IMAGE_TYPES]
+
+
+def encoded(file: AttachedFile) -> str:
+    """Its bytes in base64. It blocks."""
+    return base64.b64encode(file.path.read_bytes()).decode()
+
+
+def with_files(prompt: str, files: Iterable[AttachedFile]) -> str:
+    """The prompt, followed by where to read these files."""
+    lines = [f"- {json.dumps(file.name, ensure_ascii=False)} ({file.mime_type}): {file.path}" for file in files]
+    return "\n".join([prompt, "", "Attached files, which you can read at these paths:", *lines]) if lines else prompt
+
+
+def prompt_text(spec: TurnSpec) -> str:
+    """The prompt, naming each attachment that is not sent as an image."""
+    images = images_of(spec)
+    return with_files(spec.prompt, (file for file in spec.attachments if file not in images))
+
+
+def _lines(text: str) -> list[str]:
+    *whole, last = text.split("\n")
+    return [f"{line}\n" for line in whole] + ([f"{last}\n\\ No newline at end of file\n"] if last else [])
+
+
+def unified_diff(path: str, old: str | None, new: str | None) -> str:
+    """`None` is a file that does not exist."""
+    before, after = _lines(old or ""), _lines(new or "")
+    head = f"--- {'/dev/null' if old is None else path}\n+++ {'/dev/null' if new is None else path}\n"
+    shared = min(len(before), len(after))
+    start = next((i for i in range(shared) if before[i] != after[i]), shared)
+    end = next((i for i in range(shared - start) if before[-1 - i] != after[-1 - i]), shared - start)
+    if max(len(before), len(after)) <= _COMPARED_LINES:
+        return head + "".join(list(difflib.unified_diff(before, after))[2:])
+    removed, added = before[start : len(before) - end], after[start : len(after) - end]
+    hunk = f"@@ -{start + bool(removed)},{len(removed)} +{start + bool(added)},{len(added)} @@\n"
+    return head + "".join([hunk, *(f"-{line}" for line in removed), *(f"+{line}" for line in added)])
+
+
+def current_text(path: Path, most: int = 4 * 1024 * 1024) -> str | None:
+    """What a file holds before an edit, or `None` if there is no such file to be read. It blocks."""
+    try:
+        if not path.is_file() or path.stat().st_size > most:
+            return None
+        return path.read_bytes().decode(errors="replace")
+    except (OSError, ValueError):
+        return None
+
+
+def as_json(value: object) -> str:
+    """A tool's arguments, for a person to read."""
+    return json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def not_enforced(label: str, found: str) -> TurnlogError:
+    """For a CLI that reports other tools, or another mode, than it was asked for."""
+    return TurnlogError(
+        Code.UNSUPPORTED,
+        f"{label} did not take the access level that was asked for: it reports {found}. The turn was refused. "
+        "Check its settings and its `command` in config.toml, and run `turnlog doctor`.",
+    )
+
+
+def probe(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.CompletedProcess[str] | None:
+    """Run a short command of a CLI, outside any repository. `None` if it could not be run. It blocks."""
+    try:
+        return subprocess.run(
+            command,
+            env=environment,
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None

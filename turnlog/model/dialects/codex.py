@@ -1,0 +1,96 @@
+"""Codex's commands, patches and usage, and the model's raw calls, which alone show what its sandbox blocked."""
+
+import json
+import re
+import shlex
+from pathlib import PurePosixPath
+
+from ..events import Called
+from ..records import Json, ToolKind, Usage
+from ..states import CallStatus
+from .fields import as_int, as_list, as_object, as_text, content_text, first_text
+
+SHELL = "exec_command"
+PATCH = "apply_patch"
+
+STATUSES = {
+    "completed": CallStatus.COMPLETED,
+    "failed": CallStatus.FAILED,
+    "declined": CallStatus.DENIED,
+    "interrupted": CallStatus.CANCELLED,
+}
+
+_SHELLS = ("bash", "zsh", "sh", "dash")
+_SHELL_TOOLS = (SHELL, "shell_command", "shell", "local_shell")
+_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
+_REJECTED = re.compile(
+    r"rejected(?::| by| \()|blocked by (?:policy|read-only sandbox)|approval policy is", re.IGNORECASE
+)
+
+
+def command_of(command: object) -> str:
+    """A command, given as words or as a line, without the `bash -lc` that Codex puts around it."""
+    words = [as_text(word) for word in as_list(command)]
+    if isinstance(command, str):
+        try:
+            words = shlex.split(command)
+        except ValueError:
+            return command
+    if len(words) == 3 and _is_shell(words[0]) and words[1] in ("-lc", "-c"):
+        return words[2]
+    return command if isinstance(command, str) else shlex.join(words)
+
+
+def _is_shell(program: str) -> bool:
+    """The model may name a shell of its own, and a `./bash` must not pass for the system's."""
+    path = PurePosixPath(program)
+    folders = ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin", "/run/current-system/sw/bin")
+    return program in _SHELLS or (path.name in _SHELLS and str(path.parent) in folders)
+
+
+def raw_call_started(item: Json, at: int | None = None) -> Called:
+    """For a `function_call` or a `custom_tool_call`."""
+    name, arguments = as_text(item.get("name")), item.get("input")
+    if isinstance(encoded := item.get("arguments"), str):
+        try:
+            arguments = json.loads(encoded)
+        except (ValueError, RecursionError):
+            arguments = encoded
+    kind, title, paths = ToolKind.OTHER, "", ()
+    if name in _SHELL_TOOLS:
+        command = as_object(arguments).get("command")
+        kind, title = ToolKind.EXECUTE, first_text(arguments, "cmd", "command") or command_of(command)
+    elif name == PATCH:
+        paths = tuple(_PATCHED.findall(as_text(arguments) or first_text(arguments, "input")))
+        kind, title = ToolKind.EDIT, ", ".join(paths)
+    key = as_text(item.get("call_id"))
+    return Called(
+        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
+    )
+
+
+def raw_call_ended(item: Json, kind: ToolKind | None, at: int | None = None) -> Called:
+    """For the `function_call_output` or `custom_tool_call_output` of a call of that kind."""
+    result = content_text(item.get("output"))
+    head, found, output = result.partition("\nOutput:\n")
+    status, exit_code = CallStatus.COMPLETED, None
+    if found and (stated := _EXIT_CODE.search(head)):
+        result, exit_code = output, int(stated[1])
+        status = CallStatus.FAILED if exit_code else status
+    elif head.startswith("aborted"):
+        status = CallStatus.CANCELLED
+    elif head.startswith("Script failed") or (not found and kind in (ToolKind.EXECUTE, ToolKind.EDIT)):
+        status = CallStatus.DENIED if _REJECTED.search(result[:1000]) else CallStatus.FAILED
+    exit_code = exit_code if kind is ToolKind.EXECUTE else None
+    return Called(key=as_text(item.get("call_id")), status=status, result=result, exit_code=exit_code, at=at)
+
+
+def usage_of(usage: object) -> Usage:
+    """For the protocol's spelling, or that of Codex's own file. Input includes what was cached."""
+    fields = as_object(usage)
+    return Usage(
+        as_int(fields.get("inputTokens", fields.get("input_tokens"))),
+        as_int(fields.get("cachedInputTokens", fields.get("cached_input_tokens"))),
+        as_int(fields.get("outputTokens", fields.get("output_tokens"))),
+    )
