@@ -1,0 +1,46 @@
+"""The forms that `since` and `until` take."""
+
+import re
+from datetime import date, datetime, time, timedelta, tzinfo
+
+from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
+from turnlog.model.errors import Code, TurnlogError, quoted
+
+FORMS = "RFC 3339 (2026-03-14T09:30:00Z), a date (2026-03-14), or an age (30m, 2h, 7d, 4w)"
+
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_AGE = re.compile(r"(\d{1,9}(?:\.\d{1,3})?) ?([smhdw])", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?", re.ASCII)
+
+
+def parse_age(text: str) -> int | None:
+    """The milliseconds in an age such as `2h`, if it is one."""
+    match = _AGE.fullmatch(text.strip())
+    return round(float(match[1]) * _UNITS[match[2]]) if match else None
+
+
+def parse_time(text: str, *, name: str, now: int, zone: tzinfo, end: bool = False) -> int:
+    """A date means its first moment in `zone`, or with `end` its last. A time with no offset is in `zone` too."""
+    if (age := parse_age(text)) is not None:
+        return now - age
+    written = text.strip().upper()
+    try:
+        if _DATE.fullmatch(written):
+            day = date.fromisoformat(written)
+            if not end:
+                return _millis(datetime.combine(day, time.min, zone))
+            return _millis(datetime.combine(day, time.min, zone) + timedelta(days=day < date.max)) - 1
+        if _TIME.fullmatch(written):
+            moment = datetime.fromisoformat(written)
+            return _millis(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    except (ValueError, OverflowError):
+        problem = "is no real date or time"
+    else:
+        ambiguous = re.fullmatch(r"\d{1,2}[/.-]\d{1,2}([/.-]\d{2,4})?", written)
+        problem = "is ambiguous: day and month could be either way round" if ambiguous else "is not a known form"
+    raise TurnlogError(Code.INVALID_REQUEST, f"`{name}`: {quoted(text)} {problem}. Use {FORMS}.")
+
+
+def _millis(moment: datetime) -> int:
+    return int(moment.replace(microsecond=0).timestamp()) * SECOND + moment.microsecond // 1000
