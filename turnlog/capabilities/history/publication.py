@@ -1,0 +1,148 @@
+"""Getting a run's end into the store whatever fails, and ending the runs of processes that died."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.records import Run
+from turnlog.model.states import RunStatus
+from turnlog.model.updates import RunEnd, RunUpdate
+from turnlog.storage import crashpoints
+from turnlog.storage.contract import Store
+from turnlog.storage.leases import Lease
+from turnlog.storage.outbox import Ending, Outbox
+
+from .commits import is_passing
+
+logger = logging.getLogger(__name__)
+
+
+def interruption(run: Run, cause: str) -> Failure:
+    """Only what never reached its CLI may be sent again."""
+    if run.session_id is None:
+        return Failure(Code.INTERRUPTED, f"{cause} before the run ended.")
+    if run.dispatched_at is None:
+        return Failure(Code.INTERRUPTED, f"{cause} before the prompt was sent. Send it again.", retryable=True)
+    return Failure(
+        Code.INTERRUPTED, f"{cause} during the turn. Read the receipt for what was done, then resume the session."
+    )
+
+
+def failed_update(run: Run, failure: Failure, at: int) -> RunUpdate:
+    """The end of a run that no recorder has in hand."""
+    end = RunEnd(status=RunStatus.FAILED, finished_at=at, error=failure)
+    return RunUpdate(run_id=run.id, at=run.last_activity_at or run.created_at, end=end)
+
+
+class Publisher:
+    """All methods block. Replay only ever ends a live run, so it is safe from any process and revives nothing."""
+
+    def __init__(self, store: Store, outbox: Outbox) -> None:
+        self._store = store
+        self._outbox = outbox
+        self._held: dict[str, Ending] = {}
+        self._read: dict[str, Ending] = {}
+
+    @property
+    def behind(self) -> bool:
+        """Whether this process has ended a run that the store has refused so far."""
+        return bool(self._held)
+
+    def publish(self, ending: Ending) -> bool:
+        """False if the store cannot take it yet: reads then see it through `unpublished`, and `replay` retries."""
+        try:
+            self._outbox.write(ending)
+        except OSError as error:
+            logger.warning("The end of %s could not be written to the outbox: %s", ending.run_id, error)
+        crashpoints.reached("outbox")
+        if self._commit(ending):
+            return True
+        logger.warning("The end of %s is kept until the store can take it", ending.run_id)
+        self._held[ending.run_id] = ending
+        return False
+
+    def unpublished(self) -> dict[str, Ending]:
+        """The ends that the store may not have yet, of any process on this machine, by run id. It never fails."""
+        found = {}
+        for run_id in self._outbox.run_ids():
+            try:
+                if ending := self._read.get(run_id) or self._held.get(run_id) or self._outbox.read(run_id):
+                    found[run_id] = ending
+            except (ValueError, OSError):
+                continue
+        self._read = found
+        return found | self._held
+
+    def replay(self) -> bool:
+        """Commit what is unpublished. True if nothing is left."""
+        return all([self._commit(ending) for ending in self.unpublished().values()])  # noqa: C419 - try every one
+
+    def _commit(self, ending: Ending) -> bool:
+        try:
+            self._record(ending)
+        except TurnlogError as error:
+            logger.debug("Could not publish %s: %s", ending.run_id, error)
+            return False
+        crashpoints.reached("publish")
+        self._outbox.remove(ending.run_id)
+        self._held.pop(ending.run_id, None)
+        return True
+
+    def _record(self, ending: Ending) -> None:
+        if ending.cut_over:
+            self._store.cut_over(ending.owner, ending.run_id)
+        try:
+            self._store.record(ending.owner, ending.updates)
+        except Exception as error:
+            if is_passing(error):
+                raise
+            # A damaged log must not keep the run live for ever, nor cost it its status and answer.
+            logger.exception("The last output of %s could not be recorded", ending.run_id)
+            self._store.record(ending.owner, [replace(ending.updates[-1], calls=(), interactions=(), appends=())])
+
+    def reconcile(
+        self,
+        owner: str,
+        machine_id: str,
+        lease: Lease,
+        *,
+        end_processes: Callable[[Sequence[Run]], None] = lambda runs: None,
+        closing: Callable[[Run, Failure], RunUpdate | None] | None = None,
+    ) -> list[Run]:
+        """End this machine's runs whose process has died, and return them as they were.
+
+        `closing` makes a run's last update, or gives `None` to leave that run to someone else.
+        """
+        with lease.reconciling():
+            live = self._store.live_runs(owner, machine_id)
+            orphans = [run for run in live if run.lease_id and not lease.alive(run.lease_id)]
+            if orphans:
+                end_processes(orphans)
+                crashpoints.reached("reconcile-processes")
+            self.replay()
+            for orphan in orphans:
+                # Read again: its process may have published it just before it went, or the replay has.
+                run = self._store.get_run(owner, orphan.id)
+                if run and run.live and (failure := self._why_lost(run)):
+                    update = closing(run, failure) if closing else failed_update(run, failure, self._store.now())
+                    if update:
+                        self._record(Ending(owner, (update,)))
+                    crashpoints.reached("reconcile-run")
+            lease.remove_dead()
+            return orphans
+
+    def _why_lost(self, run: Run) -> Failure | None:
+        """`None` while its true end lies in the outbox."""
+        try:
+            return None if self._outbox.read(run.id) else interruption(run, "turnlog was stopped")
+        except ValueError:
+            kept = self._outbox.set_aside(run.id)
+            return Failure(
+                Code.STORAGE_UNAVAILABLE,
+                f"The run ended, but the file that held its end is damaged ({kept}). "
+                "Read its output and receipt for what was done, then resume the session.",
+            )
+        except OSError as error:
+            logger.warning("The end of %s cannot be read from the outbox yet: %s", run.id, error)
+            return None

@@ -1,0 +1,75 @@
+"""Lets async code wait for a store's commits, whichever thread or process made them."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+
+from turnlog.storage.contract import EVERYTHING, Store
+
+SLOW_POLL_SECONDS = 2.0
+
+
+class Watch:
+    """Remembers a signal that comes while nobody waits, so that `read; wait` in a loop misses nothing."""
+
+    def __init__(self) -> None:
+        loop: Any = anyio.lowlevel.current_token().native_token
+        self._call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon  # asyncio, trio
+        self._event = anyio.Event()
+
+    def signal(self) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # its loop has closed
+            self._call_soon(lambda: self._event.set())
+
+    async def wait(self, timeout: float = SLOW_POLL_SECONDS) -> bool:
+        """False if the time ran out. Delivery is not certain, so look again even then."""
+        with anyio.move_on_after(timeout):
+            await self._event.wait()
+            self._event = anyio.Event()
+            return True
+        return False
+
+
+class Signals:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._watches: dict[str, set[Watch]] = {}
+        self._unsubscribe: Callable[[], None] | None = None
+
+    @contextmanager
+    def watch(self, *topics: str) -> Iterator[Watch]:
+        """Signals for these topics, or for all with none given. Enter it before the read that it guards."""
+        if self._unsubscribe is None:
+            self._unsubscribe = self._store.subscribe(self.send)
+        watch = Watch()
+        keys = set(topics) or {EVERYTHING}
+        with self._lock:
+            for topic in keys:
+                self._watches.setdefault(topic, set()).add(watch)
+        try:
+            yield watch
+        finally:
+            with self._lock:
+                for topic in keys:
+                    self._watches[topic].remove(watch)
+                    if not self._watches[topic]:
+                        del self._watches[topic]
+
+    def send(self, topic: str) -> None:
+        """Wake this process's watchers of a topic. From any thread."""
+        with self._lock:
+            topics = list(self._watches) if topic == EVERYTHING else (topic, EVERYTHING)
+            watches = {watch for key in topics for watch in self._watches.get(key, ())}
+        for watch in watches:
+            watch.signal()
+
+    def close(self) -> None:
+        if self._unsubscribe:
+            self._unsubscribe()
+            self._unsubscribe = None

@@ -1,0 +1,72 @@
+"""A process's proof of life: a lock on a file, which the kernel lets go however the process ends."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+
+from turnlog.model.clock import wall_clock
+from turnlog.model.ids import Prefix, new_id
+
+from .folders import private_folder
+
+
+class Role(StrEnum):
+    SERVE = "serve"
+    """Takes all of its machine's runs."""
+    STDIO = "stdio"
+    COMMAND = "command"
+    PLUGIN = "plugin"
+
+
+def _locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            # Shared, so that two processes that look at once do not take each other for the holder.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+class Lease:
+    """This process's lease, and its view of the others in the same folder. A dead lease never comes back."""
+
+    def __init__(self, folder: Path, role: Role) -> None:
+        self.role = role
+        self.id = f"{new_id(Prefix.LEASE, wall_clock())}.{role}"
+        self._folder = private_folder(folder)
+        # Locked before it gets its name, so that it is never seen dead.
+        draft = folder / f".{self.id}.part"
+        self._descriptor = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        draft.rename(folder / self.id)
+
+    def release(self) -> None:
+        (self._folder / self.id).unlink(missing_ok=True)
+        os.close(self._descriptor)
+
+    def alive(self, lease_id: str) -> bool:
+        return lease_id == self.id or _locked(self._folder / lease_id)
+
+    def another_serves(self) -> bool:
+        return any(path.name != self.id and _locked(path) for path in self._folder.glob(f"*.{Role.SERVE}"))
+
+    def remove_dead(self) -> None:
+        for path in self._folder.glob(f"{Prefix.LEASE}*"):
+            if not self.alive(path.name):
+                path.unlink(missing_ok=True)
+
+    @contextmanager
+    def reconciling(self) -> Iterator[None]:
+        """Only one thread of one process at a time clears up after the dead. The others wait for it."""
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
