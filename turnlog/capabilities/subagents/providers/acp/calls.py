@@ -1,0 +1,93 @@
+"""What the fields of an ACP tool call mean."""
+
+import shlex
+
+from turnlog.model.dialects.fields import as_int, as_objects, as_text, content_text, dig, first_text
+from turnlog.model.events import Called
+from turnlog.model.records import Ask, AskKind, Json, ToolKind
+from turnlog.model.states import CallStatus
+
+from ..common import as_json, unified_diff
+
+ENDS = {"completed": CallStatus.COMPLETED, "failed": CallStatus.FAILED, "cancelled": CallStatus.CANCELLED}
+
+_KINDS = {kind.value: kind for kind in ToolKind} | {"delete": ToolKind.EDIT, "move": ToolKind.EDIT}
+_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
+
+
+def blocks(fields: Json, kind: str) -> list[Json]:
+    return [block for block in as_objects(fields.get("content")) if block.get("type") == kind]
+
+
+def text_of(fields: Json) -> str:
+    return content_text([block.get("content") for block in blocks(fields, "content")])
+
+
+def diff_of(fields: Json) -> str:
+    return "".join(
+        unified_diff(as_text(block.get("path")), as_text(block.get("oldText")) or None, as_text(block.get("newText")))
+        for block in blocks(fields, "diff")
+    )
+
+
+def paths_of(fields: Json) -> tuple[str, ...]:
+    places = (*as_objects(fields.get("locations")), *blocks(fields, "diff"))
+    return tuple(dict.fromkeys(filter(None, (as_text(place.get("path")) for place in places))))
+
+
+def command_of(fields: Json) -> str:
+    """Empty unless the agent states all of it: a title is only a description, and must match no `allow` pattern."""
+    arguments = fields.get("rawInput")
+    command = dig(arguments, "command") or dig(arguments, "cmd")
+    if dig(arguments, "args"):
+        return ""
+    if isinstance(command, list) and all(isinstance(word, str) for word in command):
+        return shlex.join(command)
+    return as_text(command)
+
+
+def started(key: str, fields: Json) -> Called:
+    kind = _KINDS.get(as_text(fields.get("kind")), ToolKind.OTHER)
+    command = command_of(fields) if kind is ToolKind.EXECUTE else ""
+    return Called(
+        key=key,
+        name=first_text(fields, "name", "kind") or None,
+        kind=kind,
+        title=command or as_text(fields.get("title")) or None,
+        arguments=fields.get("rawInput"),
+        paths=(paths_of(fields) or None) if kind in _FILE_KINDS else None,
+    )
+
+
+def ended(key: str, fields: Json) -> Called:
+    """Its end, or for a call that is still running, its output so far."""
+    output = fields.get("rawOutput")
+    codes = (as_int(dig(output, name)) for name in ("exitCode", "exit_code"))
+    result = text_of(fields) or as_text(output) or first_text(output, "output", "error", "message") or diff_of(fields)
+    return Called(
+        key=key,
+        status=ENDS.get(as_text(fields.get("status")), CallStatus.RUNNING),
+        result=result or (as_json(output) if output and not blocks(fields, "content") else None),
+        exit_code=next((code for code in codes if code is not None), None),
+    )
+
+
+def permission(call: Called, fields: Json, command: str) -> Ask:
+    """What a request about this call asks for."""
+    kind = call.kind or ToolKind.OTHER
+    title = command or as_text(fields.get("title")) or call.title or call.name or "Use a tool"
+    if fields.get("kind") == "switch_mode":
+        plan = first_text(call.arguments, "plan") or text_of(fields)
+        return Ask(kind=AskKind.PLAN, title=title, tool=call.name, detail=plan or None)
+    diff = diff_of(fields)
+    detail = as_json(call.arguments) if call.arguments else text_of(fields)
+    return Ask(
+        kind=AskKind.PERMISSION,
+        title=title,
+        tool=call.name,
+        tool_kind=kind,
+        command=command or None,
+        paths=() if kind is ToolKind.EXECUTE else call.paths or paths_of(fields),
+        diff=diff or None,
+        detail=None if command or diff else detail or None,
+    )
