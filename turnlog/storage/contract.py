@@ -3,6 +3,9 @@
 Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic, and a
 write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
 be reached, read or written raises `storage_unavailable`, and works again once the cause is gone.
+
+Owners share nothing: two may use the same id, operation key or digest. A session's `last_run_status` is always
+that of its last run, and its `updated_at` rises to each of its runs' `created_at` and `finished_at`.
 """
 
 from abc import ABC, abstractmethod
@@ -45,16 +48,17 @@ class HistoryStore(ABC):
 
         - The run's own fields change as `updates.updated` says. It is `waiting` while it has a pending
           interaction. The store keeps `tool_call_count` and `had_interaction`.
-        - A tool call is added or replaced by id, but keeps its first terminal status. An interaction is added,
-          and keeps its first answer.
+        - A tool call is added or replaced by id, but keeps its first terminal status; once it has one, an update
+          that says `running` is dropped. An interaction is added, and keeps its first answer.
         - Of an append, only what lies past the stored size is written. One that would leave a gap is dropped.
           An empty one still makes its part exist.
         - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`). It becomes the
           session's last and live run, but moves neither leaf nor revision.
-        - An `end` seals the run: running calls and pending interactions become `cancelled`, the dispatch record
-          is erased, an open operation fails (and the revision rises), the session's live run and last status
-          follow, a turn that was waiting to interrupt this one and follows the leaf gets the leaf as its
-          parent, and live runs that it called are asked to stop, as by `request_stop`.
+        - An `end` seals the run: running calls (with no `finished_at`) and pending interactions (at the run's
+          end) become `cancelled`, the dispatch record is erased, an open operation fails (and the revision
+          rises), the session's live run and last status follow, a turn that was waiting to interrupt this one
+          and follows the leaf gets the leaf as its parent, and live runs that it called are asked to stop, as
+          by `request_stop`.
         """
 
     @abstractmethod
@@ -129,6 +133,8 @@ class TurnStore(ABC):
         (`limit_exceeded`). With `interrupt`, one live turn is no refusal: it is asked to stop, as by
         `request_stop`, and the new run queues behind it.
 
+        An admission whose run is already stored is a replay too. Keys and the queue's limit are the owner's.
+
         The session takes the run's provider, access and workspace and the turn's profile, and the run becomes
         its last and live one.
         """
@@ -144,6 +150,7 @@ class TurnStore(ABC):
     ) -> list[Run]:
         """Start what `turns.claimable` allows under this lease, and return all of the machine's live runs.
 
+        A run that starts is `running`, with `started_at` and `last_activity_at` set to now.
         Returning them all, oldest first, is what makes a lost acknowledgement harmless.
         """
 
@@ -174,7 +181,7 @@ class TurnStore(ABC):
 
     @abstractmethod
     def request_stop(self, owner: str, run_id: str) -> Run | None:
-        """Stamp a live run's `stop_requested_at`, once. A run that nobody has claimed ends here, `cancelled`."""
+        """Stamp a live run's `stop_requested_at`, once. A run that is still `queued` ends here, `cancelled`."""
 
     @abstractmethod
     def answer_interaction(self, owner: str, interaction_id: str, answer: Answer) -> Interaction | None:
@@ -192,7 +199,7 @@ class TurnStore(ABC):
         """Store it, or return the session's unfinished job of the same kind and run.
 
         `not_found` without the session; `busy` while that has a live run or any other unfinished job.
-        Finished jobs that are over an hour old are dropped here.
+        A job whose id is stored is returned as it stands. Finished ones added over an hour ago are dropped here.
         """
 
     @abstractmethod
@@ -251,15 +258,16 @@ class UpkeepStore(ABC):
     def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
         """Delete sessions, and runs that have none, with all their parts, index entries and unshared blobs.
 
-        Returns the ids that it deleted: what is missing, is live or has a live run is passed over.
+        Returns the ids that it deleted, in the order given. What is missing, is live, has a live run or is a run
+        of a session is passed over. Operations that have a key, and jobs, stay.
         """
 
     @abstractmethod
     def rewrite(self, owner: str, run_id: str, redact: Callable[[str], str]) -> bool:
         """Pass every text of an ended run, of its children and its session's title through `redact`.
 
-        That includes logs, diffs and the index. A payload is passed whole, and a
-        tool call's arguments string by string, so that they stay JSON. True if anything changed.
+        That is the fields that `model.rewriting` names, every part, and the index. A part is passed whole, and
+        a tool call's arguments string by string, so that they stay JSON. True if anything changed.
         """
 
     @abstractmethod

@@ -1,0 +1,98 @@
+"""The in-memory store's transactions, subscriptions and closing."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from turnlog.model.clock import Clock, wall_clock
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.storage.contract import Store
+
+from .rows import Journal, Rows
+
+log = logging.getLogger(__name__)
+
+
+class MemoryBase(Store):
+    def __init__(self, clock: Clock = wall_clock) -> None:
+        self.journal = Journal()
+        self._clock = clock
+        self._owners: dict[str, Rows] = {}
+        self._nobody = Rows(self.journal)
+        self._listeners: dict[object, Callable[[str], None]] = {}
+        self._lock = threading.Lock()
+        self._holder: int | None = None
+        self._door = threading.Condition()
+        self._entered = 0
+        self._closed = False
+
+    def now(self) -> int:
+        return self._clock()
+
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        ticket = object()
+        self._listeners[ticket] = listener
+
+        def unsubscribe() -> None:
+            self._listeners.pop(ticket, None)
+
+        return unsubscribe
+
+    def close(self) -> None:
+        with self._door:
+            self._closed = True
+            self._door.wait_for(lambda: not self._entered)
+
+    @contextmanager
+    def reading(self, owner: str) -> Iterator[Rows]:
+        with self.transaction():
+            yield self._owners.get(owner, self._nobody)
+
+    @contextmanager
+    def writing(self, owner: str) -> Iterator[Rows]:
+        with self.transaction():
+            if owner not in self._owners:
+                self._owners[owner] = Rows(self.journal)
+            yield self._owners[owner]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Hold the one lock, and undo every `Table`'s changes on an error. A nested one joins the outer."""
+        if self._holder == threading.get_ident():
+            yield
+            return
+        with self._admitted(), self._lock:
+            self._holder = threading.get_ident()
+            try:
+                yield
+            except BaseException:
+                self.journal.roll_back()
+                raise
+            finally:
+                topics, self.journal.topics = self.journal.topics, set()
+                self.journal.undo.clear()
+                self._holder = None
+        self._deliver(topics)
+
+    @contextmanager
+    def _admitted(self) -> Iterator[None]:
+        with self._door:
+            if self._closed:
+                raise TurnlogError(Code.STORAGE_UNAVAILABLE, "The store is closed. Try again once turnlog is running.")
+            self._entered += 1
+        try:
+            yield
+        finally:
+            with self._door:
+                self._entered -= 1
+                self._door.notify_all()
+
+    def _deliver(self, topics: set[str]) -> None:
+        for topic in topics:
+            for listener in self._listeners.copy().values():
+                try:
+                    listener(topic)
+                except Exception:
+                    # The write is committed, so it must not look failed.
+                    log.exception("A listener of the store failed")

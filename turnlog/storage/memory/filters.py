@@ -1,0 +1,100 @@
+"""Whether a row in memory passes a filter."""
+
+from collections.abc import Collection, Iterable
+
+from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
+from turnlog.model.records import Part, Run, Session, ToolCall
+
+from .rows import Rows
+
+
+def run_matches(rows: Rows, run: Run, where: RunFilter) -> bool:
+    return (
+        _among(run.id, where.ids)
+        and run.id not in where.except_ids
+        and _among(run.status, where.status)
+        and _among(run.trigger, where.trigger)
+        and _among(run.name, where.name)
+        and _among(run.provider, where.provider)
+        and _among(run.workspace, where.workspace)
+        and _among(run.client, where.client)
+        and _is(run.session_id, where.session_id)
+        and _is(run.caller_run_id, where.caller_run_id)
+        and _is(run.conversation_id, where.conversation_id)
+        and where.had_interaction in (None, run.had_interaction)
+        and _between(run.created_at, where.since, where.until)
+        and (not where.path or _touches(_run_paths(rows, run), where.path))
+        and (not where.query or _holds(_run_texts(rows, run), where.query))
+    )
+
+
+def call_matches(rows: Rows, call: ToolCall, where: CallFilter) -> bool:
+    return (
+        _among(call.id, where.ids)
+        and _is(call.run_id, where.run_id)
+        and _is(rows.runs[call.run_id].session_id, where.session_id)
+        and _among(call.name, where.name)
+        and _among(call.kind, where.kind)
+        and _among(call.status, where.status)
+        and _between(call.started_at, where.since, where.until)
+        and (not where.path or _touches(call.paths, where.path))
+        and (not where.query or _holds(_call_texts(rows, call), where.query))
+    )
+
+
+def session_matches(session: Session, where: SessionFilter) -> bool:
+    return (
+        _among(session.workspace, where.workspace)
+        and _is(session.client_id, where.client_id)
+        and (where.updated_before is None or session.updated_at < where.updated_before)
+    )
+
+
+def run_snippet(rows: Rows, run: Run, query: str | None) -> str | None:
+    return _snippet(_run_texts(rows, run), query) if query else None
+
+
+def call_snippet(rows: Rows, call: ToolCall, query: str | None) -> str | None:
+    return _snippet(_call_texts(rows, call), query) if query else None
+
+
+def _among(value: str | None, wanted: Collection[str]) -> bool:
+    return not wanted or value in wanted
+
+
+def _is(value: str | None, wanted: str | None) -> bool:
+    return not wanted or value == wanted
+
+
+def _between(at: int, since: int | None, until: int | None) -> bool:
+    return (since is None or since <= at) and (until is None or at <= until)
+
+
+def _touches(paths: Iterable[str], wanted: str) -> bool:
+    return any(path == wanted or path.startswith(wanted + "/") for path in paths)
+
+
+def _run_paths(rows: Rows, run: Run) -> list[str]:
+    receipt = rows.receipts.get(run.id)
+    files = (receipt and receipt.files) or ()
+    changed = [path for file in files for path in (file.path, file.old_path) if path]
+    return changed + [path for call in rows.calls_of(run.id) for path in call.paths]
+
+
+def _run_texts(rows: Rows, run: Run) -> list[str]:
+    own = filter(None, (rows.text(run.id, Part.PROMPT), rows.text(run.id, Part.RESULT)))
+    return [*own, *(text for call in rows.calls_of(run.id) for text in _call_texts(rows, call))]
+
+
+def _call_texts(rows: Rows, call: ToolCall) -> list[str]:
+    texts = call.name, call.title, rows.text(call.id, Part.ARGUMENTS), rows.text(call.id, Part.RESULT)
+    return list(filter(None, texts))
+
+
+def _holds(texts: list[str], query: str) -> bool:
+    whole = "\n".join(texts).casefold()
+    return all(word in whole for word in query.casefold().split())
+
+
+def _snippet(texts: list[str], query: str) -> str | None:
+    return next((text[:200] for text in texts if any(_holds([text], word) for word in query.split())), None)

@@ -1,0 +1,127 @@
+"""Deleting and rewriting history in memory."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from turnlog.model.queries import Window
+from turnlog.model.records import Part, Run
+from turnlog.model.rewriting import (
+    rewritten_arguments,
+    rewritten_call,
+    rewritten_interaction,
+    rewritten_receipt,
+    rewritten_run,
+)
+from turnlog.storage.contract import Footprint
+
+from .base import MemoryBase
+from .history import page
+from .rows import Rows
+
+
+class MemoryUpkeep(MemoryBase):
+    @abstractmethod
+    def _remember(self, owner: str, runs: list[Run]) -> None:
+        """Keep what stops an import from bringing these runs back."""
+
+    def owners(self, *, live: bool = False) -> list[str]:
+        with self.transaction():
+            return sorted(owner for owner, rows in self._owners.items() if (rows.live if live else rows.runs))
+
+    def footprints(self, owner: str, window: Window) -> list[Footprint]:
+        with self.reading(owner) as rows:
+            found = [_footprint(rows, unit, runs) for unit, runs in _deletable(rows).items()]
+        return page(found, window, lambda footprint: (footprint.updated_at, footprint.id))
+
+    def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
+        with self.writing(owner) as rows:
+            deletable = _deletable(rows)
+            deleted = [unit for unit in dict.fromkeys(ids) if unit in deletable]
+            runs = [run for unit in deleted for run in deletable[unit]]
+            self._remember(owner, runs)
+            for run in runs:
+                erase_run(rows, run.id)
+            for unit in deleted:
+                rows.sessions.pop(unit, None)
+            used = {attachment.digest for turn in rows.turns.values() for attachment in turn.attachments}
+            for digest in set(rows.blobs) - used:
+                del rows.blobs[digest]
+            return deleted
+
+    def rewrite(self, owner: str, run_id: str, redact: Callable[[str], str]) -> bool:
+        with self.writing(owner) as rows:
+            run = rows.runs.get(run_id)
+            if run is None or run.live:
+                return False
+            before = _texts(rows, run_id)
+            rows.runs[run_id] = rewritten_run(run, redact)
+            if receipt := rows.receipts.get(run_id):
+                rows.receipts[run_id] = rewritten_receipt(receipt, redact)
+            for call in rows.calls_of(run_id):
+                rows.calls[call.id] = rewritten_call(call, redact)
+            for interaction in rows.interactions_of(run_id):
+                rows.interactions[interaction.id] = rewritten_interaction(interaction, redact)
+            for subject, part in _parts(rows, run_id):
+                change = partial(rewritten_arguments, redact=redact) if part is Part.ARGUMENTS else redact
+                rows.put_text(subject, part, change(rows.parts[subject, part].decode()))
+            if (session := rows.sessions.get(run.session_id or "")) and session.title:
+                rows.sessions[session.id] = replace(session, title=redact(session.title))
+            changed = _texts(rows, run_id) != before
+            if changed:
+                rows.signal(run_id)
+            return changed
+
+    def compact(self) -> None:
+        """What is deleted here is gone at once, so this only refuses a closed store."""
+        with self.transaction():
+            return
+
+
+def _deletable(rows: Rows) -> dict[str, list[Run]]:
+    """The runs of each idle session, and each ended run that has none, by the id that deletes them."""
+    units: dict[str, list[Run]] = defaultdict(list, {session_id: [] for session_id in rows.sessions})
+    for run in rows.runs.values():
+        units[run.session_id or run.id].append(run)
+    return {unit: runs for unit, runs in units.items() if not any(run.live for run in runs)}
+
+
+def _parts(rows: Rows, run_id: str) -> list[tuple[str, Part]]:
+    subjects = (run_id, *rows.call_ids.get(run_id, ()))
+    return [(subject, part) for subject in subjects for part in Part if (subject, part) in rows.parts]
+
+
+def _texts(rows: Rows, run_id: str) -> list[object]:
+    """All that a rewrite can change."""
+    run = rows.runs[run_id]
+    records = [run, rows.sessions.get(run.session_id or ""), rows.receipts.get(run_id)]
+    parts = [rows.parts[name] for name in _parts(rows, run_id)]
+    return [*records, *rows.calls_of(run_id), *rows.interactions_of(run_id), *parts]
+
+
+def _footprint(rows: Rows, unit: str, runs: list[Run]) -> Footprint:
+    turns = [rows.turns[run.id] for run in runs if run.id in rows.turns]
+    digests = {attachment.digest for turn in turns for attachment in turn.attachments}
+    size = sum(len(rows.parts[name]) for run in runs for name in _parts(rows, run.id))
+    size += sum(len(rows.blobs.get(digest, b"")) for digest in digests)
+    if session := rows.sessions.get(unit):
+        return Footprint(unit, session.updated_at, session.workspace, len(runs), size)
+    return Footprint(unit, runs[0].finished_at or runs[0].created_at, runs[0].workspace, 1, size)
+
+
+def erase_run(rows: Rows, run_id: str) -> None:
+    """Remove an ended run and all that is its own. Its session stays as it is."""
+    for name in _parts(rows, run_id):
+        del rows.parts[name]
+    for call_id in rows.call_ids.pop(run_id, ()):
+        del rows.calls[call_id]
+    for interaction_id in rows.interaction_ids.pop(run_id, ()):
+        del rows.interactions[interaction_id]
+    if (operation := rows.operations.get(run_id)) and operation.submit.key is None:
+        del rows.operations[run_id], rows.admitted_at[run_id]
+    rows.receipts.pop(run_id, None)
+    rows.turns.pop(run_id, None)
+    del rows.runs[run_id]
+    rows.signal(run_id)
