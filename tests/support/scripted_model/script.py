@@ -4,11 +4,14 @@
     WRITE <path> <text>  call the CLI's file tool to write the text and a newline
     CALL <tool> <json>   call the offered tool whose name is, or ends with, <tool>
     SLEEP <seconds>      wait before the next directive
-    FAIL <status>        answer with that HTTP error, on every retry too
+    FAIL <status> [<s>]  answer with that HTTP error, on every retry too, and with
+                         a Retry-After of that many seconds
     RECALL               answer with the first scripted prompt of the conversation
     SEEN <word>          answer `yes` if the request has the word outside SEEN lines,
                          else `no`
     SAY <text>           answer with the text
+    CUT <text>           answer with the text, cut short by the limit on output tokens
+    REFUSE <text>        answer with the text, stopped by the vendor's filter
 
 A directive starts its line; other lines are ignored. If a prompt holds the line
 `Task:`, only what follows the last such line is played. The first answer ends the
@@ -32,7 +35,7 @@ INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20
 # Asking for this model gives HTTP 404.
 UNKNOWN_MODEL = "no-such-model"
 
-_DIRECTIVE = re.compile(r"^(RUN|WRITE|CALL|SLEEP|FAIL|RECALL|SEEN|SAY)(?: (.*?))?\r?$", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^(RUN|WRITE|CALL|SLEEP|FAIL|RECALL|SEEN|SAY|CUT|REFUSE)(?: (.*?))?\r?$", re.MULTILINE)
 _TASK_LINE = re.compile(r"^Task:[ \t\r]*$", re.MULTILINE)
 # Not anchored, and stops at an escaped newline, so that quoted copies match too.
 _SEEN_LINE = re.compile(r"SEEN [^\n\\]*")
@@ -49,6 +52,8 @@ class Mark(Enum):
 @dataclass(frozen=True)
 class Say:
     text: str
+    verb: str = "SAY"
+    """Or `CUT` or `REFUSE`, which each API spells as a reason for stopping."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Call:
 class Fail:
     status: int
     message: str
+    retry_after: str | None = None
 
 
 Step = Say | Call | Fail
@@ -92,13 +98,14 @@ def next_step(model: str, history: History, tools: Tools, body: Json) -> Step:
         elif verb == "SLEEP":
             time.sleep(float(argument))
         elif verb == "FAIL":
-            return Fail(int(argument), f"scripted failure {argument}")
+            status, _, wait = argument.partition(" ")
+            return Fail(int(status), f"scripted failure {status}", wait or None)
         elif verb == "RECALL":
             return Say(prompts[0])
         elif verb == "SEEN":
             return Say("yes" if _seen(argument.strip(), body) else "no")
-        elif verb == "SAY":
-            return Say(argument)
+        elif verb in ("SAY", "CUT", "REFUSE"):
+            return Say(argument, verb)
         else:
             offered = (c for c in _calls(verb, argument, tools) if c.name in tools)
             return next(offered, Say(f"no tool for {verb}"))
