@@ -1,0 +1,190 @@
+"""What a query finds. Every store answers by these rules, whatever its index.
+
+Text is folded (no case, no accents) and cut into tokens: runs of letters and digits, and single characters of
+scripts that are written without spaces. Each typed word is a phrase, so `src/app.py` finds the tokens `src`,
+`app` and `py` in a row. Nothing is an operator.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import tee
+
+INDEXED_CHARS = 16_384
+"""Of a longer text, half of this is indexed from its start and half from its end."""
+HEAD_CHARS = INDEXED_CHARS // 2
+
+BARRIER = "\ue000"
+"""A token that no text folds to. It stands between texts, so that no phrase spans two."""
+
+_SNIPPET_PHRASES = 3
+_BEFORE, _AFTER, _LONGEST_MATCH = 30, 60, 80
+
+_STRETCH = re.compile(r"[^\x00-\x7f]+")
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\ua000-\ua4cf\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+_ACCENTS = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u1ab0-\u1aff\u1dc0-\u1dff\ufe00-\ufe0f\xad]"
+)
+_STROKES = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe"})
+_ASCII = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for code in range(128)) + bytes(range(128, 256))
+_JSON_START = re.compile(r'\{\s*"|\[\s*["{\[]|"')
+_JSON_CODE = re.compile(r"\\u([0-9a-fA-F]{4})")
+
+
+class _Folds(dict[int, str]):
+    """A table for `str.translate` that fills itself."""
+
+    def __missing__(self, code: int) -> str:
+        char = chr(code)
+        category = unicodedata.category(char)
+        # What is unassigned here is most often a newer Python's emoji or ideograph, and must fold alike there.
+        if category in ("So", "Cn") or (category[0] in "LMN" and _UNSPACED.match(char)):
+            folded = f" {char} "
+        elif category[0] in "LMN" or _ACCENTS.match(char):
+            folded = _ACCENTS.sub("", unicodedata.normalize("NFD", char.casefold())).translate(_STROKES)
+        else:
+            folded = " "
+        if len(self) < 50_000:
+            self[code] = folded
+        return folded
+
+
+_FOLDS = _Folds()
+
+
+def _fold_stretch(stretch: re.Match[str]) -> str:
+    return unicodedata.normalize("NFKC", stretch[0]).translate(_FOLDS)
+
+
+def fold(text: str) -> str:
+    """Fold all that is not ASCII. What is left to do is to lower ASCII's letters and split at its other signs."""
+    return text if text.isascii() else _STRETCH.sub(_fold_stretch, text)
+
+
+def _spaced(folded: str) -> str:
+    return folded.encode().translate(_ASCII).decode()
+
+
+def tokens(folded: str) -> list[str]:
+    """The tokens of what `fold` or `document` gave."""
+    return _spaced(folded).split()
+
+
+def document(texts: Iterable[str]) -> str:
+    """Several texts as one folded text, for an index."""
+    return f" {BARRIER} ".join(map(fold, texts))
+
+
+def head_and_tail(text: str) -> str:
+    """All of a text that is indexed: `texts_of` gives the same for this as for the whole."""
+    return text if len(text) <= INDEXED_CHARS else f"{text[:HEAD_CHARS]}…{text[-HEAD_CHARS:]}"
+
+
+def texts_of(*payloads: str | None) -> list[str]:
+    """The searchable texts of payloads, in order.
+
+    A run's are `texts_of(prompt, result)` and then those of its calls, oldest first.
+    A call's are `texts_of(name, title, arguments, result)`.
+    """
+    texts: list[str] = []
+    for payload in payloads:
+        if not payload:
+            continue
+        pieces = (payload,) if len(payload) <= INDEXED_CHARS else (payload[:HEAD_CHARS], payload[-HEAD_CHARS:])
+        is_json = payload[0] in '{["' and _JSON_START.match(pieces[0])
+        texts += map(_unescaped, pieces) if is_json else pieces
+    return texts
+
+
+def _unescaped(text: str) -> str:
+    """JSON, perhaps cut, with its escapes read: else the word after a line break would begin with `n`."""
+    if "\\" not in text:
+        return text
+    pieces = []
+    for piece in text.split("\\\\"):
+        piece = piece.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r").replace('\\"', '"')
+        if "\\u" in piece:
+            piece = _JSON_CODE.sub(lambda code: chr(int(code[1], 16)), piece)
+            piece = piece.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        pieces.append(piece)
+    return "\\".join(pieces)
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    phrases: tuple[str, ...]
+    """For each typed word that has tokens, those tokens with a space between. With none, nothing matches."""
+
+
+def parse(typed: str | None) -> Query | None:
+    """`None` for a blank query, which restricts nothing. A word of punctuation alone is passed over."""
+    words = (typed or "").split()
+    if not words:
+        return None
+    phrases = (" ".join(tokens(fold(word))) for word in words)
+    return Query(tuple(dict.fromkeys(phrase for phrase in phrases if phrase)))
+
+
+@lru_cache(maxsize=256)
+def _pattern(phrase: str) -> re.Pattern[str]:
+    # The literal comes first and the look back second, which lets `re` skip ahead quickly.
+    first, *rest = phrase.split(" ")
+    return re.compile(f"{first}(?<![^ ]{first}){''.join(f' +{token}' for token in rest)}(?![^ ])")
+
+
+def missing(phrases: Iterable[str], texts: Iterable[str]) -> list[str]:
+    """The phrases that none of the texts holds."""
+    left = list(phrases)
+    for text in texts:
+        if not left:
+            break
+        spaced = _spaced(fold(text))
+        left = [phrase for phrase in left if not _pattern(phrase).search(spaced)]
+    return left
+
+
+def matches(query: Query, texts: Iterable[str]) -> bool:
+    return bool(query.phrases) and not missing(query.phrases, texts)
+
+
+def shown_phrases(query: Query) -> tuple[str, ...]:
+    """The phrases that a snippet shows. For it, only the first text that holds each of them counts."""
+    return query.phrases[:_SNIPPET_PHRASES]
+
+
+def snippet(query: Query, texts: Iterable[str]) -> str | None:
+    """One line that shows the query's first words where they were found. It reads no more texts than it needs."""
+    phrases = shown_phrases(query)
+    fragments: list[str] = []
+    folded = ((text, _spaced(fold(text))) for text in texts)
+    for phrase, candidates in zip(phrases, tee(folded, len(phrases)), strict=True):
+        if fragments and not missing([phrase], fragments):
+            continue
+        for text, spaced in candidates:
+            if found := _pattern(phrase).search(spaced):
+                fragments.append(_fragment(text, _unfolded(text, found.start()), _unfolded(text, found.end())))
+                break
+    return " ".join(fragments).replace("… …", "…") or None
+
+
+def _unfolded(text: str, position: int) -> int:
+    """Where a position in `fold(text)` lies in `text`. Inside a stretch that changed its length, roughly."""
+    if text.isascii():
+        return position
+    for stretch in _STRETCH.finditer(text):
+        if stretch.start() >= position:
+            break
+        size, folded_size = len(stretch[0]), len(_fold_stretch(stretch))
+        if position < stretch.start() + folded_size:
+            return stretch.start() + (position - stretch.start()) * size // folded_size
+        position += size - folded_size
+    return position
+
+
+def _fragment(text: str, start: int, end: int) -> str:
+    first, last = max(0, start - _BEFORE), min(end, start + _LONGEST_MATCH) + _AFTER
+    return ("…" if first else "") + " ".join(text[first:last].split()) + ("…" if last < len(text) else "")

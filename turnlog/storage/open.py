@@ -1,0 +1,46 @@
+"""The one place that chooses a backend. It imports only the one that it opens, and never falls back to another."""
+
+from pathlib import Path
+
+from turnlog.model.clock import Clock, wall_clock
+from turnlog.model.errors import Code, TurnlogError
+
+from .contract import Store
+
+_SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file that a SQLite URL names. Three slashes begin a relative path, and four an absolute one."""
+    name = url.removeprefix(_SQLITE)
+    return Path(name).expanduser().resolve() if name != url and name not in ("", ":memory:") else None
+
+
+def open_store(url: str, *, clock: Clock | None = None) -> Store:
+    """Open it, making or migrating its schema where needed. `clock` replaces the store's own, for tests."""
+    if url == "memory://":
+        from .memory import MemoryStore
+
+        return MemoryStore(clock or wall_clock)
+    if path := sqlite_path(url):
+        from .sql.sqlite import SqliteDatabase
+        from .sql.store import SqlStore
+
+        return SqlStore(SqliteDatabase(path, clock or wall_clock))
+    if url.startswith(_POSTGRES):
+        try:
+            import psycopg  # noqa: F401
+        except ImportError:
+            message = "PostgreSQL needs the extra `postgres`. Install it with: pip install 'turnlog[postgres]'"
+            raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False) from None
+        from .sql.postgres import PostgresDatabase
+        from .sql.store import SqlStore
+
+        return SqlStore(PostgresDatabase("postgresql://" + url.partition("://")[2], clock))
+    # The URL itself is left out: it may hold a password.
+    raise TurnlogError(
+        Code.INVALID_REQUEST,
+        "The database URL is not one that turnlog knows. Use sqlite:///history.db, sqlite:////an/absolute/path.db, "
+        "postgresql://user@host/name or memory://.",
+    )

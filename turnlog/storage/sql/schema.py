@@ -1,0 +1,47 @@
+"""Bringing a database to this version's schema."""
+
+import threading
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from .database import Database, unavailable
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "turnlog_version"
+
+_ALEMBIC = threading.Lock()  # it keeps the migration in progress in a global
+
+
+def known_revisions() -> list[str]:
+    """Oldest first. They are read from the files' names, since importing Alembic would slow every start."""
+    return sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9][0-9][0-9][0-9]_*.py"))
+
+
+def migrate(db: Database) -> None:
+    with db.read() as connection:
+        if _is_current(connection):
+            return
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    with _ALEMBIC, db.write("schema") as connection:
+        if not _is_current(connection):
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+
+
+def _is_current(connection: Connection) -> bool:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return False
+    revision = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    known = known_revisions()
+    if revision is not None and revision not in known:
+        raise unavailable(
+            f"The database was written by a newer turnlog (its schema is {revision}, and this one knows up to "
+            f"{known[-1]}). Upgrade turnlog on this machine.",
+            retryable=False,
+        )
+    return bool(revision == known[-1])

@@ -1,0 +1,169 @@
+"""Runs, sessions and what lies inside them.
+
+A row's `record` is the whole domain record as JSON, and is what gets read. The columns beside it are copies
+that filters and sums need, with text as `rows.label` gives it.
+"""
+
+from typing import Any
+
+from sqlalchemy import CheckConstraint, Index, text
+from sqlmodel import Field
+
+from .base import Row, table_of
+
+RUN_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
+"""Filters with few values. Each one's index holds the others too, so that any mix is counted from one index."""
+RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
+RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
+CALL_FACETS = ("name", "kind", "status")
+
+
+def partial(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+
+
+def _by(table: str, column: str, time: str, facets: tuple[str, ...] = ()) -> Index:
+    others = (facet for facet in facets if facet != column)
+    return Index(f"ix_turnlog_{table}_{column}", "owner", column, time, *others, **partial(f'"{column}" IS NOT NULL'))
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "turnlog_runs"
+    __table_args__ = (
+        Index("uq_turnlog_runs_id", "owner", "id", unique=True),
+        Index("uq_turnlog_runs_seat", "owner", "session_id", "seat", unique=True, **partial("seat IS NOT NULL")),
+        CheckConstraint("seat IN (0, 1)", name="ck_turnlog_runs_seat"),
+        Index("ix_turnlog_runs_time", "owner", "created_at", *RUN_FACETS, *RUN_FIGURES),
+        *(_by("runs", facet, "created_at", RUN_FACETS) for facet in RUN_FACETS),
+        *(_by("runs", link, "created_at") for link in RUN_LINKS),
+        Index("ix_turnlog_runs_live", "owner", "machine_id", **partial("finished_at IS NULL")),
+        Index("ix_turnlog_runs_loose", "owner", "created_at", **partial("loose = 1")),
+        Index("ix_turnlog_runs_alone", "owner", "finished_at", **partial("session_id IS NULL")),
+    )
+
+    key: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    owner: str
+    id: str
+    created_at: int
+    status: str
+    trigger: str
+    name: str | None
+    provider: str | None
+    workspace: str | None
+    client: str | None
+    had_interaction: int
+    session_id: str | None
+    caller_run_id: str | None
+    conversation_id: str | None
+    machine_id: str | None
+    finished_at: int | None
+    """Set exactly when the run has ended."""
+    seat: int | None
+    """0 for its session's live run, and 1 for the turn that waits to interrupt that one."""
+    loose: int
+    """1 while the search index has no row for the whole run: it is live, or too big for one."""
+    model: str | None
+    duration_ms: int | None
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    cost_usd: float | None
+    record: str
+
+
+class PartRow(Row, table=True):
+    """One of a run's long texts, or its receipt. The columns are those of a `payloads.Payload`."""
+
+    __tablename__ = "turnlog_parts"
+
+    run_key: int = Field(primary_key=True)
+    part: str = Field(primary_key=True)
+    size: int
+    log: str | None
+    text: str
+
+
+class CallRow(Row, table=True):
+    __tablename__ = "turnlog_calls"
+    __table_args__ = (
+        Index("uq_turnlog_calls_id", "owner", "id", unique=True),
+        Index("ix_turnlog_calls_run_key", "run_key", "started_at"),
+        Index("ix_turnlog_calls_time", "owner", "started_at"),
+        _by("calls", "session_id", "started_at"),
+        *(_by("calls", facet, "started_at", CALL_FACETS) for facet in CALL_FACETS),
+    )
+
+    key: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    owner: str
+    id: str
+    run_key: int
+    session_id: str | None
+    started_at: int
+    name: str
+    kind: str
+    status: str
+    record: str
+
+
+class CallPayloadsRow(Row, table=True):
+    """Each call has one, under its own key."""
+
+    __tablename__ = "turnlog_call_payloads"
+
+    key: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
+    arguments_size: int | None
+    arguments_log: str | None
+    result_size: int | None
+    result_log: str | None
+    arguments: str | None
+    result: str | None
+
+
+class InteractionRow(Row, table=True):
+    __tablename__ = "turnlog_interactions"
+    __table_args__ = (Index("ix_turnlog_interactions_run_key", "run_key", "created_at"),)
+
+    owner: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    run_key: int
+    created_at: int
+    status: str
+    record: str
+
+
+class SessionRow(Row, table=True):
+    __tablename__ = "turnlog_sessions"
+    __table_args__ = (
+        Index("ix_turnlog_sessions_time", "owner", "created_at"),
+        Index("ix_turnlog_sessions_updated_at", "owner", "updated_at"),
+        _by("sessions", "workspace", "created_at"),
+        _by("sessions", "client_id", "created_at"),
+    )
+
+    owner: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    created_at: int
+    updated_at: int
+    workspace: str | None
+    client_id: str | None
+    live_run_id: str | None
+    record: str
+
+
+class ChunkRow(Row, table=True):
+    """A piece of a log, where the database has no files beside it."""
+
+    __tablename__ = "turnlog_chunks"
+
+    log: str = Field(primary_key=True)
+    start: int = Field(primary_key=True)
+    data: bytes
+
+
+runs = table_of(RunRow)
+parts = table_of(PartRow)
+calls = table_of(CallRow)
+call_payloads = table_of(CallPayloadsRow)
+interactions = table_of(InteractionRow)
+sessions = table_of(SessionRow)
+chunks = table_of(ChunkRow)

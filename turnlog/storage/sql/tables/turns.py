@@ -1,0 +1,78 @@
+"""The operation journal, attachments, jobs and machines."""
+
+from sqlalchemy import Index
+from sqlmodel import Field
+
+from .base import Row, table_of
+from .history import partial
+
+
+class OperationRow(Row, table=True):
+    __tablename__ = "turnlog_operations"
+    __table_args__ = (
+        Index("uq_turnlog_operations_key", "owner", "key", unique=True, **partial('"key" IS NOT NULL')),
+        Index("ix_turnlog_operations_content", "owner", "content", "ordinal"),
+        Index("ix_turnlog_operations_dispatch", "dispatch", **partial("dispatch IS NOT NULL")),
+    )
+
+    owner: str = Field(primary_key=True)
+    run_id: str = Field(primary_key=True)
+    key: str | None
+    content: str
+    """The client and the request's fingerprint."""
+    ordinal: int
+    """Its place among the operations with the same content."""
+    dispatch: str | None
+    """The log that holds the prompt until it is sent."""
+    dispatch_size: int
+    turn: str | None
+    """Erased with the run, which an operation that has a key outlives."""
+    record: str
+
+
+class BlobRow(Row, table=True):
+    __tablename__ = "turnlog_blobs"
+
+    owner: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    size: int
+    log: str
+
+
+class AttachmentRow(Row, table=True):
+    """A blob is deleted with the last of these that names it."""
+
+    __tablename__ = "turnlog_attachments"
+    __table_args__ = (Index("ix_turnlog_attachments_digest", "owner", "digest"),)
+
+    run_key: int = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    owner: str
+
+
+class JobRow(Row, table=True):
+    __tablename__ = "turnlog_jobs"
+    __table_args__ = (Index("uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0")),)
+
+    owner: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    session_id: str
+    machine_id: str
+    created_at: int
+    finished: int
+    record: str
+
+
+class MachineRow(Row, table=True):
+    __tablename__ = "turnlog_machines"
+
+    owner: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    record: str
+
+
+operations = table_of(OperationRow)
+blobs = table_of(BlobRow)
+attachments = table_of(AttachmentRow)
+jobs = table_of(JobRow)
+machines = table_of(MachineRow)
