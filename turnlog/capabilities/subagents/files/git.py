@@ -1,0 +1,118 @@
+"""Running git: bounded in time and output, deaf to GIT_* variables, and with hooks and monitors off."""
+
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+from turnlog.model.errors import Code, TurnlogError
+
+_SAFE = ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false")
+_SECONDS = 120
+_ERROR_BYTES = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    code: int
+    output: bytes
+    errors: str
+    cut: bool
+    """Whether git was stopped because it had more output than was wanted."""
+
+    def checked(self) -> bytes:
+        if self.code and not self.cut:
+            raise TurnlogError(Code.INTERNAL_ERROR, f"git failed: {self.errors or f'exit code {self.code}'}")
+        return self.output
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    _process: subprocess.Popen[bytes]
+    _errors: IO[bytes]
+    _late: threading.Event
+    output: IO[bytes]
+
+    def reply(self, most: int | None = None) -> Reply:
+        output = self.output.read(-1 if most is None else most + 1)
+        if cut := most is not None and len(output) > most:
+            self._process.kill()
+        code = self._process.wait()
+        if self._late.is_set():
+            raise TurnlogError(Code.TIMEOUT, "git took too long.")
+        self._errors.seek(0)
+        errors = " ".join(self._errors.read(_ERROR_BYTES).decode(errors="replace").split())
+        return Reply(code, output[:most], errors, cut)
+
+
+@dataclass(frozen=True, slots=True)
+class Git:
+    folder: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def start(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> Iterator[Running]:
+        """Start it, so that several can work at once. It does not outlive the block."""
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
+            given.write(stdin)
+            given.seek(0)
+            command = ["git", "-C", str(self.folder), *_SAFE, *arguments]
+            try:
+                process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=environment)
+            except (FileNotFoundError, PermissionError) as error:
+                raise TurnlogError(Code.UNSUPPORTED, "git is not installed, or is not on PATH.") from error
+            late = threading.Event()
+
+            def give_up() -> None:
+                late.set()
+                process.kill()
+
+            timer = threading.Timer(seconds, give_up)
+            timer.daemon = True
+            with process:
+                try:
+                    timer.start()
+                    assert process.stdout
+                    yield Running(process, errors, late, process.stdout)
+                finally:
+                    timer.cancel()
+                    process.kill()
+
+    def attempt(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> Reply:
+        with self.start(*arguments, stdin=stdin, seconds=seconds) as running:
+            return running.reply()
+
+    def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> bytes:
+        return self.attempt(*arguments, stdin=stdin, seconds=seconds).checked()
+
+
+def private_git(directory: Path, folder: Path, **variables: str) -> Git:
+    """git on a repository of our own. It reads nobody's settings, so it knows no filter or driver to run."""
+    silent = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    return Git(folder, {"GIT_DIR": str(directory), **silent, **variables})
+
+
+def make_private_git(directory: Path, object_format: str = "sha1") -> None:
+    for name in ("objects", "refs", "info"):
+        (directory / name).mkdir(mode=0o700, exist_ok=True)
+    (directory / "info/attributes").write_text("* -text -ident !eol !filter !diff !working-tree-encoding\n")
+    (directory / "config").write_text(
+        f"[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = {object_format}\n"
+    )
+    (directory / "HEAD").write_text("ref: refs/heads/none\n")
+
+
+def fields(output: bytes) -> list[str]:
+    """The NUL-terminated fields of a `-z` output."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def joined(paths: list[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))

@@ -1,0 +1,133 @@
+"""Undoing what one run did to files, and recording that as a run."""
+
+import time
+from pathlib import Path
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import Prefix, derived_id
+from turnlog.model.records import Part, Receipt, Run, Trigger
+from turnlog.model.states import RunStatus
+from turnlog.model.turns import Job, JobResult
+from turnlog.model.updates import Append, RunEnd, RunUpdate
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+
+from .activity import Activity
+from .disk import Disk
+from .entries import Edit, Edits, named, same
+from .receipts import Changes, Receipts, RunRecord
+from .rewrites import Rewrite, Rewrites, obstacles
+from .shelf import Shelf, load, save
+
+
+class Reverts:
+    def __init__(
+        self, store: Store, state: StateFolder, activity: Activity, rewrites: Rewrites, receipts: Receipts, lease: str
+    ) -> None:
+        self._store = store
+        self._state = state
+        self._activity = activity
+        self._rewrites = rewrites
+        self._receipts = receipts
+        self._lease_id = lease
+
+    def perform(self, owner: str, job: Job) -> JobResult:
+        run = self._store.get_run(owner, job.run_id or "")
+        if run is None:
+            raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. Use `list` to find the right id.")
+        shelf = Shelf.of(self._state, job.session_id)
+        with self._activity.lock():
+            if (rewrite := self._rewrites.finished(job.session_id, job.id)) is None:
+                record = _revertable(run, shelf)
+                if not record.edits:
+                    return JobResult(note=f"{run.id} changed no files, so there was nothing to revert.")
+                if (rewrite := self._plan(owner, job, record, shelf)) is None:
+                    return JobResult(note=f"{run.id} is already reverted: its files are as they were before it.")
+                self._rewrites.perform(rewrite)
+        return self._record(owner, job, run, rewrite, shelf)
+
+    def _plan(self, owner: str, job: Job, record: RunRecord, shelf: Shelf) -> Rewrite | None:
+        def refuse(why: str) -> TurnlogError:
+            return TurnlogError(Code.CONFLICT, f"{job.run_id} was not reverted, and nothing was touched: {why}")
+
+        folder = Path(record.folder)
+        if not folder.is_dir() or folder.resolve() != folder:
+            raise refuse(f"its folder {folder} is gone or has been moved.")
+        self._activity.check_idle(owner, job.machine_id, folder)
+        self._rewrites.settle(lambda other: self._activity.share_files(folder, other))
+        if rivals := self._receipts.rivals(record):
+            raise refuse(
+                f"it overlapped another run that wrote in the same folder ({', '.join(rivals)}), and their changes "
+                "cannot be told apart. Read its diff, and undo by hand what you do not want."
+            )
+        if lost := [path for path, (before, _) in record.edits.items() if before and not before.oid]:
+            raise refuse(f"the earlier contents of {named(lost)} could not be snapshotted. Undo the rest by hand.")
+        disk = Disk(folder)
+        edits: Edits = {}
+        for path, (before, _) in record.edits.items():
+            now = disk.look(path)
+            edits[path] = Edit(now and disk.save(path, now, shelf.objects), before)
+        if all(same(*edit) for edit in edits.values()):
+            return None
+        if changed := [path for path, edit in edits.items() if not same(edit.before, record.edits[path].after)]:
+            raise refuse(f"{named(changed)} changed since. Revert the later runs first, or undo those changes.")
+        if blocking := obstacles(disk, edits):
+            raise refuse(f"{named(blocking)} stands where a file or folder has to go. Move it away, and try again.")
+        kept = record.earlier_folders
+        return Rewrite(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
+
+    def _record(self, owner: str, job: Job, reverted: Run, rewrite: Rewrite, shelf: Shelf) -> JobResult:
+        """Opened and ended in one update, so no revert is ever left live. A repeat of it changes nothing."""
+        run_id = derived_id(Prefix.RUN, job.created_at, job.id)
+        if (record := load(RunRecord, shelf.run(run_id))) is None:
+            record = RunRecord(folder=rewrite.folder, at=time.time_ns(), edits=rewrite.edits)
+            save(shelf.run(run_id), record, synced=True)
+        changes = self._receipts.changes(shelf, record)
+        run = Run(
+            id=run_id,
+            status=RunStatus.RUNNING,
+            trigger=Trigger.REVERT,
+            trigger_meta={"revertedRunId": reverted.id},
+            title=f"Revert {reverted.id}",
+            created_at=job.created_at,
+            started_at=job.created_at,
+            session_id=job.session_id,
+            workspace=reverted.workspace,
+            client=job.client,
+            client_id=job.client_id,
+            access=reverted.access,
+            folder=reverted.folder,
+            machine_id=job.machine_id,
+            lease_id=self._lease_id,
+        )
+        self._store.record(owner, [_whole_run(run, changes, self._store.now())])
+        return JobResult(files=changes.files or (), run_id=run_id)
+
+
+def _revertable(run: Run, shelf: Shelf) -> RunRecord:
+    if run.live:
+        raise TurnlogError(Code.BUSY, f"{run.id} is still live. Wait for it to end, or stop it, and then try again.")
+    if run.trigger == Trigger.IMPORT:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"{run.id} was imported from a CLI's own log, so turnlog has no snapshots of it and cannot revert it.",
+        )
+    if (record := load(RunRecord, shelf.run(run.id))) is None:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"{run.id} cannot be reverted, since there are no snapshots of it: its files were not tracked (its "
+            "receipt says why), or its worktree was discarded.",
+        )
+    return record
+
+
+def _whole_run(run: Run, changes: Changes, now: int) -> RunUpdate:
+    diffs = (Append(Part.DIFF, 0, changes.diff or ""), Append(Part.SESSION_DIFF, 0, changes.session_diff or ""))
+    count = len(changes.files or ())
+    end = RunEnd(
+        status=RunStatus.COMPLETED,
+        finished_at=now,
+        result=f"Restored {count} file{'' if count == 1 else 's'}.",
+        receipt=Receipt(files=changes.files, warnings=changes.warnings),
+    )
+    return RunUpdate(run_id=run.id, at=now, opened=run, prompt=run.title, appends=diffs, end=end)

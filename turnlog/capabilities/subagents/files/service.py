@@ -1,0 +1,207 @@
+"""`Files`: everything that delegation does with a session's files."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from turnlog.capabilities.history.redaction import Redactor
+from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.events import Event
+from turnlog.model.records import FileChange, Run, Session
+from turnlog.model.turns import Job, JobKind, JobResult
+from turnlog.storage import crashpoints
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+
+from . import applying
+from .activity import Activity
+from .entries import Edits, named
+from .patches import describe
+from .receipts import Changes, Receipts
+from .reverts import Reverts
+from .rewrites import Rewrite, Rewrites
+from .setup import run_setup
+from .shelf import Shelf, remove_tree
+from .worktrees import Worktrees
+
+
+class Files:
+    """Every method but `prepare` blocks, and is safe in any thread and beside other processes."""
+
+    def __init__(self, store: Store, state: StateFolder, redactor: Redactor, lease_id: str) -> None:
+        self._store = store
+        self._state = state = StateFolder(state.root.resolve())
+        self._redactor = redactor
+        self._activity = Activity(store, state)
+        self._rewrites = Rewrites(state)
+        self._worktrees = Worktrees(state)
+        self._receipts = Receipts(state, redactor, self._activity, self._rewrites)
+        self._reverts = Reverts(store, state, self._activity, self._rewrites, self._receipts, lease_id)
+
+    def check_isolation(self, folder: Path) -> str | None:
+        """Raise if no worktree can be made from `folder`. Gives a note if it has uncommitted changes."""
+        return self._worktrees.check(folder)
+
+    def folder_of(self, session: Session) -> Path:
+        """Where the session's agent works. Raises if that is gone."""
+        if not session.isolated:
+            return _workspace(session)
+        record = self._worktrees.existing(session)
+        return record.root / record.prefix
+
+    async def prepare(
+        self,
+        owner: str,
+        run: Run,
+        session: Session,
+        *,
+        setup: Sequence[str],
+        environment: Mapping[str, str],
+        emit: Callable[[Event], None],
+    ) -> Path:
+        """The run's folder. An isolated session that has no worktree gets one, whole and set up or not at all."""
+        if session.worktree or not session.isolated:
+            return await run_sync(self.folder_of, session)
+        try:
+            record = await run_sync(lambda: self._worktrees.create(session.id, _workspace(session)))
+            crashpoints.reached("worktree.created")
+            if setup:
+                await run_setup(setup, record.root / record.prefix, environment, run.id, emit)
+                await run_sync(self._worktrees.set_up, session.id, record)
+            await run_sync(self._store.set_worktree, owner, session.id, record.worktree)
+        except BaseException as error:
+            with anyio.CancelScope(shield=True), suppress(TurnlogError, OSError):
+                await run_sync(self._worktrees.remove, session.id)
+            if isinstance(error, OSError):
+                raise TurnlogError(Code.INTERNAL_ERROR, f"The worktree could not be made: {error}.") from error
+            raise
+        return record.root / record.prefix
+
+    def begin(self, owner: str, run: Run, folder: Path) -> None:
+        """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
+        self._receipts.begin(owner, run, folder)
+
+    def close(self, owner: str, run: Run, *, late: bool = False) -> Changes:
+        """Take the closing snapshot, `late` after a restart. It never raises, and needs no database."""
+        return self._receipts.close(run, late=late)
+
+    def perform(self, owner: str, job: Job) -> JobResult:
+        """Do a job, or finish it for a process that died. It raises only `storage_unavailable`: then repeat it."""
+        try:
+            session = self._store.get_session(owner, job.session_id)
+            if job.kind is JobKind.DELETE:
+                return self._delete(owner, job, session)
+            if session is None:
+                raise TurnlogError(Code.NOT_FOUND, f"The session {job.session_id} has been deleted.")
+            if job.kind is JobKind.REVERT:
+                return self._reverts.perform(owner, job)
+            return (self._apply if job.kind is JobKind.APPLY else self._discard)(owner, job, session)
+        except TurnlogError as error:
+            if error.code is Code.STORAGE_UNAVAILABLE:
+                raise
+            return JobResult(error=Failure(error.code, self._redactor.text(error.message), error.failure.retryable))
+        except OSError as error:
+            message = f"The {job.kind} failed: {error}. Remove the cause and try again."
+            return JobResult(error=Failure(Code.INTERNAL_ERROR, self._redactor.text(message), retryable=True))
+
+    def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
+        record, workspace = self._worktrees.existing(session), _workspace(session).resolve()
+        objects = Shelf.of(self._state, session.id).objects
+        with self._activity.lock():
+            earlier = self._rewrites.finished(session.id, job.id)
+            if earlier is None:
+                self._activity.check_idle(owner, job.machine_id, workspace, record.root)
+                self._rewrites.settle(
+                    lambda other: any(self._activity.share_files(other, at) for at in (workspace, record.root))
+                )
+                work = applying.new_work(record, objects)
+                plan = applying.plan(work, record, workspace, objects)
+                if plan.conflicts:
+                    raise applying.refuse(plan.conflicts, workspace)
+                edits = plan.edits
+                self._worktrees.stage(session.id, applying.applied(record, work))
+                self._rewrites.perform(
+                    Rewrite(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits, kept_folders=[])
+                )
+            else:
+                edits, work = earlier.edits, applying.new_work(record, objects)
+            self._worktrees.promote(session.id)
+        notes = [] if edits else ["There was nothing new to apply."]
+        if left := list(applying.left_behind(work, record)):
+            notes.append(f"Not applied, and still in {record.root}: {'; '.join(left)}.")
+        return JobResult(files=self._listed(session, edits), note=self._redactor.text(" ".join(notes)) or None)
+
+    def _discard(self, owner: str, job: Job, session: Session) -> JobResult:
+        if not session.isolated:
+            raise TurnlogError(
+                Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
+            )
+        files: tuple[FileChange, ...] = ()
+        with self._activity.lock():
+            self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
+            with suppress(TurnlogError, OSError):  # a worktree that is broken can still be discarded
+                objects = Shelf.of(self._state, session.id).objects
+                files = self._listed(session, applying.new_work(self._worktrees.existing(session), objects).inside)
+            note = self._worktrees.remove(session.id)
+        crashpoints.reached("discard.removed")
+        self._store.set_worktree(owner, session.id, None)
+        return JobResult(files=files, note=note)
+
+    def _delete(self, owner: str, job: Job, session: Session | None) -> JobResult:
+        if session:
+            if session.isolated:
+                self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
+            if reason := self.unapplied(session):
+                raise TurnlogError(Code.CONFLICT, reason)
+            if not self._store.delete(owner, [session.id]) and self._store.get_session(owner, session.id):
+                raise TurnlogError(Code.BUSY, f"{session.id} has a live run. Stop it, and then delete the session.")
+            crashpoints.reached("delete.stored")
+        return JobResult(note=self._forget(job.session_id))
+
+    def _listed(self, session: Session, edits: Edits) -> tuple[FileChange, ...]:
+        return describe(edits, Shelf.of(self._state, session.id).objects, self._redactor).files
+
+    def unapplied(self, session: Session) -> str | None:
+        """Why the session must not be deleted: work that exists only in its worktree or on its branch."""
+        if session.worktree is None:
+            return None
+        try:
+            found = "; ".join(self._unapplied(session))
+        except (TurnlogError, OSError) as error:
+            found = f"its worktree could not be checked ({error})"
+        message = f"{session.id} has unapplied work: {found}. Apply it, or discard the worktree, and then delete."
+        return self._redactor.text(message) if found else None
+
+    def _unapplied(self, session: Session) -> list[str]:
+        assert session.worktree
+        record = self._worktrees.record(session.id)
+        if not Path(session.worktree.path).exists() and record:
+            return list(filter(None, [applying.stray_commits(record)]))
+        record, objects = self._worktrees.existing(session), Shelf.of(self._state, session.id).objects
+        work = applying.new_work(record, objects)
+        # What the user has brought over in some other way, such as a merge of the branch, is not lost.
+        plan = applying.plan(work, record, Path(session.folder or "").resolve(), objects)
+        pending = {*plan.edits, *plan.conflicts}
+        return [*([f"changes to {named(pending)}"] if pending else []), *applying.left_behind(work, record)]
+
+    def forget(self, session: Session) -> None:
+        """Remove the worktree, the branch and the snapshots of a session that has been deleted."""
+        self._forget(session.id)
+
+    def _forget(self, session_id: str) -> str | None:
+        note = self._worktrees.remove(session_id)
+        remove_tree(self._state.sessions / session_id)
+        return note
+
+
+def _workspace(session: Session) -> Path:
+    if not session.folder or not Path(session.folder).is_dir():
+        raise TurnlogError(
+            Code.NOT_FOUND,
+            f"The folder of {session.id} ({session.folder or 'none is known'}) does not exist any more. Its history "
+            "stays. Bring the folder back, or start a new session.",
+        )
+    return Path(session.folder)

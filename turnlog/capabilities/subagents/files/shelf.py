@@ -1,0 +1,108 @@
+"""Where a session's snapshots lie, and how their records are written."""
+
+import fcntl
+import json
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from turnlog.storage.folders import StateFolder, private_folder, write_synced
+
+from .objects import Objects
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True, slots=True)
+class Shelf:
+    root: Path
+
+    @staticmethod
+    def of(state: StateFolder, session_id: str) -> "Shelf":
+        return Shelf(state.sessions / session_id / "snapshots")
+
+    @property
+    def objects(self) -> Objects:
+        return Objects(self.root / "contents")
+
+    @property
+    def seen(self) -> Path:
+        return self.root / "seen.json"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def worktree(self) -> Path:
+        return self.root / "worktree"
+
+    def opening(self, run_id: str) -> Path:
+        return self.root / "open" / run_id
+
+    def run(self, run_id: str) -> Path:
+        return self.runs / f"{run_id}.json"
+
+    def job(self, job_id: str) -> Path:
+        return self.root / "jobs" / f"{job_id}.json"
+
+
+def save(path: Path, record: object, *, synced: bool = False) -> None:
+    """Unlike `model.codec`, this keeps names that are no UTF-8."""
+    data = json.dumps(record, default=lambda each: {field.name: getattr(each, field.name) for field in fields(each)})
+    if synced:
+        write_synced(path, data.encode())
+        return
+    draft = private_folder(path.parent) / f".{path.name}"
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(data)
+    draft.replace(path)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def load(kind: type[Record], path: Path) -> Record | None:
+    """`None` if it is missing or damaged."""
+    any_kind: type = kind
+    try:
+        record: Record = _adapter(any_kind).validate_python(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return None
+    return record
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Exclude other threads and processes. A process that dies lets go."""
+    private_folder(path.parent)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove it if it is there, read-only folders included."""
+    if path.is_symlink():
+        path.unlink()
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        for folder, inner, _ in os.walk(path):
+            for each in (Path(folder, name) for name in (".", *inner)):
+                if not each.is_symlink():
+                    with suppress(OSError):
+                        each.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)

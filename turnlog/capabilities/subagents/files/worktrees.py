@@ -1,0 +1,156 @@
+"""A session's own worktree and branch: making them, finding them again, and removing them."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Session, Worktree
+from turnlog.storage.folders import StateFolder, private_folder
+
+from . import snapshots
+from .entries import Entry
+from .git import Git
+from .repository import Repository, find_repository
+from .shelf import Shelf, load, locked, remove_tree, save
+from .snapshots import Snapshot
+
+_CHECKOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorktreeRecord:
+    """Written before git is asked for anything, so that whatever a killed process left can be removed."""
+
+    worktree: Worktree
+    common: str
+    """The repository's own folder."""
+    prefix: str
+    """Where the workspace lies in the repository."""
+    start: Snapshot | None = None
+    settled: dict[str, Entry | None] = field(default_factory=dict)
+    """Files as the setup left them or as they were last applied: only what differs from these is new."""
+    from_setup: list[str] = field(default_factory=list)
+    """Files that the setup made, and that have never been applied."""
+    applied_commit: str | None = None
+
+    @property
+    def root(self) -> Path:
+        return Path(self.worktree.path)
+
+    @property
+    def present(self) -> bool:
+        return (self.root / ".git").is_file()
+
+    @property
+    def repository_git(self) -> Git:
+        return Git(Path(self.common), {"GIT_DIR": self.common})
+
+
+def _origin(folder: Path) -> tuple[Repository, str]:
+    repository = find_repository(folder.resolve())
+    if repository is None:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"A worktree needs a git repository, and {folder} is not in one. Use isolation none, or run `git init` "
+            "and commit.",
+        )
+    if repository.head.commit is None:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"A worktree starts from HEAD, and the git repository {repository.top} has no commit yet. Commit first, "
+            "or use isolation none.",
+        )
+    return repository, repository.head.commit
+
+
+class Worktrees:
+    def __init__(self, state: StateFolder) -> None:
+        self._state = state
+
+    def check(self, folder: Path) -> str | None:
+        repository, commit = _origin(folder)
+        # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
+        filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output.decode()
+        unfiltered = [word for name in filters.splitlines() for word in ("-c", f"{name}=")]
+        where = ["."]
+        if self._state.root.is_relative_to(repository.top):
+            where.append(f":(top,exclude,literal){self._state.root.relative_to(repository.top)}")
+        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty", "--no-renames")
+        with Git(folder).start(*unfiltered, *status, "--", *where) as running:
+            if not running.reply(1).checked():
+                return None
+        return f"The workspace has uncommitted changes, which the worktree lacks: it starts from HEAD ({commit[:12]})."
+
+    def record(self, session_id: str) -> WorktreeRecord | None:
+        return load(WorktreeRecord, Shelf.of(self._state, session_id).worktree / "record.json")
+
+    def keep(self, session_id: str, record: WorktreeRecord) -> None:
+        save(Shelf.of(self._state, session_id).worktree / "record.json", record, synced=True)
+
+    def stage(self, session_id: str, record: WorktreeRecord) -> None:
+        """Keep the record that is to hold once an apply has succeeded, which another process may have to finish."""
+        save(Shelf.of(self._state, session_id).worktree / "staged.json", record, synced=True)
+
+    def promote(self, session_id: str) -> None:
+        folder = Shelf.of(self._state, session_id).worktree
+        with suppress(FileNotFoundError):
+            (folder / "staged.json").replace(folder / "record.json")
+
+    def existing(self, session: Session) -> WorktreeRecord:
+        if session.worktree is None:
+            cause = "was discarded, or has not been made" if session.isolated else "was not asked for at its start"
+            raise TurnlogError(Code.INVALID_REQUEST, f"{session.id} has no worktree: it {cause}.")
+        record = self.record(session.id)
+        if record is None or not record.present:
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"The worktree {session.worktree.path} of {session.id} is missing: it was removed outside turnlog. "
+                f"The history stays, and any commits are on the branch {session.worktree.branch}. Discard the "
+                "worktree to go on in a new one, or start a new session.",
+            )
+        return record
+
+    def create(self, session_id: str, folder: Path) -> WorktreeRecord:
+        """The caller removes it again if this, or anything after it, fails."""
+        self.remove(session_id)
+        repository, commit = _origin(folder)
+        shelf, root = Shelf.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
+        remove_tree(shelf.runs)  # they tell of a worktree that was discarded
+        branch = f"turnlog/{session_id}"
+        record = WorktreeRecord(
+            worktree=Worktree(str(root), branch, commit), common=repository.common, prefix=repository.prefix
+        )
+        self.keep(session_id, record)
+        # git trips over another worktree that is half made. The slow part, the checkout, needs no lock.
+        with locked(self._state.locks / "worktrees.lock"):
+            repository.git.run("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
+        Git(root).run("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", seconds=_CHECKOUT_SECONDS)
+        (root / record.prefix).mkdir(parents=True, exist_ok=True)
+        start = snapshots.take(root, shelf.worktree / "start", shelf.objects, self._state.root)
+        record = replace(record, start=start)
+        self.keep(session_id, record)
+        return record
+
+    def set_up(self, session_id: str, record: WorktreeRecord) -> None:
+        """Note what the setup wrote, which is not the session's work."""
+        assert record.start
+        with suppress(TurnlogError):
+            edits = snapshots.compare(record.start, Shelf.of(self._state, session_id).objects).edits
+            made = [path for path, edit in edits.items() if edit.before is None]
+            settled = {path: edit.after for path, edit in edits.items()}
+            self.keep(session_id, replace(record, settled=settled, from_setup=made))
+
+    def remove(self, session_id: str) -> str | None:
+        """Remove whatever there is of worktree and branch. Says so if the branch has to stay."""
+        remove_tree(self._state.worktrees / session_id)
+        record, note = self.record(session_id), None
+        if record and Path(record.common).is_dir():
+            git, branch = record.repository_git, record.worktree.branch
+            with locked(self._state.locks / "worktrees.lock"):
+                git.attempt("worktree", "remove", "--force", "--force", record.worktree.path)
+                if git.attempt("rev-parse", "-q", "--verify", f"refs/heads/{branch}").code == 0:
+                    refusal = git.attempt("branch", "-D", branch)
+                    note = f"The branch {branch} stays. git said: {refusal.errors}" if refusal.code else None
+        remove_tree(Shelf.of(self._state, session_id).worktree)
+        return note
