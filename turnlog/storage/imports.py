@@ -162,3 +162,8 @@ def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Sess
         last_run_status=alone.last_run_status,
         resume_command=alone.resume_command or session.resume_command,
     )
+
+
+def nearest(entries: Collection[Entry], at: int) -> Entry | None:
+    """The last at or before `at`, or else the first."""
+    return min(entries, key=lambda entry: (entry.at > at, abs(entry.at - at)), default=None)
