@@ -95,6 +95,55 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("log", "start", name=op.f("pk_turnlog_chunks")),
     )
     op.create_table(
+        "turnlog_clients",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("name", TEXT, nullable=False),
+        sa.Column("kind", TEXT, nullable=False),
+        sa.Column("described_at", INTEGER, nullable=False),
+        sa.Column("redirect_uris", TEXT, nullable=False),
+        sa.Column("secret_hash", TEXT, nullable=True),
+        sa.Column("approved_at", INTEGER, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_turnlog_clients")),
+    )
+    op.create_table(
+        "turnlog_import_entries",
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("key", TEXT, nullable=False),
+        sa.Column("conversation", TEXT, nullable=False),
+        sa.Column("at", INTEGER, nullable=False),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("record", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "key", name=op.f("pk_turnlog_import_entries")),
+    )
+    op.create_index(
+        "ix_turnlog_import_entries_conversation",
+        "turnlog_import_entries",
+        ["owner", "conversation", "at"],
+        unique=False,
+    )
+    op.create_table(
+        "turnlog_import_marks",
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("machine_id", TEXT, nullable=False),
+        sa.Column("source", TEXT, nullable=False),
+        sa.Column("stamp", TEXT, nullable=False),
+        sa.Column("progress", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "machine_id", "source", name=op.f("pk_turnlog_import_marks")),
+    )
+    op.create_table(
+        "turnlog_import_remains",
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("conversation", TEXT, nullable=True),
+        sa.Column("began", INTEGER, nullable=False),
+        sa.Column("record", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "run_id", name=op.f("pk_turnlog_import_remains")),
+    )
+    op.create_index("ix_turnlog_import_remains_began", "turnlog_import_remains", ["owner", "began"], unique=False)
+    op.create_index(
+        "ix_turnlog_import_remains_conversation", "turnlog_import_remains", ["owner", "conversation"], unique=False
+    )
+    op.create_table(
         "turnlog_interactions",
         sa.Column("owner", TEXT, nullable=False),
         sa.Column("id", TEXT, nullable=False),
@@ -123,6 +172,12 @@ def upgrade() -> None:
         unique=True,
         sqlite_where=sa.text("finished = 0"),
         postgresql_where=sa.text("finished = 0"),
+    )
+    op.create_table(
+        "turnlog_logins",
+        sa.Column("hash", TEXT, nullable=False),
+        sa.Column("expires_at", INTEGER, nullable=False),
+        sa.PrimaryKeyConstraint("hash", name=op.f("pk_turnlog_logins")),
     )
     op.create_table(
         "turnlog_machines",
@@ -171,6 +226,18 @@ def upgrade() -> None:
         sa.Column("log", TEXT, nullable=True),
         sa.Column("text", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("run_key", "part", name=op.f("pk_turnlog_parts")),
+    )
+    op.create_table(
+        "turnlog_password",
+        sa.Column("hash", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("hash", name=op.f("pk_turnlog_password")),
+    )
+    op.create_table(
+        "turnlog_password_attempts",
+        sa.Column("source", TEXT, nullable=False),
+        sa.Column("tries", INTEGER, nullable=False),
+        sa.Column("next_at", INTEGER, nullable=False),
+        sa.PrimaryKeyConstraint("source", name=op.f("pk_turnlog_password_attempts")),
     )
     op.create_table(
         "turnlog_runs",
@@ -367,6 +434,23 @@ def upgrade() -> None:
         sqlite_where=sa.text('"workspace" IS NOT NULL'),
         postgresql_where=sa.text('"workspace" IS NOT NULL'),
     )
+    op.create_table(
+        "turnlog_credentials",
+        sa.Column("hash", TEXT, nullable=False),
+        sa.Column("kind", TEXT, nullable=False),
+        sa.Column("client_id", TEXT, nullable=False),
+        sa.Column("family", TEXT, nullable=False),
+        sa.Column("scopes", TEXT, nullable=False),
+        sa.Column("expires_at", INTEGER, nullable=True),
+        sa.Column("resource", TEXT, nullable=True),
+        sa.Column("redirect_uri", TEXT, nullable=True),
+        sa.Column("code_challenge", TEXT, nullable=True),
+        sa.Column("spent_at", INTEGER, nullable=True),
+        sa.ForeignKeyConstraint(["client_id"], ["turnlog_clients.id"], name=op.f("fk_turnlog_credentials_client_id")),
+        sa.PrimaryKeyConstraint("hash", name=op.f("pk_turnlog_credentials")),
+    )
+    op.create_index(op.f("ix_turnlog_credentials_client_id"), "turnlog_credentials", ["client_id"], unique=False)
+    op.create_index(op.f("ix_turnlog_credentials_expires_at"), "turnlog_credentials", ["expires_at"], unique=False)
     for name in ("turnlog_search_runs", "turnlog_search_calls"):
         if op.get_bind().dialect.name == "sqlite":
             op.execute(f"CREATE VIRTUAL TABLE {name} USING fts5(body, content='', columnsize=0, tokenize=ascii)")

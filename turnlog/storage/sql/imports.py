@@ -1,0 +1,147 @@
+"""What importers keep, in SQL."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from turnlog.model.codec import decode, encode
+from turnlog.model.records import Run, Session, Trigger
+
+from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
+from .tables import imports as tables
+from .tables.history import runs
+
+if TYPE_CHECKING:
+    from .ledger import Ledger
+    from .store import SqlStore
+
+_KEYS_AT_ONCE = 5000
+_OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
+_entries, _remains = tables.entries.c, tables.remains.c
+
+_MARKS = sa.select(tables.marks.c["source", "stamp", "progress"]).where(
+    tables.marks.c.owner == _OWNER, tables.marks.c.machine_id == sa.bindparam("machine_id")
+)
+_ENTRIES = sa.select(
+    _entries.record, sa.exists().where(runs.c.owner == _entries.owner, runs.c.id == _entries.run_id)
+).where(_entries.owner == _OWNER)
+_BY_KEY = _ENTRIES.where(_entries["key"].in_(sa.bindparam("keys", expanding=True)))
+_IN_CONVERSATION = _ENTRIES.where(_entries.conversation == sa.bindparam("conversation")).limit(1)
+_LAST_BEFORE = _IN_CONVERSATION.where(_entries.at <= _AT).order_by(_entries.at.desc())
+_FIRST = _IN_CONVERSATION.order_by(_entries.at)
+_SPAN = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until", type_=sa.BigInteger)
+# The provider is tested afterwards, so that the trigger's index is the one that gets used.
+_DELEGATED = sa.select(runs.c.record).where(
+    runs.c.owner == _OWNER, runs.c.trigger == Trigger.SUBAGENT.value, runs.c.created_at.between(*_SPAN)
+)
+_GONE = sa.select(_remains.record).where(_remains.owner == _OWNER, _remains.began.between(*_SPAN))
+_DELETED_UNTIL = (
+    sa.select(_remains.conversation, sa.func.max(_remains.began))
+    .where(_remains.owner == _OWNER, _remains.conversation.in_(sa.bindparam("keys", expanding=True)))
+    .group_by(_remains.conversation)
+)
+
+
+class SqlImportStore(ImportStore):
+    def __init__(self, store: "SqlStore") -> None:
+        self._store = store
+        self._db = store.db
+
+    def marks(self, owner: str, machine_id: str) -> dict[str, Mark]:
+        with self._db.read() as conn:
+            return {row[0]: Mark(*row) for row in conn.execute(_MARKS, {"owner": owner, "machine_id": machine_id})}
+
+    def entries(self, owner: str, keys: Collection[str]) -> dict[str, Entry]:
+        with self._db.read() as conn:
+            return {entry.key: entry for entry in map(_entry, _by_keys(conn, _BY_KEY, owner, keys))}
+
+    def entry_near(self, owner: str, conversation: str, at: int) -> Entry | None:
+        values = {"owner": owner, "conversation": conversation}
+        with self._db.read() as conn:
+            row = conn.execute(_LAST_BEFORE, {**values, "at": at}).first() or conn.execute(_FIRST, values).first()
+        return None if row is None else _entry(row)
+
+    def traces(self, owner: str, provider: str, since: int, until: int) -> list[Trace]:
+        values = {"owner": owner, "since": since, "until": until}
+        with self._db.read() as conn:
+            # In this order, a run that is deleted meanwhile is found twice rather than not at all.
+            present = [trace_of(decode(Run, record)) for record in conn.scalars(_DELEGATED, values)]
+            gone = [decode(Trace, record) for record in conn.scalars(_GONE, values)]
+        return [trace for trace in (*present, *gone) if trace and trace.delegated and trace.provider == provider]
+
+    def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
+        with self._db.read() as conn:
+            return {row[0]: row[1] for row in _by_keys(conn, _DELETED_UNTIL, owner, conversations)}
+
+    def commit(
+        self, owner: str, machine_id: str, arrivals: Sequence[Arrival], entries: Sequence[Entry], marks: Sequence[Mark]
+    ) -> None:
+        entry_rows = [
+            {"key": e.key, "conversation": e.conversation, "at": e.at, "run_id": e.run_id, "record": _text(e)}
+            for e in entries
+        ]
+        mark_rows = [
+            {"machine_id": machine_id, "source": mark.source, "stamp": mark.stamp, "progress": mark.progress}
+            for mark in marks
+        ]
+        with self._db.write(owner) as conn:
+            if arrivals:
+                with self._store.ledger(owner) as ledger:
+                    _add(ledger, arrivals)
+            _upsert(conn, tables.entries, owner, entry_rows)
+            _upsert(conn, tables.marks, owner, mark_rows)
+
+
+def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
+    """Called inside the transaction that deletes these runs."""
+    rows = [
+        {"run_id": trace.run_id, "conversation": trace.conversation, "began": trace.began, "record": _text(trace)}
+        for trace in remains(deleted)
+    ]
+    _upsert(conn, tables.remains, owner, rows)
+
+
+def _add(ledger: "Ledger", arrivals: Sequence[Arrival]) -> None:
+    names = {arrival.session.id for arrival in arrivals if arrival.session}
+    sessions: dict[str, Session | None] = {name: ledger.session(name) for name in names}
+    leaves = [session.active_run_id for session in sessions.values() if session and session.active_run_id]
+    stored = ledger.runs([*leaves, *(arrival.update.run_id for arrival in arrivals)])
+    created = {run.id: run.created_at for run in stored.values()}
+    updates = {}
+    for arrival in arrivals:
+        update = arrival.update
+        if update.opened is None or arrival.replaces != (update.run_id in created):
+            continue
+        if alone := arrival.session:
+            session = sessions[alone.id]
+            sessions[alone.id] = joined(session, alone, created.get(session.active_run_id or "") if session else None)
+        updates[update.run_id], created[update.run_id] = update, update.opened.created_at
+    for session in filter(None, sessions.values()):
+        ledger.put_session(session)
+    ledger.erase_runs([run_id for run_id in updates if run_id in stored])
+    ledger.add_finished(list(updates.values()))
+
+
+def _text(record: object) -> str:
+    return encode(record).decode()
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    return replace(decode(Entry, row[0]), deleted=not row[1])
+
+
+def _by_keys(conn: sa.Connection, statement: sa.Executable, owner: str, keys: Collection[str]) -> Iterator[Any]:
+    listed = list(keys)
+    for start in range(0, len(listed), _KEYS_AT_ONCE):
+        yield from conn.execute(statement, {"owner": owner, "keys": listed[start : start + _KEYS_AT_ONCE]})
+
+
+def _upsert(conn: sa.Connection, table: sa.Table, owner: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        insert = sqlite.insert(table) if conn.dialect.name == "sqlite" else postgresql.insert(table)
+        changed = {column.name: insert.excluded[column.name] for column in table.columns if not column.primary_key}
+        statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
+        conn.execute(statement, [{"owner": owner, **row} for row in rows])
