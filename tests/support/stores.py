@@ -5,12 +5,11 @@ Import the fixtures that you use into a test module or a conftest: `from tests.s
 
 import hashlib
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import pytest
 
 from turnlog.model.access import LOCAL_OWNER, Access
-from turnlog.model.clock import wall_clock
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Answer, Ask, AskKind, Decision, Interaction, Part, Run, Session, ToolCall, Trigger
@@ -29,6 +28,16 @@ T0 = 1_750_000_000_000
 ALL = Window(limit=10_000, descending=False)
 
 
+@dataclass
+class SetClock:
+    """A clock that moves only when it is told to."""
+
+    now: int = T0
+
+    def __call__(self):
+        return self.now
+
+
 @contextmanager
 def fresh_url(backend, folder):
     """The URL of a new, empty store."""
@@ -36,9 +45,9 @@ def fresh_url(backend, folder):
 
 
 @contextmanager
-def fresh_store(backend, folder):
+def fresh_store(backend, folder, clock=None):
     with fresh_url(backend, folder) as url:
-        opened = open_store(url)
+        opened = open_store(url, clock=clock)
         try:
             yield opened
         finally:
@@ -79,8 +88,7 @@ def an_answer(decision=Decision.ALLOW, *, at=T0, **fields):
     return Answer(status=status, at=at, decision=decision, **fields)
 
 
-def a_job(session_id, id=None, *, kind=JobKind.APPLY, at=None, **fields):
-    at = wall_clock() if at is None else at
+def a_job(session_id, id=None, *, kind=JobKind.APPLY, at=T0, **fields):
     defaults = {"machine_id": MACHINE, "client": "tester", "client_id": "client_tester"}
     return Job(id=id or new_id(Prefix.JOB, at), kind=kind, session_id=session_id, created_at=at, **defaults | fields)
 

@@ -1,14 +1,15 @@
 """Whether a row in memory passes a filter."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
+from turnlog.model import search
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
 from turnlog.model.records import Part, Run, Session, ToolCall
 
 from .rows import Rows
 
 
-def run_matches(rows: Rows, run: Run, where: RunFilter) -> bool:
+def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | None) -> bool:
     return (
         _among(run.id, where.ids)
         and run.id not in where.except_ids
@@ -24,11 +25,11 @@ def run_matches(rows: Rows, run: Run, where: RunFilter) -> bool:
         and where.had_interaction in (None, run.had_interaction)
         and _between(run.created_at, where.since, where.until)
         and (not where.path or _touches(_run_paths(rows, run), where.path))
-        and (not where.query or _holds(_run_texts(rows, run), where.query))
+        and (query is None or search.matches(query, _run_texts(rows, run)))
     )
 
 
-def call_matches(rows: Rows, call: ToolCall, where: CallFilter) -> bool:
+def call_matches(rows: Rows, call: ToolCall, where: CallFilter, query: search.Query | None) -> bool:
     return (
         _among(call.id, where.ids)
         and _is(call.run_id, where.run_id)
@@ -38,7 +39,7 @@ def call_matches(rows: Rows, call: ToolCall, where: CallFilter) -> bool:
         and _among(call.status, where.status)
         and _between(call.started_at, where.since, where.until)
         and (not where.path or _touches(call.paths, where.path))
-        and (not where.query or _holds(_call_texts(rows, call), where.query))
+        and (query is None or search.matches(query, _call_texts(rows, call)))
     )
 
 
@@ -50,12 +51,12 @@ def session_matches(session: Session, where: SessionFilter) -> bool:
     )
 
 
-def run_snippet(rows: Rows, run: Run, query: str | None) -> str | None:
-    return _snippet(_run_texts(rows, run), query) if query else None
+def run_snippet(rows: Rows, run: Run, query: search.Query | None) -> str | None:
+    return search.snippet(query, _run_texts(rows, run)) if query else None
 
 
-def call_snippet(rows: Rows, call: ToolCall, query: str | None) -> str | None:
-    return _snippet(_call_texts(rows, call), query) if query else None
+def call_snippet(rows: Rows, call: ToolCall, query: search.Query | None) -> str | None:
+    return search.snippet(query, _call_texts(rows, call)) if query else None
 
 
 def _among(value: str | None, wanted: Collection[str]) -> bool:
@@ -81,20 +82,12 @@ def _run_paths(rows: Rows, run: Run) -> list[str]:
     return changed + [path for call in rows.calls_of(run.id) for path in call.paths]
 
 
-def _run_texts(rows: Rows, run: Run) -> list[str]:
-    own = filter(None, (rows.text(run.id, Part.PROMPT), rows.text(run.id, Part.RESULT)))
-    return [*own, *(text for call in rows.calls_of(run.id) for text in _call_texts(rows, call))]
+def _run_texts(rows: Rows, run: Run) -> Iterator[str]:
+    yield from search.texts_of(rows.text(run.id, Part.PROMPT), rows.text(run.id, Part.RESULT))
+    for call in rows.calls_of(run.id):
+        yield from _call_texts(rows, call)
 
 
-def _call_texts(rows: Rows, call: ToolCall) -> list[str]:
-    texts = call.name, call.title, rows.text(call.id, Part.ARGUMENTS), rows.text(call.id, Part.RESULT)
-    return list(filter(None, texts))
-
-
-def _holds(texts: list[str], query: str) -> bool:
-    whole = "\n".join(texts).casefold()
-    return all(word in whole for word in query.casefold().split())
-
-
-def _snippet(texts: list[str], query: str) -> str | None:
-    return next((text[:200] for text in texts if any(_holds([text], word) for word in query.split())), None)
+def _call_texts(rows: Rows, call: ToolCall) -> Iterator[str]:
+    payloads = rows.text(call.id, Part.ARGUMENTS), rows.text(call.id, Part.RESULT)
+    yield from search.texts_of(call.name, call.title, *payloads)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, tzinfo
 from typing import TypeVar
 
-from turnlog.model import limits
+from turnlog.model import limits, search
 from turnlog.model.clock import SECOND
 from turnlog.model.queries import (
     CallFilter,
@@ -60,24 +60,27 @@ class MemoryHistory(MemoryBase):
             )
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
+        query = search.parse(where.query)
         with self.reading(owner) as rows:
-            runs = [run for run in rows.runs.values() if run_matches(rows, run, where)]
-            found = [RunRow(run, run_snippet(rows, run, where.query)) for run in page(runs, window, run_key)]
+            runs = [run for run in rows.runs.values() if run_matches(rows, run, where, query)]
+            found = [RunRow(run, run_snippet(rows, run, query)) for run in page(runs, window, run_key)]
         return RunPage(found, min(len(runs), limits.COUNTED_ROWS + 1) if count else None)
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
+        query = search.parse(where.query)
         groups: dict[str | None, list[Run]] = defaultdict(list)
         with self.reading(owner) as rows:
             for run in rows.runs.values():
-                if run_matches(rows, run, where):
+                if run_matches(rows, run, where, query):
                     groups[_group_key(run, by, zone)].append(run)
         return [_group(key, groups[key]) for key in sorted(groups, key=lambda key: (key is None, key))]
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
+        query = search.parse(where.query)
         with self.reading(owner) as rows:
-            calls = (call for call in rows.calls.values() if call_matches(rows, call, where))
+            calls = (call for call in rows.calls.values() if call_matches(rows, call, where, query))
             return [
-                _call_row(rows, call, chars, call_snippet(rows, call, where.query))
+                _call_row(rows, call, chars, call_snippet(rows, call, query))
                 for call in page(calls, window, lambda call: (call.started_at, call.id))
             ]
 
