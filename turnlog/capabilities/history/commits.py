@@ -19,19 +19,48 @@ FLUSH_BYTES = 256 * limits.KIB
 FLUSH_SECONDS = 0.5
 BACKLOG_BYTES = 8 * limits.MIB
 _PATIENCE_SECONDS = 1.0
+_TRANSACTION_UPDATES = 1000
 
 
 @dataclass(slots=True)
-class _Entry:
+class Entry:
     owner: str
     update: RunUpdate
     size: int
     done: bool = False
+    refused: bool = False
+    """By the store, for good."""
 
 
 def is_passing(error: BaseException) -> bool:
     """Whether the same call to the store may work later."""
     return isinstance(error, TurnlogError) and error.code is Code.STORAGE_UNAVAILABLE and error.failure.retryable
+
+
+def write_entries(store: Store, entries: list[Entry]) -> None:
+    """Mark each entry that is done. It blocks, and raises only what `is_passing`."""
+    by_owner: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_owner.setdefault(entry.owner, []).append(entry)
+    for group in by_owner.values():
+        for start in range(0, len(group), _TRANSACTION_UPDATES):
+            _write_together(store, group[start : start + _TRANSACTION_UPDATES])
+
+
+def _write_together(store: Store, entries: list[Entry]) -> None:
+    try:
+        store.record(entries[0].owner, [entry.update for entry in entries])
+    except Exception as error:
+        if is_passing(error):
+            raise
+        if len(entries) > 1:  # one bad update must not take the others with it
+            for entry in entries:
+                _write_together(store, [entry])
+        else:
+            entries[0].refused = True
+            logger.exception("An update of %s could not be recorded", entries[0].update.run_id)
+    for entry in entries:
+        entry.done = True
 
 
 class GroupCommit:
@@ -40,7 +69,7 @@ class GroupCommit:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._dirty: dict[Recorder, str] = {}
-        self._backlog: list[_Entry] = []
+        self._backlog: list[Entry] = []
         self._work = anyio.Event()
         self._urgent = anyio.Event()
         self._next_round = anyio.Event()
@@ -59,7 +88,7 @@ class GroupCommit:
 
     def add(self, owner: str, update: RunUpdate, size: int) -> None:
         """Queue an update that is already made, such as a last one. `size` is roughly its bytes."""
-        self._backlog.append(_Entry(owner, update, size))
+        self._backlog.append(Entry(owner, update, size))
         self.backlog_bytes += size
         self._work.set()
         if self.backlog_bytes >= FLUSH_BYTES:
@@ -106,7 +135,9 @@ class GroupCommit:
         this_round, self._next_round = self._next_round, anyio.Event()
         try:
             if self._backlog:
-                await anyio.to_thread.run_sync(self._write, list(self._backlog), limiter=self._own_thread)
+                await anyio.to_thread.run_sync(
+                    write_entries, self._store, list(self._backlog), limiter=self._own_thread
+                )
             self._failing = False
         except TurnlogError as error:
             if not self._failing:
@@ -118,27 +149,6 @@ class GroupCommit:
             this_round.set()
 
     def _drop_done(self) -> None:
+        self.lost += sum(entry.refused for entry in self._backlog)
         self._backlog = [entry for entry in self._backlog if not entry.done]
         self.backlog_bytes = sum(entry.size for entry in self._backlog)
-
-    def _write(self, entries: list[_Entry]) -> None:
-        by_owner: dict[str, list[_Entry]] = {}
-        for entry in entries:
-            by_owner.setdefault(entry.owner, []).append(entry)
-        for group in by_owner.values():
-            self._write_group(group)
-
-    def _write_group(self, entries: list[_Entry]) -> None:
-        try:
-            self._store.record(entries[0].owner, [entry.update for entry in entries])
-        except Exception as error:
-            if is_passing(error):
-                raise
-            if len(entries) > 1:  # one bad update must not take the others with it
-                for entry in entries:
-                    self._write_group([entry])
-            else:
-                self.lost += 1
-                logger.exception("An update of %s could not be recorded", entries[0].update.run_id)
-        for entry in entries:
-            entry.done = True

@@ -20,6 +20,7 @@ SHORTEST_SECRET = 6
 DEEPEST = 64
 
 _MARK = MARK.encode()
+_LABEL_CHARS = 200
 _ROUNDS = 8
 _CONTEXT = 256
 _HELD = 32 * KIB
@@ -37,6 +38,11 @@ def storable(text: str) -> str:
     return text.replace("\0", "\ufffd")
 
 
+def one_or_many(texts: Iterable[str]) -> Iterable[str]:
+    """A lone string is one text, not its characters."""
+    return (texts,) if isinstance(texts, str) else texts
+
+
 def masked(data: bytes, spans: Iterable[Span], start: int, end: int) -> bytes:
     """`data[start:end]`, with a mark for each span that reaches into it."""
     pieces = []
@@ -52,14 +58,18 @@ class Redactor:
     """Immutable and thread-safe. Redacting what is already redacted changes nothing."""
 
     def __init__(self, patterns: Iterable[str] = (), secrets: Iterable[str] = ()) -> None:
-        self._patterns = [_user_pattern(pattern) for pattern in patterns]
-        self._secrets = sorted({form.encode() for secret in secrets for form in _forms(storable(secret))})
+        self._patterns = [_user_pattern(pattern) for pattern in one_or_many(patterns)]
+        self._secrets = sorted({form.encode() for secret in one_or_many(secrets) for form in _forms(storable(secret))})
 
     def text(self, text: str) -> str:
         text = storable(text)
         data = text.encode()
         spans = self.spans(data)
         return masked(data, spans, 0, len(data)).decode() if spans else text
+
+    def label(self, text: str | None) -> str | None:
+        """A name from outside, redacted and short enough for a slim row."""
+        return self.text(text)[:_LABEL_CHARS] if text else None
 
     def json(self, value: object) -> str:
         """Any value as valid JSON text."""
@@ -146,7 +156,7 @@ class Redactor:
             labelled = isinstance(label, str) and names_secret(label)
             fields = {}
             for key, item in value.items():
-                name = key if isinstance(key, str) else _described(key)
+                name = key if isinstance(key, str) else described(key)
                 secret = names_secret(name) or (labelled and name == "value")
                 fields[self.text(name)] = self._value(item, above, hidden=secret)
             return fields
@@ -236,14 +246,14 @@ def _plain(value: object) -> object:
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="replace")
     if isinstance(value, Iterator):  # reading it would take its items from its owner
-        return _described(value)
+        return described(value)
     try:
-        return to_jsonable_python(value, fallback=_described)
+        return to_jsonable_python(value, fallback=described)
     except Exception:  # noqa: BLE001 - a value's own serializer may raise anything
-        return _described(value)
+        return described(value)
 
 
-def _described(value: object) -> str:
+def described(value: object) -> str:
     try:
         return str(value)
     except Exception:  # noqa: BLE001 - as may its __str__

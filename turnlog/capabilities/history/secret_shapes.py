@@ -18,8 +18,7 @@ _ALNUM = "[A-Za-z0-9]"
 
 # The prefixes that vendors give their keys, and what follows them.
 _SHAPES: dict[tuple[str, ...], str] = {
-    ("tl_",): f"{_WORD}{{24,}}",
-    ("sk-", "gsk_", "xai-", "pplx-"): f"{_WORD}{{20,}}",
+    ("tl_", "sk-", "gsk_", "xai-", "pplx-"): f"{_WORD}{{20,}}",
     ("sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_"): f"{_ALNUM}{{16,}}",
     ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "hf_", "shpat_", "dop_v1_", "lin_api_"): f"{_ALNUM}{{30,}}",
     ("github_pat_", "glpat-", "GOCSPX-", "tskey-", "pypi-AgE", "ya29.", "hvs."): f"{_WORD}{{20,}}",
@@ -67,6 +66,7 @@ _KEY_SLACK = 160
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization|cookie|^pwd|^pass)$")
 _PAGING_KEY = re.compile(r"(?i)(?:page|next|continuation|progress)[_-]?token$")
 _NOT_A_VALUE = re.compile(rb"[\s$<{%*),.:=]|(?i:none|null|true|false|string|number|boolean|object|required|optional)$")
+_WORDS = re.compile(rb"[a-z]{1,14}(?:[_-][a-z]{1,14})+")
 _CODE = re.compile(rb"[A-Za-z_.-]+[0-9]{0,3}[._][A-Za-z0-9_.]*:?|[A-Za-z_-]+:?|[0-9.]{1,5}|0x[0-9A-Fa-f]{1,8}")
 
 
@@ -118,7 +118,7 @@ def find_secrets(data: bytes) -> Iterator[Span]:
         return
     rules = _rules()
     for match in rules.shape.finditer(data):
-        if not match[1].replace(b"-", b"").replace(b"_", b"").isalpha() or not match[1].islower():
+        if not _WORDS.fullmatch(match[1]):
             yield match.span(1)
     for match in rules.announced.finditer(data):
         yield match.span(match.lastindex)

@@ -1,7 +1,8 @@
-"""The forms that `since` and `until` take."""
+"""The forms that `since` and `until` take, and time zones."""
 
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import Code, TurnlogError, quoted
@@ -40,6 +41,21 @@ def parse_time(text: str, *, name: str, now: int, zone: tzinfo, end: bool = Fals
         ambiguous = re.fullmatch(r"\d{1,2}[/.-]\d{1,2}([/.-]\d{2,4})?", written)
         problem = "is ambiguous: day and month could be either way round" if ambiguous else "is not a known form"
     raise TurnlogError(Code.INVALID_REQUEST, f"`{name}`: {quoted(text)} {problem}. Use {FORMS}.")
+
+
+def find_zone(name: str | None) -> tzinfo:
+    """The time zone with this IANA name, or the machine's own."""
+    try:
+        if name:
+            return ZoneInfo(name)
+        from tzlocal import get_localzone  # only those who name no zone pay for its import
+
+        return get_localzone()
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        if not name:
+            return datetime.now().astimezone().tzinfo or UTC
+        message = f"Unknown time zone {quoted(name)}. Use an IANA name, such as Europe/Berlin or UTC."
+        raise TurnlogError(Code.INVALID_REQUEST, message) from None
 
 
 def _millis(moment: datetime) -> int:

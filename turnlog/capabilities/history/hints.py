@@ -1,0 +1,96 @@
+"""The `next` of a reply: one line that tells a model what it can do now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from turnlog.model import limits
+from turnlog.model.clock import MINUTE, rfc3339
+from turnlog.model.errors import Code
+from turnlog.model.queries import RunDetail
+from turnlog.model.records import AskKind, Run, Trigger
+from turnlog.model.states import RunStatus
+
+SILENCE = 3 * MINUTE
+MORE = "For more, repeat this call with nextCursor as cursor."
+
+_SESSION_TOOL = "subagent.session"
+
+
+def joined(*sentences: str | None) -> str | None:
+    return " ".join(sentence for sentence in sentences if sentence) or None
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """Polling always points at `get`: some hosts ask their user before each call of a tool that can write."""
+
+    prefix: str = ""
+
+    def poll(self, run_id: str) -> str:
+        return f"Call {self.prefix}get with id {run_id} and waitSeconds {limits.WAIT_SECONDS}."
+
+    def run(self, detail: RunDetail, now: int) -> str | None:
+        run = detail.run
+        if run.status is RunStatus.WAITING:
+            return self._waiting(detail)
+        if run.live:
+            return joined(f"Still {run.status}.", self.poll(run.id), self.silence(run, now))
+        return self._ended(detail)
+
+    def silence(self, run: Run, now: int) -> str | None:
+        quiet = now - (run.last_activity_at or run.started_at or now)
+        if run.status is not RunStatus.RUNNING or quiet < SILENCE:
+            return None
+        way_out = f"; {_SESSION_TOOL} stop ends it" if run.trigger == Trigger.SUBAGENT else ""
+        return f"It has been silent for {quiet // MINUTE} minutes{way_out}."
+
+    def runs(self, runs: Sequence[Run], now: int) -> str | None:
+        waiting = next((run for run in runs if run.status is RunStatus.WAITING), None)
+        going = [run for run in runs if run.live and run.status is not RunStatus.WAITING]
+        silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
+        wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
+        return joined(
+            waiting and self.needs_answer(waiting.id),
+            (self.poll(going[0].id) if len(going) == 1 else wait) if going else None,
+            silent,
+            None if waiting or going else f"Call {self.prefix}get with one id for its result.",
+        )
+
+    def needs_answer(self, run_id: str) -> str:
+        return f"It needs an answer: call {self.prefix}get with id {run_id} to see the question."
+
+    def cut(self, parts: str) -> str:
+        return f"To read what was cut, call {self.prefix}get with its id and part {parts}, or raise maxChars."
+
+    def follow_log(self) -> str:
+        return f"Still live. Repeat this call with nextCursor as cursor and waitSeconds {limits.WAIT_SECONDS}."
+
+    def browse(self) -> str:
+        return f"Call {self.prefix}list to find runs."
+
+    def _waiting(self, detail: RunDetail) -> str:
+        asking = next((each for each in detail.interactions if not each.answer), None)
+        if not asking or detail.run.trigger != Trigger.SUBAGENT:
+            return f"It is waiting for its user's answer. Later, call {self.prefix}get with id {detail.run.id}."
+        if asking.ask.kind is AskKind.QUESTION:
+            how = "decision allow and the answer as message"
+        else:
+            how = "decision allow, allow_session or deny"
+        return f"Ask the user, then call {_SESSION_TOOL} with operation respond, interactionId {asking.id}, {how}."
+
+    def _ended(self, detail: RunDetail) -> str | None:
+        run, error = detail.run, detail.run.error
+        if run.trigger != Trigger.SUBAGENT:
+            return None
+        resume = f"{_SESSION_TOOL} with operation resume and sessionId {run.session_id}"
+        if error and error.retry_at:
+            return f"Wait until {rfc3339(error.retry_at)}, then call {resume}; or name another target now."
+        if error and error.code in (Code.INTERRUPTED, Code.TIMEOUT):
+            if run.dispatched_at is None:
+                return f"The agent never got this prompt. To send it again, call {resume}."
+            return f"Some of the work may be done: read the receipt, then call {resume}. Do not just repeat the prompt."
+        if error:
+            return f"Do what the error says, then call {resume}."
+        changed = detail.receipt and detail.receipt.files
+        review = f"For the patch, call {self.prefix}get with id {run.id} and part diff." if changed else None
+        return joined(review, f"To follow up, call {resume}.")

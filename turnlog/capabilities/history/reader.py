@@ -1,0 +1,114 @@
+"""The three queries, for async callers: scopes, one hop to a thread for each read, and waiting."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from datetime import UTC, tzinfo
+from functools import partial
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.access import Caller, Scope
+from turnlog.model.records import Json
+from turnlog.storage.contract import Store
+
+from . import details, listings, parts
+from .arguments import GetArguments, ListArguments, ListToolCallsArguments
+from .hints import Hints
+from .overlay import Overlay
+from .redaction import Redactor
+from .signals import SLOW_POLL_SECONDS, Signals
+from .sources import NotYet, Sources
+from .sources import Surroundings as Surroundings
+
+Progress = Callable[[float, float, str], Awaitable[None]]
+on_progress: ContextVar[Progress | None] = ContextVar("on_progress", default=None)
+"""Told the seconds waited, the most that will be, and what is going on, every few seconds of a wait."""
+
+_PROGRESS_SECONDS = 5.0
+_THREADS = 16
+
+Reply = TypeVar("Reply")
+
+
+def read_get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+    """One look at what `get` asks for. It blocks."""
+    return (parts.get_part if arguments.part else details.get)(sources, caller, arguments, may_wait)
+
+
+class Reader:
+    def __init__(
+        self,
+        rows: Overlay,
+        store: Store,
+        signals: Signals,
+        redactor: Redactor,
+        *,
+        zone: tzinfo = UTC,
+        flush: Callable[[], Awaitable[None]] | None = None,
+        surroundings: Surroundings | None = None,
+        prefix: str = "",
+    ) -> None:
+        """`flush` commits what this process has recorded, before each read. `prefix` is that of the tools' names."""
+        self._sources = Sources(rows, store, redactor, zone, Hints(prefix), surroundings)
+        self._signals = signals
+        self._flush = flush
+        # Its own threads: reads that hang on a slow store must not use up those of a host's tools.
+        self._threads = anyio.CapacityLimiter(_THREADS)
+
+    async def list_runs(self, caller: Caller, arguments: ListArguments) -> Json:
+        caller.require(Scope.HISTORY_READ, "list runs")
+        return await self._read(partial(listings.list_runs, self._sources, caller, arguments))
+
+    async def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+        caller.require(Scope.HISTORY_READ, "list tool calls")
+        return await self._read(partial(listings.list_tool_calls, self._sources, caller, arguments))
+
+    async def get(self, caller: Caller, arguments: GetArguments) -> Json:
+        return await self._await(partial(read_get, self._sources, caller, arguments), arguments.wait_seconds)
+
+    async def show_turn(
+        self, caller: Caller, run_id: str, *, wait_seconds: float, max_chars: int, head: Json, note: str | None = None
+    ) -> Json:
+        """`head`, `session`, `run` and `next`, which begins with `note`. The caller's right to it is not checked."""
+        look = partial(details.show_turn, self._sources, caller, run_id, max_chars, head, note)
+        return await self._await(look, wait_seconds)
+
+    async def list_sessions(
+        self,
+        caller: Caller,
+        workspace: str | Sequence[str] | None,
+        limit: int,
+        cursor: str | None,
+        max_chars: int,
+        head: Json,
+    ) -> Json:
+        """Newest first. Without `history:read`, the caller's own."""
+        names = (workspace,) if isinstance(workspace, str) else workspace or ()
+        return await self._read(
+            partial(listings.list_sessions, self._sources, caller, names, limit, cursor, max_chars, head)
+        )
+
+    async def _read(self, read: Callable[[], Reply]) -> Reply:
+        if self._flush:
+            await self._flush()
+        return await anyio.to_thread.run_sync(read, limiter=self._threads)
+
+    async def _await(self, look: Callable[[bool], Json | NotYet], seconds: float) -> Json:
+        began, report_at = anyio.current_time(), 0.0
+        reply = await self._read(partial(look, seconds > 0))
+        while isinstance(reply, NotYet):
+            run_ids = reply.run_ids
+            with self._signals.watch(*run_ids) as watch:
+                while True:
+                    # Each look comes after the watch began, so no change can fall between the two.
+                    reply = await self._read(partial(look, anyio.current_time() - began < seconds))
+                    if not isinstance(reply, NotYet) or reply.run_ids != run_ids:
+                        break
+                    waited = anyio.current_time() - began
+                    if waited >= report_at and (report := on_progress.get()):
+                        report_at = waited + _PROGRESS_SECONDS
+                        await report(round(waited, 3), seconds, reply.news)
+                    await watch.wait(min(SLOW_POLL_SECONDS, seconds - waited))
+        return reply

@@ -1,0 +1,187 @@
+"""Turns one call of a host's tool into a run: its arguments, its elicitations and how it ended."""
+
+import hashlib
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.server.context import HandlerResult
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, InputRequiredResult, TextContent
+from pydantic import BaseModel
+
+from turnlog.capabilities.history.embedded import Embedded
+from turnlog.capabilities.history.open_run import OpenInteraction, OpenRun, Reply
+from turnlog.capabilities.history.redaction import Redactor
+from turnlog.model.access import Caller
+from turnlog.model.clock import MINUTE
+from turnlog.model.errors import Code, Failure
+from turnlog.model.events import CANCELLED, COMPLETED, Outcome
+from turnlog.model.ids import Prefix, new_id
+from turnlog.model.records import Run, Trigger
+from turnlog.model.states import RunStatus
+
+ELICIT = "elicitation/create"
+UNANSWERED_AFTER = 10 * MINUTE
+"""As long as the SDK, by default, lets a client take between two rounds of a call."""
+MOST_PAUSED = 1000
+
+_REPLIES: dict[object, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
+_TITLE_SOURCE_CHARS = 200
+
+
+class HostCall:
+    def __init__(self, history: Embedded, caller: Caller, params: CallToolRequestParams) -> None:
+        self._redactor = redactor = history.redactor
+        self._name = params.name
+        self._client = redactor.label(caller.client)
+        self._questions: dict[str, OpenInteraction] = {}
+        now, arguments = history.store.now(), params.arguments or {}
+        name, prompt = redactor.label(params.name), redactor.json(arguments)
+        run = Run(
+            id=new_id(Prefix.RUN, now),
+            status=RunStatus.RUNNING,
+            trigger=Trigger.TOOL,
+            created_at=now,
+            started_at=now,
+            name=name,
+            title=f"{name} {prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
+            client=self._client,
+            client_id=redactor.label(caller.client_id),
+            conversation_id=redactor.label(caller.conversation_id),
+        )
+        self.run: OpenRun = history.begin_run(caller.owner, run, prompt)
+        self._call = self.run.tool_call(params.name, arguments)
+
+    def ask(self, key: str, params: Mapping[str, Any]) -> None:
+        detail = params.get("url") or params.get("requestedSchema")
+        self._questions[key] = self.run.ask(str(params.get("message", "")), detail=detail)
+
+    def answer(self, key: str, response: HandlerResult) -> None:
+        fields = _fields(response)
+        self.drop(key, _REPLIES.get(fields.get("action"), "failed"), fields.get("content"), by=self._client)
+
+    def drop(self, key: str, status: Reply, message: object = None, *, by: str | None = None) -> None:
+        if question := self._questions.pop(key, None):
+            question.answer(status, message, by=by)
+
+    def pause(self, result: InputRequiredResult) -> None:
+        """The client is to call again, with answers."""
+        for key, request in (result.input_requests or {}).items():
+            if request.method == ELICIT:
+                self.ask(key, _fields(request.params))
+
+    def go_on(self, params: CallToolRequestParams) -> None:
+        for key in list(self._questions):
+            if response := (params.input_responses or {}).get(key):
+                self.answer(key, response)
+            else:
+                self.drop(key, "cancelled")
+
+    def returned(self, result: HandlerResult) -> None:
+        if not isinstance(result, CallToolResult):  # another extension's own kind of result
+            fields = _fields(result)
+            self._end(Outcome.failed(self._failure(str(fields))) if fields.get("isError") else COMPLETED, fields)
+        elif result.is_error:
+            text = _text_of(result, self._redactor) or "The tool failed, and did not say why."
+            self._end(Outcome.failed(self._failure(text)), text)
+        else:
+            self._end(COMPLETED, _text_of(result, self._redactor))
+
+    def raised(self, error: BaseException) -> None:
+        """Only what the client is told is kept, since the client can read its history."""
+        if not isinstance(error, Exception):
+            self._end(CANCELLED, None)
+        elif isinstance(error, MCPError):
+            code = Code.INVALID_REQUEST if error.code == INVALID_PARAMS else Code.PROVIDER_ERROR
+            self._end(Outcome.failed(Failure(code, error.message)), error.message)
+        else:
+            message = f"Error executing tool {self._name}"
+            self._end(Outcome.failed(Failure(Code.INTERNAL_ERROR, message)), message)
+
+    def abandon(self) -> None:
+        for key in list(self._questions):
+            self.drop(key, "cancelled", by="timeout")
+        self._end(CANCELLED, None)
+
+    def _failure(self, text: str) -> Failure:
+        """By now the SDK has turned each kind of failure into words of its own."""
+        preamble = f"Error executing tool {self._name}"
+        if text == preamble:
+            return Failure(Code.INTERNAL_ERROR, text)
+        if text == f"Unknown tool: {self._name}":
+            return Failure(Code.NOT_FOUND, text)
+        invalid = text.startswith(preamble) and " validation error" in text.partition("\n")[0]
+        return Failure(Code.INVALID_REQUEST if invalid else Code.PROVIDER_ERROR, text)
+
+    def _end(self, outcome: Outcome, result: object) -> None:
+        self._call.result = result
+        self._call.end("failed" if outcome.error else "completed" if outcome is COMPLETED else "cancelled")
+        self.run.result = None if outcome.error else result
+        self.run.end(outcome)
+
+
+class PausedCalls:
+    """From protocol 2026-07-28 on, a call that needs input returns, and is sent again with the answers.
+
+    The rounds are one run. They are matched by what the client must repeat, so the host's own state is not touched.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls: dict[HostCall, tuple[bytes, int]] = {}
+
+    def keep(self, call: HostCall, caller: Caller, params: CallToolRequestParams, state: str | None, now: int) -> None:
+        with self._lock:
+            self._calls[call] = _round_key(caller, params, state), now
+        self.expire(now)
+
+    def take(self, caller: Caller, params: CallToolRequestParams) -> HostCall | None:
+        if params.input_responses is None and params.request_state is None:
+            return None
+        wanted = _round_key(caller, params, params.request_state)
+        with self._lock:
+            # The newest: a client that starts the same call again has given up on the earlier one.
+            call = next((call for call, (key, _) in reversed(self._calls.items()) if key == wanted), None)
+            if call:
+                del self._calls[call]
+            return call
+
+    def expire(self, now: int) -> None:
+        with self._lock:
+            over = len(self._calls) - MOST_PAUSED
+            calls = enumerate(self._calls.items())
+            expired = [call for index, (call, (_, since)) in calls if index < over or now - since > UNANSWERED_AFTER]
+            for call in expired:
+                del self._calls[call]
+        for call in expired:
+            call.abandon()
+
+
+def _round_key(caller: Caller, params: CallToolRequestParams, state: str | None) -> bytes:
+    arguments = sorted((params.arguments or {}).items())
+    return hashlib.sha256(ascii((caller.owner, caller.client_id, params.name, arguments, state)).encode()).digest()
+
+
+def _fields(value: object) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return value if isinstance(value, Mapping) else {}
+
+
+def _text_of(result: CallToolResult, redactor: Redactor) -> str | None:
+    """Its text, and its structured content in place of the text's copy of that. Media are only named."""
+    texts = [block.text if isinstance(block, TextContent) else _named(_fields(block)) for block in result.content]
+    structured = result.structured_content
+    if isinstance(structured, dict) and structured.keys() == {"result"}:  # the SDK's wrapper of a plain value
+        structured, texts = structured["result"], []
+    if structured is not None:
+        texts = [text for text in texts if not text.startswith("{")]
+        texts.append(structured if isinstance(structured, str) else redactor.json(structured))
+    return "\n".join(texts) if texts else None
+
+
+def _named(block: Mapping[str, Any]) -> str:
+    inner = block.get("resource", block)
+    facts = (block.get("type"), inner.get("mimeType"), inner.get("uri"))
+    return "\n".join(filter(None, (f"[{' '.join(filter(None, facts))}]", inner.get("text"))))

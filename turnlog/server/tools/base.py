@@ -1,0 +1,108 @@
+"""One tool as MCP sees it: its schemas, its errors and its `structuredContent`."""
+
+import inspect
+import json
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from mcp.server.context import ServerRequestContext
+from mcp.server.extension import ToolBinding
+from mcp.server.mcpserver import Context
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
+
+from turnlog.capabilities.history.arguments import MIN_REPLY_CHARS, Arguments
+from turnlog.capabilities.history.fitting import encode, fit
+from turnlog.capabilities.history.reader import on_progress
+from turnlog.capabilities.history.views import error_view
+from turnlog.model import limits
+from turnlog.model.access import Caller
+from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.records import Json
+
+from .schemas import input_schema, output_schema
+
+logger = logging.getLogger(__name__)
+
+Request = ServerRequestContext[Any, Any]
+Identify = Callable[[Request], Caller]
+"""Tells who is asking. It must not block, and may raise `TurnlogError` to refuse."""
+
+_BUG = Failure(Code.INTERNAL_ERROR, "turnlog failed unexpectedly. The server's log has the details; please report it.")
+
+
+def success(reply: Json, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> CallToolResult:
+    """Some hosts show their model only the structured result, and others only the text, so both hold all."""
+    text = encode(reply)
+    if len(text) > max_chars:
+        text = encode(reply := fit(reply, max_chars))
+    if "\ufffd" in text:  # it may stand for a lone surrogate, which the SDK could not send
+        reply = json.loads(text)
+    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=reply, is_error=is_error)
+
+
+def failure(error: Failure, max_chars: int = limits.REPLY_CHARS) -> CallToolResult:
+    view = fit(error_view(error), max_chars - len('{"error":}'))
+    return success({"error": view}, max_chars, is_error=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    title: str
+    description: str
+    arguments: type[Arguments]
+    output_fields: Mapping[str, str]
+    """The JSON type of each top-level field, but for `next`, `truncated` and `error`, which all tools have."""
+    annotations: ToolAnnotations
+    handler: Callable[[Caller, Any], Awaitable[Json]]
+    aliases: tuple[str, ...] = ()
+    """Other names that it can be called by, and that are not listed."""
+    meta: Json | None = None
+
+    async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> CallToolResult:
+        """Whatever goes wrong, the client gets a code and a message, and never a traceback."""
+        asked = (given or {}).get("maxChars")
+        max_chars = max(asked, MIN_REPLY_CHARS) if isinstance(asked, int) else limits.REPLY_CHARS
+        token = on_progress.set(request.session.report_progress)
+        try:
+            arguments = self.arguments.parse(given)
+            max_chars = arguments.max_chars
+            return success(await self.handler(identify(request), arguments), max_chars)
+        except TurnlogError as error:
+            return failure(error.failure, max_chars)
+        except Exception:
+            logger.exception("The tool %s failed", self.name)
+            return failure(_BUG, max_chars)
+        finally:
+            on_progress.reset(token)
+
+    def binding(self, identify: Identify) -> ToolBinding:
+        """The SDK reads schemas from a function's signature, so this makes one that spells out ours."""
+
+        async def serve(ctx: Context[Any, Any], **_: object) -> CallToolResult:
+            # As they were sent: the SDK drops unknown names, which deserve an error.
+            request = ctx.request_context
+            return await self.call(request, (request.params or {}).get("arguments"), identify)
+
+        def output_as_given(schema: Json) -> None:
+            schema.clear()
+            schema.update(output_schema(self.output_fields))
+
+        class Output(BaseModel):
+            model_config = ConfigDict(json_schema_extra=output_as_given)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [inspect.Parameter("ctx", keyword, annotation=Context)]
+        for name, schema in input_schema(self.arguments)["properties"].items():
+            unchecked = Annotated[str, SkipValidation, WithJsonSchema(schema)]
+            parameters.append(
+                inspect.Parameter(name, keyword, default=Field(default_factory=str), annotation=unchecked)
+            )
+        result = Annotated[CallToolResult, Output]
+        serve.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
+        serve.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": result}
+        options = {"title": self.title, "description": self.description, "annotations": self.annotations}
+        return ToolBinding(serve, meta=self.meta, kwargs={"name": self.name, **options})

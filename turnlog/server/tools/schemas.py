@@ -1,0 +1,40 @@
+"""Flat, compact JSON schemas: no references, no unions and no titles, since every host sends them to its model."""
+
+from collections.abc import Mapping
+
+from turnlog.capabilities.history.arguments import Arguments
+from turnlog.model.records import Json
+
+_KEPT = ("type", "enum", "description", "minimum", "maximum", "required")
+# Any reply may carry these, and a failure carries `error` alone.
+_COMMON_OUTPUT = {"next": "string", "truncated": "boolean", "error": "object"}
+
+
+def input_schema(arguments: type[Arguments]) -> Json:
+    schema = arguments.model_json_schema(by_alias=True)
+    flat = _flattened(schema, schema.get("$defs", {}))
+    flat.pop("description", None)
+    flat["properties"]["maxChars"] = flat["properties"].pop("maxChars")  # inherited, so it would come first
+    return flat
+
+
+def output_schema(fields: Mapping[str, str]) -> Json:
+    """From the JSON type of each top-level field. None is required, so that a failure is admitted too."""
+    return {
+        "type": "object",
+        "properties": {name: {"type": kind} for name, kind in {**fields, **_COMMON_OUTPUT}.items()},
+    }
+
+
+def _flattened(schema: Json, definitions: Json) -> Json:
+    if "anyOf" in schema:  # `X | None`, and null means absent
+        schema = next(each for each in schema["anyOf"] if each.get("type") != "null") | schema
+    if "$ref" in schema:  # a class's docstring is for its maintainers
+        target = definitions[schema["$ref"].rpartition("/")[2]]
+        schema = {name: value for name, value in target.items() if name != "description"} | schema
+    flat = {name: schema[name] for name in _KEPT if name in schema}
+    if "items" in schema:
+        flat["items"] = _flattened(schema["items"], definitions)
+    if "properties" in schema:
+        flat["properties"] = {name: _flattened(each, definitions) for name, each in schema["properties"].items()}
+    return flat
