@@ -74,7 +74,7 @@ class HistoryStore(ABC):
 
     @abstractmethod
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
-        """By key, bytewise, with `None` last."""
+        """By key, bytewise, with `None` last. Costs are summed to 9 decimals."""
 
     @abstractmethod
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:

@@ -164,7 +164,7 @@ def _group(key: str | None, runs: list[Run]) -> Group:
 
 def _total(figures: Collection[Number | None]) -> Number | None:
     known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
+    return round(sum(known), 9) if known else None
 
 
 def _percentile(ordered: list[int], percent: int) -> int | None:
