@@ -1,12 +1,14 @@
 """Lenient access to a CLI's JSON: a value that is missing, or of another type, reads as empty."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from ..records import Json, Usage
 
 _LARGEST = 2**53
+_PATCHED = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.+)$", re.MULTILINE)
 
 
 def as_object(value: object) -> Json:
@@ -53,6 +55,11 @@ def content_text(content: object) -> str:
         return content
     texts = ("[image]" if block.get("type") == "image" else as_text(block.get("text")) for block in as_objects(content))
     return "\n".join(filter(None, texts))
+
+
+def patched_paths(patch: str) -> tuple[str, ...]:
+    """The files that a patch in the `*** Begin Patch` format touches."""
+    return tuple(path.strip() for path in _PATCHED.findall(patch))
 
 
 def total(figures: Iterable[int | None]) -> int | None:
