@@ -29,6 +29,12 @@ class _Presence:
     met: tuple[Writer, ...] = ()
 
 
+def share_files(state: StateFolder, one: Path, other: Path) -> bool:
+    """Whether one folder holds the other. A workspace does not hold the worktrees in a state folder inside it."""
+    apart = one.is_relative_to(state.worktrees) != other.is_relative_to(state.worktrees)
+    return not apart and (one.is_relative_to(other) or other.is_relative_to(one))
+
+
 class Activity:
     def __init__(self, store: Store, state: StateFolder) -> None:
         self._store = store
@@ -38,12 +44,6 @@ class Activity:
     def lock(self) -> AbstractContextManager[None]:
         """Held to enter or leave a folder, and all the while that turnlog itself changes a user's files."""
         return locked(self._state.locks / "files.lock")
-
-    def share_files(self, one: Path, other: Path) -> bool:
-        """Whether one folder holds the other. A workspace does not hold the worktrees in a state folder inside it."""
-        root = self._state.root
-        apart = one.is_relative_to(root / "worktrees") != other.is_relative_to(root / "worktrees")
-        return not apart and (one.is_relative_to(other) or other.is_relative_to(one))
 
     def enter(self, owner: str, run: Run, folder: Path) -> None:
         """Under the lock. Runs that meet note each other, so each knows it at its end, without the database."""
@@ -58,7 +58,7 @@ class Activity:
     def _others(self, folder: Path, run_id: str) -> Iterator[tuple[Path, _Presence]]:
         for path in sorted(self._present.glob("[!.]*")):
             other = load(_Presence, path)
-            if other and other.who.run_id != run_id and self.share_files(folder, Path(other.folder)):
+            if other and other.who.run_id != run_id and share_files(self._state, folder, Path(other.folder)):
                 if self._is_live(other):
                     yield path, other
                 else:
@@ -83,7 +83,7 @@ class Activity:
         """Under the lock, which keeps a run that is admitted after this from beginning."""
         for run in self._store.live_runs(owner, machine_id):
             place = self._folder_of(owner, run)
-            if place and any(self.share_files(place, folder) for folder in folders):
+            if place and any(share_files(self._state, place, folder) for folder in folders):
                 raise TurnlogError(
                     Code.BUSY, f"{run.id} is live in {place}. Wait for it to end, or stop it, and then try again."
                 )

@@ -33,6 +33,16 @@ class Plan:
     edits: Edits
     conflicts: list[str]
 
+    def checked(self, workspace: Path) -> Edits:
+        if self.conflicts:
+            raise TurnlogError(
+                Code.CONFLICT,
+                f"Nothing was applied: the session's changes conflict with those in {workspace}, in "
+                f"{named(self.conflicts)}. Undo or move your own changes there, or have the agent adapt to them, "
+                "and apply again.",
+            )
+        return self.edits
+
 
 def new_work(record: WorktreeRecord, objects: Objects) -> Work:
     assert record.start
@@ -121,11 +131,3 @@ def _repositories_with_work(work: Work, record: WorktreeRecord) -> set[str]:
 
 def _has_own_commits(git: Git) -> bool:
     return bool(git.run("rev-list", "-1", "--ignore-missing", "HEAD", "refs/stash", "--branches", "--not", "--remotes"))
-
-
-def refuse(conflicts: list[str], workspace: Path) -> TurnlogError:
-    return TurnlogError(
-        Code.CONFLICT,
-        f"Nothing was applied: the session's changes conflict with those in {workspace}, in {named(conflicts)}. "
-        "Undo or move your own changes there, or have the agent adapt to them, and apply again.",
-    )

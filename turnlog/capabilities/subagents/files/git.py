@@ -58,7 +58,7 @@ class Git:
     @contextmanager
     def start(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> Iterator[Running]:
         """Start it, so that several can work at once. It does not outlive the block."""
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "TURNLOG_"))}
         environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
             given.write(stdin)

@@ -70,7 +70,7 @@ class Receipts:
         try:
             folder = folder.resolve()
             with self._activity.lock():
-                self._rewrites.settle(lambda other: self._activity.share_files(folder, other))
+                self._rewrites.settle(folder)
                 self._activity.enter(owner, run, folder)
             earlier = load(Seen, shelf.seen)
             opening = _Opening(snapshots.take(folder, directory, shelf.objects, self._state.root, earlier))
@@ -165,7 +165,7 @@ def _moves(before: Head, after: Head) -> Iterator[str]:
         yield f"The branch changed during the run, from {place(before)} to {place(after)}."
     if before.commit != after.commit:
         yield (
-            f"The agent committed or moved HEAD during the run, from {commit(before)} to {commit(after)}. "
+            f"A commit was made or HEAD was moved during the run, from {commit(before)} to {commit(after)}. "
             "A revert restores files, not commits."
         )
 

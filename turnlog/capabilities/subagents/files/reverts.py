@@ -16,7 +16,7 @@ from .activity import Activity
 from .disk import Disk
 from .entries import Edit, Edits, named, same
 from .receipts import Changes, Receipts, RunRecord
-from .rewrites import Rewrite, Rewrites, obstacles
+from .rewrites import Rewrite, Rewrites, obstacles, owed
 from .shelf import Shelf, load, save
 
 
@@ -44,7 +44,8 @@ class Reverts:
                 if (rewrite := self._plan(owner, job, record, shelf)) is None:
                     return JobResult(note=f"{run.id} is already reverted: its files are as they were before it.")
                 self._rewrites.perform(rewrite)
-        return self._record(owner, job, run, rewrite, shelf)
+        with owed():
+            return self._record(owner, job, run, rewrite, shelf)
 
     def _plan(self, owner: str, job: Job, record: RunRecord, shelf: Shelf) -> Rewrite | None:
         def refuse(why: str) -> TurnlogError:
@@ -54,7 +55,7 @@ class Reverts:
         if not folder.is_dir() or folder.resolve() != folder:
             raise refuse(f"its folder {folder} is gone or has been moved.")
         self._activity.check_idle(owner, job.machine_id, folder)
-        self._rewrites.settle(lambda other: self._activity.share_files(folder, other))
+        self._rewrites.settle(folder)
         if rivals := self._receipts.rivals(record):
             raise refuse(
                 f"it overlapped another run that wrote in the same folder ({', '.join(rivals)}), and their changes "
@@ -73,6 +74,7 @@ class Reverts:
             raise refuse(f"{named(changed)} changed since. Revert the later runs first, or undo those changes.")
         if blocking := obstacles(disk, edits):
             raise refuse(f"{named(blocking)} stands where a file or folder has to go. Move it away, and try again.")
+        shelf.objects.git().run("version")  # the revert's own receipt needs git: better to miss it now than after
         kept = record.earlier_folders
         return Rewrite(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
 

@@ -4,17 +4,18 @@ The plan is on disk before the first file is touched. Whoever next wants the fol
 never begins on half of it. Everything here happens under `Activity.lock`.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage import crashpoints
 from turnlog.storage.folders import StateFolder
 
+from .activity import share_files
 from .disk import Disk
-from .entries import Edit, Edits, Entry, named, same
+from .entries import Edit, Edits, named, same
 from .objects import Objects
 from .shelf import Shelf, load, save
 
@@ -25,15 +26,19 @@ class Rewrite:
     session_id: str
     folder: str
     edits: Edits
-    kept_folders: list[str]
+    kept_folders: list[str] = field(default_factory=list)
     """Folders that stay even if this empties them."""
     failure: str | None = None
     """Why it is being taken back."""
 
 
-def current(disk: Disk, path: str) -> Entry | None:
-    entry = disk.look(path)
-    return entry and disk.identify(path, entry)
+@contextmanager
+def owed() -> Iterator[None]:
+    """For bookkeeping after the files have changed. If it fails, the job has not: it is to be performed again."""
+    try:
+        yield
+    except OSError as error:
+        raise TurnlogError(Code.STORAGE_UNAVAILABLE, f"The state folder cannot be written: {error}.") from error
 
 
 def obstacles(disk: Disk, edits: Mapping[str, Edit]) -> set[str]:
@@ -47,10 +52,11 @@ class Rewrites:
         self._state = state
         self._plans = state.root / "rewrites"
 
-    def settle(self, concerned: Callable[[Path], bool]) -> None:
-        """Finish what a dead process left half done in the folders concerned."""
+    def settle(self, *folders: Path) -> None:
+        """Finish what a dead process left half done in these folders."""
         for path in sorted(self._plans.glob("[!.]*")):
-            if (rewrite := load(Rewrite, path)) and concerned(Path(rewrite.folder)):
+            rewrite = load(Rewrite, path)
+            if rewrite and any(share_files(self._state, Path(rewrite.folder), folder) for folder in folders):
                 self._carry_out(rewrite)
 
     def finished(self, session_id: str, job_id: str) -> Rewrite | None:
@@ -85,8 +91,9 @@ class Rewrites:
             stuck = _write(rewrite, backwards, shelf.objects, persist=True)
             outcome = f"These could not be put back: {named(stuck)}." if stuck else "Nothing was changed."
             rewrite = replace(rewrite, failure=f"{rewrite.failure} {outcome}")
-        save(shelf.job(rewrite.job_id), rewrite, synced=True)
-        plan.unlink()
+        with owed():
+            save(shelf.job(rewrite.job_id), rewrite, synced=True)
+            plan.unlink()
         return rewrite
 
 
@@ -102,7 +109,8 @@ def _write(rewrite: Rewrite, edits: Edits, objects: Objects, *, persist: bool) -
     for path, (before, after) in sorted(edits.items(), key=lambda item: item[1].after is not None):
         try:
             disk.remove(str(Path(path).with_name(draft)))
-            if same(found := current(disk, path), before):
+            found = disk.look(path)
+            if same(found := found and disk.identify(path, found), before):
                 if after:
                     disk.write(path, after, objects.stream(after), draft)
                 else:

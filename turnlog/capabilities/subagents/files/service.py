@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -22,7 +23,7 @@ from .entries import Edits, named
 from .patches import describe
 from .receipts import Changes, Receipts
 from .reverts import Reverts
-from .rewrites import Rewrite, Rewrites
+from .rewrites import Rewrite, Rewrites, owed
 from .setup import run_setup
 from .shelf import Shelf, remove_tree
 from .worktrees import Worktrees
@@ -65,19 +66,23 @@ class Files:
         """The run's folder. An isolated session that has no worktree gets one, whole and set up or not at all."""
         if session.worktree or not session.isolated:
             return await run_sync(self.folder_of, session)
-        try:
-            record = await run_sync(lambda: self._worktrees.create(session.id, _workspace(session)))
-            crashpoints.reached("worktree.created")
-            if setup:
-                await run_setup(setup, record.root / record.prefix, environment, run.id, emit)
-                await run_sync(self._worktrees.set_up, session.id, record)
+        record = await run_sync(self._worktrees.record, session.id)
+        # One that is ready may hold work, even if the store never heard of it.
+        if not (record and record.ready and record.present):
+            try:
+                record = await run_sync(lambda: self._worktrees.create(session.id, _workspace(session)))
+                crashpoints.reached("worktree.created")
+                if setup:
+                    await run_setup(setup, record.root / record.prefix, environment, run.id, emit)
+                await run_sync(partial(self._worktrees.finish, session.id, record, after_setup=bool(setup)))
+            except BaseException as error:
+                with anyio.CancelScope(shield=True), suppress(TurnlogError, OSError):
+                    await run_sync(self._worktrees.remove, session.id)
+                if isinstance(error, OSError):
+                    raise TurnlogError(Code.INTERNAL_ERROR, f"The worktree could not be made: {error}.") from error
+                raise
+        with anyio.CancelScope(shield=True):
             await run_sync(self._store.set_worktree, owner, session.id, record.worktree)
-        except BaseException as error:
-            with anyio.CancelScope(shield=True), suppress(TurnlogError, OSError):
-                await run_sync(self._worktrees.remove, session.id)
-            if isinstance(error, OSError):
-                raise TurnlogError(Code.INTERNAL_ERROR, f"The worktree could not be made: {error}.") from error
-            raise
         return record.root / record.prefix
 
     def begin(self, owner: str, run: Run, folder: Path) -> None:
@@ -111,28 +116,24 @@ class Files:
         record, workspace = self._worktrees.existing(session), _workspace(session).resolve()
         objects = Shelf.of(self._state, session.id).objects
         with self._activity.lock():
-            earlier = self._rewrites.finished(session.id, job.id)
-            if earlier is None:
+            if (earlier := self._rewrites.finished(session.id, job.id)) is None:
                 self._activity.check_idle(owner, job.machine_id, workspace, record.root)
-                self._rewrites.settle(
-                    lambda other: any(self._activity.share_files(other, at) for at in (workspace, record.root))
-                )
-                work = applying.new_work(record, objects)
-                plan = applying.plan(work, record, workspace, objects)
-                if plan.conflicts:
-                    raise applying.refuse(plan.conflicts, workspace)
-                edits = plan.edits
+                self._rewrites.settle(workspace, record.root)
+            work = applying.new_work(record, objects)
+            edits = earlier.edits if earlier else applying.plan(work, record, workspace, objects).checked(workspace)
+            # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
+            notes = [] if edits else ["There was nothing new to apply."]
+            if left := list(applying.left_behind(work, record)):
+                notes.append(f"Not applied, and still in {record.root}: {'; '.join(left)}.")
+            result = JobResult(files=self._listed(session, edits), note=self._redactor.text(" ".join(notes)) or None)
+            if earlier is None:
                 self._worktrees.stage(session.id, applying.applied(record, work))
                 self._rewrites.perform(
-                    Rewrite(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits, kept_folders=[])
+                    Rewrite(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits)
                 )
-            else:
-                edits, work = earlier.edits, applying.new_work(record, objects)
-            self._worktrees.promote(session.id)
-        notes = [] if edits else ["There was nothing new to apply."]
-        if left := list(applying.left_behind(work, record)):
-            notes.append(f"Not applied, and still in {record.root}: {'; '.join(left)}.")
-        return JobResult(files=self._listed(session, edits), note=self._redactor.text(" ".join(notes)) or None)
+            with owed():
+                self._worktrees.promote(session.id)
+        return result
 
     def _discard(self, owner: str, job: Job, session: Session) -> JobResult:
         if not session.isolated:
@@ -140,12 +141,13 @@ class Files:
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
             )
         files: tuple[FileChange, ...] = ()
+        with suppress(TurnlogError, OSError):  # a worktree that is broken can still be discarded
+            objects = Shelf.of(self._state, session.id).objects
+            files = self._listed(session, applying.new_work(self._worktrees.existing(session), objects).inside)
         with self._activity.lock():
             self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
-            with suppress(TurnlogError, OSError):  # a worktree that is broken can still be discarded
-                objects = Shelf.of(self._state, session.id).objects
-                files = self._listed(session, applying.new_work(self._worktrees.existing(session), objects).inside)
-            note = self._worktrees.remove(session.id)
+            self._worktrees.take_away(session.id)
+        note = self._worktrees.remove(session.id)
         crashpoints.reached("discard.removed")
         self._store.set_worktree(owner, session.id, None)
         return JobResult(files=files, note=note)

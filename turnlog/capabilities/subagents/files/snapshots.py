@@ -93,6 +93,7 @@ def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: 
         }
     files = _read(disk, paths, objects, snapshot.seen, fresh=False, whole=whole)
     edits = real({path: Edit(snapshot.seen.files.get(path, paths[path]), files[path]) for path in paths})
+    edits = {path: edits[path] for path in edits.keys() - _respelled(edits, files)}
     edits = make_own(edits, baseline, objects)
     edits = real({path: edit for path, edit in edits.items() if not _only_touched(disk, path, edit)})
     unignored = _unignored(edits, baseline, objects).difference(also)
@@ -148,6 +149,13 @@ def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:
         alike = (before.git_mode, before.size) == (after.git_mode, after.size)
         return alike and disk.identify(path, after).oid == before.oid
     return False
+
+
+def _respelled(edits: Edits, files: Mapping[str, Entry | None]) -> set[str]:
+    """New names that are an old one in another case, where the file system ignores case. It is one file, not two."""
+    added = {path for path, edit in edits.items() if edit.before is None}
+    old = {(path.casefold(), entry) for path, entry in files.items() if path not in added} if added else set()
+    return {path for path in added if (path.casefold(), files[path]) in old}
 
 
 def _unignored(edits: Edits, baseline: Baseline, objects: Objects) -> set[str]:

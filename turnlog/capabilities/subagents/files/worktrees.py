@@ -1,5 +1,6 @@
 """A session's own worktree and branch: making them, finding them again, and removing them."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from turnlog.model.records import Session, Worktree
 from turnlog.storage.folders import StateFolder, private_folder
 
 from . import snapshots
-from .entries import Entry
+from .entries import Edits, Entry
 from .git import Git
 from .repository import Repository, find_repository
 from .shelf import Shelf, load, locked, remove_tree, save
@@ -28,6 +29,8 @@ class WorktreeRecord:
     prefix: str
     """Where the workspace lies in the repository."""
     start: Snapshot | None = None
+    ready: bool = False
+    """Whether it is checked out and set up."""
     settled: dict[str, Entry | None] = field(default_factory=dict)
     """Files as the setup left them or as they were last applied: only what differs from these is new."""
     from_setup: list[str] = field(default_factory=list)
@@ -71,8 +74,8 @@ class Worktrees:
     def check(self, folder: Path) -> str | None:
         repository, commit = _origin(folder)
         # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
-        filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output.decode()
-        unfiltered = [word for name in filters.splitlines() for word in ("-c", f"{name}=")]
+        filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output
+        unfiltered = [word for name in os.fsdecode(filters).splitlines() for word in ("-c", f"{name}=")]
         where = ["."]
         if self._state.root.is_relative_to(repository.top):
             where.append(f":(top,exclude,literal){self._state.root.relative_to(repository.top)}")
@@ -132,14 +135,21 @@ class Worktrees:
         self.keep(session_id, record)
         return record
 
-    def set_up(self, session_id: str, record: WorktreeRecord) -> None:
-        """Note what the setup wrote, which is not the session's work."""
+    def finish(self, session_id: str, record: WorktreeRecord, *, after_setup: bool) -> None:
+        """Mark it ready, and note what the setup wrote, which is not the session's work."""
         assert record.start
-        with suppress(TurnlogError):
-            edits = snapshots.compare(record.start, Shelf.of(self._state, session_id).objects).edits
-            made = [path for path, edit in edits.items() if edit.before is None]
-            settled = {path: edit.after for path, edit in edits.items()}
-            self.keep(session_id, replace(record, settled=settled, from_setup=made))
+        edits: Edits = {}
+        if after_setup:
+            with suppress(TurnlogError):
+                edits = snapshots.compare(record.start, Shelf.of(self._state, session_id).objects).edits
+        made = [path for path, edit in edits.items() if edit.before is None]
+        settled = {path: edit.after for path, edit in edits.items()}
+        self.keep(session_id, replace(record, ready=True, settled=settled, from_setup=made))
+
+    def take_away(self, session_id: str) -> None:
+        """Move it out of reach at one stroke. `remove`, which may take long, does the rest."""
+        with suppress(OSError):
+            (self._state.worktrees / session_id).rename(Shelf.of(self._state, session_id).worktree / "discarded")
 
     def remove(self, session_id: str) -> str | None:
         """Remove whatever there is of worktree and branch. Says so if the branch has to stay."""
