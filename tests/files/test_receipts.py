@@ -116,6 +116,15 @@ def test_a_sparse_checkout(desk):
     assert (turn.files, turn.warnings) == ({"src/app.py": "modified"}, "")
 
 
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_files_that_git_was_told_not_to_watch(desk, mark):
+    desk.sh(f"git update-index {mark} notes.txt; echo local > notes.txt")
+    turn = desk.turn("echo agent > notes.txt")
+    assert turn.files == {"notes.txt": "modified"}
+    done(desk.revert(turn))
+    assert desk.sh("cat notes.txt") == "local"
+
+
 def test_during_a_merge_conflict(desk):
     desk.sh(f"git checkout -qb other; echo theirs > notes.txt; {COMMIT}; git checkout -q main; echo ours > notes.txt")
     desk.sh(f"{COMMIT}; git merge other || true")

@@ -164,6 +164,13 @@ async def test_a_conflict_lists_the_files_and_changes_nothing(desk, users, culpr
     assert "unapplied" in refused(desk.delete(turn), "conflict")
 
 
+async def test_the_users_edits_follow_a_file_that_the_session_renamed(desk):
+    turn = await desk.isolated("mv src/app.py main.py; echo agent >> main.py")
+    desk.sh("echo mine > src/app.py; seq 2 20 >> src/app.py")
+    assert done(desk.apply(turn)) == {"main.py": "renamed"}
+    assert desk.sh("test ! -e src; sed -n '1p;$p' main.py") == "mine\nagent"
+
+
 async def test_a_later_apply_brings_only_what_is_new(desk):
     turn = await desk.isolated("echo one > one; echo brief > brief; echo agent >> notes.txt")
     done(desk.apply(turn))

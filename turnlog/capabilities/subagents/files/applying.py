@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .entries import Edit, Edits, Entry, named, real, same
 from .git import Git, fields
 from .merging import Unmergeable, merge
 from .objects import Objects
+from .patches import renames
 from .rewrites import obstacles
 from .worktrees import WorktreeRecord
 
@@ -64,14 +66,22 @@ def plan(work: Work, record: WorktreeRecord, workspace: Path, objects: Objects) 
     edits: Edits = {}
     conflicts = []
     for path, (base, theirs) in work.inside.items():
-        ours = disk.look(path)
-        ours = ours and disk.save(path, ours, objects)
+        ours = disk.saved(path, objects)
         if ours is None and record.prefix + path in from_setup:
             base = None
         try:
             edits[path] = Edit(ours, _readable(merge(base, ours, theirs, objects)))
         except Unmergeable:
             conflicts.append(path)
+    if deleted := {path for path in conflicts if work.inside[path].after is None}:
+        # The user's edits follow a file that the session has renamed.
+        for old, new in renames(work.inside, objects).items():
+            if old in deleted and new in edits and edits[new].before is None:
+                with suppress(Unmergeable):
+                    ours = disk.saved(old, objects)
+                    edits[new] = Edit(None, merge(work.inside[old].before, ours, work.inside[new].after, objects))
+                    edits[old] = Edit(ours, None)
+                    conflicts.remove(old)
     edits = real(edits)
     return Plan(edits, sorted({*conflicts, *obstacles(disk, edits)}))
 

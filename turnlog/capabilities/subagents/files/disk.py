@@ -80,6 +80,11 @@ class Disk:
                 oid = objects.add(source, size)
         return entry._replace(oid=oid)
 
+    def saved(self, path: str, objects: Objects) -> Entry | None:
+        """Whatever file is there now, however large."""
+        entry = self.look(path)
+        return entry and self.save(path, entry, objects)
+
     def write(self, path: str, entry: Entry, content: Iterable[bytes], draft: str) -> None:
         """Put a file in place at one stroke. `draft` is its name meanwhile."""
         present = self.look(path)

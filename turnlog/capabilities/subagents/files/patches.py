@@ -40,6 +40,12 @@ def describe(edits: Edits, objects: Objects, redactor: Redactor) -> Patch:
     return Patch(tuple(shown(file) for file in sorted(files, key=lambda file: file.path)), redactor.text(text))
 
 
+def renames(edits: Edits, objects: Objects) -> dict[str, str]:
+    """The new name of each file that was renamed."""
+    files, _ = _compare({path: edit for path, edit in edits.items() if edit.saved and None in edit}, objects)
+    return {file.old_path: file.path for file in files if file.old_path}
+
+
 def _kind(edit: Edit) -> Change:
     return Change.ADDED if edit.before is None else Change.DELETED if edit.after is None else Change.MODIFIED
 

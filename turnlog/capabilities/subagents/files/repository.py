@@ -1,6 +1,8 @@
 """Questions to the user's repository. None of them changes it or runs its code."""
 
 import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,7 @@ _NEXT = "--next-answer"
 _PLACES = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
 _SETTINGS = r"^core\.(excludesfile|ignorecase|precomposeunicode|autocrlf)$"
 _FILTERS = "!filter !ident !working-tree-encoding"
+_UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]+)")  # assume-unchanged, or skip-worktree
 _FEW = 500
 
 
@@ -40,19 +43,27 @@ class Repository:
         commit = self.git.attempt(f"--git-dir={self.directory}", "rev-parse", "-q", "--verify", "HEAD").output
         return _head(self.directory, commit.decode())
 
-    def converted_paths(self) -> list[str]:
-        """Tracked files whose bytes on disk may differ from git's copy, so that a snapshot must read them.
+    def doubtful_paths(self) -> list[str]:
+        """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
 
         Where line endings alone would make that a great many, those are left to `borrowed`.
         """
-        everything = self.settings.get("core.autocrlf", "false").lower() not in ("false", "no", "off", "0")
-        paths = self._tracked_without(None if everything else f"{_FILTERS} !text !eol !crlf")
-        return paths if len(paths) <= _FEW else self._tracked_without(_FILTERS)
+        with self.git.start("ls-files", "-z", "-v") as tagged:
+            everything = self.settings.get("core.autocrlf", "false").lower() not in ("false", "no", "off", "0")
+            converted = self._tracked_without(None if everything else f"{_FILTERS} !text !eol !crlf")
+            if len(converted) > _FEW:
+                converted = self._tracked_without(_FILTERS)
+            unwatched = self._inside(map(os.fsdecode, _UNWATCHED.findall(b"\0" + tagged.reply().checked())))
+        # Many unwatched files are a sparse checkout, and are not on disk.
+        return converted + unwatched if len(unwatched) <= _FEW else converted
 
     def _tracked_without(self, attributes: str | None) -> list[str]:
         # Asked at the top: below it, older versions of git look attributes up under the wrong path.
         listed = self.git.run("ls-files", "-z", "--", *([f":(exclude,attr:{attributes})"] if attributes else []))
-        return [path.removeprefix(self.prefix) for path in fields(listed) if path.startswith(self.prefix)]
+        return self._inside(fields(listed))
+
+    def _inside(self, paths: Iterable[str]) -> list[str]:
+        return [path.removeprefix(self.prefix) for path in paths if path.startswith(self.prefix)]
 
 
 def _head(directory: str, commit: str) -> Head:

@@ -14,7 +14,7 @@ from turnlog.storage.folders import StateFolder
 
 from .activity import Activity
 from .disk import Disk
-from .entries import Edit, Edits, named, same
+from .entries import Edit, named, same
 from .receipts import Changes, Receipts, RunRecord
 from .rewrites import Rewrite, Rewrites, obstacles, owed
 from .shelf import Shelf, load, save
@@ -64,10 +64,7 @@ class Reverts:
         if lost := [path for path, (before, _) in record.edits.items() if before and not before.oid]:
             raise refuse(f"the earlier contents of {named(lost)} could not be snapshotted. Undo the rest by hand.")
         disk = Disk(folder)
-        edits: Edits = {}
-        for path, (before, _) in record.edits.items():
-            now = disk.look(path)
-            edits[path] = Edit(now and disk.save(path, now, shelf.objects), before)
+        edits = {path: Edit(disk.saved(path, shelf.objects), before) for path, (before, _) in record.edits.items()}
         if all(same(*edit) for edit in edits.values()):
             return None
         if changed := [path for path, edit in edits.items() if not same(edit.before, record.edits[path].after)]:

@@ -72,10 +72,10 @@ def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: 
     hidden = str(state.relative_to(folder)) if state.is_relative_to(folder) else None
     baseline = Baseline(directory=str(directory), folder=str(folder), repository=repository, hidden=hidden)
     with ThreadPoolExecutor(1) as beside:
-        converted = beside.submit(repository.converted_paths if repository else list)
+        doubtful = beside.submit(repository.doubtful_paths if repository else list)
         baseline.freeze()
         listing = baseline.listing(with_folders=True)
-    paths = dict.fromkeys(converted.result()) | listing.differing
+    paths = dict.fromkeys(doubtful.result()) | listing.differing
     files = _read(Disk(folder), paths, objects, earlier or Seen(0, {}), fresh=True, whole=False)
     return Snapshot(baseline, Seen(at, files), listing.repositories, listing.folders)
 
