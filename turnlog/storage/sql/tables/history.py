@@ -16,6 +16,12 @@ RUN_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "h
 RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
 RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 CALL_FACETS = ("name", "kind", "status")
+_ALWAYS_SET = {
+    ("runs", "status"),
+    ("runs", "trigger"),
+    ("runs", "had_interaction"),
+    *(("calls", name) for name in CALL_FACETS),
+}
 
 
 def partial(condition: str) -> dict[str, Any]:
@@ -24,7 +30,8 @@ def partial(condition: str) -> dict[str, Any]:
 
 def _by(table: str, column: str, time: str, facets: tuple[str, ...] = ()) -> Index:
     others = (facet for facet in facets if facet != column)
-    return Index(f"ix_turnlog_{table}_{column}", "owner", column, time, *others, **partial(f'"{column}" IS NOT NULL'))
+    sparse = {} if (table, column) in _ALWAYS_SET else partial(f'"{column}" IS NOT NULL')
+    return Index(f"ix_turnlog_{table}_{column}", "owner", column, time, *others, **sparse)
 
 
 class RunRow(Row, table=True):
@@ -87,7 +94,7 @@ class CallRow(Row, table=True):
     __tablename__ = "turnlog_calls"
     __table_args__ = (
         Index("uq_turnlog_calls_id", "owner", "id", unique=True),
-        Index("ix_turnlog_calls_run_key", "run_key", "started_at"),
+        Index("ix_turnlog_calls_run_key", "run_key", "started_at", *CALL_FACETS),
         Index("ix_turnlog_calls_time", "owner", "started_at"),
         _by("calls", "session_id", "started_at"),
         *(_by("calls", facet, "started_at", CALL_FACETS) for facet in CALL_FACETS),
@@ -121,7 +128,7 @@ class CallPayloadsRow(Row, table=True):
 
 class InteractionRow(Row, table=True):
     __tablename__ = "turnlog_interactions"
-    __table_args__ = (Index("ix_turnlog_interactions_run_key", "run_key", "created_at"),)
+    __table_args__ = (Index("ix_turnlog_interactions_run_key", "run_key", "created_at", "status"),)
 
     owner: str = Field(primary_key=True)
     id: str = Field(primary_key=True)

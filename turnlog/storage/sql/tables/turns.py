@@ -11,7 +11,7 @@ class OperationRow(Row, table=True):
     __tablename__ = "turnlog_operations"
     __table_args__ = (
         Index("uq_turnlog_operations_key", "owner", "key", unique=True, **partial('"key" IS NOT NULL')),
-        Index("ix_turnlog_operations_content", "owner", "content", "ordinal"),
+        Index("ix_turnlog_operations_content", "owner", "content", "created_at"),
         Index("ix_turnlog_operations_dispatch", "dispatch", **partial("dispatch IS NOT NULL")),
     )
 
@@ -20,8 +20,8 @@ class OperationRow(Row, table=True):
     key: str | None
     content: str
     """The client and the request's fingerprint."""
-    ordinal: int
-    """Its place among the operations with the same content."""
+    created_at: int
+    follows_leaf: int
     dispatch: str | None
     """The log that holds the prompt until it is sent."""
     dispatch_size: int
@@ -45,9 +45,9 @@ class AttachmentRow(Row, table=True):
     __tablename__ = "turnlog_attachments"
     __table_args__ = (Index("ix_turnlog_attachments_digest", "owner", "digest"),)
 
-    run_key: int = Field(primary_key=True)
+    owner: str = Field(primary_key=True)
+    run_id: str = Field(primary_key=True)
     digest: str = Field(primary_key=True)
-    owner: str
 
 
 class JobRow(Row, table=True):

@@ -13,10 +13,10 @@ INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     op.create_table(
         "turnlog_attachments",
-        sa.Column("run_key", INTEGER, nullable=False),
-        sa.Column("digest", TEXT, nullable=False),
         sa.Column("owner", TEXT, nullable=False),
-        sa.PrimaryKeyConstraint("run_key", "digest", name=op.f("pk_turnlog_attachments")),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("digest", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "run_id", "digest", name=op.f("pk_turnlog_attachments")),
     )
     op.create_index("ix_turnlog_attachments_digest", "turnlog_attachments", ["owner", "digest"], unique=False)
     op.create_table(
@@ -53,22 +53,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name=op.f("pk_turnlog_calls")),
     )
     op.create_index(
-        "ix_turnlog_calls_kind",
-        "turnlog_calls",
-        ["owner", "kind", "started_at", "name", "status"],
-        unique=False,
-        sqlite_where=sa.text('"kind" IS NOT NULL'),
-        postgresql_where=sa.text('"kind" IS NOT NULL'),
+        "ix_turnlog_calls_kind", "turnlog_calls", ["owner", "kind", "started_at", "name", "status"], unique=False
     )
     op.create_index(
-        "ix_turnlog_calls_name",
-        "turnlog_calls",
-        ["owner", "name", "started_at", "kind", "status"],
-        unique=False,
-        sqlite_where=sa.text('"name" IS NOT NULL'),
-        postgresql_where=sa.text('"name" IS NOT NULL'),
+        "ix_turnlog_calls_name", "turnlog_calls", ["owner", "name", "started_at", "kind", "status"], unique=False
     )
-    op.create_index("ix_turnlog_calls_run_key", "turnlog_calls", ["run_key", "started_at"], unique=False)
+    op.create_index(
+        "ix_turnlog_calls_run_key", "turnlog_calls", ["run_key", "started_at", "name", "kind", "status"], unique=False
+    )
     op.create_index(
         "ix_turnlog_calls_session_id",
         "turnlog_calls",
@@ -78,12 +70,7 @@ def upgrade() -> None:
         postgresql_where=sa.text('"session_id" IS NOT NULL'),
     )
     op.create_index(
-        "ix_turnlog_calls_status",
-        "turnlog_calls",
-        ["owner", "status", "started_at", "name", "kind"],
-        unique=False,
-        sqlite_where=sa.text('"status" IS NOT NULL'),
-        postgresql_where=sa.text('"status" IS NOT NULL'),
+        "ix_turnlog_calls_status", "turnlog_calls", ["owner", "status", "started_at", "name", "kind"], unique=False
     )
     op.create_index("ix_turnlog_calls_time", "turnlog_calls", ["owner", "started_at"], unique=False)
     op.create_index("uq_turnlog_calls_id", "turnlog_calls", ["owner", "id"], unique=True)
@@ -153,7 +140,9 @@ def upgrade() -> None:
         sa.Column("record", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("owner", "id", name=op.f("pk_turnlog_interactions")),
     )
-    op.create_index("ix_turnlog_interactions_run_key", "turnlog_interactions", ["run_key", "created_at"], unique=False)
+    op.create_index(
+        "ix_turnlog_interactions_run_key", "turnlog_interactions", ["run_key", "created_at", "status"], unique=False
+    )
     op.create_table(
         "turnlog_jobs",
         sa.Column("owner", TEXT, nullable=False),
@@ -192,7 +181,8 @@ def upgrade() -> None:
         sa.Column("run_id", TEXT, nullable=False),
         sa.Column("key", TEXT, nullable=True),
         sa.Column("content", TEXT, nullable=False),
-        sa.Column("ordinal", INTEGER, nullable=False),
+        sa.Column("created_at", INTEGER, nullable=False),
+        sa.Column("follows_leaf", INTEGER, nullable=False),
         sa.Column("dispatch", TEXT, nullable=True),
         sa.Column("dispatch_size", INTEGER, nullable=False),
         sa.Column("turn", TEXT, nullable=True),
@@ -200,7 +190,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("owner", "run_id", name=op.f("pk_turnlog_operations")),
     )
     op.create_index(
-        "ix_turnlog_operations_content", "turnlog_operations", ["owner", "content", "ordinal"], unique=False
+        "ix_turnlog_operations_content", "turnlog_operations", ["owner", "content", "created_at"], unique=False
     )
     op.create_index(
         "ix_turnlog_operations_dispatch",
@@ -306,8 +296,6 @@ def upgrade() -> None:
         "turnlog_runs",
         ["owner", "had_interaction", "created_at", "status", "trigger", "name", "provider", "workspace", "client"],
         unique=False,
-        sqlite_where=sa.text('"had_interaction" IS NOT NULL'),
-        postgresql_where=sa.text('"had_interaction" IS NOT NULL'),
     )
     op.create_index(
         "ix_turnlog_runs_live",
@@ -354,8 +342,6 @@ def upgrade() -> None:
         "turnlog_runs",
         ["owner", "status", "created_at", "trigger", "name", "provider", "workspace", "client", "had_interaction"],
         unique=False,
-        sqlite_where=sa.text('"status" IS NOT NULL'),
-        postgresql_where=sa.text('"status" IS NOT NULL'),
     )
     op.create_index(
         "ix_turnlog_runs_time",
@@ -384,8 +370,6 @@ def upgrade() -> None:
         "turnlog_runs",
         ["owner", "trigger", "created_at", "status", "name", "provider", "workspace", "client", "had_interaction"],
         unique=False,
-        sqlite_where=sa.text('"trigger" IS NOT NULL'),
-        postgresql_where=sa.text('"trigger" IS NOT NULL'),
     )
     op.create_index(
         "ix_turnlog_runs_workspace",

@@ -1,0 +1,132 @@
+"""From the contract's filters to selections, and the parts of a search that the index alone cannot answer."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import Select, bindparam, select
+
+from turnlog.model import search
+from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
+from turnlog.model.records import Part, Run, Session, ToolCall
+from turnlog.model.search import Query
+
+from . import listing
+from .database import Transaction
+from .entries import CALLS, CallEntry, own_texts, read_parts
+from .index import tag
+from .listing import Listed, Selection, span, wanted
+from .rows import bounded, label
+from .statements import among, having, literal
+from .tables.history import RUN_LINKS, calls, runs, sessions
+
+RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS))
+TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"))
+SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
+
+_FEW_CALLS = 12
+"""Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
+
+_RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
+_RUN_KEYS = select(runs.c.id, runs.c.key).where(having(runs, "owner"), among(runs.c.id, "ids"))
+_LOOSE = select(runs.c.key).where(
+    having(runs, "owner"), literal("loose = 1"), runs.c.created_at.between(bindparam("since"), bindparam("until"))
+)
+_CALLS_IN_ORDER = CALLS.where(having(calls, "run_key")).order_by(calls.c.started_at, calls.c.id)
+_CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
+
+
+def run_key(tx: Transaction, owner: str, run_id: str) -> int | None:
+    key: int | None = tx.scalar(_RUN_KEY, owner=owner, id=label(run_id))
+    return key
+
+
+def _terms(owner: str, query: Query | None, path: str | None) -> list[str]:
+    return [*(query.phrases if query else ()), *([tag(owner, "path", path)] if path else ())]
+
+
+def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | None) -> list[Selection]:
+    """Selections that share no run, and together hold those that pass the filter."""
+    if query and not query.phrases:
+        return []
+    values = wanted(
+        id=where.ids,
+        session_id=where.session_id,
+        caller_run_id=where.caller_run_id,
+        conversation_id=where.conversation_id,
+        status=where.status,
+        trigger=where.trigger,
+        name=where.name,
+        provider=where.provider,
+        workspace=where.workspace,
+        client=where.client,
+    )
+    if where.had_interaction is not None:
+        values["had_interaction"] = [int(where.had_interaction)]
+    terms = _terms(owner, query, where.path)
+    times = span(where.since, where.until)
+    indexed = Selection(listed=RUNS, owner=owner, wanted=values, except_ids=where.except_ids, terms=terms, **times)
+    loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if terms else []
+    if not loose:
+        return [indexed]
+    candidates = listing.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _keys_and_ids)
+    hits = [key for key, name in candidates if all(_loose_run_holds(tx, owner, key, name, term) for term in terms)]
+    return [indexed, indexed.narrowed(wanted={"key": hits}, terms=())] if hits else [indexed]
+
+
+def _keys_and_ids(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(runs.c.key, runs.c.id)
+
+
+def _loose_run_holds(tx: Transaction, owner: str, key: int, run_id: str, term: str) -> bool:
+    return tx.db.index.holds(tx, runs, ~key, term) or bool(
+        listing.count(tx, _calls_holding(owner, key, run_id, term), 1)
+    )
+
+
+def _calls_holding(owner: str, key: int, run_id: str, term: str) -> Selection:
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [key]}, run_id=run_id, terms=[term])
+
+
+def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | None) -> Selection | None:
+    values = wanted(id=where.ids, session_id=where.session_id, name=where.name, kind=where.kind, status=where.status)
+    if where.run_id:
+        values["run_key"] = [run_key(tx, owner, where.run_id)]
+    if (query and not query.phrases) or values.get("run_key") == [None]:
+        return None
+    terms, times = _terms(owner, query, where.path), span(where.since, where.until)
+    run_id = label(where.run_id) if where.run_id else None
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_id=run_id, **times)
+
+
+def select_sessions(owner: str, where: SessionFilter) -> Selection:
+    below = None if where.updated_before is None else ("updated_at", bounded(where.updated_before))
+    values = wanted(workspace=where.workspace, client_id=where.client_id)
+    return Selection(listed=SESSIONS, owner=owner, wanted=values, below=below)
+
+
+def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query) -> list[str | None]:
+    if not found:
+        return []
+    keys = dict(tx.all(_RUN_KEYS, owner=owner, ids=tx.array(label(run.id) for run in found)))
+    parts = read_parts(tx, list(keys.values()), (Part.PROMPT, Part.RESULT))
+    snippets = []
+    for run in found:
+        key = keys[label(run.id)]
+        own = own_texts(parts[key])
+        snippets.append(search.snippet(query, chain(own, _call_texts(tx, owner, key, run, query, own))))
+    return snippets
+
+
+def _call_texts(tx: Transaction, owner: str, key: int, run: Run, query: Query, own: list[str]) -> Iterator[str]:
+    """In order, and at least those that the snippet needs. Nothing is read until it asks."""
+    if run.tool_call_count <= _FEW_CALLS:
+        entries: Any = map(CallEntry.of, tx.all(_CALLS_IN_ORDER, run_key=key))
+    else:
+        first = Window(limit=1, descending=False)
+        phrases = search.missing(search.shown_phrases(query), own)
+        pages = (listing.page(tx, _calls_holding(owner, key, label(run.id), phrase), first) for phrase in phrases)
+        rows = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
+        entries = sorted(map(CallEntry.of, rows), key=lambda each: (each.call.started_at, each.call.id))
+    for each in entries:
+        yield from each.texts()

@@ -1,0 +1,104 @@
+"""The search index on SQLite: FTS5, without a copy of the text.
+
+FTS5 is quick only in the order of its keys, so a key is made of its row's time and a number that tells the rows of
+one millisecond apart. A late import then lands in its place. One more bit keeps the local owner's rows apart from
+all others', so that its searches need no owner's tag.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from sqlalchemy import Select, Table, TableClause, bindparam, column, func, select, table, text
+
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.queries import Window
+
+from .database import Transaction
+from .index import Search, SearchIndex, tag
+from .statements import insert_row
+from .tables.history import calls, runs
+
+_PLACE_BITS = 20
+_PLACES = (1 << _PLACE_BITS) - 1
+_LAST_TICK = (1 << 42) - 1
+_OTHER_OWNERS = 1 << 62
+
+
+def _first_key(owner: str, at: int) -> int:
+    return (0 if owner == LOCAL_OWNER else _OTHER_OWNERS) | min(max(at, 0), _LAST_TICK) << _PLACE_BITS
+
+
+class _Statements:
+    def __init__(self, rows: Table, name: str) -> None:
+        self.index: TableClause = table(name, column("rowid"), column("body"), column(name))
+        match = self.index.c[name].match(bindparam("match"))
+        self.found = match & self.index.c.rowid.between(bindparam("low"), bindparam("high"))
+        self.change = insert_row(self.index)
+        self.name = name
+        self.holds = select(self.index.c.rowid).where(match, self.index.c.rowid == bindparam("key"))
+        hits = select(self.index.c.rowid).where(self.found).limit(bindparam("most"))
+        self.count = select(func.count()).select_from(hits.subquery())
+        self.taken = text(
+            f"SELECT group_concat((SELECT max(key) FROM {rows.name} WHERE key BETWEEN value AND value + {_PLACES})) "
+            "FROM json_each(:firsts)"
+        )
+
+
+_STATEMENTS = {runs: _Statements(runs, "turnlog_search_runs"), calls: _Statements(calls, "turnlog_search_calls")}
+INDEX_TABLES = [statements.name for statements in _STATEMENTS.values()]
+
+
+class FtsIndex(SearchIndex):
+    def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
+        firsts = [_first_key(owner, at) for at in times]
+        taken = tx.scalar(_STATEMENTS[table].taken, firsts=tx.array(set(firsts))) if firsts else None
+        last = {key & ~_PLACES: key for key in map(int, taken.split(","))} if taken else {}
+        keys = []
+        for first in firsts:
+            key = last[first] = last.get(first, first - 1) + 1
+            keys.append(key)
+        return keys
+
+    def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
+        # FTS5 writes a new segment whenever a key is lower than the one before it.
+        statements = _STATEMENTS[table]
+        rows = [{statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()]
+        rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
+        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"] or 0))
+
+    def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
+        statements = _STATEMENTS[table]
+        return rows.where(table.c.key == statements.index.c.rowid, statements.found)
+
+    def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
+        key = _STATEMENTS[table].index.c.rowid
+        return self.narrowed(table, rows).order_by(key.desc() if descending else key)
+
+    def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
+        # Keys are not in the order of ids, so the page's last millisecond is read to its end.
+        rows: list[Any] = []
+        with closing(tx.run(statement, **values, **self.values(search))) as cursor:
+            for row in cursor:
+                if rows and len(rows) >= window.limit and _first_key("", row[0]) != _first_key("", rows[-1][0]):
+                    break
+                rows.append(row)
+        return rows
+
+    def values(self, search: Search) -> dict[str, Any]:
+        parts = [f'"{term}"' for term in search.terms]
+        parts += ["(" + " OR ".join(f'"{each}"' for each in tags) + ")" for tags in search.filters]
+        if search.owner != LOCAL_OWNER and not search.filters:
+            parts.append(f'"{tag(search.owner, "owner", "")}"')
+        low, high = _first_key(search.owner, search.since), _first_key(search.owner, search.until) | _PLACES
+        return {"match": " AND ".join(parts), "low": low, "high": high}
+
+    def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
+        # Times outside the keys' range share its first and last tick, where keys cannot tell them apart.
+        if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_TICK for bound in (search.since, search.until)):
+            return None
+        found: int = tx.scalar(_STATEMENTS[table].count, most=most, **self.values(search))
+        return found
+
+    def holds(self, tx: Transaction, table: Table, key: int, term: str) -> bool:
+        return tx.first(_STATEMENTS[table].holds, key=key, match=f'"{term}"') is not None

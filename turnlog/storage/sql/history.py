@@ -1,0 +1,217 @@
+"""Recording and querying history in SQL."""
+
+from collections.abc import Sequence
+from datetime import tzinfo
+
+from sqlalchemy import bindparam, func, select, union_all
+
+from turnlog.model import limits, search
+from turnlog.model.codec import decode
+from turnlog.model.errors import TurnlogError
+from turnlog.model.queries import (
+    CallFilter,
+    CallRow,
+    Chunk,
+    Group,
+    GroupBy,
+    RunDetail,
+    RunFilter,
+    RunPage,
+    RunRow,
+    SessionFilter,
+    Window,
+)
+from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
+from turnlog.model.states import InteractionStatus
+from turnlog.model.updates import RunUpdate
+
+from . import finding, groups, lifecycle, listing, payloads
+from .base import SqlBase
+from .database import Transaction
+from .entries import PAYLOAD_COLUMNS, RECEIPT, CallEntry, payloads_of, read_parts, receipt_of
+from .listing import Selection
+from .payloads import Payload
+from .rows import bounded, decode_all, label
+from .statements import among, having, joined_records, literal
+from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
+
+_RUN = select(runs.c.key, runs.c.record).where(having(runs, "owner", "id"))
+_live = select(runs.c.record).where(having(runs, "owner"), runs.c.finished_at.is_(None))
+_LIVE = joined_records(_live)
+_LIVE_ON_MACHINE = joined_records(_live.where(having(runs, "machine_id")))
+_SESSION = select(sessions.c.record).where(having(sessions, "owner", "id"))
+_PART = select(parts.c.size, parts.c.log, parts.c.text).where(
+    having(runs, "owner", "id"), parts.c.run_key == runs.c.key, having(parts, "part")
+)
+_PAYLOADS = select(calls.c.id, *PAYLOAD_COLUMNS).where(
+    having(calls, "owner"), among(calls.c.id, "ids"), call_payloads.c.key == calls.c.key
+)
+_INTERACTION = select(interactions.c.record).where(having(interactions, "owner", "id"))
+_asked = select(interactions.c.record).where(having(interactions, "run_key"))
+_INTERACTIONS = joined_records(_asked)
+_PENDING = joined_records(_asked.where(interactions.c.status == literal(f"'{InteractionStatus.PENDING}'")))
+_LATEST_INTERACTIONS = joined_records(
+    _asked.order_by(interactions.c.created_at.desc(), interactions.c.id.desc()).limit(bindparam("limit"))
+)
+_ids = union_all(
+    *(
+        select(table.c.id).where(
+            having(table, "owner"), func.replace(table.c.id, bindparam("fragment"), "") != table.c.id
+        )
+        for table in (runs, sessions, interactions, calls)
+    )
+)
+_IDS = _ids.order_by(_ids.selected_columns.id).limit(bindparam("limit"))
+
+
+def read_run(tx: Transaction, owner: str, run_id: str) -> Run | None:
+    row = tx.first(_RUN, owner=owner, id=label(run_id))
+    return None if row is None else decode(Run, row[1])
+
+
+def read_session(tx: Transaction, owner: str, session_id: str) -> Session | None:
+    record = tx.scalar(_SESSION, owner=owner, id=label(session_id))
+    return None if record is None else decode(Session, record)
+
+
+def read_live(tx: Transaction, owner: str, machine_id: str | None) -> list[Run]:
+    if machine_id is None:
+        joined = tx.scalar(_LIVE, owner=owner)
+    else:
+        joined = tx.scalar(_LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
+    return sorted(decode_all(Run, joined), key=lambda run: (run.created_at, run.id))
+
+
+def read_interactions(tx: Transaction, run_key: int) -> list[Interaction]:
+    return _oldest_first(decode_all(Interaction, tx.scalar(_INTERACTIONS, run_key=run_key)))
+
+
+class SqlHistory(SqlBase):
+    def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
+        # Output and tool calls, which are most of all writes, touch their own runs alone and need no wider lock.
+        lock = any(each.opened or each.end or each.interactions or each.resume_command for each in updates)
+        with self.ledger(owner, lock=lock) as ledger:
+            lifecycle.record(ledger, updates)
+
+    def get_run(self, owner: str, run_id: str) -> Run | None:
+        with self.db.reading() as tx:
+            return read_run(tx, owner, run_id)
+
+    def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
+        with self.db.reading() as tx:
+            row = tx.first(_RUN, owner=owner, id=label(run_id))
+            if row is None:
+                return None
+            key, run = row[0], decode(Run, row[1])
+            texts = read_parts(tx, [key], (Part.PROMPT, Part.RESULT, RECEIPT))[key]
+            own_calls = Selection(listed=finding.TOOL_CALLS, owner=owner, wanted={"run_key": [key]})
+            latest = listing.page(tx, own_calls, Window(limit=calls)) if run.tool_call_count and calls else []
+            asked = []
+            if run.had_interaction:
+                asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=bounded(calls)))
+                asked += decode_all(Interaction, tx.scalar(_PENDING, run_key=key)) if run.live else []
+            return RunDetail(
+                run=run,
+                prompt=payloads.excerpt(self.db.logs, texts.get(Part.PROMPT), chars),
+                result=payloads.excerpt(self.db.logs, texts.get(Part.RESULT), chars),
+                receipt=receipt_of(texts),
+                calls=tuple(_call_rows(tx, owner, latest[::-1], call_chars, None)),
+                interactions=tuple(_oldest_first(asked)),
+            )
+
+    def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
+        query, most = search.parse(where.query), limits.COUNTED_ROWS + 1
+        with self.db.reading() as tx:
+            selections = finding.select_runs(tx, owner, where, query)
+            found = [run for selection in selections for run in listing.page(tx, selection, window)]
+            if len(selections) > 1:
+                found = listing.first_of(found, finding.RUNS, window)
+            if not count:
+                total = None
+            elif window.after is None and len(found) < window.limit:
+                total = min(len(found), most)
+            else:
+                total = min(sum(listing.count(tx, selection, most) for selection in selections), most)
+            if query is None:
+                return RunPage([RunRow(run) for run in found], total)
+            return RunPage(list(map(RunRow, found, finding.run_snippets(tx, owner, found, query))), total)
+
+    def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
+        with self.db.reading() as tx:
+            return groups.group_runs(tx, finding.select_runs(tx, owner, where, search.parse(where.query)), by, zone)
+
+    def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
+        query = search.parse(where.query)
+        with self.db.reading() as tx:
+            selection = finding.select_calls(tx, owner, where, query)
+            return _call_rows(tx, owner, listing.page(tx, selection, window), chars, query) if selection else []
+
+    def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
+        try:
+            return self._read_part(owner, subject_id, part, offset, size)
+        except TurnlogError as error:
+            if error.failure.retryable:
+                raise
+        # A log that was deleted or rewritten after its row was read only looks damaged.
+        return self._read_part(owner, subject_id, part, offset, size)
+
+    def _read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
+        with self.db.reading() as tx:
+            payload = None
+            if row := tx.first(_PART, owner=owner, id=label(subject_id), part=part.value):
+                payload = Payload(*row)
+            elif part in (Part.ARGUMENTS, Part.RESULT):
+                row = tx.first(_PAYLOADS, owner=owner, ids=tx.array([label(subject_id)]))
+                payload = payloads_of(row[1:])[part is Part.RESULT] if row else None
+            if payload is None:
+                return None
+            return Chunk(
+                payloads.read(self.db.logs, payload, offset, size, what=f"{part} of {subject_id}"), payload.size
+            )
+
+    def get_interaction(self, owner: str, interaction_id: str) -> Interaction | None:
+        with self.db.reading() as tx:
+            record = tx.scalar(_INTERACTION, owner=owner, id=label(interaction_id))
+        return None if record is None else decode(Interaction, record)
+
+    def list_interactions(self, owner: str, run_id: str) -> list[Interaction]:
+        with self.db.reading() as tx:
+            key = finding.run_key(tx, owner, run_id)
+            return [] if key is None else read_interactions(tx, key)
+
+    def get_session(self, owner: str, session_id: str) -> Session | None:
+        with self.db.reading() as tx:
+            return read_session(tx, owner, session_id)
+
+    def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
+        with self.db.reading() as tx:
+            return listing.page(tx, finding.select_sessions(owner, where), window)
+
+    def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
+        with self.db.reading() as tx:
+            return [name for (name,) in tx.all(_IDS, owner=owner, fragment=label(fragment), limit=bounded(limit))]
+
+    def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
+        with self.db.reading() as tx:
+            return read_live(tx, owner, machine_id)
+
+
+def _oldest_first(found: list[Interaction]) -> list[Interaction]:
+    return sorted({each.id: each for each in found}.values(), key=lambda each: (each.created_at, each.id))
+
+
+def _call_rows(
+    tx: Transaction, owner: str, found: list[ToolCall], chars: int, query: search.Query | None
+) -> list[CallRow]:
+    if not found:
+        return []
+    names = [label(call.id) for call in found]
+    stored = {row[0]: payloads_of(row[1:]) for row in tx.all(_PAYLOADS, owner=owner, ids=tx.array(names))}
+    logs, rows = tx.db.logs, []
+    for name, call in zip(names, found, strict=True):
+        arguments, result = stored[name]
+        snippet = search.snippet(query, CallEntry(call, arguments, result).texts()) if query else None
+        rows.append(
+            CallRow(call, payloads.excerpt(logs, arguments, chars), payloads.excerpt(logs, result, chars), snippet)
+        )
+    return rows

@@ -1,0 +1,84 @@
+"""The search index: a document for each tool call, and one for each run that holds its calls' words too.
+
+Besides words, a document has tags: tokens that nobody can type, which stand for its paths and for the values of
+its filters. So `path`, and a query with filters, are answered by the index alone.
+
+A run that is live, or too big for one document, is loose. Its own texts are then indexed apart, under `~key`,
+and each of a query's terms is looked for there and in its calls.
+"""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Select, Table
+
+from turnlog.model.queries import Window
+
+from .database import Transaction
+
+_TAG = "\ue001"
+_DEEPEST_PATH = 64
+
+
+@lru_cache(maxsize=4096)
+def tag(owner: str, column: str, value: object) -> str:
+    named = f"{len(owner)}:{owner}{column}={value}".encode(errors="surrogatepass")
+    return _TAG + hashlib.blake2b(named, digest_size=9).hexdigest()
+
+
+def path_tags(owner: str, paths: Iterable[str]) -> Iterator[str]:
+    """For each path, and for each folder above it."""
+    for path in paths:
+        yield tag(owner, "path", path)
+        names = path.split("/", _DEEPEST_PATH)
+        for depth in range(1, len(names)):
+            yield tag(owner, "path", "/".join(names[:depth]))
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    owner: str
+    terms: Sequence[str]
+    """Phrases and tags, which must all be there."""
+    filters: Sequence[Sequence[str]]
+    """The tags of each filter's values. They only speed a search up, since its statement checks the same."""
+    since: int
+    until: int
+
+
+class SearchIndex(ABC):
+    """`table` is the runs or the calls."""
+
+    @abstractmethod
+    def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
+        """Keys for new rows that have these times."""
+
+    @abstractmethod
+    def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
+        """Documents by key. One that is removed must be given with the tokens that it was added with."""
+
+    @abstractmethod
+    def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
+        """`rows`, whose first columns are its time and id, narrowed to a search for `page`."""
+
+    @abstractmethod
+    def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
+        """At least the rows of the window's page, in any order."""
+
+    @abstractmethod
+    def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
+        """`rows` narrowed to a search, whose parameters `values` gives."""
+
+    @abstractmethod
+    def values(self, search: Search) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
+        """How many documents match, or `None` if the index cannot tell without the rows."""
+
+    @abstractmethod
+    def holds(self, tx: Transaction, table: Table, key: int, term: str) -> bool: ...

@@ -1,0 +1,91 @@
+"""Long texts: a short one lies in its row, and a longer one in a log."""
+
+from codecs import getincrementaldecoder
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from turnlog.model import search
+from turnlog.model.queries import Excerpt
+from turnlog.storage.logs import TEXTS, DamagedLogError, Logs, new_name
+
+from .database import Transaction, unavailable
+
+
+class Payload(NamedTuple):
+    size: int
+    """In bytes."""
+    log: str | None
+    text: str
+    """The whole text if it has no log. Beside a log it is what the search index was given, which is needed to take
+    it out again, so a damaged log never harms the index."""
+
+
+def create_log(tx: Transaction, name: str, data: bytes) -> str:
+    logs = tx.db.logs
+    if not logs.transactional:
+        tx.on_rollback.append(partial(logs.remove, name))
+    logs.write(name, 0, data)
+    return name
+
+
+def drop_log(tx: Transaction, name: str | None) -> None:
+    if name is None:
+        return
+    if tx.db.logs.transactional:
+        tx.db.logs.remove(name)
+    else:
+        tx.on_commit.append(partial(tx.db.logs.remove, name))
+
+
+def store(tx: Transaction, part: str, text: str) -> Payload:
+    """A text that is written whole."""
+    if len(text) <= search.INDEXED_CHARS:
+        return Payload(len(text) if text.isascii() else len(text.encode()), None, text)
+    data = text.encode()
+    return Payload(len(data), create_log(tx, new_name(TEXTS, part), data), search.head_and_tail(text))
+
+
+def extend(tx: Transaction, part: str, known: Payload, data: bytes, *, last: bool) -> Payload:
+    """A text that grows. One that is short and already complete needs no log."""
+    size = known.size + len(data)
+    if known.log:
+        tx.db.logs.write(known.log, known.size, data)
+        return Payload(size, known.log, known.text)
+    data = known.text.encode() + data
+    if not data or (last and size <= search.INDEXED_CHARS):
+        return Payload(size, None, data.decode())
+    return Payload(size, create_log(tx, new_name(TEXTS, part), data), "")
+
+
+def repaired(logs: Logs, payload: Payload) -> Payload:
+    """With the whole characters that reached its log before a kill, and not its index."""
+    surplus = logs.surplus(payload.log, payload.size) if payload.log else b""
+    with suppress(UnicodeDecodeError):
+        return payload._replace(size=payload.size + len(getincrementaldecoder("utf-8")().decode(surplus).encode()))
+    return payload
+
+
+def read(logs: Logs, payload: Payload, offset: int, size: int, *, what: str) -> bytes:
+    if payload.log is None:
+        return payload.text.encode()[offset : offset + size]
+    try:
+        return logs.read(payload.log, offset, max(0, min(size, payload.size - offset)))
+    except DamagedLogError as damage:
+        raise unavailable(
+            f"The stored {what} is damaged: {damage}. Restore that from a backup. Nothing else is affected.",
+            retryable=False,
+        ) from None
+
+
+def excerpt(logs: Logs, payload: Payload | None, chars: int) -> Excerpt | None:
+    if payload is None:
+        return None
+    if payload.log is None:
+        return Excerpt(payload.text[:chars], len(payload.text) <= chars)
+    if chars > search.HEAD_CHARS:
+        with suppress(DamagedLogError):
+            data = logs.read(payload.log, 0, min(payload.size, 4 * chars))
+            text = data.decode(errors="ignore")
+            return Excerpt(text[:chars], len(data) == payload.size and len(text) <= chars)
+    return Excerpt(payload.text[: min(chars, search.HEAD_CHARS)], whole=False)

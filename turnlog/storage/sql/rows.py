@@ -1,0 +1,124 @@
+"""Records as rows, and back."""
+
+import hashlib
+import math
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from turnlog.model.codec import encode
+from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
+
+Record = TypeVar("Record")
+Values = dict[str, Any]
+
+DIGESTED = "\x02"
+_LONGEST_LABEL = 80
+_MOST_TOKENS = 1 << 44
+EARLIEST, LATEST = -(1 << 62), 1 << 62
+
+
+def label(text: str) -> str:
+    """A text as an indexed column holds it: itself if it is short and plain, else a digest of it.
+
+    PostgreSQL bounds the size of an index entry, and neither database takes every character everywhere.
+    """
+    if len(text) <= _LONGEST_LABEL and text.isprintable():
+        return str(text)
+    return DIGESTED + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
+
+
+def _optional(text: str | None) -> str | None:
+    return None if text is None else label(text)
+
+
+def bounded(number: int) -> int:
+    return min(max(number, EARLIEST), LATEST)
+
+
+def _tokens(count: int | None) -> int | None:
+    """Whatever a CLI reported, a sum of these fits 64 bits."""
+    return None if count is None else min(max(count, -_MOST_TOKENS), _MOST_TOKENS)
+
+
+def as_json(record: object) -> str:
+    return encode(record).decode()
+
+
+@cache
+def _list_adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[kind])
+
+
+def decode_all(kind: type[Record], joined: str | None) -> list[Record]:
+    """Records that have commas between them."""
+    any_kind: type = kind
+    records: list[Record] = _list_adapter(any_kind).validate_json(f"[{joined}]") if joined else []
+    return records
+
+
+def run_columns(run: Run) -> Values:
+    """The columns that follow from the record."""
+    usage = run.usage or Usage()
+    return {
+        "id": label(run.id),
+        "created_at": run.created_at,
+        "status": run.status.value,
+        "trigger": label(run.trigger),
+        "name": _optional(run.name),
+        "provider": _optional(run.provider),
+        "workspace": _optional(run.workspace),
+        "client": _optional(run.client),
+        "had_interaction": int(run.had_interaction),
+        "session_id": _optional(run.session_id),
+        "caller_run_id": _optional(run.caller_run_id),
+        "conversation_id": _optional(run.conversation_id),
+        "machine_id": _optional(run.machine_id),
+        "finished_at": None if run.live else run.finished_at or run.created_at,
+        "model": _optional(run.model),
+        "duration_ms": run.duration_ms,
+        "input_tokens": _tokens(usage.input_tokens),
+        "cached_tokens": _tokens(usage.cached_tokens),
+        "output_tokens": _tokens(usage.output_tokens),
+        "cost_usd": usage.cost_usd if usage.cost_usd is not None and math.isfinite(usage.cost_usd) else None,
+    }
+
+
+def call_row(owner: str, key: int, run_key: int, run: Run, call: ToolCall) -> Values:
+    return {
+        "key": key,
+        "owner": owner,
+        "id": label(call.id),
+        "run_key": run_key,
+        "session_id": _optional(run.session_id),
+        "started_at": call.started_at,
+        "name": label(call.name),
+        "kind": call.kind.value,
+        "status": call.status.value,
+        "record": as_json(call),
+    }
+
+
+def interaction_row(owner: str, run_key: int, interaction: Interaction) -> Values:
+    return {
+        "owner": owner,
+        "id": label(interaction.id),
+        "run_key": run_key,
+        "created_at": interaction.created_at,
+        "status": interaction.status.value,
+        "record": as_json(interaction),
+    }
+
+
+def session_row(owner: str, session: Session) -> Values:
+    return {
+        "owner": owner,
+        "id": label(session.id),
+        "created_at": session.created_at,
+        "updated_at": session.updated_at,
+        "workspace": _optional(session.workspace),
+        "client_id": _optional(session.client_id),
+        "live_run_id": _optional(session.live_run_id),
+        "record": as_json(session),
+    }

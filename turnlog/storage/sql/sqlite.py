@@ -1,0 +1,180 @@
+"""SQLite: one file in WAL mode, with its logs and wake-up pipes in a folder beside it."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import NullPool, create_engine
+
+from turnlog.model.clock import Clock
+from turnlog.model.errors import TurnlogError
+from turnlog.storage.folders import private_folder
+from turnlog.storage.logs import FileLogs
+from turnlog.storage.wake import Pipes
+
+from . import database
+from .database import Database, Pool, Transaction, unavailable
+from .fts import INDEX_TABLES, FtsIndex
+
+_READERS = 8
+_OLDEST_SQLITE = (3, 35)
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = NORMAL",
+    "secure_delete = FAST",
+    f"journal_size_limit = {64 << 20}",
+    "wal_autocheckpoint = 4000",
+)
+
+
+def files_beside(path: Path) -> Path:
+    return path.with_name(path.name + "-files")
+
+
+def _code(error: BaseException) -> int:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF
+
+
+def _patiently(driver: sqlite3.Connection, sql: str) -> None:
+    """SQLite's own waiting sleeps ever longer, and would starve beside a busy writer. This asks again often."""
+    deadline = time.monotonic() + database.WAIT_SECONDS
+    while True:
+        try:
+            driver.execute(sql).fetchall()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.001)
+        else:
+            return
+
+
+class SqliteDatabase(Database):
+    shared = False
+    logs: FileLogs
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        super().__init__()
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            message = f"This Python has SQLite {sqlite3.sqlite_version}, and turnlog needs 3.35. Use a newer Python."
+            raise unavailable(message, retryable=False)
+        self.path = path
+        self.logs = FileLogs(files_beside(path))
+        self.index = FtsIndex()
+        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="named")
+        self._clock = clock
+        self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
+        self._readers = Pool(self.engine, _READERS)
+        self._writers = Pool(self.engine, 1)
+        with self.entered():
+            private_folder(path.parent)
+            # Made here for its mode, which SQLite gives its other files too. Never opened if it exists:
+            # closing any descriptor of a file drops this process's locks on it.
+            if not path.exists():
+                draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+                draft.touch(mode=0o600)
+                try:
+                    with suppress(FileExistsError):
+                        path.hardlink_to(draft)
+                finally:
+                    draft.unlink()
+
+    def _connect(self) -> sqlite3.Connection:
+        driver = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=0.02,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        try:
+            for pragma in _PRAGMAS:
+                _patiently(driver, f"PRAGMA {pragma}")
+        except BaseException:
+            driver.close()
+            raise
+        return driver
+
+    def now(self) -> int:
+        return self._clock()
+
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        with self.entered():
+            self._pipes.listen()
+            return self.listeners.add(listener)
+
+    def array(self, values: list[Any]) -> str:
+        return json.dumps(values, ensure_ascii=False)
+
+    def compact(self) -> None:
+        """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,
+        and in the write-ahead log until that is emptied.
+        """
+        for name in INDEX_TABLES:
+            with self.writing("") as tx:
+                tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
+        with self.entered():
+            connection = self._writers.take()
+            try:
+                driver: Any = connection.connection.driver_connection
+                _patiently(driver, "VACUUM")
+                deadline = time.monotonic() + database.WAIT_SECONDS
+                while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    if time.monotonic() > deadline:
+                        raise unavailable(
+                            f"Another program keeps reading {self.path}, so its write-ahead log may still hold "
+                            "deleted text. Try again when that program is done."
+                        )
+                    time.sleep(0.01)
+            finally:
+                self._writers.give(connection)
+
+    def close(self) -> None:
+        super().close()
+        self._pipes.close()
+
+    def _begin(self, pool: Pool, writes: bool) -> Transaction:
+        connection = pool.take()
+        try:
+            transaction = Transaction(self, connection, writes=writes)
+            if writes:
+                _patiently(transaction.driver, "BEGIN IMMEDIATE")
+            else:
+                # The snapshot is taken by the first read, and that is the one that can find the file locked.
+                transaction.driver.execute("BEGIN")
+                _patiently(transaction.driver, "PRAGMA schema_version")
+        except BaseException:
+            pool.give(connection, sound=False)
+            raise
+        return transaction
+
+    def _lock(self, transaction: Transaction, lock: str) -> None:
+        """A writer already has the whole database to itself."""
+
+    def _commit(self, transaction: Transaction) -> None:
+        transaction.driver.commit()
+
+    def _announce(self, topics: Collection[str]) -> None:
+        self.listeners.tell(topics)
+        self._pipes.tell(topics)
+
+    def _is_fault(self, error: BaseException) -> bool:
+        return isinstance(error, OSError) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+    def _explain(self, fault: BaseException) -> TurnlogError:
+        if _code(fault) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            message = f"{self.path} is damaged, or is no SQLite database ({fault}). Restore it from a backup."
+            return unavailable(message, retryable=False)
+        if _code(fault) == sqlite3.SQLITE_BUSY:
+            return unavailable(f"The database {self.path} is locked by another program. Try again when that is done.")
+        return unavailable(
+            f"The database {self.path} cannot be read or written: {fault}. "
+            "Check that its disk has space and that you may write there, then try again."
+        )

@@ -1,0 +1,48 @@
+"""The SQL store, put together."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from .database import Database
+from .history import SqlHistory
+from .jobs import SqlJobs
+from .schema import migrate
+from .turns import SqlTurns
+from .upkeep import SqlUpkeep
+
+if TYPE_CHECKING:
+    from turnlog.storage.auth import AuthStore
+    from turnlog.storage.imports import ImportStore
+
+
+class SqlStore(SqlHistory, SqlTurns, SqlJobs, SqlUpkeep):
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.shared = db.shared
+        try:
+            migrate(db)
+        except BaseException:
+            db.close()
+            raise
+
+    @cached_property
+    def auth(self) -> "AuthStore":
+        from .auth import SqlAuthStore
+
+        return SqlAuthStore(self.db)
+
+    @cached_property
+    def imports(self) -> "ImportStore":
+        from .imports import SqlImportStore
+
+        return SqlImportStore(self)
+
+    def now(self) -> int:
+        return self.db.now()
+
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        return self.db.subscribe(listener)
+
+    def close(self) -> None:
+        self.db.close()

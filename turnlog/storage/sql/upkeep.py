@@ -1,0 +1,196 @@
+"""Deleting and rewriting history in SQL."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from sqlalchemy import CompoundSelect, Select, bindparam, func, or_, select, union_all
+
+from turnlog.model import rewriting
+from turnlog.model.codec import decode
+from turnlog.model.queries import Window
+from turnlog.model.records import Part, Run, Session
+from turnlog.storage.contract import Footprint
+from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
+
+from . import lifecycle, payloads, writer
+from .base import SqlBase
+from .database import Transaction
+from .entries import RECEIPT, CallEntry, RunEntry, read_calls, read_parts, receipt_of
+from .history import read_interactions
+from .ledger import Ledger
+from .payloads import Payload
+from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label
+from .statements import among, having, joined_records, unindexed
+from .tables.history import call_payloads, calls, parts, runs, sessions
+from .tables.turns import attachments, blobs, operations
+
+Redact = Callable[[str], str]
+
+LOG_COLUMNS = (
+    parts.c.log,
+    call_payloads.c.arguments_log,
+    call_payloads.c.result_log,
+    blobs.c.log,
+    operations.c.dispatch,
+)
+
+_FIRST_OWNER = select(func.min(runs.c.owner))
+_NEXT_OWNER = _FIRST_OWNER.where(runs.c.owner > bindparam("owner"))
+_LIVE_OWNERS = select(runs.c.owner).where(runs.c.finished_at.is_(None))
+_NAMED_LOGS: CompoundSelect[Any] = union_all(*(select(log).where(log.is_not(None)) for log in LOG_COLUMNS))
+_in_sessions = having(runs, "owner") & among(runs.c.session_id, "ids")
+_RUNS_IN_SESSIONS = joined_records(select(runs.c.record).where(_in_sessions))
+_members = select(runs.c.key, func.coalesce(runs.c.session_id, runs.c.id))
+_MEMBERS = union_all(
+    _members.where(_in_sessions),
+    _members.where(having(runs, "owner"), among(runs.c.id, "ids"), unindexed(runs.c.session_id).is_(None)),
+)
+_payload_size = func.coalesce(call_payloads.c.arguments_size, 0) + func.coalesce(call_payloads.c.result_size, 0)
+_SIZES = union_all(
+    select(parts.c.run_key, func.sum(parts.c.size)).where(among(parts.c.run_key, "keys")).group_by(parts.c.run_key),
+    select(calls.c.run_key, func.sum(_payload_size))
+    .where(among(calls.c.run_key, "keys"), call_payloads.c.key == calls.c.key)
+    .group_by(calls.c.run_key),
+)
+_ATTACHED = select(runs.c.key, blobs.c.digest, blobs.c.size).where(
+    among(runs.c.key, "keys"),
+    attachments.c.owner == unindexed(runs.c.owner),
+    attachments.c.run_id == unindexed(runs.c.id),
+    blobs.c.owner == unindexed(attachments.c.owner),
+    blobs.c.digest == unindexed(attachments.c.digest),
+)
+
+
+@cache
+def _deletable(of_sessions: bool, descending: bool) -> Select[Any]:
+    table, time = (sessions, sessions.c.updated_at) if of_sessions else (runs, runs.c.finished_at)
+    idle = sessions.c.live_run_id.is_(None) if of_sessions else runs.c.session_id.is_(None)
+    at, name, after = bindparam("at"), unindexed(table.c.id), bindparam("after_id")
+    beyond = (time <= at, or_(unindexed(time) != at, name < after))
+    if not descending:
+        beyond = (time >= at, or_(unindexed(time) != at, name > after))
+    order = (time.desc(), name.desc()) if descending else (time, name)
+    rows = select(time, table.c.record).where(having(table, "owner"), idle, *beyond)
+    return rows.order_by(*order).limit(bindparam("limit"))
+
+
+def named_logs(tx: Transaction) -> set[str]:
+    return {name for (name,) in tx.run(_NAMED_LOGS)}
+
+
+class SqlUpkeep(SqlBase):
+    def owners(self, *, live: bool = False) -> list[str]:
+        with self.db.reading() as tx:
+            if live:
+                return sorted({owner for (owner,) in tx.all(_LIVE_OWNERS)})
+            found, owner = [], tx.scalar(_FIRST_OWNER)
+            while owner is not None:
+                found.append(owner)
+                owner = tx.scalar(_NEXT_OWNER, owner=owner)
+            return found
+
+    def footprints(self, owner: str, window: Window) -> list[Footprint]:
+        at, after_id = window.after or (LATEST if window.descending else EARLIEST, "")
+        values = {"owner": owner, "at": bounded(at), "after_id": after_id, "limit": bounded(window.limit)}
+        units: list[tuple[int, Session | Run]] = []
+        with self.db.reading() as tx:
+            for time, record in tx.all(_deletable(True, window.descending), **values):
+                units.append((time, decode(Session, record)))
+            for time, record in tx.all(_deletable(False, window.descending), **values):
+                units.append((time, decode(Run, record)))
+            units = sorted(units, key=lambda unit: (unit[0], unit[1].id), reverse=window.descending)[: window.limit]
+            unit_of = dict(tx.all(_MEMBERS, owner=owner, ids=tx.array(label(unit.id) for _, unit in units)))
+            counts, sizes, keys = Counter(unit_of.values()), Counter[str](), tx.array(unit_of)
+            for key, size in tx.all(_SIZES, keys=keys):
+                sizes[unit_of[key]] += int(size)
+            for unit, _, size in {(unit_of[key], digest, size) for key, digest, size in tx.all(_ATTACHED, keys=keys)}:
+                sizes[unit] += size
+        return [
+            Footprint(each.id, time, each.workspace, counts[label(each.id)], sizes[label(each.id)])
+            for time, each in units
+        ]
+
+    def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
+        from .imports import remember
+
+        with self.ledger(owner) as ledger:
+            tx = ledger.tx
+            ledger.load_sessions(ids)
+            idle = {name for name in ids if (session := ledger.session(name)) and not session.live_run_id}
+            alone = [entry.run for entry in ledger.entries(ids) if not entry.run.live and not entry.run.session_id]
+            doomed = alone + decode_all(Run, tx.scalar(_RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle))))
+            remember(tx.connection, owner, doomed)
+            lifecycle.erase_runs(ledger, [run.id for run in doomed])
+            ledger.delete_sessions(idle)
+        deleted = idle | {run.id for run in alone}
+        return [name for name in dict.fromkeys(ids) if name in deleted]
+
+    def rewrite(self, owner: str, run_id: str, redact: Redact) -> bool:
+        with self.ledger(owner) as ledger:
+            entry = ledger.entry(run_id)
+            if entry is None or entry.run.live:
+                return False
+            changed = _rewrite_run(ledger, entry, redact)
+            session = ledger.session(entry.run.session_id) if entry.run.session_id else None
+            if session and session.title and (title := redact(session.title)) != session.title:
+                ledger.put_session(replace(session, title=title))
+                changed = True
+            if changed:
+                ledger.signal(run_id)
+            return changed
+
+    def compact(self) -> None:
+        with self.db.entered():
+            if isinstance(logs := self.db.logs, FileLogs):
+                # Logs that a kill left without a row. Whoever was writing one that is listed here has committed
+                # or given up by the time that this has had the lock, which is not held during the long read.
+                found = {name for shelf in (TEXTS, BLOBS, DISPATCH) for name in logs.names(shelf)}
+                with self.db.writing(""):
+                    pass
+                with self.db.reading() as tx:
+                    found -= named_logs(tx)
+                for name in found:
+                    logs.remove(name)
+            self.db.compact()
+
+
+def _rewrite_run(ledger: Ledger, entry: RunEntry, redact: Redact) -> bool:
+    """If anything changes, the run is erased and written anew, which keeps the index in step."""
+    tx, key, run = ledger.tx, entry.key or 0, entry.run
+
+    def rewritten(payload: Payload, part: str, subject: str) -> Payload:
+        text = payloads.read(tx.db.logs, payload, 0, payload.size, what=f"{part} of {subject}").decode(errors="replace")
+        after = (partial(rewriting.rewritten_arguments, redact=redact) if part == Part.ARGUMENTS else redact)(text)
+        if after == text:
+            return payload
+        payloads.drop_log(tx, payload.log)
+        return payloads.store(tx, part, after)
+
+    old_parts = read_parts(tx, [key])[key]
+    new_parts = {part: rewritten(payload, part, run.id) for part, payload in old_parts.items() if part != RECEIPT}
+    if receipt := receipt_of(old_parts):
+        after = rewriting.rewritten_receipt(receipt, redact)
+        new_parts[RECEIPT] = old_parts[RECEIPT] if after == receipt else Payload(0, None, as_json(after))
+    old_calls = [CallEntry(each.call, each.arguments, each.result) for each in read_calls(tx, [key])]
+    new_calls = [
+        CallEntry(
+            rewriting.rewritten_call(each.call, redact),
+            each.arguments and rewritten(each.arguments, Part.ARGUMENTS, each.call.id),
+            each.result and rewritten(each.result, Part.RESULT, each.call.id),
+        )
+        for each in old_calls
+    ]
+    old_asks = read_interactions(tx, key)
+    new_asks = [rewriting.rewritten_interaction(each, redact) for each in old_asks]
+    new_run = rewriting.rewritten_run(run, redact)
+    if (new_run, new_parts, new_calls, new_asks) == (run, old_parts, old_calls, old_asks):
+        return False
+    writer.erase(tx, ledger.owner, [entry])
+    anew = ledger.add(new_run)
+    anew.parts = new_parts
+    anew.calls = {each.call.id: each for each in new_calls}
+    anew.interactions = {each.id: each for each in new_asks}
+    return True
