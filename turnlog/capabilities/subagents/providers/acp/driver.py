@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import ClassVar
 
 from turnlog import __version__
+from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_object, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure, TurnlogError, quoted, unknown
-from turnlog.model.events import Event, Outcome, Reported, Warned
+from turnlog.model.events import CANCELLED, Event, Outcome, Reported, Warned
 from turnlog.model.records import Ask, Json, Native
 
 from ..base import AttachedFile, ContextLost, Driver, Launch, Link, TurnSpec, Verdict
@@ -18,6 +19,8 @@ from .options import MODE, MODEL, THINKING, Option, options_of
 from .parser import Parser, session_cost
 
 _VERSION = 1
+_SIGILS = ("/", "@", "!", "$", "?")
+"""Agents take a prompt that starts with one for a command or a file. A line before it helps; a space does not."""
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _WORDS = {MODEL: "model", THINKING: "level of thinking", MODE: "mode"}
 
@@ -28,29 +31,33 @@ class AcpDriver(Driver):
     parser_type: ClassVar[type[Parser]] = Parser
     instructions_in_prompt: ClassVar[bool] = True
     """ACP has no place for instructions."""
+    links_files: ClassVar[bool] = True
+    """Otherwise the prompt says where the attached files are."""
+    forks: ClassVar[bool] = False
 
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
         self.rpc = Rpc(link)
-        self.parser = self.parser_type(None if spec.resume else 0.0)
+        self.parser = self.parser_type(resumed=spec.resume is not None, read_only=spec.access is Access.READ)
         self.session_id = ""
         self.capabilities: Json = {}
         self.options: dict[str, Option] = {}
         self.prompted = False
         """Before that, an update is history that is being replayed, or a notice."""
         self._images: dict[AttachedFile, str] = {}
+        self._own_outcome: Outcome | None = None
         self._asks = itertools.count(1)
         self._unanswered: dict[str, object] = {}
 
     def launch(self) -> Launch:
+        if self.spec.resume and self.spec.resume.fork and not self.forks:
+            raise ContextLost("ACP cannot fork a session at an earlier turn")
         launch = self.prepare()
         self._images = {file: encoded(file) for file in images_of(self.spec)}
         return launch
 
     def prepare(self) -> Launch:
         """What `launch` returns."""
-        if self.spec.resume and self.spec.resume.fork:
-            raise ContextLost("ACP cannot fork a session at an earlier turn")
         return Launch()
 
     async def open(self) -> None:
@@ -95,9 +102,13 @@ class AcpDriver(Driver):
         try:
             return as_object(await self.rpc.call(method, {"sessionId": self.session_id, **where}))
         except RpcError as error:
-            if self.parser.failure(error).code is Code.PROVIDER_ERROR:
+            if self.cannot_load(error):
                 raise ContextLost(error.message) from error
             raise
+
+    def cannot_load(self, error: RpcError) -> bool:
+        """Whether a new session might work where loading this one failed."""
+        return self.parser.failure(error).code is Code.PROVIDER_ERROR
 
     async def session_to_resume(self, native: Native) -> str:
         return native.session_id
@@ -139,26 +150,28 @@ class AcpDriver(Driver):
         images = self._images if dig(self.capabilities, "promptCapabilities", "image") else {}
         self._images = {}
         files = [file for file in self.spec.attachments if file not in images]
-        links = self.links(files)
+        links = [
+            {"type": "resource_link", "uri": file.path.as_uri(), "name": file.name, "mimeType": file.mime_type}
+            for file in files
+            if self.links_files
+        ]
         text = self.spec.prompt if links else with_files(self.spec.prompt, files)
         if self.spec.instructions and self.instructions_in_prompt:
             text = f"<instructions>\n{self.spec.instructions}\n</instructions>\n\n{text}"
-        elif text.lstrip("\ufeff").lstrip()[:1] in ("/", "@", "!", "$"):
-            text = f"Task:\n{text}"  # agents take these for a command or a file, and a leading space does not help
+        elif text.lstrip("\ufeff").lstrip()[:1] in _SIGILS:
+            text = f"Task:\n{text}"
         shown = ({"type": "image", "mimeType": file.mime_type.lower(), "data": data} for file, data in images.items())
         return [{"type": "text", "text": text}, *shown, *links]
-
-    def links(self, files: Sequence[AttachedFile]) -> list[Json]:
-        """Without links, the prompt says where the files are."""
-        return [
-            {"type": "resource_link", "uri": file.path.as_uri(), "name": file.name, "mimeType": file.mime_type}
-            for file in files
-        ]
 
     def _end(self, reply: Json) -> None:
         events, outcome = self.parser.end(reply)
         self.emit(events)
+        self._own_outcome = outcome
         self.link.end(outcome)
+
+    def finished(self, outcome: Outcome) -> bool:
+        """Whether the agent played the turn to its end, and this outcome is its own word."""
+        return outcome is self._own_outcome and outcome is not CANCELLED
 
     def emit(self, events: Iterable[Event]) -> None:
         for event in events:

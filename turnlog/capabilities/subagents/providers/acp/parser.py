@@ -11,6 +11,7 @@ from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Outcome, R
 from turnlog.model.records import Ask, Json, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
+from ..common import not_enforced
 from ..rpc import RpcError
 from . import calls
 
@@ -36,17 +37,18 @@ class Call:
 class Parser:
     """A variant overrides what its CLI spells in its own way."""
 
-    login = ""
+    label, login = "The agent", ""
 
-    def __init__(self, cost_before: float | None = None) -> None:
-        self.cost_before = cost_before
+    def __init__(self, *, resumed: bool = False, read_only: bool = False) -> None:
+        self.read_only = read_only
+        self.cost_before = None if resumed else 0.0
         """What the session had cost before this turn, where that is known."""
         self.cancelling = False
         self._cost: float | None = None
-        self._open: dict[str, Call] = {}
+        self.open_calls: dict[str, Call] = {}
         self._uses: dict[str, int] = {}
         self._message_id: object = None
-        self._new_message = True
+        self.new_message = True
 
     def feed(self, update: Json) -> Iterator[Event]:
         match update.get("sessionUpdate"):
@@ -61,8 +63,8 @@ class Parser:
                 self._cost = session_cost(update) or self._cost
 
     def hear(self, text: str, message_id: object) -> Iterator[Event]:
-        new = self._new_message or message_id not in (None, self._message_id)
-        self._new_message, self._message_id = False, message_id or self._message_id
+        new = self.new_message or message_id not in (None, self._message_id)
+        self.new_message, self._message_id = False, message_id or self._message_id
         yield Said(text, new)
 
     def overhear(self, thought: str) -> Iterator[Event]:
@@ -86,23 +88,27 @@ class Parser:
         """For a permission request, which may be the first news of its call."""
         asked = {name: tool_call[name] for name in _FIELDS if tool_call.get(name) and name != "status"}
         call_id = as_text(tool_call.get("toolCallId")) or fallback_id
-        call = self._open.get(call_id) or self._begin(call_id)
+        call = self.open_calls.get(call_id) or self._begin(call_id)
         call.fields = asked | {name: value for name, value in call.fields.items() if value}
         return list(self._tell(call)), call, self.ask(call, asked)
 
+    def knows(self, call_id: str) -> bool:
+        """Whether this turn has had exactly one call with that id."""
+        return self._uses.get(call_id) == 1
+
     def _begin(self, call_id: str) -> Call:
-        self._new_message = True
+        self.new_message = True
         uses = self._uses[call_id] = self._uses.get(call_id, 0) + 1
-        if len(self._open) >= _OPEN_CALLS:
-            del self._open[next(iter(self._open))]
-        call = self._open[call_id] = Call(call_id, call_id if uses == 1 else f"{call_id}#{uses}")
+        if len(self.open_calls) >= _OPEN_CALLS:
+            del self.open_calls[next(iter(self.open_calls))]
+        call = self.open_calls[call_id] = Call(call_id, call_id if uses == 1 else f"{call_id}#{uses}")
         return call
 
     def _update_call(self, update: Json) -> Iterator[Event]:
         if not (call_id := as_text(update.get("toolCallId"))):
             return
         over = as_text(update.get("status")) in calls.ENDS
-        call = self._open.get(call_id)
+        call = self.open_calls.get(call_id)
         if call is None and call_id in self._uses and (over or update["sessionUpdate"] != "tool_call"):
             yield calls.ended(call_id, update)  # late news of a call that has ended, or that we forgot
             return
@@ -112,7 +118,7 @@ class Parser:
         if over:
             if "content" not in update and update.get("rawOutput"):
                 call.fields.pop("content", None)
-            del self._open[call_id]
+            del self.open_calls[call_id]
             yield from self.finish(call)
 
     def _tell(self, call: Call) -> Iterator[Event]:
@@ -129,11 +135,14 @@ class Parser:
         elif self.cancelling and end.exit_code != 0:
             end = replace(end, status=CallStatus.CANCELLED)
         yield end
+        kind = call.told.kind if call.told else None
+        if self.read_only and end.status is CallStatus.COMPLETED and kind in (ToolKind.EDIT, ToolKind.EXECUTE):
+            raise not_enforced(self.label, f"a finished call of the kind {kind}")
 
     def close(self) -> Iterator[Event]:
         """Keep what the calls that never ended had printed."""
-        while self._open:
-            call = self._open.pop(next(iter(self._open)))
+        while self.open_calls:
+            call = self.open_calls.pop(next(iter(self.open_calls)))
             if call.denied:
                 yield Called(key=call.key, status=CallStatus.DENIED)
             elif call.fields.get("status") != "pending" and (output := calls.text_of(call.fields)):

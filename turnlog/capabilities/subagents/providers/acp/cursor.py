@@ -1,0 +1,102 @@
+"""Cursor's CLI. This follows its documentation, and has run only against a stand-in."""
+
+from turnlog.model.access import Access
+from turnlog.model.dialects.fields import as_objects, first_text
+from turnlog.model.machines import Supports
+from turnlog.model.records import Ask, AskKind, Json
+
+from ..base import Launch, Provider, Verdict
+from ..common import not_enforced
+from .driver import AcpDriver
+from .options import MODE
+from .parser import Parser
+
+_LABEL = "Cursor CLI"
+_LOGIN = "cursor-agent login"
+
+
+class CursorParser(Parser):
+    label, login = _LABEL, _LOGIN
+
+
+class CursorDriver(AcpDriver):
+    """It never calls `authenticate`, which would wait on a browser if the user is logged out."""
+
+    parser_type = CursorParser
+    links_files = False
+
+    def prepare(self) -> Launch:
+        return Launch(["acp"] if self.spec.access is Access.READ else ["--trust", "acp"])
+
+    async def configure(self) -> None:
+        """`--mode` has no effect under ACP."""
+        await super().configure()
+        wanted = "ask" if self.spec.access is Access.READ else "agent"
+        if (mode := self.options.get(MODE)) and wanted in mode.values:
+            await self.choose(MODE, wanted)
+        if self.spec.access is Access.READ and (MODE not in self.options or self.options[MODE].current != wanted):
+            raise not_enforced(_LABEL, "no read-only mode")
+
+    def update(self, update: Json) -> None:
+        mode = first_text(update, "currentModeId") if update.get("sessionUpdate") == "current_mode_update" else "ask"
+        if self.prompted and self.spec.access is Access.READ and mode != "ask":
+            raise not_enforced(_LABEL, f"the mode {mode}")
+        super().update(update)
+
+    def answer(self, method: str, request_id: object, params: Json) -> None:
+        if method == "cursor/create_plan":
+            title = first_text(params, "name", "overview") or "Approve this plan?"
+            self.put(request_id, Ask(kind=AskKind.PLAN, title=title, detail=first_text(params, "plan")), _plan_reply)
+        elif method == "cursor/ask_question" and (questions := as_objects(params.get("questions"))):
+            self.put(request_id, _question(params, questions), lambda verdict: _question_reply(questions, verdict))
+        else:
+            super().answer(method, request_id, params)
+
+
+def _plan_reply(verdict: Verdict) -> Json:
+    rejected = {"outcome": "rejected", "reason": verdict.message or "The user rejected the plan."}
+    return {"outcome": {"outcome": "accepted"} if verdict.allowed else rejected}
+
+
+def _choices(question: Json) -> dict[str, str]:
+    """Each option's id, by its label."""
+    return {
+        first_text(option, "label", "id"): first_text(option, "id") for option in as_objects(question.get("options"))
+    }
+
+
+def _question(params: Json, questions: list[Json]) -> Ask:
+    lines = [f"{first_text(question, 'prompt')} ({' / '.join(_choices(question))})" for question in questions]
+    if len(questions) == 1:
+        title = first_text(questions[0], "prompt") or "A question"
+        return Ask(kind=AskKind.QUESTION, title=title, options=tuple(_choices(questions[0])))
+    title = first_text(params, "title") or f"{len(questions)} questions"
+    return Ask(kind=AskKind.QUESTION, title=title, detail="\n".join([*lines, "Answer each on a line of its own."]))
+
+
+def _question_reply(questions: list[Json], verdict: Verdict) -> Json:
+    """Cursor takes only options, so other words reach the agent as the reason for skipping."""
+    lines = [line.strip().casefold() for line in (verdict.message or "").strip().splitlines()]
+    answers = [
+        {"questionId": question.get("id"), "selectedOptionIds": [option]}
+        for question, line in zip(questions, lines, strict=False)
+        for label, option in _choices(question).items()
+        if label.casefold() == line
+    ]
+    if verdict.allowed and len(answers) == len(questions) == len(lines):
+        return {"outcome": {"outcome": "answered", "answers": answers}}
+    return {"outcome": {"outcome": "skipped", "reason": verdict.message or "The user did not answer."}}
+
+
+CURSOR = Provider(
+    name="cursor",
+    label=_LABEL,
+    driver=CursorDriver,
+    supports=Supports(thinking=False, questions=True, tokens=False),
+    programs=("cursor-agent",),  # its other name, `agent`, is also that of unrelated programs
+    install="curl https://cursor.com/install -fsS | bash",
+    login=_LOGIN,
+    switches=("--trust",),
+    nesting_variables=("CURSOR_AGENT",),
+    resume_arguments=lambda native: ("--resume", native.session_id),
+)

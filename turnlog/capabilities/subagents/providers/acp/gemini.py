@@ -1,0 +1,194 @@
+"""Gemini CLI."""
+
+import glob
+import json
+import mmap
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.access import Access
+from turnlog.model.dialects.failures import cut_short, refused
+from turnlog.model.dialects.fields import as_list, as_text, dig
+from turnlog.model.errors import Failure
+from turnlog.model.events import COMPLETED, Event, Outcome, Reported
+from turnlog.model.machines import Supports
+from turnlog.model.records import Ask, AskKind, Json, Native
+
+from ..base import ContextLost, Launch, Provider, Verdict
+from ..common import current_text, not_enforced
+from ..rpc import RpcError
+from .driver import AcpDriver
+from .gemini_parser import LABEL, LOGIN, NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
+from .options import MODE, THINKING
+from .own_files import Log, home_of, settings_in, small_file
+
+_SUBAGENTS = ("invoke_agent",)
+_CHANGING = (
+    "run_shell_command",
+    "write_file",
+    "replace",
+    "save_memory",
+    "activate_skill",
+    "enter_plan_mode",
+    "exit_plan_mode",
+    "discovered_tool_*",
+    "mcp_*",
+)
+_SYSTEM_FOLDER = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
+_PROJECT_HINT = "This project's own instructions are in GEMINI.md. Read it first, unless you have it already."
+_FINISH = re.compile(rb'"finish_reasons": \[[^\]]{0,100000}?"(\w+)"\s*\],\s*"role": "main"')
+_POLL_SECONDS = 0.25
+
+
+def _own_folder(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("GEMINI_CLI_HOME") or home_of(environment), ".gemini")
+
+
+def _session_file(session_id: str, environment: Mapping[str, str]) -> Path | None:
+    """The largest, since the CLI also leaves files that hold only a header."""
+    with suppress(OSError):
+        pattern = f"tmp/*/chats/session-*-{glob.escape(session_id[:8])}.jsonl"
+        return max(_own_folder(environment).glob(pattern), key=lambda path: path.stat().st_size, default=None)
+    return None
+
+
+def _stop_failure(telemetry: Path) -> Failure | None:
+    """Why the model's last answer stopped. Neither ACP nor the session file says."""
+    reason = b""
+    with (
+        suppress(OSError, ValueError),
+        telemetry.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
+    ):
+        reason = [b"", *_FINISH.findall(text)][-1]
+    return {b"length": cut_short("length"), b"content_filter": refused("content filter")}.get(reason)
+
+
+class GeminiDriver(AcpDriver):
+    """It never calls `authenticate`, which writes to the user's settings."""
+
+    parser_type = GeminiParser
+    parser: GeminiParser
+    links_files = False  # beside a link, it drops the images
+
+    _log: Log | None = None
+    _following = False
+
+    def prepare(self) -> Launch:
+        spec, folder = self.spec, _own_folder(self.spec.environment)
+        earlier = _session_file(spec.resume.native.session_id, spec.environment) if spec.resume else None
+        if earlier and any(map(loses_prompt, Log(earlier).rows())):
+            raise ContextLost("Gemini CLI would load the session without its first prompt")
+        settings = settings_in(small_file(folder / "settings.json"))
+        denied = _SUBAGENTS + _CHANGING if spec.access is Access.READ else _SUBAGENTS
+        policy = spec.scratch / "policy.toml"
+        policy.write_text(f'[[rule]]\ntoolName = {json.dumps(denied)}\ndecision = "deny"\npriority = 999\n')
+        # The flag takes the place of the user's own policies, so those are named too.
+        policies = [*map(as_text, as_list(settings.get("policyPaths")))] or [str(folder / "policies")]
+        arguments = ["--acp", "--approval-mode=default", *(f"--policy={path}" for path in (policy, *policies))]
+        arguments += [f"--model={spec.model}"] if spec.model else []
+        if spec.attachments_folder and spec.attachments_folder.is_dir():
+            arguments.append(f"--include-directories={spec.attachments_folder}")
+        environment = {"GEMINI_CLI_NO_RELAUNCH": "true", **self._telemetry(settings)}
+        # A trusted folder's hooks and MCP servers run unasked. At `edit`, the user's own decision holds.
+        if spec.access is not Access.EDIT:
+            environment["GEMINI_CLI_TRUST_WORKSPACE"] = "true" if spec.access is Access.FULL else "false"
+        if spec.access is not Access.FULL and not spec.resume and (spec.folder / "GEMINI.md").is_file():
+            self.spec = replace(spec, instructions="\n\n".join(filter(None, (spec.instructions, _PROJECT_HINT))))
+        return Launch(arguments, environment)
+
+    def _telemetry(self, settings: Json) -> dict[str, str]:
+        """Send its telemetry to a private file, unless somebody else collects it."""
+        environment = self.spec.environment
+        system = Path(environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or Path(_SYSTEM_FOLDER, "settings.json"))
+        others = (system, system.with_name("system-defaults.json"), self.spec.folder / ".gemini/settings.json")
+        layers = (settings, *(settings_in(small_file(path)) for path in others))
+        if "GEMINI_TELEMETRY_ENABLED" in environment or any(dig(layer, "telemetry", "enabled") for layer in layers):
+            return {}
+        return {
+            "GEMINI_TELEMETRY_ENABLED": "true",
+            "GEMINI_TELEMETRY_TARGET": "local",
+            "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
+            "GEMINI_TELEMETRY_OUTFILE": str(self.spec.scratch / "telemetry"),
+        }
+
+    def cannot_load(self, error: RpcError) -> bool:
+        """With a key in the environment and no login in its settings, it opens a new session but loads none."""
+        return True
+
+    async def configure(self) -> None:
+        await self.choose(THINKING, self.spec.thinking)
+        if (mode := self.options.get(MODE)) and mode.current != "default":
+            raise not_enforced(LABEL, f"the mode {mode.current}")
+        await anyio.to_thread.run_sync(self._find_log)
+
+    def _find_log(self) -> None:
+        if path := _session_file(self.session_id, self.spec.environment):
+            self._log = Log(path)
+            self._log.skip()
+
+    def native(self) -> Native:
+        return Native(self.session_id, str(self._log.path) if self._log else None, self.parser.turn_id)
+
+    def update(self, update: Json) -> None:
+        super().update(update)
+        if self.parser.waiting and not self._log:
+            self.emit(self.parser.release())
+        elif self.parser.waiting and not self._following:
+            self._following = True
+            self.link.start_soon(self._follow)
+
+    async def _follow(self) -> None:
+        """The CLI writes a call to its file just after it reports the call's end."""
+        while True:
+            self.emit(self.parser.absorb(await anyio.to_thread.run_sync(self._new_facts)))
+            if not self.parser.waiting:
+                break
+            await anyio.sleep(_POLL_SECONDS)
+        self._following = False
+
+    def _new_facts(self) -> list[Json]:
+        return [fact for row in self._log.rows() for fact in facts_in(row)] if self._log else []
+
+    def put(self, request_id: object, ask: Ask, reply: Callable[[Verdict], Json], call_key: str | None = None) -> None:
+        """A request to approve a plan gives only the name of its file."""
+        put = super().put
+
+        async def put_plan() -> None:
+            plan = await anyio.to_thread.run_sync(current_text, Path(ask.title.removeprefix(PLAN_TITLE)))
+            put(request_id, replace(ask, detail=plan), reply, call_key)
+
+        if ask.kind is AskKind.PLAN:
+            self.link.start_soon(put_plan)
+        else:
+            put(request_id, ask, reply, call_key)
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        events = [*self.parser.absorb(self._new_facts()), *self.parser.close(), Reported(native=self.native())]
+        if outcome in (COMPLETED, NO_ANSWER) and (failure := _stop_failure(self.spec.scratch / "telemetry")):
+            outcome = Outcome.failed(failure)
+        return events, outcome
+
+
+GEMINI = Provider(
+    name="gemini",
+    label=LABEL,
+    driver=GeminiDriver,
+    supports=Supports(thinking=False, questions=True),
+    programs=("gemini",),
+    install="npm install -g @google/gemini-cli",
+    login=LOGIN,
+    tested_version="0.72.0",
+    oldest_version="0.72.0",
+    switches=("--acp", "--approval-mode", "--policy", "--include-directories", "--model"),
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    nesting_variables=("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE"),
+    resume_arguments=lambda native: ("--resume", native.session_id),
+)

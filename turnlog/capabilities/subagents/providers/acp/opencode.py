@@ -1,0 +1,218 @@
+"""OpenCode. Beside ACP it always serves HTTP, which gets a password here and tells what ACP does not."""
+
+import base64
+import http.client
+import json
+import secrets
+import socket
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.access import Access
+from turnlog.model.clock import rfc3339, wall_clock
+from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text
+from turnlog.model.events import Event, Logged, Outcome, Reported
+from turnlog.model.machines import Supports
+from turnlog.model.records import Json, Native
+
+from ..base import ContextLost, Launch, Link, Provider, TurnSpec
+from ..common import not_enforced
+from .driver import AcpDriver
+from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
+from .opencode_settings import SettingsFile, settings_files, turn_settings
+from .options import MODE
+from .own_files import home_of, object_in
+
+_HOST = "127.0.0.1"
+_USER = "opencode"
+_HTTP_SECONDS = 60
+_POLL_SECONDS = 1.0
+_IN_SESSION = "FROM message WHERE session_id = ?"
+
+
+class OpenCodeDriver(AcpDriver):
+    parser_type = OpenCodeParser
+    parser: OpenCodeParser
+    instructions_in_prompt = False
+    links_files = False
+    forks = True
+
+    def __init__(self, spec: TurnSpec, link: Link) -> None:
+        super().__init__(spec, link)
+        self._agent = f"turnlog-{secrets.token_hex(4)}"
+        """A name that no repository's settings can redefine."""
+        self._password = secrets.token_urlsafe(24)
+        self._port = 0
+        self._files: list[SettingsFile] = []
+        self._fork_before: Json = {}
+        self._sent_at = 0
+        self._updated = anyio.Event()
+
+    def prepare(self) -> Launch:
+        if self.spec.resume:
+            self._check_resume(self.spec.resume.native, self.spec.resume.fork)
+        with socket.socket() as probe:
+            probe.bind((_HOST, 0))
+            self._port = probe.getsockname()[1]
+        self._files = settings_files(self.spec)
+        environment = {
+            "OPENCODE_CONFIG_CONTENT": json.dumps(turn_settings(self.spec, self._agent, self._files)),
+            "OPENCODE_SERVER_USERNAME": _USER,
+            "OPENCODE_SERVER_PASSWORD": self._password,
+        }
+        if self.spec.access is Access.READ:  # it has no folder trust: a project's MCP servers and plugins just run
+            environment["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+        return Launch(["acp", f"--hostname={_HOST}", f"--port={self._port}"], environment)
+
+    def _check_resume(self, native: Native, fork: bool) -> None:
+        for (folder,) in self._query("SELECT directory FROM session WHERE id = ?", native.session_id):
+            if Path(folder).resolve() != self.spec.folder.resolve():
+                raise ContextLost("OpenCode would go on in the folder where the session began")
+        if fork:
+            ids = [
+                row[0] for row in self._query(f"SELECT id {_IN_SESSION} ORDER BY time_created, id", native.session_id)
+            ]
+            if native.checkpoint not in ids:
+                raise ContextLost("OpenCode's store does not show where that turn ended")
+            later = ids[ids.index(native.checkpoint) + 1 :]
+            self._fork_before = {"messageID": later[0]} if later else {}
+
+    def _query(self, statement: str, *values: object) -> list[tuple[str, ...]]:
+        """Rows of its store. Each release channel has a file of its own."""
+        environment = self.spec.environment
+        folder = Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", "opencode")
+        chosen = environment.get("OPENCODE_DB")
+        for path in [folder / chosen] if chosen else sorted(folder.glob("opencode*.db")):
+            with (
+                suppress(sqlite3.Error),
+                closing(sqlite3.connect(f"file:{quote(str(path))}?mode=ro", uri=True)) as store,
+            ):
+                if rows := store.execute(statement, values).fetchall():
+                    return rows
+        return []
+
+    async def _http(self, path: str, body: Json | None = None) -> object:
+        """`None` if it fails."""
+
+        def fetch() -> object:
+            login = base64.b64encode(f"{_USER}:{self._password}".encode()).decode()
+            headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+            method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+            connection = http.client.HTTPConnection(_HOST, self._port, timeout=_HTTP_SECONDS)
+            with suppress(OSError, ValueError, http.client.HTTPException), closing(connection):
+                connection.request(method, f"{path}?directory={quote(str(self.spec.folder))}", data, headers)
+                with connection.getresponse() as response:
+                    return json.load(response) if response.status == http.client.OK else None
+            return None
+
+        return await anyio.to_thread.run_sync(fetch, abandon_on_cancel=True)
+
+    async def open(self) -> None:
+        try:
+            await super().open()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._restore_settings)
+
+    def _restore_settings(self) -> None:
+        for file in self._files:
+            file.restore()
+
+    async def session_to_resume(self, native: Native) -> str:
+        """ACP's own fork copies the later turns too."""
+        if not (self.spec.resume and self.spec.resume.fork):
+            return native.session_id
+        fork = await self._http(f"/session/{quote(native.session_id, safe='')}/fork", self._fork_before)
+        if not (session_id := first_text(fork, "id")):
+            raise ContextLost("OpenCode could not fork the session")
+        return session_id
+
+    async def configure(self) -> None:
+        await super().configure()
+        if MODE not in self.options or self._agent not in self.options[MODE].values:
+            raise not_enforced(LABEL, "that it lacks the agent that turnlog defined")
+        await self.choose(MODE, self._agent)
+        if self.options[MODE].current != self._agent:
+            raise not_enforced(LABEL, f"the agent {self.options[MODE].current}")
+        if self.spec.access is Access.READ:
+            await self._check_rules()
+
+    async def _check_rules(self) -> None:
+        agent = next(
+            (agent for agent in as_objects(await self._http("/agent")) if agent.get("name") == self._agent), {}
+        )
+        for tool in ("bash", "edit"):
+            rules = [rule for rule in as_objects(agent.get("permission")) if rule.get("permission") in ("*", tool)]
+            if not rules or (rules[-1].get("pattern"), rules[-1].get("action")) != ("*", "deny"):
+                raise not_enforced(LABEL, f"no rule that denies {tool}")
+
+    async def send(self) -> None:
+        self._sent_at = wall_clock()
+        self.link.start_soon(self._watch_retries)
+        await super().send()
+
+    async def _watch_retries(self) -> None:
+        """Over ACP, it retries in silence."""
+        shown = None
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            status = dig(await self._http("/session/status"), self.session_id)
+            if dig(status, "type") == "retry" and status != shown:
+                when = f" at {rfc3339(at)}" if (at := as_int(dig(status, "next"))) else ""
+                notice = f"Retrying{when} (attempt {dig(status, 'attempt')}): {first_text(status, 'message')[:200]}"
+                self.emit((Logged(f"{notice}\n"), Reported(activity=notice)))
+            shown = status
+
+    def answer(self, method: str, request_id: object, params: Json) -> None:
+        if method == "fs/write_text_file":  # it has written the file itself, and would log a refusal as a crash
+            self.rpc.respond(request_id, {})
+        elif self.parser.lacks_arguments(params.get("toolCall")):
+            self.link.start_soon(partial(self._answer_later, method, request_id, params))
+        else:
+            super().answer(method, request_id, params)
+
+    async def _answer_later(self, method: str, request_id: object, params: Json) -> None:
+        """A request can overtake the update that has its call's arguments."""
+        with anyio.move_on_after(_POLL_SECONDS):
+            while self.parser.lacks_arguments(params.get("toolCall")):
+                self._updated = anyio.Event() if self._updated.is_set() else self._updated
+                await self._updated.wait()
+        super().answer(method, request_id, params)
+
+    def update(self, update: Json) -> None:
+        super().update(update)
+        self._updated.set()
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        self._restore_settings()
+        statement = f"SELECT id, data {_IN_SESSION} AND time_created >= ? ORDER BY time_created, id"
+        messages = [
+            object_in(data) | {"id": key} for key, data in self._query(statement, self.session_id, self._sent_at)
+        ]
+        events, outcome = review(messages, self.native(), outcome, self.finished(outcome))
+        return [*self.parser.close(), *events], outcome
+
+
+OPENCODE = Provider(
+    name="opencode",
+    label=LABEL,
+    driver=OpenCodeDriver,
+    supports=Supports(fork=True, cost=True),
+    programs=("opencode",),
+    install="npm install -g opencode-ai",
+    login=LOGIN,
+    tested_version="1.19.5",
+    oldest_version="1.19.0",
+    help_arguments=("acp", "--help"),
+    switches=("--port", "--hostname"),
+    key_variables=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+    nesting_variables=("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", "OPENCODE_SERVER_PASSWORD"),
+    resume_arguments=lambda native: ("--session", native.session_id),
+)

@@ -1,0 +1,136 @@
+"""The agent that turnlog defines for one OpenCode turn, and the user's own settings files. All of it blocks."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnlog.model.access import Access
+from turnlog.model.dialects.fields import as_list, as_object, dig
+from turnlog.model.records import Json
+
+from ..base import TurnSpec
+from .own_files import home_of, settings_in, small_file
+
+_NAMES = ("opencode.json", "opencode.jsonc")
+_SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
+_READING: Json = {
+    "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"},
+    "grep": "allow",
+    "glob": "allow",
+    "list": "allow",
+}
+_OUTSIDE = "external_directory"
+_HARMLESS = {"todowrite": "allow", "skill": "allow", "lsp": "allow", "invalid": "allow"}
+_UNANSWERABLE = ("task", "question", "plan_enter", "plan_exit")
+"""What these ask never reaches an ACP client, so the turn would hang."""
+
+
+@dataclass(frozen=True, slots=True)
+class SettingsFile:
+    path: Path
+    data: bytes
+    times: tuple[int, int]
+    trusted: bool
+    """It is the user's, and not a repository's."""
+
+    def restore(self) -> None:
+        """OpenCode adds `$schema` to each file that it reads. Undo that edit, and no other."""
+        edited = re.sub(rb"\A(?:\xef\xbb\xbf)?\s*\{", lambda _: _SCHEMA, self.data)
+        if small_file(self.path) == edited:
+            with suppress(OSError):
+                self.path.write_bytes(self.data)
+                os.utime(self.path, ns=self.times)
+
+
+def _project_folders(folder: Path) -> list[Path]:
+    """From the repository's root down."""
+    folders = [folder, *folder.parents]
+    root = next((index for index, above in enumerate(folders) if (above / ".git").exists()), len(folders))
+    return folders[: root + 1][::-1]
+
+
+def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
+    environment, home = spec.environment, home_of(spec.environment)
+    own = Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
+    yield from ((own / name, True) for name in ("config.json", *_NAMES))
+    if custom := environment.get("OPENCODE_CONFIG"):
+        yield Path(custom), True
+    projects = [] if spec.access is Access.READ else _project_folders(spec.folder)
+    folders = [*projects, *(folder / ".opencode" for folder in projects if folder != home)]
+    yield from ((folder / name, False) for folder in folders for name in _NAMES)
+    for folder in filter(None, (str(home / ".opencode"), environment.get("OPENCODE_CONFIG_DIR"))):
+        yield from ((Path(folder, name), True) for name in _NAMES)
+
+
+def settings_files(spec: TurnSpec) -> list[SettingsFile]:
+    """Those that this turn will read, in their order."""
+    files = []
+    for path, trusted in _candidates(spec):
+        with suppress(OSError):
+            if data := small_file(path):
+                status = path.stat()
+                files.append(SettingsFile(path, data, (status.st_atime_ns, status.st_mtime_ns), trusted))
+    return files
+
+
+def _by_pattern(rule: object) -> Json:
+    return {"*": rule} if isinstance(rule, str) else as_object(rule)
+
+
+def _then(earlier: Json, later: Mapping[str, object]) -> Json:
+    """The last rule that matches wins, so order counts."""
+    return {name: rule for name, rule in earlier.items() if name not in later} | dict(later)
+
+
+def permissions(access: Access, layers: list[tuple[object, bool]]) -> Json:
+    """Ask about everything but reading, unless the user's own rules decide. A repository's allow nothing."""
+    rules: Json = {"*": "deny"} if access is Access.READ else {"*": "ask", **_HARMLESS}
+    rules = {name: _by_pattern(rule) for name, rule in (rules | _READING | {_OUTSIDE: "ask"}).items()}
+    for layer, trusted in layers:
+        for name, rule in _by_pattern(layer).items():
+            patterns = {key: action for key, action in _by_pattern(rule).items() if action in ("allow", "ask", "deny")}
+            if not trusted and set(patterns.values()) == {"allow"}:
+                continue
+            if not trusted and name not in _READING:
+                patterns = {key: "ask" if action == "allow" else action for key, action in patterns.items()}
+            if patterns and (access is not Access.READ or name in (*_READING, _OUTSIDE)):
+                rules = _then(rules, {name: _then(rules.get(name, {}), patterns)})
+    return _then(rules, dict.fromkeys(_UNANSWERABLE, "deny"))
+
+
+def _switched_off(settings: Json) -> Json:
+    """The rules that its older `tools` table stands for."""
+    off = (name for name, on in as_object(settings.get("tools")).items() if on is False)
+    return {"edit" if name in ("write", "patch") else name: "deny" for name in off}
+
+
+def turn_settings(spec: TurnSpec, agent: str, files: list[SettingsFile]) -> Json:
+    """The value for `OPENCODE_CONFIG_CONTENT`, on top of any that the user gave."""
+    given = settings_in(spec.environment.get("OPENCODE_CONFIG_CONTENT"))
+    layers = [*((settings_in(file.data), file.trusted) for file in files), (given, True)]
+    rules: list[tuple[object, bool]] = [(_switched_off(layer), True) for layer, _ in layers]
+    rules += [(layer.get("permission"), trusted) for layer, trusted in layers]
+    rules.append((settings_in(spec.environment.get("OPENCODE_PERMISSION")), True))
+    rules += [(dig(layer, "agent", "build", "permission"), trusted) for layer, trusted in layers]
+    definition = {"mode": "primary", "permission": permissions(spec.access, rules)}
+    instructions = list(as_list(given.get("instructions")))
+    if spec.instructions:
+        (spec.scratch / "instructions.md").write_text(spec.instructions, "utf-8", "replace")
+        instructions.append(str(spec.scratch / "instructions.md"))
+    settings = given | {
+        "agent": as_object(given.get("agent")) | {agent: definition},
+        "default_agent": agent,
+        "experimental": as_object(given.get("experimental")) | {"continue_loop_on_deny": True},
+        "instructions": instructions,
+    }
+    if spec.access is Access.READ:
+        # Without the project's settings it would miss these too. A language server runs the project's code.
+        for name in ("AGENTS.md", "CLAUDE.md"):
+            if found := [str(up / name) for up in _project_folders(spec.folder) if (up / name).is_file()]:
+                instructions += found
+                break
+        settings["lsp"] = False
+    return settings
