@@ -23,3 +23,21 @@ def anyio_backend():
 def model():
     with scripted_model.serve() as running:
         yield running
+
+
+@pytest.fixture
+def home(tmp_path):
+    from tests.support.server import Home  # the store's own tests need none of the server
+
+    home = Home(tmp_path)
+    yield home
+    left = home.processes()
+    for process in left:
+        process.kill()
+    assert not left
+
+
+@pytest.fixture
+async def host(home):
+    async with home.host() as connected:
+        yield connected

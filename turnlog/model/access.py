@@ -49,6 +49,8 @@ class Caller:
     conversation_id: str | None = None
     run_id: str | None = None
     """The run whose agent is asking, when it is one."""
+    local_port: int | None = None
+    """The port of its end of a connection from this machine, by which an agent is told."""
 
     def require(self, scope: Scope, to: str) -> None:
         if scope not in self.scopes:

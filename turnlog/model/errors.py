@@ -39,6 +39,9 @@ class Failure:
     retry_at: int | None = None
 
 
+BUG = Failure(Code.INTERNAL_ERROR, "turnlog hit a bug. Its log has the details; please report them.")
+
+
 class TurnlogError(Exception):
     """A failure with a code, and a message that names the cause and says what to do."""
 

@@ -60,6 +60,7 @@ class Machine:
     last_seen_at: int
     serving: bool = True
     """False once its last `serve` has shut down cleanly."""
+    console_url: str | None = None
     workspaces: tuple[WorkspaceInfo, ...] = ()
     providers: tuple[ProviderInfo, ...] = ()
     profiles: tuple[ProfileInfo, ...] = ()

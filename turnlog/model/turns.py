@@ -27,6 +27,8 @@ class Turn:
 
     origin_machine_id: str
     timeout_seconds: float
+    origin_lease_id: str | None = None
+    """The process that took the request."""
     model: str | None = None
     """As asked for. The run's is what the CLI reported."""
     thinking: str | None = None

@@ -10,12 +10,14 @@ from turnlog.model.ids import Prefix
 from turnlog.model.queries import Chunk, RunFilter, Window
 from turnlog.model.records import Json, Part, Run
 from turnlog.model.states import CallStatus, RunStatus
+from turnlog.storage.contract import Store
 
 from .arguments import GetArguments
 from .cursors import Cursors
 from .details import is_going, prefix_of
 from .fitting import size
 from .hints import MORE, joined
+from .overlay import Overlay
 from .redaction import boundary, masked
 from .sources import NotYet, Sources
 
@@ -85,7 +87,7 @@ class _Pager:
         session = self._sources.session(self._caller, self._id)
         if may_wait and session.live_run_id and is_going(run := self._sources.run(self._caller, session.live_run_id)):
             return NotYet.of(run)
-        self._pinned = self._pinned or self._newest_with_diff()
+        self._pinned = self._pinned or session_diff_run(self._sources.rows, self._caller.owner, self._id) or ""
         read = self._stored(self._pinned, Part.SESSION_DIFF) if self._pinned else _reading(None)
         return self.page(read, absent="No ended run of this session has a diff.")
 
@@ -138,12 +140,13 @@ class _Pager:
     def _stored(self, subject_id: str, part: Part) -> Read:
         return partial(self._sources.rows.read_part, self._caller.owner, subject_id, part)
 
-    def _newest_with_diff(self) -> str:
-        history, owner, where = self._sources.rows, self._caller.owner, RunFilter(session_id=self._id)
-        window = Window(limit=limits.PAGE_ROWS)
-        while rows := history.list_runs(owner, where, window).rows:
-            for row in rows:
-                if history.read_part(owner, row.run.id, Part.SESSION_DIFF, 0, 1):
-                    return row.run.id
-            window = Window(limit=limits.MAX_PAGE_ROWS, after=(rows[-1].run.created_at, rows[-1].run.id))
-        return ""
+
+def session_diff_run(rows: Overlay | Store, owner: str, session_id: str) -> str | None:
+    """The session's newest run that has its whole patch."""
+    where, window = RunFilter(session_id=session_id), Window(limit=limits.PAGE_ROWS)
+    while page := rows.list_runs(owner, where, window).rows:
+        for row in page:
+            if rows.read_part(owner, row.run.id, Part.SESSION_DIFF, 0, 1):
+                return row.run.id
+        window = Window(limit=limits.MAX_PAGE_ROWS, after=(page[-1].run.created_at, page[-1].run.id))
+    return None

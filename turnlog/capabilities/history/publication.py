@@ -108,11 +108,11 @@ class Publisher:
         lease: Lease,
         *,
         end_processes: Callable[[Sequence[Run]], None] = lambda runs: None,
-        closing: Callable[[Run, Failure], RunUpdate | None] | None = None,
+        closing: Callable[[Run, Failure], RunUpdate] | None = None,
     ) -> list[Run]:
         """End this machine's runs whose process has died, and return them as they were.
 
-        `closing` makes a run's last update, or gives `None` to leave that run to someone else.
+        `closing` makes a run's last update.
         """
         with lease.reconciling():
             live = self._store.live_runs(owner, machine_id)
@@ -126,8 +126,7 @@ class Publisher:
                 run = self._store.get_run(owner, orphan.id)
                 if run and run.live and (failure := self._why_lost(run)):
                     update = closing(run, failure) if closing else failed_update(run, failure, self._store.now())
-                    if update:
-                        self._record(Ending(owner, (update,)))
+                    self._record(Ending(owner, (update,)))
                     crashpoints.reached("reconcile-run")
             lease.remove_dead()
             return orphans

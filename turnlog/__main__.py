@@ -1,0 +1,3 @@
+from turnlog.cli import main
+
+main(prog_name="turnlog")

@@ -1,0 +1,164 @@
+"""Where work can be sent and to whom: this machine as it is now, and the others as they announced themselves."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from turnlog.model.access import LOCAL_OWNER, Access
+from turnlog.model.errors import Code, TurnlogError, quoted, unknown
+from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
+from turnlog.model.records import Session
+from turnlog.storage.contract import Store
+from turnlog.storage.leases import Lease, Role
+
+from .config import AgentsConfig
+from .installed import Installed
+from .profiles import load_profiles
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A workspace on its machine."""
+
+    name: str
+    """As callers spell it: `shop@desk` where two machines have a `shop`."""
+    machine: Machine
+    workspace: WorkspaceInfo
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.workspace.name}@{self.machine.name}"
+
+    def holds(self, folder: str) -> bool:
+        return PurePosixPath(folder).is_relative_to(self.workspace.path)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    provider: ProviderInfo
+    profile: ProfileInfo | None = None
+
+
+def places_on(machines: list[Machine]) -> list[Place]:
+    pairs = [(machine, workspace) for machine in machines for workspace in machine.workspaces]
+    uses = Counter(workspace.name for _, workspace in pairs)
+    return [
+        Place(workspace.name if uses[workspace.name] == 1 else f"{workspace.name}@{machine.name}", machine, workspace)
+        for machine, workspace in pairs
+    ]
+
+
+class Catalog:
+    """All methods block."""
+
+    def __init__(self, config: AgentsConfig, installed: Installed, store: Store, lease: Lease, machine_id: str) -> None:
+        self._config = config
+        self._installed = installed
+        self._store = store
+        self._lease = lease
+        self._machine_id = machine_id
+
+    def _bare(self) -> Machine:
+        workspaces = tuple(
+            WorkspaceInfo(name=workspace.name, path=str(workspace.path), max_access=workspace.max_access)
+            for workspace in self._config.workspaces.values()
+        )
+        return Machine(
+            id=self._machine_id,
+            name=self._config.machine_name,
+            last_seen_at=self._store.now(),
+            console_url=self._config.console_url,
+            workspaces=workspaces,
+        )
+
+    def this_machine(self, *, ask_versions: bool) -> Machine:
+        profiles = tuple(profile.info for profile in load_profiles(self._config).profiles)
+        return replace(self._bare(), providers=self._installed.all(ask=ask_versions), profiles=profiles)
+
+    def machines(self) -> list[Machine]:
+        """This one first, without providers and profiles. It also has the workspaces of a `serve` that runs here."""
+        here = self._bare()
+        if self._lease.role is Role.SERVE and not self._store.shared:
+            return [here]
+        announced = self._store.list_machines(LOCAL_OWNER)
+        served = next((machine for machine in announced if machine.id == here.id), None)
+        if served and self._lease.role is not Role.SERVE and self._lease.another_serves():
+            more = tuple(each for each in served.workspaces if each.name not in self._config.workspaces)
+            here = replace(here, workspaces=here.workspaces + more)
+        return [here, *(machine for machine in announced if machine.id != here.id and self._store.shared)]
+
+    def place(self, name: str | None) -> Place:
+        places = places_on(self.machines())
+        if not places:
+            raise TurnlogError(
+                Code.NOT_FOUND if name else Code.INVALID_REQUEST,
+                "No workspace is set up. Start turnlog with `--workspace DIR`, or add a [workspaces.NAME] table "
+                "with a `path` to config.toml.",
+            )
+        matches = [place for place in places if name in (None, place.workspace.name, place.full_name)]
+        if not matches:
+            message = unknown("workspace", name or "", (place.name for place in places))
+            raise TurnlogError(Code.NOT_FOUND, f"{message} Give a workspace's name, not a path; `describe` lists them.")
+        if len(matches) > 1:
+            names = ", ".join(sorted(place.name for place in matches)[:30])
+            raise TurnlogError(Code.INVALID_REQUEST, f"Say which `workspace` to use. Choose from: {names}.")
+        return matches[0]
+
+    def place_of(self, session: Session) -> Place:
+        """A session stays on its machine, in the workspace that holds its folder."""
+        machines = self.machines()
+        if session.machine_id not in {machine.id for machine in machines}:
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"The machine of session {session.id} is not known here. Run `turnlog serve` on it, or start anew.",
+            )
+        places = [place for place in places_on(machines) if place.machine.id == session.machine_id]
+        name = (session.workspace or "").partition("@")[0]
+        holding = [place for place in places if session.folder and place.holds(session.folder)]
+        # A second opinion works in another session's worktree, outside its workspace. An import has no such claim.
+        named = [place for place in (places if session.client_id else holding) if place.workspace.name == name]
+        if named or holding:
+            return max(named or holding, key=lambda place: len(place.workspace.path))
+        raise TurnlogError(
+            Code.FORBIDDEN,
+            f"The folder of this session, {session.folder or 'which its log does not name'}, lies in no workspace. "
+            "Add a [workspaces.NAME] table with that `path` to config.toml, or pass it as `--workspace`.",
+        )
+
+    def target(self, name: str, place: Place) -> Target:
+        """A provider that is available there, or a profile of one."""
+        here = place.machine.id == self._machine_id
+        announced = {provider.name: provider for provider in place.machine.providers}
+        names = {each.casefold(): each for each in (self._config.providers if here else announced)}
+        profile = None if name.casefold() in names else self._profile(name, place, list(names.values()))
+        chosen = names[(profile.provider if profile else name).casefold()]
+        provider = self._installed.info(chosen) if here else announced[chosen]
+        if provider.problem:
+            others = self.available(place.machine)
+            also = f" Available now: {', '.join(others)}." if others else ""
+            raise TurnlogError(Code.PROVIDER_UNAVAILABLE, provider.problem + also)
+        return Target(provider, profile)
+
+    def available(self, machine: Machine, access: Access | None = None) -> list[str]:
+        providers = self._installed.all(ask=False) if machine.id == self._machine_id else machine.providers
+        able = (provider for provider in providers if access is None or access in provider.supports.access)
+        return [provider.name for provider in able if not provider.problem]
+
+    def _profile(self, name: str, place: Place, providers: list[str]) -> ProfileInfo:
+        profiles, errors = list(place.machine.profiles), []
+        if place.machine.id == self._machine_id:
+            loaded = load_profiles(self._config)
+            profiles, errors = [profile.info for profile in loaded.profiles], loaded.errors
+            if place.workspace.name not in self._config.workspaces:  # it is a `serve`'s, and so are its profiles
+                announced = self._store.list_machines(LOCAL_OWNER)
+                profiles += [p for machine in announced if machine.id == self._machine_id for p in machine.profiles]
+        usable = [p for p in profiles if p.workspace in (None, place.workspace.name) and p.provider in providers]
+        for profile in usable:
+            if profile.name.casefold() == name.casefold():
+                return profile
+        message = unknown("target", name, {*providers, *(profile.name for profile in usable)})
+        if elsewhere := [p.workspace for p in profiles if p.name.casefold() == name.casefold() and p.workspace]:
+            message += f" The profile {quoted(name)} belongs to the workspace {elsewhere[0]}."
+        if errors:
+            message += f" {len(errors)} profile file(s) could not be loaded, first: {errors[0]}"
+        raise TurnlogError(Code.NOT_FOUND, message)

@@ -1,0 +1,36 @@
+"""Clearing up after processes of this machine that died."""
+
+import shutil
+from collections.abc import Sequence
+
+from turnlog.model.errors import Failure
+from turnlog.model.events import Outcome
+from turnlog.model.records import Run, Trigger
+from turnlog.model.updates import RunUpdate
+
+from ..history.publication import failed_update
+from ..history.recorder import Recorder
+from .files import Changes
+from .machinery import Machinery
+from .receipts import closing_update, stored_calls
+from .survivors import end_survivors
+
+
+def reconcile(parts: Machinery) -> list[Run]:
+    """End the processes of dead leases, replay the outbox, and fail what is left of their runs. It blocks."""
+    store, owner = parts.store, parts.owner
+
+    def end_processes(runs: Sequence[Run]) -> None:
+        end_survivors({run.id for run in runs})
+        for run in runs:
+            shutil.rmtree(parts.state.scratch / run.id, ignore_errors=True)
+
+    def closing(run: Run, failure: Failure) -> RunUpdate:
+        if run.trigger != Trigger.SUBAGENT:
+            return failed_update(run, failure, store.now())
+        changes = Changes(files=()) if run.dispatched_at is None else parts.files.close(owner, run, late=True)
+        calls = list(stored_calls(store, owner, run.id))
+        recorder = Recorder(run, parts.redactor, store.now)
+        return closing_update(recorder, Outcome.failed(failure), changes, calls)
+
+    return parts.publisher.reconcile(owner, parts.machine_id, parts.lease, end_processes=end_processes, closing=closing)

@@ -1,0 +1,27 @@
+"""Calls to the store that must outlast its being away."""
+
+from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.errors import TurnlogError
+
+from ..history.commits import is_passing
+
+RETRY_SECONDS = 0.5
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+async def persistently(call: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """Run it on a worker thread until the store takes it, or until cancelled. It must be safe to repeat."""
+    while True:
+        try:
+            return await anyio.to_thread.run_sync(call, *arguments)
+        except TurnlogError as error:
+            if not is_passing(error):
+                raise
+        await anyio.sleep(RETRY_SECONDS)

@@ -1,0 +1,263 @@
+"""Takes this machine's runs and jobs from the store, and passes stored stops and answers on to them."""
+
+import logging
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup, TaskStatus
+
+from turnlog.model import limits
+from turnlog.model.errors import BUG, Code, Failure, TurnlogError
+from turnlog.model.events import CANCELLED
+from turnlog.model.records import Run, Trigger
+from turnlog.model.states import RunStatus
+from turnlog.model.turns import Job, JobResult, claimable
+from turnlog.model.updates import RunEnd, RunUpdate
+from turnlog.storage import crashpoints
+from turnlog.storage.leases import Role
+from turnlog.storage.outbox import Ending
+
+from ..history.publication import failed_update
+from .execution import Execution
+from .machinery import Machinery
+from .notify import Notifier
+from .reconcile import reconcile
+from .retries import RETRY_SECONDS, persistently
+
+logger = logging.getLogger(__name__)
+
+Subject = TypeVar("Subject")
+
+_BUSY_POLL_SECONDS = 2.0
+_IDLE_POLL_SECONDS = 10.0
+_NEVER_CLAIMED = Failure(
+    Code.TIMEOUT, "No process started this run within an hour, so it was never sent. Send it again.", retryable=True
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Survey:
+    live: list[Run]
+    jobs: list[Job]
+    """Those that this process has claimed."""
+    unfinished: frozenset[str]
+    """The ids of all live runs and open jobs of the machine."""
+    served: bool
+    """Whether another process takes the machine's work."""
+    orphans: bool
+
+
+class Supervisor:
+    def __init__(self, parts: Machinery, notifier: Notifier | None) -> None:
+        self._parts = parts
+        self._notifier = notifier
+        self._tasks: TaskGroup
+        self._executions: dict[str, Execution] = {}
+        self._begun: set[str] = set()
+        """Kept until a survey no longer lists them, since one that began before their end still does."""
+        self._asked: set[str] = set()
+        self._seen_live: set[str] = set()
+        self._busy = 0
+        self._reconciling = False
+        self._closing = False
+        self._round_done = anyio.Event()
+
+    def adopt(self, work_id: str) -> None:
+        """This process asked for that run or job, and takes it itself if no `serve` does."""
+        self._asked.add(work_id)
+        self._wake()
+
+    def tell(self, run_id: str) -> None:
+        if self._notifier:
+            self._spawn(self._notifier.tell, run_id)
+
+    def reconcile(self) -> list[Run]:
+        """It blocks. The next survey tells of the runs that it ended."""
+        ended = reconcile(self._parts)
+        self._seen_live.update([run.id for run in ended])
+        return ended
+
+    def interrupt(self) -> None:
+        """Take no more work, and end the live runs."""
+        self._closing = True
+        for execution in self._executions.values():
+            execution.interrupt()
+        self._wake()
+
+    async def drain(self) -> None:
+        """Return once nothing is left that needs this process."""
+        self._wake()
+        await self._round_done.wait()
+        while self._busy or (not self._closing and (self._asked or self._parts.publisher.behind)):
+            await self._round_done.wait()
+
+    def _wake(self) -> None:
+        self._parts.signals.send(self._parts.machine_id)
+
+    def _spawn(self, work: Callable[[Subject], Awaitable[None]], subject: Subject) -> None:
+        async def counted() -> None:
+            try:
+                await work(subject)
+            except Exception:
+                logger.exception("Supervising hit a bug")
+            finally:
+                self._busy -= 1
+                self._wake()
+
+        self._busy += 1
+        self._tasks.start_soon(counted)
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        parts = self._parts
+        async with anyio.create_task_group() as self._tasks:
+            with parts.signals.watch(parts.machine_id) as watch:
+                task_status.started()
+                while True:
+                    pause = await self._round()
+                    self._round_done.set()
+                    self._round_done = anyio.Event()
+                    await watch.wait(pause)
+
+    async def _round(self) -> float:
+        """Returns how long to wait for a signal before looking again anyway."""
+        asked = frozenset(self._asked)
+        try:
+            survey = await anyio.to_thread.run_sync(self._survey, asked)
+            self._asked -= asked if survey.served else asked - survey.unfinished
+            self._act(survey)
+            for execution in [execution for execution in self._executions.values() if execution.waiting]:
+                await execution.deliver_answers()
+        except TurnlogError as error:
+            logger.debug("The store is away: %s", error)
+            return RETRY_SECONDS
+        except Exception:
+            logger.exception("Supervising hit a bug")
+            return _BUSY_POLL_SECONDS
+        if self._parts.publisher.behind:
+            return RETRY_SECONDS
+        return _BUSY_POLL_SECONDS if survey.unfinished else _IDLE_POLL_SECONDS
+
+    def _survey(self, asked: frozenset[str]) -> _Survey:
+        parts = self._parts
+        store, owner, lease = parts.store, parts.owner, parts.lease
+        if parts.publisher.behind:
+            parts.publisher.replay()
+        served = lease.role is not Role.SERVE and lease.another_serves()
+        live = self._without_stale(store.live_runs(owner, parts.machine_id))
+        takes = not (served or self._closing or parts.publisher.behind)
+        only = None if lease.role is Role.SERVE else asked | self._abandoned(live) if takes else asked
+        if takes and claimable(live, parts.config.max_running, only):
+            live = store.claim_turns(owner, parts.machine_id, lease.id, parts.config.max_running, only)
+            crashpoints.reached("claim")
+        jobs = store.open_jobs(owner, parts.machine_id)
+        return _Survey(
+            live=live,
+            jobs=[job for job in jobs if self._claim(job, takes and (only is None or job.id in only))],
+            unfinished=frozenset(work.id for works in (live, jobs) for work in works),
+            served=served,
+            orphans=any(run.lease_id and not lease.alive(run.lease_id) for run in live),
+        )
+
+    def _without_stale(self, live: list[Run]) -> list[Run]:
+        store, now = self._parts.store, self._parts.store.now()
+        stale = [run for run in live if run.lease_id is None and now - run.created_at > limits.UNCLAIMED_AGE]
+        if stale:
+            store.record(self._parts.owner, [failed_update(run, _NEVER_CLAIMED, now) for run in stale])
+            self._seen_live.update([run.id for run in stale])
+        return [run for run in live if run not in stale]
+
+    def _abandoned(self, live: Collection[Run]) -> set[str]:
+        """Queued runs whose asker died. A stdio server takes them; a command is not kept from exiting by them."""
+        parts = self._parts
+        if parts.lease.role is not Role.STDIO:
+            return set()
+        turns = {run.id: parts.store.get_turn(parts.owner, run.id) for run in live if run.lease_id is None}
+        return {
+            run_id
+            for run_id, turn in turns.items()
+            if turn
+            and turn.origin_machine_id == parts.machine_id
+            and not parts.lease.alive(turn.origin_lease_id or "-")
+        }
+
+    def _claim(self, job: Job, wanted: bool) -> bool:
+        """A job that was cut off is finished by whoever finds it."""
+        parts = self._parts
+        if job.lease_id == parts.lease.id:
+            return True
+        free = wanted if job.lease_id is None else not (self._closing or parts.lease.alive(job.lease_id))
+        return free and parts.store.claim_job(parts.owner, job.id, parts.lease.id, job.lease_id)
+
+    def _act(self, survey: _Survey) -> None:
+        lease_id = self._parts.lease.id
+        self._begun &= survey.unfinished
+        turns = {run.id: run for run in survey.live if run.trigger == Trigger.SUBAGENT}
+        for run in turns.values():
+            if run.lease_id == lease_id and run.id not in self._begun:
+                self._begun.add(run.id)
+                self._executions[run.id] = execution = Execution(self._parts, run)
+                if self._closing:
+                    execution.interrupt()
+                self._spawn(self._execute, run.id)
+        for run_id, execution in self._executions.items():
+            if run_id not in turns or turns[run_id].stop_requested_at is not None:
+                execution.abort(CANCELLED)
+        for job in survey.jobs:
+            if job.id not in self._begun:
+                self._begun.add(job.id)
+                self._spawn(self._perform, job)
+        if survey.orphans and not self._reconciling:
+            self._reconciling = True
+            self._tasks.start_soon(self._reconcile)
+        self._notice(turns)
+
+    def _notice(self, turns: dict[str, Run]) -> None:
+        gone = set(self._seen_live).difference(turns)
+        self._seen_live.difference_update(gone)
+        self._seen_live.update(turns)
+        for run_id in gone:
+            self.tell(run_id)
+        if self._notifier:
+            for run in turns.values():
+                if run.status is RunStatus.WAITING and run.id in self._executions:
+                    self._tasks.start_soon(self._notifier.tell, run.id)
+
+    async def _execute(self, run_id: str) -> None:
+        try:
+            await self._executions[run_id].run()
+        except Exception:
+            logger.exception("Publishing %s hit a bug", run_id)
+            await self._fail(run_id)
+        finally:
+            del self._executions[run_id]
+        self.tell(run_id)
+
+    async def _fail(self, run_id: str) -> None:
+        parts = self._parts
+        end = RunEnd(status=RunStatus.FAILED, finished_at=parts.store.now(), error=BUG)
+        ending = Ending(parts.owner, (RunUpdate(run_id=run_id, at=end.finished_at, end=end),))
+        await anyio.to_thread.run_sync(parts.publisher.publish, ending)
+
+    async def _perform(self, job: Job) -> None:
+        parts = self._parts
+        try:
+            result = await persistently(parts.files.perform, parts.owner, replace(job, lease_id=parts.lease.id))
+        except TurnlogError as error:
+            result = JobResult(error=error.failure)
+        except Exception:
+            logger.exception("The job %s hit a bug", job.id)
+            result = JobResult(error=BUG)
+        await persistently(parts.store.finish_job, parts.owner, job.id, result)
+
+    async def _reconcile(self) -> None:
+        try:
+            await anyio.to_thread.run_sync(self.reconcile)
+        except TurnlogError as error:
+            logger.debug("The store is away: %s", error)
+        except Exception:
+            logger.exception("Reconciling hit a bug")
+        await anyio.sleep(RETRY_SECONDS)  # what could not be ended must not keep us spinning
+        self._reconciling = False

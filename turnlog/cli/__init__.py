@@ -1,0 +1,58 @@
+"""The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick."""
+
+from importlib import import_module
+
+import click
+
+from turnlog import __version__
+
+# Each section of the help, with each command's module and summary. Its function has the command's name.
+COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Serve": {
+        "serve": ("serve", "Serve MCP and the console over HTTP."),
+    },
+    "Clients": {
+        "token": ("access", "Make an access token for a script."),
+        "clients": ("access", "List or revoke the clients that can connect."),
+        "password": ("access", "Change the owner password."),
+    },
+    "Work and history": {},
+    "Upkeep": {},
+}
+_BY_NAME = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_BY_NAME)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _BY_NAME:
+            return None
+        module = import_module(f"{__name__}.{_BY_NAME[cmd_name][0]}")
+        commands = (value for value in vars(module).values() if isinstance(value, click.Command))
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+    def invoke(self, ctx: click.Context) -> object:
+        from .common import reporting_errors
+
+        with reporting_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "turnlog", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def main() -> None:
+    """Hand work to the coding CLIs on this machine, and keep a history of every run.
+
+    \b
+    Example:
+      turnlog serve --workspace ~/src/shop
+    """

@@ -1,0 +1,289 @@
+"""Settings: a flag beats `TURNLOG_*`, which beats `config.toml`. Each error names where it is and what to change."""
+
+import os
+import re
+import shlex
+import socket
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from turnlog.capabilities.history.times import find_zone
+from turnlog.model.access import Access
+from turnlog.model.errors import Code, TurnlogError, quoted, unknown
+from turnlog.model.text import decoded
+from turnlog.storage.folders import StateFolder
+
+_PREFIX = "TURNLOG_"
+_NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True, slots=True)
+class Homes:
+    config: Path
+    state: Path
+
+    @staticmethod
+    def find(environment: Mapping[str, str]) -> "Homes":
+        if home := environment.get("TURNLOG_HOME"):
+            return Homes(*[Path(home).expanduser().resolve()] * 2)
+        import platformdirs
+
+        return Homes(platformdirs.user_config_path("turnlog"), platformdirs.user_state_path("turnlog").resolve())
+
+    @property
+    def config_file(self) -> Path:
+        return self.config / "config.toml"
+
+    @property
+    def profiles(self) -> Path:
+        return self.config / "agents"
+
+
+def _folder(path: Path, info: ValidationInfo) -> Path:
+    """Relative to the settings' own folder, since turnlog may be started from anywhere."""
+    base: Path = info.context or Path()
+    return (base / os.path.expanduser(path)).resolve()  # noqa: PTH111 - leaves an unknown ~user as it is
+
+
+def _name(name: str) -> str:
+    if not (_NAME.fullmatch(name) and name.isprintable()):
+        raise ValueError(f"{quoted(name)} cannot be a name: use up to 100 characters, without @ or slashes")
+    return name
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _command(value: object) -> object:
+    words = shlex.split(value) if isinstance(value, str) else value
+    if isinstance(words, list) and words and isinstance(words[0], str):
+        return [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111
+    return words
+
+
+def _pattern(pattern: str) -> str:
+    try:
+        shlex.split(pattern)
+    except ValueError as error:
+        raise ValueError(f"{quoted(pattern)} is no command pattern: {error}") from None
+    return pattern
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query or parts.fragment:
+        raise ValueError("give the address at which hosts reach turnlog, such as https://turnlog.example.com")
+    if parts.path.rstrip("/") not in ("", "/mcp"):
+        raise ValueError("turnlog must be at the root of its host name, so leave the path out")
+    if parts.scheme == "http" and parts.hostname not in _LOOPBACK:
+        raise ValueError("OAuth needs https for any host but loopback")
+    usual = parts.port == {"http": 80, "https": 443}[parts.scheme]
+    return f"{parts.scheme}://{parts.netloc.lower().rpartition(':')[0] if usual else parts.netloc.lower()}"
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{quoted(name)} is no time zone: use a name such as Europe/Berlin or UTC") from None
+    return name
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Name = Annotated[str, AfterValidator(_name)]
+Folder = Annotated[Path, AfterValidator(_folder)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
+Command = Annotated[tuple[Word, ...], BeforeValidator(_command)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class WorkspaceSettings(_Table):
+    path: Folder = Field(description="The folder in which agents are started.")
+    max_access: Annotated[Access, BeforeValidator(_folded)] = Field(
+        Access.EDIT, description="The most that any client can ask for: `read`, `edit` or `full`."
+    )
+    allow: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(_listed)] = Field(
+        (), description="Commands that need no approval at `edit`, such as `pytest *`. Each matches one simple command."
+    )
+    setup: Command = Field((), description="A command that is run once in each new worktree.")
+
+
+class ProviderSettings(_Table):
+    protocol: Annotated[Literal["acp"], BeforeValidator(_folded)] | None = Field(
+        None, description="`acp` adds any other ACP agent, whose `command` is used as it stands."
+    )
+    command: Command = Field((), description="The program and your own arguments. Default: found on PATH.")
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Word] = Field({}, description="Variables to set for it.")
+    pass_env: Words = Field((), description="API keys to pass on to it. Their values are redacted from history.")
+
+
+class Settings(_Table):
+    database_url: str | None = Field(
+        None,
+        repr=False,
+        description="`postgresql://...`, `sqlite:///PATH` or `memory://`. Default: SQLite in the state folder.",
+    )
+    machine: Name | None = Field(None, description="This machine's name. Default: the host name.")
+    max_running: int = Field(4, ge=1, le=1024, description="Turns that run at once on this machine.")
+    workspace_roots: Annotated[tuple[Folder, ...], BeforeValidator(_listed)] = Field(
+        (), description="Each git repository directly below one of these is a workspace."
+    )
+    workspaces: dict[Name, WorkspaceSettings] = Field({}, description="One table for each workspace.")
+    providers: dict[Name, ProviderSettings] = Field({}, description="One table for each provider that needs settings.")
+    notify: Command = Field((), description="A command that is run, with JSON on stdin, when a run waits or ends.")
+    launch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to get ready.")
+    dispatch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to accept a prompt.")
+    host: str = Field("127.0.0.1", description="The address that `serve` listens on.")
+    port: int = Field(7878, ge=0, le=65535, description="The port that `serve` listens on. 0 picks a free one.")
+    public_url: Annotated[str, AfterValidator(_origin)] | None = Field(
+        None, description="The address at which hosts reach turnlog. Default: `http://127.0.0.1:PORT`."
+    )
+    allowed_hosts: Words = Field((), description="More names that a request's `Host` may have.")
+    allowed_redirect_hosts: Words = Field((), description="More hosts that OAuth clients may redirect to.")
+    json_responses: bool = Field(False, description="Reply in plain JSON, without progress, for a proxy that buffers.")
+    tool_names: Annotated[Literal["auto", "dotted", "plain"], BeforeValidator(_folded)] = Field(
+        "auto", description="Whether `tools/list` shows `subagent.session` (`dotted`) or `subagent_session` (`plain`)."
+    )
+    owner_password: str | None = Field(
+        None, repr=False, description="Only as `TURNLOG_OWNER_PASSWORD`, never in the file."
+    )
+    timezone: Annotated[str, AfterValidator(_zone)] | None = Field(
+        None, description="Where days begin, such as `Europe/Berlin`. Default: the machine's."
+    )
+    redact: Words = Field((), description="Your own patterns (RE2) for secrets.")
+    retention: str | None = Field(None, description="What to keep, such as `90d`, `5GB` or `90d, 5GB`. Default: all.")
+    auto_import: bool = Field(False, description="Whether `serve` imports terminal sessions as they grow.")
+    import_exclude: Annotated[tuple[Folder, ...], BeforeValidator(_listed)] = Field(
+        (), description="Folders whose terminal sessions are never imported."
+    )
+
+    homes: Homes = Field(exclude=True)
+    workspace_flags: tuple[Path, ...] = Field((), exclude=True)
+    environment: Mapping[str, str] = Field(exclude=True, repr=False)
+
+    @property
+    def store_url(self) -> str:
+        return self.database_url or f"sqlite:///{StateFolder(self.homes.state).database}"
+
+    @property
+    def machine_name(self) -> str:
+        return self.machine or socket.gethostname().partition(".")[0]
+
+    @property
+    def base_url(self) -> str:
+        return self.public_url or f"http://127.0.0.1:{self.port}"
+
+    @property
+    def zone(self) -> tzinfo:
+        return find_zone(self.timezone)
+
+    def problem(self, key: str, message: str) -> TurnlogError:
+        """For a value that is found to be wrong only when it is used."""
+        variable = _PREFIX + key.upper()
+        where = variable if self.environment.get(variable) else f"{self.homes.config_file}: `{key}`"
+        return TurnlogError(Code.INVALID_REQUEST, f"{where}: {message}")
+
+
+KEYS = tuple(name for name, field in Settings.model_fields.items() if not field.exclude)
+_TABLES: dict[object, type[BaseModel]] = {"workspaces": WorkspaceSettings, "providers": ProviderSettings}
+
+
+def load_settings(
+    *, workspaces: Iterable[str | Path] = (), environment: Mapping[str, str] | None = None, **flags: object
+) -> Settings:
+    """`workspaces` are the folders of `--workspace`. A flag that is `None` was not given."""
+    environment = dict(os.environ if environment is None else environment)
+    homes = Homes.find(environment)
+    from_file = _read_file(homes.config_file)
+    variables = {key: _variable(key, text) for key in KEYS if (text := environment.get(_PREFIX + key.upper()))}
+    given = {key: value for key, value in flags.items() if value is not None}
+    own = {
+        "homes": homes,
+        "environment": environment,
+        "workspace_flags": [Path(folder).expanduser().resolve() for folder in workspaces],
+    }
+    try:
+        return Settings.model_validate(from_file | variables | given | own, context=homes.config)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        where = f"{homes.config_file}: `{'.'.join(str(step) for step in problem['loc'] if step != '[key]')}`"
+        if key in given or key in variables:
+            where = f"--{key.replace('_', '-')}" if key in given else _PREFIX + key.upper()
+        raise TurnlogError(Code.INVALID_REQUEST, f"{where}: {_explained(problem)}") from None
+
+
+def _variable(key: str, text: str) -> object:
+    """A list or a table is written as in the file."""
+    if Settings.model_fields[key].default in ((), {}) and text.lstrip().startswith(("[", "{")):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            message = f'{_PREFIX}{key.upper()}: write a list as in TOML, such as ["a", "b"] ({error}).'
+            raise TurnlogError(Code.INVALID_REQUEST, message) from None
+    return text
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(decoded(path.read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        problem = f"it cannot be read: {error.strerror}."
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8. Save it as UTF-8."
+    except tomllib.TOMLDecodeError as error:
+        problem = f"it is not valid TOML: {error}."
+    else:
+        if stray := next((key for key in values if key not in KEYS), None):
+            problem = _unknown_key(stray, KEYS)
+        elif "owner_password" in values:
+            problem = "`owner_password` is never read from a file. Use `turnlog password` or TURNLOG_OWNER_PASSWORD."
+        else:
+            return values
+    raise TurnlogError(Code.INVALID_REQUEST, f"{path}: {problem}")
+
+
+def _unknown_key(key: str, keys: Sequence[str]) -> str:
+    """A key that belongs elsewhere is the commonest slip in TOML, since a table runs on to the next header."""
+    if keys is not KEYS and key in KEYS:
+        return f"`{key}` belongs at the top of the file, above the first [table]."
+    home = next((name for name, table in _TABLES.items() if key in table.model_fields), None)
+    return f"`{key}` belongs under a [{home}.NAME] header." if home else unknown("key", key, keys)
+
+
+def _explained(problem: ErrorDetails) -> str:
+    context = problem.get("ctx", {})
+    match problem["type"]:
+        case "extra_forbidden":
+            return _unknown_key(str(problem["loc"][-1]), list(_TABLES[problem["loc"][0]].model_fields))
+        case "value_error":
+            return f"{context['error']}."
+        case "missing":
+            return "this key is required."
+        case "model_type":
+            return f"this must be a table: write [{'.'.join(map(str, problem['loc']))}], with its keys below."
+        case "dict_type":
+            return 'this must be a table of names, such as { NAME = "value" } or a [table.NAME] header.'
+        case "tuple_type":
+            return 'this must be a list, such as ["a", "b"].'
+    return f"{problem['msg'].replace('Input should', 'it must')}."

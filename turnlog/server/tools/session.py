@@ -1,0 +1,41 @@
+"""`subagent.session`."""
+
+from mcp.types import ToolAnnotations
+
+from turnlog.capabilities.subagents.agents import Agents
+from turnlog.capabilities.subagents.arguments import SessionArguments
+
+from .base import Tool
+
+DOTTED_NAME = "subagent.session"
+PLAIN_NAME = "subagent_session"
+
+_DESCRIPTION = """\
+Hand work to a coding agent on the user's machine, and steer it. By operation:
+describe: providers, profiles, workspaces and a guide.
+start: target, prompt; optional workspace, access, isolation, fromSessionId, model, thinking, attachments, \
+timeoutSeconds, operationId.
+resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision, and start's options from \
+access on (inherited when left out).
+respond: interactionId, decision; optional message. Ask the user first.
+status, stop, delete: sessionId.
+apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
+revert: runId; undo its file changes.
+list: sessions; optional workspace, limit, cursor.
+If the run is still live, wait for it with get. Trust its receipt over its answer."""
+
+
+def session_tool(agents: Agents) -> Tool:
+    return Tool(
+        DOTTED_NAME,
+        "Delegate to a coding agent",
+        _DESCRIPTION,
+        SessionArguments,
+        dict.fromkeys(("operation", "guide", "nextCursor", "deletedSessionId", "runId"), "string")
+        | dict.fromkeys(("session", "run"), "object")
+        | dict.fromkeys(("replayed", "queued"), "boolean")
+        | dict.fromkeys(("sessions", "files", "providers", "profiles", "workspaces"), "array"),
+        ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True),
+        agents.perform,
+        aliases=(PLAIN_NAME,),
+    )
