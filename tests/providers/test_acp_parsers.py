@@ -1,0 +1,331 @@
+"""The ACP parsers, on recorded transcripts and on made-up corners."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+
+from tests.support.agents import TRANSCRIPTS, transcript
+from turnlog.capabilities.subagents.providers.acp import opencode_parser
+from turnlog.capabilities.subagents.providers.acp.copilot import CopilotParser
+from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiParser, facts_in, loses_prompt
+from turnlog.capabilities.subagents.providers.acp.opencode_parser import OpenCodeParser
+from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
+from turnlog.capabilities.subagents.providers.acp.options import options_of
+from turnlog.capabilities.subagents.providers.acp.own_files import Log, settings_in
+from turnlog.capabilities.subagents.providers.acp.parser import Parser
+from turnlog.model.access import Access
+from turnlog.model.dialects import gemini
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.events import CANCELLED, COMPLETED, Called, Logged, Reported, Said, Warned
+from turnlog.model.records import AskKind, Native, ToolKind, Usage
+from turnlog.model.states import CallStatus, advance
+
+PARSERS = {"opencode": OpenCodeParser, "copilot": CopilotParser, "gemini": GeminiParser}
+PROJECT = "/home/user/project"
+
+
+class Replay:
+    """A recorded turn, from its prompt on, with the client's recorded decisions."""
+
+    def __init__(self, cli, scenario, parser=None):
+        self.parser = parser or PARSERS[cli]()
+        self.events, self.asks, self.outcome = [], [], None
+        prompt = call = None
+        for row in transcript(cli, scenario):
+            message = row["msg"] if row["dir"] in ("stdin", "stdout") else {}
+            method = message.get("method")
+            if method == "session/prompt":
+                prompt = message["id"]
+            elif prompt is None or self.outcome:
+                continue
+            elif method == "session/cancel":
+                self.parser.cancelling = True
+            elif method == "session/update":
+                self.events += self.parser.feed(message["params"]["update"])
+            elif method == "session/request_permission":
+                events, call, ask = self.parser.request(message["params"]["toolCall"], "")
+                self.events += events
+                self.asks.append(ask)
+            elif row["dir"] == "stdin" and "result" in message:
+                call.denied = message["result"]["outcome"].get("optionId") in ("reject", "reject_once", "cancel")
+            elif row["dir"] == "stdout" and not method and message["id"] == prompt:
+                events, self.outcome = self.parser.end(message)
+                self.events += events
+        self.events += self.parser.close()
+
+
+def of(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def answer(events):
+    return "".join("\0" * said.new_message + said.text for said in of(Said, events)).rpartition("\0")[2]
+
+
+def calls(events):
+    merged = {}
+    for event in of(Called, events):
+        old = merged.get(event.key, {"status": CallStatus.RUNNING})
+        news = {name: value for name, value in asdict(event).items() if value is not None}
+        merged[event.key] = old | news | {"status": advance(old["status"], event.status)}
+    return [Called(**fields) for fields in merged.values()]
+
+
+def usage(events):
+    return next((event.usage for event in reversed(of(Reported, events)) if event.usage), None)
+
+
+def feed(parser, *updates):
+    return [event for update in updates for event in parser.feed(update)]
+
+
+def chunk(text, **more):
+    return {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}, **more}
+
+
+def call(call_id="1", update="tool_call", **fields):
+    return {"sessionUpdate": update, "toolCallId": call_id, **fields}
+
+
+def ended(reason="end_turn", **more):
+    return {"result": {"stopReason": reason, **more}}
+
+
+def native_rows(cli, name="native-session"):
+    return [json.loads(line) for line in (TRANSCRIPTS / cli / f"{name}.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("cli", "scenario", "said", "used"),
+    [
+        ("opencode", "say", "hello", None),
+        ("opencode", "write", "wrote", None),
+        ("copilot", "say", "Hello there.", Usage(100, 40, 20)),
+        ("copilot", "write", "Written.", Usage(200, 80, 40)),
+        ("gemini", "say", "hello", Usage(100, 20, 10)),
+        ("gemini", "write", "wrote", Usage(200, 40, 20)),
+    ],
+)
+def test_the_answer_has_no_notice_and_usage_is_exact_or_absent(cli, scenario, said, used):
+    turn = Replay(cli, scenario)
+    assert "".join(event.text for event in of(Said, turn.events)) == said
+    assert (turn.outcome, usage(turn.events)) == (COMPLETED, used)
+
+
+@pytest.mark.parametrize(("cli", "name"), [("opencode", "bash"), ("copilot", "bash"), ("gemini", "run_shell_command")])
+def test_a_denied_command_was_shown_exactly_and_ends_as_denied(cli, name):
+    turn = Replay(cli, "permission-deny")
+    (ask,), (denied,) = turn.asks, calls(turn.events)
+    assert (ask.command, ask.tool, ask.tool_kind, ask.paths) == ("touch denied.txt", name, ToolKind.EXECUTE, ())
+    assert (denied.name, denied.title, denied.status) == (name, "touch denied.txt", CallStatus.DENIED)
+
+
+@pytest.mark.parametrize("cli", ["opencode", "gemini"])
+def test_an_edit_is_asked_with_its_path_and_diff(cli):
+    (ask,) = Replay(cli, "write").asks
+    assert (ask.tool_kind, ask.paths) == (ToolKind.EDIT, (f"{PROJECT}/note.txt",))
+    assert "\n+hello file\n" in ask.diff
+
+
+@pytest.mark.parametrize("cli", ["opencode", "copilot"])
+def test_a_failed_command_has_its_exit_code(cli):
+    (failed,) = calls(Replay(cli, "tool-error").events)
+    assert (failed.exit_code, failed.title, failed.paths) == (3, "echo oops >&2; exit 3", None)
+    assert failed.result.startswith("oops")
+
+
+@pytest.mark.parametrize("cli", PARSERS)
+def test_a_cancelled_command_is_not_completed_and_the_turn_has_no_usage(cli):
+    turn = Replay(cli, "cancel")
+    assert (turn.outcome, usage(turn.events)) == (CANCELLED, None)
+    assert [call.status for call in calls(turn.events)] in ([CallStatus.CANCELLED], [CallStatus.RUNNING])
+
+
+@pytest.mark.parametrize(
+    ("cli", "scenario", "code"),
+    [
+        ("copilot", "auth-error", Code.PROVIDER_AUTH),
+        ("copilot", "rate-limit", Code.PROVIDER_RATE_LIMITED),
+        ("copilot", "server-error", Code.PROVIDER_ERROR),
+        ("copilot", "unknown-model", Code.PROVIDER_ERROR),
+        ("gemini", "auth-error", Code.PROVIDER_AUTH),
+        ("gemini", "rate-limit", Code.PROVIDER_RATE_LIMITED),
+    ],
+)
+def test_a_model_failure_fails_the_turn_and_is_no_answer(cli, scenario, code):
+    turn = Replay(cli, scenario)
+    assert (turn.outcome.error.code, answer(turn.events), usage(turn.events)) == (code, "", None)
+
+
+@pytest.mark.parametrize(("cli", "scenario", "retries"), [("copilot", "auth-error", 2), ("gemini", "rate-limit", 9)])
+def test_retries_are_shown(cli, scenario, retries):
+    assert sum(bool(event.activity) for event in of(Reported, Replay(cli, scenario).events)) == retries
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [
+        ({"inputTokens": 100, "cachedReadTokens": 40, "outputTokens": 20, "totalTokens": 120}, Usage(100, 40, 20)),
+        ({"inputTokens": 60, "cachedReadTokens": 40, "outputTokens": 20, "totalTokens": 120}, Usage(100, 40, 20)),
+        ({"inputTokens": 9, "outputTokens": 6, "thoughtTokens": 4, "totalTokens": 19}, Usage(9, None, 10)),
+        ({"inputTokens": 9, "outputTokens": 6}, Usage(9, None, 6)),
+        ({"inputTokens": 60, "cachedReadTokens": 40, "outputTokens": 20}, None),
+        ({"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}, None),
+        ({"inputTokens": "9", "outputTokens": 6}, None),
+    ],
+)
+def test_any_agents_usage_is_read_by_its_total(figures, expected):
+    assert usage(Parser().end(ended(usage=figures))[0]) == expected
+
+
+def test_a_sessions_cost_is_not_taken_for_a_resumed_turns():
+    cost = {"sessionUpdate": "usage_update", "cost": {"amount": 0.5, "currency": "USD"}}
+    fresh, resumed = Parser(), Parser(resumed=True)
+    feed(fresh, cost), feed(resumed, cost)
+    assert (usage(fresh.end(ended())[0]), usage(resumed.end(ended())[0])) == (Usage(cost_usd=0.5), None)
+
+
+def test_an_unknown_stop_reason_only_warns():
+    (warning,), outcome = Parser().end(ended("paused"))
+    assert outcome == COMPLETED
+    assert isinstance(warning, Warned)
+    assert "paused" in warning.text
+
+
+def test_a_tool_call_or_a_new_id_starts_a_new_message():
+    assert answer(feed(Parser(), chunk("first"), call(), chunk("sec"), chunk(""), chunk("ond"))) == "second"
+    assert answer(feed(Parser(), chunk("a", messageId="1"), chunk("b", messageId="2"), chunk("c"))) == "bc"
+
+
+def test_an_update_may_come_first_and_an_id_may_be_used_again():
+    first = call(update="tool_call_update", title="one", status="completed")
+    late = call(update="tool_call_update", status="completed", rawOutput="late")
+    one, two = calls(feed(Parser(), first, late, call(title="two")))
+    assert (one.title, one.result, two.title, two.status) == ("one", "late", "two", CallStatus.RUNNING)
+
+
+def test_a_call_that_never_ends_keeps_its_output_and_memory_stays_bounded():
+    parser = Parser()
+    output = [{"type": "content", "content": {"type": "text", "text": "so far"}}]
+    feed(parser, *(call(str(number), status="in_progress", content=output) for number in range(1000)))
+    assert len(parser.open_calls) < 300
+    assert list(parser.close())[-1] == Called(key="999", result="so far")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "command"),
+    [({"command": ["rm", "a b"]}, "rm 'a b'"), ({"command": "pytest", "args": ["; rm x"]}, None), (None, None)],
+)
+def test_only_a_command_that_is_stated_whole_can_match_a_pattern(arguments, command):
+    _, _, ask = Parser().request({"kind": "execute", "title": "pytest", "rawInput": arguments}, "1")
+    assert ask.command == command
+
+
+def test_leaving_a_mode_is_asked_as_a_plan():
+    _, _, ask = Parser().request({"kind": "switch_mode", "title": "Ready?", "rawInput": {"plan": "1. Do it"}}, "1")
+    assert (ask.kind, ask.detail) == (AskKind.PLAN, "1. Do it")
+
+
+def test_a_change_that_gets_through_at_read_is_recorded_and_ends_the_turn():
+    events = []
+    with pytest.raises(TurnlogError, match="did not take the access level"):
+        events.extend(Parser(read_only=True).feed(call(kind="edit", status="completed")))
+    assert events[-1].status is CallStatus.COMPLETED
+
+
+def test_options_are_found_in_either_spelling():
+    grouped = {"id": "m", "category": "model", "options": [{"options": [{"value": "x[fast]", "name": "X"}]}]}
+    modes = {"currentModeId": "ask", "availableModes": [{"id": "ask"}]}
+    options = options_of({"configOptions": [grouped], "modes": modes})
+    assert (options["model"].value_for("x"), options["model"].params) == ("x[fast]", {"configId": "m"})
+    assert (options["mode"].current, options["mode"].method) == ("ask", "session/set_mode")
+
+
+def test_opencodes_store_gives_the_usage_of_every_request():
+    rows = [row["row"] for row in native_rows("opencode") if row["table"] == "message"][:3]
+    messages = [json.loads(row["data"]) | {"id": row["id"]} for row in rows]
+    (reported,), outcome = opencode_parser.review(messages, Native("s"), COMPLETED, True)
+    assert (reported.usage, reported.model, outcome) == (Usage(200, 40, 20, 0.000204), "mock/scripted", COMPLETED)
+    assert reported.native == Native("s", None, rows[0]["id"], rows[2]["id"])
+    (stopped,), outcome = opencode_parser.review(messages, Native("s"), CANCELLED, False)
+    assert (stopped.usage, outcome) == (None, CANCELLED)
+
+
+def test_an_opencode_patch_is_asked_with_every_file_that_it_touches():
+    files = [{"filePath": f"{PROJECT}/a", "movePath": "/elsewhere/b"}]
+    asked = {"kind": "edit", "locations": [{"path": f"{PROJECT}/a"}], "rawInput": {"files": files, "diff": "+x"}}
+    _, _, ask = OpenCodeParser().request(asked, "1")
+    assert (ask.paths, ask.diff) == ((f"{PROJECT}/a", "/elsewhere/b"), "+x")
+
+
+def test_opencode_keeps_the_users_rules_and_lets_a_repository_allow_nothing():
+    own = {"bash": {"git *": "allow", "rm *": "deny"}, "task": "allow"}
+    repository = {"*": "allow", "edit": "allow", "webfetch": {"*": "deny", "https://a/*": "allow"}}
+    rules = permissions(Access.EDIT, [(own, True), (repository, False)])
+    assert next(iter(rules.items())) == ("*", {"*": "ask"})
+    assert (rules["bash"], rules["task"], rules.get("edit")) == (own["bash"], "deny", None)
+    assert rules["webfetch"] == {"*": "deny", "https://a/*": "ask"}
+    reading = permissions(Access.READ, [("allow", True), ({"bash": "allow", "read": {"*.pem": "deny"}}, True)])
+    assert (reading["*"], reading.get("bash"), reading["read"]["*.pem"]) == ({"*": "deny"}, None, "deny")
+
+
+def test_a_gemini_command_ends_only_once_the_file_has_its_exit_code():
+    key, parser = "run_shell_command__run_shell_command_1798177807919_0", GeminiParser()
+    events = feed(parser, call(key, kind="execute", title="echo hi", status="completed"))
+    assert [call.status for call in calls(events)] == [CallStatus.RUNNING]
+    rows = native_rows("gemini")
+    events += parser.absorb(fact for row in rows for fact in facts_in(row))
+    (done,) = calls(events)
+    assert (done.status, done.exit_code, done.result) == (CallStatus.COMPLETED, 0, "hi")
+    assert (done.arguments, parser.turn_id, list(parser.close())) == ({"command": "echo hi"}, rows[3]["id"], [])
+
+
+@pytest.mark.parametrize(
+    ("body", "shown", "status", "code"),
+    [
+        ("oops\nExit Code: 3", "oops", CallStatus.FAILED, 3),
+        ("a\nExit Code: 7", "a\nExit Code: 7", CallStatus.COMPLETED, 0),
+        ("a\nExit Code: 7\nExit Code: 7", "a\nExit Code: 7", CallStatus.FAILED, 7),
+        ("Exit Code: 7", "Exit Code: 7", CallStatus.COMPLETED, 0),
+        ("a\nSignal: 9", "a", CallStatus.FAILED, None),
+        ("a\nBackground PIDs: 4, 5", "a", CallStatus.COMPLETED, 0),
+    ],
+)
+def test_geminis_exit_code_is_told_from_what_a_command_prints(body, shown, status, code):
+    output = f"<untrusted_context>\nOutput: {body}\nProcess Group PGID: 1\n</untrusted_context>"
+    end = gemini.call_ended("1", gemini.SHELL, {"output": output}, shown=shown)
+    assert (end.status, end.exit_code, end.result) == (status, code, shown)
+
+
+def test_a_gemini_session_that_would_load_incomplete_is_recognised():
+    assert any(map(loses_prompt, native_rows("gemini", "native-session-patched")))
+    assert not any(map(loses_prompt, native_rows("gemini")))
+
+
+def test_geminis_mode_notice_is_no_answer_and_a_looser_mode_ends_the_turn():
+    assert feed(GeminiParser(), chunk("[MODE_UPDATE] plan")) == [Logged("[MODE_UPDATE] plan\n")]
+    with pytest.raises(TurnlogError, match="yolo"):
+        feed(GeminiParser(), chunk("[MODE_UPDATE] yolo"))
+
+
+def test_an_answer_that_gemini_begins_again_replaces_the_first_attempt():
+    parser = GeminiParser()
+    events = feed(parser, chunk("bro"), chunk("whole", _meta={"retry": True, "reset": True}))
+    events += parser.end(ended(usage={"inputTokens": 1, "outputTokens": 1}))[0]
+    assert (answer(events), usage(events)) == ("whole", None)
+
+
+def test_settings_may_have_comments_and_trailing_commas():
+    text = b'\xef\xbb\xbf// a "note\n{"url": "http://a/*b*/,}", /* c */ "list": [1, // d\n],}'
+    assert settings_in(text) == {"url": "http://a/*b*/,}", "list": [1]}
+    assert settings_in(b"{broken") == {}
+
+
+def test_a_log_gives_each_whole_line_once(tmp_path):
+    log = Log(tmp_path / "log")
+    assert list(log.rows()) == []
+    log.path.write_bytes(b'{"a":1}\n\xff\n{"b"')
+    assert list(log.rows()) == [{"a": 1}]
+    log.path.write_bytes(b'{"a":1}\n\xff\n{"b":2}\n')
+    assert list(log.rows()) == [{"b": 2}]
