@@ -1,0 +1,115 @@
+"""What is open, and the checks of Host, Origin and size."""
+
+import re
+
+import anyio
+import pytest
+
+from tests.support.web import register, result_of, rpc, served
+from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
+
+OPEN = {
+    "/healthz",
+    "/.well-known/oauth-authorization-server",
+    "/.well-known/oauth-protected-resource",
+    "/.well-known/oauth-protected-resource/mcp",
+    "/oauth/authorize",
+    "/oauth/register",
+    "/oauth/token",
+    "/oauth/revoke",
+    "/login",
+}
+METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+
+
+def every_path(app):
+    owners = {re.sub(r"\{.*?\}", "x", route.path) for route in app.owner_routes}
+    return sorted(app.open_paths | owners | {"/nothing", "/healthz/", "/login/x", "/mcp/x", "/oauth/", "/%6dcp"})
+
+
+async def test_only_the_open_routes_answer_without_credentials(server):
+    answering = set()
+    for path in every_path(server.app):
+        for method in METHODS:
+            reply = await server.http.request(method, path)
+            if reply.status_code != 401 and not reply.headers.get("location", "").startswith("/login"):
+                assert reply.status_code < 500
+                answering.add(path)
+    assert answering == OPEN
+    assert (await server.http.get("/healthz")).json() == {"status": "ok"}
+    assert (await server.http.get("/.well-known/openid-configuration")).status_code == 404
+
+
+async def test_an_unlisted_host_is_refused_everywhere_and_its_fix_logged_once(server, caplog):
+    headers = {"Host": "abc.tunnel.example", "Authorization": f"Bearer {server.token()}"}
+    assert {(await server.http.get(path, headers=headers)).status_code for path in every_path(server.app)} == {421}
+    (line,) = caplog.messages
+    assert "public_url = 'https://abc.tunnel.example'" in line
+    for odd in ("", "localhost.app.example", "app.example@localhost", "localhost/x", "localhost:x", "[::1"):
+        assert (await server.http.get("/healthz", headers={"Host": odd})).status_code == 421
+    for number in range(40):
+        await server.http.get("/healthz", headers={"Host": f"{number}.example"})
+    assert len(caplog.messages) == 20
+
+
+async def test_behind_a_tunnel_every_address_is_the_public_one(caplog):
+    public = "https://desk.example"
+    async with served(database_url="memory://", public_url=public, allowed_hosts=["box.lan:7878"]) as server:
+        for host in ("desk.example", "DESK.example:443", "box.lan", "localhost:1", "[::1]:1"):
+            reply = await server.http.get("/.well-known/oauth-protected-resource", headers={"Host": host})
+            assert (reply.json()["resource"], reply.json()["authorization_servers"]) == (f"{public}/mcp", [public])
+        assert (await server.http.get("/healthz", headers={"Host": "other.example"})).status_code == 421
+        assert "add 'other.example' to allowed_hosts" in caplog.text
+        tokens = await (await register(server.http)).sign_in(resource=f"{public}/mcp")
+        assert await server.accepts(tokens["access_token"])
+
+
+async def test_pages_of_trusted_origins_can_be_clients_and_no_others(server):
+    token, preflight = server.token(), {"Access-Control-Request-Method": "POST"}
+    for origin in ("http://localhost:6274", "https://claude.ai", server.url):
+        for path in ("/mcp", "/oauth/token", "/oauth/register"):
+            asking = preflight | {"Origin": origin, "Access-Control-Request-Headers": "authorization, mcp-name"}
+            reply = await server.http.options(path, headers=asking)
+            assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (200, origin)
+            assert "access-control-allow-credentials" not in reply.headers
+        challenge = await rpc(server.http, None, headers={"Origin": origin})
+        assert "WWW-Authenticate" in challenge.headers["access-control-expose-headers"]
+        assert (await rpc(server.http, token, headers={"Origin": origin})).status_code == 200
+    for origin in ("https://app.example", "null", "http://["):
+        assert (await rpc(server.http, token, headers={"Origin": origin})).status_code == 403
+        assert (await server.http.options("/mcp", headers=preflight | {"Origin": origin})).status_code == 403
+    foreign = {"Origin": "https://app.example"}
+    for path, readable in (("/.well-known/oauth-authorization-server", True), ("/login", False)):
+        assert ("access-control-allow-origin" in (await server.http.get(path, headers=foreign)).headers) is readable
+
+
+async def status_before_the_body(server, path, size, token=""):
+    """The server must answer on the headers alone."""
+    async with await anyio.connect_tcp("127.0.0.1", server.http.base_url.port) as stream:
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\nContent-Length: {size}"
+        await stream.send(f"{head}\r\n\r\n".encode())
+        return int((await stream.receive()).split()[1])
+
+
+async def test_only_an_authenticated_mcp_request_may_be_large(server):
+    async def unannounced():
+        for _ in range(65):
+            yield b"x" * 1024
+
+    token = server.token()
+    for path in set(every_path(server.app)) - {"/mcp", "/mcp/", "/%6dcp"}:
+        assert await status_before_the_body(server, path, OTHER_REQUEST_BYTES + 1, token) == 413
+    assert (await server.http.post("/oauth/register", content=unannounced())).status_code == 413
+    assert await status_before_the_body(server, "/mcp", MCP_REQUEST_BYTES) == 401
+    assert await status_before_the_body(server, "/mcp", MCP_REQUEST_BYTES + 1, token) == 413
+    padded = {"_meta": {"padding": "x" * (MCP_REQUEST_BYTES - 1000)}}
+    assert result_of(await rpc(server.http, token, "ping", padded)) == {}
+
+
+@pytest.mark.parametrize(("switch", "kind"), [(False, "text/event-stream"), (True, "application/json")])
+async def test_mcp_is_stateless_and_streams_unless_switched(switch, kind):
+    async with served(database_url="memory://", json_responses=switch) as server:
+        for path in ("/mcp", "/mcp/"):
+            reply = await rpc(server.http, server.token(), path=path)
+            assert reply.headers["content-type"].startswith(kind) and "mcp-session-id" not in reply.headers
+            assert len(result_of(reply)["tools"]) == 4

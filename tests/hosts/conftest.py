@@ -1,0 +1,16 @@
+import pytest
+
+from tests.hosts.fixtures import DOCUMENTS
+from tests.support.web import served
+
+
+@pytest.fixture(autouse=True)
+def turnlog_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNLOG_HOME", str(tmp_path / "turnlog"))
+    return tmp_path / "turnlog"
+
+
+@pytest.fixture
+async def server():
+    async with served(database_url="memory://", documents=DOCUMENTS) as running:
+        yield running

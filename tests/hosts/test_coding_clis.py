@@ -1,0 +1,64 @@
+"""Claude Code and Codex as hosts: each signs in, and hands a task to the other."""
+
+import json
+
+import pytest
+
+from tests.hosts.fixtures import DOCUMENTS, HOSTS
+from tests.hosts.programs import run
+from tests.support.agents import agent_environment, pinned
+from tests.support.web import result_of, rpc, served
+
+pytestmark = pytest.mark.real_cli
+
+
+@pytest.fixture
+async def server(tmp_path, model):
+    (tmp_path / "shop").mkdir()
+    providers = {
+        name: {"command": [str(pinned(name))], "env": agent_environment(name, tmp_path / f"agent-{name}", model)}
+        for name in ("claude", "codex")
+    }
+    async with served(workspaces=[tmp_path / "shop"], providers=providers, documents=DOCUMENTS) as running:
+        yield running
+
+
+def delegating_to(target):
+    start = {"operation": "start", "target": target, "prompt": "SAY the-answer-is-42", "waitSeconds": 45}
+    # Escaped, so that only a reply from turnlog can put these words before the host's model.
+    arguments = json.dumps(start).replace("42", r"\u00342")
+    return f"CALL subagent_session {arguments}\nSEEN the-answer-is-42"
+
+
+async def only_run(server):
+    call = {"name": "list", "arguments": {}}
+    (found,) = result_of(await rpc(server.http, server.token(), "tools/call", call))["structuredContent"]["runs"]
+    return found["client"], found["provider"], found["status"]
+
+
+async def test_claude_code_signs_in_and_delegates_to_codex(server, model, tmp_path):
+    where = {"env": agent_environment("claude", tmp_path / "host", model), "cwd": tmp_path / "host"}
+    await run("claude", "mcp", "add", "--transport", "http", "--scope", "user", "turnlog", f"{server.url}/mcp", **where)
+    await run("claude", "mcp", "login", "turnlog", "--no-browser", approve=True, terminal=True, **where)
+    assert [each.client.id for each in server.store.auth.connections()] == [HOSTS["claude-code"].document]
+    said = await run("claude", "-p", delegating_to("codex"), "--allowedTools", "mcp__turnlog", **where)
+    assert await only_run(server) == ("Claude Code", "codex", "completed")
+    assert said.strip() == "yes"
+
+
+async def test_codex_signs_in_and_delegates_to_claude_code(server, model, tmp_path):
+    where = {
+        "env": agent_environment("codex", tmp_path / "host", model) | {"BROWSER": "true"},
+        "cwd": tmp_path / "host",
+    }
+    config = tmp_path / "host/.codex/config.toml"
+    config.write_text(
+        f'mcp_oauth_credentials_store = "file"\n{config.read_text()}\n'
+        f'[mcp_servers.turnlog]\nurl = "{server.url}/mcp"\nrequired = true\nstartup_timeout_sec = 90\n'
+        'default_tools_approval_mode = "approve"\n'
+    )
+    await run("codex", "mcp", "login", "turnlog", approve=True, **where)
+    assert [each.client.id for each in server.store.auth.connections()] == [HOSTS["codex"].document]
+    said = await run("codex", "exec", "--skip-git-repo-check", delegating_to("claude"), **where)
+    assert await only_run(server) == ("Codex", "claude", "completed"), said
+    assert said.strip() == "yes"

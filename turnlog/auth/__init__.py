@@ -1,0 +1,4 @@
+"""Who may use turnlog over HTTP: OAuth for hosts, tokens for scripts, and the owner's password.
+
+Authlib, argon2 and Jinja are imported on first use, since a server that only checks tokens needs none of them.
+"""

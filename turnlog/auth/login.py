@@ -1,0 +1,116 @@
+"""The login page, and the guard that keeps everything behind it for the owner."""
+
+import re
+from urllib.parse import quote, urlencode, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .keys import same
+from .owner import CSRF_FIELD, Login, Owner, Refusal, form_text
+from .pages import page, problem_page
+from .site import LOGIN, LOGOUT, Site
+
+CSRF_HEADER = "x-csrf-token"
+READING_METHODS = ("GET", "HEAD")
+
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]*")
+
+
+def local_path(path: str) -> str:
+    """The path if no browser could take it for another site's address, else the front page."""
+    return path if _LOCAL_PATH.fullmatch(path) else "/"
+
+
+def current_login(request: Request) -> Login:
+    """For any route behind `OwnerOnly`."""
+    login: Login = request.scope["auth"]
+    return login
+
+
+class LoginPages:
+    def __init__(self, site: Site, owner: Owner) -> None:
+        self._site = site
+        self._owner = owner
+
+    def login_route(self) -> Route:
+        return Route(LOGIN, self._log_in, methods=["GET", "POST"])
+
+    def logout_route(self) -> Route:
+        """It belongs behind `OwnerOnly`."""
+        return Route(LOGOUT, self._log_out, methods=["POST"])
+
+    async def _log_in(self, request: Request) -> Response:
+        target = local_path(request.query_params.get("next", "/"))
+        onward = RedirectResponse(target, 303)
+        if request.method != "POST":
+            return onward if await self._owner.login_of(request) else await self._page(target)
+        async with request.form(max_files=0) as form:
+            try:
+                await self._owner.log_in(request, onward, await self._owner.prove(request, form, "login"))
+            except Refusal as refusal:
+                return await self._page(target, refusal)
+        return onward
+
+    async def _log_out(self, request: Request) -> Response:
+        response = RedirectResponse(LOGIN, 303)
+        await self._owner.log_out(request, response, current_login(request))
+        return response
+
+    async def _page(self, target: str, why: Refusal | None = None) -> Response:
+        return page(
+            "login.html",
+            why.status if why else 200,
+            why.headers if why else None,
+            error=why.message if why else None,
+            action=_login_url(target),
+            csrf=await self._owner.form_token("login"),
+            server=urlsplit(self._site.url).netloc,
+        )
+
+
+def _login_url(target: str) -> str:
+    return LOGIN if target == "/" else f"{LOGIN}?{urlencode({'next': target})}"
+
+
+class OwnerOnly:
+    """Lets in only a logged-in browser, and a change only with its CSRF token, in a form field or a header."""
+
+    def __init__(self, app: ASGIApp, owner: Owner) -> None:
+        self._app = app
+        self._owner = owner
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        if not (login := await self._owner.login_of(request)):
+            await _turn_away(request)(scope, receive, send)
+            return
+        if request.method not in READING_METHODS:
+            receive = _replay(await request.body(), receive)
+            async with request.form() as form:
+                token = request.headers.get(CSRF_HEADER) or form_text(form, CSRF_FIELD)
+            if not same(token, login.csrf):
+                refusal = problem_page(403, "Nothing was changed", "That page had expired. Reload it and try again.")
+                await refusal(scope, receive, send)
+                return
+        await self._app({**scope, "auth": login}, receive, send)
+
+
+def _turn_away(request: Request) -> Response:
+    if request.method not in READING_METHODS:
+        return problem_page(401, "Nothing was changed", "You are not logged in. Reload that page to log in.")
+    if request.scope["path"].startswith("/.well-known/"):
+        return Response(status_code=404)  # hosts probe here, and would take the login page for a document
+    query = request.scope["query_string"].decode("latin-1")
+    return RedirectResponse(_login_url(quote(request.scope["path"]) + (f"?{query}" if query else "")), 303)
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again

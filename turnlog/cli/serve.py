@@ -1,0 +1,120 @@
+"""`turnlog serve`: the tools over HTTP, with OAuth and the console."""
+
+import signal
+from typing import TYPE_CHECKING
+
+import click
+
+from .common import workspace_option
+
+if TYPE_CHECKING:
+    import asyncio
+    import socket
+
+    from turnlog.server.runtime import Runtime
+    from turnlog.server.settings import Settings
+
+_SUGGESTED_PROVIDERS = 2
+
+
+@click.command()
+@workspace_option
+@click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", type=int, metavar="PORT", help="0 picks a free one.  [default: 7878]")
+@click.option(
+    "--public-url", metavar="URL", help="The https address at which hosts reach turnlog, as through a tunnel."
+)
+def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, public_url: str | None) -> None:
+    """Serve the tools at /mcp and the console at /."""
+    from turnlog.server.settings import load_settings
+
+    settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
+
+    import uvloop
+
+    from turnlog.server.http.serving import listen
+
+    # The port comes first: a second `serve` must fail before it claims a run or makes a password.
+    with listen(settings.host, settings.port) as listener:
+        uvloop.run(_serve(settings.model_copy(update={"port": listener.getsockname()[1]}), listener))
+
+
+async def _serve(settings: "Settings", listener: "socket.socket") -> None:
+    from anyio import to_thread
+
+    from turnlog.server.http.app import open_app
+    from turnlog.server.http.home import home_routes
+    from turnlog.server.http.serving import serving
+    from turnlog.server.runtime import open_runtime
+    from turnlog.storage.leases import Role
+
+    async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, home_routes) as app:
+        stop = _stop_signal()
+        await to_thread.run_sync(_greet, runtime)
+        async with serving(app, listener):
+            await stop.wait()
+
+
+def _stop_signal() -> "asyncio.Event":
+    """Set by Ctrl-C or SIGTERM. The next Ctrl-C kills this process, and the guards then end its agents."""
+    import asyncio
+
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def stopping() -> None:
+        if not stop.is_set():
+            stop.set()
+            loop.remove_signal_handler(signal.SIGINT)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            click.echo("Stopping. Live runs end as interrupted and can be resumed. Ctrl-C exits at once.", err=True)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stopping)
+    return stop
+
+
+def _greet(runtime: "Runtime") -> None:
+    """The password is made last, so that nothing can fail between storing it and showing it."""
+    from turnlog.auth.passwords import MIN_PASSWORD_CHARS, ensure_password
+
+    settings = runtime.settings
+    head = [f"MCP URL: {settings.base_url}/mcp", f"Console: {settings.base_url}/"]
+    if settings.public_url or settings.host != "127.0.0.1":
+        head.append(
+            f"Listening on: http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
+        )
+    tail = [_workspaces(runtime), *_agents(runtime), "", *_next_step(settings)]
+    given = (settings.owner_password or "").strip()
+    if made := ensure_password(runtime.store.auth, given):
+        head += [
+            f"Owner password: {made}",
+            "  Save it now: it is shown only this once. `turnlog password` replaces it.",
+        ]
+    elif given and len(given) < MIN_PASSWORD_CHARS:
+        head.append(f"Warning: TURNLOG_OWNER_PASSWORD is easy to guess. Use {MIN_PASSWORD_CHARS} characters or more.")
+    click.echo("\n".join([*head, *tail]))
+
+
+def _workspaces(runtime: "Runtime") -> str:
+    return f"Workspaces: {', '.join(runtime.config.workspaces) or 'none. Add one with --workspace DIR.'}"
+
+
+def _agents(runtime: "Runtime") -> list[str]:
+    providers, setups = runtime.agents.providers(), runtime.config.providers
+    found = [f"{each.name} {each.version or ''}".strip() for each in providers if not each.problem]
+    broken = [f"  {each.problem}" for each in providers if each.problem and setups[each.name].command]
+    if found:
+        return [f"Coding CLIs: {', '.join(found)}", *broken]
+    suggested = [setup.provider for setup in setups.values()][:_SUGGESTED_PROVIDERS]
+    ways = [f"  {provider.label}: {provider.install}" for provider in suggested]
+    return ["Coding CLIs: none found. Install one and log in to it; turnlog needs no restart.", *ways, *broken]
+
+
+def _next_step(settings: "Settings") -> list[str]:
+    lines = [
+        "Next: add the MCP URL to your host, and approve it with the owner password.",
+        "  `turnlog connect HOST` prints the steps, and `turnlog token create NAME` makes a token for a script.",
+    ]
+    if not settings.public_url:
+        lines.append("  ChatGPT and claude.ai need an https address: start a tunnel and pass --public-url.")
+    return lines

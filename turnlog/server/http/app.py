@@ -1,0 +1,140 @@
+"""The HTTP app. A path that is not opened here by name belongs to the owner alone."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import anyio
+from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from turnlog.auth.documents import Fetch, fetch_public
+from turnlog.auth.login import LoginPages, OwnerOnly
+from turnlog.auth.oauth import OAuth
+from turnlog.auth.owner import Owner
+from turnlog.auth.pages import problem_page
+from turnlog.auth.site import MCP, Site
+from turnlog.auth.tokens import TokenCheck
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
+from turnlog.server.mcp import build_mcp
+from turnlog.server.runtime import Runtime
+
+from .bearer import BearerOnly
+from .edge import CrossOrigin, KnownHostsOnly, SameOrigin, may_be_client
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Web:
+    """What the owner's pages work with."""
+
+    runtime: Runtime
+    site: Site
+    owner: Owner
+    stopping: anyio.Event
+    """Set when the server is about to close. A page that streams ends then."""
+
+
+Console = Callable[[Web], Sequence[BaseRoute]]
+"""Gives the owner's routes. They are mounted behind the login, the CSRF check and the small body limit."""
+
+
+class Paths:
+    """Sends each open path to its own guards, and every other to `closed`."""
+
+    def __init__(self, opened: dict[str, ASGIApp], closed: ASGIApp) -> None:
+        self._opened = opened
+        self._closed = closed
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def watch(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        refusal: Response
+        try:
+            await self._opened.get(scope["path"], self._closed)(scope, receive, watch)
+            return
+        except ClientDisconnect:
+            return None
+        except HTTPException as error:
+            refusal = PlainTextResponse(error.detail, error.status_code, error.headers)
+        except TurnlogError as error:
+            if error.code is not Code.STORAGE_UNAVAILABLE:
+                raise
+            # Never a 401 or a 400, on which a host would throw away its tokens.
+            log.warning("%s", error.message)
+            body = {"error": "temporarily_unavailable", "error_description": "turnlog cannot reach its database."}
+            refusal = JSONResponse(body, 503, {"Retry-After": "5"})
+        if not started:
+            await refusal(scope, receive, send)
+
+
+@dataclass(frozen=True, slots=True)
+class App:
+    asgi: ASGIApp
+    web: Web
+    open_paths: frozenset[str]
+    owner_routes: Sequence[BaseRoute]
+
+
+async def _health(request: Request) -> Response:
+    return JSONResponse({"status": "ok"}, headers={"Cache-Control": "no-store"})
+
+
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    await problem_page(404, "Not found", "There is no page at this address.")(scope, receive, send)
+
+
+def _small(app: ASGIApp) -> ASGIApp:
+    return RequestBodyLimitMiddleware(app, OTHER_REQUEST_BYTES)
+
+
+def _behind(guard: Callable[[ASGIApp], ASGIApp], routes: Iterable[Route]) -> dict[str, ASGIApp]:
+    return {route.path: guard(_small(route)) for route in routes}
+
+
+@asynccontextmanager
+async def open_app(runtime: Runtime, console: Console, fetch: Fetch = fetch_public) -> AsyncIterator[App]:
+    settings, store = runtime.settings, runtime.store
+    site = Site(settings.base_url, settings.allowed_redirect_hosts)
+    web = Web(runtime, site, Owner(store, site), anyio.Event())
+    oauth = OAuth(store, site, web.owner, fetch)
+    login = LoginPages(site, web.owner)
+
+    mcp = build_mcp(runtime)
+    mcp.streamable_http_app(  # only to configure its session manager: the guards are ours
+        stateless_http=True,
+        json_response=settings.json_responses,
+        max_request_body_size=MCP_REQUEST_BYTES,
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+    )
+
+    for_anyone = partial(CrossOrigin, trusted=lambda origin: True)
+    for_clients = partial(CrossOrigin, trusted=partial(may_be_client, site))
+    for_pages = partial(SameOrigin, site=site)
+    tools = for_clients(BearerOnly(mcp.session_manager.asgi_app, site, TokenCheck(store, site.resource)))
+    opened: dict[str, ASGIApp] = {
+        MCP: tools,
+        f"{MCP}/": tools,
+        **_behind(for_anyone, [Route("/healthz", _health), *oauth.discovery_routes()]),
+        **_behind(for_clients, oauth.client_routes()),
+        **_behind(for_pages, [oauth.approval_route(), login.login_route()]),
+    }
+    owner_routes = [login.logout_route(), *console(web)]
+    closed = for_pages(_small(OwnerOnly(Router(owner_routes, redirect_slashes=False, default=_not_found), web.owner)))
+
+    asgi = KnownHostsOnly(Paths(opened, closed), site, [settings.host, *settings.allowed_hosts])
+    async with mcp.session_manager.run():
+        yield App(asgi, web, frozenset(opened), owner_routes)
