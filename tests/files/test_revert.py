@@ -20,7 +20,7 @@ from turnlog.capabilities.subagents.files import repository, snapshots
 from turnlog.capabilities.subagents.files.disk import Disk
 from turnlog.model.codec import encode
 from turnlog.model.errors import TurnlogError
-from turnlog.model.records import Part
+from turnlog.model.records import Part, ToolKind
 from turnlog.model.turns import JobKind
 from turnlog.storage import crashpoints
 from turnlog.storage.open import open_store
@@ -105,6 +105,16 @@ def test_runs_that_overlapped_cannot_be_reverted(desk):
     assert other.run.id in refused(desk.revert(one), "conflict")
     assert one.run.id in refused(desk.revert(other), "conflict")
     assert desk.sh("cat one other") == "1\n2"
+
+
+def test_a_run_that_only_read_meanwhile_does_not_stand_in_the_way(desk):
+    writer, reader = desk.begin(), desk.begin()
+    for turn, kind in ((writer, ToolKind.EDIT), (reader, ToolKind.READ)):
+        stores.update(desk.store, turn.run.id, calls=(stores.a_call(turn.run.id, kind=kind),))
+    desk.end(writer, "echo x > x")
+    desk.end(reader)
+    assert writer.run.id in refused(desk.revert(reader), "conflict")
+    assert done(desk.revert(writer)) == {"x": "deleted"}
 
 
 def test_is_busy_while_a_run_is_live_in_the_folder(desk):

@@ -123,8 +123,8 @@ class Receipts:
         warnings = list(record.warnings)
         if rivals := self.rivals(record):
             warnings.append(
-                f"Another run was writing in the same folder ({', '.join(rivals)}), so some of these changes may be "
-                "its own."
+                f"Another run was live in the same folder ({', '.join(rivals)}) and may have been writing, so some of "
+                "these changes may be its own."
             )
         patch = describe(record.edits, shelf.objects, self._redactor)
         session_diff = None

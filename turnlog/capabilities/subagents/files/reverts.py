@@ -5,8 +5,9 @@ from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, derived_id
-from turnlog.model.records import Part, Receipt, Run, Trigger
-from turnlog.model.states import RunStatus
+from turnlog.model.queries import CallFilter, Window
+from turnlog.model.records import Part, Receipt, Run, ToolKind, Trigger
+from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.turns import Job, JobResult
 from turnlog.model.updates import Append, RunEnd, RunUpdate
 from turnlog.storage.contract import Store
@@ -18,6 +19,9 @@ from .entries import Edit, named, same
 from .receipts import Changes, Receipts, RunRecord
 from .rewrites import Rewrite, Rewrites, obstacles, owed
 from .shelf import Shelf, load, save
+
+_WRITING = (ToolKind.EXECUTE, ToolKind.EDIT, ToolKind.OTHER)
+_NOT_DENIED = tuple(status for status in CallStatus if status is not CallStatus.DENIED)
 
 
 class Reverts:
@@ -56,7 +60,7 @@ class Reverts:
             raise refuse(f"its folder {folder} is gone or has been moved.")
         self._activity.check_idle(owner, job.machine_id, folder)
         self._rewrites.settle(folder)
-        if rivals := self._receipts.rivals(record):
+        if rivals := self._writers(owner, job.run_id or "", self._receipts.rivals(record)):
             raise refuse(
                 f"it overlapped another run that wrote in the same folder ({', '.join(rivals)}), and their changes "
                 "cannot be told apart. Read its diff, and undo by hand what you do not want."
@@ -74,6 +78,19 @@ class Reverts:
         shelf.objects.git().run("version")  # the revert's own receipt needs git: better to miss it now than after
         kept = record.earlier_folders
         return Rewrite(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
+
+    def _writers(self, owner: str, run_id: str, rivals: list[str]) -> list[str]:
+        """Without those that only read or talked, as long as the run's own tool calls can account for the changes."""
+        if rivals and self._may_have_written(owner, run_id):
+            return [rival for rival in rivals if self._may_have_written(owner, rival)]
+        return rivals
+
+    def _may_have_written(self, owner: str, run_id: str) -> bool:
+        run = self._store.get_run(owner, run_id)
+        if run is None or (run.error and run.error.code is Code.INTERRUPTED):
+            return True  # its last calls may not have been recorded
+        where = CallFilter(run_id=run_id, kind=_WRITING, status=_NOT_DENIED)
+        return bool(self._store.list_calls(owner, where, Window(limit=1), chars=0))
 
     def _record(self, owner: str, job: Job, reverted: Run, rewrite: Rewrite, shelf: Shelf) -> JobResult:
         """Opened and ended in one update, so no revert is ever left live. A repeat of it changes nothing."""
