@@ -17,7 +17,12 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "password": ("access", "Change the owner password."),
     },
     "Work and history": {},
-    "Upkeep": {},
+    "Upkeep": {
+        "import": ("imports", "Import terminal sessions from the coding CLIs' own logs."),
+        "export": ("upkeep", "Print history as JSON Lines, or a session as Markdown."),
+        "prune": ("upkeep", "Delete old history and free its disk space."),
+        "redact": ("upkeep", "Take a secret out of stored history."),
+    },
 }
 _BY_NAME = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
 

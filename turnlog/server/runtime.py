@@ -97,6 +97,10 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         if role is not Role.COMMAND and not retention.keeps_all:
             files = SessionFiles(parts.state, keep=parts.files.unapplied, forget=parts.files.forget)
             chores.append(partial(enforce_forever, parts.store, retention, owner=parts.owner, files=files))
+        if role is Role.SERVE and settings.auto_import:
+            from .importing import keep_importing
+
+            chores.append(partial(keep_importing, settings, parts.store))
         async with agents.supervising(chores):
             yield Runtime(
                 settings=settings,

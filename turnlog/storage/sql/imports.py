@@ -11,6 +11,7 @@ from turnlog.model.codec import decode, encode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
+from . import lifecycle
 from .tables import imports as tables
 from .tables.history import runs
 
@@ -22,7 +23,7 @@ _KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
 _entries, _remains = tables.entries.c, tables.remains.c
 
-_MARKS = sa.select(tables.marks.c["source", "stamp", "progress"]).where(
+_MARKS = sa.select(*tables.marks.c["source", "stamp", "progress"]).where(
     tables.marks.c.owner == _OWNER, tables.marks.c.machine_id == sa.bindparam("machine_id")
 )
 _ENTRIES = sa.select(
@@ -121,8 +122,8 @@ def _add(ledger: "Ledger", arrivals: Sequence[Arrival]) -> None:
         updates[update.run_id], created[update.run_id] = update, update.opened.created_at
     for session in filter(None, sessions.values()):
         ledger.put_session(session)
-    ledger.erase_runs([run_id for run_id in updates if run_id in stored])
-    ledger.add_finished(list(updates.values()))
+    lifecycle.erase_runs(ledger, [run_id for run_id in updates if run_id in stored])
+    lifecycle.add_finished(ledger, list(updates.values()))
 
 
 def _text(record: object) -> str:

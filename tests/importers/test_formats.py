@@ -1,0 +1,468 @@
+"""What each format's rows mean, in today's versions and earlier ones."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.importers.history import counts, problems, used
+from tests.importers.logs import (
+    FOLDER,
+    FORMATS,
+    T0,
+    Claude,
+    Codex,
+    Copilot,
+    Gemini,
+    Log,
+    OpenCode,
+    Pi,
+    conversation,
+    insert,
+    opencode_database,
+)
+from tests.support.agents import TRANSCRIPTS
+from turnlog.model.records import Native, Usage
+
+
+@pytest.mark.parametrize("provider", FORMATS)
+def test_each_turn_becomes_a_run(history, provider):
+    history.configure(workspaces={"home": Path("/home/user"), "shop": Path(FOLDER), "other": Path(FOLDER + "2")})
+    summary = history.take(conversation(provider))
+
+    assert (counts(summary), summary.tool_calls, problems(summary)) == ({"added": 3}, 1, [])
+    assert history.turns() == [
+        ("first", "one", "completed"),
+        ("second", "two", "completed"),
+        ("third", "three", "completed"),
+    ]
+    assert history.calls() == [("echo hi", "completed", 0, "hi")]
+    price = 0.25 if provider in ("pi", "opencode") else None
+    assert history.usage() == [used(1, price), used(2, price and 2 * price), used(1, price)]
+    assert history.parents() == {"first": None, "second": "first", "third": "second"}
+    (session,) = history.sessions()
+    assert (session.provider, session.folder, session.workspace, session.title) == (provider, FOLDER, "shop", "first")
+    assert (session.live_run_id, session.last_run_status, history.leaves()) == (None, "completed", ["third"])
+    for run in history.runs():
+        assert (run.trigger, run.provider, run.folder, run.session_id) == ("import", provider, FOLDER, session.id)
+        assert run.native.session_id.endswith("s1") and run.native.turn_id and run.model
+        assert T0 < run.created_at == run.started_at < run.finished_at < T0 + 60_000
+
+
+@pytest.mark.parametrize("provider", FORMATS)
+def test_a_call_with_no_result_is_cancelled_with_its_turn(history, provider):
+    history.take(FORMATS[provider]().user("first").call("c1", "sleep 9").turn("second").user("third"))
+
+    assert [status for _, _, status in history.turns()] == ["cancelled", "completed", "cancelled"]
+    assert history.calls() == [("sleep 9", "cancelled", None, None)]
+
+
+@pytest.mark.parametrize("provider", FORMATS)
+def test_a_log_that_starts_in_mid_conversation_keeps_its_first_rows(history, provider):
+    log = FORMATS[provider]().user("lost")
+    start = len(log.rows)
+    log.call("c1", "echo hi").result("c1", "hi").say("one").turn("second")
+    del log.rows[:start]
+    history.take(log)
+
+    assert history.turns() == [(None, "one", "completed"), ("second", "done", "completed")]
+    assert history.calls() == [("echo hi", "completed", 0, "hi")]
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex"])
+def test_the_recorded_sessions(history, provider):
+    summary = history.read(TRANSCRIPTS / provider / "native-session.jsonl")
+
+    assert problems(summary) == []
+    assert [answer for _, answer, _ in history.turns()] == ["Done.", "It failed."]
+    assert history.usage() == [used(3), used(2)]
+    calls = [(row.call.kind, row.call.status, row.call.exit_code, row.call.paths) for row in history.call_rows()]
+    assert calls == [
+        ("execute", "completed", 0, ()),
+        ("edit", "completed", None, ("hello.txt",)),
+        ("execute", "failed", 3, ()),
+    ]
+
+
+def test_the_recorded_claude_session_has_its_true_times_and_can_be_forked(history):
+    path = TRANSCRIPTS / "claude/native-session.jsonl"
+    history.read(path)
+
+    first = history.runs()[0]
+    assert (first.created_at, history.call_rows()[0].call.finished_at) == (1798178293935, 1798178294007)
+    ids = "271d5344-be57-4534-903e-84752b4d5e8d", "952f470a-4d41-4e55-9331-5797f317143d"
+    assert first.native == Native("3eebb9b8-854a-4788-8d5f-d90bc999b01b", str(path), *ids)
+
+
+@pytest.mark.parametrize(
+    ("sample", "answers", "requests"),
+    [
+        ("pi/native-session.jsonl", ["hello", "second", "third", "SAY hello"], [1, 2, 1, 1]),
+        ("gemini/native-session.jsonl", ["done", "second"], [2, 1]),
+        ("gemini/native-session-patched.jsonl", ["first", "done", "x", "SAY first", "RUN yes"], [1, 2, 1, 1, 1]),
+    ],
+)
+def test_the_other_recorded_sessions(history, sample, answers, requests):
+    assert problems(history.read(TRANSCRIPTS / sample)) == []
+    assert [answer.partition(" 0123")[0] for _, answer, _ in history.turns()] == answers
+    assert [(usage.input_tokens, usage.output_tokens) for usage in history.usage()] == [
+        (100 * n, 10 * n) for n in requests
+    ]
+
+
+class TestClaude:
+    def test_a_reply_over_several_rows_counts_once_with_its_last_figures(self, history):
+        log = Claude().user("go").reply({"type": "thinking", "thinking": "hm"}, None, id="m", output=1)
+        log.say("Looking.", None, id="m", output=5).call("c1", "a", id="m").call("c2", "b", id="m")
+        history.take(log.result("c2", "Exit code 2\nno", error=True).result("c1", "yes").say("done", None))
+
+        assert (history.turns(), history.usage()) == ([("go", "done", "completed")], [used(2)])
+        assert history.calls() == [("a", "completed", 0, "yes"), ("b", "failed", 2, "Exit code 2\nno")]
+
+    def test_what_the_user_did_not_type_is_no_prompt(self, history):
+        log = Claude().add({"type": "summary", "summary": "Earlier", "leafUuid": "x"})
+        log.user("Caveat: The messages below were generated by the user while running local commands.", isMeta=True)
+        log.user("<command-name>/model</command-name>").user("<local-command-stdout>Set</local-command-stdout>")
+        log.user("<bash-input>ls</bash-input>").user("<bash-stdout>a</bash-stdout><bash-stderr></bash-stderr>")
+        log.user([{"type": "text", "text": "<ide_opened_file>a.py</ide_opened_file>"}, {"type": "text", "text": "fix"}])
+        log.say("started").user("<task-notification>done</task-notification>").say("fixed")
+        log.user("/compact").compact().say("No response requested.", model="<synthetic>")
+        log.user(
+            "<command-message>review</command-message><command-name>/review</command-name><command-args>7</command-args>"
+        )
+        log.user("Review the pull request.", isMeta=True).say("reviewed")
+        history.take(log.turn("<system-reminder>x</system-reminder>\n<div> is odd"))
+
+        assert history.parents() == {"fix": None, "/review 7": "fix", "<div> is odd": "/review 7"}
+        assert [answer for _, answer, _ in history.turns()] == ["fixed", "reviewed", "done"]
+
+    def test_a_message_typed_during_a_turn_joins_its_prompt(self, history):
+        log = Claude().user("fix").call("c1", "a").result("c1", "")
+        history.take(log.row("attachment", attachment={"type": "queued_command", "prompt": "and test"}).say("done"))
+
+        assert history.turns() == [("fix\n\nand test", "done", "completed")]
+
+    def test_interruptions_denials_and_errors(self, history):
+        log = Claude().user("first").say("Half an", None).user("[Request interrupted by user]")
+        log.user("second").call("c1", "rm x").result("c1", "No", error=True, toolUseResult="User rejected tool use")
+        log.user([{"type": "text", "text": "[Request interrupted by user for tool use]"}])
+        history.take(
+            log.user("third").say("Slow down", model="<synthetic>", isApiErrorMessage=True, error="rate_limit")
+        )
+
+        assert history.turns() == [
+            ("first", "Half an", "cancelled"),
+            ("second", None, "cancelled"),
+            ("third", None, "failed"),
+        ]
+        assert history.calls() == [("rm x", "denied", None, "No")]
+        last = history.runs()[-1]
+        assert (last.error.code, last.usage, last.model) == ("provider_rate_limited", None, None)
+
+    def test_a_rewind_is_a_branch_even_when_it_is_read_later(self, history):
+        log = Claude().turn("first")
+        point = log.last
+        history.take(log.turn("second").turn("third"))
+        log.last = point
+        history.take(log.turn("again"))
+
+        assert history.parents() == {"first": None, "second": "first", "third": "second", "again": "first"}
+        assert history.leaves() == ["again"]
+
+    def test_history_written_again_into_the_same_file_counts_once(self, history):
+        log = conversation("claude")
+        history.take(log)
+        history.take(log.add(*log.rows).turn("fourth"))
+
+        assert history.usage() == [used(1), used(2), used(1), used(1)]
+
+    @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)], ids=["original first", "fork first"])
+    def test_a_fork_of_a_compacted_session_repeats_no_part_of_a_turn(self, history, order):
+        log = Claude().user("long").call("c1", "a").result("c1", "")
+        start = len(log.rows)
+        log.compact().call("c2", "b").result("c2", "").say("done")
+        for each in [log, log.fork("s2", start).turn("forked")][order]:
+            history.take(each)
+
+        assert history.parents() == {"long": None, "forked": "long"}
+        assert (history.usage(), len(history.calls())) == ([used(3), used(1)], 2)
+
+    def test_a_sub_agents_file_gives_a_child_run(self, history):
+        main = Claude().turn("first").user("second").call("c1", "delegate")
+        child = Claude("agent", main.at).user("look").call("c2", "grep").result("c2", "x").say("found")
+        main.at = child.at
+        child.rows = [row | {"isSidechain": True, "agentId": "a1", "sessionId": "s1"} for row in child.rows]
+        history.take(child, main.result("c1", "found").say("done"))
+
+        assert (history.callers(), history.leaves()) == ({"look": "second"}, ["second"])
+        assert history.usage() == [used(1), used(2), used(2)]
+        assert history.sessions()[0].last_run_id == history.runs()[1].id
+
+    def test_a_sub_agent_imported_alone_joins_its_caller_later(self, history):
+        child = Claude("agent", T0 + 1500).turn("look")
+        child.rows = [row | {"isSidechain": True, "agentId": "a1", "sessionId": "s1"} for row in child.rows]
+        history.take(child)
+        assert history.sessions() == []
+        history.take(Claude().turn("first"), reparse=True)
+
+        assert history.callers() == {"look": "first"}
+        assert len({run.session_id for run in history.runs()}) == 1
+
+    def test_early_sub_agents_lie_interleaved_in_their_callers_file(self, history):
+        log = Claude().user("go").call("c1", "delegate")
+        main = log.last
+        one = log.user("left", isSidechain=True, parentUuid=None).last
+        two = log.user("right", isSidechain=True, parentUuid=None).last
+        log.say("L", isSidechain=True, parentUuid=one).say("R", isSidechain=True, parentUuid=two)
+        history.take(log.result("c1", "", parentUuid=main).say("done"))
+
+        assert [turn[:2] for turn in history.turns()] == [("go", "done"), ("left", "L"), ("right", "R")]
+        assert history.callers() == {"left": "go", "right": "go"}
+
+    def test_the_session_keeps_the_folder_that_it_began_in(self, history):
+        log = Claude().turn("first")
+        log.folder += "/src"
+        history.take(log.turn("second"))
+
+        assert [run.folder for run in history.runs()] == [FOLDER, FOLDER]
+
+
+class TestCodex:
+    def test_the_first_format_has_bare_items_and_no_times(self, history):
+        log = (
+            Codex(marked=False).turn("first", "one").user("second").call("c1", "false").result("c1", "no", 1).say("two")
+        )
+        items = [row["payload"] for row in log.rows if row["type"] == "response_item"]
+        header = {"id": "s1", "timestamp": "2025-08-01T10:00:00Z", "instructions": None}
+        summary = history.take(Log().add(header, {"record_type": "state"}, *items))
+
+        assert (problems(summary), history.usage()) == ([], [None, None])
+        assert history.turns() == [("first", "one", "completed"), ("second", "two", "completed")]
+        assert history.calls() == [("false", "failed", 1, "no")]
+        assert history.sessions()[0].folder == FOLDER
+
+    @pytest.mark.parametrize("marked", [True, False], ids=["with turn ids", "without"])
+    def test_a_fork_repeats_history_under_new_times(self, history, marked):
+        log = Codex(marked=marked).turn("again", "one").turn("again", "two")
+        fork = log.fork("s2").turn("forked")
+        history.take(log, fork, fork.fork("s3").turn("forked twice"))
+
+        assert [prompt for prompt, _, _ in history.turns()] == ["again", "again", "forked", "forked twice"]
+        assert (history.usage(), history.leaves()) == ([used(1)] * 4, ["forked twice"])
+
+    def test_a_fork_may_point_into_its_origin_and_inherit_its_totals(self, history):
+        log = Codex().turn("first")
+        end = len(log.rows)
+        log.turn("second")
+        log.rows = [row | {"ordinal": place} for place, row in enumerate(log.rows)]
+        base = {"thread_id": "s1", "end_ordinal_exclusive": end}
+        fork = Codex("s2", log.at, forked_from_id="s1", history_base=base).user("forked").count().say("done")
+        history.take(log, fork)
+
+        assert history.parents() == {"first": None, "second": "first", "forked": "first"}
+        assert history.usage() == [used(1)] * 3
+
+    def test_a_sub_agent_repeats_its_callers_history_too(self, history):
+        log = Codex().turn("first").user("second").call("c1", "delegate")
+        spawned = {"subagent": {"thread_spawn": {"parent_thread_id": "s1"}}}
+        history.take(log.fork("s2", source=spawned).turn("look"), log.result("c1", "").say("done"))
+
+        assert (history.callers(), history.leaves()) == ({"look": "second"}, ["second"])
+        assert history.usage() == [used(1), used(2), used(1)]
+
+    def test_totals_that_start_again_after_a_resume(self, history):
+        log = Codex().turn("first").turn("second")
+        log.requests = 0
+        history.take(log.turn("third"))
+
+        assert history.usage() == [used(1)] * 3
+
+    def test_rollbacks_interruptions_compactions_and_errors(self, history):
+        log = Codex().turn("first").turn("second").user("third").event("turn_aborted", reason="interrupted")
+        history.take(log.message("user", "<turn_aborted>The user interrupted</turn_aborted>"))
+        log.event("thread_rolled_back", num_turns=2).event("task_started", turn_id="compacting")
+        log.message("assistant", "Summary").row("compacted", message="Summary").event("task_complete")
+        history.take(log.user("again").event("error", message="status 401").event("task_complete"))
+
+        assert history.parents() == {"first": None, "second": "first", "third": "second", "again": "first"}
+        assert [status for _, _, status in history.turns()] == ["completed", "completed", "cancelled", "failed"]
+        assert history.runs()[-1].error.code == "provider_auth"
+
+    def test_a_script_is_shown_as_the_calls_that_it_made(self, history):
+        log = Codex().user("go").row("response_item", type="custom_tool_call", name="exec", call_id="c1", input="js")
+        item = {"type": "CommandExecution", "id": "e1", "command": ["/bin/bash", "-lc", "ls"], "exit_code": 0}
+        log.event("item_completed", item=item | {"status": "completed", "aggregated_output": "a"})
+        history.take(log.row("response_item", type="custom_tool_call_output", call_id="c1", output="ok").say("done"))
+
+        assert history.calls() == [("ls", "completed", 0, "a")]
+
+
+class TestPi:
+    def test_branches_compactions_and_shell_commands(self, history):
+        log = Pi().turn("first")
+        point = log.last
+        log.turn("second").row("compaction", summary="s").row("message", message={"role": "bashExecution"})
+        history.take(log.turn("third"))
+        log.last = point
+        summary = history.take(log.row("branch_summary", summary="s").turn("again"))
+
+        assert problems(summary) == []
+        assert history.parents() == {"first": None, "second": "first", "third": "second", "again": "first"}
+
+    def test_a_fork_copies_entries(self, history):
+        log = conversation("pi")
+        fork = Pi("s2", log.at).add(*log.rows[1:3])
+        fork.last = log.rows[2]["id"]
+        history.take(log, fork.turn("forked"))
+
+        assert history.parents() == {"first": None, "second": "first", "third": "second", "forked": "first"}
+
+    def test_a_file_of_version_1_is_the_same_once_pi_has_given_it_ids(self, history):
+        log = conversation("pi")
+        entries = ({name: row[name] for name in row if name not in ("id", "parentId")} for row in log.rows[1:])
+        history.take(Log().add(log.rows[0], *entries))
+
+        assert counts(history.take(log.turn("fourth"))) == {"known": 3, "added": 1}
+        assert history.parents()["fourth"] == "third"
+
+    def test_retries_aborts_and_steering(self, history):
+        nothing = {"input": 0, "output": 0, "cacheRead": 0}
+        log = Pi().user("first").say("", "error", errorMessage="500", usage=nothing).say("one")
+        log.user("second").call("c1", "a").result("c1", "").user("faster", timestamp=log.at - 500)
+        history.take(log.say("Ha", "aborted"))
+
+        assert history.turns() == [("first", "one", "completed"), ("second\n\nfaster", "Ha", "cancelled")]
+        assert history.usage()[0] == used(1, 0.25)
+
+
+class TestGemini:
+    def test_the_earlier_single_document_and_its_later_form_are_one_history(self, history):
+        log = Gemini().user("go").call("c1", "false")
+        log.result("c1", "no", "\nError: (none)\nExit Code: 1\nSignal: (none)\nBackground PIDs: (none)").say("done")
+        messages = {row["id"]: row for row in log.rows if "id" in row}
+        history.folder.mkdir()
+        (history.folder / "old").write_text(json.dumps(log.rows[0] | {"messages": list(messages.values())}, indent=2))
+        history.read()
+        history.take(log.turn("more"))
+
+        assert (history.parents(), history.usage()) == ({"go": None, "more": "go"}, [used(2), used(1)])
+        assert history.calls() == [("false", "failed", 1, "no")]
+
+    def test_rewinds_commands_and_restated_history(self, history):
+        log = Gemini().turn("first").user("second")
+        point = log.last["id"]
+        history.take(log.say("two").user("/stats").turn("third"))
+        restated = [{"id": "new", "type": "user", "content": "first"}]
+        history.take(log.add({"$rewindTo": point}, {"$set": {"messages": restated}}).turn("again"))
+
+        assert history.parents() == {"first": None, "second": "first", "third": "second", "again": "first"}
+
+    def test_a_denied_call_has_its_result_in_the_next_message(self, history):
+        response = {"id": "c1", "response": {"error": "Tool was canceled by the user."}}
+        history.take(
+            Gemini().user("go").call("c1", "rm x").row("user", content=[{"functionResponse": response}]).say("ok")
+        )
+
+        assert history.calls() == [("rm x", "denied", None, "Tool was canceled by the user.")]
+
+    def test_its_folder_and_a_sub_agents_caller_come_from_around_the_file(self, history):
+        project = history.folder / "tmp/project"
+        Gemini().turn("go").write(project / "chats/session.jsonl")
+        child = Gemini("s2", T0 + 5000).turn("look")
+        child.rows[0]["kind"] = "subagent"
+        child.write(project / "chats/s1/s2.jsonl")
+        (project / ".project_root").write_text(FOLDER)
+        history.read(project / "chats")
+
+        assert (history.callers(), [run.folder for run in history.runs()]) == ({"look": "go"}, [FOLDER, FOLDER])
+
+
+class TestCopilot:
+    def test_sub_agents_injected_messages_errors_and_aborts(self, history):
+        log = Copilot().user("first").call("c1", "delegate").user("A skill", source="skill-pdf")
+        log.agent = "a1"
+        log.user("look", source="agent-s1").say("found").agent = None
+        log.result("c1", "found").say("one").user("second").row("session.error", errorType="quota", message="Over")
+        history.take(log.user("third").user("hurry", delivery="steering").row("abort", reason="user"))
+
+        assert history.turns() == [
+            ("first", "one", "completed"),
+            ("look", "found", "completed"),
+            ("second", None, "failed"),
+            ("third\n\nhurry", None, "cancelled"),
+        ]
+        assert (history.callers(), history.usage()) == ({"look": "first"}, [used(2), used(1), None, None])
+
+    def test_earlier_versions_have_only_output_tokens_and_exit_codes_in_words(self, history):
+        call = {"toolCallId": "c1", "name": "bash", "arguments": {"command": "false"}}
+        log = Copilot().user("go").row("assistant.message", content="", toolRequests=[call], outputTokens=7)
+        log.row(
+            "tool.execution_complete", toolCallId="c1", success=True, result={"content": "<exited with exit code 1>"}
+        )
+        history.take(log.row("assistant.message", content="done", outputTokens=3))
+
+        assert (history.usage(), history.calls()[0][:3]) == ([Usage(output_tokens=10)], ("false", "failed", 1))
+
+
+class TestOpenCode:
+    def test_the_recorded_database_is_left_as_it_was(self, history):
+        path = history.folder / "any name"
+        with opencode_database(path) as database:
+            for line in (TRANSCRIPTS / "opencode/native-session.jsonl").read_text().splitlines():
+                insert(database, **json.loads(line))
+            database.commit()
+        before = path.read_bytes()
+        history.read()
+
+        assert [answer for _, answer, _ in history.turns()] == ["done", "second", "third"]
+        assert history.usage()[0] == Usage(200, 40, 20, 0.000204)
+        assert history.calls() == [("echo hi", "completed", 0, "hi\n")]
+        assert (list(history.folder.iterdir()), path.read_bytes()) == ([path], before)
+
+    def test_a_database_in_use_is_read_while_it_is_written_and_only_where_it_changed(self, history):
+        log = OpenCode().user("go").call("c1", "make")
+        with opencode_database(history.folder / "opencode.db") as database:
+            log.store(database)
+            OpenCode("s2", T0 + 60_000).turn("other").store(database)
+            database.execute("DELETE FROM part")
+            assert counts(history.read()) == {"added": 2}
+            database.rollback()
+            log.result("c1", "built").say("done").store(database)
+            summary = history.read()
+
+        assert (counts(summary), summary.logs_unchanged) == ({"updated": 1}, 1)
+        assert history.calls() == [("make", "completed", 0, "built")]
+
+    def test_forks_child_sessions_compactions_and_damage(self, history):
+        log = OpenCode().user("first").row("user", {"type": "compaction"}).say("Summary", summary=True)
+        log.user("Continue if you have next steps", synthetic=True).say("one")
+        fork, child = OpenCode("s2", log.at + 9000), OpenCode("s3", T0 + 1500)
+        fork.add(*(row | {"info": row["info"] | {"id": f"copy{place}"}} for place, row in enumerate(log.rows)))
+        child.caller = "ses_s1"
+        with opencode_database(history.folder / "opencode.db") as database:
+            for each in (log, fork.turn("forked"), child.turn("look")):
+                each.store(database)
+            database.execute("UPDATE part SET data = '{' WHERE id = 'msg_s3_001_0'")
+            database.commit()
+        summary = history.read()
+
+        assert [turn[:2] for turn in history.turns()] == [("first", "one"), ("look", None), ("forked", "done")]
+        assert (history.callers(), history.parents()["forked"]) == ({"look": "first"}, "first")
+        assert problems(summary) == [(2, "a damaged part of a message: not a JSON object")]
+
+    def test_the_earlier_folders_of_json_files(self, history):
+        log = (
+            OpenCode()
+            .user("go")
+            .say("done", tokens={"total": 120, "input": 60, "output": 20, "reasoning": 5, "cache": {"read": 40}})
+        )
+        files = {"session/project/ses_s1": log.info}
+        for message in log.rows:
+            files[f"message/ses_s1/{message['info']['id']}"] = message["info"]
+            files[f"part/{message['info']['id']}/prt_1"] = message["parts"][0]
+        for name, fields in files.items():
+            (path := history.folder / f"storage/{name}.json").parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(fields, indent=2))
+
+        assert problems(history.read()) == []
+        assert (history.turns(), history.usage()) == ([("go", "done", "completed")], [used(1, 0.25)])

@@ -1,0 +1,1 @@
+"""Reading the coding CLIs' own logs into history: sources, then a parser, then placement, then the recorder."""

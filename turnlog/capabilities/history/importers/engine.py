@@ -1,0 +1,213 @@
+"""An import: read what has changed, turn by turn, and commit it in batches.
+
+Each batch commits its runs with their entries, and a log's mark with or after its last turn. So a kill loses only
+work that the next import does again.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+
+from turnlog.model.clock import wall_clock
+from turnlog.model.limits import MIB
+from turnlog.storage.contract import Store
+from turnlog.storage.imports import Arrival, Mark, digest
+
+from .arrivals import Site, arrival
+from .discovery import File
+from .formats.base import Bookmark, Parser, Reread, Turn, Unreadable
+from .placement import Ledger, Verdict
+from .sources import Log, NoLog, logs_in
+from .summary import Summary
+
+_BATCH_TURNS = 500
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    since: int | None = None
+    providers: Collection[str] = ()
+    dry_run: bool = False
+    reparse: bool = False
+    batch_bytes: int = 8 * MIB
+    """Of the logs. Other writers wait while a batch commits."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Progress:
+    """What a mark holds."""
+
+    filters: str | None = None
+    """Set if they kept a turn out. With other filters the log is read again."""
+    bookmark: Bookmark | None = None
+    check: str | None = None
+
+    @staticmethod
+    def of(mark: Mark) -> "_Progress":
+        fields = json.loads(mark.progress)
+        return _Progress(fields["filters"], fields["bookmark"] and Bookmark(**fields["bookmark"]), fields["check"])
+
+
+def import_files(
+    store: Store,
+    site: Site,
+    files: Sequence[File],
+    options: Options,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Summary:
+    """`progress` gets the bytes read and those to read. One import at a time may run on a machine."""
+    return _Import(store, site, options, progress).run(files)
+
+
+class _Import:
+    def __init__(self, store: Store, site: Site, options: Options, progress: Callable[[int, int], None]) -> None:
+        self._store = store
+        self._site = site
+        self._options = options
+        self._progress = progress
+        self._summary = Summary(dry_run=options.dry_run)
+        self._ledger = Ledger(store, site.owner, reparse=options.reparse, strict=bool(site.exclude))
+        self._filters = digest(str(options.since), *sorted(map(str, site.exclude)))
+        self._marks = {} if options.reparse else store.imports.marks(site.owner, site.machine_id)
+        self._turns: list[tuple[Log, Turn]] = []
+        self._finished: list[tuple[Log, Bookmark | None]] = []
+        self._filtered: set[str] = set()
+        self._batch_bytes = self._done = self._total = 0
+
+    def run(self, files: Sequence[File]) -> Summary:
+        began = wall_clock()
+        logs = [log for file in {file.path: file for file in files}.values() for log in self._logs(file)]
+        # Originals before their copies, and callers before their sub-agents.
+        logs.sort(key=lambda log: (log.delegated, log.began, log.file.modified_ns, log.name))
+        self._total = sum(log.size for log in logs)
+        for log in logs:
+            done = self._done
+            if log.delegated and began < log.began <= wall_clock():
+                continue  # the turn that called it may not have been read
+            try:
+                self._read(log)
+            except (NoLog, OSError) as error:
+                self._skip_file(log.name, error)
+            self._done = done + log.size
+            self._progress(self._done, self._total)
+        self._commit()
+        return self._summary
+
+    def _logs(self, file: File) -> Iterator[Log]:
+        """Those that need reading."""
+        since, providers = self._options.since, self._options.providers
+        if (since and file.modified_ns // 1_000_000 < since) or self._unchanged(file.path, file.stamp):
+            return
+        try:
+            logs = logs_in(file)
+        except (NoLog, OSError) as error:
+            return self._skip_file(file.path, error)
+        for log in logs:
+            if (not providers or log.parser.provider in providers) and not self._unchanged(log.name, log.stamp):
+                yield log
+
+    def _unchanged(self, name: str, stamp: str) -> bool:
+        mark = self._marks.get(digest(name))
+        unchanged = mark is not None and mark.stamp == stamp and _Progress.of(mark).filters in (None, self._filters)
+        self._summary.logs_unchanged += unchanged
+        return unchanged
+
+    def _skip_file(self, name: str, error: Exception) -> None:
+        if not isinstance(error, FileNotFoundError):  # the CLI has just cleaned it up
+            self._summary.skip(name, None, getattr(error, "strerror", None) or str(error))
+
+    def _read(self, log: Log) -> None:
+        start = self._bookmark(log)
+        try:
+            parser, turns = self._parse(log, start)
+        except Reread:
+            parser, turns = self._parse(log, start := None)
+        if parser.messages and not turns and not start:
+            raise NoLog(f"it has {log.parser.provider} messages, but no turn that turnlog understands")
+        self._summary.logs_read += 1
+        self._finished.append((log, (parser.bookmark or start) if log.seekable else None))
+
+    def _bookmark(self, log: Log) -> Bookmark | None:
+        if not log.seekable or (mark := self._marks.get(digest(log.name))) is None:
+            return None
+        last = _Progress.of(mark)
+        if not last.bookmark or last.filters not in (None, self._filters):
+            return None
+        if last.filters:
+            self._filtered.add(log.name)
+        return last.bookmark if last.check == log.check(last.bookmark.offset) else None
+
+    def _parse(self, log: Log, start: Bookmark | None) -> tuple[Parser, int]:
+        known = [str(path) for path in (*self._site.workspaces.values(), *self._site.exclude)]
+        parser = log.parser(start.context if start else log.context, resumed=start is not None)
+        parser.known_folders = known
+        turns, done, counted = 0, self._done, start.offset if start else 0
+        skipped: list[tuple[int, str]] = []
+        for parser.offset, parser.line, row in log.read(counted, start.line if start else 1):
+            if isinstance(row, str):
+                parser.gap = True
+                skipped.append((parser.line, row))
+                continue
+            try:
+                parser.feed(row)
+            except Unreadable as error:
+                skipped.append((parser.line, str(error)))
+            if parser.done:
+                turns += self._take(log, parser, parser.offset - counted)
+                counted = parser.offset
+                self._progress(done + min(counted, log.size), self._total)
+        parser.close()
+        turns += self._take(log, parser, max(parser.offset, log.size) - counted)
+        for line, reason in skipped:
+            self._summary.skip(log.name, line, reason)
+        return parser, turns
+
+    def _take(self, log: Log, parser: Parser, size: int) -> int:
+        turns, parser.done = parser.done, []
+        self._turns += ((log, turn) for turn in turns)
+        self._batch_bytes += size
+        if self._batch_bytes >= self._options.batch_bytes or len(self._turns) >= _BATCH_TURNS:
+            self._commit()
+        return len(turns)
+
+    def _commit(self) -> None:
+        arrivals: list[Arrival] = []
+        for provider, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
+            found = list(group)
+            self._ledger.load(provider, [turn for _, turn in found])
+            arrivals += filter(None, (self._place(log, turn) for log, turn in found))
+        marks = list(self._new_marks())
+        self._turns, self._finished, self._batch_bytes = [], [], 0
+        if not self._options.dry_run and (self._ledger.unsaved or arrivals or marks):
+            entries = list(self._ledger.unsaved.values())
+            self._store.imports.commit(self._site.owner, self._site.machine_id, arrivals, entries, marks)
+            self._ledger.saved()
+
+    def _place(self, log: Log, turn: Turn) -> Arrival | None:
+        unwanted = None
+        if self._site.excludes(turn.folder):
+            unwanted = Verdict.EXCLUDED
+        elif turn.at < (self._options.since or 0):
+            unwanted = Verdict.TOO_OLD
+        verdict, entry = self._ledger.place(turn, unwanted)
+        summary = self._summary
+        summary.turns[verdict] += 1
+        if verdict in (Verdict.EXCLUDED, Verdict.TOO_OLD):
+            self._filtered.add(log.name)
+        if verdict is Verdict.ADDED:
+            summary.added_by_provider[log.parser.provider] += 1
+            summary.tool_calls += len(turn.calls)
+            summary.sessions.update(filter(None, [entry.session_id]))
+        if self._options.dry_run or verdict not in (Verdict.ADDED, Verdict.UPDATED):
+            return None
+        return arrival(self._site, log, turn, entry, replaces=verdict is Verdict.UPDATED)
+
+    def _new_marks(self) -> Iterator[Mark]:
+        for log, bookmark in self._finished:
+            try:
+                check = log.check(bookmark.offset) if bookmark else None
+            except OSError:
+                continue
+            progress = _Progress(self._filters if log.name in self._filtered else None, bookmark, check)
+            yield Mark(digest(log.name), log.stamp, json.dumps(asdict(progress)))

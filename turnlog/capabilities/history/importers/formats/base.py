@@ -1,0 +1,240 @@
+"""What every format's parser is: rows in, turns out, and no I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import ClassVar, Self
+
+from turnlog.model.dialects.fields import as_number, as_text
+from turnlog.model.errors import Failure, quoted
+from turnlog.model.events import COMPLETED, Called, Event, Outcome, Said
+from turnlog.model.records import Json, Usage
+
+_EARLIEST, _LATEST = 10**12, 10**13
+
+
+class Unreadable(Exception):
+    """A row that the parser does not understand. The message is the reason."""
+
+    @staticmethod
+    def kind(kind: object) -> "Unreadable":
+        return Unreadable(f"unknown row type {quoted(kind, 40)}" if isinstance(kind, str) else "a row with no type")
+
+
+class Reread(Exception):
+    """A row refers to one before the bookmark, so the log must be read from its start."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    """Where a turn begins, and all that the parser knew there."""
+
+    offset: int
+    line: int
+    context: Json
+
+
+@dataclass(slots=True, kw_only=True)
+class Turn:
+    key: str
+    """The same in every copy of the turn, however much of it has been written."""
+    at: int
+    session: str
+    bookmark: Bookmark
+    alias: str | None = None
+    """A second key, for copies that lose the first."""
+    parent: str | None = None
+    """The key of the turn that it follows."""
+    caller: str | None = None
+    """For a sub-agent's turn, the session that delegated."""
+    origin: str | None = None
+    """The session that its own was forked from."""
+    copied: bool = False
+    """Whether it is known to have been taken over from another session."""
+    folder: str | None = None
+    turn_id: str | None = None
+    checkpoint: str | None = None
+    prompt: str | None = None
+    model: str | None = None
+    events: list[Event] = field(default_factory=list)
+    calls: dict[str, Called] = field(default_factory=dict)
+    """How each began."""
+    usage: dict[str, Usage] = field(default_factory=dict)
+    """By request, since a log may repeat a request's figures."""
+    outcome: Outcome | None = None
+    last_at: int = 0
+    rows: int = 0
+
+    def touch(self, at: int | None) -> None:
+        self.rows += 1
+        if at and at > self.last_at:
+            self.last_at = at
+
+    def say(self, text: str) -> None:
+        if text.strip():
+            self.events.append(Said(text, new_message=True))
+
+    def steer(self, text: str) -> None:
+        """Keep what the user added while the agent was working."""
+        self.prompt = f"{self.prompt}\n\n{text}" if self.prompt else text
+
+    def start(self, call: Called) -> None:
+        if call.key not in self.calls:
+            self.calls[call.key] = call
+            self.events.append(call)
+
+    def name_of(self, key: str) -> str:
+        return (call.name or "") if (call := self.calls.get(key)) else ""
+
+    def end(self, failure: Failure | None = None) -> None:
+        self.outcome = Outcome.failed(failure) if failure else COMPLETED
+
+
+class Parser(ABC):
+    """Feed it rows, take turns from `done`, and `close` it.
+
+    Given a bookmark's context and the rows from that bookmark on, it finds the same turns as from the start.
+    """
+
+    provider: ClassVar[str]
+
+    def __init__(self, context: Json, *, resumed: bool = False) -> None:
+        self.context = dict(context)
+        """Holds `session`, `folder`, `model`, `caller`, `origin`, `born` and `previous`, as far as they are known."""
+        self.resumed = resumed
+        self.known_folders: Sequence[str] = ()
+        """Candidates, for a log that names its folder by hash alone."""
+        self.offset = self.line = 0
+        self.gap = False
+        """Whether a line was lost since the agent last spoke."""
+        self.messages = 0
+        self.turn: Turn | None = None
+        self.done: list[Turn] = []
+        self.bookmark: Bookmark | None = None
+        """That of the last turn."""
+        self._earlier_calls: dict[str, Called] = {}
+        self._agents: dict[str, Self] = {}
+
+    @staticmethod
+    @abstractmethod
+    def recognizes(row: Json) -> bool:
+        """Whether only this format has such a row."""
+
+    @staticmethod
+    def delegated(row: Json) -> bool:
+        """Whether this row, early in a log, shows it to be a sub-agent's."""
+        return False
+
+    @abstractmethod
+    def feed(self, row: Json) -> None:
+        """May raise `Unreadable` or `Reread`."""
+
+    def close(self) -> None:
+        """End the current turn, and after it those of its sub-agents."""
+        if turn := self.turn:
+            self.turn = None
+            if self.settle(turn):
+                self.done.append(turn)
+                self._earlier_calls = turn.calls
+                if self.context.get("previous") == turn.parent:
+                    self.context["previous"] = turn.key
+        for agent in self._agents.values():
+            agent.close()
+            self.done += agent.done
+        self._agents.clear()
+
+    def settle(self, turn: Turn) -> bool:
+        """Complete a turn that gets no more rows. False if it was none after all."""
+        return turn.prompt is not None or bool(turn.events) or turn.outcome is not None
+
+    def note(self, **facts: object) -> None:
+        """Remember those that are text."""
+        self.context.update((name, fact) for name, fact in facts.items() if fact and isinstance(fact, str))
+
+    def begin(self, key: str, at: int | None, prompt: str | None = None, *, after: str | None = "") -> Turn:
+        """Open a turn. `after` is its parent's key, where that is not simply the turn before."""
+        at = at or (self.turn.last_at + 1 if self.turn else self.context.get("born"))
+        if not at:
+            raise Unreadable("a message with no time")
+        self.close()
+        context = self.context
+        if after != "":
+            context["previous"] = after
+        self.bookmark = Bookmark(self.offset, self.line, dict(context))
+        self.gap = False
+        self.turn = Turn(
+            key=key or f"{context.get('session')}:{at}:{self.line}",
+            at=at,
+            last_at=at,
+            rows=1,
+            prompt=prompt,
+            session=context.get("session", ""),
+            bookmark=self.bookmark,
+            parent=context.get("previous"),
+            caller=context.get("caller"),
+            origin=context.get("origin"),
+            copied=at < context.get("born", 0),
+            folder=context.get("folder"),
+            model=context.get("model"),
+        )
+        return self.turn
+
+    def answering(self, key: str, at: int | None) -> Turn:
+        """The turn that the agent's row belongs to: one without a prompt, if that was cut off or damaged."""
+        turn, gap, self.gap = self.turn, self.gap, False
+        if turn is None or (gap and turn.outcome):
+            return self.begin(key, at)
+        turn.touch(at)
+        return turn
+
+    def result(self, call: Called) -> None:
+        """Add a call's end, unless the call was an earlier turn's."""
+        if (turn := self.turn) and call.key and (call.key in turn.calls or call.key not in self._earlier_calls):
+            turn.touch(call.at)
+            turn.events.append(call)
+
+    def agent(self, name: str) -> Self:
+        """The parser for a sub-agent whose rows lie among its caller's."""
+        if name not in self._agents:
+            session = self.context.get("session", "")
+            context = {"session": f"{session}/{name}", "caller": session, "folder": self.context.get("folder")}
+            self._agents[name] = type(self)(context)
+        agent = self._agents[name]
+        agent.line = self.line
+        return agent
+
+
+class Tree:
+    """Which turn each row belongs to, in a log whose rows name their parents. Hashes keep it small."""
+
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        self._turns: dict[int, str | None] = {}
+
+    def __contains__(self, row_id: str) -> bool:
+        return hash(row_id) in self._turns
+
+    def add(self, row_id: str, turn: str | None) -> None:
+        if row_id:
+            self._turns[hash(row_id)] = turn
+
+    def turn_of(self, row_id: str) -> str | None:
+        """The turn's key, or the current one's for a row that the log does not have."""
+        parser = self._parser
+        if (found := self._turns.get(hash(row_id), "")) != "":
+            return found
+        if row_id and parser.resumed and self._turns:
+            raise Reread
+        return parser.turn.key if parser.turn else parser.context.get("previous")
+
+
+def time_of(value: object) -> int | None:
+    """For RFC 3339, or seconds or milliseconds since the epoch."""
+    try:
+        moment = datetime.fromisoformat(as_text(value))
+        at = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
+    except (ValueError, OverflowError):
+        at = as_number(value) or 0
+        at = at * 1000 if at < _EARLIEST else at
+    return round(at) if _EARLIEST <= at < _LATEST else None

@@ -1,0 +1,103 @@
+"""OpenCode, as `opencode export` gives it: the session's `info`, then messages, each an `info` with `parts`."""
+
+from dataclasses import replace
+
+from turnlog.model.dialects import opencode
+from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text
+from turnlog.model.events import CANCELLED
+from turnlog.model.records import Json, Usage
+
+from .base import Parser, Turn, Unreadable, time_of
+
+
+class OpenCodeParser(Parser):
+    provider = "opencode"
+
+    @staticmethod
+    def recognizes(row: Json) -> bool:
+        return "messages" in row and as_text(dig(row, "info", "id")).startswith("ses")
+
+    @staticmethod
+    def delegated(row: Json) -> bool:
+        return bool(dig(row, "info", "parentID"))
+
+    def feed(self, row: Json) -> None:
+        info = as_object(row.get("info"))
+        if "parts" in row:
+            self._message(info, as_objects(row["parts"]))
+            return
+        self.note(session=info.get("id"), folder=info.get("directory"), caller=info.get("parentID"))
+        self.context["born"] = time_of(dig(info, "time", "created")) or 0
+        for message in as_objects(row.get("messages")):
+            if dig(message, "info", "role") in ("user", "assistant"):
+                self._message(as_object(message.get("info")), as_objects(message.get("parts")))
+
+    def _message(self, info: Json, parts: list[Json]) -> None:
+        key, at = as_text(info.get("id")), time_of(dig(info, "time", "created"))
+        self.messages += 1
+        if info.get("role") == "assistant":
+            self._assistant(self.answering(key, at), info, parts, at)
+        elif info.get("role") != "user":
+            raise Unreadable("a message with no known role")
+        elif text := "\n".join(filter(None, map(_typed, parts))):
+            self.begin(key, at, text).turn_id = key or None
+        if self.turn:
+            self.turn.checkpoint = key or None
+
+    def _assistant(self, turn: Turn, info: Json, parts: list[Json], at: int | None) -> None:
+        # A fork gives its copies new ids, but keeps their times.
+        turn.alias = turn.alias or f"{turn.at}:{at}:{turn.prompt}"
+        ended_at, summary = time_of(dig(info, "time", "completed")), info.get("summary") is True
+        if usage := _usage(info):
+            turn.usage[as_text(info.get("id")) or str(turn.rows)] = usage
+        if summary:
+            return
+        turn.model = as_text(info.get("modelID")) or turn.model
+        if not turn.folder:
+            turn.folder = as_text(dig(info, "path", "cwd")) or None
+        last = None
+        for part in parts:
+            turn.touch(None)
+            if part.get("type") == "text" and not part.get("synthetic"):
+                turn.say(as_text(part.get("text")))
+                last = "stop"
+            elif part.get("type") == "tool":
+                _call(turn, part, at)
+                last = "tool-calls"
+        if ended_at:
+            turn.touch(ended_at)
+        if opencode.aborted(info):
+            turn.outcome = CANCELLED
+        elif failure := opencode.stop_failure(info):
+            turn.end(failure)
+        elif ended_at and (info.get("finish") or last) != "tool-calls":
+            turn.end()
+        else:
+            turn.outcome = None
+
+
+def _call(turn: Turn, part: Json, at: int | None) -> None:
+    began, ended = (time_of(dig(part, "state", "time", edge)) for edge in ("start", "end"))
+    key, name, state = first_text(part, "callID", "id"), as_text(part.get("tool")), as_object(part.get("state"))
+    turn.start(opencode.call_started(key, name, state.get("input"), began or at))
+    if state.get("status") in ("completed", "error"):
+        turn.events.append(opencode.call_ended(key, name, state, ended))
+        turn.touch(ended)
+
+
+def _usage(info: Json) -> Usage | None:
+    usage = opencode.usage_of(info)
+    spent = as_int(dig(info, "tokens", "total"))
+    # Earlier versions count the reasoning in the output as well as apart, which the total shows.
+    if usage and usage.input_tokens and spent and spent - usage.input_tokens == dig(info, "tokens", "output"):
+        return replace(usage, output_tokens=spent - usage.input_tokens)
+    return usage
+
+
+def _typed(part: Json) -> str:
+    """What the user gave, as against what OpenCode adds for a compaction, a file or a shell command."""
+    if part.get("synthetic") or part.get("ignored"):
+        return ""
+    if part.get("type") == "file":
+        return "[image]" if as_text(part.get("mime")).startswith("image/") else ""
+    return as_text(part.get("prompt" if part.get("type") == "subtask" else "text"))

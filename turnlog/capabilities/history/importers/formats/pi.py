@@ -1,0 +1,92 @@
+"""Pi: a header, then entries. They form a tree since version 2, and had no ids before."""
+
+from turnlog.model.dialects import pi
+from turnlog.model.dialects.fields import as_object, as_objects, as_text, content_text
+from turnlog.model.events import CANCELLED
+from turnlog.model.records import Json
+
+from .base import Parser, Tree, Turn, Unreadable, time_of
+
+_BOOKKEEPING = (
+    *("model_change", "thinking_level_change", "context_edit", "compaction", "branch_summary"),
+    *("custom", "custom_message", "label", "session_info", "usage", "leaf"),
+)
+_OTHER_ROLES = ("system", "bashExecution", "custom", "hookMessage", "branchSummary", "compactionSummary")
+
+
+class PiParser(Parser):
+    provider = "pi"
+
+    def __init__(self, context: Json, *, resumed: bool = False) -> None:
+        super().__init__(context, resumed=resumed)
+        self._tree = Tree(self)
+
+    @staticmethod
+    def recognizes(row: Json) -> bool:
+        if row.get("type") == "session":
+            return "id" in row and "cwd" in row
+        return row.get("type") == "message" and "parentId" in row and "role" in as_object(row.get("message"))
+
+    def feed(self, row: Json) -> None:
+        kind, entry_id, at = row.get("type"), as_text(row.get("id")), time_of(row.get("timestamp"))
+        if kind == "session":
+            self.note(session=entry_id, folder=row.get("cwd"))
+            self.context["born"] = at or 0
+            return
+        if entry_id in self._tree:
+            return
+        parent = row.get("parentId", "")
+        after = None if parent is None else self._tree.turn_of(as_text(parent))
+        message = as_object(row.get("message")) if kind == "message" else {}
+        role, turn = message.get("role"), None
+        # Ids are too short to be unique without their time.
+        key = entry_id and f"{entry_id}:{at}"
+        if role == "user":
+            turn = self._user(key, entry_id, message, at, after)
+        elif role == "assistant":
+            turn = self._assistant(key, message, at)
+        elif role == "toolResult":
+            turn, call = self.turn or self.begin(key, at), as_text(message.get("toolCallId"))
+            name = as_text(message.get("toolName"))
+            self.result(pi.call_ended(call, name, message, message.get("isError") is True, at))
+        self._tree.add(entry_id, turn.key if turn else after)
+        if turn:
+            self.messages += 1
+            turn.checkpoint = entry_id or None
+        elif kind == "message" and role not in _OTHER_ROLES:
+            self.messages += 1
+            raise Unreadable("a message with no known role")
+        elif kind != "message" and kind not in _BOOKKEEPING:
+            raise Unreadable.kind(kind)
+
+    def _user(self, key: str, entry_id: str, message: Json, at: int | None, after: str | None) -> Turn:
+        text, typed_at = content_text(message.get("content")), time_of(message.get("timestamp"))
+        turn = self.turn
+        if turn and not turn.outcome and after == turn.key and typed_at and turn.at < typed_at < turn.last_at:
+            turn.steer(text)
+            turn.touch(at)
+            return turn
+        turn = self.begin(key, at or typed_at, text, after=after)
+        turn.turn_id = entry_id or None
+        turn.alias = f"{turn.session}:{turn.at}:{text}"  # loading a file of version 1 gives its entries ids
+        return turn
+
+    def _assistant(self, key: str, message: Json, at: int | None) -> Turn:
+        turn = self.answering(key, at)
+        turn.model = as_text(message.get("model")) or turn.model
+        for block in as_objects(message.get("content")):
+            if block.get("type") == "text":
+                turn.say(as_text(block.get("text")))
+            elif block.get("type") == "toolCall":
+                name = as_text(block.get("name"))
+                turn.start(pi.call_started(as_text(block.get("id")), name, block.get("arguments"), at))
+        reason, usage = message.get("stopReason"), pi.usage_of(message.get("usage"))
+        if usage.input_tokens or usage.output_tokens or reason not in ("error", "aborted"):
+            turn.usage[str(turn.rows)] = usage
+        if reason == "aborted":
+            turn.outcome = CANCELLED
+        elif reason == "toolUse":
+            turn.outcome = None
+        else:
+            turn.end(pi.stop_failure(message))
+        return turn

@@ -1,0 +1,177 @@
+"""What each turn of a log is to history: new, grown, known, turnlog's own or deleted, and where it belongs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import StrEnum
+
+from turnlog.model.clock import DAY, MINUTE, SECOND, wall_clock
+from turnlog.model.ids import Prefix, derived_id
+from turnlog.storage.contract import Store
+from turnlog.storage.imports import Entry, Trace, digest, nearest
+
+from .formats.base import Turn
+
+_PROMPT_DELAY = 10 * MINUTE
+"""The longest that a CLI may take to log a prompt that it was sent."""
+_SHARED_CLOCK_ERROR = SECOND // 4
+
+
+class Verdict(StrEnum):
+    ADDED = "added"
+    UPDATED = "updated"
+    KNOWN = "known"
+    DELEGATED = "delegated"
+    DELETED = "deleted"
+    EXCLUDED = "excluded"
+    TOO_OLD = "tooOld"
+
+
+class Ledger:
+    """The stored entries, with those of this import laid over them. It only reads the store."""
+
+    def __init__(self, store: Store, owner: str, *, reparse: bool, strict: bool) -> None:
+        """With `strict`, a sub-agent's turn needs its caller, which may be missing because it was excluded."""
+        self._store = store
+        self._owner = owner
+        self._reparse = reparse
+        self._strict = strict
+        self.unsaved: dict[str, Entry] = {}
+        self._by_conversation: dict[str, list[Entry]] = defaultdict(list)
+        self._stored: dict[str, Entry] = {}
+        self._traces: list[Trace] = []
+        self._deleted_until: dict[str, int] = {}
+        self._provider = ""
+
+    def saved(self) -> None:
+        self.unsaved = {}
+        self._by_conversation.clear()
+
+    def load(self, provider: str, turns: Sequence[Turn]) -> None:
+        """Fetch what placing these turns needs. They were read first, so any run that wrote one is found."""
+        self._provider, imports = provider, self._store.imports
+        keys = {self._key(key) for turn in turns for key in (turn.key, turn.alias, turn.parent) if key}
+        self._stored = imports.entries(self._owner, keys)
+        times = [turn.at for turn in turns]
+        self._traces = imports.traces(self._owner, provider, min(times) - DAY, max(times) + DAY)
+        self._deleted_until = imports.deleted_until(self._owner, {self._key(turn.session) for turn in turns})
+
+    def place(self, turn: Turn, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+        """An `unwanted` turn is still recognised as turnlog's own, since later ones may follow it."""
+        key = self._key(turn.key)
+        known = self._entry(turn.key) or self._entry(turn.alias)
+        entry = Entry(
+            key=key,
+            conversation=self._key(turn.session),
+            at=turn.at,
+            run_id=known.run_id if known else derived_id(Prefix.RUN, turn.at, key),
+            session_id=None,
+            rows=turn.rows,
+            ended=turn.outcome is not None,
+        )
+        if known is None:
+            verdict, entry = self._new(turn, entry, unwanted)
+        else:
+            verdict, entry = self._known(turn, entry, known, unwanted)
+        if verdict not in (Verdict.EXCLUDED, Verdict.TOO_OLD):
+            for name in filter(None, (turn.key, turn.alias)):
+                self._keep(name, entry)
+        return verdict, entry
+
+    def _new(self, turn: Turn, entry: Entry, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+        if trace := None if turn.caller else self._claim(turn, entry):
+            own = replace(entry, run_id=trace.run_id, session_id=trace.session_id, deleted=trace.deleted)
+            return Verdict.DELEGATED, replace(own, delegated=True)
+        if turn.at <= self._deleted_until.get(entry.conversation, 0):
+            return Verdict.DELETED, replace(entry, deleted=True)
+        if unwanted:
+            return unwanted, entry
+        if turn.caller:
+            caller = self._near(self._key(turn.caller), turn.at)
+            if caller and caller.delegated:  # all that happened inside such a turn was recorded then
+                return Verdict.DELEGATED, replace(caller, conversation=entry.conversation, at=turn.at)
+            if caller and caller.deleted:
+                return Verdict.DELETED, replace(entry, deleted=True)
+            if caller is None and self._strict:
+                return Verdict.EXCLUDED, entry
+        return Verdict.ADDED, self._linked(turn, entry)
+
+    def _known(self, turn: Turn, entry: Entry, known: Entry, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+        if known.delegated or known.deleted:
+            return Verdict.DELEGATED if known.delegated else Verdict.DELETED, known
+        same = known.conversation == entry.conversation
+        mere_end = known.key != entry.key and turn.prompt is None
+        if mere_end or (turn.caller and not same):
+            return Verdict.KNOWN, known
+        entry = replace(
+            entry, session_id=known.session_id, parent_run_id=known.parent_run_id, caller_run_id=known.caller_run_id
+        )
+        linked = self._linked(turn, entry)
+        grown = entry.rows > known.rows
+        if not (grown or (same and (self._reparse or linked != entry) and entry.ended >= known.ended)):
+            return Verdict.KNOWN, known
+        return unwanted or Verdict.UPDATED, linked
+
+    def _linked(self, turn: Turn, entry: Entry) -> Entry:
+        """With the session, parent and caller that it lacks, as far as they are in history."""
+        parent = self._entry(turn.parent)
+        if parent and (parent.deleted or parent.run_id == entry.run_id or parent.at > turn.at):
+            parent = None
+        if turn.caller:
+            parent = parent if parent and parent.conversation == entry.conversation else None
+            caller = None if entry.caller_run_id else self._near(self._key(turn.caller), turn.at)
+            if caller and not caller.deleted:
+                entry = replace(entry, caller_run_id=caller.run_id, session_id=caller.session_id)
+        elif entry.session_id is None:
+            entry = replace(entry, session_id=(parent and parent.session_id) or self._session(turn, entry))
+        if parent and entry.parent_run_id is None and parent.session_id == entry.session_id:
+            entry = replace(entry, parent_run_id=parent.run_id)
+        return entry
+
+    def _session(self, turn: Turn, entry: Entry) -> str:
+        for session in filter(None, (turn.session, turn.origin)):
+            near = self._near(self._key(session), turn.at)
+            if near and near.session_id and not near.deleted:
+                return near.session_id
+        return derived_id(Prefix.SESSION, turn.at, entry.key)
+
+    def _claim(self, turn: Turn, entry: Entry) -> Trace | None:
+        """The run of turnlog's own that this turn is."""
+        if not self._traces:
+            return None
+        if turn.turn_id and (named := next((t for t in self._traces if t.turn_id == turn.turn_id), None)):
+            return named
+        # Otherwise it is the first turn after the run's dispatch, in the run's own conversation where that is known.
+        at, error = turn.at, 0
+        if self._store.shared:
+            at, error = at + self._store.now() - wall_clock(), _SHARED_CLOCK_ERROR
+        before, folder = self._entry(turn.parent), digest(turn.folder or "")
+        candidates = [
+            trace
+            for trace in self._traces
+            if trace.began - error <= at <= min(trace.began + _PROMPT_DELAY, trace.ended or at) + error
+            and (turn.copied or not (trace.turn_id and turn.turn_id))
+            and not (before and before.run_id == trace.run_id)
+            and (
+                trace.conversation == entry.conversation
+                or (trace.folder == folder and (turn.copied or trace.conversation is None))
+            )
+        ]
+        return max(candidates, key=lambda trace: (trace.conversation == entry.conversation, trace.began), default=None)
+
+    def _key(self, name: str) -> str:
+        return digest(self._provider, name)
+
+    def _entry(self, name: str | None) -> Entry | None:
+        key = self._key(name) if name else ""
+        return self.unsaved.get(key) or self._stored.get(key)
+
+    def _keep(self, name: str, entry: Entry) -> None:
+        entry = replace(entry, key=self._key(name))
+        if entry != self._entry(name):
+            self.unsaved[entry.key] = entry
+            self._by_conversation[entry.conversation].append(entry)
+
+    def _near(self, conversation: str, at: int) -> Entry | None:
+        stored = self._store.imports.entry_near(self._owner, conversation, at)
+        return nearest([*self._by_conversation.get(conversation, ()), *filter(None, [stored])], at)

@@ -1,0 +1,61 @@
+"""What an import did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from turnlog.model.records import Json
+
+from .placement import Verdict
+
+_LISTED = 1000
+
+
+@dataclass(slots=True)
+class Problem:
+    file: str
+    line: int | None
+    """The first of them, or `None` where the whole file was skipped."""
+    reason: str
+    count: int = 1
+
+
+@dataclass(slots=True)
+class Summary:
+    dry_run: bool = False
+    logs_read: int = 0
+    logs_unchanged: int = 0
+    logs_skipped: int = 0
+    lines_skipped: int = 0
+    tool_calls: int = 0
+    turns: Counter[Verdict] = field(default_factory=Counter)
+    added_by_provider: Counter[str] = field(default_factory=Counter)
+    sessions: set[str] = field(default_factory=set)
+    """Those that runs were added to."""
+    problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
+    """Up to a limit. The counts go on."""
+
+    def skip(self, file: str, line: int | None, reason: str) -> None:
+        if line is None:
+            self.logs_skipped += 1
+        else:
+            self.lines_skipped += 1
+        if problem := self.problems.get((file, reason)):
+            problem.count += 1
+        elif len(self.problems) < _LISTED:
+            self.problems[file, reason] = Problem(file, line, reason)
+
+    def as_json(self) -> Json:
+        return {
+            "dryRun": self.dry_run,
+            "runs": {verdict.value: self.turns[verdict] for verdict in Verdict},
+            "providers": dict(sorted(self.added_by_provider.items())),
+            "sessions": len(self.sessions),
+            "toolCalls": self.tool_calls,
+            "files": {"read": self.logs_read, "unchanged": self.logs_unchanged, "skipped": self.logs_skipped},
+            "skippedLines": self.lines_skipped,
+            "skipped": [
+                {"file": problem.file, "reason": problem.reason}
+                | ({} if problem.line is None else {"line": problem.line, "count": problem.count})
+                for problem in self.problems.values()
+            ],
+        }

@@ -1,0 +1,146 @@
+"""Importing, put together from the settings: once for `turnlog import`, and again and again for `auto_import`."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+from filelock import FileLock, Timeout
+
+from turnlog.capabilities.history.importers.arrivals import Site
+from turnlog.capabilities.history.importers.discovery import File, files_at, files_in, places
+from turnlog.capabilities.history.importers.engine import Options, import_files
+from turnlog.capabilities.history.importers.formats import PARSERS
+from turnlog.capabilities.history.importers.summary import Summary
+from turnlog.capabilities.subagents.preparation import resume_command
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.errors import TurnlogError
+from turnlog.model.limits import MIB
+from turnlog.model.records import Native
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import private_folder
+
+from .configured import providers_of, workspaces_of
+from .settings import Settings
+from .stored import opened_store, redactor_of, using_state
+
+logger = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 20.0
+_NICENESS = 10
+
+
+def run_import(
+    settings: Settings,
+    store: Store,
+    options: Options,
+    paths: Sequence[Path] = (),
+    *,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    waiting: Callable[[], None] = lambda: None,
+) -> Summary:
+    """Import these paths, or the CLIs' own stores. It calls `waiting` if another import has to end first."""
+    with using_state(settings) as state:
+        machine_id, lock = state.machine_id(), FileLock(private_folder(state.locks) / "import.lock", mode=0o600)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            waiting()
+            lock.acquire()
+    try:
+        unreadable: list[OSError] = []
+        files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
+        summary = import_files(store, _site(settings, machine_id), files, options, progress)
+    finally:
+        lock.release()
+    for error in unreadable:
+        summary.skip(str(error.filename), None, str(error.strerror))
+    return summary
+
+
+def _discover(settings: Settings, options: Options, unreadable: list[OSError]) -> list[File]:
+    """A CLI's home may differ between the user's terminal and the `env` that turnlog gives it."""
+    terminal = dict.fromkeys(options.providers or PARSERS, settings.environment)
+    own = {
+        name: {**settings.environment, **each.env} for name, each in providers_of(settings).items() if name in terminal
+    }
+    return files_in(dict.fromkeys([*places(terminal), *places(own)]), unreadable)
+
+
+def _site(settings: Settings, machine_id: str) -> Site:
+    setups = providers_of(settings)
+
+    def command(provider: str, native: Native, folder: str | None) -> str | None:
+        return resume_command(setups[provider], native, folder) if folder and provider in setups else None
+
+    return Site(
+        owner=LOCAL_OWNER,
+        machine_id=machine_id,
+        redactor=redactor_of(settings),
+        workspaces={name: workspace.path for name, workspace in workspaces_of(settings).items()},
+        exclude=settings.import_exclude,
+        resume_command=command,
+    )
+
+
+async def keep_importing(settings: Settings, store: Store, pause: float = PAUSE_SECONDS) -> None:
+    """Import whenever a CLI's log has changed, until cancelled.
+
+    Parsing in this process would hold the GIL against every reply, so each pass has a process of its own.
+    """
+    imported: frozenset[File] = frozenset()
+    while True:
+        try:
+            files = frozenset(await anyio.to_thread.run_sync(_discover, settings, Options(), []))
+            if not files <= imported:
+                await _one_pass(settings, store)
+                imported = files
+        except (TurnlogError, OSError) as error:
+            logger.warning("auto_import failed, and will try again: %s", error)
+        await anyio.sleep(pause)
+
+
+async def _one_pass(settings: Settings, store: Store) -> None:
+    if settings.store_url.startswith("memory:"):  # no other process can reach it
+        await anyio.to_thread.run_sync(_gently, settings, store, abandon_on_cancel=True)
+        return
+    command = [sys.executable, "-P", "-m", __name__]
+    # Its own session keeps a terminal's Ctrl-C from it. Leaving the block early kills it, which is safe.
+    async with await anyio.open_process(command, stdout=subprocess.DEVNULL, start_new_session=True) as process:
+        assert process.stdin and process.stderr
+        with suppress(anyio.BrokenResourceError):
+            await process.stdin.send(pickle.dumps(settings))
+        said = b"".join([chunk async for chunk in process.stderr])
+        if await process.wait():
+            raise ChildProcessError(said.decode(errors="replace").strip()[-2000:] or "its process was killed")
+
+
+def _gently(settings: Settings, store: Store) -> None:
+    """In small batches, since the server's own writes wait for each."""
+    run_import(settings, store, Options(batch_bytes=MIB))
+
+
+def _child() -> None:
+    def end_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    settings = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    os.nice(_NICENESS)
+    try:
+        with opened_store(settings) as store:
+            _gently(settings, store)
+    except TurnlogError as error:
+        sys.exit(error.message)
+
+
+if __name__ == "__main__":
+    _child()
