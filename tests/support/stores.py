@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from tests.support import postgres
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.queries import RunFilter, Window
@@ -18,7 +19,7 @@ from turnlog.model.turns import Admission, Attachment, Job, JobKind, Submit, Tur
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 from turnlog.storage.open import open_store
 
-BACKENDS = ["memory", "sqlite"]
+BACKENDS = ["memory", "sqlite", "postgres"]
 
 OWNER = LOCAL_OWNER
 MACHINE = "mac_desk"
@@ -41,7 +42,11 @@ class SetClock:
 @contextmanager
 def fresh_url(backend, folder):
     """The URL of a new, empty store."""
-    yield {"memory": "memory://", "sqlite": f"sqlite:///{folder / 'turnlog.db'}"}[backend]
+    if backend == "postgres":
+        with postgres.shared().database() as url:
+            yield url
+    else:
+        yield {"memory": "memory://", "sqlite": f"sqlite:///{folder / 'turnlog.db'}"}[backend]
 
 
 @contextmanager
@@ -57,6 +62,18 @@ def fresh_store(backend, folder, clock=None):
 @pytest.fixture(params=BACKENDS)
 def store(request, tmp_path):
     with fresh_store(request.param, tmp_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def clock():
+    return SetClock()
+
+
+@pytest.fixture(params=BACKENDS, name="store")
+def store_on_set_clock(request, tmp_path, clock):
+    """Import this and `clock` in place of `store`, for a store whose time the test sets."""
+    with fresh_store(request.param, tmp_path, clock) as opened:
         yield opened
 
 

@@ -3,9 +3,10 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,17 +17,21 @@ import anyio.to_thread
 from turnlog.model.clock import HOUR, SECOND
 from turnlog.model.codec import decode, encode
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.queries import Key, Window
+from turnlog.model.queries import GroupBy, RunFilter
 from turnlog.model.records import Session
+from turnlog.storage import crashpoints
 from turnlog.storage.contract import Footprint, Store
 from turnlog.storage.folders import StateFolder, write_synced
 
 from .times import parse_age
+from .walking import PAGE, walk
 
 log = logging.getLogger(__name__)
 
 INTERVAL = HOUR
-_BATCH = 200
+_FEW_RUNS = 1000
+_WORTHWHILE = 10
+"""Runs that may remain for each one deleted."""
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,3})?) ?(?:([KMGT])(I?))?B", re.ASCII)
 
 
@@ -124,16 +129,13 @@ def prune(
     excess = 0
     if retention.max_bytes is not None:
         excess = sum(each.size for each in _oldest_first(store, owner, workspaces)) - retention.max_bytes
-    footprints = _oldest_first(store, owner, workspaces)
-    while batch := list(islice(footprints, _BATCH)):
-        for footprint in batch:
-            expired = age is not None and footprint.updated_at <= now - age
-            if not expired and excess <= 0:
-                pruning.flush()
-                return pruning.pruned
-            if pruning.take(footprint):
-                excess -= footprint.size
-        pruning.flush()
+    for footprint in _oldest_first(store, owner, workspaces):
+        expired = age is not None and footprint.updated_at <= now - age
+        if not expired and excess <= 0:
+            break
+        if pruning.take(footprint):
+            excess -= footprint.size
+    pruning.flush()
     return pruning.pruned
 
 
@@ -145,12 +147,19 @@ def enforce(
     files: SessionFiles | None = None,
     on_deleted: Callable[[Footprint], None] = lambda footprint: None,
 ) -> None:
-    """Prune one owner's history, or each owner's by itself, and give the space back."""
+    """Prune one owner's history, or each owner's by itself.
+
+    Compacting holds up writers for as long as it takes to copy what remains. So it is done only when that is
+    little, or when much was deleted. Otherwise new runs take up the freed space.
+    """
     owners = store.owners() if owner is None else [owner]
     runs = sum(prune(store, each, retention, files=files, on_deleted=on_deleted).runs for each in owners)
-    if runs:
+    if not runs:
+        return
+    log.info("Retention deleted %d runs", runs)
+    groups = (group for each in store.owners() for group in store.group_runs(each, RunFilter(), GroupBy.STATUS, UTC))
+    if sum(group.runs for group in groups) <= max(_FEW_RUNS, runs * _WORTHWHILE):
         store.compact()
-        log.info("Retention deleted %d runs", runs)
 
 
 async def enforce_forever(
@@ -169,10 +178,8 @@ async def enforce_forever(
 
 
 def _oldest_first(store: Store, owner: str, workspaces: Collection[str]) -> Iterator[Footprint]:
-    after: Key | None = None
-    while page := store.footprints(owner, Window(limit=_BATCH, descending=False, after=after)):
-        yield from (each for each in page if not workspaces or each.workspace in workspaces)
-        after = page[-1].updated_at, page[-1].id
+    footprints = walk(partial(store.footprints, owner), lambda each: (each.updated_at, each.id))
+    return (each for each in footprints if not workspaces or each.workspace in workspaces)
 
 
 class _Pruning:
@@ -198,6 +205,8 @@ class _Pruning:
         session = self._store.get_session(self._owner, footprint.id)
         if session is None:
             self._lone_runs.append(footprint)
+            if len(self._lone_runs) >= PAGE:
+                self.flush()
             return True
         if session.updated_at != footprint.updated_at:  # someone has gone on with it since it was listed
             return False
@@ -224,8 +233,7 @@ class _Pruning:
                 note.unlink(missing_ok=True)
                 continue
             if self._store.get_session(doomed.owner, doomed.session.id) is None:
-                files.forget(doomed.session)
-                note.unlink(missing_ok=True)
+                _forget(files, doomed.session, note)
 
     def _reason_to_keep(self, session: Session) -> str | None:
         if session.machine_id and any(
@@ -245,12 +253,15 @@ class _Pruning:
         # The rows go first, since only that transaction can refuse a session that has just become live.
         # The note is what still names the files if this process dies in between.
         note = files.notes / f"{session.id}.json"
-        write_synced(note, encode(_Doomed(self._owner, session)))
-        deleted = bool(self._store.delete(self._owner, [session.id]))
-        if deleted:
-            files.forget(session)
-        note.unlink(missing_ok=True)
-        return deleted
+        with suppress(OSError):  # a full disk is just when pruning must work
+            write_synced(note, encode(_Doomed(self._owner, session)))
+        crashpoints.reached("prune.noted")
+        if not self._store.delete(self._owner, [session.id]):
+            note.unlink(missing_ok=True)
+            return False
+        crashpoints.reached("prune.deleted")
+        _forget(files, session, note)
+        return True
 
     def _count(self, footprint: Footprint) -> None:
         self.pruned.runs += footprint.runs
@@ -262,3 +273,12 @@ class _Pruning:
 class _Doomed:
     owner: str
     session: Session
+
+
+def _forget(files: SessionFiles, session: Session, note: Path) -> None:
+    try:
+        files.forget(session)
+    except (OSError, TurnlogError) as error:
+        log.warning("The files of %s could not be removed, so the next prune tries again: %s", session.id, error)
+    else:
+        note.unlink(missing_ok=True)

@@ -1,0 +1,29 @@
+"""`prune` and real worktrees."""
+
+import json
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_prune_keeps_unapplied_work_and_takes_an_applied_worktree_along(home):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=Tester", "-c", "user.email=tester@example.com", *arguments]
+        return subprocess.run(command, cwd=home.shop, env=home.environment, check=True, capture_output=True).stdout
+
+    git("init")
+    git("commit", "--allow-empty", "--message", "Start")
+    async with home.host() as host:
+        applied = (await host.start("WRITE a.txt one", isolation="worktree"))["sessionId"]
+        unapplied = (await host.start("WRITE b.txt two", isolation="worktree"))["sessionId"]
+        await host.session("apply", sessionId=applied)
+
+    report = json.loads(home.command("prune", "--max-size", "0B", "--json").stdout)
+
+    [kept] = report["kept"]
+    assert (report["sessions"], kept["sessionId"]) == (1, unapplied) and "b.txt" in kept["reason"]
+    assert [path.parent.name for path in home.state.glob("worktrees/*/*.txt")] == [unapplied]
+    assert not list(home.state.rglob(f"*{applied}*"))
+    assert len(git("branch").splitlines()) == len(git("worktree", "list").splitlines()) == 2
