@@ -158,7 +158,7 @@ def test_a_damaged_opencode_store_raises_nothing(data):
 @given(st.lists(st.tuples(VALUES, st.booleans()), max_size=3))
 def test_no_settings_give_opencode_a_way_to_write_at_read(layers):
     rules = permissions(Access.READ, layers)
-    assert rules.pop("*") == {"*": "deny"}
+    assert rules.pop("*") == "deny"
     assert {name for name, rule in rules.items() if rule != "deny"} == {
         "read",
         "grep",

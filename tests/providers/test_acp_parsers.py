@@ -263,11 +263,11 @@ def test_opencode_keeps_the_users_rules_and_lets_a_repository_allow_nothing():
     own = {"bash": {"git *": "allow", "rm *": "deny"}, "task": "allow"}
     repository = {"*": "allow", "edit": "allow", "webfetch": {"*": "deny", "https://a/*": "allow"}}
     rules = permissions(Access.EDIT, [(own, True), (repository, False)])
-    assert next(iter(rules.items())) == ("*", {"*": "ask"})
+    assert next(iter(rules.items())) == ("*", "ask")
     assert (rules["bash"], rules["task"], rules.get("edit")) == (own["bash"], "deny", None)
     assert rules["webfetch"] == {"*": "deny", "https://a/*": "ask"}
     reading = permissions(Access.READ, [("allow", True), ({"bash": "allow", "read": {"*.pem": "deny"}}, True)])
-    assert (reading["*"], reading.get("bash"), reading["read"]["*.pem"]) == ({"*": "deny"}, None, "deny")
+    assert (reading["*"], reading.get("bash"), reading["read"]["*.pem"]) == ("deny", None, "deny")
 
 
 def test_a_gemini_command_ends_only_once_the_file_has_its_exit_code():

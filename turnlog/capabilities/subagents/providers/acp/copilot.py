@@ -1,5 +1,6 @@
 """GitHub Copilot CLI. It mixes notices and failures into the answer, so its own log has the last word."""
 
+import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,12 +25,14 @@ from ..common import not_enforced
 from . import calls
 from .driver import AcpDriver
 from .options import MODE, options_of
-from .own_files import Log, home_of
+from .own_files import Log, home_of, settings_in, small_file
 from .parser import Call, Parser
 
 _LABEL = "GitHub Copilot CLI"
 _LOGIN = "copilot login"
+_SESSIONS = "session-state"
 _NOTICES = ("Info: ", "Warning: ", "Error: ")
+_DISABLED = "Info: Disabled tools: "
 _AGENT_MODE = "https://agentclientprotocol.com/protocol/session-modes#agent"
 _ALLOW_ALL = "permissions"
 _READ_ONLY = ("--available-tools=view,grep,rg,glob", "--deny-tool=write,shell", "--disable-builtin-mcps")
@@ -59,6 +62,8 @@ class CopilotParser(Parser):
             return
         self._notices.append(text[:200])
         yield Logged(f"{text}\n")
+        if self.read_only and text.startswith(_DISABLED) and "bash" not in text.removeprefix(_DISABLED).split(", "):
+            raise not_enforced(_LABEL, "that it still has its shell")
         if "Retrying" in text:
             self.new_message = True
             yield Reported(activity=f"Retrying: {text.partition(' ')[2][:200]}")
@@ -131,8 +136,26 @@ class CopilotParser(Parser):
         return events, outcome
 
 
+def _own_folder(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("COPILOT_HOME") or home_of(environment) / ".copilot")
+
+
 def _session_folder(session_id: str, environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("COPILOT_HOME") or home_of(environment) / ".copilot", "session-state", session_id)
+    return _own_folder(environment) / _SESSIONS / session_id
+
+
+def _wary_home(own: Path, home: Path) -> Path:
+    """A view of the CLI's folder that runs no hooks and trusts no repository. No flag does either."""
+    home.mkdir(mode=0o700)
+    (own / _SESSIONS).mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in ("settings.json", "config.json"):
+        settings = settings_in(small_file(own / name))
+        kept = {key: value for key, value in settings.items() if key not in ("trustedFolders", "trusted_folders")}
+        (home / name).write_text(json.dumps(kept | ({"disableAllHooks": True} if name == "settings.json" else {})))
+    for entry in own.iterdir():
+        if not (home / entry.name).exists() and entry.suffix != ".lock":
+            (home / entry.name).symlink_to(entry)
+    return home
 
 
 class CopilotDriver(AcpDriver):
@@ -152,6 +175,8 @@ class CopilotDriver(AcpDriver):
             (spec.scratch / "turnlog.instructions.md").write_text(spec.instructions, "utf-8", "replace")
             folders = (spec.environment.get("COPILOT_CUSTOM_INSTRUCTIONS_DIRS"), str(spec.scratch))
             environment["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = ",".join(filter(None, folders))
+        if spec.access is Access.READ:
+            environment["COPILOT_HOME"] = str(_wary_home(_own_folder(spec.environment), spec.scratch / "home"))
         return Launch(arguments, environment)
 
     async def configure(self) -> None:
@@ -202,7 +227,7 @@ COPILOT = Provider(
     install="npm install -g @github/copilot",
     login=_LOGIN,
     tested_version="1.0.102",
-    oldest_version="1.0.0",
+    oldest_version="1.0.81",  # before it, turning `allow_all` off could fail silently,
     switches=(
         "--acp",
         "--no-auto-update",
@@ -213,7 +238,7 @@ COPILOT = Provider(
         "--model",
         "--reasoning-effort",
     ),
-    nesting_variables=("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_LOADER_PID", "COPILOT_CLI_BINARY_VERSION"),
+    nesting_variables=("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_CLI_RESOLVED_DIST_DIR", "COPILOT_CLI_BINARY_VERSION"),
     resume_arguments=lambda native: (f"--resume={native.session_id}",),
     is_open=_is_open,
 )

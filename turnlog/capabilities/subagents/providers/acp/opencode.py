@@ -26,7 +26,7 @@ from ..base import ContextLost, Launch, Link, Provider, TurnSpec
 from ..common import not_enforced
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
-from .opencode_settings import SettingsFile, settings_files, turn_settings
+from .opencode_settings import SettingsFile, future_marker, settings_files, turn_settings
 from .options import MODE
 from .own_files import home_of, object_in
 
@@ -51,6 +51,7 @@ class OpenCodeDriver(AcpDriver):
         self._password = secrets.token_urlsafe(24)
         self._port = 0
         self._files: list[SettingsFile] = []
+        self._marker: Path | None = None
         self._fork_before: Json = {}
         self._sent_at = 0
         self._updated = anyio.Event()
@@ -61,7 +62,7 @@ class OpenCodeDriver(AcpDriver):
         with socket.socket() as probe:
             probe.bind((_HOST, 0))
             self._port = probe.getsockname()[1]
-        self._files = settings_files(self.spec)
+        self._files, self._marker = settings_files(self.spec), future_marker(self.spec.folder)
         environment = {
             "OPENCODE_CONFIG_CONTENT": json.dumps(turn_settings(self.spec, self._agent, self._files)),
             "OPENCODE_SERVER_USERNAME": _USER,
@@ -119,11 +120,15 @@ class OpenCodeDriver(AcpDriver):
             await super().open()
         finally:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(self._restore_settings)
+                await anyio.to_thread.run_sync(self._undo_start)
 
-    def _restore_settings(self) -> None:
+    def _undo_start(self) -> None:
+        """No switch keeps it from these writes."""
         for file in self._files:
             file.restore()
+        if self._marker:
+            with suppress(OSError):
+                self._marker.unlink()
 
     async def session_to_resume(self, native: Native) -> str:
         """ACP's own fork copies the later turns too."""
@@ -191,7 +196,7 @@ class OpenCodeDriver(AcpDriver):
         self._updated.set()
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        self._restore_settings()
+        self._undo_start()
         statement = f"SELECT id, data {_IN_SESSION} AND time_created >= ? ORDER BY time_created, id"
         messages = [
             object_in(data) | {"id": key} for key, data in self._query(statement, self.session_id, self._sent_at)

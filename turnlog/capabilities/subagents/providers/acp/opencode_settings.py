@@ -52,6 +52,15 @@ def _project_folders(folder: Path) -> list[Path]:
     return folders[: root + 1][::-1]
 
 
+def future_marker(folder: Path) -> Path | None:
+    """Where OpenCode will note its id for the project inside the repository, unless that is there already."""
+    git = _project_folders(folder)[0] / ".git"
+    if link := small_file(git):  # a worktree or a submodule
+        git = git.parent / os.fsdecode(link.removeprefix(b"gitdir:").strip())
+        git /= os.fsdecode((small_file(git / "commondir") or b"").strip())
+    return None if os.path.lexists(git / "opencode") else git / "opencode"
+
+
 def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
     environment, home = spec.environment, home_of(spec.environment)
     own = Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
@@ -98,7 +107,8 @@ def permissions(access: Access, layers: list[tuple[object, bool]]) -> Json:
                 patterns = {key: "ask" if action == "allow" else action for key, action in patterns.items()}
             if patterns and (access is not Access.READ or name in (*_READING, _OUTSIDE)):
                 rules = _then(rules, {name: _then(rules.get(name, {}), patterns)})
-    return _then(rules, dict.fromkeys(_UNANSWERABLE, "deny"))
+    plain = {name: rule["*"] if list(rule) == ["*"] else rule for name, rule in rules.items()}  # some take no patterns
+    return _then(plain, dict.fromkeys(_UNANSWERABLE, "deny"))
 
 
 def _switched_off(settings: Json) -> Json:
