@@ -36,7 +36,7 @@ class Listeners:
             try:
                 for topic in topics:
                     listener(topic)
-            except Exception:  # the commit stands, and the other listeners must hear of it
+            except Exception:  # noqa: BLE001  # the commit stands, and the other listeners must hear of it
                 _log.exception("A listener failed")
 
 

@@ -34,6 +34,7 @@ class Transaction:
         self.connection = connection
         self.driver: Any = connection.connection.driver_connection
         self.writes = writes
+        self.locks: set[str] = set()
         self.topics: set[str] = set()
         """What to wake once it is committed."""
         self.on_commit: list[Callable[[], None]] = []

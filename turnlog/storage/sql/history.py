@@ -31,7 +31,7 @@ from .database import Transaction
 from .entries import PAYLOAD_COLUMNS, RECEIPT, CallEntry, payloads_of, read_parts, receipt_of
 from .listing import Selection
 from .payloads import Payload
-from .rows import bounded, decode_all, label
+from .rows import decode_all, label, row_limit
 from .statements import among, having, joined_records, literal
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 
@@ -108,7 +108,7 @@ class SqlHistory(SqlBase):
             latest = listing.page(tx, own_calls, Window(limit=calls)) if run.tool_call_count and calls else []
             asked = []
             if run.had_interaction:
-                asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=bounded(calls)))
+                asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=row_limit(calls)))
                 asked += decode_all(Interaction, tx.scalar(_PENDING, run_key=key)) if run.live else []
             return RunDetail(
                 run=run,
@@ -189,7 +189,7 @@ class SqlHistory(SqlBase):
 
     def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
         with self.db.reading() as tx:
-            return [name for (name,) in tx.all(_IDS, owner=owner, fragment=label(fragment), limit=bounded(limit))]
+            return [name for (name,) in tx.all(_IDS, owner=owner, fragment=label(fragment), limit=row_limit(limit))]
 
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
         with self.db.reading() as tx:

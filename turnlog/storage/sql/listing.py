@@ -14,7 +14,7 @@ from turnlog.model.queries import Window
 
 from .database import Transaction
 from .index import Search, tag
-from .rows import EARLIEST, LATEST, bounded, decode_all, label
+from .rows import EARLIEST, LATEST, bounded, decode_all, label, row_limit
 from .statements import Column, among, joined_records, literal, unindexed
 
 _PROBED_ROWS = 400
@@ -198,7 +198,7 @@ def _search_statement(index: Any, shape: Shape, descending: bool, after: bool) -
 
 def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
     """The window's records, in its order."""
-    paging: dict[str, Any] = {"limit": bounded(window.limit)}
+    paging: dict[str, Any] = {"limit": row_limit(window.limit)}
     if after := window.after:
         at = bounded(after[0])
         edge = {"until": min(selection.until, at)} if window.descending else {"since": max(selection.since, at)}

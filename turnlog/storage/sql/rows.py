@@ -37,6 +37,10 @@ def bounded(number: int) -> int:
     return min(max(number, EARLIEST), LATEST)
 
 
+def row_limit(number: int) -> int:
+    return min(max(number, 0), (1 << 31) - 1)
+
+
 def _tokens(count: int | None) -> int | None:
     """Whatever a CLI reported, a sum of these fits 64 bits."""
     return None if count is None else min(max(count, -_MOST_TOKENS), _MOST_TOKENS)

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
+from turnlog.model.errors import TurnlogError
+
 from .database import Database, unavailable
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "turnlog_version"
 
+_WAITS = 12
+"""How many times the usual wait another process may take to migrate."""
 _ALEMBIC = threading.Lock()  # it keeps the migration in progress in a global
 
 
@@ -27,10 +31,19 @@ def migrate(db: Database) -> None:
 
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    with _ALEMBIC, db.write("schema") as connection:
-        if not _is_current(connection):
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+    for waits_left in reversed(range(_WAITS)):
+        locked = False
+        try:
+            with _ALEMBIC, db.write("schema") as connection:
+                locked = True
+                if not _is_current(connection):
+                    config.attributes["connection"] = connection
+                    command.upgrade(config, "head")
+        except TurnlogError:
+            if locked or not waits_left:
+                raise
+        else:
+            return
 
 
 def _is_current(connection: Connection) -> bool:

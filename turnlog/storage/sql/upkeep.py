@@ -22,7 +22,7 @@ from .entries import RECEIPT, CallEntry, RunEntry, read_calls, read_parts, recei
 from .history import read_interactions
 from .ledger import Ledger
 from .payloads import Payload
-from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label
+from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
 from .statements import among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
@@ -94,7 +94,7 @@ class SqlUpkeep(SqlBase):
 
     def footprints(self, owner: str, window: Window) -> list[Footprint]:
         at, after_id = window.after or (LATEST if window.descending else EARLIEST, "")
-        values = {"owner": owner, "at": bounded(at), "after_id": after_id, "limit": bounded(window.limit)}
+        values = {"owner": owner, "at": bounded(at), "after_id": after_id, "limit": row_limit(window.limit)}
         units: list[tuple[int, Session | Run]] = []
         with self.db.reading() as tx:
             for time, record in tx.all(_deletable(True, window.descending), **values):

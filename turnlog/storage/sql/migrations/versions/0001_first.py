@@ -442,3 +442,5 @@ def upgrade() -> None:
             columns = 'rowid bigint PRIMARY KEY, words text[] COLLATE "C" NOT NULL, body text COLLATE "C" NOT NULL'
             op.execute(f"CREATE TABLE {name} ({columns})")
             op.execute(f"CREATE INDEX ix_{name}_words ON {name} USING gin (words)")
+    if op.get_bind().dialect.name != "sqlite":
+        op.execute("CREATE SEQUENCE turnlog_keys")
