@@ -55,6 +55,12 @@ def _folder(path: Path, info: ValidationInfo) -> Path:
     return (base / os.path.expanduser(path)).resolve()  # noqa: PTH111 - leaves an unknown ~user as it is
 
 
+def _filled(path: object) -> object:
+    if not isinstance(path, str | Path) or not str(path).strip():
+        raise ValueError('give a folder, such as "~/src/shop"')
+    return path
+
+
 def _name(name: str) -> str:
     if not (_NAME.fullmatch(name) and name.isprintable()):
         raise ValueError(f"{quoted(name)} cannot be a name: use up to 100 characters, without @ or slashes")
@@ -106,7 +112,7 @@ def _folded(value: object) -> object:
 
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Name = Annotated[str, AfterValidator(_name)]
-Folder = Annotated[Path, AfterValidator(_folder)]
+Folder = Annotated[Path, BeforeValidator(_filled), AfterValidator(_folder)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Command = Annotated[tuple[Word, ...], BeforeValidator(_command)]
 

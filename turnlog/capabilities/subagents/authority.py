@@ -51,6 +51,12 @@ class Authority:
     def require_for(self, session: Session) -> None:
         level = session.access or Access.READ
         self.require(level, f"act on a session that has `{level}` access")
+        self.require_sight_of(session)
+
+    def require_sight_of(self, session: Session) -> None:
+        """A reply shows a session's runs, and its agent would repeat them."""
+        if session.client_id != self.caller.client_id:
+            self.caller.require(Scope.HISTORY_READ, "work with another client's session")
 
     def grant(self, place: Place, asked: Access | None, preferred: Access | None) -> Access:
         """What was `asked` for is given or refused. What is only `preferred` is lowered to what is allowed."""

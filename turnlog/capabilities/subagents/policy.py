@@ -27,7 +27,7 @@ _PROTECTED_PAIRS = frozenset({(".github", "hooks"), (".github", "copilot"), (".g
 
 def words_of(command: str) -> list[str] | None:
     """The words of one simple command. `None` for a list, a pipe, a substitution, a redirect or an escape."""
-    return shlex.split(command) if _SIMPLE_COMMAND.fullmatch(command.strip()) else None
+    return shlex.split(command) if _SIMPLE_COMMAND.fullmatch(command.strip(" \t\n")) else None
 
 
 def covers(pattern: str, command: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from turnlog.model import limits
-from turnlog.model.access import Access, Caller, Scope
+from turnlog.model.access import Access, Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run, Session, Trigger
@@ -115,9 +115,8 @@ class _Draft:
         session = find_session(self._parts.store, self._caller.owner, session_id)
         if self._args.session_id:
             self._authority.require_for(session)
-        if session.client_id != self._caller.client_id:
-            # The agent is told the conversation, and would repeat it.
-            self._caller.require(Scope.HISTORY_READ, "go on from another client's session")
+        else:
+            self._authority.require_sight_of(session)
         return session
 
     def admission(
