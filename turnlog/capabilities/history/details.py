@@ -82,7 +82,7 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
     calls, interactions = detail.calls, detail.interactions
     if detail.run.live:
         calls, interactions = tuple(CallRow(row.call) for row in calls[-_LIVE_CALLS:]), interactions[-_LIVE_CALLS:]
-    reply = {
+    reply: Json = {
         "run": views.run_view(detail),
         "toolCalls": [views.call_view(row) for row in calls],
         "interactions": [views.interaction_view(each) for each in interactions],

@@ -31,7 +31,8 @@ from .writer import HEARTBEAT_SECONDS, PATIENCE_SECONDS, Losses, Writer
 
 logger = logging.getLogger(__name__)
 
-UPKEEP_SECONDS = HEARTBEAT_SECONDS
+UPKEEP_SECONDS = 5.0
+SWEEP_SECONDS = HEARTBEAT_SECONDS
 
 _DIED = Failure(Code.INTERRUPTED, "The process that ran this died before it ended.")
 _STOPPED = Outcome.failed(Failure(Code.INTERRUPTED, "The program that ran this stopped before it ended."))
@@ -83,6 +84,7 @@ class Embedded:
         self._published = published
         self._retention = retention
         self._chore = chore
+        self._last_problem = ""
         self._lease: Lease | None = None
         self._publisher: Publisher | None = None
         self._machine_id = new_id(Prefix.MACHINE, store.now())
@@ -93,7 +95,7 @@ class Embedded:
         self.writer = Writer(store, losses)
         self._vanished = Vanished(store, self._machine_id)
         self._closing = threading.Event()
-        self._attempt(self._reconcile)
+        self._reconciled = threading.Event()
         self._upkeep = threading.Thread(target=self._keep_up, name="turnlog-upkeep", daemon=True)
         self._upkeep.start()
 
@@ -106,6 +108,15 @@ class Embedded:
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False) from error
         self._lease_id = self._lease.id
         self._publisher = Publisher(self.store, Outbox(state.outbox))
+
+    @property
+    def behind(self) -> bool:
+        return self.writer.pending or not self._reconciled.is_set()
+
+    def catch_up(self) -> None:
+        """Before a read: wait, but not for ever, until dead processes' runs have ended and ours are committed."""
+        self._reconciled.wait(PATIENCE_SECONDS)
+        self.writer.flush()
 
     def has_room(self) -> bool:
         if not self.writer.full:
@@ -163,28 +174,32 @@ class Embedded:
         return cut_off(run, _DIED if failure.code is Code.INTERRUPTED else failure)
 
     def _keep_up(self) -> None:
-        prune_at = 0.0
+        sweep_at = prune_at = 0.0
         while True:
-            self._attempt(self._vanished.sweep)
+            self._attempt(self._reconcile)
+            self._reconciled.set()
+            self._attempt(self._chore)
+            if time.monotonic() >= sweep_at:
+                self._attempt(self._vanished.sweep)
+                sweep_at = time.monotonic() + SWEEP_SECONDS
             if not self._retention.keeps_all and time.monotonic() >= prune_at:
                 prune_at = time.monotonic() + pruning.INTERVAL / SECOND
                 self._attempt(lambda: pruning.enforce(self.store, self._retention, on_deleted=self._stop_if_closing))
             if self._closing.wait(UPKEEP_SECONDS):
                 return
-            self._attempt(self._chore)
-            self._attempt(self._reconcile)
 
     def _stop_if_closing(self, _: object) -> None:
         if self._closing.is_set():
             raise CancelledError
 
-    @staticmethod
-    def _attempt(step: Callable[[], None]) -> None:
+    def _attempt(self, step: Callable[[], None]) -> None:
         try:
             step()
         except CancelledError:
             pass
         except (TurnlogError, OSError) as error:
-            logger.warning("The upkeep of history failed, and will be tried again: %s", error)
+            if str(error) != self._last_problem:
+                logger.warning("The upkeep of history failed, and will be tried again: %s", error)
+            self._last_problem = str(error)
         except Exception:
             logger.exception("The upkeep of history failed, and will be tried again")

@@ -51,7 +51,7 @@ def fit_page(
     head: Json, name: str, rows: list[Json], *, more: bool, after: Callable[[int], Json], max_chars: int
 ) -> Json:
     """`head` and as many rows as fit: at least one. `after(n)` gives the fields that lead on from row `n`."""
-    reply = {**head, name: rows, **(after(len(rows) - 1) if more else {})}
+    reply = _page(head, name, rows, after(len(rows) - 1) if more else {})
     if size(reply) <= max_chars:
         return reply
     if not rows:
@@ -60,7 +60,14 @@ def fit_page(
     room = max_chars - size({name: [], **after(len(rows) - 1)}) - 16
     head = fit(head, room - min(size(rows), room // 3))
     kept = _cut_list(rows, room - size(head))
-    return {**head, name: kept, **(after(len(kept) - 1) if more or len(kept) < len(rows) else {})}
+    return _page(head, name, kept, after(len(kept) - 1) if more or len(kept) < len(rows) else {})
+
+
+def _page(head: Json, name: str, rows: list[Json], tail: Json) -> Json:
+    page = {**head, name: rows, **tail}
+    if "next" in head and "next" in tail:
+        page["next"] = f"{head['next']} {tail['next']}"
+    return page
 
 
 def _cut(name: str, value: Any, room: int) -> Any:
@@ -91,7 +98,7 @@ def _cut_object(fields: Json, room: int) -> Json:
     kept.pop("truncated", None)
     wants = {name: size(value) for name, value in fields.items() if name not in kept and name != "truncated"}
     floors = {name: _floor(name, want) for name, want in wants.items()}
-    spare = room - _FLAG - size(kept) - sum(len(name) + 4 + floor for name, floor in floors.items())
+    spare = room - _FLAG - size(kept) - sum(size(name) + 2 + floor for name, floor in floors.items())
     if spare < 0:
         wants |= {name: size(value) for name, value in kept.items()}
         kept, floors, spare = {}, {}, room - _FLAG - 2

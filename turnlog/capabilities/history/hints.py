@@ -50,7 +50,7 @@ class Hints:
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
         wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
         return joined(
-            waiting and self.needs_answer(waiting.id),
+            self.needs_answer(waiting.id) if waiting else None,
             (self.poll(going[0].id) if len(going) == 1 else wait) if going else None,
             silent,
             None if waiting or going else f"Call {self.prefix}get with one id for its result.",

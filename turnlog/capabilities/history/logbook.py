@@ -186,7 +186,7 @@ class Logbook:
 
     def _before_read(self, kind: type[Parsed], query: Mapping[str, object]) -> Parsed:
         arguments = kind.parse({to_camel(name): value for name, value in query.items()})
-        self.flush()
+        self._history.catch_up()
         return arguments
 
 

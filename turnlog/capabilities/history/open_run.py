@@ -148,7 +148,7 @@ class OpenRun:
 
     def log(self, text: str) -> None:
         """Add to the run's `output`, as it is: end each line yourself."""
-        self._begin(Logged(text))
+        self._begin(Logged(self._sink.text(text)))
 
     def report(self, *, model: str | None = None, usage: Usage | None = None) -> None:
         """`usage` is that of the whole run, and replaces any that was reported before."""

@@ -45,7 +45,7 @@ def one_or_many(texts: Iterable[str]) -> Iterable[str]:
 
 def masked(data: bytes, spans: Iterable[Span], start: int, end: int) -> bytes:
     """`data[start:end]`, with a mark for each span that reaches into it."""
-    pieces = []
+    pieces: list[bytes] = []
     for first, last in spans:
         if last > start and first < end:
             pieces += (data[start:first], _MARK)

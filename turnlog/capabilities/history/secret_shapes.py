@@ -87,7 +87,8 @@ class _Rules:
         self.shape = compile_pattern(f"{_WORD_START}({_SHAPE})")
         self.field = compile_pattern(_FIELD)
         self.announced = compile_pattern("|".join(f"{lead}({secret}){end}" for lead, secret, end in _ANNOUNCED))
-        self.key = compile_pattern(f"{_KEY_HEADER}({_KEY_BODY})")
+        self.key_header = compile_pattern(_KEY_HEADER)
+        self.key_body = compile_pattern(_KEY_BODY)  # apart, since RE2 is far slower when it must capture
         beginnings = sorted({re.escape(prefix[:size]) for prefix in _PREFIXES for size in range(1, len(prefix))})
         self.unfinished = compile_pattern(
             rf"(?:{_WORD_START}((?:{'|'.join(map(re.escape, _PREFIXES))})[A-Za-z0-9_./-]*|{'|'.join(beginnings)})"
@@ -127,8 +128,8 @@ def find_secrets(data: bytes) -> Iterator[Span]:
         if _is_secret_value(match[1], match[2], data[start:end], quoted=match.lastindex < 6, then=data[end : end + 1]):
             yield start, end
     # Line by line, so that a diff or a numbered listing keeps its shape.
-    for match in rules.key.finditer(data):
-        for line in _KEY_LINE.finditer(data, *match.span(1)):
+    for header in rules.key_header.finditer(data):
+        for line in _KEY_LINE.finditer(data, *rules.key_body.match(data, header.end()).span()):
             if line[1] and not line[1].isdigit():
                 yield line.span(1)
 
@@ -153,8 +154,8 @@ def unfinished_from(data: bytes) -> int:
     rules = _rules()
     match = rules.unfinished.search(data)
     start: int = match.start(match.lastindex) if match else len(data)
-    if (header := data.rfind(b"-----BEGIN ")) >= 0 and (key := rules.key.match(data, header)):
-        ended = key[1].endswith(b"END ")
-        if not ended and len(data) - key.end() < _KEY_SLACK:
-            return min(start, int(key.start(1)))
+    if (last := data.rfind(b"-----BEGIN ")) >= 0 and (header := rules.key_header.match(data, last)):
+        body = rules.key_body.match(data, header.end())
+        if not body[0].endswith(b"END ") and len(data) - body.end() < _KEY_SLACK:
+            return min(start, int(body.start()))
     return start

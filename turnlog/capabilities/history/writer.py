@@ -87,10 +87,12 @@ class Writer:
         with self._changed:
             if recorder in self._live:
                 before = recorder.pending_bytes
-                for event in events:
-                    recorder.feed(event)
                 self._dirty[recorder] = None
-                self._grow(recorder.pending_bytes - before)
+                try:
+                    for event in events:
+                        recorder.feed(event)
+                finally:
+                    self._grow(recorder.pending_bytes - before)
 
     def finish(self, recorder: Recorder, outcome: Outcome) -> None:
         """End the run with the next commit. The first end wins."""

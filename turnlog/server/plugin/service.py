@@ -158,7 +158,7 @@ def _flusher(history: Embedded) -> Callable[[], Awaitable[None]]:
     threads = anyio.CapacityLimiter(_FLUSH_THREADS)
 
     async def flush() -> None:
-        if history.writer.pending:
-            await anyio.to_thread.run_sync(history.writer.flush, limiter=threads)
+        if history.behind:
+            await anyio.to_thread.run_sync(history.catch_up, limiter=threads)
 
     return flush

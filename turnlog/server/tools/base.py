@@ -19,7 +19,7 @@ from turnlog.capabilities.history.reader import on_progress
 from turnlog.capabilities.history.views import error_view
 from turnlog.model import limits
 from turnlog.model.access import Caller
-from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.errors import BUG, Failure, TurnlogError
 from turnlog.model.records import Json
 
 from .schemas import input_schema, output_schema
@@ -29,8 +29,6 @@ logger = logging.getLogger(__name__)
 Request = ServerRequestContext[Any, Any]
 Identify = Callable[[Request], Caller]
 """Tells who is asking. It must not block, and may raise `TurnlogError` to refuse."""
-
-_BUG = Failure(Code.INTERNAL_ERROR, "turnlog failed unexpectedly. The server's log has the details; please report it.")
 
 
 def success(reply: Json, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> CallToolResult:
@@ -75,7 +73,7 @@ class Tool:
             return failure(error.failure, max_chars)
         except Exception:
             logger.exception("The tool %s failed", self.name)
-            return failure(_BUG, max_chars)
+            return failure(BUG, max_chars)
         finally:
             on_progress.reset(token)
 
