@@ -49,7 +49,8 @@ class HistoryStore(ABC):
         - The run's own fields change as `updates.updated` says. It is `waiting` while it has a pending
           interaction. The store keeps `tool_call_count` and `had_interaction`.
         - A tool call is added or replaced by id, but keeps its first terminal status; once it has one, an update
-          that says `running` is dropped. An interaction is added, and keeps its first answer.
+          that says `running` is dropped. An interaction is added, and keeps its first answer. A call or an
+          interaction whose id belongs to another run is dropped.
         - Of an append, only what lies past the stored size is written. One that would leave a gap is dropped.
           An empty one still makes its part exist.
         - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`). It becomes the

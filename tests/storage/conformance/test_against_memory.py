@@ -44,7 +44,9 @@ def often_none(strategy):
 
 
 picks = st.integers(0, 5)
-texts = one_of("alpha", "beta Gämma", "src/app.py alpha", "", "数据库 " + "long " * 5000 + "beta")
+texts = one_of("alpha", "beta Gämma", "src/app.py alpha", "", "数据库 … beta").map(
+    lambda text: text.replace("…", "long " * 20_000)
+)
 queries = one_of(None, "alpha", "beta", "gamma alpha", "数据", "app.py", "omega")
 paths = one_of((), ("src/app.py",), ("docs/a.md", "src/b.py"))
 usages = one_of(None, Usage(1, 0, 2, 0.1), Usage(5, cost_usd=0.2), Usage(output_tokens=7))
@@ -275,4 +277,4 @@ def machine_for(store, clock):
 
 @pytest.mark.parametrize("store", [each for each in BACKENDS if each != "memory"], indirect=True)
 def test_a_store_does_as_the_in_memory_one(store, clock):
-    run_state_machine_as_test(machine_for(store, clock), settings=settings(max_examples=30, stateful_step_count=40))
+    run_state_machine_as_test(machine_for(store, clock), settings=settings(max_examples=60, stateful_step_count=40))

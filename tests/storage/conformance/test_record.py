@@ -232,6 +232,16 @@ def test_a_call_is_replaced_by_id_and_keeps_its_first_end(store):
     assert put(CallStatus.FAILED, title="c", result="why") == ("denied", "c", "[]", "why")
 
 
+def test_one_run_cannot_change_anothers_children(store):
+    for run_id in ("run_1", "run_2"):
+        open_run(store, run_id)
+    update(store, "run_1", calls=(a_call("run_1", "call_1"),), interactions=(an_interaction("run_1", "int_1"),))
+    before = contents(store)
+    answered = an_interaction("run_2", "int_1", answer=an_answer())
+    update(store, "run_2", calls=(a_call("run_2", "call_1", result="other"),), interactions=(answered,))
+    assert contents(store) == before
+
+
 def test_a_run_waits_while_any_interaction_is_pending(store):
     open_run(store, "run_1")
     first, second = an_interaction("run_1", "int_b"), an_interaction("run_1", "int_a", at=T0 + 1)

@@ -89,6 +89,8 @@ def _put_call(rows: Rows, run: Run, update: CallUpdate) -> None:
     call = update.call
     if (known := rows.calls.get(call.id)) is None:
         rows.call_ids[run.id] = (*rows.call_ids.get(run.id, ()), call.id)
+    elif known.run_id != run.id:
+        return
     elif not is_live(known.status):
         if is_live(call.status):
             return
@@ -102,7 +104,7 @@ def _put_interaction(rows: Rows, run: Run, interaction: Interaction) -> None:
     if (known := rows.interactions.get(interaction.id)) is None:
         rows.interaction_ids[run.id] = (*rows.interaction_ids.get(run.id, ()), interaction.id)
         rows.interactions[interaction.id] = interaction
-    elif known.answer is None:
+    elif known.run_id == run.id and known.answer is None:
         rows.interactions[known.id] = replace(known, answer=interaction.answer)
 
 

@@ -26,7 +26,7 @@ class MemoryStore(MemoryHistory, MemoryTurns, MemoryUpkeep):
 
         with self._door:
             if self._auth is None:
-                self._auth = MemoryAuthStore()
+                self._auth = MemoryAuthStore(self)
             return self._auth
 
     @property

@@ -1,0 +1,33 @@
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turnlog.model.clock import rfc3339
+from turnlog.model.ids import Prefix, derived_id, new_id
+from turnlog.model.machines import HEARTBEAT, Machine
+
+times = st.integers(0, 2**48 - 2)
+
+
+@given(times, st.text(st.characters()), st.integers(0, 10**6))
+def test_ids_have_one_length_and_sort_by_time_then_ordinal(at, seed, ordinal):
+    first, second = (derived_id(Prefix.RUN, at, seed, ordinal + step) for step in (0, 1))
+    assert first < second < new_id(Prefix.RUN, at + 1)
+    assert all(re.fullmatch("run_[0-9a-f]{28}", each) for each in (first, new_id(Prefix.RUN, at)))
+    assert first == derived_id(Prefix.RUN, at, seed, ordinal) != derived_id(Prefix.RUN, at, seed + "x", ordinal)
+
+
+def test_new_ids_of_one_millisecond_differ():
+    assert len({new_id(Prefix.CALL, 1) for _ in range(1000)}) == 1000
+
+
+def test_times_are_utc_with_milliseconds():
+    assert rfc3339(0) == "1970-01-01T00:00:00.000Z"
+    assert rfc3339(1_750_000_000_007) == "2025-06-15T15:06:40.007Z"
+
+
+def test_a_machine_is_online_until_it_misses_three_heartbeats_or_leaves():
+    machine = Machine(id="m", name="desk", last_seen_at=0)
+    assert [machine.online(now) for now in (3 * HEARTBEAT - 1, 3 * HEARTBEAT)] == [True, False]
+    assert not Machine(id="m", name="desk", last_seen_at=0, serving=False).online(0)
