@@ -60,6 +60,7 @@ def test_a_disabled_profile_is_left_out():
         ("---\nprovider: claude\nmodel: --yolo\n---\n", 3, "does not start with"),
         ("---\nprovider: claude\nProvider: standin\n---\n", 3, "twice"),
         ("---\nprovider: claude\ndescription: a: b\n---\n", 3, "YAML"),
+        ("---\nprovider: claude\n---\nbody\0", 4, "NUL"),
         ("---\nname: a\n---\n", 1, "`provider` is missing"),
     ],
 )

@@ -46,6 +46,8 @@ def _front_matter(text: str) -> tuple[dict[str, tuple[int, str | None]], str]:
     """Each key with its line and its text (`None` for a list or a table), and the body."""
     import yaml  # only those who have profiles pay for it
 
+    if "\0" in text:
+        raise ProfileError(text.partition("\0")[0].count("\n") + 1, "It holds a NUL character. Save it as plain UTF-8.")
     match = _FRONT_MATTER.fullmatch(text)
     if match is None:
         raise ProfileError(1, "A profile starts with YAML front matter between two `---` lines.")
