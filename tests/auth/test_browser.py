@@ -36,7 +36,7 @@ async def test_the_owner_approves_on_a_phone_and_lands_at_the_host(server, callb
     await page.goto(f"{server.url}/oauth/authorize?{urlencode(host.query())}")
     assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
     assert await page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 19, 18)"
-    await page.get_by_label("Approve what agents ask").uncheck()
+    await page.get_by_label("Approve agents' requests").uncheck()
     await page.get_by_label("Owner password").fill(PASSWORD)
     await page.keyboard.press("Enter")
     await page.wait_for_url("**/done")

@@ -10,15 +10,16 @@ import anyio
 import pytest
 from click.testing import CliRunner
 
-from tests.support.server import PATIENCE, Home, until
+from tests.support.server import PATIENCE, until
 from tests.support.web import PASSWORD, http_client, register, rpc, served, submit
 from turnlog.auth.passwords import ensure_password, matches
 from turnlog.cli import main
 
 
 @pytest.fixture
-def home(tmp_path):
-    return Home(tmp_path)
+def home(home, monkeypatch):
+    monkeypatch.setenv("TURNLOG_HOME", str(home.state))
+    return home
 
 
 def turnlog(*arguments, status=0, **options):

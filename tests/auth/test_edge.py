@@ -113,3 +113,17 @@ async def test_mcp_is_stateless_and_streams_unless_switched(switch, kind):
             reply = await rpc(server.http, server.token(), path=path)
             assert reply.headers["content-type"].startswith(kind) and "mcp-session-id" not in reply.headers
             assert len(result_of(reply)["tools"]) == 4
+
+
+async def test_a_stalled_request_does_not_hold_up_shutdown(monkeypatch, caplog):
+    async with served(database_url="memory://") as server:
+        stalled = await anyio.connect_tcp("127.0.0.1", server.http.base_url.port)
+        await stalled.send(
+            b"POST /login HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+        )
+        assert b"100 Continue" in await stalled.receive()
+        monkeypatch.setattr("turnlog.server.http.serving.LAST_REPLIES_SECONDS", 0)
+    async with stalled:
+        with pytest.raises((anyio.EndOfStream, anyio.BrokenResourceError)):
+            await stalled.receive()
+    assert caplog.messages == []

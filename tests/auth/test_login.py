@@ -100,8 +100,8 @@ async def test_malformed_forms_are_refused_plainly(server):
     page = await server.http.get("/login")
     assert (await submit(server.http, page, csrf="")).status_code == 403
     assert "Enter the owner password" in (await submit(server.http, page, password="")).text
-    broken = {"Content-Type": "multipart/form-data"}
-    assert (await server.http.post("/login", content=b"x", headers=broken)).status_code == 400
+    for kind in ("multipart/form-data", "multipart/form-data; boundary=b"):
+        assert (await server.http.post("/login", content=b"junk", headers={"Content-Type": kind})).status_code == 400
     upload = await server.http.post("/login", data=Form(page.text).fields, files={"password": b"x"})
     assert upload.status_code == 400
     assert (await submit(server.http, page, password=f" {PASSWORD}\n")).status_code == 303
@@ -148,3 +148,11 @@ async def test_passwords_are_hashed_one_at_a_time(server, clock, waits, monkeypa
     monkeypatch.setattr(passwords, "matches", matches)
     await asyncio.gather(*(log_in(server.http, f"8.8.8.{n}", password="guess") for n in range(30)))
     assert overlaps == [False] * 13
+
+
+async def test_a_password_that_is_changed_while_a_try_waits_no_longer_approves(server, host, monkeypatch):
+    async def sleep(seconds):
+        passwords.set_password(server.store.auth, "another one")
+
+    monkeypatch.setattr("turnlog.auth.owner.sleep", sleep)
+    assert (await submit(server.http, await host.ask())).status_code == 403

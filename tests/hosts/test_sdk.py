@@ -44,7 +44,10 @@ async def test_localhost_works_as_well_as_the_printed_address(server):
 
 async def test_a_client_document_replaces_registration(server):
     url = "https://app.example/client.json"
-    server.documents[url] = {"client_id": url, "redirect_uris": ["http://127.0.0.1/callback"]}
-    auth = BrowserAuth("SDK", open_url=Browser(), client_metadata_url=url, redirect_uri="http://127.0.0.1:0/callback")
+    server.documents[url] = {
+        "client_id": url,
+        "redirect_uris": ["http://127.0.0.1/cimd/callback"],
+    }
+    auth = BrowserAuth("SDK", open_url=Browser(), client_metadata_url=url)
     assert await listed(server.url, auth) == []
     assert [each.client.id for each in server.store.auth.connections()] == [url]

@@ -113,8 +113,9 @@ class Authority(Issuer):
         self.register_token_generator("default", _new_pair)
         self.register_grant(CodeGrant, [Pkce()])
         self.register_grant(RefreshGrant)
-        self.register_endpoint(Registration)
-        self.register_endpoint(Revocation)
+        endpoints: list[Any] = [Registration, Revocation]
+        for endpoint in endpoints:
+            self.register_endpoint(endpoint)
         self.register_extension(_Iss(site.url))
 
     def register(self, body: bytes, headers: Headers) -> Response:

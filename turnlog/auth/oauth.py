@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 SCOPE_WORDS = {
-    Scope.HISTORY_READ: ("Read the history", "Every run's prompts, answers, commands, output and diffs."),
-    Scope.AGENTS_READ: ("Start agents that only read", "They can read your files and report on them."),
-    Scope.AGENTS_WRITE: ("Start agents that edit", "They can change files in your workspaces."),
-    Scope.AGENTS_APPROVE: ("Approve what agents ask to do", "This lets the app run any command as you."),
+    Scope.HISTORY_READ: ("Read the history", "Every prompt, answer, command and diff."),
+    Scope.AGENTS_READ: ("Start agents that only read", "They can read your files."),
+    Scope.AGENTS_WRITE: ("Start agents that edit", "They can change your workspaces."),
+    Scope.AGENTS_APPROVE: ("Approve agents' requests", "It can then run any command as you."),
 }
 _CANNOT_CONNECT = "This app cannot connect"
 

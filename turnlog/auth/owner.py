@@ -1,6 +1,7 @@
 """Proving to be the owner: by the password, slowed for whoever guesses, and afterwards by a login cookie."""
 
 import ipaddress
+import logging
 import math
 import secrets
 import zlib
@@ -19,6 +20,8 @@ from turnlog.storage.contract import Store
 from . import passwords
 from .keys import Key, digest, new_key, same, sign
 from .site import Site
+
+log = logging.getLogger(__name__)
 
 LOGIN_COOKIE = "turnlog_login"
 BROWSER_COOKIE = "turnlog_browser"
@@ -117,7 +120,8 @@ class Owner:
             seconds = math.ceil(booking.wait / SECOND)
             raise Refusal(429, f"Too many wrong passwords. Try again in {seconds} seconds.", seconds)
         await sleep(booking.wait / SECOND)
-        if not await to_thread.run_sync(passwords.matches, password_hash, password, limiter=self._hashing):
+        if not await to_thread.run_sync(self._is_password, password_hash, password, limiter=self._hashing):
+            log.warning("A wrong owner password was entered at %s.", request.scope["path"])
             raise Refusal(403, "That is not the owner password.")
         for source in paces:
             await to_thread.run_sync(self._store.auth.forgive, source)
@@ -139,9 +143,10 @@ class Owner:
     async def login_of(self, request: HTTPConnection) -> Login | None:
         """Asks the store each time, so a page that streams can ask again to learn that its login has ended."""
         key = request.cookies.get(LOGIN_COOKIE)
-        if key and await to_thread.run_sync(lambda: self._store.auth.has_login(digest(key))):
-            return Login(digest(key), sign(key, "csrf"))
-        return None
+        if not key:
+            return None
+        known = await to_thread.run_sync(lambda: self._store.auth.has_login(digest(key)))
+        return Login(digest(key), sign(key, "csrf")) if known else None
 
     async def log_out(self, request: Request, response: Response, login: Login) -> None:
         await to_thread.run_sync(self._store.auth.close_login, login.hash)
@@ -149,6 +154,10 @@ class Owner:
 
     async def _password_hash(self) -> str | None:
         return await to_thread.run_sync(lambda: self._store.auth.password_hash())
+
+    def _is_password(self, password_hash: str, password: str) -> bool:
+        """It may have been changed while this try waited for its turn."""
+        return passwords.matches(password_hash, password) and self._store.auth.password_hash() == password_hash
 
     def _book(self, paces: dict[str, Pace]) -> Booking:
         wait = 0

@@ -18,10 +18,10 @@ def describable(message: str) -> str:
     return re.sub(r"[^ !#-\[\]-~]", "?", message)
 
 
-class Registration(rfc7591.ClientRegistrationEndpoint[Client]):
+class Registration(rfc7591.ClientRegistrationEndpoint[Any]):
     """Open to anyone: a registration gives nothing until the owner approves it."""
 
-    server: Issuer  # type: ignore[assignment]
+    server: Issuer
 
     def authenticate_token(self, request: rfc6749.JsonRequest) -> bool:
         return True

@@ -34,14 +34,24 @@ def _opened() -> Iterator[tuple["Settings", "Store"]]:
 
 @click.group()
 def token() -> None:
-    """Make bearer tokens for scripts."""
+    """Make bearer tokens for scripts.
+
+    \b
+    Example:
+      turnlog token create nightly
+    """
 
 
 @token.command()
 @click.argument("name")
 @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help=f"{', '.join(Scope)}.  [default: all]")
 def create(name: str, scopes: tuple[str, ...]) -> None:
-    """Print a new token, once. It lasts until `turnlog clients revoke`."""
+    """Print a new token, once. It lasts until `turnlog clients revoke`.
+
+    \b
+    Example:
+      turnlog token create nightly --scope history:read
+    """
     from turnlog.auth.tokens import create_token
 
     words = [word for each in scopes for word in each.replace(",", " ").split() or [each]]
@@ -54,13 +64,23 @@ def create(name: str, scopes: tuple[str, ...]) -> None:
 
 @click.group()
 def clients() -> None:
-    """See and revoke the hosts and tokens that have access."""
+    """See and revoke the hosts and tokens that have access.
+
+    \b
+    Example:
+      turnlog clients list
+    """
 
 
 @clients.command("list")
 @json_option
 def list_clients(as_json: bool) -> None:
-    """List the hosts and tokens that have access."""
+    """List the hosts and tokens that have access.
+
+    \b
+    Example:
+      turnlog clients list --json
+    """
     from turnlog.auth.clients import connection_view
 
     with _opened() as (_, store):
@@ -83,7 +103,12 @@ def list_clients(as_json: bool) -> None:
 @clients.command()
 @click.argument("client_id", metavar="ID")
 def revoke(client_id: str) -> None:
-    """End a client's access, within a second. A name will do, if only one client has it."""
+    """End a client's access, within a second. A name will do, if only one client has it.
+
+    \b
+    Example:
+      turnlog clients revoke nightly
+    """
     with _opened() as (_, store):
         client = _chosen(store.auth.connections(), client_id).client
         store.auth.revoke_client(client.id)
@@ -107,6 +132,10 @@ def password(generate: bool) -> None:
     """Set a new owner password, and log out every browser.
 
     It is asked for, or read from standard input. With none given it is TURNLOG_OWNER_PASSWORD, or else made up.
+
+    \b
+    Example:
+      turnlog password --generate
     """
     from turnlog.auth.keys import new_password
     from turnlog.auth.passwords import MIN_PASSWORD_CHARS, set_password

@@ -1,5 +1,6 @@
 """`turnlog serve`: the tools over HTTP, with OAuth and the console."""
 
+import logging
 import signal
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from turnlog.server.settings import Settings
 
 _SUGGESTED_PROVIDERS = 2
+_REACH_LOOPBACK = ("127.0.0.1", "localhost", "0.0.0.0", "::")
 
 
 @click.command()
@@ -25,10 +27,16 @@ _SUGGESTED_PROVIDERS = 2
     "--public-url", metavar="URL", help="The https address at which hosts reach turnlog, as through a tunnel."
 )
 def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, public_url: str | None) -> None:
-    """Serve the tools at /mcp and the console at /."""
+    """Serve the tools at /mcp and the console at /.
+
+    \b
+    Example:
+      turnlog serve --workspace ~/src/shop --public-url https://desk.example.com
+    """
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
 
     import uvloop
 
@@ -82,6 +90,10 @@ def _greet(runtime: "Runtime") -> None:
     if settings.public_url or settings.host != "127.0.0.1":
         head.append(
             f"Listening on: http://{f'[{settings.host}]' if ':' in settings.host else settings.host}:{settings.port}"
+        )
+    if not settings.public_url and settings.host not in _REACH_LOOPBACK:
+        head.append(
+            "Warning: nothing listens at the MCP URL. Tokens work at this address, but OAuth needs --public-url."
         )
     tail = [_workspaces(runtime), *_agents(runtime), "", *_next_step(settings)]
     given = (settings.owner_password or "").strip()

@@ -9,6 +9,7 @@ from functools import partial
 import anyio
 from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router
@@ -67,9 +68,11 @@ class Paths:
             await self._opened.get(scope["path"], self._closed)(scope, receive, watch)
             return
         except ClientDisconnect:
-            return None
+            return
         except HTTPException as error:
             refusal = PlainTextResponse(error.detail, error.status_code, error.headers)
+        except MultiPartException as error:
+            refusal = PlainTextResponse(error.message, 400)
         except TurnlogError as error:
             if error.code is not Code.STORAGE_UNAVAILABLE:
                 raise

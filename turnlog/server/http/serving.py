@@ -21,7 +21,7 @@ def listen(host: str, port: int) -> socket.socket:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if host == "localhost":  # the default public URL says 127.0.0.1, whichever address the name gives first
             family, address = socket.AF_INET, ("127.0.0.1", port)
-        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=host == "::")
+        listener = socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             message = f"Port {port} on {host} is in use. Stop what holds it, or choose another with --port."
@@ -29,6 +29,8 @@ def listen(host: str, port: int) -> socket.socket:
             cause = getattr(error, "strerror", None) or error
             message = f"Cannot listen on {quoted(host)}, port {port}: {cause}. Check --host and --port."
         raise TurnlogError(Code.INVALID_REQUEST, message) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply in two writes can wait 40 ms
+    return listener
 
 
 class _Server(uvicorn.Server):

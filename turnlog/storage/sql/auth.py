@@ -77,7 +77,8 @@ class SqlAuthStore(AuthStore):
 
     def password_hash(self) -> str | None:
         with self._db.read() as conn:
-            return conn.scalar(_PASSWORD)
+            found: str | None = conn.scalar(_PASSWORD)
+            return found
 
     def set_password_hash(self, password_hash: str, *, replace: bool = True) -> bool:
         with self._write() as conn:

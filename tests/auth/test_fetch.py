@@ -1,0 +1,81 @@
+"""The real document fetcher, against a TLS server of the test's own on loopback."""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from types import SimpleNamespace
+
+import httpx2
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from turnlog.auth import documents
+from turnlog.auth.documents import MAX_DOCUMENT_BYTES, DocumentError, Documents, fetch_public
+from turnlog.storage.memory import MemoryStore
+
+REPLIES = {
+    b"/good": b"200 OK\r\nContent-Length: 2\r\n\r\n{}",
+    b"/moved": b"302 Found\r\nLocation: /good\r\n\r\n",
+    b"/large": b"200 OK\r\n\r\n" + b" " * (MAX_DOCUMENT_BYTES + 1),
+}
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tls") / "localhost.pem"
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    made = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(2120, 1, 1))
+    made = made.add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    path.write_bytes(private + made.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    return path
+
+
+@pytest.fixture
+async def publisher(certificate, monkeypatch):
+    async def reply(reader, writer):
+        requests.append(head := await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 " + REPLIES[head.split()[1]])
+        writer.close()
+        with suppress(OSError):
+            await writer.wait_closed()
+
+    requests, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusted.load_verify_locations(certificate)
+    monkeypatch.setattr(httpx2, "AsyncClient", partial(httpx2.AsyncClient, verify=trusted))
+    async with await asyncio.start_server(reply, "127.0.0.1", ssl=context) as listener:
+        yield SimpleNamespace(port=listener.sockets[0].getsockname()[1], requests=requests)
+
+
+async def test_a_private_address_is_never_contacted(publisher):
+    with pytest.raises(DocumentError, match="public address"):
+        await fetch_public(f"https://localhost:{publisher.port}/good")
+    assert publisher.requests == []
+
+
+async def test_a_public_one_is_read_by_its_name_with_no_redirect_and_a_cap(publisher, monkeypatch):
+    monkeypatch.setattr(documents, "is_public_address", lambda address: True)
+    host = f"localhost:{publisher.port}"
+    assert await fetch_public(f"https://{host}/good") == b"{}"
+    assert f"Host: {host}\r\n".encode() in publisher.requests[0]
+    for url, cause in [
+        (f"https://{host}/moved", "status 302"),
+        (f"https://{host}/large", "larger than 16 KiB"),
+        (f"https://127.0.0.1:{publisher.port}/good", "could not be reached"),  # not the certificate's name
+    ]:
+        with pytest.raises(DocumentError, match=cause):
+            await fetch_public(url)
+    assert len(publisher.requests) == 3
+
+
+async def test_a_silent_host_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(documents, "FETCH_SECONDS", 0)
+    with pytest.raises(DocumentError, match="did not answer"):
+        await Documents(MemoryStore(), lambda url: asyncio.Event().wait()).load("https://app.example/client.json")
