@@ -4,6 +4,7 @@ Each batch commits its runs with their entries, and a log's mark with or after i
 work that the next import does again.
 """
 
+import gc
 import json
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -22,6 +23,8 @@ from .sources import Log, NoLog, logs_in
 from .summary import Summary
 
 _BATCH_TURNS = 500
+_GC_OBJECTS = 100_000
+"""A batch is many objects and hardly any cycles, which the collector would otherwise search again and again."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,7 +33,7 @@ class Options:
     providers: Collection[str] = ()
     dry_run: bool = False
     reparse: bool = False
-    batch_bytes: int = 8 * MIB
+    batch_bytes: int = 16 * MIB
     """Of the logs. Other writers wait while a batch commits."""
 
 
@@ -57,7 +60,12 @@ def import_files(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
     """`progress` gets the bytes read and those to read. One import at a time may run on a machine."""
-    return _Import(store, site, options, progress).run(files)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_GC_OBJECTS)
+    try:
+        return _Import(store, site, options, progress).run(files)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Import:

@@ -1,0 +1,75 @@
+"""The pinned CLIs' own logs, against the same turns as turnlog recorded them live."""
+
+from contextlib import asynccontextmanager
+
+import anyio.to_thread
+import pytest
+
+from tests.importers.history import History, counts, used
+from tests.importers.logs import FORMATS
+from turnlog.capabilities.history.importers.engine import Options
+from turnlog.server.importing import run_import
+
+pytestmark = pytest.mark.real_cli
+
+
+@asynccontextmanager
+async def installation(home, name):
+    """One of several turnlogs on a machine. To each, the others' turns are terminal turns."""
+    home.state = home.root / name
+    home.environment["TURNLOG_HOME"] = str(home.state)
+    async with home.host() as host:
+        yield host, History(host.runtime.store, None)
+
+
+async def imported(host):
+    summary = await anyio.to_thread.run_sync(run_import, host.runtime.settings, host.runtime.store, Options())
+    assert summary.problems == {}
+    return counts(summary)
+
+
+def facts(history):
+    """Of each run. Claude Code's log has no cost for a turn."""
+    return [
+        (
+            (turn, run.model, run.native.session_id),
+            (run.usage.input_tokens, run.usage.cached_tokens, run.usage.output_tokens),
+            None if run.provider == "claude" else run.usage.cost_usd,
+            [
+                (row.call.name, row.call.kind, row.call.title, row.call.status, row.call.exit_code, row.call.paths)
+                for row in history.call_rows(run_id=run.id)
+            ],
+        )
+        for run, turn in zip(history.runs(), history.turns(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("cli", FORMATS)
+async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, model, cli):
+    home.add_cli(cli, model)
+    script = f"RUN echo marzipan$((40+2))\nRUN echo oops; exit 3\nWRITE {home.shop}/note.txt hello\nSAY done"
+    async with installation(home, "first") as (live, recorded), installation(home, "second") as (other, history):
+        first = await live.start(script, target=cli, access="full")
+        await live.resume(first, "SAY nougat")
+        assert await imported(live) == {"delegated": 2}
+
+        assert await imported(other) == {"added": 2}
+        assert facts(history) == facts(recorded)
+        assert [usage.input_tokens for usage in history.usage()] == [used(4).input_tokens, used(1).input_tokens]
+        assert [call[1:3] for call in history.calls()] == [("completed", 0), ("failed", 3), ("completed", None)]
+
+        root, leaf = (await other.call("list", order="asc"))["runs"]
+        resumed = await other.resume(leaf, "SEEN marzipan42")
+        assert (resumed["result"], resumed["context"], resumed["parentRunId"]) == ("yes", "native", leaf["id"])
+        assert (await imported(live))["added"] == 1
+        assert (recorded.leaves(), recorded.parents()["SEEN marzipan42"]) == (["SEEN marzipan42"], "SAY nougat")
+
+        revision = history.sessions()[0].revision
+        branch = await other.resume(root, "SEEN nougat", parentRunId=root["id"], expectedRevision=revision)
+        context = "digest" if cli in ("gemini", "copilot") else "native"
+        assert (branch["result"], branch["context"]) == ("no", context)
+        assert set(await imported(other)) <= {"delegated", "known"}
+        assert (await imported(live))["added"] == 1
+        assert len(history.runs()) == len(recorded.runs()) == 4
+        if context == "native":
+            assert recorded.parents()["SEEN nougat"] == script
