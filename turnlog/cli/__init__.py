@@ -21,6 +21,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "import": ("imports", "Import terminal sessions from the coding CLIs' own logs."),
         "export": ("upkeep", "Print history as JSON Lines, or a session as Markdown."),
         "prune": ("upkeep", "Delete old history and free its disk space."),
+        "backup": ("storage", "Copy the history to a folder, also while serving."),
+        "storage": ("storage", "Copy a SQLite history into PostgreSQL."),
+        "machines": ("machines", "List the machines that share this history, or forget one."),
         "redact": ("upkeep", "Take a secret out of stored history."),
     },
 }

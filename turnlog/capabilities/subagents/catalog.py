@@ -71,9 +71,9 @@ class Catalog:
             workspaces=workspaces,
         )
 
-    def this_machine(self, *, ask_versions: bool) -> Machine:
+    def this_machine(self) -> Machine:
         profiles = tuple(profile.info for profile in load_profiles(self._config).profiles)
-        return replace(self._bare(), providers=self._installed.all(ask=ask_versions), profiles=profiles)
+        return replace(self._bare(), providers=self._installed.all(ask=False), profiles=profiles)
 
     def machines(self) -> list[Machine]:
         """This one first, without providers and profiles. It also has the workspaces of a `serve` that runs here."""

@@ -12,6 +12,7 @@ from turnlog.model.states import RunStatus
 from ..history.views import present
 from .catalog import places_on
 from .machinery import Machinery
+from .machines import machine_view
 from .profiles import load_profiles
 
 _FRESH = SECOND
@@ -34,17 +35,6 @@ def provider_view(provider: ProviderInfo) -> Json:
 
 def profile_view(profile: ProfileInfo) -> Json:
     return present(asdict(profile))
-
-
-def machine_view(machine: Machine, now: int) -> Json:
-    return {
-        "id": machine.id,
-        "name": machine.name,
-        "online": machine.online(now),
-        "lastSeenAt": rfc3339(machine.last_seen_at),
-        "workspaces": [workspace.name for workspace in machine.workspaces],
-        "providers": [provider.name for provider in machine.providers if not provider.problem],
-    }
 
 
 class Overview:

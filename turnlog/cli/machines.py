@@ -1,0 +1,55 @@
+"""`turnlog machines`: the machines that share this history."""
+
+import click
+
+from turnlog.model.access import LOCAL_OWNER
+
+from .common import harmless, json_option, print_json, settings_for
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def machines(context: click.Context, as_json: bool) -> None:
+    """List the machines that have served this history, and when each was last seen.
+
+    \b
+    Example:
+      turnlog machines
+    """
+    if context.invoked_subcommand:
+        return
+    from turnlog.capabilities.subagents.machines import machine_view
+    from turnlog.server.stored import opened_store
+
+    with opened_store(settings_for()) as store:
+        views = [machine_view(machine, store.now()) for machine in store.list_machines(LOCAL_OWNER)]
+    if as_json:
+        print_json({"machines": views})
+    elif not views:
+        click.echo("No machine has run `turnlog serve` on this history yet.")
+    for view in () if as_json else views:
+        state = "online" if view["online"] else "offline"
+        offers = "; ".join(f"{kind}: {', '.join(view[kind]) or 'none'}" for kind in ("workspaces", "providers"))
+        click.echo(harmless(f"{view['name']}  {state}, last seen {view['lastSeenAt']}  {offers}"))
+
+
+@machines.command()
+@click.argument("name")
+@json_option
+def forget(name: str, as_json: bool) -> None:
+    """End the live and queued runs of a machine that is not coming back. Its history stays.
+
+    \b
+    Example:
+      turnlog machines forget old-laptop
+    """
+    from turnlog.capabilities.subagents.machines import forget_machine
+    from turnlog.server.stored import opened_store
+
+    with opened_store(settings_for()) as store:
+        machine, runs = forget_machine(store, LOCAL_OWNER, name)
+    if as_json:
+        print_json({"forgottenMachineId": machine.id, "endedRunIds": [run.id for run in runs]})
+    else:
+        click.echo(harmless(f"Forgot {machine.name}. Runs ended as interrupted: {len(runs)}."))
