@@ -47,6 +47,7 @@ ORDINARY = [
     '{"max_tokens": 4096, "nextPageToken": "CiAKGjBpNDd2", "token": "NAME"}',
     "commit 3f786850e387550fdab836ed7e6dc881de23001b, id 123e4567-e89b-12d3-a456-426614174000",
     "sha512-" + BODY * 2 + "==",
+    "token: OAuth2Token | None\nconst browserToken = browser.options?.channel;",
     "http://localhost:8080/a@b and git@github.com:org/repo.git",
     "task-management-framework-overview, sk-learn-compatible-estimator-api",
     'if "-----BEGIN RSA PRIVATE KEY-----" in text:\n    raise SomeVeryLongExceptionNameThatIsNoKey',
@@ -192,10 +193,11 @@ def test_a_stream_holds_little_of_an_endless_line(start):
 
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
-    "unit", ["password=", 'token="', "://a:", "eyJaaaaaaaaaaaa-", "-----BEGIN PRIVATE KEY-----", f"ghp_{BODY},", "a"]
+    "unit",
+    ["password=", 'token="', "://a:", "eyJaaaaaaaaaaaa-", "-----BEGIN PRIVATE KEY-----", f"ghp_{BODY},", "a", "a_"],
 )
 def test_no_repeated_text_takes_quadratic_time(unit):
-    text = "secret: " + unit * (300_000 // len(unit))
+    text = "secret: " + unit * (300_000 // len(unit)) + "!"
     assert BODY not in Redactor([r"(a+)+b"]).text(text)
 
 

@@ -10,6 +10,7 @@ from mcp import Client
 from tests.history.asking import refused
 from tests.history.faults import FaultyStore, eventually
 from tests.plugin.hosts import call, host
+from tests.support import postgres
 from turnlog.capabilities.history import writer
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.plugin import service
@@ -112,3 +113,22 @@ async def test_no_thread_outlives_the_server(tmp_path):
     async with Client(host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
         await echoes(client, 1)
     eventually(lambda: not [each for each in set(threading.enumerate()) - before if each.name.startswith("turnlog")])
+
+
+async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
+    monkeypatch.setattr(service, "RETRY_SECONDS", 0.05)
+    with postgres.Server() as database, database.database() as url:
+        (early, early_history), (late, late_history) = host(url), host(url)
+        async with Client(early) as first:
+            await echoes(first, 1)
+            assert (await call(first, "history_list"))["total"] == 1
+            database.stop()
+            async with Client(late) as second:
+                await echoes(first, 2)
+                await echoes(second, 1)
+                assert (await call(first, "history_list"))["error"]["code"] == "storage_unavailable"
+                database.start()
+                await anyio.to_thread.run_sync(eventually, lambda: late_history._service.opened)
+                await anyio.to_thread.run_sync(eventually, lambda: not early_history._service.opened.history.behind)
+                assert (await call(second, "history_list", status="completed"))["total"] == 3
+    assert (early_history.lost, late_history.lost) == (0, 1)

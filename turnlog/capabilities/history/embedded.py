@@ -5,14 +5,15 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Outcome
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run
+from turnlog.model.states import RunStatus
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
@@ -129,11 +130,20 @@ class Embedded:
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, f"Nothing more can be recorded: {_BEHIND}. Try again later.")
         return True
 
-    def begin_run(self, owner: str, run: Run, prompt: str | None) -> OpenRun:
-        """The texts of `run`, but for its title, must be redacted already."""
+    def begin_run(self, owner: str, prompt: str | None, **fields: Any) -> OpenRun:
+        """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already."""
         if not self.has_room():
             return OpenRun()
-        run = replace(run, machine_id=self._machine_id, lease_id=self._lease_id)
+        now = self.store.now()
+        run = Run(
+            id=new_id(Prefix.RUN, now),
+            status=RunStatus.RUNNING,
+            created_at=now,
+            started_at=now,
+            machine_id=self._machine_id,
+            lease_id=self._lease_id,
+            **fields,
+        )
         recorder = Recorder(run, self.redactor, self.store.now, opened=True, prompt=prompt)
         if self._published and not self._closing.is_set() and (opening := recorder.drain()):
             self.store.record(owner, [opening])

@@ -13,9 +13,7 @@ from pydantic.alias_generators import to_camel
 
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.ids import Prefix, new_id
-from turnlog.model.records import Json, Run, Trigger
-from turnlog.model.states import RunStatus
+from turnlog.model.records import Json, Trigger
 from turnlog.storage.contract import Store
 from turnlog.storage.open import open_store
 
@@ -126,14 +124,12 @@ class Logbook:
         if not trigger.strip() or trigger in _OWN_TRIGGERS:
             message = f"Give the run a trigger of your own, such as `cron`. {', '.join(_OWN_TRIGGERS)} are turnlog's."
             raise TurnlogError(Code.INVALID_REQUEST, message)
-        redactor, now = self._history.redactor, self._history.store.now()
-        run = Run(
-            id=new_id(Prefix.RUN, now),
-            status=RunStatus.RUNNING,
-            created_at=now,
-            started_at=now,
+        redactor = self._history.redactor
+        return self._history.begin_run(
+            self._caller.owner,
+            prompt,
             title=title,
-            trigger=redactor.label(trigger) or trigger,
+            trigger=redactor.label(trigger),
             trigger_meta=json.loads(redactor.json(dict(meta))) if meta else None,
             name=redactor.label(name),
             provider=redactor.label(provider),
@@ -142,7 +138,6 @@ class Logbook:
             conversation_id=redactor.label(conversation_id),
             caller_run_id=redactor.label(caller_run_id),
         )
-        return self._history.begin_run(self._caller.owner, run, prompt)
 
     def list(self, **query: Unpack[RunQuery]) -> Json:
         return listings.list_runs(self._sources, self._caller, self._before_read(ListArguments, query))

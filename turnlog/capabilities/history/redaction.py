@@ -123,7 +123,7 @@ class Redactor:
         return end
 
     def _suspect(self, data: bytes) -> bool:
-        return may_hold_secret(data) or any(secret in data for secret in self._secrets)
+        return may_hold_secret(data) or (bool(self._secrets) and any(secret in data for secret in self._secrets))
 
     def _find(self, data: bytes) -> Iterator[Span]:
         yield from find_secrets(data)

@@ -6,7 +6,7 @@ run over the start of its own next match and then fail.
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import re2
@@ -62,12 +62,16 @@ _KEY_GAP = r"(?:[^A-Za-z]|\\[nr]|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]
 _KEY_BODY = rf"(?:(?:{_KEY_GAP})?[A-Za-z0-9+/=]{{16,}})*(?:(?:{_KEY_GAP}[A-Za-z0-9+/=]+){{0,2}}{_KEY_GAP}-END )?"
 _KEY_LINE = re.compile(rb"\\[nr]|END $|([A-Za-z0-9/][A-Za-z0-9+/=]*)")
 _KEY_SLACK = 160
+_SHORT = 128
 
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization|cookie|^pwd|^pass)$")
 _PAGING_KEY = re.compile(r"(?i)(?:page|next|continuation|progress)[_-]?token$")
 _NOT_A_VALUE = re.compile(rb"[\s$<{%*),.:=]|(?i:none|null|true|false|string|number|boolean|object|required|optional)$")
 _WORDS = re.compile(rb"[a-z]{1,14}(?:[_-][a-z]{1,14})+")
-_CODE = re.compile(rb"[A-Za-z_.-]+[0-9]{0,3}[._][A-Za-z0-9_.]*:?|[A-Za-z_-]+:?|[0-9.]{1,5}|0x[0-9A-Fa-f]{1,8}")
+_CODE = re.compile(
+    rb"[A-Za-z_.-]+[0-9]{0,3}\??[._][A-Za-z0-9_.?]*:?|[A-Za-z0-9_.]+(?:Token|Key)|[A-Za-z_-]+:?|0x[0-9A-Fa-f]{1,8}"
+)
+_LONGEST_NAME = 120  # it also bounds the time of `_CODE`, which is no RE2 pattern
 
 
 def compile_pattern(pattern: str) -> Any:
@@ -104,7 +108,15 @@ _rules = cache(_Rules)
 
 def may_hold_secret(data: bytes) -> bool:
     """False only if no rule can match it, nor any key or string in it when it is JSON."""
+    return _hinted_lately(data) if len(data) <= _SHORT else _hinted(data)
+
+
+def _hinted(data: bytes) -> bool:
     return _rules().hint.search(data) is not None
+
+
+# Names and titles come again and again, and for them a call into RE2 costs more than the scan.
+_hinted_lately = lru_cache(512)(_hinted)
 
 
 def names_secret(key: str) -> bool:
@@ -143,7 +155,7 @@ def _is_secret_value(name: bytes, sign: bytes, value: bytes, *, quoted: bool, th
         return len(value) >= 8 and b" " not in value if token else len(value) >= 4
     if then in (b"(", b"[") or len(value) < (8 if token else 6):
         return False
-    if not _CODE.fullmatch(value):
+    if len(value) > _LONGEST_NAME or not _CODE.fullmatch(value):
         return True
     plain_word = value.replace(b"-", b"").isalpha() and value.islower() and value != name.lower()
     return plain_word and not token and b" =" not in sign and then not in (b",", b")")

@@ -11,15 +11,13 @@ from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, Inp
 from pydantic import BaseModel
 
 from turnlog.capabilities.history.embedded import Embedded
-from turnlog.capabilities.history.open_run import OpenInteraction, OpenRun, Reply
+from turnlog.capabilities.history.open_run import OpenInteraction, Reply
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import CANCELLED, COMPLETED, Outcome
-from turnlog.model.ids import Prefix, new_id
-from turnlog.model.records import Run, Trigger
-from turnlog.model.states import RunStatus
+from turnlog.model.records import Trigger
 
 ELICIT = "elicitation/create"
 UNANSWERED_AFTER = 10 * MINUTE
@@ -36,21 +34,18 @@ class HostCall:
         self._name = params.name
         self._client = redactor.label(caller.client)
         self._questions: dict[str, OpenInteraction] = {}
-        now, arguments = history.store.now(), params.arguments or {}
+        arguments = params.arguments or {}
         name, prompt = redactor.label(params.name), redactor.json(arguments)
-        run = Run(
-            id=new_id(Prefix.RUN, now),
-            status=RunStatus.RUNNING,
-            trigger=Trigger.TOOL,
-            created_at=now,
-            started_at=now,
+        self.run = history.begin_run(
+            caller.owner,
+            prompt,
+            trigger=Trigger.TOOL.value,
             name=name,
             title=f"{name} {prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
             client=self._client,
             client_id=redactor.label(caller.client_id),
             conversation_id=redactor.label(caller.conversation_id),
         )
-        self.run: OpenRun = history.begin_run(caller.owner, run, prompt)
         self._call = self.run.tool_call(params.name, arguments)
 
     def ask(self, key: str, params: Mapping[str, Any]) -> None:

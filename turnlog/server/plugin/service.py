@@ -30,6 +30,7 @@ RETRY_SECONDS = 5.0
 STARTUP_SECONDS = 30.0
 _FLUSH_THREADS = 4
 _MEMORY = "memory://"
+_NOT_OPEN = "its store is not open yet, or its server's lifespan is not running"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class Service:
     ) -> None:
         self.losses = Losses()
         self.opened: Opened | None = None
-        self.problem = "its server is not running"
+        self.problem = _NOT_OPEN
         """Why it is not open."""
         self._state = state or state_beside(database)
         # Kept for good: an in-process client has a lifespan of its own, and the next one must find its runs.
@@ -92,7 +93,7 @@ class Service:
         self._lifespans.add(this)
         try:
             threading.Thread(target=keep_trying, name="turnlog-open", daemon=True).start()
-            await anyio.to_thread.run_sync(tried.wait, STARTUP_SECONDS)
+            await anyio.to_thread.run_sync(tried.wait, STARTUP_SECONDS, abandon_on_cancel=True)
             if refusals:
                 raise refusals[0]
             yield
@@ -144,7 +145,7 @@ class Service:
             if self._lifespans or not self.opened:
                 return
             opened, self.opened = self.opened, None
-            self.problem = "its server is not running"
+            self.problem = _NOT_OPEN
             opened.signals.close()
             if opened.history.close():
                 self._close_store(opened.history.store)
