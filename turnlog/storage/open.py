@@ -17,6 +17,10 @@ def sqlite_path(url: str) -> Path | None:
     return Path(name).expanduser().resolve() if name != url and name not in ("", ":memory:") else None
 
 
+def is_postgres(url: str) -> bool:
+    return url.startswith(_POSTGRES)
+
+
 def open_store(url: str, *, clock: Clock | None = None) -> Store:
     """Open it, making or migrating its schema where needed. `clock` replaces the store's own, for tests."""
     if url == "memory://":
@@ -28,7 +32,7 @@ def open_store(url: str, *, clock: Clock | None = None) -> Store:
         from .sql.store import SqlStore
 
         return SqlStore(SqliteDatabase(path, clock or wall_clock))
-    if url.startswith(_POSTGRES):
+    if is_postgres(url):
         try:
             import psycopg  # noqa: F401
         except ImportError:

@@ -68,9 +68,13 @@ class Pipes:
             if self._open:
                 return
             # A pipe with no reader counts as a dead process's, so it gets its name only once it has one.
-            draft = private_folder(self._folder) / f".{self._name}"
-            draft.unlink(missing_ok=True)
-            os.mkfifo(draft, 0o600)
+            draft = self._folder / f".{self._name}"
+            try:
+                private_folder(self._folder)
+                os.mkfifo(draft, 0o600)
+            except OSError as error:
+                _log.warning("Changes by other processes will be seen late, since no pipe can be made: %s", error)
+                return
             reader = os.open(draft, os.O_RDONLY | os.O_NONBLOCK)
             keeper = os.open(draft, os.O_WRONLY)
             os.set_blocking(reader, True)

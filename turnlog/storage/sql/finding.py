@@ -30,7 +30,9 @@ _FEW_CALLS = 12
 _RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
 _RUN_KEYS = select(runs.c.id, runs.c.key).where(having(runs, "owner"), among(runs.c.id, "ids"))
 _LOOSE = select(runs.c.key).where(
-    having(runs, "owner"), literal("loose = 1"), runs.c.created_at.between(bindparam("since"), bindparam("until"))
+    having(runs, "owner"),
+    runs.c.loose == literal("1"),
+    runs.c.created_at.between(bindparam("since"), bindparam("until")),
 )
 _CALLS_IN_ORDER = CALLS.where(having(calls, "run_key")).order_by(calls.c.started_at, calls.c.id)
 _CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))

@@ -63,9 +63,11 @@ class FtsIndex(SearchIndex):
     def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
         # FTS5 writes a new segment whenever a key is lower than the one before it.
         statements = _STATEMENTS[table]
-        rows = [{statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()]
+        rows: list[dict[str, Any]] = [
+            {statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()
+        ]
         rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
-        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"] or 0))
+        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"]))
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]

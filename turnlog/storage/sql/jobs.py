@@ -17,12 +17,14 @@ from .statements import having, insert_row, joined_records, literal, update_row
 from .tables.turns import jobs, machines
 
 _JOB = select(jobs.c.record).where(having(jobs, "owner", "id"))
-_open = select(jobs.c.record).where(having(jobs, "owner"), literal("finished = 0"))
+_open = select(jobs.c.record).where(having(jobs, "owner"), jobs.c.finished == literal("0"))
 _OPEN_IN_SESSION = _open.where(having(jobs, "session_id"))
 _OPEN_ON_MACHINE = joined_records(_open.where(having(jobs, "machine_id")))
 _INSERT_JOB = insert_row(jobs)
 _UPDATE_JOB = update_row(jobs, ["owner", "id"], ["finished", "record"])
-_DROP_OLD = jobs.delete().where(having(jobs, "owner"), literal("finished = 1"), jobs.c.created_at < bindparam("before"))
+_DROP_OLD = jobs.delete().where(
+    having(jobs, "owner"), jobs.c.finished == literal("1"), jobs.c.created_at < bindparam("before")
+)
 _MACHINES = joined_records(select(machines.c.record).where(having(machines, "owner")))
 _INSERT_MACHINE = insert_row(machines)
 _DELETE_MACHINE = machines.delete().where(having(machines, "owner", "id"))

@@ -124,7 +124,7 @@ class Ledger:
         place, wanted = (0, label(session_id)) if session_id else (1, label(caller_run_id or ""))
         names = [name for name, links in self._live.items() if links[place] == wanted]
         self._load(names)
-        found = (entry for name in names if (entry := self._runs[name]))
+        found = filter(None, (self._runs[name] for name in names))
         return sorted(found, key=lambda entry: (entry.run.created_at, entry.run.id))
 
     def parts(self, entry: RunEntry) -> dict[str, Payload]:

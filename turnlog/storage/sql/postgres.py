@@ -64,10 +64,9 @@ def _steady() -> int:
 
 def _parse(url: str) -> dict[str, Any]:
     # libpq takes what follows a password's own `@` or `/` for a host or a database, and would print it in errors.
-    address = url.partition("://")[2]
-    user, at, _ = address.rpartition("@")
+    user = url.partition("://")[2].rpartition("@")[0]
     try:
-        if not (at and re.search("[@/]", user) and ":" in user.partition("@")[0] and "=" not in user):
+        if not re.search("[@/]", user):
             return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
     except psycopg.ProgrammingError:
         pass

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,7 +15,8 @@ Record = TypeVar("Record")
 Values = dict[str, Any]
 
 DIGESTED = "\x02"
-_LONGEST_LABEL = 80
+_LONGEST_LABEL = 64
+_AWKWARD = re.compile("[\x00-\x1f\ud800-\udfff]")
 _MOST_TOKENS = 1 << 44
 EARLIEST, LATEST = -(1 << 62), 1 << 62
 
@@ -24,7 +26,7 @@ def label(text: str) -> str:
 
     PostgreSQL bounds the size of an index entry, and neither database takes every character everywhere.
     """
-    if len(text) <= _LONGEST_LABEL and text.isprintable():
+    if len(text) <= _LONGEST_LABEL and (text.isprintable() or not _AWKWARD.search(text)):
         return str(text)
     return DIGESTED + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 

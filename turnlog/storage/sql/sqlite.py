@@ -1,11 +1,11 @@
 """SQLite: one file in WAL mode, with its logs and wake-up pipes in a folder beside it."""
 
 import json
-import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from . import database
 from .database import Database, Pool, Transaction, unavailable
 from .fts import INDEX_TABLES, FtsIndex
 
+_CREATING = threading.Lock()
 _READERS = 8
 _OLDEST_SQLITE = (3, 35)
 _PRAGMAS = (
@@ -74,16 +75,10 @@ class SqliteDatabase(Database):
         self._writers = Pool(self.engine, 1)
         with self.entered():
             private_folder(path.parent)
-            # Made here for its mode, which SQLite gives its other files too. Never opened if it exists:
-            # closing any descriptor of a file drops this process's locks on it.
-            if not path.exists():
-                draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-                draft.touch(mode=0o600)
-                try:
-                    with suppress(FileExistsError):
-                        path.hardlink_to(draft)
-                finally:
-                    draft.unlink()
+            # Made here for its mode, which SQLite gives its other files too. Closing any descriptor of a file
+            # drops this process's locks on it, so it is opened only if it is new and no other thread has it yet.
+            with _CREATING, suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)
 
     def _connect(self) -> sqlite3.Connection:
         driver = sqlite3.connect(
@@ -120,21 +115,24 @@ class SqliteDatabase(Database):
         for name in INDEX_TABLES:
             with self.writing("") as tx:
                 tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
-        with self.entered():
-            connection = self._writers.take()
+        with self.entered(), closing(self._connect()) as driver:
+            _patiently(driver, "VACUUM")
+            deadline = time.monotonic() + database.WAIT_SECONDS
+            while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise unavailable(
+                        f"Another program keeps using {self.path}, so its write-ahead log may still hold "
+                        "deleted text. Try again when that program is done."
+                    )
+                time.sleep(0.01)
+
+    def copy_into(self, path: Path) -> None:
+        """One snapshot, into an empty file. Writers go on meanwhile."""
+        with self.entered(), closing(self._connect()) as driver:
             try:
-                driver: Any = connection.connection.driver_connection
-                _patiently(driver, "VACUUM")
-                deadline = time.monotonic() + database.WAIT_SECONDS
-                while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                    if time.monotonic() > deadline:
-                        raise unavailable(
-                            f"Another program keeps reading {self.path}, so its write-ahead log may still hold "
-                            "deleted text. Try again when that program is done."
-                        )
-                    time.sleep(0.01)
-            finally:
-                self._writers.give(connection)
+                driver.execute("VACUUM INTO ?", (str(path),))
+            except sqlite3.OperationalError as error:
+                raise unavailable(f"{self.path} cannot be copied to {path.parent}: {error}.") from None
 
     def close(self) -> None:
         super().close()

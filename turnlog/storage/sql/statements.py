@@ -3,7 +3,18 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Boolean, ColumnElement, Insert, Select, Table, Update, and_, bindparam, literal_column, select
+from sqlalchemy import (
+    ColumnElement,
+    Insert,
+    Select,
+    Table,
+    TableClause,
+    Update,
+    and_,
+    bindparam,
+    literal_column,
+    select,
+)
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -75,7 +86,7 @@ def unindexed(column: Column) -> Column:
 
 def literal(sql: str) -> Column:
     """A constant in the statement's own text, as the condition of a partial index needs."""
-    return literal_column(sql, Boolean if " " in sql else None)
+    return literal_column(sql)
 
 
 def having(table: Table, *names: str) -> Column:
@@ -83,7 +94,7 @@ def having(table: Table, *names: str) -> Column:
     return and_(*(table.c[name] == bindparam(name) for name in names))
 
 
-def insert_row(table: Table) -> Insert:
+def insert_row(table: TableClause) -> Insert:
     return table.insert().inline().values({column: bindparam(column.name) for column in table.columns})
 
 

@@ -23,7 +23,7 @@ from .history import read_interactions
 from .ledger import Ledger
 from .payloads import Payload
 from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
-from .statements import among, having, joined_records, unindexed
+from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 
@@ -68,7 +68,9 @@ _ATTACHED = select(runs.c.key, blobs.c.digest, blobs.c.size).where(
 def _deletable(of_sessions: bool, descending: bool) -> Select[Any]:
     table, time = (sessions, sessions.c.updated_at) if of_sessions else (runs, runs.c.finished_at)
     idle = sessions.c.live_run_id.is_(None) if of_sessions else runs.c.session_id.is_(None)
-    at, name, after = bindparam("at"), unindexed(table.c.id), bindparam("after_id")
+    at: Column = bindparam("at")
+    after: Column = bindparam("after_id")
+    name = unindexed(table.c.id)
     beyond = (time <= at, or_(unindexed(time) != at, name < after))
     if not descending:
         beyond = (time >= at, or_(unindexed(time) != at, name > after))

@@ -43,9 +43,10 @@ class RunRow(Row, table=True):
         Index("ix_turnlog_runs_time", "owner", "created_at", *RUN_FACETS, *RUN_FIGURES),
         *(_by("runs", facet, "created_at", RUN_FACETS) for facet in RUN_FACETS),
         *(_by("runs", link, "created_at") for link in RUN_LINKS),
-        Index("ix_turnlog_runs_live", "owner", "machine_id", **partial("finished_at IS NULL")),
-        Index("ix_turnlog_runs_loose", "owner", "created_at", **partial("loose = 1")),
-        Index("ix_turnlog_runs_alone", "owner", "finished_at", **partial("session_id IS NULL")),
+        # SQLite prefers the index that fixes the most columns, so each of these has its condition's column too.
+        Index("ix_turnlog_runs_live", "owner", "finished_at", "machine_id", **partial("finished_at IS NULL")),
+        Index("ix_turnlog_runs_loose", "owner", "loose", "created_at", **partial("loose = 1")),
+        Index("ix_turnlog_runs_alone", "owner", "session_id", "finished_at", **partial("session_id IS NULL")),
     )
 
     key: int = Field(primary_key=True, sa_column_kwargs={"autoincrement": False})

@@ -43,7 +43,7 @@ class AttachmentRow(Row, table=True):
     """A blob is deleted with the last of these that names it."""
 
     __tablename__ = "turnlog_attachments"
-    __table_args__ = (Index("ix_turnlog_attachments_digest", "owner", "digest"),)
+    __table_args__ = (Index("ix_turnlog_attachments_digest", "owner", "digest", "run_id"),)
 
     owner: str = Field(primary_key=True)
     run_id: str = Field(primary_key=True)
@@ -52,7 +52,10 @@ class AttachmentRow(Row, table=True):
 
 class JobRow(Row, table=True):
     __tablename__ = "turnlog_jobs"
-    __table_args__ = (Index("uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0")),)
+    __table_args__ = (
+        Index("uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0")),
+        Index("ix_turnlog_jobs_finished", "owner", "finished", "created_at"),
+    )
 
     owner: str = Field(primary_key=True)
     id: str = Field(primary_key=True)

@@ -18,7 +18,7 @@ def upgrade() -> None:
         sa.Column("digest", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("owner", "run_id", "digest", name=op.f("pk_turnlog_attachments")),
     )
-    op.create_index("ix_turnlog_attachments_digest", "turnlog_attachments", ["owner", "digest"], unique=False)
+    op.create_index("ix_turnlog_attachments_digest", "turnlog_attachments", ["owner", "digest", "run_id"], unique=False)
     op.create_table(
         "turnlog_blobs",
         sa.Column("owner", TEXT, nullable=False),
@@ -154,6 +154,7 @@ def upgrade() -> None:
         sa.Column("record", TEXT, nullable=False),
         sa.PrimaryKeyConstraint("owner", "id", name=op.f("pk_turnlog_jobs")),
     )
+    op.create_index("ix_turnlog_jobs_finished", "turnlog_jobs", ["owner", "finished", "created_at"], unique=False)
     op.create_index(
         "uq_turnlog_jobs_open",
         "turnlog_jobs",
@@ -262,7 +263,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_turnlog_runs_alone",
         "turnlog_runs",
-        ["owner", "finished_at"],
+        ["owner", "session_id", "finished_at"],
         unique=False,
         sqlite_where=sa.text("session_id IS NULL"),
         postgresql_where=sa.text("session_id IS NULL"),
@@ -300,7 +301,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_turnlog_runs_live",
         "turnlog_runs",
-        ["owner", "machine_id"],
+        ["owner", "finished_at", "machine_id"],
         unique=False,
         sqlite_where=sa.text("finished_at IS NULL"),
         postgresql_where=sa.text("finished_at IS NULL"),
@@ -308,7 +309,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_turnlog_runs_loose",
         "turnlog_runs",
-        ["owner", "created_at"],
+        ["owner", "loose", "created_at"],
         unique=False,
         sqlite_where=sa.text("loose = 1"),
         postgresql_where=sa.text("loose = 1"),
@@ -438,6 +439,9 @@ def upgrade() -> None:
     for name in ("turnlog_search_runs", "turnlog_search_calls"):
         if op.get_bind().dialect.name == "sqlite":
             op.execute(f"CREATE VIRTUAL TABLE {name} USING fts5(body, content='', columnsize=0, tokenize=ascii)")
+            # Fewer and larger merges, which are most of what a big import costs.
+            for option in ("'hashsize', 33554432", "'automerge', 16", "'crisismerge', 32"):
+                op.execute(f"INSERT INTO {name} ({name}, rank) VALUES ({option})")
         else:
             columns = 'rowid bigint PRIMARY KEY, words text[] COLLATE "C" NOT NULL, body text COLLATE "C" NOT NULL'
             op.execute(f"CREATE TABLE {name} ({columns})")

@@ -1,0 +1,47 @@
+"""The corners of the search index: runs too big for one document, and keys that are made of times."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update
+from turnlog.model.queries import RunFilter, Window
+from turnlog.storage.open import open_store
+from turnlog.storage.sql import writer
+
+
+@pytest.fixture
+def store(empty_url):
+    with closing(open_store(empty_url)) as opened:
+        yield opened
+
+
+def test_a_run_too_big_for_one_document_is_found_like_any_other(store, monkeypatch):
+    monkeypatch.setattr(writer, "WHOLE_RUN_BYTES", 100)
+    calls = [{"result": f"filler word{place}", "paths": (f"src/{place}.py",)} for place in range(30)]
+    whole = add_run(store, prompt="migrate", result="done", calls=calls)
+    grown = open_run(store, at=T0 + 1, prompt="migrate")
+    update(store, grown.id, calls=tuple(a_call(grown.id, **call) for call in calls))
+    finish(store, grown.id, result="done")
+    assert run_ids(store, query="migrate word3 word29 done", path="src/7.py") == [whole.id, grown.id]
+    assert run_ids(store, query="migrate word30") == []
+    page = store.list_runs(OWNER, RunFilter(query="word17"), Window(limit=1), count=True)
+    assert (page.total, page.rows[0].snippet) == (2, "filler word17")
+    store.delete(OWNER, [whole.id, grown.id])
+    add_run(store, calls=[{"result": "other"}] * 30)
+    assert run_ids(store, query="migrate") == run_ids(store, query="filler") == []
+
+
+def test_times_outside_the_keys_range_keep_their_order_and_count(store):
+    times = [-5000, -1, 0, 1, T0, (1 << 42) - 1, 1 << 42, 1 << 45]
+    for at in reversed(times):
+        add_run(store, f"run_{at}", at=at, prompt="needle")
+    seen, after = [], None
+    while rows := store.list_runs(OWNER, RunFilter(query="needle"), Window(limit=1, after=after)).rows:
+        after = rows[0].run.created_at, rows[0].run.id
+        seen.append(after[0])
+    assert seen == times[::-1]
+    assert (
+        store.list_runs(OWNER, RunFilter(query="needle", since=-1, until=1 << 42), Window(limit=1), count=True).total
+        == 6
+    )
