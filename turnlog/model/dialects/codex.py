@@ -8,10 +8,12 @@ from pathlib import PurePosixPath
 from ..events import Called
 from ..records import Json, ToolKind, Usage
 from ..states import CallStatus
-from .fields import as_int, as_list, as_object, as_text, content_text, first_text
+from .fields import as_int, as_list, as_object, as_text, content_text, dig, first_text, patched_paths
 
 SHELL = "exec_command"
 PATCH = "apply_patch"
+SCRIPT = "exec"
+"""The one tool of newer models: JavaScript that calls the others."""
 
 STATUSES = {
     "completed": CallStatus.COMPLETED,
@@ -22,7 +24,7 @@ STATUSES = {
 
 _SHELLS = ("bash", "zsh", "sh", "dash")
 _SHELL_TOOLS = (SHELL, "shell_command", "shell", "local_shell")
-_PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_SCRIPTED = re.compile(r'\btools\.(\w+)\((?:\{\s*"?cmd"?:\s*)?("(?:[^"\\]|\\.)*+")?')
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
 _REJECTED = re.compile(
     r"rejected(?::| by| \()|blocked by (?:policy|read-only sandbox)|approval policy is", re.IGNORECASE
@@ -49,20 +51,28 @@ def _is_shell(program: str) -> bool:
     return program in _SHELLS or (path.name in _SHELLS and str(path.parent) in folders)
 
 
+def _decoded(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def raw_call_started(item: Json, at: int | None = None) -> Called:
     """For a `function_call` or a `custom_tool_call`."""
     name, arguments = as_text(item.get("name")), item.get("input")
     if isinstance(encoded := item.get("arguments"), str):
-        try:
-            arguments = json.loads(encoded)
-        except (ValueError, RecursionError):
-            arguments = encoded
-    kind, title, paths = ToolKind.OTHER, "", ()
-    if name in _SHELL_TOOLS:
-        command = as_object(arguments).get("command")
-        kind, title = ToolKind.EXECUTE, first_text(arguments, "cmd", "command") or command_of(command)
-    elif name == PATCH:
-        paths = tuple(_PATCHED.findall(as_text(arguments) or first_text(arguments, "input")))
+        arguments = _decoded(encoded)
+    tool, subject = name, arguments
+    if name == SCRIPT and len(inner := _SCRIPTED.findall(as_text(arguments))) == 1 and inner[0][1]:
+        tool, subject = inner[0][0], _decoded(inner[0][1])
+    kind, title = ToolKind.OTHER, ""
+    paths: tuple[str, ...] = ()
+    if tool in _SHELL_TOOLS:
+        command = as_text(subject) or first_text(subject, "cmd", "command") or command_of(dig(subject, "command"))
+        kind, title = ToolKind.EXECUTE, command
+    elif tool == PATCH:
+        paths = patched_paths(as_text(subject) or first_text(subject, "input"))
         kind, title = ToolKind.EDIT, ", ".join(paths)
     key = as_text(item.get("call_id"))
     return Called(
@@ -78,6 +88,10 @@ def raw_call_ended(item: Json, kind: ToolKind | None, at: int | None = None) -> 
     if found and (stated := _EXIT_CODE.search(head)):
         result, exit_code = output, int(stated[1])
         status = CallStatus.FAILED if exit_code else status
+    elif head.startswith("Script completed") and kind is ToolKind.EXECUTE:
+        printed = _decoded(output)
+        if (exit_code := as_int(dig(printed, "exit_code"))) is not None:
+            result, status = as_text(dig(printed, "output")), CallStatus.FAILED if exit_code else status
     elif head.startswith("aborted"):
         status = CallStatus.CANCELLED
     elif head.startswith("Script failed") or (not found and kind in (ToolKind.EXECUTE, ToolKind.EDIT)):

@@ -35,7 +35,7 @@ def as_number(value: object) -> float | None:
 
 def as_int(value: object) -> int | None:
     number = as_number(value)
-    return number if isinstance(number, int) else None
+    return int(number) if number is not None and number == int(number) else None
 
 
 def dig(value: object, *keys: str) -> object:

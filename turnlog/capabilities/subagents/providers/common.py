@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.events import Logged, Reported, Warned
 
 from .base import AttachedFile, TurnSpec
 
@@ -36,6 +37,26 @@ def prompt_text(spec: TurnSpec) -> str:
     """The prompt, naming each attachment that is not sent as an image."""
     images = images_of(spec)
     return with_files(spec.prompt, (file for file in spec.attachments if file not in images))
+
+
+def instructions_file(spec: TurnSpec) -> Path | None:
+    """The instructions in a file, since a command line is short and anyone can read it. It blocks."""
+    if not spec.instructions:
+        return None
+    path = spec.scratch / "instructions.md"
+    path.write_bytes(spec.instructions.encode(errors="replace"))
+    return path
+
+
+def retrying(cause: str, attempt: int | None = None, most: int | None = None) -> tuple[Reported, Logged]:
+    """Shows that the CLI is trying its model again."""
+    count = f" ({attempt} of {most})" if attempt and most else ""
+    activity = f"retrying{count}: {' '.join(cause[:300].split()) or 'the model could not be reached'}"
+    return Reported(activity=activity), Logged(f"[{activity}]\n")
+
+
+def key_is_billed(label: str, source: str) -> Warned:
+    return Warned(f"{label} used an API key ({source}), so this turn is billed to that key, not to a subscription.")
 
 
 def _lines(text: str) -> list[str]:

@@ -7,7 +7,10 @@ from .acp.cursor import CURSOR
 from .acp.gemini import GEMINI
 from .acp.opencode import OPENCODE
 from .base import Provider
+from .claude import CLAUDE
+from .codex import CODEX
+from .pi import PI
 
-_KNOWN: tuple[Provider, ...] = (OPENCODE, COPILOT, GEMINI, CURSOR)
+_KNOWN: tuple[Provider, ...] = (CLAUDE, CODEX, OPENCODE, PI, COPILOT, GEMINI, CURSOR)
 
 PROVIDERS: Mapping[str, Provider] = {provider.name: provider for provider in _KNOWN}

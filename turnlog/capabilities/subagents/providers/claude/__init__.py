@@ -1,0 +1,67 @@
+"""Claude Code, over stream-json."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from turnlog.model.clock import SECOND
+from turnlog.model.dialects.fields import as_int, as_object
+from turnlog.model.machines import Supports
+from turnlog.model.records import Native
+
+from ..base import Provider
+from ..common import probe
+from .driver import ClaudeDriver
+from .parser import LABEL, LOGIN
+
+_CLOCK_SLACK = 5 * SECOND
+
+
+def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
+    status = probe([*command, "auth", "status"], environment)
+    with suppress(ValueError):
+        if status and isinstance(answer := as_object(json.loads(status.stdout)).get("loggedIn"), bool):
+            return answer
+    return None
+
+
+def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
+    """Each running Claude Code keeps a file that names its session. One that was killed leaves it behind."""
+    home = Path(environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME") or Path.home(), ".claude"))
+    for path in home.glob("sessions/*.json"):
+        with suppress(OSError, ValueError, OverflowError, psutil.Error):
+            entry = as_object(json.loads(path.read_bytes()))
+            if entry.get("sessionId") == native.session_id and (pid := as_int(entry.get("pid"))):
+                process, started = psutil.Process(pid), as_int(entry.get("startedAt"))
+                reused = started is not None and process.create_time() * SECOND > started + _CLOCK_SLACK
+                if not reused and process.status() != psutil.STATUS_ZOMBIE:
+                    return True
+    return False
+
+
+CLAUDE = Provider(
+    name="claude",
+    label=LABEL,
+    driver=ClaudeDriver,
+    supports=Supports(fork=True, questions=True, cost=True),
+    programs=("claude",),
+    install="npm install -g @anthropic-ai/claude-code",
+    login=LOGIN,
+    tested_version="2.1.358",
+    oldest_version="2.1.300",
+    switches=(
+        *("--input-format", "--output-format", "--include-partial-messages", "--permission-mode", "--session-id"),
+        *("--resume", "--fork-session", "--tools", "--disallowedTools", "--settings", "--setting-sources"),
+        *("--strict-mcp-config", "--system-prompt-snapshot", "--add-dir", "--model", "--effort"),
+    ),
+    logged_in=_logged_in,
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    nesting_variables=(
+        *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_MESSAGING_SOCKET"),
+    ),
+    resume_arguments=lambda native: ("--resume", native.session_id),
+    is_open=_is_open,
+)

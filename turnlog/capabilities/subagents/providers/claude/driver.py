@@ -1,0 +1,158 @@
+"""One turn with `claude -p`."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+import anyio
+
+from turnlog.model.access import Access
+from turnlog.model.dialects.failures import model_failure
+from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_text, dig
+from turnlog.model.errors import TurnlogError
+from turnlog.model.events import Reported, Warned
+from turnlog.model.records import Json, Native
+
+from ..asks import Requests
+from ..base import ContextLost, Driver, Launch, Link, TurnSpec
+from ..common import current_text, encoded, images_of, instructions_file, not_enforced, prompt_text
+from .parser import LABEL, LOGIN, ClaudeParser, errors_of
+from .requests import ask_of, call_of, response_to
+
+_PROTOCOL = (
+    *("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
+    *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
+)
+_ASKING_MODES = ("default", "manual")
+_READ_TOOLS = ("Read", "Grep", "Glob")
+_HARMLESS_TOOLS = ("ToolSearch", "EndConversation")
+# These would work on after the turn has ended, or in another folder than the one that is watched.
+_UNWANTED_TOOLS = ("Workflow", "Monitor", "ScheduleWakeup", "EnterWorktree", "ExitWorktree")
+_NO_BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
+_OPENING = "open"
+
+
+class ClaudeDriver(Driver):
+    def __init__(self, spec: TurnSpec, link: Link) -> None:
+        super().__init__(spec, link)
+        resume = spec.resume
+        session_id = resume.native.session_id if resume and not resume.fork else str(uuid.uuid4())
+        self._parser = ClaudeParser(Native(session_id))
+        self._requests = Requests(link)
+        self._images: list[Json] = []
+        self._ready = anyio.Event()
+        self._accepted = anyio.Event()
+
+    def launch(self) -> Launch:
+        spec = self.spec
+        # In plan mode a classifier would otherwise decide what the user should be asked.
+        settings: Json = {"env": _NO_BACKGROUND, "useAutoModeDuringPlan": False}
+        arguments = [*_PROTOCOL, *self._session_arguments()]
+        if spec.access is Access.READ:
+            settings["disableAllHooks"] = True
+            arguments += ["--tools", ",".join(_READ_TOOLS), "--setting-sources", "user", "--strict-mcp-config"]
+        else:
+            arguments += ["--disallowedTools", ",".join(_UNWANTED_TOOLS)]
+        if instructions := instructions_file(spec):
+            arguments += [f"--append-system-prompt-file={instructions}", "--system-prompt-snapshot", "off"]
+        options = {"model": spec.model, "effort": spec.thinking, "add-dir": spec.attachments_folder}
+        arguments += [f"--{name}={value}" for name, value in options.items() if value]
+        self._images = [
+            {"type": "image", "source": {"type": "base64", "media_type": file.mime_type.lower(), "data": encoded(file)}}
+            for file in images_of(spec)
+        ]
+        return Launch([*arguments, "--settings", json.dumps(settings)], _NO_BACKGROUND)
+
+    def _session_arguments(self) -> list[str]:
+        resume, new = self.spec.resume, f"--session-id={self._parser.native.session_id}"
+        if resume is None:
+            return [new]
+        old = f"--resume={resume.native.session_id}"
+        if not resume.fork:
+            return [old]
+        if not resume.native.checkpoint:
+            raise ContextLost("that turn's place in the session is not known")
+        return [old, "--fork-session", f"--resume-session-at={resume.native.checkpoint}", new]
+
+    async def open(self) -> None:
+        """The CLI needs no handshake, but only by its reply do we know that it found the session."""
+        self._control(_OPENING, "initialize")
+        await self._ready.wait()
+        self.link.emit(Reported(native=self._parser.native))
+
+    async def send(self) -> None:
+        text, prompt_id = prompt_text(self.spec), str(uuid.uuid4())
+        content = [*self._images, {"type": "text", "text": text}] if self._images else text
+        self._parser.native = replace(self._parser.native, turn_id=prompt_id, checkpoint=prompt_id)
+        self.link.emit(Reported(native=self._parser.native))
+        # Without `client_composed`, a leading /word runs as a command, and @path inlines a file unasked.
+        message = {"role": "user", "content": content}
+        self.link.post({"type": "user", "uuid": prompt_id, "client_composed": True, "message": message})
+        self._images = []
+        await self._accepted.wait()
+
+    async def cancel(self) -> None:
+        self._control("stop", "interrupt")
+
+    def receive(self, message: Json) -> None:
+        kind = message.get("type")
+        if kind == "control_request":
+            self._request(message.get("request_id"), as_object(message.get("request")))
+        elif kind == "control_cancel_request":
+            self._requests.withdraw(str(message.get("request_id")))
+        elif kind == "control_response" and dig(message, "response", "request_id") == _OPENING:
+            self._opened(as_object(dig(message, "response", "response")))
+        elif kind == "result" and not self._ready.is_set() and message.get("is_error"):
+            if self.spec.resume:
+                raise ContextLost(errors_of(message))
+            raise TurnlogError.of(model_failure(errors_of(message), login=LOGIN))
+        else:
+            self._event(message)
+
+    def _event(self, message: Json) -> None:
+        starts = message.get("type") == "system" and message.get("subtype") == "init"
+        if starts and not self._accepted.is_set():
+            self._check(message.get("permissionMode"), as_list(message.get("tools")))
+        if self._parser.native.turn_id and (starts or message.get("type") in ("assistant", "result")):
+            self._accepted.set()
+        for event in self._parser.feed(message):
+            self.link.emit(event)
+        if self._parser.outcome:
+            self.link.end(self._parser.outcome)
+
+    def _opened(self, facts: Json) -> None:
+        self._check(facts.get("current_permission_mode"), ())
+        models = as_objects(facts.get("models"))
+        levels = {as_text(level) for model in models for level in as_list(model.get("supportedEffortLevels"))}
+        if self.spec.thinking and levels and self.spec.thinking not in levels:
+            known = ", ".join(sorted(levels))
+            self.link.emit(Warned(f"{LABEL} may have ignored thinking {self.spec.thinking!r}. It knows: {known}."))
+        self._ready.set()
+
+    def _check(self, mode: object, tools: Sequence[object]) -> None:
+        if mode is not None and mode not in _ASKING_MODES and self.spec.access is not Access.FULL:
+            raise not_enforced(LABEL, f"the permission mode {mode}")
+        extra = [str(tool) for tool in tools if tool not in (*_READ_TOOLS, *_HARMLESS_TOOLS)]
+        if extra and self.spec.access is Access.READ:
+            raise not_enforced(LABEL, f"the tools {', '.join(extra)}")
+
+    def _request(self, request_id: object, request: Json) -> None:
+        def respond(subtype: str, **fields: object) -> None:
+            response = {"subtype": subtype, "request_id": request_id, **fields}
+            self.link.post({"type": "control_response", "response": response})
+
+        if request.get("subtype") != "can_use_tool":
+            respond("error", error="turnlog cannot answer this request")
+            return
+        for call in self._parser.start_call(call_of(request)):
+            self.link.emit(call)
+        self._requests.put_soon(
+            str(request_id),
+            lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),
+            lambda verdict: respond("success", response=response_to(request, verdict)),
+            as_text(request.get("tool_use_id")) or None,
+        )
+
+    def _control(self, request_id: str, subtype: str) -> None:
+        self.link.post({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}})

@@ -1,0 +1,212 @@
+"""Claude Code's messages in, events out. No I/O."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from turnlog.model.clock import SECOND, Clock, wall_clock
+from turnlog.model.dialects import claude
+from turnlog.model.dialects.failures import cut_short, model_failure
+from turnlog.model.dialects.fields import (
+    as_int,
+    as_list,
+    as_number,
+    as_object,
+    as_objects,
+    as_text,
+    content_text,
+    dig,
+    first_text,
+    total,
+    total_usage,
+)
+from turnlog.model.errors import Failure
+from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Warned
+from turnlog.model.records import Json, Native, Usage
+from turnlog.model.states import CallStatus
+
+from ..common import key_is_billed, retrying
+
+LABEL = "Claude Code"
+LOGIN = "claude auth login"
+
+
+class ClaudeParser:
+    def __init__(self, native: Native, clock: Clock = wall_clock) -> None:
+        self.outcome: Outcome | None = None
+        self.native = native
+        self._clock = clock
+        self._running: dict[str, str] = {}
+        """Tool names, by call."""
+        self._message_id: object = None
+        """Of the model's message that is being streamed."""
+        self._spoken_id: object = None
+        self._spoken = False
+        self._streamed = False
+        """Whether the text block that comes next has already come as deltas."""
+        self._stop_reason: object = None
+        self._continues = False
+        """The last message hit the output limit, and the CLI has the model go on with it."""
+        self._error: Json = {}
+        self._resets_at: int | None = None
+        self._background: list[Json] = []
+        self._usages: list[Usage] = []
+        self._answered = False
+
+    def feed(self, message: Json) -> Iterator[Event]:
+        if self.outcome:
+            return
+        ours = not message.get("parent_tool_use_id")
+        match message.get("type"):
+            case "stream_event" if ours:
+                yield from self._delta(as_object(message.get("event")))
+            case "assistant":
+                yield from self._assistant(message, ours)
+            case "user":
+                yield from self._results(message, ours)
+            case "system":
+                yield from self._system(message, ours)
+            case "rate_limit_event":
+                info = as_object(message.get("rate_limit_info"))
+                resets = as_int(info.get("resetsAt"))
+                self._resets_at = resets * SECOND if resets and info.get("status") == "rejected" else None
+            case "result" if ours:
+                yield from self._result(message)
+
+    def start_call(self, block: Json) -> Iterator[Called]:
+        """A request may overtake the message that holds its call."""
+        call = claude.call_started(block)
+        if call.key and call.key not in self._running:
+            self._running[call.key] = call.name or ""
+            yield call
+
+    def _say(self, text: str, message_id: object) -> Iterator[Said]:
+        if text:
+            new = not self._spoken or message_id != self._spoken_id
+            yield Said(text, new_message=new and not self._continues)
+            self._spoken_id, self._spoken, self._continues = message_id, True, False
+
+    def _delta(self, event: Json) -> Iterator[Event]:
+        match event.get("type"):
+            case "message_start":
+                self._message_id, self._streamed = dig(event, "message", "id"), False
+            case "content_block_delta" if dig(event, "delta", "type") == "text_delta":
+                self._streamed = True
+                yield from self._say(as_text(dig(event, "delta", "text")), self._message_id)
+            case "message_delta":
+                self._stop_reason = dig(event, "delta", "stop_reason")
+                self._continues = self._stop_reason == "max_tokens" and self._spoken_id == self._message_id
+
+    def _assistant(self, message: Json, ours: bool) -> Iterator[Event]:
+        body = as_object(message.get("message"))
+        if body.get("model") == claude.SYNTHETIC_MODEL or message.get("error"):
+            if ours and message.get("error"):
+                self._error = message
+            yield from _notice(content_text(body.get("content")))
+            return
+        for block in as_objects(body.get("content")):
+            if block.get("type") == "tool_use":
+                yield from self.start_call(block)
+            elif block.get("type") == "text" and ours:
+                if not (self._streamed and body.get("id") == self._message_id):
+                    yield from self._say(as_text(block.get("text")), body.get("id"))
+                self._streamed = False
+        if ours:
+            self._error = {}
+            yield Reported(model=as_text(body.get("model")) or None, native=self._reached(message))
+
+    def _results(self, message: Json, ours: bool) -> Iterator[Event]:
+        blocks = [block for block in as_objects(dig(message, "message", "content")) if block.get("tool_use_id")]
+        for block in blocks:
+            name = self._running.pop(as_text(block["tool_use_id"]), None)
+            if name is not None:
+                yield claude.call_ended(block, name, message.get("tool_use_result"), message.get("tool_result_meta"))
+        if blocks and ours:
+            yield Reported(native=self._reached(message))
+
+    def _reached(self, message: Json) -> Native:
+        self.native = replace(
+            self.native,
+            session_id=as_text(message.get("session_id")) or self.native.session_id,
+            checkpoint=as_text(message.get("uuid")) or self.native.checkpoint,
+        )
+        return self.native
+
+    def _system(self, message: Json, ours: bool) -> Iterator[Event]:
+        match message.get("subtype"):
+            case "init" if ours:
+                yield Reported(model=as_text(message.get("model")) or None)
+                if (source := as_text(message.get("apiKeySource"))) not in ("", "none", "oauth"):
+                    yield key_is_billed(LABEL, source)
+            case "api_retry":
+                cause = " ".join(str(message[key]) for key in ("error_status", "error") if message.get(key))
+                yield from retrying(cause, as_int(message.get("attempt")), as_int(message.get("max_retries")))
+            case "status" if message.get("status") == "compacting":
+                yield Reported(activity="compacting its context")
+            case "permission_denied" if (key := as_text(message.get("tool_use_id"))) in self._running:
+                yield Called(key=key, status=CallStatus.DENIED)
+            case "background_tasks_changed":
+                self._background = as_objects(message.get("tasks"))
+            case "informational":
+                yield from _notice(as_text(message.get("content")))
+
+    def _result(self, message: Json) -> Iterator[Event]:
+        """Background work brings turns of its own, with an `origin`. They end the run only after ours has ended."""
+        self._usages += _usages(message)
+        self._answered |= dig(message, "origin", "kind") in (None, "human")
+        failure = self._failure(message)
+        if not self._answered:
+            return
+        if not failure and not self._spoken:
+            yield Answered(as_text(message.get("result")))
+        agents = [task for task in self._background if task.get("task_type") != "local_bash"]
+        if not failure and (agents or as_int(message.get("queued_turn_count"))):
+            yield Reported(activity="waiting for its background work")
+            return
+        for task in self._background:
+            yield Warned(f"Still running when the turn ended, and so stopped: {as_text(task.get('description'))}")
+        if message.get("terminal_reason") != "aborted_streaming" and not agents:
+            yield Reported(usage=total_usage(self._usages))
+        self.outcome = Outcome.failed(failure) if failure else COMPLETED
+
+    def _failure(self, result: Json) -> Failure | None:
+        """A failure of the model comes as `subtype: success`, so that field is not enough."""
+        reason, error = as_text(result.get("terminal_reason")), as_text(self._error.get("error"))
+        stopped = "max_tokens" if error == "max_output_tokens" else result.get("stop_reason")
+        if failure := claude.stop_failure(stopped) or claude.stop_failure(self._stop_reason):
+            return failure
+        if reason.startswith("aborted"):
+            return cut_short("the CLI was interrupted")
+        if result.get("is_error") or error or result.get("subtype") != "success":
+            said = first_text(result, "result") or errors_of(result) or first_text(result, "terminal_reason", "subtype")
+            status, code = as_int(result.get("api_error_status")), claude.ERROR_CODES.get(error)
+            return model_failure(
+                said, login=LOGIN, status=status, code=code, now=self._clock(), retry_at=self._resets_at
+            )
+        return cut_short(reason) if reason not in ("", "completed") and not self._spoken else None
+
+
+def errors_of(result: Json) -> str:
+    return " ".join(filter(None, map(as_text, as_list(result.get("errors")))))
+
+
+def _notice(text: str) -> Iterator[Logged]:
+    if text.strip():
+        yield Logged(f"\n[{LABEL}] {text.strip()}\n")
+
+
+def _usages(result: Json) -> list[Usage]:
+    """`modelUsage` and `total_cost_usd` run on across resumes, and `usage` leaves out sub-agents."""
+    models = result.get("model_usage_since_last_result")
+    if not isinstance(models, dict):
+        whole = not dig(result, "subagent_stats", "spawned")
+        return [claude.usage_of(result.get("usage")) if whole else Usage()]
+    inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    return [
+        Usage(
+            total(as_int(spent.get(key)) for key in inputs),
+            as_int(spent.get("cacheReadInputTokens")),
+            as_int(spent.get("outputTokens")),
+            None if spent.get("costBasis") == "unknown" else as_number(spent.get("costUSD")),
+        )
+        for spent in map(as_object, models.values())
+    ]

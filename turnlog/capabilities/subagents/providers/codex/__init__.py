@@ -1,0 +1,43 @@
+"""Codex, over its app-server."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from turnlog.model.machines import Supports
+
+from ..base import Provider
+from ..common import probe
+from .driver import CodexDriver
+from .parser import LABEL, LOGIN
+
+
+def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
+    """A model provider of the user's own needs no login, so `login status` says nothing about it."""
+    home = Path(environment.get("CODEX_HOME") or Path(environment.get("HOME") or Path.home(), ".codex"))
+    with suppress(OSError, ValueError):
+        if tomllib.loads((home / "config.toml").read_text()).get("model_provider", "openai") != "openai":
+            return None
+    status = probe([*command, "login", "status"], environment)
+    if status is None or (status.returncode and "not logged in" not in (status.stdout + status.stderr).lower()):
+        return None
+    return status.returncode == 0
+
+
+CODEX = Provider(
+    name="codex",
+    label=LABEL,
+    driver=CodexDriver,
+    supports=Supports(fork=True, questions=True),
+    programs=("codex",),
+    install="npm install -g @openai/codex",
+    login=LOGIN,
+    tested_version="0.177.3",
+    oldest_version="0.170.0",
+    switches=("app-server", "resume", "--config"),
+    logged_in=_logged_in,
+    key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
+    nesting_variables=("CODEX_THREAD_ID", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_CI"),
+    resume_arguments=lambda native: ("resume", native.session_id),
+)

@@ -1,0 +1,167 @@
+"""One turn with `codex app-server`."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.access import Access
+from turnlog.model.dialects.failures import model_failure
+from turnlog.model.dialects.fields import as_object, as_text, dig
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.events import Event, Outcome, Reported
+from turnlog.model.records import AskKind, Json, Native
+
+from ..asks import Requests
+from ..base import ContextLost, Driver, Launch, Link, Resume, TurnSpec, Verdict
+from ..common import images_of, key_is_billed, prompt_text
+from ..rpc import Rpc, RpcError
+from ..tail import Tail
+from . import access
+from .parser import LABEL, LOGIN, CodexParser
+from .requests import request_of
+
+_CLIENT = {"name": "turnlog", "version": "1"}
+_UNWANTED = ("turn/diff/updated", "item/commandExecution/outputDelta", "item/reasoning/summaryTextDelta")
+
+
+class CodexDriver(Driver):
+    def __init__(self, spec: TurnSpec, link: Link) -> None:
+        super().__init__(spec, link)
+        self._rpc = Rpc(link)
+        self._parser = CodexParser()
+        self._requests = Requests(link)
+        self._folder = spec.folder
+        self._rollout: Tail | None = None
+        self._reading = anyio.Lock()
+
+    def launch(self) -> Launch:
+        self._folder = self.spec.folder.resolve()
+        return Launch(["app-server"])
+
+    async def open(self) -> None:
+        try:
+            await self._open()
+        except RpcError as error:
+            raise TurnlogError.of(model_failure(error.message, login=LOGIN)) from error
+
+    async def _open(self) -> None:
+        spec, rpc = self.spec, self._rpc
+        capabilities = {"experimentalApi": True, "optOutNotificationMethods": _UNWANTED}
+        await rpc.call("initialize", {"clientInfo": _CLIENT, "capabilities": capabilities})
+        rpc.notify("initialized", {})
+        await self._check_login()
+        config = await rpc.call("config/read", {"cwd": str(self._folder)}) if spec.access is Access.READ else None
+        settings = access.settings(spec, self._folder, as_object(dig(config, "config")))
+        if spec.resume:
+            opened = await self._go_on(spec.resume, {**settings, "cwd": str(self._folder), "excludeTurns": True})
+        else:
+            # With a `cwd`, this call would mark the folder as trusted in the user's config.toml.
+            start = {**settings, "developerInstructions": spec.instructions, "experimentalRawEvents": True}
+            opened = await rpc.call("thread/start", start)
+        access.check(spec.access, as_object(opened))
+        native = Native(opened["thread"]["id"], as_text(dig(opened, "thread", "path")) or None)
+        self._parser.native = native
+        self.link.emit(Reported(native=native, model=as_text(opened.get("model")) or None))
+        if spec.resume and spec.instructions:  # a thread ignores `developerInstructions` after its start
+            item = {
+                "type": "message",
+                "role": "developer",
+                "content": [{"type": "input_text", "text": spec.instructions}],
+            }
+            await rpc.call("thread/inject_items", {"threadId": native.session_id, "items": [item]})
+        if spec.resume and native.path:
+            self._rollout = await anyio.to_thread.run_sync(Tail, Path(native.path))
+
+    async def _check_login(self) -> None:
+        """Logged out, Codex would still send the turn, and retry it."""
+        with suppress(RpcError):
+            state = as_object(await self._rpc.call("account/read", {}))
+            if state.get("requiresOpenaiAuth") and not state.get("account"):
+                raise TurnlogError.of(model_failure("Not logged in", login=LOGIN))
+            if state.get("requiresOpenaiAuth") and dig(state, "account", "type") == "apiKey":
+                self.link.emit(key_is_billed(LABEL, "its login"))
+
+    async def _go_on(self, resume: Resume, settings: Json) -> Json:
+        """A thread that another process has open is forked."""
+        native = resume.native
+        settings = {**settings, "threadId": native.session_id}
+        if resume.fork and not native.checkpoint:
+            raise ContextLost("that turn's place in the thread is not known")
+        try:
+            if not resume.fork:
+                try:
+                    return as_object(await self._rpc.call("thread/resume", settings))
+                except RpcError as error:
+                    if "active writer" not in error.message:
+                        raise
+            return as_object(await self._rpc.call("thread/fork", {**settings, "lastTurnId": native.checkpoint}))
+        except RpcError as error:
+            raise ContextLost(error.message) from error
+
+    async def send(self) -> None:
+        spec = self.spec
+        images = [{"type": "localImage", "path": str(file.path)} for file in images_of(spec)]
+        prompt = [*images, {"type": "text", "text": prompt_text(spec)}]
+        self._parser.sent = True
+        try:
+            started = await self._rpc.call("turn/start", {**self._where(), "input": prompt, "effort": spec.thinking})
+        except RpcError as error:
+            if "exceeds the maximum length" in error.message:
+                raise TurnlogError(Code.LIMIT_EXCEEDED, f"{LABEL} refused the prompt: {error.message}") from error
+            raise TurnlogError.of(model_failure(error.message, login=LOGIN)) from error
+        self._emit(self._parser.begin(dig(started, "turn")))
+
+    async def cancel(self) -> None:
+        """Its commands live on after this, until its input is closed."""
+        with suppress(RpcError):
+            await self._rpc.call("turn/interrupt", self._where("turnId"))
+
+    def _where(self, turn_field: str | None = None) -> Json:
+        native = self._parser.native or Native("")
+        return {"threadId": native.session_id, **({turn_field: native.turn_id or ""} if turn_field else {})}
+
+    def receive(self, message: Json) -> None:
+        if self._rpc.take_reply(message):
+            return
+        if "id" in message:
+            self._request(message)
+            return
+        if message["method"] == "serverRequest/resolved":
+            self._requests.withdraw(str(dig(message, "params", "requestId")))
+        elif message["method"] == "thread/tokenUsage/updated" and self._rollout:  # it follows each round of calls
+            self.link.start_soon(self._catch_up)
+        self._emit(self._parser.feed(message))
+        if self._parser.outcome:
+            self.link.end(self._parser.outcome)
+
+    def _request(self, message: Json) -> None:
+        request = request_of(message, self._parser.running, self._folder)
+        if request is None:
+            self._rpc.refuse(message["id"])
+            return
+
+        def reply(verdict: Verdict) -> None:
+            if verdict.message and not verdict.allowed and request.ask.kind is AskKind.PERMISSION:
+                reason = [{"type": "text", "text": f"That request was denied: {verdict.message}"}]
+                self._rpc.request("turn/steer", {**self._where("expectedTurnId"), "input": reason}, lambda _: None)
+            self._rpc.respond(message["id"], request.result(verdict))
+
+        self._requests.put(str(message["id"]), request.ask, reply, request.call_key)
+
+    def _unshown_calls(self) -> list[Event]:
+        return [call for row in (self._rollout.rows() if self._rollout else ()) for call in self._parser.feed_row(row)]
+
+    async def _catch_up(self) -> None:
+        async with self._reading:
+            with anyio.CancelScope(shield=True):  # what was read is not read again
+                self._emit(await anyio.to_thread.run_sync(self._unshown_calls))
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        return self._unshown_calls(), outcome
+
+    def _emit(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.link.emit(event)

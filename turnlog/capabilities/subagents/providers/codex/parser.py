@@ -1,0 +1,168 @@
+"""The app-server's notifications in, events out. No I/O."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import astuple, replace
+
+from turnlog.model.clock import SECOND, Clock, wall_clock
+from turnlog.model.dialects import codex
+from turnlog.model.dialects.failures import cut_short, model_failure, refused
+from turnlog.model.dialects.fields import as_int, as_number, as_object, as_text, dig, first_text
+from turnlog.model.errors import Code, Failure
+from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Warned
+from turnlog.model.records import Json, Native, Usage
+from turnlog.model.states import CallStatus
+
+from ..common import retrying
+from .items import RawCalls, call_of
+
+LABEL = "Codex"
+LOGIN = "codex login"
+
+_CODES = {
+    "unauthorized": Code.PROVIDER_AUTH,
+    **dict.fromkeys(
+        ("usageLimitExceeded", "rateLimitExceeded", "apiKeySpendLimitExceeded", "projectSpendLimitExceeded"),
+        Code.PROVIDER_RATE_LIMITED,
+    ),
+    "organizationSpendLimitExceeded": Code.PROVIDER_RATE_LIMITED,
+}
+_REFUSALS = ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation")
+_INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
+_NOTICES = ("warning", "configWarning", "deprecationNotice", "guardianWarning")
+
+
+class CodexParser:
+    def __init__(self, clock: Clock = wall_clock) -> None:
+        self.outcome: Outcome | None = None
+        self.native: Native | None = None
+        """Set by the driver, once there is a thread."""
+        self.running: dict[str, Called] = {}
+        self.sent = False
+        """Until the prompt is sent, a turn that starts is not ours."""
+        self._clock = clock
+        self._raw = RawCalls()
+        self._raw_is_sent = False
+        self._items: set[str] = set()
+        self._streamed: str | None = None
+        """The message whose text has come as deltas."""
+        self._before: Usage | None = None
+        self._total: Usage | None = None
+        self._limits: Json = {}
+
+    def begin(self, turn: object) -> Iterator[Event]:
+        """Our turn's id comes both in a reply and in a notification, in either order."""
+        if self.native and not self.native.turn_id and (turn_id := as_text(dig(turn, "id"))):
+            self.native = replace(self.native, turn_id=turn_id, checkpoint=turn_id)
+            yield Reported(native=self.native)
+
+    def feed(self, message: Json) -> Iterator[Event]:
+        method, params = message.get("method"), as_object(message.get("params"))
+        thread = params.get("threadId")
+        if self.outcome or (thread and self.native and thread != self.native.session_id):
+            return
+        if method == "turn/started" and self.sent:
+            yield from self.begin(params.get("turn"))
+        turn = params.get("turnId") or dig(params, "turn", "id")
+        ours = bool(self.native and self.native.turn_id) and turn in (None, self.native and self.native.turn_id)
+        if method == "thread/tokenUsage/updated":
+            self._count(as_object(params.get("tokenUsage")), ours)
+        elif method == "account/rateLimits/updated":
+            self._limits |= {name: limit for name, limit in as_object(params.get("rateLimits")).items() if limit}
+        elif method in _NOTICES:
+            yield Logged(f"[{LABEL}] {first_text(params, 'message', 'summary')}\n", stderr=True)
+        elif ours:
+            yield from self._of_our_turn(method, params)
+
+    def feed_row(self, row: Json) -> Iterator[Called]:
+        """Take a row of Codex's own file, which has the raw calls that a resumed thread does not send."""
+        payload = as_object(row.get("payload"))
+        if row.get("type") == "response_item":
+            yield from self._raw_item(payload)
+        elif payload.get("type") == "item_completed" and dig(payload, "item", "status"):
+            self._raw.shown(as_text(dig(payload, "item", "id")))
+
+    def _raw_item(self, item: Json) -> Iterator[Called]:
+        yield from (call for call in self._raw.feed(item) if call.key not in self._items)
+
+    def _of_our_turn(self, method: object, params: Json) -> Iterator[Event]:
+        match method:
+            case "item/agentMessage/delta":
+                key = as_text(params.get("itemId"))
+                yield Said(as_text(params.get("delta")), new_message=key != self._streamed)
+                self._streamed = key
+            case "item/started" | "item/completed":
+                yield from self._item(as_object(params.get("item")), ended=method == "item/completed")
+            case "rawResponseItem/completed":
+                self._raw_is_sent = True
+                yield from self._raw_item(as_object(params.get("item")))
+            case "error" if params.get("willRetry"):
+                error = as_object(params.get("error"))
+                counts = re.search(r"(\d{1,6})/(\d{1,6})", as_text(error.get("message")))
+                attempt, most = map(int, counts.groups()) if counts else (None, None)
+                yield from retrying(first_text(error, "additionalDetails", "message"), attempt, most)
+            case "model/rerouted":
+                yield Reported(model=as_text(params.get("toModel")) or None)
+            case "turn/completed":
+                yield from self._completed(as_object(params.get("turn")))
+
+    def _item(self, item: Json, *, ended: bool) -> Iterator[Event]:
+        if item.get("type") in ("agentMessage", "plan") and ended:
+            text = as_text(item.get("text"))
+            yield Answered(text) if item.get("id") == self._streamed else Said(text, new_message=True)
+        elif item.get("type") == "contextCompaction":
+            yield Reported(activity="" if ended else "compacting its context")
+        elif (call := call_of(item, ended=ended)) and call.key:
+            if call.key not in self._items and self._raw_is_sent:
+                self._raw.shown(call.key)
+            self._items.add(call.key)
+            if ended:
+                self.running.pop(call.key, None)
+            else:
+                self.running[call.key] = call
+            yield call
+
+    def _count(self, figures: Json, ours: bool) -> None:
+        """`total` runs on across resumes, and a resume first repeats it under the old turn's id."""
+        total = codex.usage_of(figures.get("total"))
+        if not ours:
+            self._before = self._before if self._total else total
+            return
+        self._before = self._before or _less(total, codex.usage_of(figures.get("last"))) or Usage()
+        self._total = total
+
+    def _completed(self, turn: Json) -> Iterator[Event]:
+        status = turn.get("status")
+        for call in self.running.values():
+            yield Called(key=call.key, status=CallStatus.CANCELLED)
+            if status == "completed":
+                yield Warned(f"Still running when the turn ended, and so stopped: {call.title or call.name}")
+        # A request is counted once its tools have run, so an interrupted turn's count is partial.
+        if status != "interrupted" and self._total and self._before and self._total != self._before:
+            yield Reported(usage=_less(self._total, self._before))
+        if status == "completed" and not turn.get("error"):
+            self.outcome = COMPLETED
+        elif status == "interrupted":
+            self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))
+        else:
+            self.outcome = Outcome.failed(self._failure(as_object(turn.get("error"))))
+
+    def _failure(self, error: Json) -> Failure:
+        said, info = as_text(error.get("message")), error.get("codexErrorInfo")
+        if incomplete := _INCOMPLETE.search(said):
+            return refused(incomplete[1]) if incomplete[1] == "content_filter" else cut_short(incomplete[1])
+        if info in _REFUSALS:
+            return refused(said[:300] or str(info))
+        status = next((as_int(dig(facts, "httpStatusCode")) for facts in as_object(info).values()), None)
+        code = Code.PROVIDER_AUTH if said.startswith("Missing environment variable") else _CODES.get(as_text(info))
+        windows = (as_object(self._limits.get(name)) for name in ("primary", "secondary"))
+        resets = [as_int(w.get("resetsAt")) or 0 for w in windows if (as_number(w.get("usedPercent")) or 0) >= 100]
+        retry_at = max(resets, default=0) * SECOND or None
+        return model_failure(said, login=LOGIN, status=status, code=code, now=self._clock(), retry_at=retry_at)
+
+
+def _less(total: Usage, part: Usage) -> Usage | None:
+    pairs = list(zip(astuple(total)[:3], astuple(part)[:3], strict=True))
+    if any(whole is None or less is None or whole < less for whole, less in pairs):
+        return None
+    return Usage(*(whole - less for whole, less in pairs))

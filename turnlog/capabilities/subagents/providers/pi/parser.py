@@ -1,0 +1,77 @@
+"""Pi's events in, ours out. No I/O."""
+
+from collections.abc import Iterator
+
+from turnlog.model.clock import Clock, wall_clock
+from turnlog.model.dialects import pi
+from turnlog.model.dialects.failures import cut_short
+from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text, total_usage
+from turnlog.model.events import COMPLETED, Answered, Event, Logged, Outcome, Reported, Said
+from turnlog.model.records import Json, Usage
+
+from ..common import retrying
+
+LABEL = "Pi"
+LOGIN = "pi  # then type /login"
+
+
+class PiParser:
+    def __init__(self, clock: Clock = wall_clock) -> None:
+        self.outcome: Outcome | None = None
+        self._clock = clock
+        self._streaming = False
+        self._last: Json | None = None
+        """The latest assistant message. An earlier one's error was retried."""
+        self._usages: list[Usage] = []
+
+    def feed(self, message: Json) -> Iterator[Event]:
+        if self.outcome:
+            return
+        key, name = as_text(message.get("toolCallId")), as_text(message.get("toolName"))
+        match message.get("type"):
+            case "message_update" if dig(message, "assistantMessageEvent", "type") == "text_delta":
+                yield Said(as_text(dig(message, "assistantMessageEvent", "delta")), new_message=not self._streaming)
+                self._streaming = True
+            case "message_end":
+                yield from self._message(as_object(message.get("message")))
+            case "tool_execution_start" if key:
+                yield pi.call_started(key, name, message.get("args"))
+            case "tool_execution_end" if key:
+                yield pi.call_ended(key, name, message.get("result"), bool(message.get("isError")))
+            case "auto_retry_start":
+                cause = as_text(message.get("errorMessage"))
+                yield from retrying(cause, as_int(message.get("attempt")), as_int(message.get("maxAttempts")))
+            case "compaction_start":
+                yield Reported(activity="compacting its context")
+            case "compaction_end":
+                self._usages.append(pi.usage_of(dig(message, "result", "usage")))
+                yield Reported(activity="")
+            case "extension_error":
+                yield Logged(f"[{LABEL}] An extension failed: {as_text(message.get('error'))}\n", stderr=True)
+            case "extension_ui_request" if message.get("method") == "notify":
+                yield Logged(f"[{LABEL}] {as_text(message.get('message'))}\n", stderr=True)
+            case "agent_settled":  # not `agent_end`, which retries follow
+                yield from self._settled(bool(message.get("aborted")))
+
+    def _message(self, message: Json) -> Iterator[Event]:
+        if message.get("role") == "toolResult" and message.get("usage"):  # a tool that called a model itself
+            self._usages.append(pi.usage_of(message["usage"]))
+        if message.get("role") != "assistant":
+            return
+        blocks = as_objects(message.get("content"))
+        if text := "".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text"):
+            yield Answered(text) if self._streaming else Said(text, new_message=True)
+        self._streaming, self._last = False, message
+        usage = pi.usage_of(message.get("usage"))
+        # Zero is true of a request that was turned away. Of any other it means that no count came.
+        if usage.input_tokens or blocks:
+            self._usages.append(usage if usage.input_tokens else Usage())
+        yield Reported(model=first_text(message, "responseModel", "model") or None)
+
+    def _settled(self, aborted: bool) -> Iterator[Event]:
+        if aborted or self._last is None or self._last.get("stopReason") == "aborted":
+            self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))
+            return
+        yield Reported(usage=total_usage(self._usages))
+        failure = pi.stop_failure(self._last, login=LOGIN, now=self._clock())
+        self.outcome = Outcome.failed(failure) if failure else COMPLETED

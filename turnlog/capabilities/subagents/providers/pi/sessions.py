@@ -1,0 +1,57 @@
+"""Pi's session files. It all blocks."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from turnlog.model.dialects.fields import as_object, as_text, dig
+from turnlog.model.records import Json, Native
+
+from ..base import ContextLost, Resume
+
+
+def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
+    """Given a file that is missing, Pi would start an empty session without a word."""
+    path = Path(resume.native.path or "")
+    try:
+        with path.open("rb") as file:
+            header = _row(file.readline())
+        if header.get("id") != resume.native.session_id:
+            raise ContextLost(f"{path} no longer holds that session")
+        if resume.fork:
+            return ["--fork", str(_copy_up_to(resume.native.checkpoint, path, scratch / path.name))]
+        # A session works in the folder that its header names, wherever Pi is started.
+        here = Path(as_text(header.get("cwd"))).resolve() == folder.resolve()
+    except (OSError, ValueError) as error:
+        raise ContextLost(f"its session file cannot be read: {error}") from error
+    return ["--session" if here else "--fork", str(path)]
+
+
+def _row(line: bytes) -> Json:
+    try:
+        return as_object(json.loads(line))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _copy_up_to(checkpoint: str | None, path: Path, copy: Path) -> Path:
+    """Pi forks at a file's last entry. Its other way to fork would open the original as a second writer."""
+    if checkpoint:
+        with path.open("rb") as source, copy.open("wb") as target:
+            for line in source:
+                target.write(line)
+                if checkpoint.encode() in line and _row(line).get("id") == checkpoint:
+                    return copy
+    raise ContextLost("that turn's place in the session is not known")
+
+
+def place_of(native: Native, new_rows: Iterable[Json]) -> Native:
+    """With the ids of the turn's prompt and of its last entry, which only the file has."""
+    for row in new_rows:
+        entry = as_text(row.get("id"))
+        if not native.turn_id and dig(row, "message", "role") == "user":
+            native = replace(native, turn_id=entry or None)
+        if native.turn_id and entry:
+            native = replace(native, checkpoint=entry)
+    return native
