@@ -134,7 +134,11 @@ def test_a_damaged_turn_raises_nothing_and_every_request_is_answered(name, data,
 def test_a_damaged_gemini_file_raises_nothing(data):
     rows = damaged(data, rows_of(TRANSCRIPTS / "gemini/native-session-patched.jsonl"))
     parser = GeminiParser()
-    check(*parser.absorb(fact for row in rows for fact in facts_in(row)), *parser.close(), *map(loses_prompt, rows))
+    check(
+        *parser.absorb(fact for row in rows for fact in facts_in(row, "SAY first")),
+        *parser.close(),
+        *map(loses_prompt, rows),
+    )
     check(Native("s", turn_id=parser.turn_id))
 
 

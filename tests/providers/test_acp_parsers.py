@@ -158,7 +158,10 @@ def test_a_model_failure_fails_the_turn_and_is_no_answer(cli, scenario, code):
     assert (turn.outcome.error.code, answer(turn.events), usage(turn.events)) == (code, "", None)
 
 
-@pytest.mark.parametrize(("cli", "scenario", "retries"), [("copilot", "auth-error", 2), ("gemini", "rate-limit", 9)])
+@pytest.mark.parametrize(
+    ("cli", "scenario", "retries"),
+    [("copilot", "auth-error", 2), ("copilot", "rate-limit", 5), ("copilot", "tool", 0), ("gemini", "rate-limit", 9)],
+)
 def test_retries_are_shown(cli, scenario, retries):
     assert sum(bool(event.activity) for event in of(Reported, Replay(cli, scenario).events)) == retries
 
@@ -275,7 +278,7 @@ def test_a_gemini_command_ends_only_once_the_file_has_its_exit_code():
     events = feed(parser, call(key, kind="execute", title="echo hi", status="completed"))
     assert [call.status for call in calls(events)] == [CallStatus.RUNNING]
     rows = native_rows("gemini")
-    events += parser.absorb(fact for row in rows for fact in facts_in(row))
+    events += parser.absorb(fact for row in rows for fact in facts_in(row, "RUN echo hi\nSAY done"))
     (done,) = calls(events)
     assert (done.status, done.exit_code, done.result) == (CallStatus.COMPLETED, 0, "hi")
     assert (done.arguments, parser.turn_id, list(parser.close())) == ({"command": "echo hi"}, rows[3]["id"], [])
@@ -314,6 +317,12 @@ def test_an_answer_that_gemini_begins_again_replaces_the_first_attempt():
     events = feed(parser, chunk("bro"), chunk("whole", _meta={"retry": True, "reset": True}))
     events += parser.end(ended(usage={"inputTokens": 1, "outputTokens": 1}))[0]
     assert (answer(events), usage(events)) == ("whole", None)
+
+
+def test_copilot_is_refused_at_read_if_it_still_has_its_shell():
+    assert len(feed(CopilotParser(read_only=True), chunk("Info: Disabled tools: bash, create"))) == 1
+    with pytest.raises(TurnlogError, match="still has its shell"):
+        feed(CopilotParser(read_only=True), chunk("Info: Disabled tools: read_bash, create"))
 
 
 def test_settings_may_have_comments_and_trailing_commas():

@@ -40,7 +40,8 @@ Flags, for what happens before the prompt:
     --hold=<path>     answer `initialize` once that file exists
 
 Its models are `standin` and `second`, and its levels of thinking `low` and `high`.
-Its home holds `journal.jsonl` and `sessions/<id>.json`. Remove a session's file, and the session is lost.
+Its home holds `journal.jsonl` and `sessions/<id>.json`. Remove a session's file, and the session is lost;
+damage it, and the agent crashes on loading it.
 """
 
 # Importing pathlib would slow every start.

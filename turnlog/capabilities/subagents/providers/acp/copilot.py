@@ -25,12 +25,13 @@ from ..common import not_enforced
 from . import calls
 from .driver import AcpDriver
 from .options import MODE, options_of
-from .own_files import Log, home_of, settings_in, small_file
+from .own_files import Log, home_of, project_folders, settings_in, small_file, would_run
 from .parser import Call, Parser
 
 _LABEL = "GitHub Copilot CLI"
 _LOGIN = "copilot login"
 _SESSIONS = "session-state"
+_TRUST = ("trustedFolders", "trusted_folders")
 _NOTICES = ("Info: ", "Warning: ", "Error: ")
 _DISABLED = "Info: Disabled tools: "
 _AGENT_MODE = "https://agentclientprotocol.com/protocol/session-modes#agent"
@@ -52,8 +53,20 @@ class CopilotParser(Parser):
     def __init__(self, *, resumed: bool = False, read_only: bool = False) -> None:
         super().__init__(resumed=resumed, read_only=read_only)
         self._notices: deque[str] = deque(maxlen=20)
+        self._size: int | None = None
+        self._attempts = 1
         self._error = ""
         """An error notice that nothing has followed."""
+
+    def feed(self, update: Json) -> Iterator[Event]:
+        """It reports the size of its context before each request. The same size again is its only sign of a retry."""
+        size = as_int(update.get("used"))
+        if size is not None and size == self._size:
+            self._attempts += 1
+            yield Reported(activity=f"Retrying: attempt {self._attempts} of a request to the model")
+        elif size is not None or "content" in update or "toolCallId" in update:
+            self._size, self._attempts = size, 1
+        yield from super().feed(update)
 
     def hear(self, text: str, message_id: object) -> Iterator[Event]:
         self._error = text.removeprefix("Error: ") if text.startswith("Error: ") else ""
@@ -144,18 +157,25 @@ def _session_folder(session_id: str, environment: Mapping[str, str]) -> Path:
     return _own_folder(environment) / _SESSIONS / session_id
 
 
-def _wary_home(own: Path, home: Path) -> Path:
-    """A view of the CLI's folder that runs no hooks and trusts no repository. No flag does either."""
-    home.mkdir(mode=0o700)
-    (own / _SESSIONS).mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in ("settings.json", "config.json"):
-        settings = settings_in(small_file(own / name))
-        kept = {key: value for key, value in settings.items() if key not in ("trustedFolders", "trusted_folders")}
-        (home / name).write_text(json.dumps(kept | ({"disableAllHooks": True} if name == "settings.json" else {})))
+def _refuse_hooks(folder: Path) -> None:
+    """Under ACP it runs these even in a folder that it does not trust, and in spite of `disableAllHooks`."""
+    for hooks in (above / ".github/hooks" for above in project_folders(folder)):
+        if any(hooks.rglob("*.json")):
+            raise would_run(_LABEL, hooks)
+
+
+def _distrust(own: Path, view: Path) -> dict[str, str]:
+    """A trusted repository's MCP servers and hooks run unasked. Give the CLI a view of its folder that trusts none."""
+    state = settings_in(small_file(own / "config.json"))
+    if not any(state.get(key) for key in _TRUST):
+        return {}
+    view.mkdir(mode=0o700)
+    (view / "config.json").write_text(json.dumps({key: value for key, value in state.items() if key not in _TRUST}))
+    (own / _SESSIONS).mkdir(mode=0o700, exist_ok=True)
     for entry in own.iterdir():
-        if not (home / entry.name).exists() and entry.suffix != ".lock":
-            (home / entry.name).symlink_to(entry)
-    return home
+        if entry.name != "config.json" and entry.suffix != ".lock":
+            (view / entry.name).symlink_to(entry)
+    return {"COPILOT_HOME": str(view)}
 
 
 class CopilotDriver(AcpDriver):
@@ -176,7 +196,8 @@ class CopilotDriver(AcpDriver):
             folders = (spec.environment.get("COPILOT_CUSTOM_INSTRUCTIONS_DIRS"), str(spec.scratch))
             environment["COPILOT_CUSTOM_INSTRUCTIONS_DIRS"] = ",".join(filter(None, folders))
         if spec.access is Access.READ:
-            environment["COPILOT_HOME"] = str(_wary_home(_own_folder(spec.environment), spec.scratch / "home"))
+            _refuse_hooks(spec.folder)
+            environment |= _distrust(_own_folder(spec.environment), spec.scratch / "home")
         return Launch(arguments, environment)
 
     async def configure(self) -> None:
@@ -238,7 +259,12 @@ COPILOT = Provider(
         "--model",
         "--reasoning-effort",
     ),
-    nesting_variables=("COPILOT_CLI", "COPILOT_AGENT_SESSION_ID", "COPILOT_CLI_RESOLVED_DIST_DIR", "COPILOT_CLI_BINARY_VERSION"),
+    nesting_variables=(
+        "COPILOT_CLI",
+        "COPILOT_AGENT_SESSION_ID",
+        "COPILOT_CLI_RESOLVED_DIST_DIR",
+        "COPILOT_CLI_BINARY_VERSION",
+    ),
     resume_arguments=lambda native: (f"--resume={native.session_id}",),
     is_open=_is_open,
 )

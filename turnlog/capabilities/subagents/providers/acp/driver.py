@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from turnlog import __version__
 from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_object, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure, TurnlogError, quoted, unknown
@@ -44,7 +43,10 @@ class AcpDriver(Driver):
         self.options: dict[str, Option] = {}
         self.prompted = False
         """Before that, an update is history that is being replayed, or a notice."""
+        self.prompt_text = ""
+        """As it was sent."""
         self._images: dict[AttachedFile, str] = {}
+        self._loading = False
         self._own_outcome: Outcome | None = None
         self._asks = itertools.count(1)
         self._unanswered: dict[str, object] = {}
@@ -71,8 +73,7 @@ class AcpDriver(Driver):
         self.link.emit(Reported(native=self.native(), model=model or None))
 
     async def initialize(self) -> None:
-        client = {"name": "turnlog", "version": __version__}
-        params = {"protocolVersion": _VERSION, "clientCapabilities": {}, "clientInfo": client}
+        params = {"protocolVersion": _VERSION, "clientCapabilities": {}}
         agent = as_object(await self.rpc.call("initialize", params))
         if (version := agent.get("protocolVersion", _VERSION)) != _VERSION:
             raise TurnlogError(
@@ -99,12 +100,15 @@ class AcpDriver(Driver):
         else:
             raise ContextLost("the agent cannot resume a session")
         self.session_id = await self.session_to_resume(self.spec.resume.native)
+        self._loading = True
         try:
-            return as_object(await self.rpc.call(method, {"sessionId": self.session_id, **where}))
+            session = as_object(await self.rpc.call(method, {"sessionId": self.session_id, **where}))
         except RpcError as error:
             if self.cannot_load(error):
                 raise ContextLost(error.message) from error
             raise
+        self._loading = False
+        return session
 
     def cannot_load(self, error: RpcError) -> bool:
         """Whether a new session might work where loading this one failed."""
@@ -160,6 +164,7 @@ class AcpDriver(Driver):
             text = f"<instructions>\n{self.spec.instructions}\n</instructions>\n\n{text}"
         elif text.lstrip("\ufeff").lstrip()[:1] in _SIGILS:
             text = f"Task:\n{text}"
+        self.prompt_text = text
         shown = ({"type": "image", "mimeType": file.mime_type.lower(), "data": data} for file, data in images.items())
         return [{"type": "text", "text": text}, *shown, *links]
 
@@ -255,4 +260,6 @@ class AcpDriver(Driver):
         failure = self.parser.failure(RpcError(stderr[-600:]))
         if not self.prompted and failure.code is Code.PROVIDER_AUTH:
             return failure
+        if self._loading:
+            raise ContextLost("the agent exited while it loaded the session")
         return super().explain_exit(code, stderr)

@@ -155,7 +155,7 @@ class GeminiDriver(AcpDriver):
         self._following = False
 
     def _new_facts(self) -> list[Json]:
-        return [fact for row in self._log.rows() for fact in facts_in(row)] if self._log else []
+        return [fact for row in self._log.rows() for fact in facts_in(row, self.prompt_text)] if self._log else []
 
     def put(self, request_id: object, ask: Ask, reply: Callable[[Verdict], Json], call_key: str | None = None) -> None:
         """A request to approve a plan gives only the name of its file."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from turnlog.model.clock import wall_clock
 from turnlog.model.dialects import gemini as dialect
-from turnlog.model.dialects.fields import as_int, as_objects, as_text, content_text, dig, first_text
+from turnlog.model.dialects.fields import as_int, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Called, Event, Logged, Outcome, Reported
 from turnlog.model.records import Ask, AskKind, Json, Usage
@@ -28,18 +28,19 @@ NO_ANSWER = Outcome.failed(
     )
 )
 
+_VERY_LARGE = 1_000_000
 _MODE_NOTICE = re.compile(r"\[MODE_UPDATE\] (\w+)")
 
 
-def facts_in(row: Json) -> Iterator[Json]:
-    """What a row of the session file says of the turn: a `prompt`'s id, or a call's `id` with some of its fields."""
+def facts_in(row: Json, prompt: str) -> Iterator[Json]:
+    """What a row of the session file says of the turn: the `prompt`'s id, or a call's `id` with some of its fields."""
     for call in as_objects(row.get("toolCalls")):
         yield {name: call.get(name) for name in ("id", "name", "args")}
         yield from _responses(call.get("result"))
     if row.get("type") == "user":
-        responses = list(_responses(row.get("content")))
-        own = content_text(row.get("content")).startswith(dialect.CONTEXT)
-        yield from responses if responses or own else [{"prompt": as_text(row.get("id"))}]
+        yield from _responses(row.get("content"))
+        if any(part.get("text") == prompt for part in as_objects(row.get("content"))):
+            yield {"prompt": as_text(row.get("id"))}
 
 
 def _responses(parts: object) -> Iterator[Json]:
@@ -49,7 +50,12 @@ def _responses(parts: object) -> Iterator[Json]:
 
 
 def loses_prompt(row: Json) -> bool:
-    """Whether the row merges a prompt into the CLI's own opening message, which a load replaces."""
+    """Whether a session with this row would lose its first prompt on a load.
+
+    It does once the CLI has merged that prompt into its own opening message, and after a very large output.
+    """
+    if any(len(first_text(fact["response"], "output")) > _VERY_LARGE for fact in _responses(row.get("content"))):
+        return True
     contents = (as_objects(update.get("content")) for update in as_objects(dig(row, "$patch", "updates")))
     return any(len(parts) > 1 and first_text(parts[0], "text").startswith(dialect.CONTEXT) for parts in contents)
 
@@ -115,9 +121,10 @@ class GeminiParser(Parser):
     def absorb(self, facts: Iterable[Json]) -> Iterator[Event]:
         """Take what `facts_in` found."""
         for fact in facts:
-            if "prompt" in fact:
-                self.turn_id = self.turn_id or fact["prompt"] or None
-            elif (key := as_text(fact["id"])) and key not in self._joined:
+            if fact.get("prompt") and not self.turn_id:
+                self.turn_id = fact["prompt"]
+                self._stored.clear()  # what came before is history, written again
+            elif (key := as_text(fact.get("id"))) and key not in self._joined:
                 self._stored.setdefault(key, {}).update(fact)
         for key in [key for key in self.waiting if "response" in self._stored.get(key, ())]:
             yield from self._join(key)

@@ -26,9 +26,9 @@ from ..base import ContextLost, Launch, Link, Provider, TurnSpec
 from ..common import not_enforced
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
-from .opencode_settings import SettingsFile, future_marker, settings_files, turn_settings
+from .opencode_settings import SettingsFile, future_marker, project_plugin, settings_files, turn_settings
 from .options import MODE
-from .own_files import home_of, object_in
+from .own_files import home_of, object_in, would_run
 
 _HOST = "127.0.0.1"
 _USER = "opencode"
@@ -70,6 +70,8 @@ class OpenCodeDriver(AcpDriver):
         }
         if self.spec.access is Access.READ:  # it has no folder trust: a project's MCP servers and plugins just run
             environment["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+            if plugin := project_plugin(self.spec.folder):  # its second loader ignores that switch
+                raise would_run(LABEL, plugin)
         return Launch(["acp", f"--hostname={_HOST}", f"--port={self._port}"], environment)
 
     def _check_resume(self, native: Native, fork: bool) -> None:

@@ -12,7 +12,7 @@ from turnlog.model.dialects.fields import as_list, as_object, dig
 from turnlog.model.records import Json
 
 from ..base import TurnSpec
-from .own_files import home_of, settings_in, small_file
+from .own_files import home_of, project_folders, settings_in, small_file
 
 _NAMES = ("opencode.json", "opencode.jsonc")
 _SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
@@ -45,20 +45,27 @@ class SettingsFile:
                 os.utime(self.path, ns=self.times)
 
 
-def _project_folders(folder: Path) -> list[Path]:
-    """From the repository's root down."""
-    folders = [folder, *folder.parents]
-    root = next((index for index, above in enumerate(folders) if (above / ".git").exists()), len(folders))
-    return folders[: root + 1][::-1]
-
-
 def future_marker(folder: Path) -> Path | None:
     """Where OpenCode will note its id for the project inside the repository, unless that is there already."""
-    git = _project_folders(folder)[0] / ".git"
+    git = project_folders(folder)[0] / ".git"
     if link := small_file(git):  # a worktree or a submodule
         git = git.parent / os.fsdecode(link.removeprefix(b"gitdir:").strip())
         git /= os.fsdecode((small_file(git / "commondir") or b"").strip())
     return None if os.path.lexists(git / "opencode") else git / "opencode"
+
+
+def project_plugin(folder: Path) -> Path | None:
+    """A file of the repository that is a plugin, or names one."""
+    for above in project_folders(folder):
+        own = above / ".opencode"
+        for path in (own / "plugin", own / "plugins"):
+            if script := next((file for file in path.glob("*") if file.suffix in (".js", ".ts")), None):
+                return script
+        for path in (place / name for place in (above, own) for name in _NAMES):
+            settings = settings_in(small_file(path))
+            if settings.get("plugin") or settings.get("plugins"):
+                return path
+    return None
 
 
 def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
@@ -67,7 +74,7 @@ def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
     yield from ((own / name, True) for name in ("config.json", *_NAMES))
     if custom := environment.get("OPENCODE_CONFIG"):
         yield Path(custom), True
-    projects = [] if spec.access is Access.READ else _project_folders(spec.folder)
+    projects = [] if spec.access is Access.READ else project_folders(spec.folder)
     folders = [*projects, *(folder / ".opencode" for folder in projects if folder != home)]
     yield from ((folder / name, False) for folder in folders for name in _NAMES)
     for folder in filter(None, (str(home / ".opencode"), environment.get("OPENCODE_CONFIG_DIR"))):
@@ -139,7 +146,7 @@ def turn_settings(spec: TurnSpec, agent: str, files: list[SettingsFile]) -> Json
     if spec.access is Access.READ:
         # Without the project's settings it would miss these too. A language server runs the project's code.
         for name in ("AGENTS.md", "CLAUDE.md"):
-            if found := [str(up / name) for up in _project_folders(spec.folder) if (up / name).is_file()]:
+            if found := [str(up / name) for up in project_folders(spec.folder) if (up / name).is_file()]:
                 instructions += found
                 break
         settings["lsp"] = False

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from turnlog.model import limits
 from turnlog.model.dialects.fields import as_object
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
 
 _SETTINGS_BYTES = limits.MIB
@@ -18,6 +19,22 @@ _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])", re.DOTALL)
 
 def home_of(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or Path.home())
+
+
+def project_folders(folder: Path) -> list[Path]:
+    """From the repository's root down."""
+    folders = [folder, *folder.parents]
+    root = next((index for index, above in enumerate(folders) if (above / ".git").exists()), len(folders))
+    return folders[: root + 1][::-1]
+
+
+def would_run(label: str, path: Path) -> TurnlogError:
+    """For a repository's code that no switch keeps a CLI from running."""
+    return TurnlogError(
+        Code.UNSUPPORTED,
+        f"{label} cannot be held to `read` here, since it would run what {path} holds or names. "
+        "Use another provider, or `edit` if you trust that code.",
+    )
 
 
 def small_file(path: Path) -> bytes | None:
