@@ -152,7 +152,9 @@ def child(task, logs, home):
 
 
 def measure(label, task, logs, home):
+    began = time.perf_counter()
     figures = json.loads(subprocess.check_output([sys.executable, __file__, "--child", task, logs, home]))
+    figures["process"] = time.perf_counter() - began
     added = f", {figures['runs']['added']} runs, {figures['toolCalls']} calls" if task == "import" else ""
     print(f"{label:18}{figures['wall']:8.2f} s{figures['cpu']:8.2f} s CPU{figures['memory']:6.0f} MB{added}")
     return figures
@@ -180,6 +182,7 @@ def main():
     memory = max(first["memory"], single["memory"])
     print(f"import: {ratio:.1f}x the reading ({first['cpu'] / floor['cpu']:.1f}x in CPU; target {TARGET_RATIO}x)")
     print(f"repeat: {share:.1%} of the import (target {TARGET_REPEAT:.0%})")
+    print(f"        {repeat['process'] / first['process']:.1%} with both processes' start-up, which no size changes")
     print(f"memory: {memory:.0f} MB (target {TARGET_MEMORY} MB)")
     missed = ratio > TARGET_RATIO or share >= TARGET_REPEAT or memory >= TARGET_MEMORY
     return int(missed and arguments.megabytes >= TARGET_MEGABYTES)

@@ -219,6 +219,17 @@ class TestClaude:
         assert [turn[:2] for turn in history.turns()] == [("go", "done"), ("left", "L"), ("right", "R")]
         assert history.callers() == {"left": "go", "right": "go"}
 
+    def test_a_turn_has_a_cost_only_where_the_sessions_totals_rose_by_it_alone(self, history):
+        def totals(requests):
+            usage = {"inputTokens": 60 * requests, "cacheReadInputTokens": 40 * requests, "outputTokens": 20 * requests}
+            return {"type": "cost-state", "totalCostUSD": 0.1 * requests, "modelUsage": {"opus": usage}}
+
+        log = Claude().turn("first").turn("second").add(totals(2)).turn("third")
+        history.take(log)
+        history.take(log.add(totals(3)))
+
+        assert history.usage() == [used(1), used(1), used(1, 0.1)]
+
     def test_the_session_keeps_the_folder_that_it_began_in(self, history):
         log = Claude().turn("first")
         log.folder += "/src"
@@ -327,7 +338,7 @@ class TestPi:
 
     def test_retries_aborts_and_steering(self, history):
         nothing = {"input": 0, "output": 0, "cacheRead": 0}
-        log = Pi().user("first").say("", "error", errorMessage="500", usage=nothing).say("one")
+        log = Pi().user("first").say("", "error", errorMessage="500", usage=nothing, content=[]).say("one")
         log.user("second").call("c1", "a").result("c1", "").user("faster", timestamp=log.at - 500)
         history.take(log.say("Ha", "aborted"))
 

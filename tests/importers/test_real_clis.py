@@ -29,12 +29,11 @@ async def imported(host):
 
 
 def facts(history):
-    """Of each run. Claude Code's log has no cost for a turn."""
     return [
         (
             (turn, run.model, run.native.session_id),
             (run.usage.input_tokens, run.usage.cached_tokens, run.usage.output_tokens),
-            None if run.provider == "claude" else run.usage.cost_usd,
+            run.usage.cost_usd and round(run.usage.cost_usd, 8),
             [
                 (row.call.name, row.call.kind, row.call.title, row.call.status, row.call.exit_code, row.call.paths)
                 for row in history.call_rows(run_id=run.id)

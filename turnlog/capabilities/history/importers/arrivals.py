@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from turnlog.model.dialects.fields import total_usage
 from turnlog.model.events import CANCELLED, Reported
 from turnlog.model.records import Native, Run, Session, Trigger
 from turnlog.model.states import RunStatus
@@ -73,7 +72,7 @@ def arrival(site: Site, log: Log, turn: Turn, entry: Entry, *, replaces: bool) -
         recorder.feed(event)
     path = None if log.parser is OpenCodeParser else log.file.path
     native = None if turn.caller else Native(turn.session, path, turn.turn_id, turn.checkpoint)
-    recorder.feed(Reported(model=turn.model, usage=total_usage(turn.usage.values()), native=native))
+    recorder.feed(Reported(model=turn.model, usage=turn.total(), native=native))
     outcome = turn.outcome or CANCELLED
     update = recorder.finish(outcome, receipt_of(recorder.calls, recorder.ended_calls), turn.last_at)
     if entry.session_id is None:

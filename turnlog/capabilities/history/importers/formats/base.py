@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import ClassVar, Self
 
-from turnlog.model.dialects.fields import as_number, as_text
+from turnlog.model.dialects.fields import as_number, as_text, total_usage
 from turnlog.model.errors import Failure, quoted
 from turnlog.model.events import COMPLETED, Called, Event, Outcome, Said
 from turnlog.model.records import Json, Usage
@@ -62,6 +62,8 @@ class Turn:
     """How each began."""
     usage: dict[str, Usage] = field(default_factory=dict)
     """By request, since a log may repeat a request's figures."""
+    cost: float | None = None
+    """Where the log has it for the turn, but not for its requests."""
     outcome: Outcome | None = None
     last_at: int = 0
     rows: int = 0
@@ -83,6 +85,10 @@ class Turn:
         if call.key not in self.calls:
             self.calls[call.key] = call
             self.events.append(call)
+
+    def total(self) -> Usage | None:
+        usage = total_usage(self.usage.values())
+        return replace(usage, cost_usd=self.cost) if usage and self.cost else usage
 
     def name_of(self, key: str) -> str:
         return (call.name or "") if (call := self.calls.get(key)) else ""

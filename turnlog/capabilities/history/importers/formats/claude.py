@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from turnlog.model.dialects import claude
 from turnlog.model.dialects.failures import model_failure
-from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, content_text, dig
+from turnlog.model.dialects.fields import as_int, as_number, as_object, as_objects, as_text, content_text, dig
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json
 
@@ -22,6 +22,7 @@ _INJECTED = re.compile(
 )
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)(?:</command-\1>|\Z)", re.DOTALL)
 _TYPED_COMMAND = re.compile(r"/[\w:-]+(?:\s|\Z)")
+_TOTALS = (("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), ("outputTokens",))
 _NOT_TYPED = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")
 _PREAMBLES = (
     "This session is being continued from a previous conversation",
@@ -72,6 +73,8 @@ class ClaudeParser(Parser):
         if row.get("isSidechain") is True and "caller" not in self.context:
             if spoken or row_id:
                 self._sidechain(row, row_id)
+        elif kind == "cost-state":
+            self._cost(row)
         elif row_id not in self._tree:  # some versions write the whole history again
             self._row(row, row_id, spoken)
         if not known:
@@ -81,6 +84,18 @@ class ClaudeParser(Parser):
         # A fork of a compacted session has a turn's last rows without its prompt.
         turn.alias = turn.checkpoint and f"end:{turn.checkpoint}"
         return super().settle(turn) and not (turn.caller and turn.prompt == "Warmup")
+
+    def _cost(self, row: Json) -> None:
+        """The session's totals, as of a process's end. Their rise is a turn's cost if it is just that turn's tokens."""
+        models = as_objects(list(as_object(row.get("modelUsage")).values()))
+        inputs, outputs = (sum(as_int(each.get(name)) or 0 for each in models for name in names) for names in _TOTALS)
+        now = [inputs, outputs, as_number(row.get("totalCostUSD")) or 0]
+        before, self.context["spent"] = self.context.get("spent", [0, 0, 0]), now
+        turn, risen = self.turn, (inputs - before[0], outputs - before[1])
+        own = turn.total() if turn and not row.get("hasUnknownModelCost") else None
+        if turn and own and (own.input_tokens, own.output_tokens) == risen:
+            turn.cost = round(now[2] - before[2], 10)
+            turn.touch(None)
 
     def _sidechain(self, row: Json, row_id: str) -> None:
         name = as_text(row.get("agentId"))
@@ -162,7 +177,7 @@ class ClaudeParser(Parser):
             code = claude.ERROR_CODES.get(as_text(row.get("error")))
             turn.end(model_failure(content_text(content), status=as_int(row.get("apiErrorStatus")), code=code))
             return turn.key
-        turn.model = model or turn.model
+        turn.model, turn.cost = model or turn.model, None
         # Each row of a reply repeats its usage, and only the last has the final output count.
         request = as_text(message.get("id")) or as_text(row.get("requestId")) or row_id
         usage, known = claude.usage_of(message.get("usage")), turn.usage.get(request)

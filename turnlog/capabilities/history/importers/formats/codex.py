@@ -78,7 +78,8 @@ class CodexParser(Parser):
 
     def settle(self, turn: Turn) -> bool:
         self._calls.settle(turn)
-        turn.usage = turn.usage or self._counted
+        if turn.outcome is not CANCELLED:  # a request is counted only once its tools have run
+            turn.usage = turn.usage or self._counted
         if self._error and not turn.outcome:
             turn.end(self._error)
         if turn.turn_id != turn.key:  # only its content tells a copy of it
@@ -119,6 +120,8 @@ class CodexParser(Parser):
             self._announce(as_text(event.get("message")) or _text(item.get("content")), at)
         elif kind in ("agent_message", "AgentMessage"):
             self._say("event", as_text(event.get("message")) or content_text(item.get("content")), at)
+        elif kind == "Plan":
+            self._say("event", as_text(item.get("text")), at)
         elif kind == "token_count":
             self._count(as_object(event.get("info")))
         elif kind == "thread_rolled_back":

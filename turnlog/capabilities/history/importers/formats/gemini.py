@@ -168,4 +168,6 @@ def _text(content: object) -> str:
 
 
 def _part(part: Json) -> str:
+    if as_text(dig(part, "inlineData", "mimeType")).startswith("image/"):
+        return "[image]"
     return "" if part.get("thought") else as_text(part.get("text"))

@@ -52,7 +52,9 @@ class OpenCodeParser(Parser):
             turn.usage[as_text(info.get("id")) or str(turn.rows)] = usage
         if summary:
             return
-        turn.model = as_text(info.get("modelID")) or turn.model
+        turn.model = (
+            "/".join(filter(None, (as_text(info.get(name)) for name in ("providerID", "modelID")))) or turn.model
+        )
         if not turn.folder:
             turn.folder = as_text(dig(info, "path", "cwd")) or None
         last = None

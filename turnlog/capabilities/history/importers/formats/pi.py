@@ -1,9 +1,9 @@
 """Pi: a header, then entries. They form a tree since version 2, and had no ids before."""
 
 from turnlog.model.dialects import pi
-from turnlog.model.dialects.fields import as_object, as_objects, as_text, content_text
+from turnlog.model.dialects.fields import as_object, as_objects, as_text, content_text, first_text
 from turnlog.model.events import CANCELLED
-from turnlog.model.records import Json
+from turnlog.model.records import Json, Usage
 
 from .base import Parser, Tree, Turn, Unreadable, time_of
 
@@ -49,6 +49,10 @@ class PiParser(Parser):
             turn, call = self.turn or self.begin(key, at), as_text(message.get("toolCallId"))
             name = as_text(message.get("toolName"))
             self.result(pi.call_ended(call, name, message, message.get("isError") is True, at))
+        spent = row.get("usage") if kind == "compaction" else message.get("usage") if role == "toolResult" else None
+        if spent and self.turn:  # these may call a model themselves
+            self.turn.usage[str(self.line)] = pi.usage_of(spent)
+            self.turn.touch(None)
         self._tree.add(entry_id, turn.key if turn else after)
         if turn:
             self.messages += 1
@@ -73,7 +77,7 @@ class PiParser(Parser):
 
     def _assistant(self, key: str, message: Json, at: int | None) -> Turn:
         turn = self.answering(key, at)
-        turn.model = as_text(message.get("model")) or turn.model
+        turn.model = first_text(message, "responseModel", "model") or turn.model
         for block in as_objects(message.get("content")):
             if block.get("type") == "text":
                 turn.say(as_text(block.get("text")))
@@ -81,8 +85,9 @@ class PiParser(Parser):
                 name = as_text(block.get("name"))
                 turn.start(pi.call_started(as_text(block.get("id")), name, block.get("arguments"), at))
         reason, usage = message.get("stopReason"), pi.usage_of(message.get("usage"))
-        if usage.input_tokens or usage.output_tokens or reason not in ("error", "aborted"):
-            turn.usage[str(turn.rows)] = usage
+        # A request that was refused used nothing. One that was cut off has content, but no figures.
+        if usage.input_tokens or message.get("content"):
+            turn.usage[str(self.line)] = usage if usage.input_tokens else Usage()
         if reason == "aborted":
             turn.outcome = CANCELLED
         elif reason == "toolUse":
