@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.dial import Dial
+from tests.support.stores import SetClock
 from tests.support.web import register, served
 from turnlog.model.clock import wall_clock
 
@@ -19,9 +19,9 @@ async def server():
 
 @pytest.fixture
 def clock(server, monkeypatch):
-    dial = Dial(wall_clock())
-    monkeypatch.setattr(server.store, "now", dial)
-    return dial
+    clock = SetClock(wall_clock())
+    monkeypatch.setattr(server.store, "now", clock)
+    return clock
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ async def test_a_form_needs_its_own_fresh_csrf_token_and_origin(server, host, cl
             assert (await submit(server.http, page, csrf=token, decision=decision)).status_code == 403
     for origin in ("https://claude.ai", "http://127.0.0.1:1", "null"):
         assert (await submit(server.http, page, {"Origin": origin})).status_code == 403
-    clock.advance(HOUR + 1)
+    clock.now += HOUR + 1
     expired = await submit(server.http, page)
     assert (expired.status_code, server.store.auth.connections()) == (403, [])
     assert "code" in answer_of(await submit(server.http, expired, {"Origin": server.url}))
@@ -167,7 +167,7 @@ async def test_other_errors_stay_on_our_page(server, host, clock):
     refused_here(await host.ask(redirect_uri="https://claude.ai/cb"), "not one that this app registered")
     refused_here(await host.ask(redirect_uri="https://app.example/cb"), "allowed_redirect_hosts")
     refused_here(await host.ask(redirect_uri=[CALLBACK, "https://app.example/cb"]), "Multiple 'redirect_uri'")
-    clock.advance(DAY)
+    clock.now += DAY
     refused_here(await host.ask(), "does not know this app")
 
 
@@ -177,10 +177,10 @@ async def test_a_document_is_cached_and_its_last_good_copy_outlives_it(server, c
     tokens = await host.sign_in()
     server.documents[DOCUMENT]["client_name"] = "Second"
     assert "First" in (await host.ask()).text
-    clock.advance(FRESH_FOR)
+    clock.now += FRESH_FOR
     assert "Second" in (await host.ask()).text
     del server.documents[DOCUMENT]
-    clock.advance(FRESH_FOR)
+    clock.now += FRESH_FOR
     assert (await host.refresh(tokens)).status_code == 200
     assert server.fetched == [DOCUMENT] * 2
     assert await server.accepts((await host.sign_in())["access_token"])

@@ -5,8 +5,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 
-from tests.support.browser import PHONE, chromium, open_page  # noqa: F401
+from tests.support.browser import PHONE, chromium, open_page
 from tests.support.web import PASSWORD, register
+
+__all__ = ["chromium", "open_page"]
 
 
 @pytest.fixture
@@ -29,7 +31,7 @@ async def callback():
         yield f"http://127.0.0.1:{port}/callback", answers
 
 
-async def test_the_owner_approves_on_a_phone_and_lands_at_the_host(server, callback, open_page):  # noqa: F811
+async def test_the_owner_approves_on_a_phone_and_lands_at_the_host(server, callback, open_page):
     uri, answers = callback
     host = await register(server.http, client_name="W" * 60, redirect_uris=[uri])
     page = await open_page(PHONE, color_scheme="dark")
@@ -48,7 +50,7 @@ async def test_the_owner_approves_on_a_phone_and_lands_at_the_host(server, callb
     assert (answers[1]["error"], page.errors) == ("access_denied", [])
 
 
-async def test_the_owner_logs_in_and_out(server, open_page):  # noqa: F811
+async def test_the_owner_logs_in_and_out(server, open_page):
     page = await open_page()
     await page.goto(f"{server.url}/?from=link")
     await page.get_by_label("Owner password").fill("guess")

@@ -73,7 +73,7 @@ async def test_a_login_ends(server, clock, by):
         passwords.set_password(server.store.auth, "another one")
         assert (await log_in(server.http)).status_code == 403
     else:
-        clock.advance(30 * DAY)
+        clock.now += 30 * DAY
     assert (await server.http.get("/", headers=copy)).status_code == 303
 
 
@@ -111,12 +111,12 @@ async def test_wrong_passwords_slow_both_pages_but_never_for_long(server, host, 
     assert [(await log_in(server.http, password="guess")).status_code for _ in range(5)] == [403] * 4 + [429]
     assert waits == [0, 0, 0, 1]
     for _ in range(8):
-        clock.advance(30 * SECOND)
+        clock.now += 30 * SECOND
         assert (await log_in(server.http, password="guess")).status_code == 403
     refused = await submit(server.http, await host.ask())
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "30")
     assert "Try again in 30 seconds" in refused.text
-    clock.advance(30 * SECOND)
+    clock.now += 30 * SECOND
     assert "code" in answer_of(await submit(server.http, refused))
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.dial import Dial
-from tests.support.stores import BACKENDS, T0, fresh_url
+from tests.support.stores import T0, clock, store_on_set_clock
 from turnlog.model.access import ALL_SCOPES, Scope
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import Code, TurnlogError
@@ -22,23 +21,11 @@ from turnlog.storage.auth import (
     CredentialKind,
     Pace,
 )
-from turnlog.storage.open import open_store
+
+__all__ = ["clock", "store_on_set_clock"]
 
 PACE = Pace(free=3, shortest=SECOND, longest=4 * SECOND, patience=0)
 READ = frozenset({Scope.HISTORY_READ})
-
-
-@pytest.fixture
-def clock():
-    return Dial(T0)
-
-
-@pytest.fixture(params=BACKENDS)
-def store(request, tmp_path, clock):
-    with fresh_url(request.param, tmp_path) as url:
-        opened = open_store(url, clock=clock)
-        yield opened
-        opened.close()
 
 
 @pytest.fixture
@@ -88,7 +75,7 @@ def test_a_login_ends_by_logout_or_age(auth, clock):
     assert auth.open_login("desk", "one", T0 + HOUR)
     auth.close_login("phone")
     assert (auth.has_login("phone"), auth.has_login("desk")) == (False, True)
-    clock.advance(HOUR)
+    clock.now += HOUR
     assert not auth.has_login("desk")
 
 
@@ -104,7 +91,7 @@ def test_gaps_double_after_the_free_attempts_and_refusals_are_not_counted(auth, 
     assert [auth.book_attempt("a", PACE) for _ in range(3)] == [Booking(True, 0)] * 3
     for gap in (1000, 2000, 4000, 4000):
         assert [auth.book_attempt("a", PACE) for _ in range(2)] == [Booking(False, gap)] * 2
-        clock.advance(gap)
+        clock.now += gap
         assert auth.book_attempt("a", PACE) == Booking(True, 0)
     assert auth.book_attempt("b", PACE) == Booking(True, 0)
 
@@ -126,7 +113,7 @@ def test_attempts_are_forgotten(auth, clock, by):
         auth.book_attempt("a", PACE)
     {
         "success": lambda: auth.forgive("a"),
-        "age": lambda: clock.advance(ATTEMPTS_AGE + SECOND),
+        "age": lambda: setattr(clock, "now", T0 + ATTEMPTS_AGE + SECOND),
         "new password": lambda: auth.set_password_hash("two"),
     }[by]()
     assert [auth.book_attempt("a", PACE).granted for _ in range(4)] == [True, True, True, False]
@@ -152,10 +139,10 @@ def test_describing_a_client_again_keeps_its_approval(auth):
 def test_only_unused_clients_expire(auth, clock):
     approved(auth)
     auth.save_client(a_client("unused"))
-    clock.advance(UNUSED_CLIENT_AGE)
+    clock.now += UNUSED_CLIENT_AGE
     assert auth.client("unused") is None
     assert not auth.approve(a_credential("late", client_id="unused"))
-    clock.advance(1000 * DAY)
+    clock.now += 1000 * DAY
     auth.save_client(a_client("newer", described_at=clock()))
     assert auth.client("app")
 
@@ -171,7 +158,7 @@ def test_unused_clients_are_capped_oldest_first(auth):
 def test_a_credential_expires_unless_it_has_no_end(auth, clock):
     approved(auth, "brief")
     approved(auth, "lasting", expires_at=None)
-    clock.advance(DAY)
+    clock.now += DAY
     assert alive(auth, "brief", "lasting") == ["lasting"]
     assert not auth.exchange("brief", [a_credential("new", expires_at=None)], grace=0)
     assert alive(auth, "new") == []
@@ -181,10 +168,10 @@ def test_reuse_gives_siblings_within_the_grace_and_then_revokes_the_family(auth,
     approved(auth)
     approved(auth, "cousin", family="second")
     assert auth.exchange("old", [a_credential("a")], grace=MINUTE)
-    clock.advance(MINUTE - 1)
+    clock.now += MINUTE - 1
     assert auth.exchange("old", [a_credential("b")], grace=MINUTE)
     assert alive(auth, "a", "b") == ["a", "b"]
-    clock.advance(1)
+    clock.now += 1
     assert not auth.exchange("old", [a_credential("c")], grace=MINUTE)
     assert alive(auth, "old", "a", "b", "c", "cousin") == ["cousin"]
 
@@ -192,7 +179,7 @@ def test_reuse_gives_siblings_within_the_grace_and_then_revokes_the_family(auth,
 def test_a_spent_code_is_remembered_as_long_as_what_it_gave(auth, clock):
     approved(auth, "code", expires_at=T0 + MINUTE)
     assert auth.exchange("code", [a_credential("token")], grace=0)
-    clock.advance(HOUR)
+    clock.now += HOUR
     assert not auth.exchange("code", [a_credential("again")], grace=0)
     assert alive(auth, "token", "again") == []
 
@@ -220,7 +207,7 @@ def test_connections_are_the_clients_with_an_unspent_credential(auth, clock):
     approved(auth, "z2", client_id="z", scopes=frozenset({Scope.AGENTS_READ}))
     approved(auth, "gone", client_id="expired", expires_at=T0 + 1)
     auth.save_client(a_client("unused"))
-    clock.advance(5)
+    clock.now += 5
     approved(auth)
     auth.exchange("old", [a_credential("new", scopes=READ)], grace=0)
     assert auth.connections() == [

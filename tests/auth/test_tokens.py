@@ -59,7 +59,7 @@ async def test_a_confidential_client_needs_its_secret(server, method):
 async def test_a_reused_code_revokes_what_it_gave_and_no_more(server, host, clock):
     earlier, code = await host.sign_in(), await host.code()
     tokens = (await host.refresh((await host.trade(code)).json())).json()
-    clock.advance(10 * MINUTE)
+    clock.now += 10 * MINUTE
     assert error_of(await host.trade(code)) == "invalid_grant"
     assert not await server.accepts(tokens["access_token"])
     assert error_of(await host.refresh(tokens)) == "invalid_grant"
@@ -68,14 +68,14 @@ async def test_a_reused_code_revokes_what_it_gave_and_no_more(server, host, cloc
 
 async def test_everything_expires(server, host, clock):
     tokens, code = await host.sign_in(), await host.code()
-    clock.advance(5 * MINUTE)
+    clock.now += 5 * MINUTE
     assert error_of(await host.trade(code)) == "invalid_grant"
-    clock.advance(HOUR)
+    clock.now += HOUR
     assert not await server.accepts(tokens["access_token"])
-    clock.advance(89 * DAY)
+    clock.now += 89 * DAY
     tokens = (await host.refresh(tokens)).json()
     assert await server.accepts(tokens["access_token"])
-    clock.advance(90 * DAY)
+    clock.now += 90 * DAY
     assert error_of(await host.refresh(tokens)) == "invalid_grant"
 
 
@@ -83,10 +83,10 @@ async def test_six_refreshes_at_once_succeed_and_a_late_one_revokes_the_family(s
     first = await host.sign_in()
     pairs = [each.json() for each in await asyncio.gather(*(host.refresh(first) for _ in range(6)))]
     assert len({each["refresh_token"] for each in (first, *pairs)}) == 7
-    clock.advance(119 * SECOND)
+    clock.now += 119 * SECOND
     pairs += [first, (await host.refresh(first)).json()]
     assert [await server.accepts(each["access_token"]) for each in pairs] == [True] * 8
-    clock.advance(SECOND)
+    clock.now += SECOND
     pairs.append((await host.refresh(pairs[3])).json())
     assert error_of(await host.refresh(first)) == "invalid_grant"
     assert [await server.accepts(each["access_token"]) for each in pairs] == [False] * 9

@@ -59,6 +59,7 @@ async def test_codex_signs_in_and_delegates_to_claude_code(server, model, tmp_pa
     )
     await run("codex", "mcp", "login", "turnlog", approve=True, **where)
     assert [each.client.id for each in server.store.auth.connections()] == [HOSTS["codex"].document]
-    said = await run("codex", "exec", "--skip-git-repo-check", delegating_to("claude"), **where)
+    # For the models that it knows, Codex hides MCP tools behind a search tool, which the scripted model lacks.
+    said = await run("codex", "exec", "--model", "scripted", "--skip-git-repo-check", delegating_to("claude"), **where)
     assert await only_run(server) == ("Codex", "claude", "completed"), said
     assert said.strip() == "yes"
