@@ -47,6 +47,11 @@ def test_renames_modes_symlinks_and_binaries(desk):
     assert "new mode 100755" in turn.changes.diff
 
 
+def test_a_folder_that_becomes_a_symlink_to_itself(desk):
+    assert desk.turn("rm -r src; ln -s src src").files == {"src": "added", "src/app.py": "deleted"}
+    assert desk.turn("rm src").files == {"src": "deleted"}
+
+
 def test_odd_names(desk):
     names = {name: name for name in ("a b", "café", "two\nlines", "tab\there", "-rf", ":(top)x", "*", '"q"')}
     if sys.platform == "linux":

@@ -104,9 +104,15 @@ class Baseline:
         return Listing(differing, sorted(nested), self._folders_below(folders, untracked), complaint)
 
     def _modified(self) -> Iterator[tuple[str, Entry | None]]:
-        rows = fields(self.git.run("diff-files", "-z", "-0", "--relative", "--ignore-submodules=all", "--", "."))
-        for row, path in zip(rows[::2], rows[1::2], strict=True):
-            mode, _, oid, _, _ = row[1:].split()
+        reply = self.git.attempt("diff-files", "-z", "-0", "--relative", "--ignore-submodules=all", "--", ".")
+        rows = fields(reply.checked())
+        found = [(path, *row[1:].split()[0:3:2]) for row, path in zip(rows[::2], rows[1::2], strict=True)]
+        if reply.errors:
+            # It passes over files that it cannot reach, such as those behind a symlink that points at itself.
+            for row in fields(self.git.run("ls-files", "-z", "-t", "--stage", "--deleted")):
+                if row.startswith("R "):
+                    found.append((row.partition("\t")[2], *row.split()[1:3]))
+        for path, mode, oid in found:
             if mode != _GITLINK:
                 yield path, Entry(int(mode, 8), oid) if int(mode, 8) else None
 
