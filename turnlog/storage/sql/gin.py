@@ -69,7 +69,7 @@ class GinIndex(SearchIndex):
         return tx.all(statement, **values, **self.values(search))
 
     def values(self, search: Search) -> dict[str, Any]:
-        return _values(search.terms)
+        return _values([*search.terms, *(tags[0] for tags in search.filters if len(tags) == 1)])
 
     def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
         return None

@@ -19,14 +19,14 @@ from turnlog.model.turns import (
     claimable,
     replays_by_content,
 )
+from turnlog.storage.logs import DamagedLogError
 
-from . import journal, lifecycle, payloads
+from . import journal, lifecycle
 from .base import SqlBase
 from .database import Transaction, unavailable
 from .history import read_live, read_run, read_session
 from .jobs import open_job
 from .ledger import Ledger
-from .payloads import Payload
 from .rows import decode_all, label
 from .statements import having, joined_records, literal
 from .tables.history import interactions, runs
@@ -112,8 +112,14 @@ class SqlTurns(SqlBase):
             entry = journal.of_run(tx, owner, run_id)
             if entry is None or entry.dispatch is None:
                 return None
-            stored = Payload(entry.dispatch_size, entry.dispatch, "")
-            return payloads.read(self.db.logs, stored, 0, stored.size, what=f"prompt that {run_id} was to send")
+            try:
+                return self.db.logs.read(entry.dispatch, 0, entry.dispatch_size)
+            except DamagedLogError:
+                message = (
+                    f"The prompt that {run_id} was to send is gone, as it is after a restore from a backup. "
+                    "Check that its work has not been done, then send it again."
+                )
+                raise unavailable(message, retryable=False) from None
 
     def get_blob(self, owner: str, digest: str) -> bytes:
         with self.db.reading() as tx:

@@ -34,6 +34,8 @@ class Row(SQLModel, registry=registry(metadata=MetaData(naming_convention=_NAMES
     turnlog's own, and each table's name begins with `turnlog_`.
     """
 
+    model_config = {"defer_build": True}  # no row is ever validated, and building validators is slow
+
 
 def table_of(model: type[Row]) -> Table:
     table: Table = vars(model)["__table__"]

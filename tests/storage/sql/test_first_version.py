@@ -1,0 +1,84 @@
+"""A history that the first version wrote, which every later one must open.
+
+Until that version is released, write it anew after a change of the tables:
+`scripts/offline .venv/bin/python -m tests.storage.sql.test_first_version`.
+"""
+
+import sqlite3
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from tests.support.stores import (
+    OWNER,
+    T0,
+    a_call,
+    a_session,
+    add_run,
+    add_turn,
+    an_admission,
+    an_interaction,
+    digest_of,
+    finish,
+    run_ids,
+    start_turn,
+    text_of,
+    update,
+)
+from turnlog.model.records import Part
+from turnlog.model.states import CallStatus
+from turnlog.model.updates import Append
+from turnlog.storage.open import open_store
+from turnlog.storage.sql.fts import INDEX_TABLES
+
+ARCHIVE = Path(__file__).parents[2] / "data/state-0001.tar.gz"
+LONG = "a long result\n" * 2000 + "Größe 数据库"
+
+
+def write(store):
+    add_turn(store, a_session("ses_1"), "run_1", key="once", fingerprint="same", files=[b"image"], result=LONG)
+    add_run(store, "run_2", owner="other", calls=[{"arguments": '{"x":"café\\nlatte"}', "paths": ("src/a.py",)}])
+    start_turn(store, "ses_1", "run_3", at=T0 + 5000)
+    update(
+        store,
+        "run_3",
+        calls=(a_call("run_3", "call_1", status=CallStatus.RUNNING, title="pytest"),),
+        interactions=(an_interaction("run_3"),),
+        appends=(Append(Part.OUTPUT, 0, "so far"),),
+    )
+
+
+def schema(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return sorted(connection.execute("SELECT type, name FROM sqlite_schema"))
+
+
+def test_it_opens_reads_and_goes_on(store, tmp_path):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    with closing(open_store(f"sqlite:///{tmp_path}/old/turnlog.db")) as old:
+        assert schema(old.db.path) == schema(store.db.path)
+        assert (text_of(old, "run_1", Part.RESULT), old.get_blob(OWNER, digest_of(b"image"))) == (LONG, b"image")
+        assert old.admit_turn(OWNER, an_admission(key="once", fingerprint="same")).run.id == "run_1"
+        assert run_ids(old, query="grosse 数据") == ["run_1"]
+        assert run_ids(old, owner="other", query="cafe latte", path="src", trigger=("tool",)) == ["run_2"]
+        assert run_ids(old, query="bug pytest") == ["run_3"]
+        finish(old, "run_3")
+        assert text_of(old, "run_3", Part.OUTPUT) == "so far"
+        assert add_turn(old, "ses_1").parent_run_id == "run_1"
+
+        # A document leaves the index only by the very tokens that it was added with.
+        assert old.delete(OWNER, ["ses_1"]) + old.delete("other", ["run_2"]) == ["ses_1", "run_2"]
+        with old.db.writing(OWNER) as tx:
+            for name in INDEX_TABLES:
+                tx.driver.execute(f"CREATE VIRTUAL TABLE temp.{name}_terms USING fts5vocab(main, {name}, row)")
+                assert tx.driver.execute(f"SELECT term FROM {name}_terms").fetchall() == []
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        with closing(open_store(f"sqlite:///{folder}/turnlog.db")) as fresh:
+            write(fresh)
+        with tarfile.open(ARCHIVE, "w:gz") as written:
+            written.add(folder, ".")
