@@ -120,6 +120,15 @@ def test_files_that_give_nothing_are_reported_by_name_every_time(history):
     }
 
 
+def test_linked_folders_are_followed_once(history, tmp_path):
+    conversation("claude").write(tmp_path / "synced/s1.jsonl")
+    history.folder.mkdir()
+    (history.folder / "project").symlink_to(tmp_path / "synced")
+    (tmp_path / "synced/loop").symlink_to(history.folder)
+
+    assert counts(history.read()) == {"added": 3}
+
+
 def places_in(value):
     """Every (container, key) below a JSON value."""
     keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()

@@ -159,6 +159,12 @@ class TestClaude:
         last = history.runs()[-1]
         assert (last.error.code, last.usage, last.model) == ("provider_rate_limited", None, None)
 
+    def test_a_call_that_was_stopped_while_it_ran_was_not_denied(self, history):
+        fields = {"toolUseResult": "User rejected tool use", "toolCallEnded": "stopped_during_run"}
+        history.take(Claude().user("go").call("c1", "sleep 9").result("c1", "Stopped", error=True, **fields))
+
+        assert history.calls() == [("sleep 9", "cancelled", None, "Stopped")]
+
     def test_a_rewind_is_a_branch_even_when_it_is_read_later(self, history):
         log = Claude().turn("first")
         point = log.last
@@ -367,6 +373,20 @@ class TestGemini:
         history.take(log.add({"$rewindTo": point}, {"$set": {"messages": restated}}).turn("again"))
 
         assert history.parents() == {"first": None, "second": "first", "third": "second", "again": "first"}
+
+    def test_a_compression_writes_the_latest_turns_again_and_an_interruption_a_false_answer(self, history):
+        log = Gemini().turn("first", "one").user("second").call("c1", "a").result("c1", "")
+        for prompt, reply in [("<state_snapshot>s</state_snapshot>", "Got it."), ("first", "one"), ("second", "")]:
+            log.user(prompt).row("gemini", content=[{"text": reply}], tokens=None)
+        interrupted = [{"text": "[The previous response was interrupted before it completed.]"}]
+        history.take(log.say("two").user("third").row("gemini", content=interrupted, tokens=None))
+
+        assert history.turns() == [
+            ("first", "one", "completed"),
+            ("second", "two", "completed"),
+            ("third", None, "cancelled"),
+        ]
+        assert history.usage() == [used(1), used(2), None]
 
     def test_a_denied_call_has_its_result_in_the_next_message(self, history):
         response = {"id": "c1", "response": {"error": "Tool was canceled by the user."}}

@@ -105,7 +105,12 @@ def _walk(root: str, unreadable: list[OSError], *, deep: bool) -> Iterator[str]:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             unreadable.append(error)
 
-    for folder, folders, names in os.walk(root, onerror=report):
+    seen: set[str] = set()
+    for folder, folders, names in os.walk(root, onerror=report, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
         if not deep:
             folders.clear()
         elif {"session", "message", "part"} <= set(folders):

@@ -151,24 +151,24 @@ class _Import:
         parser = log.parser(start.context if start else log.context, resumed=start is not None)
         parser.known_folders = known
         turns, done, counted = 0, self._done, start.offset if start else 0
-        skipped: list[tuple[int, str]] = []
+        skipped = Summary()  # kept apart, since the log may have to be read once more
         for parser.offset, parser.line, row in log.read(counted, start.line if start else 1):
             if isinstance(row, str):
                 parser.gap = True
-                skipped.append((parser.line, row))
+                skipped.skip(log.name, parser.line, row)
                 continue
             try:
                 parser.feed(row)
             except Unreadable as error:
-                skipped.append((parser.line, str(error)))
+                skipped.skip(log.name, parser.line, str(error))
             if parser.done:
                 turns += self._take(log, parser, parser.offset - counted)
                 counted = parser.offset
                 self._progress(done + min(counted, log.size), self._total)
         parser.close()
         turns += self._take(log, parser, max(parser.offset, log.size) - counted)
-        for line, reason in skipped:
-            self._summary.skip(log.name, line, reason)
+        for problem in skipped.problems.values():
+            self._summary.skip(problem.file, problem.line, problem.reason, problem.count)
         return parser, turns
 
     def _take(self, log: Log, parser: Parser, size: int) -> int:

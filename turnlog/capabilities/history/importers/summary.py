@@ -34,15 +34,15 @@ class Summary:
     problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
     """Up to a limit. The counts go on."""
 
-    def skip(self, file: str, line: int | None, reason: str) -> None:
+    def skip(self, file: str, line: int | None, reason: str, count: int = 1) -> None:
         if line is None:
             self.logs_skipped += 1
         else:
-            self.lines_skipped += 1
+            self.lines_skipped += count
         if problem := self.problems.get((file, reason)):
-            problem.count += 1
+            problem.count += count
         elif len(self.problems) < _LISTED:
-            self.problems[file, reason] = Problem(file, line, reason)
+            self.problems[file, reason] = Problem(file, line, reason, count)
 
     def as_json(self) -> Json:
         return {

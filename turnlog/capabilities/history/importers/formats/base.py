@@ -158,8 +158,19 @@ class Parser(ABC):
         """Remember those that are text."""
         self.context.update((name, fact) for name, fact in facts.items() if fact and isinstance(fact, str))
 
-    def begin(self, key: str, at: int | None, prompt: str | None = None, *, after: str | None = "") -> Turn:
-        """Open a turn. `after` is its parent's key, where that is not simply the turn before."""
+    def begin(
+        self,
+        key: str,
+        at: int | None,
+        prompt: str | None = None,
+        *,
+        after: str | None = "",
+        place: tuple[int, int] | None = None,
+    ) -> Turn:
+        """Open a turn. `after` is its parent's key, where that is not simply the turn before.
+
+        `place` is its first row's offset and line, where that is not the current row.
+        """
         at = at or (self.turn.last_at + 1 if self.turn else self.context.get("born"))
         if not at:
             raise Unreadable("a message with no time")
@@ -167,10 +178,10 @@ class Parser(ABC):
         context = self.context
         if after != "":
             context["previous"] = after
-        self.bookmark = Bookmark(self.offset, self.line, dict(context))
+        self.bookmark = Bookmark(*(place or (self.offset, self.line)), dict(context))
         self.gap = False
         self.turn = Turn(
-            key=key or f"{context.get('session')}:{at}:{self.line}",
+            key=key or f"{context.get('session')}:{at}:{self.bookmark.line}",
             at=at,
             last_at=at,
             rows=1,

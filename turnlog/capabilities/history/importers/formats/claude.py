@@ -9,7 +9,7 @@ from turnlog.model.dialects.fields import as_int, as_number, as_object, as_objec
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json
 
-from .base import Bookmark, Parser, Tree, Turn, Unreadable, time_of
+from .base import Parser, Tree, Turn, Unreadable, time_of
 
 _BOOKKEEPING = re.compile(
     r"system|attachment|progress|summary|tag|mode|queue-operation|last-prompt|call-started|tools-used|pr-link"
@@ -38,8 +38,7 @@ class _Command:
     at: int | None
     text: str
     after: str | None
-    offset: int
-    line: int
+    place: tuple[int, int]
 
 
 class ClaudeParser(Parser):
@@ -144,9 +143,9 @@ class ClaudeParser(Parser):
                 self.turn.outcome, self.turn.checkpoint = CANCELLED, row_id or None
         elif text.startswith(("<command-name>", "<command-message>")):
             words = " ".join(value.strip() for _, value in _COMMAND.findall(text)).strip()
-            self._command = _Command(row_id, at, words, after, self.offset, self.line)
+            self._command = _Command(row_id, at, words, after, (self.offset, self.line))
         elif _TYPED_COMMAND.match(text):
-            self._command = _Command(row_id, at, text, after, self.offset, self.line)
+            self._command = _Command(row_id, at, text, after, (self.offset, self.line))
         elif text and not text.startswith(_PREAMBLES):
             self.messages += 1
             turn = self.begin(row_id, at, text, after=after)
@@ -156,11 +155,11 @@ class ClaudeParser(Parser):
 
     def _results(self, row: Json, row_id: str, blocks: list[Json], at: int | None) -> str:
         turn = self.turn or self.begin(row_id, at)
-        meta = row.get("toolResultMeta")
+        facts = {"permission_decision": row.get("permissionDecision"), "call_ended": row.get("toolCallEnded")}
         for block in blocks:
             key = as_text(block.get("tool_use_id"))
-            facts = meta or [{"id": key, "permission_decision": row.get("permissionDecision")}]
-            self.result(claude.call_ended(block, turn.name_of(key), row.get("toolUseResult"), facts, at))
+            meta = [{"id": key, **facts}]
+            self.result(claude.call_ended(block, turn.name_of(key), row.get("toolUseResult"), meta, at))
         turn.outcome, turn.checkpoint = None, row_id or None
         return turn.key
 
@@ -201,9 +200,8 @@ class ClaudeParser(Parser):
     def _answer_command(self) -> None:
         if command := self._command:
             self._command = None
-            turn = self.begin(command.row_id, command.at, command.text, after=command.after)
+            turn = self.begin(command.row_id, command.at, command.text, after=command.after, place=command.place)
             turn.turn_id = command.row_id or None
-            turn.bookmark = self.bookmark = Bookmark(command.offset, command.line, turn.bookmark.context)
 
 
 def _typed(content: object) -> str:

@@ -83,6 +83,8 @@ class CopilotParser(Parser):
             _start(turn, data, at)
         elif kind == "tool.execution_complete":
             self.result(_ended(turn, data, at))
+            if dig(data, "error", "code") == "rejected":  # the model is not asked again
+                turn.end()
         elif kind == "session.usage_record":
             turn.usage[key or str(self.line)] = copilot.usage_of(data.get("usage"))
             self._stop = copilot.stop_failure(data.get("usage"))

@@ -19,6 +19,7 @@ _SHELL_MODE = "I ran the following shell command:"
 _STATUSES = {"success": CallStatus.COMPLETED, "error": CallStatus.FAILED, "cancelled": CallStatus.CANCELLED}
 _NOTHING = re.compile(r"\n(?:Error|Signal|Background PIDs): \(none\)(?=\n)")
 """Lines that earlier versions put after a command's output."""
+_INTERRUPTED = "[The previous response was interrupted before it completed.]"
 _INLINED = "--- Content from referenced files ---"
 
 
@@ -28,6 +29,8 @@ class GeminiParser(Parser):
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
         self._replies: dict[str, Json] = {}
+        self._prompt: tuple[str, int | None, str, int, int] | None = None
+        """It opens a turn only once the next message shows that it is not merely restated."""
         self._responses: dict[str, object] = {}
         self._before: dict[str, str | None] = {}
         """For each message, the last turn that a rewind to it keeps."""
@@ -51,7 +54,7 @@ class GeminiParser(Parser):
             self._rewind(as_text(row["$rewindTo"]))
         elif "$set" in row:
             # Later batches only restate the model's view, as after a compression. So do patches.
-            fresh = not (self.bookmark or self.resumed)
+            fresh = not (self.messages or self.resumed)
             for message in as_objects(as_object(row["$set"]).get("messages")):
                 if message.get("type") in _KINDS and (fresh or as_text(message.get("id")) in self._replies):
                     self._message(message)
@@ -63,7 +66,9 @@ class GeminiParser(Parser):
     def settle(self, turn: Turn) -> bool:
         for key, reply in self._replies.items():
             text = _text(reply.get("content"))
-            if reply["type"] == "gemini":
+            if text == _INTERRUPTED:
+                turn.outcome = CANCELLED
+            elif reply["type"] == "gemini":
                 _reply(turn, key, reply, text, self._responses)
             elif reply["type"] == "error" and not turn.outcome:
                 turn.end(model_failure(text))
@@ -83,26 +88,26 @@ class GeminiParser(Parser):
                 self._message(message)
 
     def _message(self, message: Json) -> None:
-        key, at, turn = as_text(message.get("id")), time_of(message.get("timestamp")), self.turn
+        key, at = as_text(message.get("id")), time_of(message.get("timestamp"))
         if key in self._before and key not in self._replies:
             return
-        if self.resumed and turn and at and at < turn.at:
+        if self.resumed and self.turn and at and at < self.turn.at:
             raise Reread
-        if message["type"] == "user" and (responses := _responses(message.get("content"))):
-            self._responses |= responses
-        elif message["type"] == "user":
-            text = _text(message.get("displayContent") or message.get("content")).partition(_INLINED)[0]
-            if text.strip() and not text.startswith((*_INJECTED, _SHELL_MODE)) and text != "Please continue.":
+        if _restated(message):
+            self._prompt = None
+            return
+        self._open()
+        turn = self.turn
+        if message["type"] == "user":
+            self._responses |= _responses(message.get("content"))
+            if text := _typed(message):
                 self.messages += 1
-                turn = self.begin(key, at, text)
-                turn.turn_id = key or None
-                self._before[key] = turn.parent
-                return
+                self._prompt = (key, at or self.context.get("born"), text, self.offset, self.line)
         elif message["type"] == "gemini":
             self.messages += 1
             if self.gap and key not in self._replies and _answered(self._replies):
                 self.begin(key, at)
-            turn = self.answering(key, at)
+            turn = self.answering(key, None if _text(message.get("content")) == _INTERRUPTED else at)
             self._replies[key or str(turn.rows)] = message
         elif turn:
             turn.touch(None if _answered(self._replies) else at)
@@ -110,11 +115,35 @@ class GeminiParser(Parser):
         if key:
             self._before[key] = turn.key if turn else self.context.get("previous")
 
+    def _open(self) -> None:
+        prompt, self._prompt = self._prompt, None
+        if prompt and prompt[1]:
+            key, at, text, offset, line = prompt
+            self.begin(key, at, text, place=(offset, line)).turn_id = key or None
+
+    def close(self) -> None:
+        self._open()
+        super().close()
+
     def _rewind(self, key: str) -> None:
         if key not in self._before and self.resumed:
             raise Reread
         self.close()
         self.context["previous"] = self._before.get(key)
+
+
+def _restated(message: Json) -> bool:
+    """After a compression, the history that the model keeps is written again, with new ids and without figures."""
+    content = message.get("content")
+    unbilled = message["type"] == "gemini" and message.get("tokens", {}) is None and "model" not in message
+    return unbilled and bool(as_list(content)) and _text(content) != _INTERRUPTED
+
+
+def _typed(message: Json) -> str:
+    if _responses(message.get("content")):
+        return ""
+    text = _text(message.get("displayContent") or message.get("content")).partition(_INLINED)[0]
+    return "" if text.isspace() or text.startswith((*_INJECTED, _SHELL_MODE)) or text == "Please continue." else text
 
 
 def _answered(replies: dict[str, Json]) -> bool:
