@@ -10,6 +10,7 @@ from turnlog import __version__
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Serve": {
         "serve": ("serve", "Serve MCP and the console over HTTP."),
+        "stdio": ("stdio", "Serve the same tools to a host that starts turnlog itself."),
     },
     "Clients": {
         "token": ("access", "Make an access token for a script."),

@@ -36,7 +36,7 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    log_to_stderr()
 
     import uvloop
 
@@ -57,13 +57,17 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     from turnlog.storage.leases import Role
 
     async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, home_routes) as app:
-        stop = _stop_signal()
+        stop = stop_signal()
         await to_thread.run_sync(_greet, runtime)
         async with serving(app, listener):
             await stop.wait()
 
 
-def _stop_signal() -> "asyncio.Event":
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+
+
+def stop_signal() -> "asyncio.Event":
     """Set by Ctrl-C or SIGTERM. The next Ctrl-C kills this process, and the guards then end its agents."""
     import asyncio
 
