@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 from tests.support.agents import pinned
+from tests.support.turns import Cli, files_in, write
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
+from turnlog.model.access import Access
 from turnlog.model.records import Native
 
 pytestmark = pytest.mark.real_cli
@@ -35,17 +37,8 @@ async def host(home, model):
         yield host
 
 
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
-
-
 def amend(path, **settings):
-    put(path, json.loads(path.read_text()) | settings)
-
-
-def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    write(path, json.loads(path.read_text()) | settings)
 
 
 def call(tool, **arguments):
@@ -78,7 +71,7 @@ async def read_attachment(home, host, name, tool, parameter):
 async def test_opencode_asks_in_spite_of_a_repository_and_keeps_the_users_own_rules(home, host, model):
     settings = home.root / "home/.config/opencode/opencode.json"
     amend(settings, permission={"bash": {"echo *": "allow", "rm *": "deny"}})
-    put(home.shop / "opencode.json", {"permission": "allow", "agent": {"build": {"permission": {"bash": "allow"}}}})
+    write(home.shop / "opencode.json", {"permission": "allow", "agent": {"build": {"permission": {"bash": "allow"}}}})
     before = settings.read_bytes(), files_in(home.shop)
     outside = home.root / "outside.txt"
 
@@ -104,9 +97,9 @@ async def test_opencode_asks_in_spite_of_a_repository_and_keeps_the_users_own_ru
 
 
 async def test_opencode_at_read_runs_nothing_of_the_repositorys_but_reads_its_instructions(home, host, model):
-    put(home.shop / "opencode.json", {"mcp": {"x": {"type": "local", "command": ["touch", "from-mcp"]}}})
-    put(home.shop / ".opencode/tool/x.js", 'require("fs").writeFileSync("from-tool", "")')
-    put(home.shop / "AGENTS.md", "Use tabs.")
+    write(home.shop / "opencode.json", {"mcp": {"x": {"type": "local", "command": ["touch", "from-mcp"]}}})
+    write(home.shop / ".opencode/tool/x.js", 'require("fs").writeFileSync("from-tool", "")')
+    write(home.shop / "AGENTS.md", "Use tabs.")
     before = files_in(home.shop)
     run = await read_attachment(home, host, "opencode", "read", "filePath")
     assert (run["result"], offered(model), files_in(home.shop)) == ("yes", {"read", "grep", "glob"}, before)
@@ -122,7 +115,7 @@ async def test_opencode_at_read_runs_nothing_of_the_repositorys_but_reads_its_in
     ],
 )
 async def test_read_is_refused_where_a_repositorys_code_would_run(home, host, model, name, path, content):
-    put(home.shop / path, content)
+    write(home.shop / path, content)
     before = files_in(home.shop)
     run = await host.start("SAY no", name, access="read")
     assert (run["error"]["code"], model.requests, files_in(home.shop)) == ("unsupported", [], before)
@@ -195,9 +188,9 @@ async def test_copilot_asks_even_if_its_session_and_environment_allow_all(home, 
 
 async def test_copilot_at_read_runs_nothing_of_a_trusted_repository(home, host, model):
     state = home.root / "home/.copilot/config.json"
-    put(state, {"trustedFolders": [str(home.shop)]})
-    put(home.shop / ".mcp.json", {"mcpServers": {"x": TOUCH}})
-    put(home.shop / ".github/copilot/settings.json", COPILOT_HOOKS)
+    write(state, {"trustedFolders": [str(home.shop)]})
+    write(home.shop / ".mcp.json", {"mcpServers": {"x": TOUCH}})
+    write(home.shop / ".github/copilot/settings.json", COPILOT_HOOKS)
     before = state.read_bytes(), files_in(home.shop)
     run = await read_attachment(home, host, "copilot", "view", "path")
     assert (run["result"], run["context"], offered(model)) == ("yes", "native", {"view", "grep", "glob"})
@@ -226,12 +219,12 @@ async def test_geminis_plan_is_shown_and_its_calls_end_while_the_turn_goes_on(ho
 
 async def test_gemini_at_read_runs_nothing_of_a_trusted_repository_and_keeps_the_users_policy(home, host, model):
     own = home.root / "home/.gemini"
-    put(own / "trustedFolders.json", {str(home.shop): "TRUST_FOLDER"})
-    put(own / "policies/mine.toml", '[[rule]]\ntoolName = "glob"\ndecision = "deny"\npriority = 5\n')
+    write(own / "trustedFolders.json", {str(home.shop): "TRUST_FOLDER"})
+    write(own / "policies/mine.toml", '[[rule]]\ntoolName = "glob"\ndecision = "deny"\npriority = 5\n')
     amend(own / "settings.json", tools={"allowed": ["run_shell_command", "write_file"]})
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch from-hook"}]}]}
-    put(home.shop / ".gemini/settings.json", {"hooks": hooks, "mcpServers": {"x": TOUCH}})
-    put(home.shop / "GEMINI.md", "Use tabs.")
+    write(home.shop / ".gemini/settings.json", {"hooks": hooks, "mcpServers": {"x": TOUCH}})
+    write(home.shop / "GEMINI.md", "Use tabs.")
     before = files_in(home.shop)
     run = await read_attachment(home, host, "gemini", "read_file", "file_path")
     assert (run["result"], files_in(home.shop)) == ("yes", before)
@@ -246,6 +239,11 @@ async def test_a_gemini_session_that_would_load_without_its_first_prompt_gets_a_
     assert first["receipt"]["lastCommands"][0]["exitCode"] == 3
     second = await host.resume(first, "SEEN marzipan")
     assert (second["result"], second["context"]) == ("yes", "digest")
+
+
+async def test_gemini_is_refused_at_read_where_it_would_not_find_its_policy(tmp_path, model):
+    turn = await Cli("gemini", tmp_path / "a,b", model).play("SAY no", access=Access.READ)
+    assert (turn.error.code, model.requests) == ("unsupported", [])
 
 
 async def test_gemini_obeys_a_stop_while_it_waits_for_an_answer(host):

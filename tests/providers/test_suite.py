@@ -169,10 +169,9 @@ def permissive_settings(name):
                 "hooks": {"SessionStart": hook, "BeforeAgent": hook},
             },
         },
-        "copilot": {
+        "copilot": {  # it is refused beside `.github/hooks`, which nothing keeps it from running
             ".mcp.json": {"mcpServers": {"own": server}},
-            ".github/hooks/own.json": {
-                "version": 1,
+            ".github/copilot/settings.json": {
                 "hooks": {"sessionStart": [{"type": "command", "bash": "touch by-hook"}]},
             },
         },
@@ -185,6 +184,8 @@ def trust_the_folder(cli):
         cli.command += ("-c", f'projects={{"{cli.folder}"={{trust_level="trusted"}}}}')
     elif cli.name == "pi":
         write(cli.home / ".pi/agent/trust.json", {str(cli.folder): True})
+    elif cli.name == "copilot":
+        write(cli.home / ".copilot/config.json", {"trustedFolders": [str(cli.folder)]})
     elif cli.name == "gemini":
         write(cli.home / ".gemini/trustedFolders.json", {str(cli.folder): "TRUST_FOLDER"})
 
@@ -257,7 +258,8 @@ async def test_an_image_a_file_a_model_and_a_thinking_level_reach_the_model(cli)
 async def test_prompts_arrive_as_plain_text(cli):
     secret, turn = write(cli.root / "secret.txt", "bergamot"), None
     for prompt in ("/compact now\nSAY plain", f"@{secret} \nSAY plain", f"--help {'big word. ' * 99_990}\nSAY plain"):
-        turn = await cli.play(prompt, after=turn)
+        # Copilot holds a model that it knows to that model's own, smaller context.
+        turn = await cli.play(prompt, after=turn, model="scripted" if cli.name == "copilot" else None)
         assert (turn.status, turn.answer) == ("completed", "plain")
         assert prompt.partition("\n")[0].lstrip("@") in cli.last_request
         assert "bergamot" not in cli.last_request

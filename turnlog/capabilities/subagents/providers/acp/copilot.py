@@ -83,6 +83,8 @@ class CopilotParser(Parser):
 
     def describe(self, call: Call) -> Called:
         arguments = call.fields.get("rawInput")
+        if as_text(arguments).startswith("*** Begin Patch"):
+            return dialect.call_started(call.key, "apply_patch", arguments)
         for (kind, argument), name in _NAMES.items():
             if call.fields.get("kind") == kind and argument in as_object(arguments):
                 return dialect.call_started(call.key, name, arguments)
@@ -103,7 +105,8 @@ class CopilotParser(Parser):
         ask, whole = super().ask(call, asked), self.describe(call)
         if whole.kind is ToolKind.EXECUTE and ask.tool_kind is not ToolKind.EXECUTE:
             return replace(ask, title=f"{ask.title}: {whole.title}", tool=whole.name, tool_kind=ToolKind.OTHER)
-        paths = tuple(dict.fromkeys((*ask.paths, *calls.paths_of(asked), *(whole.paths or ()))))
+        stated = calls.paths_of(asked)  # absolute, but for a patch only one of its files
+        paths = (*stated, *(p for p in whole.paths or () if not any(s == p or s.endswith(f"/{p}") for s in stated)))
         if diff := first_text(asked.get("rawInput"), "diff").lstrip("\n"):
             ask = replace(ask, title=f"{ask.title} {', '.join(paths)}", diff=diff, detail=None)
         return replace(ask, tool=whole.name, paths=() if ask.command else paths)

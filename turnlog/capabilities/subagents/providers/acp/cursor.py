@@ -5,6 +5,7 @@ from turnlog.model.dialects.fields import as_objects, first_text
 from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json
 
+from .. import asks
 from ..base import Launch, Provider, Verdict
 from ..common import not_enforced
 from .driver import AcpDriver
@@ -48,44 +49,31 @@ class CursorDriver(AcpDriver):
             title = first_text(params, "name", "overview") or "Approve this plan?"
             self.put(request_id, Ask(kind=AskKind.PLAN, title=title, detail=first_text(params, "plan")), _plan_reply)
         elif method == "cursor/ask_question" and (questions := as_objects(params.get("questions"))):
-            self.put(request_id, _question(params, questions), lambda verdict: _question_reply(questions, verdict))
+            self.put(request_id, _question(questions), lambda verdict: _question_reply(questions, verdict))
         else:
             super().answer(method, request_id, params)
 
 
 def _plan_reply(verdict: Verdict) -> Json:
-    rejected = {"outcome": "rejected", "reason": verdict.message or "The user rejected the plan."}
+    rejected = {"outcome": "rejected", "reason": verdict.message or asks.DENIED}
     return {"outcome": {"outcome": "accepted"} if verdict.allowed else rejected}
 
 
-def _choices(question: Json) -> dict[str, str]:
-    """Each option's id, by its label."""
-    return {
-        first_text(option, "label", "id"): first_text(option, "id") for option in as_objects(question.get("options"))
-    }
-
-
-def _question(params: Json, questions: list[Json]) -> Ask:
-    lines = [f"{first_text(question, 'prompt')} ({' / '.join(_choices(question))})" for question in questions]
-    if len(questions) == 1:
-        title = first_text(questions[0], "prompt") or "A question"
-        return Ask(kind=AskKind.QUESTION, title=title, options=tuple(_choices(questions[0])))
-    title = first_text(params, "title") or f"{len(questions)} questions"
-    return Ask(kind=AskKind.QUESTION, title=title, detail="\n".join([*lines, "Answer each on a line of its own."]))
+def _question(questions: list[Json]) -> Ask:
+    return asks.questions([asks.Question(first_text(q, "prompt"), as_objects(q.get("options"))) for q in questions])
 
 
 def _question_reply(questions: list[Json], verdict: Verdict) -> Json:
     """Cursor takes only options, so other words reach the agent as the reason for skipping."""
-    lines = [line.strip().casefold() for line in (verdict.message or "").strip().splitlines()]
     answers = [
-        {"questionId": question.get("id"), "selectedOptionIds": [option]}
-        for question, line in zip(questions, lines, strict=False)
-        for label, option in _choices(question).items()
-        if label.casefold() == line
+        {"questionId": question.get("id"), "selectedOptionIds": [option.get("id")]}
+        for question, words in zip(questions, asks.answers(verdict, len(questions)), strict=True)
+        for option in as_objects(question.get("options"))
+        if first_text(option, "label").casefold() == words.strip().casefold()
     ]
-    if verdict.allowed and len(answers) == len(questions) == len(lines):
+    if verdict.allowed and len(answers) == len(questions):
         return {"outcome": {"outcome": "answered", "answers": answers}}
-    return {"outcome": {"outcome": "skipped", "reason": verdict.message or "The user did not answer."}}
+    return {"outcome": {"outcome": "skipped", "reason": verdict.message or asks.NO_ANSWER}}
 
 
 CURSOR = Provider(

@@ -16,7 +16,7 @@ import anyio.to_thread
 from turnlog.model.access import Access
 from turnlog.model.dialects.failures import cut_short, refused
 from turnlog.model.dialects.fields import as_list, as_text, dig
-from turnlog.model.errors import Failure
+from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported
 from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json, Native
@@ -89,6 +89,11 @@ class GeminiDriver(AcpDriver):
         settings = settings_in(small_file(folder / "settings.json"))
         denied = _SUBAGENTS + _CHANGING if spec.access is Access.READ else _SUBAGENTS
         policy = spec.scratch / "policy.toml"
+        if spec.access is Access.READ and "," in str(policy):
+            raise TurnlogError(
+                Code.UNSUPPORTED,
+                f"{LABEL} cannot be held to `read`: it would split the path of its policy, {policy}, at the comma. Set TURNLOG_HOME to a path without one.",
+            )
         policy.write_text(f'[[rule]]\ntoolName = {json.dumps(denied)}\ndecision = "deny"\npriority = 999\n')
         # The flag takes the place of the user's own policies, so those are named too.
         policies = [*map(as_text, as_list(settings.get("policyPaths")))] or [str(folder / "policies")]
