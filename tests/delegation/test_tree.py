@@ -109,7 +109,7 @@ async def test_interrupt_stops_the_live_turn_and_sends_the_new_prompt_once(home,
 @contextmanager
 def terminal(home, command, environment):
     """The command at work in a pseudo-terminal, as if the user had pasted it."""
-    shell = "import pty, sys; pty.spawn(['sh', '-c', sys.argv[1]])"
+    shell = "import pty, sys; pty.spawn(['sh', '-c', 'stty rows 40 cols 120; ' + sys.argv[1]])"
     environment = home.environment | environment | {"TERM": "xterm", "TURNLOG_RUN_ID": "terminal"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", shell, command], env=environment, cwd=home.root, **pipes) as process:
@@ -148,5 +148,6 @@ def accept_first_run_questions(home, cli):
         }
         (home.root / "home/.claude.json").write_text(json.dumps(answers))
     if cli == "codex":
-        with (home.root / "home/.codex/config.toml").open("a") as config:
-            config.write(f'\n[projects."{home.shop}"]\ntrust_level = "trusted"\n')
+        config = home.root / "home/.codex/config.toml"
+        unadvertised = config.read_text().replace("gpt-5.5", "scripted")  # or it first offers a newer model
+        config.write_text(f'{unadvertised}\n[projects."{home.shop}"]\ntrust_level = "trusted"\n')

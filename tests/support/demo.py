@@ -27,9 +27,9 @@ def tell(text):
 
 def owner_who_approves(password):
     async def approve(url):
+        tell("The host was refused and has registered itself. The owner approves it with the password.")
         async with http_client(follow_redirects=True) as http:
             await submit(http, await http.get(url), password=password)
-        tell("The host was refused, registered itself, and the owner approved it with the password.")
 
     return approve
 
