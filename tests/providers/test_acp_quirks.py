@@ -129,8 +129,9 @@ async def test_opencode_shows_its_retries_and_when_to_come_back(host):
     assert (run["error"]["code"], "retryAt" in run["error"], "usage" in run) == ("provider_rate_limited", True, False)
 
 
-async def test_opencode_refuses_an_unknown_model_rather_than_use_another(host, model):
-    run = await host.start("SAY no", "opencode", model="mock/secnod")
+async def test_opencode_refuses_an_unknown_model_rather_than_use_another(home, host, model):
+    amend(home.root / "home/.config/opencode/opencode.json", model="mock/secnod")
+    run = await host.start("SAY no", "opencode")
     assert (run["error"]["code"], model.requests) == ("invalid_request", [])
     assert "mock/second" in run["error"]["message"]
 
@@ -261,9 +262,23 @@ async def test_gemini_fails_a_turn_whose_answer_it_dropped(host):
     assert "refused" in run["error"]["message"]
 
 
-@pytest.mark.parametrize("name", ["copilot", "gemini"])
+@pytest.mark.parametrize(
+    ("name", "before", "after"), [("opencode", ["run"], []), ("copilot", [], ["-s"]), ("gemini", [], ["--skip-trust"])]
+)
+async def test_the_resume_command_opens_the_same_conversation(tmp_path, model, name, before, after):
+    """Without a terminal, each takes one prompt from its input."""
+    cli = Cli(name, tmp_path, model)
+    first = await cli.play("SAY marzipan")
+    command = [*cli.command, *before, *cli.provider.resume_arguments(first.native), *after]
+    environment = cli.environment | {"PWD": str(cli.folder)}
+    done = subprocess.run(command, input=b"\nSEEN marzipan", env=environment, cwd=cli.folder, capture_output=True)
+    assert done.stdout.split()[-1:] == [b"yes"], done.stderr
+
+
+@pytest.mark.parametrize("name", ["opencode", "copilot", "gemini"])
 async def test_a_logged_out_cli_says_how_to_log_in(home, model, name):
     home.add_cli(name, model)
+    (home.root / "home/.config/opencode/opencode.json").unlink(missing_ok=True)
     home.config["providers"][name]["env"] = {"HTTPS_PROXY": model.url}  # no key, and no way off this machine
     async with home.host() as host:
         run = await host.start("SAY no", name)

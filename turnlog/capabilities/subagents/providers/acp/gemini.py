@@ -92,7 +92,8 @@ class GeminiDriver(AcpDriver):
         if spec.access is Access.READ and "," in str(policy):
             raise TurnlogError(
                 Code.UNSUPPORTED,
-                f"{LABEL} cannot be held to `read`: it would split the path of its policy, {policy}, at the comma. Set TURNLOG_HOME to a path without one.",
+                f"{LABEL} cannot be held to `read`: it would split the path of its policy, {policy}, at the comma. "
+                "Set TURNLOG_HOME to a path without one.",
             )
         policy.write_text(f'[[rule]]\ntoolName = {json.dumps(denied)}\ndecision = "deny"\npriority = 999\n')
         # The flag takes the place of the user's own policies, so those are named too.

@@ -6,7 +6,7 @@ import json
 import secrets
 import socket
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ import anyio.to_thread
 from turnlog.model.access import Access
 from turnlog.model.clock import rfc3339, wall_clock
 from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text
+from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.events import Event, Logged, Outcome, Reported
 from turnlog.model.machines import Supports
 from turnlog.model.records import Json, Native
@@ -26,12 +27,20 @@ from ..base import ContextLost, Launch, Link, Provider, TurnSpec
 from ..common import not_enforced
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
-from .opencode_settings import SettingsFile, future_marker, project_plugin, settings_files, turn_settings
-from .options import MODE
-from .own_files import home_of, object_in, would_run
+from .opencode_settings import (
+    SettingsFile,
+    configured_model,
+    future_marker,
+    project_plugin,
+    settings_files,
+    turn_settings,
+)
+from .options import MODE, MODEL
+from .own_files import home_of, object_in, settings_in, small_file, would_run
 
 _HOST = "127.0.0.1"
 _USER = "opencode"
+_HOSTED = "opencode"
 _HTTP_SECONDS = 60
 _POLL_SECONDS = 1.0
 _IN_SESSION = "FROM message WHERE session_id = ?"
@@ -52,6 +61,8 @@ class OpenCodeDriver(AcpDriver):
         self._port = 0
         self._files: list[SettingsFile] = []
         self._marker: Path | None = None
+        self._default_model = ""
+        self._has_hosted_login = False
         self._fork_before: Json = {}
         self._sent_at = 0
         self._updated = anyio.Event()
@@ -63,6 +74,9 @@ class OpenCodeDriver(AcpDriver):
             probe.bind((_HOST, 0))
             self._port = probe.getsockname()[1]
         self._files, self._marker = settings_files(self.spec), future_marker(self.spec.folder)
+        self._default_model = configured_model(self.spec, self._files)
+        logins = settings_in(small_file(self._data_folder() / "auth.json"))
+        self._has_hosted_login = _HOSTED in logins or "OPENCODE_API_KEY" in self.spec.environment
         environment = {
             "OPENCODE_CONFIG_CONTENT": json.dumps(turn_settings(self.spec, self._agent, self._files)),
             "OPENCODE_SERVER_USERNAME": _USER,
@@ -87,11 +101,13 @@ class OpenCodeDriver(AcpDriver):
             later = ids[ids.index(native.checkpoint) + 1 :]
             self._fork_before = {"messageID": later[0]} if later else {}
 
+    def _data_folder(self) -> Path:
+        environment = self.spec.environment
+        return Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", "opencode")
+
     def _query(self, statement: str, *values: object) -> list[tuple[str, ...]]:
         """Rows of its store. Each release channel has a file of its own."""
-        environment = self.spec.environment
-        folder = Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", "opencode")
-        chosen = environment.get("OPENCODE_DB")
+        folder, chosen = self._data_folder(), self.spec.environment.get("OPENCODE_DB")
         for path in [folder / chosen] if chosen else sorted(folder.glob("opencode*.db")):
             with (
                 suppress(sqlite3.Error),
@@ -143,6 +159,8 @@ class OpenCodeDriver(AcpDriver):
 
     async def configure(self) -> None:
         await super().configure()
+        if not self.spec.model and not self.spec.resume and MODEL in self.options:
+            self._check_default(self.options[MODEL].values)
         if MODE not in self.options or self._agent not in self.options[MODE].values:
             raise not_enforced(LABEL, "that it lacks the agent that turnlog defined")
         await self.choose(MODE, self._agent)
@@ -150,6 +168,20 @@ class OpenCodeDriver(AcpDriver):
             raise not_enforced(LABEL, f"the agent {self.options[MODE].current}")
         if self.spec.access is Access.READ:
             await self._check_rules()
+
+    def _check_default(self, models: Collection[str]) -> None:
+        """Lacking a login or its default model, it would quietly send the prompt to another, even a hosted one."""
+        vendors, wanted = {model.partition("/")[0] for model in models}, self._default_model
+        if wanted in models or (not wanted and (vendors != {_HOSTED} or self._has_hosted_login)):
+            return
+        if wanted.partition("/")[0] in vendors:
+            problem = unknown("model", wanted, models)
+            raise TurnlogError(Code.INVALID_REQUEST, f"{problem} Correct OpenCode's settings, or give `model`.")
+        raise TurnlogError(
+            Code.PROVIDER_AUTH,
+            f"OpenCode has no login for {wanted or 'any model'}. Run `{LOGIN}` on its machine, or name its API key in "
+            "`pass_env`. To use one of its free models, give that as `model`.",
+        )
 
     async def _check_rules(self) -> None:
         agent = next(

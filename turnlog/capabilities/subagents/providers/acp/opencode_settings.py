@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnlog.model.access import Access
-from turnlog.model.dialects.fields import as_list, as_object, dig
+from turnlog.model.dialects.fields import as_list, as_object, dig, first_text
 from turnlog.model.records import Json
 
 from ..base import TurnSpec
@@ -116,6 +116,13 @@ def permissions(access: Access, layers: list[tuple[object, bool]]) -> Json:
                 rules = _then(rules, {name: _then(rules.get(name, {}), patterns)})
     plain = {name: rule["*"] if list(rule) == ["*"] else rule for name, rule in rules.items()}  # some take no patterns
     return _then(plain, dict.fromkeys(_UNANSWERABLE, "deny"))
+
+
+def configured_model(spec: TurnSpec, files: list[SettingsFile]) -> str:
+    """The user's default model, where a setting names it outright."""
+    texts = (spec.environment.get("OPENCODE_CONFIG_CONTENT"), *(file.data for file in reversed(files)))
+    model = next(filter(None, (first_text(settings_in(text), "model") for text in texts)), "")
+    return "" if "{" in model else model
 
 
 def _switched_off(settings: Json) -> Json:
