@@ -15,8 +15,8 @@ from turnlog.auth.documents import DocumentError
 from turnlog.auth.passwords import set_password
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES
+from turnlog.server.console import console_routes
 from turnlog.server.http.app import App, open_app
-from turnlog.server.http.home import home_routes
 from turnlog.server.http.serving import listen, serving
 from turnlog.server.runtime import open_runtime
 from turnlog.server.settings import load_settings
@@ -160,7 +160,7 @@ class Served:
 
 
 @asynccontextmanager
-async def served(*, console=home_routes, documents=None, port=0, **flags):
+async def served(*, console=console_routes, documents=None, port=0, **flags):
     """It reads its settings from `TURNLOG_HOME`, which the test must have set."""
     documents, fetched = dict(documents or {}), []
 

@@ -50,13 +50,13 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
 async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     from anyio import to_thread
 
+    from turnlog.server.console import console_routes
     from turnlog.server.http.app import open_app
-    from turnlog.server.http.home import home_routes
     from turnlog.server.http.serving import serving
     from turnlog.server.runtime import open_runtime
     from turnlog.storage.leases import Role
 
-    async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, home_routes) as app:
+    async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, console_routes) as app:
         stop = stop_signal()
         await to_thread.run_sync(_greet, runtime)
         async with serving(app, listener):

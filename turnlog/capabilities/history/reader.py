@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from datetime import UTC, tzinfo
 from functools import partial
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -30,6 +30,7 @@ _PROGRESS_SECONDS = 5.0
 _THREADS = 16
 
 Reply = TypeVar("Reply")
+More = ParamSpec("More")
 
 
 def read_get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
@@ -90,6 +91,17 @@ class Reader:
             partial(listings.list_sessions, self._sources, caller, names, limit, cursor, max_chars, head)
         )
 
+    async def view(
+        self,
+        caller: Caller,
+        read: Callable[Concatenate[Sources, Caller, More], Reply],
+        *args: More.args,
+        **named: More.kwargs,
+    ) -> Reply:
+        """One of the reads in `viewing` and `patches`."""
+        caller.require(Scope.HISTORY_READ, "read history")
+        return await self._read(partial(read, self._sources, caller, *args, **named))
+
     async def _read(self, read: Callable[[], Reply]) -> Reply:
         if self._flush:
             await self._flush()
@@ -103,7 +115,8 @@ class Reader:
             with self._signals.watch(*run_ids) as watch:
                 while True:
                     # Each look comes after the watch began, so no change can fall between the two.
-                    reply = await self._read(partial(look, anyio.current_time() - began < seconds))
+                    may_wait = anyio.current_time() - began < seconds and not self._signals.waits_ended
+                    reply = await self._read(partial(look, may_wait))
                     if not isinstance(reply, NotYet) or reply.run_ids != run_ids:
                         break
                     waited = anyio.current_time() - began

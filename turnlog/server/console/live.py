@@ -1,0 +1,42 @@
+"""Server-sent events. They carry no data: each tells the page to fetch itself again, as its polling does."""
+
+from collections.abc import AsyncIterator
+
+import anyio
+from starlette.responses import Response, StreamingResponse
+
+from turnlog.model.errors import TurnlogError
+
+from .rendering import HEADERS
+from .visit import Visit
+
+BEAT_SECONDS = 10
+"""The longest silence. console.js takes a longer one for a tunnel that buffers, and polls."""
+_GAP_SECONDS = 0.4
+_LOOK_SECONDS = 1
+
+
+async def events(visit: Visit) -> Response:
+    headers = HEADERS | {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
+    if visit.request.method == "HEAD":
+        return Response(headers=headers, media_type="text/event-stream")
+    return StreamingResponse(_changes(visit), headers=headers, media_type="text/event-stream")
+
+
+async def _changes(visit: Visit) -> AsyncIterator[str]:
+    """Of the run that `run` names, or of all. It ends with the login, and with the server."""
+    web, run_id = visit.web, visit.query("run")
+    with web.runtime.signals.watch(*([run_id] if run_id else [])) as watch:
+        while not web.stopping.is_set() and await _logged_in(visit):
+            yield "data: changed\n\n"
+            await anyio.sleep(_GAP_SECONDS)
+            for _ in range(BEAT_SECONDS // _LOOK_SECONDS):
+                if web.stopping.is_set() or await watch.wait(_LOOK_SECONDS):
+                    break
+
+
+async def _logged_in(visit: Visit) -> bool:
+    try:
+        return await visit.web.owner.login_of(visit.request) is not None
+    except TurnlogError:  # the page polls until the store is back
+        return False

@@ -1,0 +1,63 @@
+"""Templates, and the headers of every page. Jinja is loaded with the first page, not with the server."""
+
+from collections.abc import Mapping
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from turnlog.model.limits import OTHER_REQUEST_BYTES
+
+from . import wording
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@cache
+def asset(name: str) -> bytes:
+    """The stylesheet begins with the login page's theme."""
+    theme = files("turnlog.auth").joinpath("templates/theme.css").read_bytes() if name.endswith(".css") else b""
+    return theme + files(__package__).joinpath(f"static/{name}").read_bytes()
+
+
+@cache
+def _asset_url(name: str) -> str:
+    return f"/assets/{name}?v={sha256(asset(name)).hexdigest()[:12]}"
+
+
+@cache
+def _templates() -> "Environment":
+    from jinja2 import ChainableUndefined, Environment, PackageLoader
+
+    from . import markup
+
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=ChainableUndefined,  # views leave absent values out
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters = (
+        *(markup.markdown, markup.visible, markup.with_code, markup.without_escapes, markup.indented),
+        *(wording.counted, wording.duration, wording.money, wording.short, wording.size, wording.thousands),
+    )
+    templates.filters.update({each.__name__: each for each in filters})
+    templates.globals.update(asset_url=_asset_url, form_bytes=OTHER_REQUEST_BYTES)
+    return templates
+
+
+def render(name: str, values: Mapping[str, object]) -> bytes:
+    """It blocks. A lone surrogate, as in a folder's name, is shown as an escape."""
+    return _templates().get_template(name).render(values).encode(errors="backslashreplace")

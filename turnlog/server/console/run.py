@@ -1,0 +1,115 @@
+"""A run's page, the list of all its tool calls, and what its buttons do."""
+
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from starlette.responses import Response
+
+from turnlog.capabilities.history.arguments import ListToolCallsArguments
+from turnlog.capabilities.history.patches import patch_page
+from turnlog.capabilities.history.viewing import stretch, whole_run
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import KIB
+from turnlog.model.records import Json, Part
+
+from .new import targets_of
+from .visit import CONSOLE, Visit, unknown_action
+from .wording import counted
+
+_TEXT_CHARS = 20_000
+_TAIL_BYTES = 12 * KIB
+_LATEST_CALLS = 30
+_PAGE_CALLS = 50
+_CALLS_CHARS = 60_000
+_SETTLE_SECONDS = 1
+
+Found = TypeVar("Found")
+
+
+async def show(visit: Visit) -> Response:
+    run_id, view = visit.subject, visit.reader.view
+    whole = await view(CONSOLE, whole_run, run_id, _TEXT_CHARS)
+    damage: list[str] = []
+
+    async def unless_damaged(read: Awaitable[Found]) -> Found | None:
+        try:
+            return await read
+        except TurnlogError as error:
+            if error.code is not Code.STORAGE_UNAVAILABLE:
+                raise
+            damage.append(error.message)
+            return None
+
+    calls = (await _calls(visit, order="desc", limit=_LATEST_CALLS))["toolCalls"][::-1]
+    return await visit.page(
+        "run.html",
+        **whole,
+        calls=calls,
+        output=await unless_damaged(view(CONSOLE, stretch, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
+        stderr=await unless_damaged(view(CONSOLE, stretch, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
+        patch=await unless_damaged(view(CONSOLE, patch_page, run_id)),
+        delegated=(await visit.list_runs(callerRunId=run_id, limit=1))["total"],
+        targets=targets_of(await visit.perform("describe")) if whole["session"] else {},
+        damage=damage,
+    )
+
+
+async def show_calls(visit: Visit) -> Response:
+    run = (await visit.get(ids=visit.subject))["runs"][0]
+    asked = {name: visit.query(name) for name in ("status", "query", "cursor")}
+    return await visit.page("calls.html", run=run, page=await _calls(visit, limit=_PAGE_CALLS, **asked))
+
+
+async def _calls(visit: Visit, **arguments: object) -> Json:
+    given = ListToolCallsArguments.parse({"runId": visit.subject, "maxChars": _CALLS_CHARS, **arguments})
+    return await visit.reader.list_tool_calls(CONSOLE, given)
+
+
+async def act(visit: Visit) -> Response:
+    run = (await visit.get(ids=visit.subject))["runs"][0]
+    here, session_id = f"/runs/{run['id']}", run.get("sessionId")
+    match visit.form.get("operation"):
+        case "respond":
+            await _respond(visit, session_id)
+            return visit.go(here)
+        case "stop":
+            if run["status"] in ("queued", "running", "waiting"):  # a stale page must not stop a later turn
+                await visit.perform("stop", sessionId=session_id)
+            return visit.go(here)
+        case "revert":
+            done = await visit.perform("revert", runId=run["id"])
+            if "runId" in done:
+                return visit.go(f"/runs/{done['runId']}", f"Reverted {counted(len(done['files']), 'file')}.")
+            return visit.go(here, job_note(done))
+        case "resume":
+            branch = visit.posted("parentRunId", "expectedRevision") if visit.form.get("parentRunId") else {}
+            asked = visit.posted("prompt", "target", "interrupt", "operationId")
+            started = await visit.perform("resume", sessionId=session_id, **asked, **branch)
+            return visit.go(f"/runs/{started['run']['id']}")
+    raise unknown_action()
+
+
+async def _respond(visit: Visit, session_id: str | None) -> None:
+    """A question's option is a button of its own, which stands for `allow` with that answer."""
+    option = visit.form.get("option")
+    try:
+        await visit.perform(
+            "respond",
+            sessionId=session_id,
+            interactionId=visit.form.get("interactionId"),
+            decision="allow" if option else visit.form.get("decision"),
+            message=option or visit.form.get("message", "").strip(),
+            waitSeconds=_SETTLE_SECONDS,
+        )
+    except TurnlogError as error:
+        if error.code is not Code.CONFLICT:
+            raise
+        message = "That request was already settled another way, so your answer was not used."
+        raise TurnlogError(Code.CONFLICT, message) from error
+
+
+def job_note(reply: Json) -> str | None:
+    """What a revert, apply, discard or delete has to add."""
+    if reply.get("queued"):
+        return "This is not done yet. It is queued for the session's machine, and happens once that takes it."
+    return reply.get("next")

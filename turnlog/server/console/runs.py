@@ -1,0 +1,69 @@
+"""The front page: what waits for the owner, then what is live, then the rest."""
+
+from contextlib import suppress
+
+from starlette.responses import Response
+
+from turnlog.model.errors import Code, TurnlogError, unknown
+from turnlog.model.records import Json
+from turnlog.model.states import RunStatus
+
+from .visit import Visit
+
+_SELECTS = ("status", "provider", "workspace", "since")
+_OTHER_FILTERS = ("trigger", "name", "client", "path", "sessionId", "callerRunId", "conversationId", "until")
+_SECTIONS = {
+    "waiting": (RunStatus.WAITING,),
+    "live": (RunStatus.RUNNING, RunStatus.QUEUED),
+    "ended": (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED),
+}
+_PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+_ROWS = 30
+_ASK_CHARS = 4000
+
+
+async def show(visit: Visit) -> Response:
+    filters = {name: value for name in ("query", *_SELECTS, *_OTHER_FILTERS) if (value := visit.query(name))}
+    sections: dict[str, Json] = {}
+    try:
+        sections = await _sections(visit, filters)
+    except TurnlogError as error:
+        if error.code is not Code.INVALID_REQUEST:
+            raise
+        visit.refusal = error
+    rows = [row for section in sections.values() for row in section["runs"]]
+    config = visit.web.runtime.config
+    names = {"provider": config.providers, "workspace": config.workspaces}
+    choices = {name: sorted({*known, *(row[name] for row in rows if name in row)}) for name, known in names.items()}
+    return await visit.page(
+        "runs.html",
+        filters=filters,
+        others={name: filters[name] for name in _OTHER_FILTERS if name in filters},
+        selects={
+            "status": {status.value: status.title() for status in RunStatus},
+            **{name: {value: value for value in values} for name, values in choices.items()},
+            "since": _PERIODS,
+        },
+        sections=sections,
+        found=bool(rows),
+        mcp_url=visit.web.site.resource,
+    )
+
+
+async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, Json]:
+    """Each is paged by a cursor under its own name, and is then shown alone."""
+    wanted = filters.get("status")
+    if wanted and wanted not in tuple(RunStatus):
+        raise TurnlogError(Code.INVALID_REQUEST, unknown("status", wanted, map(str, RunStatus)))
+    paged = [name for name in _SECTIONS if visit.query(name)]
+    sections, seen = {}, set()
+    for name in paged or _SECTIONS:
+        if statuses := [status for status in _SECTIONS[name] if wanted in (None, status)]:
+            found = await visit.list_runs(**{**filters, "status": statuses}, limit=_ROWS, cursor=visit.query(name))
+            # A run that moved on between two of these reads is in both.
+            sections[name] = found | {"runs": [row for row in found["runs"] if row["id"] not in seen]}
+            seen.update(row["id"] for row in found["runs"])
+    for row in sections.get("waiting", {}).get("runs", ()):
+        with suppress(TurnlogError):  # deleted meanwhile
+            row["pending"] = (await visit.get(id=row["id"], maxChars=_ASK_CHARS))["run"].get("pending")
+    return sections

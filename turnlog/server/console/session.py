@@ -1,0 +1,46 @@
+"""A session's page, and what its buttons do."""
+
+from starlette.responses import Response
+
+from turnlog.capabilities.history.patches import patch_page
+from turnlog.model.errors import Code, TurnlogError
+
+from .run import job_note
+from .tree import laid_out
+from .visit import CONSOLE, Visit, unknown_action
+from .wording import counted
+
+
+async def show(visit: Visit) -> Response:
+    found = await visit.get(id=visit.subject, cursor=visit.query("cursor"))
+    return await visit.page(
+        "session.html",
+        session=found["session"],
+        turns=laid_out(found["runs"], found["session"].get("activeRunId")),
+        earlier=found.get("nextCursor"),
+        patch=await visit.reader.view(CONSOLE, patch_page, visit.subject),
+    )
+
+
+async def act(visit: Visit) -> Response:
+    session_id = visit.subject
+    here = f"/sessions/{session_id}"
+    match visit.form.get("operation"):
+        case "apply":
+            done = await visit.perform("apply", sessionId=session_id)
+            files = done.get("files")
+            return visit.go(here, f"Applied {counted(len(files), 'file')}." if files else None, job_note(done))
+        case "discard":
+            done = await visit.perform("discard", sessionId=session_id)
+            return visit.go(here, None if done.get("queued") else "The worktree is discarded.", job_note(done))
+        case "delete":
+            try:
+                done = await visit.perform("delete", sessionId=session_id)
+            except TurnlogError as error:
+                if error.code is not Code.NOT_FOUND:  # the second of two clicks finds it gone
+                    raise
+                done = {}
+            if done.get("queued"):
+                return visit.go(here, job_note(done))
+            return visit.go("/", "The session is deleted.", job_note(done))
+    raise unknown_action()

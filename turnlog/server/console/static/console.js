@@ -1,0 +1,185 @@
+// Live updates, and a few comforts. Every page works without this file.
+"use strict";
+
+const POLL_MS = 2000;
+const SILENCE_MS = 15000; // longer than the server's beat
+const GAP_MS = 300;
+const DOUBLE_CLICK_MS = 600;
+
+// Updating a page in place
+
+/** Whether the owner is using it: a field, or a log that is scrolled back or holds a selection. */
+function isHeld(element) {
+  if (element.matches("[data-keep], textarea, select, input:not([type=hidden])")) return true;
+  if (!element.matches(".log")) return false;
+  const selection = getSelection();
+  return element.scrollTop < -8 || (!selection.isCollapsed && element.contains(selection.anchorNode));
+}
+
+/** A tool call that was opened stays when newer ones push it out, and so does an answer that was begun. */
+function outstays(node) {
+  if (!(node instanceof Element)) return false;
+  if (node.matches("details.call[open]")) return true;
+  if (!node.matches("form.ask") || !node.elements.message?.value) return false;
+  node.classList.add("settled");
+  for (const button of node.querySelectorAll("button")) button.disabled = true;
+  return true;
+}
+
+function morph(old, fresh) {
+  if (!(old instanceof Element)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (isHeld(old)) return;
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+}
+
+const keyOf = (node) => node.getAttribute?.("id") ?? null;
+
+/** Children are paired by id, else in order. Those that stay are never moved, which would blur them. */
+function morphChildren(old, fresh) {
+  const wanted = new Set([...fresh.children].map(keyOf));
+  const isAwaited = (node) => keyOf(node) && wanted.has(keyOf(node));
+  let next = old.firstChild;
+  const pass = () => {
+    const node = next;
+    next = node.nextSibling;
+    if (!outstays(node)) node.remove();
+  };
+  for (const node of [...fresh.childNodes]) {
+    const pair = keyOf(node) && [...old.children].find((child) => keyOf(child) === keyOf(node));
+    while (next && next !== pair && !isAwaited(next) && (pair || keyOf(next))) pass();
+    if (next && keyOf(next) === keyOf(node) && next.nodeName === node.nodeName) {
+      morph(next, node);
+      next = next.nextSibling;
+    } else if (pair) {
+      morph(old.insertBefore(pair, next), node);
+    } else {
+      old.insertBefore(node, next);
+    }
+  }
+  while (next) pass();
+}
+
+// Following changes: by server-sent events while they arrive, else by polling
+
+const content = document.getElementById("content");
+const connection = document.getElementById("connection");
+let stream = null;
+let heardAt = -Infinity;
+let fetching = false;
+let stale = false;
+let sentAt = -Infinity;
+
+async function refresh() {
+  stale = true;
+  if (fetching) return;
+  fetching = true;
+  while (stale && content.dataset.events) {
+    stale = false;
+    const began = performance.now();
+    connection.textContent = await update().catch(() => "turnlog cannot be reached. Trying again…");
+    await new Promise((resolve) => setTimeout(resolve, GAP_MS + Math.min(performance.now() - began, POLL_MS)));
+  }
+  fetching = false;
+}
+
+/** Gives what to tell the owner about the connection, if anything. */
+async function update() {
+  const reply = await fetch(location.href, {
+    headers: { "X-Turnlog-Refresh": "1" },
+    redirect: "manual",
+    signal: AbortSignal.timeout(4 * SILENCE_MS),
+  });
+  if (reply.type === "opaqueredirect") return "You are logged out. Reload this page to log in.";
+  if (reply.status === 404) return "This has been deleted.";
+  if (!reply.ok) throw new Error(reply.statusText);
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  document.title = page.title;
+  morph(content, page.getElementById("content"));
+  listen();
+  return "";
+}
+
+/** A hidden tab lets go of its stream: a browser opens only six connections to a server. */
+function listen() {
+  if (document.hidden || !content.dataset.events) {
+    stream?.close();
+    stream = null;
+    heardAt = -Infinity;
+  } else if (!stream) {
+    stream = new EventSource(content.dataset.events);
+    stream.onmessage = () => {
+      heardAt = performance.now();
+      refresh();
+    };
+    stream.onerror = () => {
+      heardAt = -Infinity;
+      if (stream.readyState === EventSource.CLOSED) stream = null;
+    };
+  }
+}
+
+let ticks = 0;
+setInterval(() => {
+  const due = !document.hidden || ++ticks % 10 === 0;
+  if (due && performance.now() - heardAt > SILENCE_MS) refresh();
+}, POLL_MS);
+document.addEventListener("visibilitychange", listen);
+listen();
+
+// Comforts
+
+document.documentElement.classList.add("scripted");
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  const field = form.querySelector("textarea");
+  const body = new URLSearchParams(new FormData(form)).toString().replaceAll("%0A", "%0D%0A");
+  if (field && body.length > document.body.dataset.formBytes - 100) {
+    field.setCustomValidity("This is too long for a form. Put the bulk in a file in the workspace, and name that file.");
+    field.addEventListener("input", () => field.setCustomValidity(""), { once: true });
+    field.reportValidity();
+    event.preventDefault();
+  } else if (performance.now() - sentAt < DOUBLE_CLICK_MS) {
+    event.preventDefault();
+  } else {
+    sentAt = performance.now();
+  }
+});
+
+document.addEventListener("change", (event) => {
+  if (event.target.matches(".filters select")) event.target.form.requestSubmit();
+});
+
+// Empty fields stay out of the address.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method === "get") for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && event.target.matches("textarea[name=prompt]")) {
+    event.target.form.requestSubmit();
+  }
+});
+
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("[data-copy]");
+  if (!button) return;
+  getSelection().selectAllChildren(button.previousElementSibling);
+  try {
+    await navigator.clipboard.writeText(button.dataset.copy);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected"; // plain http has no clipboard
+  }
+  setTimeout(() => (button.textContent = "Copy"), 2000);
+});

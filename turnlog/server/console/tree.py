@@ -1,0 +1,49 @@
+"""A session's tree of turns as rows: the path to the leaf runs straight down, and other branches are indented."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from turnlog.model.records import Json, Trigger
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    run: Json
+    depth: int
+    starts_branch: bool = False
+    taken_from: str | None = None
+    """The provider of the turn before, where this is a hand-over."""
+
+
+def laid_out(runs: list[Json], leaf: str | None) -> list[Turn]:
+    """`runs` are oldest first. One whose parent is on an earlier page counts as a first turn."""
+    by_id = {run["id"]: run for run in runs}
+    children: dict[str | None, list[Json]] = defaultdict(list)
+    reverts: dict[str | None, list[Json]] = defaultdict(list)
+    latest = None
+    for run in runs:
+        if run["trigger"] == Trigger.REVERT:  # no turn: it is shown after the turn that was then the newest
+            reverts[latest].append(run)
+        else:
+            children[run["parentRunId"] if run.get("parentRunId") in by_id else None].append(run)
+            latest = run["id"]
+    trunk = set()
+    while leaf in by_id and leaf not in trunk:
+        trunk.add(leaf)
+        leaf = by_id[leaf].get("parentRunId")
+
+    def following(parent: Json | None, depth: int) -> list[Turn]:
+        """In reverse order, for the stack."""
+        later = sorted(children[parent["id"] if parent else None], key=lambda run: run["id"] in trunk)
+        before = parent.get("provider") if parent else None
+        return [
+            Turn(run, depth + (place > 0), place > 0, before if before != run.get("provider") else None)
+            for place, run in enumerate(reversed(later))
+        ]
+
+    rows, stack = [Turn(run, 0) for run in reverts[None]], following(None, 0)
+    while stack:
+        turn = stack.pop()
+        rows += [turn, *(Turn(run, turn.depth) for run in reverts[turn.run["id"]])]
+        stack += following(turn.run, turn.depth)
+    return rows

@@ -1,0 +1,170 @@
+"""One request of the owner's: what it asks, the capabilities in the console's name, and the ways to reply."""
+
+import base64
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from urllib.parse import urlencode
+
+from anyio import to_thread
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from turnlog.auth.keys import same, sign
+from turnlog.auth.login import current_login
+from turnlog.auth.owner import form_text
+from turnlog.capabilities.history.arguments import GetArguments, ListArguments
+from turnlog.capabilities.history.reader import Reader
+from turnlog.capabilities.subagents.arguments import SessionArguments
+from turnlog.model.access import Caller
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.limits import MAX_REPLY_CHARS
+from turnlog.model.records import Json
+from turnlog.server.http.app import Web
+
+from .rendering import HEADERS, render
+from .wording import Times
+
+CONSOLE = Caller("console", "console")
+REFRESH_HEADER = "x-turnlog-refresh"
+
+_NOTICE_COOKIE = "turnlog_notice"
+_NOTICE_BYTES = 2500
+_NOTICE_SECONDS = 60
+_STATUS = {
+    Code.INVALID_REQUEST: 400,
+    Code.FORBIDDEN: 403,
+    Code.NOT_FOUND: 404,
+    Code.BUSY: 409,
+    Code.CONFLICT: 409,
+    Code.STORAGE_UNAVAILABLE: 503,
+    Code.INTERNAL_ERROR: 500,
+}
+
+
+@dataclass(slots=True)
+class Visit:
+    web: Web
+    request: Request
+    form: dict[str, str] = field(default_factory=dict)
+    """What was posted. A page that is shown again puts it back into its fields."""
+    refusal: TurnlogError | None = None
+
+    @property
+    def reader(self) -> Reader:
+        return self.web.runtime.reader
+
+    @property
+    def subject(self) -> str:
+        """The id in the path, which must be of the kind that the path names."""
+        subject: str = self.request.path_params["id"]
+        prefix = {"runs": "run_", "sessions": "ses_", "calls": "call_"}[self.request.scope["path"].split("/")[1]]
+        if not (subject.startswith(prefix) and subject.isascii() and subject.isidentifier() and len(subject) < 100):
+            raise TurnlogError(Code.NOT_FOUND, f"{quoted(subject)} is no id.")
+        return subject
+
+    @property
+    def times(self) -> Times:
+        return Times(self.web.runtime.store.now(), self.web.runtime.settings.zone)
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def number(self, name: str) -> int | None:
+        if (text := self.query(name)) is None:
+            return None
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise TurnlogError(Code.INVALID_REQUEST, f"`{name}` must be a whole number; got {quoted(text)}.")
+        return int(text)
+
+    def posted(self, *names: str) -> Json:
+        return {name: self.form.get(name) for name in names}
+
+    def link(self, **changes: object) -> str:
+        """This page, with parameters changed, or left out with None."""
+        query = {
+            name: value for name, value in {**self.request.query_params, **changes}.items() if value not in (None, "")
+        }
+        path: str = self.request.scope["path"]
+        return f"{path}?{urlencode(query)}" if query else path
+
+    async def list_runs(self, **arguments: object) -> Json:
+        return await self.reader.list_runs(CONSOLE, ListArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
+
+    async def get(self, **arguments: object) -> Json:
+        return await self.reader.get(CONSOLE, GetArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
+
+    async def perform(self, operation: str, **arguments: object) -> Json:
+        given = {"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments}
+        return await self.web.runtime.agents.perform(CONSOLE, SessionArguments.parse(given))
+
+    async def page(self, name: str, **values: object) -> Response:
+        notice = self._notice()
+        values |= {
+            "visit": self,
+            "times": self.times,
+            "csrf": current_login(self.request).csrf,
+            "operation_id": self._operation_id(),
+            "notice": notice,
+        }
+        html = await to_thread.run_sync(partial(render, name, values))
+        response = HTMLResponse(html, _STATUS.get(self.refusal.code, 422) if self.refusal else 200, HEADERS)
+        if notice:
+            response.delete_cookie(_NOTICE_COOKIE)
+        return response
+
+    def go(self, path: str, *sentences: str | None) -> Response:
+        """After a change. The next page shows the sentences once. They are signed, so only we can put words there."""
+        response = RedirectResponse(path, 303, HEADERS)
+        if text := " ".join(filter(None, sentences)).encode(errors="replace"):
+            kept = text if len(text) <= _NOTICE_BYTES else text[:_NOTICE_BYTES] + "…".encode()
+            body = base64.urlsafe_b64encode(kept).decode().rstrip("=")
+            response.set_cookie(
+                _NOTICE_COOKIE,
+                f"{body}.{self._signature(body)}",
+                max_age=_NOTICE_SECONDS,
+                secure=self.request.headers.get("origin", self.web.site.url).startswith("https://"),
+                httponly=True,
+            )
+        return response
+
+    def _notice(self) -> str | None:
+        body, _, signature = self.request.cookies.get(_NOTICE_COOKIE, "").partition(".")
+        if REFRESH_HEADER in self.request.headers or not body or not same(signature, self._signature(body)):
+            return None
+        return base64.urlsafe_b64decode(body + "==").decode(errors="ignore")
+
+    def _signature(self, body: str) -> str:
+        return sign(current_login(self.request).csrf, "notice", body)
+
+    def _operation_id(self) -> str:
+        """A form that is shown again keeps its key, since its turn may have been admitted, unless the key is spent."""
+        spent = self.refusal and self.refusal.code in (Code.CONFLICT, Code.NOT_FOUND, Code.INVALID_REQUEST)
+        return (not spent and self.form.get("operationId")) or f"console-{secrets.token_hex(12)}"
+
+
+Handler = Callable[[Visit], Awaitable[Response]]
+
+
+def endpoint(web: Web, show: Handler, act: Handler | None) -> Callable[[Request], Awaitable[Response]]:
+    async def respond(request: Request) -> Response:
+        visit = Visit(web, request)
+        if act and request.method == "POST":
+            async with request.form(max_files=0) as form:
+                visit.form = {name: form_text(form, name).replace("\r\n", "\n") for name in form}
+            try:
+                return await act(visit)
+            except TurnlogError as refusal:
+                visit.refusal = refusal
+        try:
+            return await show(visit)
+        except TurnlogError as error:
+            visit.refusal = error
+            return await visit.page("problem.html")
+
+    return respond
+
+
+def unknown_action() -> TurnlogError:
+    return TurnlogError(Code.INVALID_REQUEST, "This page has no such action. Reload it and try again.")

@@ -1,0 +1,78 @@
+"""Numbers and times as people read them."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, tzinfo
+
+from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
+
+
+def thousands(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short(number: float) -> str:
+    """Three digits at most, as in 12.4k."""
+    for unit in ("", "k", "M", "B"):
+        if number < 999.5:
+            return f"{number:.3g}{unit}"
+        number /= 1000
+    return f"{number:,.0f}T"
+
+
+def size(count: int) -> str:
+    return f"{count} bytes" if count < 1000 else f"{short(count)[:-1]} {short(count)[-1].replace('B', 'G')}B"
+
+
+def money(dollars: float) -> str:
+    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
+
+
+def duration(millis: int) -> str:
+    if millis < SECOND:
+        return f"{millis} ms"
+    if millis < 10 * SECOND:
+        return f"{millis // 100 / 10} s"
+    if millis < MINUTE:
+        return f"{millis // SECOND} s"
+    if millis < HOUR:
+        return f"{millis // MINUTE}m {millis % MINUTE // SECOND:02}s"
+    return f"{millis // HOUR}h {millis % HOUR // MINUTE:02}m"
+
+
+def day_name(day: date) -> str:
+    return f"{day:%b} {day.day}"
+
+
+@dataclass(frozen=True, slots=True)
+class Times:
+    """The views' RFC 3339 times, as of one moment and in the server's zone."""
+
+    now: int
+    zone: tzinfo
+
+    @property
+    def today(self) -> date:
+        return datetime.fromtimestamp(self.now / SECOND, self.zone).date()
+
+    def age(self, time: str) -> int:
+        return max(0, self.now - round(datetime.fromisoformat(time).timestamp() * SECOND))
+
+    def ago(self, time: str) -> str:
+        age = self.age(time)
+        if age < MINUTE:
+            return "just now"
+        if age < DAY:
+            return f"{age // MINUTE} min ago" if age < HOUR else f"{age // HOUR} h ago"
+        day = self._local(time).date()
+        return day_name(day) if day.year == self.today.year else f"{day_name(day)}, {day.year}"
+
+    def exact(self, time: str) -> str:
+        moment = self._local(time)
+        return f"{day_name(moment)}, {moment:%Y, %H:%M %Z}"
+
+    def _local(self, time: str) -> datetime:
+        return datetime.fromisoformat(time).astimezone(self.zone)
