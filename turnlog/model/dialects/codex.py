@@ -3,12 +3,13 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from ..events import Called
 from ..records import Json, ToolKind, Usage
 from ..states import CallStatus
-from .fields import as_int, as_list, as_object, as_text, content_text, dig, first_text, patched_paths
+from .fields import as_int, as_list, as_object, as_objects, as_text, content_text, dig, first_text, patched_paths
 
 SHELL = "exec_command"
 PATCH = "apply_patch"
@@ -49,6 +50,52 @@ def _is_shell(program: str) -> bool:
     path = PurePosixPath(program)
     folders = ("/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin", "/run/current-system/sw/bin")
     return program in _SHELLS or (path.name in _SHELLS and str(path.parent) in folders)
+
+
+def call_of(item: Json, *, ended: bool) -> Called | None:
+    """For an item as the protocol spells it. `None` for one that is no tool call."""
+    status = STATUSES.get(as_text(item.get("status")), CallStatus.COMPLETED) if ended else CallStatus.RUNNING
+    call = Called(key=as_text(item.get("id")), status=status)
+    match item.get("type"):
+        case "commandExecution":
+            command = command_of(item.get("command"))
+            call = replace(call, name=SHELL, kind=ToolKind.EXECUTE, title=command, arguments={"command": command})
+            if ended and status is not CallStatus.DENIED:
+                return replace(
+                    call, result=as_text(item.get("aggregatedOutput")), exit_code=as_int(item.get("exitCode"))
+                )
+            return call
+        case "fileChange":
+            changes = as_objects(item.get("changes"))
+            named = (as_text(path) for c in changes for path in (c.get("path"), dig(c, "kind", "move_path")))
+            paths = tuple(filter(None, named))
+            arguments = {"changes": changes}
+            return replace(
+                call, name=PATCH, kind=ToolKind.EDIT, title=", ".join(paths), arguments=arguments, paths=paths
+            )
+        case "mcpToolCall":
+            name = f"mcp__{as_text(item.get('server'))}__{as_text(item.get('tool'))}"
+            result = content_text(dig(item, "result", "content")) or first_text(item.get("error"), "message")
+            return replace(call, name=name, arguments=item.get("arguments"), result=result if ended else None)
+        case "webSearch":
+            query = first_text(item, "query") or first_text(item.get("action"), "query", "url")
+            arguments = item.get("action") or {"query": query}
+            return replace(call, name="web_search", kind=ToolKind.FETCH, title=query, arguments=arguments)
+        case "imageView":
+            path = as_text(item.get("path"))
+            arguments = {"path": path}
+            return replace(call, name="view_image", kind=ToolKind.READ, title=path, arguments=arguments, paths=(path,))
+        case "imageGeneration":
+            return replace(call, name="image_generation", title=first_text(item, "revisedPrompt", "savedPath"))
+        case "collabAgentToolCall":
+            return replace(call, name=as_text(item.get("tool")), arguments={"prompt": item.get("prompt")})
+    return None
+
+
+def script_is_shown(script: Called, inner_items: int) -> bool:
+    """Whether each call that a script makes has an item. One that the sandbox blocked has none."""
+    tools = [tool for tool, _ in _SCRIPTED.findall(as_text(script.arguments))]
+    return inner_items >= max(tools.count(SHELL) + tools.count(PATCH), 1)
 
 
 def _decoded(text: str) -> object:

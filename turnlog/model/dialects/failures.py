@@ -59,7 +59,8 @@ def model_failure(
     words = f"It said: {said[:_SAID_CHARS]}" if said else "It gave no reason."
     if code is Code.PROVIDER_AUTH:
         advice = f"Run `{login}` on its machine" if login else "Log in to it on its machine"
-        return Failure(code, f"The CLI is not logged in, or its login was refused. {advice}, then resume. {words}")
+        advice += " (an API key must be named in `pass_env`), then resume"
+        return Failure(code, f"The CLI is not logged in, or its login was refused. {advice}. {words}")
     if code is Code.PROVIDER_RATE_LIMITED:
         if retry_at is None and now is not None:
             retry_at = retry_time(said, now)

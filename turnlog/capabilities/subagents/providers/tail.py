@@ -1,30 +1,37 @@
 """Reading what a CLI adds to its own file of JSON lines. It all blocks."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from turnlog.model import limits
+from turnlog.model.dialects.fields import as_object
 from turnlog.model.records import Json
 
-from .lines import LineReader
 
-_READ_SIZE = 1024 * 1024
+def object_in(line: bytes) -> Json:
+    """Empty if the line holds none."""
+    try:
+        return as_object(json.loads(line))
+    except (ValueError, RecursionError):
+        return {}
 
 
 class Tail:
-    """Starts at the file's present end. The file need not exist yet."""
+    """Starts at the file's present end, unless it is wanted `whole`. The file need not exist yet."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._reader = LineReader()
+    def __init__(self, path: Path, *, whole: bool = False) -> None:
+        self.path = path
         self._offset = 0
         with suppress(OSError):
-            self._offset = path.stat().st_size
+            self._offset = 0 if whole else path.stat().st_size
 
     def rows(self) -> Iterator[Json]:
-        """The whole rows that have come since the last call."""
-        with suppress(OSError), self._path.open("rb") as file:
+        """The whole lines that were added since the last call. One that is overlong or damaged is passed over."""
+        with suppress(OSError), self.path.open("rb") as file:
             file.seek(self._offset)
-            while data := file.read(_READ_SIZE):
-                self._offset += len(data)
-                yield from (row for row in self._reader.feed(data) if isinstance(row, dict))
+            while (line := file.readline(limits.LINE_BYTES)).endswith(b"\n") or len(line) == limits.LINE_BYTES:
+                self._offset += len(line)
+                if row := object_in(line):
+                    yield row

@@ -1,6 +1,5 @@
 """One turn with `claude -p`."""
 
-import json
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,20 +15,13 @@ from turnlog.model.records import Json, Native
 
 from ..asks import Requests
 from ..base import ContextLost, Driver, Launch, Link, TurnSpec
-from ..common import current_text, encoded, images_of, instructions_file, not_enforced, prompt_text
+from ..common import current_text, encoded, images_of, not_enforced, prompt_text
+from .launch import READ_TOOLS, launch_of
 from .parser import LABEL, LOGIN, ClaudeParser, errors_of
 from .requests import ask_of, call_of, response_to
 
-_PROTOCOL = (
-    *("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
-    *("--include-partial-messages", "--permission-prompt-tool", "stdio", "--permission-mode", "manual"),
-)
 _ASKING_MODES = ("default", "manual")
-_READ_TOOLS = ("Read", "Grep", "Glob")
 _HARMLESS_TOOLS = ("ToolSearch", "EndConversation")
-# These would work on after the turn has ended, or in another folder than the one that is watched.
-_UNWANTED_TOOLS = ("Workflow", "Monitor", "ScheduleWakeup", "EnterWorktree", "ExitWorktree")
-_NO_BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
 _OPENING = "open"
 
 
@@ -45,35 +37,11 @@ class ClaudeDriver(Driver):
         self._accepted = anyio.Event()
 
     def launch(self) -> Launch:
-        spec = self.spec
-        # In plan mode a classifier would otherwise decide what the user should be asked.
-        settings: Json = {"env": _NO_BACKGROUND, "useAutoModeDuringPlan": False}
-        arguments = [*_PROTOCOL, *self._session_arguments()]
-        if spec.access is Access.READ:
-            settings["disableAllHooks"] = True
-            arguments += ["--tools", ",".join(_READ_TOOLS), "--setting-sources", "user", "--strict-mcp-config"]
-        else:
-            arguments += ["--disallowedTools", ",".join(_UNWANTED_TOOLS)]
-        if instructions := instructions_file(spec):
-            arguments += [f"--append-system-prompt-file={instructions}", "--system-prompt-snapshot", "off"]
-        options = {"model": spec.model, "effort": spec.thinking, "add-dir": spec.attachments_folder}
-        arguments += [f"--{name}={value}" for name, value in options.items() if value]
         self._images = [
             {"type": "image", "source": {"type": "base64", "media_type": file.mime_type.lower(), "data": encoded(file)}}
-            for file in images_of(spec)
+            for file in images_of(self.spec)
         ]
-        return Launch([*arguments, "--settings", json.dumps(settings)], _NO_BACKGROUND)
-
-    def _session_arguments(self) -> list[str]:
-        resume, new = self.spec.resume, f"--session-id={self._parser.native.session_id}"
-        if resume is None:
-            return [new]
-        old = f"--resume={resume.native.session_id}"
-        if not resume.fork:
-            return [old]
-        if not resume.native.checkpoint:
-            raise ContextLost("that turn's place in the session is not known")
-        return [old, "--fork-session", f"--resume-session-at={resume.native.checkpoint}", new]
+        return launch_of(self.spec, self._parser.native.session_id)
 
     async def open(self) -> None:
         """The CLI needs no handshake, but only by its reply do we know that it found the session."""
@@ -93,6 +61,7 @@ class ClaudeDriver(Driver):
         await self._accepted.wait()
 
     async def cancel(self) -> None:
+        self._parser.stopping = True
         self._control("stop", "interrupt")
 
     def receive(self, message: Json) -> None:
@@ -133,7 +102,7 @@ class ClaudeDriver(Driver):
     def _check(self, mode: object, tools: Sequence[object]) -> None:
         if mode is not None and mode not in _ASKING_MODES and self.spec.access is not Access.FULL:
             raise not_enforced(LABEL, f"the permission mode {mode}")
-        extra = [str(tool) for tool in tools if tool not in (*_READ_TOOLS, *_HARMLESS_TOOLS)]
+        extra = [str(tool) for tool in tools if tool not in (*READ_TOOLS, *_HARMLESS_TOOLS)]
         if extra and self.spec.access is Access.READ:
             raise not_enforced(LABEL, f"the tools {', '.join(extra)}")
 

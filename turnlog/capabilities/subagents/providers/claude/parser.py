@@ -34,6 +34,8 @@ class ClaudeParser:
     def __init__(self, native: Native, clock: Clock = wall_clock) -> None:
         self.outcome: Outcome | None = None
         self.native = native
+        self.stopping = False
+        """From then on, the CLI tells of a call that was never answered as of one that was rejected."""
         self._clock = clock
         self._running: dict[str, str] = {}
         """Tool names, by call."""
@@ -119,7 +121,9 @@ class ClaudeParser:
         for block in blocks:
             name = self._running.pop(as_text(block["tool_use_id"]), None)
             if name is not None:
-                yield claude.call_ended(block, name, message.get("tool_use_result"), message.get("tool_result_meta"))
+                call = claude.call_ended(block, name, message.get("tool_use_result"), message.get("tool_result_meta"))
+                unanswered = self.stopping and call.status is CallStatus.DENIED
+                yield replace(call, status=CallStatus.CANCELLED) if unanswered else call
         if blocks and ours:
             yield Reported(native=self._reached(message))
 

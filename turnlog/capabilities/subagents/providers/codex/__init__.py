@@ -38,6 +38,9 @@ CODEX = Provider(
     switches=("app-server", "resume", "--config"),
     logged_in=_logged_in,
     key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
-    nesting_variables=("CODEX_THREAD_ID", "CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_CI"),
+    nesting_variables=(
+        *("CODEX_THREAD_ID", "CODEX_SESSION_ID", "CODEX_TOOL_CALL_ID", "CODEX_PERMISSION_PROFILE", "CODEX_CI"),
+        *("CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED"),
+    ),
     resume_arguments=lambda native: ("resume", native.session_id),
 )

@@ -10,37 +10,44 @@ from ..base import TurnSpec
 from ..common import not_enforced
 from .parser import LABEL
 
-# The sandbox as it is asked for and as it is reported, and when Codex asks.
-_LEVELS = {
-    Access.READ: ("read-only", "readOnly", "never"),
-    Access.EDIT: ("workspace-write", "workspaceWrite", "untrusted"),
-    Access.FULL: ("danger-full-access", "dangerFullAccess", "untrusted"),
-}
-_OUTSIDE_THE_SANDBOX = (
-    *("hooks", "plugins", "apps", "browser_use", "computer_use", "image_generation", "skill_mcp_dependency_install"),
-)
+AFTER_READING = {"permissions": ":read-only"}
+"""A thread remembers its profile by name, and a terminal could not resume it with ours."""
+
+_PROFILE = "turnlog-read"
+_SANDBOXES = {Access.EDIT: "workspace-write", Access.FULL: "danger-full-access"}
+_REPORTED = {Access.READ: ("readOnly", "never", "user"), Access.EDIT: ("workspaceWrite", "untrusted", "user")}
+_OUTSIDE_THE_SANDBOX = ("hooks", "plugins", "apps", "browser_use", "computer_use", "skill_mcp_dependency_install")
 
 
-def settings(spec: TurnSpec, folder: Path, effective: Json) -> Json:
+def _unreadable(spec: TurnSpec) -> Path:
+    return spec.scratch / "unreadable"
+
+
+def prepare(spec: TurnSpec) -> None:
+    """It blocks."""
+    if spec.access is Access.READ:
+        _unreadable(spec).mkdir(exist_ok=True)
+
+
+def settings(spec: TurnSpec, effective: Json) -> Json:
     """For starting, resuming or forking a thread. `effective` is what Codex's own settings come to in the folder."""
-    sandbox, _, policy = _LEVELS[spec.access]
     # Sub-agents and goals work on after the turn has ended.
     config: Json = {"agents.enabled": False, "features.goals": False}
-    if spec.access is Access.READ:
-        config |= {f"features.{name}": False for name in _OUTSIDE_THE_SANDBOX}
-        config["mcp_servers"] = {name: {"enabled": False} for name in as_object(effective.get("mcp_servers"))}
-        config["notify"] = []
-    return {
-        "model": spec.model,
-        "sandbox": sandbox,
-        "approvalPolicy": policy,
-        "approvalsReviewer": "user",
-        "config": config,
-    }
+    common = {"model": spec.model, "approvalsReviewer": "user", "config": config}
+    if spec.access is not Access.READ:
+        return {**common, "sandbox": _SANDBOXES[spec.access], "approvalPolicy": "untrusted"}
+    # An `allow` in a rules file lets a command out of the plain read-only sandbox, but never out of one that
+    # denies the reading of some path. Hence a profile that denies an empty folder.
+    config[f"permissions.{_PROFILE}"] = {"filesystem": {":root": "read", str(_unreadable(spec)): "deny"}}
+    config |= {f"features.{name}": False for name in _OUTSIDE_THE_SANDBOX}
+    config["mcp_servers"] = {name: {"enabled": False} for name in as_object(effective.get("mcp_servers"))}
+    config["notify"] = []
+    return {**common, "permissions": _PROFILE, "approvalPolicy": "never"}
 
 
 def check(access: Access, opened: Json) -> None:
-    _, sandbox, policy = _LEVELS[access]
     found = (dig(opened, "sandbox", "type"), opened.get("approvalPolicy"), opened.get("approvalsReviewer") or "user")
-    if access is not Access.FULL and found != (sandbox, policy, "user"):
+    if found != _REPORTED.get(access, found):
         raise not_enforced(LABEL, "the sandbox {} and the approval policy {}, reviewed by {}".format(*found))
+    if access is Access.READ and (profile := dig(opened, "activePermissionProfile", "id")) != _PROFILE:
+        raise not_enforced(LABEL, f"the permission profile {profile}")

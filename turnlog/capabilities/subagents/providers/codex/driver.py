@@ -24,6 +24,7 @@ from .parser import LABEL, LOGIN, CodexParser
 from .requests import request_of
 
 _CLIENT = {"name": "turnlog", "version": "1"}
+_TIDY_SECONDS = 5
 _UNWANTED = ("turn/diff/updated", "item/commandExecution/outputDelta", "item/reasoning/summaryTextDelta")
 
 
@@ -39,6 +40,7 @@ class CodexDriver(Driver):
 
     def launch(self) -> Launch:
         self._folder = self.spec.folder.resolve()
+        access.prepare(self.spec)
         return Launch(["app-server"])
 
     async def open(self) -> None:
@@ -54,7 +56,7 @@ class CodexDriver(Driver):
         rpc.notify("initialized", {})
         await self._check_login()
         config = await rpc.call("config/read", {"cwd": str(self._folder)}) if spec.access is Access.READ else None
-        settings = access.settings(spec, self._folder, as_object(dig(config, "config")))
+        settings = access.settings(spec, as_object(dig(config, "config")))
         if spec.resume:
             opened = await self._go_on(spec.resume, {**settings, "cwd": str(self._folder), "excludeTurns": True})
         else:
@@ -116,6 +118,7 @@ class CodexDriver(Driver):
 
     async def cancel(self) -> None:
         """Its commands live on after this, until its input is closed."""
+        self._parser.stopping = True
         with suppress(RpcError):
             await self._rpc.call("turn/interrupt", self._where("turnId"))
 
@@ -134,8 +137,19 @@ class CodexDriver(Driver):
         elif message["method"] == "thread/tokenUsage/updated" and self._rollout:  # it follows each round of calls
             self.link.start_soon(self._catch_up)
         self._emit(self._parser.feed(message))
-        if self._parser.outcome:
-            self.link.end(self._parser.outcome)
+        if message["method"] == "turn/completed" and self._parser.outcome:
+            self._finish(self._parser.outcome)
+
+    def _finish(self, outcome: Outcome) -> None:
+        async def tidy_up() -> None:
+            with suppress(RpcError), anyio.move_on_after(_TIDY_SECONDS):
+                await self._rpc.call("thread/settings/update", {**self._where(), **access.AFTER_READING})
+            self.link.end(outcome)
+
+        if self.spec.access is Access.READ:
+            self.link.start_soon(tidy_up)
+        else:
+            self.link.end(outcome)
 
     def _request(self, message: Json) -> None:
         request = request_of(message, self._parser.running, self._folder)

@@ -14,7 +14,7 @@ from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import retrying
-from .items import RawCalls, call_of
+from .raw import RawCalls
 
 LABEL = "Codex"
 LOGIN = "codex login"
@@ -40,6 +40,8 @@ class CodexParser:
         self.running: dict[str, Called] = {}
         self.sent = False
         """Until the prompt is sent, a turn that starts is not ours."""
+        self.stopping = False
+        """From then on, Codex tells of a call that it cuts off as failed or declined."""
         self._clock = clock
         self._raw = RawCalls()
         self._raw_is_sent = False
@@ -112,7 +114,7 @@ class CodexParser:
             yield Answered(text) if item.get("id") == self._streamed else Said(text, new_message=True)
         elif item.get("type") == "contextCompaction":
             yield Reported(activity="" if ended else "compacting its context")
-        elif (call := call_of(item, ended=ended)) and call.key:
+        elif (call := codex.call_of(item, ended=ended)) and call.key:
             if call.key not in self._items and self._raw_is_sent:
                 self._raw.shown(call.key)
             self._items.add(call.key)
@@ -120,7 +122,10 @@ class CodexParser:
                 self.running.pop(call.key, None)
             else:
                 self.running[call.key] = call
-            yield call
+            killed = (
+                self.stopping and call.status in (CallStatus.FAILED, CallStatus.DENIED) and call.exit_code in (None, -1)
+            )
+            yield Called(key=call.key, status=CallStatus.CANCELLED, result=call.result) if killed else call
 
     def _count(self, figures: Json, ours: bool) -> None:
         """`total` runs on across resumes, and a resume first repeats it under the old turn's id."""

@@ -34,6 +34,9 @@ PI = Provider(
     ),
     logged_in=_logged_in,
     key_variables=("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"),
-    nesting_variables=("PI_CODING_AGENT", "PI_SESSION_ID", "PI_SESSION_FILE"),
+    nesting_variables=(
+        *("PI_CODING_AGENT", "PI_SESSION_ID", "PI_SESSION_FILE"),
+        *("PI_PROVIDER", "PI_MODEL", "PI_REASONING_LEVEL", "AI_AGENT"),
+    ),
     resume_arguments=lambda native: ("--session", native.path or native.session_id),
 )

@@ -1,14 +1,14 @@
 """Pi's session files. It all blocks."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from turnlog.model.dialects.fields import as_object, as_text, dig
+from turnlog.model.dialects.fields import as_text, dig
 from turnlog.model.records import Json, Native
 
 from ..base import ContextLost, Resume
+from ..tail import object_in
 
 
 def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
@@ -16,7 +16,7 @@ def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
     path = Path(resume.native.path or "")
     try:
         with path.open("rb") as file:
-            header = _row(file.readline())
+            header = object_in(file.readline())
         if header.get("id") != resume.native.session_id:
             raise ContextLost(f"{path} no longer holds that session")
         if resume.fork:
@@ -28,20 +28,13 @@ def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
     return ["--session" if here else "--fork", str(path)]
 
 
-def _row(line: bytes) -> Json:
-    try:
-        return as_object(json.loads(line))
-    except (ValueError, RecursionError):
-        return {}
-
-
 def _copy_up_to(checkpoint: str | None, path: Path, copy: Path) -> Path:
     """Pi forks at a file's last entry. Its other way to fork would open the original as a second writer."""
     if checkpoint:
         with path.open("rb") as source, copy.open("wb") as target:
             for line in source:
                 target.write(line)
-                if checkpoint.encode() in line and _row(line).get("id") == checkpoint:
+                if checkpoint.encode() in line and object_in(line).get("id") == checkpoint:
                     return copy
     raise ContextLost("that turn's place in the session is not known")
 
