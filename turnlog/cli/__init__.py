@@ -17,7 +17,13 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "clients": ("access", "List or revoke the clients that can connect."),
         "password": ("access", "Change the owner password."),
     },
-    "Work and history": {},
+    "Work and history": {
+        "agents": ("agents", "Hand a task to a coding CLI, and steer it."),
+        "runs": ("history", "List and search runs."),
+        "show": ("history", "Show one run, session, tool call or request."),
+        "calls": ("history", "List and search tool calls."),
+        "usage": ("history", "Sum up tokens, cost and time."),
+    },
     "Upkeep": {
         "import": ("imports", "Import terminal sessions from the coding CLIs' own logs."),
         "export": ("upkeep", "Print history as JSON Lines, or a session as Markdown."),
@@ -26,6 +32,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "storage": ("storage", "Copy a SQLite history into PostgreSQL."),
         "machines": ("machines", "List the machines that share this history, or forget one."),
         "redact": ("upkeep", "Take a secret out of stored history."),
+        "completion": ("completion", "Print the completion script for bash, zsh or fish."),
     },
 }
 _BY_NAME = {name: entry for section in COMMANDS.values() for name, entry in section.items()}
@@ -42,6 +49,14 @@ class _Commands(click.Group):
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:
+            raise click.NoSuchCommand(args[0], possibilities=list(_BY_NAME), ctx=ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
@@ -50,7 +65,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         from .common import reporting_errors
 
-        with reporting_errors():
+        with reporting_errors(ctx.args):
             return super().invoke(ctx)
 
 

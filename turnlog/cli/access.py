@@ -10,7 +10,8 @@ import click
 from turnlog.model.access import ALL_SCOPES, Scope
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 
-from .common import json_option, print_json
+from .common import harmless, json_option, print_json
+from .terminal import Column, print_table
 
 if TYPE_CHECKING:
     from turnlog.server.settings import Settings
@@ -91,19 +92,18 @@ def list_clients(as_json: bool) -> None:
     if not views:
         click.echo("No host or token has access. `turnlog connect HOST` shows how to add one.")
         return
-    rows = [("NAME", "KIND", "APPROVED", "SCOPES", "ID")]
+    rows = []
     for view in views:
         scopes = "all" if len(view["scopes"]) == len(Scope) else ",".join(view["scopes"])
         rows.append((view["name"], view["kind"], view["approvedAt"][:10], scopes, view["id"]))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    about = Column("KIND", spare=3), Column("APPROVED", spare=2), Column("SCOPES", "prose", spare=1)
+    print_table((Column("NAME"), *about, Column("ID", "id")), rows)
 
 
 @clients.command()
 @click.argument("client_id", metavar="ID")
 def revoke(client_id: str) -> None:
-    """End a client's access, within a second. A name will do, if only one client has it.
+    """End a client's access, within a second. A name or a part of the id will do, if only one client has it.
 
     \b
     Example:
@@ -112,17 +112,18 @@ def revoke(client_id: str) -> None:
     with _opened() as (_, store):
         client = _chosen(store.auth.connections(), client_id).client
         store.auth.revoke_client(client.id)
-    click.echo(f"Revoked {client.name} ({client.id}).")
+    click.echo(harmless(f"Revoked {client.name} ({client.id})."))
 
 
 def _chosen(connections: list["Connection"], wanted: str) -> "Connection":
     found = [each for each in connections if each.client.id == wanted]
     found = found or [each for each in connections if each.client.name == wanted]
+    found = found or [each for each in connections if wanted and wanted in each.client.id]
     if not found:
         raise TurnlogError(Code.NOT_FOUND, f"No client {quoted(wanted)} has access. See `turnlog clients list`.")
     if len(found) > 1:
         ids = ", ".join(each.client.id for each in found)
-        raise TurnlogError(Code.INVALID_REQUEST, f"Several clients are named {quoted(wanted)}. Give one id: {ids}.")
+        raise TurnlogError(Code.INVALID_REQUEST, f"{quoted(wanted)} fits several clients. Give one id: {ids}.")
     return found[0]
 
 

@@ -2,21 +2,43 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.access import LOCAL_OWNER, Caller
+from turnlog.model.errors import Code, Failure, TurnlogError
 
 if TYPE_CHECKING:
     from turnlog.server.settings import Settings
 
 # Control characters but tab and newline, and those that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+# The capabilities word their advice for a model that calls tools. These say the same of commands.
+_ADVICE = (
+    (r"Call list to find runs", "`turnlog runs` lists the runs"),
+    (r"Call get with id (\w+) to see the run", r"See `turnlog show \1`"),
+    (r"call get with that id", "`turnlog show` takes that id"),
+    (r"The operation `list` shows", "`turnlog agents ls` shows"),
+    (r"`describe` lists", "`turnlog agents describe` lists"),
+    (r"Start turnlog with `--workspace DIR`", "Give a folder, as in `--workspace .`"),
+    (r"Send `nextCursor` exactly as it came, .*", "Give --cursor as it was printed, with the same options."),
+    (r"revert (run_\w+)\.", r"run `turnlog agents revert \1`."),
+    (r"Repeat this call", "Repeat this command"),
+    (r"send a new operationId", "give another --operation-id"),
+    (r"This operationId", "This --operation-id"),
+    (r"`operationId`", "--operation-id"),
+    (r"`fromSessionId`", "--review"),
+    (r"`parentRunId`", "--after"),
+    (r"`expectedRevision`", "--revision"),
+    (r"`timeoutSeconds`", "--timeout"),
+    (r"`(workspace|isolation|model|thinking|since|until|message|interrupt|status|kind|path)`(?! =)", r"--\1"),
+)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
 workspace_option = click.option(
@@ -31,6 +53,17 @@ owner_option = click.option("--owner", default=LOCAL_OWNER, show_default=True, h
 def harmless(text: str) -> str:
     """With anything that a terminal would obey shown as an escape instead."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def reworded(message: str) -> str:
+    """A capability's message, for someone at a terminal."""
+    for pattern, words in _ADVICE:
+        message = re.sub(pattern, words, message)
+    return message
+
+
+def command_caller(owner: str = LOCAL_OWNER, run_id: str | None = None) -> Caller:
+    return Caller("cli", "cli", owner, run_id=run_id)
 
 
 def print_json(value: object) -> None:
@@ -50,9 +83,21 @@ def settings_for(database: str | None = None) -> "Settings":
 
 
 @contextmanager
-def reporting_errors() -> Iterator[None]:
-    """A refusal is one line on stderr, and exit code 1."""
+def reporting_errors(words: Sequence[str]) -> Iterator[None]:
+    """A refusal is one line on stderr, and exit code 1. With `--json` among the words it is on stdout too."""
+    as_json = "--json" in takewhile(lambda word: word != "--", words)
+
+    def report(failure: Failure) -> None:
+        if as_json:
+            from turnlog.capabilities.history.views import error_view
+
+            print_json({"error": error_view(failure)})
+
     try:
         yield
     except TurnlogError as error:
-        raise click.ClickException(harmless(error.message)) from None
+        report(error.failure)
+        raise click.ClickException(harmless(reworded(error.message))) from None
+    except click.UsageError as error:
+        report(Failure(Code.INVALID_REQUEST, error.format_message()))
+        raise

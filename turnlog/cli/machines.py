@@ -5,6 +5,7 @@ import click
 from turnlog.model.access import LOCAL_OWNER
 
 from .common import harmless, json_option, print_json, settings_for
+from .tables import print_machines
 
 
 @click.group(invoke_without_command=True)
@@ -22,16 +23,15 @@ def machines(context: click.Context, as_json: bool) -> None:
     from turnlog.capabilities.subagents.machines import machine_view
     from turnlog.server.stored import opened_store
 
-    with opened_store(settings_for()) as store:
+    settings = settings_for()
+    with opened_store(settings) as store:
         views = [machine_view(machine, store.now()) for machine in store.list_machines(LOCAL_OWNER)]
     if as_json:
         print_json({"machines": views})
     elif not views:
         click.echo("No machine has run `turnlog serve` on this history yet.")
-    for view in () if as_json else views:
-        state = "online" if view["online"] else "offline"
-        offers = "; ".join(f"{kind}: {', '.join(view[kind]) or 'none'}" for kind in ("workspaces", "providers"))
-        click.echo(harmless(f"{view['name']}  {state}, last seen {view['lastSeenAt']}  {offers}"))
+    else:
+        print_machines(views, settings.zone)
 
 
 @machines.command()

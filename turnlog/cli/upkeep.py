@@ -9,8 +9,12 @@ import click
 
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
+from turnlog.model.ids import Prefix
 
 from .common import database_option, harmless, json_option, owner_option, print_json, settings_for
+from .formats import counted
+from .ids import resolve
+from .reading import mention_unknown_owner
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.retention import Pruned, SessionFiles
@@ -66,7 +70,7 @@ def prune(
 
     def show(footprint: "Footprint") -> None:
         if dry_run and not as_json:
-            facts = rfc3339(footprint.updated_at), _count(footprint.runs, "run"), _size(footprint.size)
+            facts = rfc3339(footprint.updated_at), counted(footprint.runs, "run"), _size(footprint.size)
             click.echo(harmless("  ".join((footprint.id, *facts, footprint.workspace or "")).rstrip()))
 
     with opened_store(settings) as store:
@@ -99,7 +103,7 @@ def _report_pruned(pruned: "Pruned", dry_run: bool, as_json: bool) -> None:
         return
     for session_id, reason in pruned.kept.items():
         click.echo(harmless(f"Kept {session_id}: {reason}"))
-    what = f"{_count(pruned.runs, 'run')} and {_count(pruned.sessions, 'session')}"
+    what = f"{counted(pruned.runs, 'run')} and {counted(pruned.sessions, 'session')}"
     click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}, with {_size(pruned.size)} of content.")
 
 
@@ -139,7 +143,7 @@ def redact(
         for line in (*done.changed, *(f"Skipped {run_id}: {reason}" for run_id, reason in done.skipped.items())):
             click.echo(harmless(line))
         click.echo(
-            f"{'Would redact' if dry_run else 'Redacted'} {len(done.changed):,} of {_count(done.checked, 'run')}."
+            f"{'Would redact' if dry_run else 'Redacted'} {len(done.changed):,} of {counted(done.checked, 'run')}."
         )
         if done.changed and not dry_run:
             click.echo("Snapshots, attachments, backups and the CLIs' own logs are not changed. Revoke the secret.")
@@ -230,20 +234,15 @@ def export(
 
 
 def _find_session(store: "Store", owner: str, fragment: str) -> "Session":
-    from turnlog.model.ids import Prefix
-    from turnlog.model.limits import COUNTED_ROWS
-
-    ids = store.find_ids(owner, fragment, COUNTED_ROWS)
-    found = [each for each in ids if each.startswith(Prefix.SESSION)]
-    if len(found) > 1 or len(ids) == COUNTED_ROWS:
-        raise TurnlogError(Code.INVALID_REQUEST, f"{quoted(fragment)} fits several ids. Give more of the session's.")
-    if found and (session := store.get_session(owner, found[0])):
+    session_id = resolve(store, owner, fragment, (Prefix.SESSION,))
+    if session := store.get_session(owner, session_id):
         return session
-    raise TurnlogError(Code.NOT_FOUND, f"No session's id holds {quoted(fragment)}. `turnlog agents ls` lists them.")
+    raise TurnlogError(Code.NOT_FOUND, f"There is no session {session_id}. See `turnlog agents ls`.")
 
 
 def _write(pieces: Iterable[str]) -> None:
-    """As UTF-8, whatever the locale."""
+    """As UTF-8, whatever the locale. A terminal gets nothing that it would obey."""
+    pieces = map(harmless, pieces) if sys.stdout.isatty() else pieces
     sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
     sys.stdout.buffer.flush()
 
@@ -254,17 +253,11 @@ def _mention_unknown(store: "Store", owner: str, workspaces: tuple[str, ...] = (
 
     from turnlog.model.queries import GroupBy, RunFilter
 
-    if (owners := store.owners()) and owner not in owners:
-        click.echo(harmless(unknown("owner", owner, owners)), err=True)
-    elif workspaces:
+    if not mention_unknown_owner(store, owner) and workspaces:
         known = [each.key for each in store.group_runs(owner, RunFilter(), GroupBy.WORKSPACE, UTC) if each.key]
         for name in workspaces:
             if name not in known:
                 click.echo(harmless(unknown("workspace", name, known)), err=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _size(size: int) -> str:

@@ -33,6 +33,15 @@ def _locked(path: Path) -> bool:
     return False
 
 
+def is_alive(folder: Path, lease_id: str) -> bool:
+    return _locked(folder / lease_id)
+
+
+def is_served(folder: Path, but: str | None = None) -> bool:
+    """Whether a live `serve` has a lease there, other than this one."""
+    return any(path.name != but and _locked(path) for path in folder.glob(f"*.{Role.SERVE}"))
+
+
 class Lease:
     """This process's lease, and its view of the others in the same folder. A dead lease never comes back."""
 
@@ -51,10 +60,10 @@ class Lease:
         os.close(self._descriptor)
 
     def alive(self, lease_id: str) -> bool:
-        return lease_id == self.id or _locked(self._folder / lease_id)
+        return lease_id == self.id or is_alive(self._folder, lease_id)
 
     def another_serves(self) -> bool:
-        return any(path.name != self.id and _locked(path) for path in self._folder.glob(f"*.{Role.SERVE}"))
+        return is_served(self._folder, but=self.id)
 
     def remove_dead(self) -> None:
         for path in self._folder.glob(f"{Prefix.LEASE}*"):

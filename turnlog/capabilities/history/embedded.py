@@ -40,6 +40,11 @@ _STOPPED = Outcome.failed(Failure(Code.INTERRUPTED, "The program that ran this s
 _BEHIND = "the store is too far behind"
 
 
+def end_of_dead(run: Run, failure: Failure) -> RunUpdate:
+    """The last update of a run whose host has died."""
+    return cut_off(run, _DIED if failure.code is Code.INTERRUPTED else failure)
+
+
 def state_beside(database: str | Store) -> Path | None:
     """The folder for leases and the outbox that goes with a SQLite file."""
     path = sqlite_path(database) if isinstance(database, str) else None
@@ -176,12 +181,8 @@ class Embedded:
         if self._publisher and self._lease:
             self._publisher.replay()
             for owner in self.store.owners(live=True):
-                self._publisher.reconcile(owner, self._machine_id, self._lease, closing=self._cut_off)
+                self._publisher.reconcile(owner, self._machine_id, self._lease, closing=end_of_dead)
             self._lease.remove_dead()
-
-    @staticmethod
-    def _cut_off(run: Run, failure: Failure) -> RunUpdate:
-        return cut_off(run, _DIED if failure.code is Code.INTERRUPTED else failure)
 
     def _keep_up(self) -> None:
         sweep_at = prune_at = 0.0

@@ -24,6 +24,7 @@ from ..history.signals import SLOW_POLL_SECONDS
 from ..history.views import file_view, present, session_view
 from . import requests
 from .arguments import Operation, SessionArguments
+from .catalog import Place, places_on
 from .machinery import Machinery
 from .notify import Notifier
 from .overview import Overview
@@ -90,6 +91,7 @@ class Agents:
         self._closing = True
         self._supervisor.interrupt()
         await self._supervisor.drain()
+        self._parts.signals.end_waits()  # for runs that are queued, or another process's
 
     async def drain(self) -> None:
         """Return once the work that needs this process has ended by itself."""
@@ -98,6 +100,11 @@ class Agents:
     def providers(self) -> tuple[ProviderInfo, ...]:
         """This machine's, with the versions that are known without running anything. It blocks."""
         return self._parts.installed.all(ask=False)
+
+    def places_here(self) -> list[Place]:
+        """This machine's workspaces, with those of a `serve` that runs here. It blocks."""
+        places = places_on(self._parts.catalog.machines())
+        return [place for place in places if place.machine.id == self._parts.machine_id]
 
     async def perform(self, caller: Caller, args: SessionArguments) -> Json:
         """The reply to one operation. A refusal raises `TurnlogError`."""
@@ -239,11 +246,13 @@ class Agents:
 
     async def _until(self, look: Callable[[], Found], topics: list[str], seconds: float) -> Found:
         """Look until something is found, or the time is up."""
-        deadline = anyio.current_time() + seconds
-        with self._parts.signals.watch(*topics) as watch:
-            while not (found := await anyio.to_thread.run_sync(look)) and (left := deadline - anyio.current_time()) > 0:
-                await watch.wait(min(left, SLOW_POLL_SECONDS))
-        return found
+        deadline, signals = anyio.current_time() + seconds, self._parts.signals
+        with signals.watch(*topics) as watch:
+            while True:
+                last = signals.waits_ended or anyio.current_time() >= deadline
+                if (found := await anyio.to_thread.run_sync(look)) or last:
+                    return found
+                await watch.wait(min(deadline - anyio.current_time(), SLOW_POLL_SECONDS))
 
 
 def _replay_note(admitted: Admitted, args: SessionArguments) -> str | None:

@@ -65,7 +65,14 @@ class Git:
             given.seek(0)
             command = ["git", "-C", str(self.folder), *_SAFE, *arguments]
             try:
-                process = subprocess.Popen(command, stdin=given, stdout=subprocess.PIPE, stderr=errors, env=environment)
+                process = subprocess.Popen(
+                    command,
+                    stdin=given,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    env=environment,
+                    start_new_session=True,  # a Ctrl-C in our terminal must not cost a run its receipt
+                )
             except (FileNotFoundError, PermissionError) as error:
                 raise TurnlogError(Code.UNSUPPORTED, "git is not installed, or is not on PATH.") from error
             late = threading.Event()

@@ -1,0 +1,66 @@
+"""Short ids: the form that tables show, and finding the one id that holds what was typed."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix
+from turnlog.model.limits import COUNTED_ROWS
+
+if TYPE_CHECKING:
+    from turnlog.storage.contract import Store
+
+_SHORT_DIGITS = 8
+_ALL_DIGITS = 28
+_SHOWN = 5
+_KINDS = {
+    Prefix.RUN: ("run", "turnlog runs"),
+    Prefix.SESSION: ("session", "turnlog agents ls"),
+    Prefix.CALL: ("tool call", "turnlog calls"),
+    Prefix.INTERACTION: ("request", "turnlog runs --status waiting"),
+}
+
+
+def short(whole: str) -> str:
+    """Its prefix and its end. The start is a time, which neighbours share."""
+    prefix, _, digits = whole.partition("_")
+    return f"{prefix}_{digits[-_SHORT_DIGITS:]}"
+
+
+def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = tuple(_KINDS)) -> str:
+    """The whole id, of one of these kinds. One that is typed whole is not looked up."""
+    fragment = typed.strip().lower()
+    prefix = next((each for each in _KINDS if fragment.startswith(each)), None)
+    digits = fragment.removeprefix(prefix or "")
+    nouns = " or ".join(_KINDS[kind][0] for kind in kinds)
+    listing = _KINDS[prefix if prefix and prefix in kinds else next(iter(kinds))][1]
+    missing = TurnlogError(Code.NOT_FOUND, f"No {nouns} has {quoted(typed)} in its id. See `{listing}`.")
+    if not fragment or (prefix and prefix not in kinds):
+        raise missing
+    if prefix and len(digits) == _ALL_DIGITS:
+        return fragment
+
+    ids = store.find_ids(owner, digits or fragment, COUNTED_ROWS)
+    if prefix and len(ids) == COUNTED_ROWS:
+        ids = store.find_ids(owner, fragment, COUNTED_ROWS)
+    found = [each for each in ids if each.startswith(prefix or tuple(kinds))]
+    if prefix:  # what a table showed, or the start as it stands, beats the same digits in the middle of another
+        found = [each for each in found if short(each) == fragment or each.startswith(fragment)] or found
+    if len(found) > 1 or len(ids) == COUNTED_ROWS:
+        some = ", ".join([*found[-_SHOWN:], *["..."] * (len(found) > _SHOWN)])
+        message = f"{quoted(typed)} fits several ids{f': {some}' if some else ''}. Give more of the one you mean."
+        raise TurnlogError(Code.INVALID_REQUEST, message)
+    if not found:
+        raise missing
+    return found[0]
+
+
+def session_holding(store: "Store", owner: str, typed: str) -> str:
+    """A session's whole id, from a part of it or of one of its runs'."""
+    whole = resolve(store, owner, typed, (Prefix.SESSION, Prefix.RUN))
+    if whole.startswith(Prefix.SESSION):
+        return whole
+    run = store.get_run(owner, whole)
+    if run and run.session_id:
+        return run.session_id
+    raise TurnlogError(Code.NOT_FOUND, f"No session has the run {whole}. See `turnlog agents ls`.")
