@@ -14,3 +14,10 @@ def turnlog_home(tmp_path, monkeypatch):
 async def server():
     async with served(database_url="memory://", documents=DOCUMENTS) as running:
         yield running
+
+
+@pytest.fixture
+def delegating(home):
+    """Opens a server that has the `home` fixture's workspace and stand-in agent."""
+    home.save()
+    return served

@@ -15,7 +15,7 @@ MAX_URL_CHARS = 512
 _URL_CHARACTERS = re.compile(r"[A-Za-z0-9\-._~:/?\[\]@!$&'()*+,;=%]+")
 _SCRIPT_SCHEMES = frozenset({"javascript", "data", "vbscript", "file", "blob", "about"})
 # Hosts that run on the user's machine redirect to loopback, so only their registered name tells them apart.
-_PLAIN_NAMES = re.compile(r"cursor|copilot|vs ?code|visual studio|claude desktop|claude\.ai", re.IGNORECASE)
+_PLAIN_NAMES = re.compile(r"cursor|copilot|vs ?code|visual studio|claude desktop|claude[.-]?ai", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,8 +126,12 @@ def known_by_document(client_id: str) -> KnownHost | None:
     return next((host for host in KNOWN_HOSTS if host.document == client_id), None)
 
 
+def name_needs_plain_tool_names(name: str) -> bool:
+    return bool(_PLAIN_NAMES.search(name))
+
+
 def needs_plain_tool_names(client: Client) -> bool:
     """Whether this is a host that drops or refuses a tool with a dot in its name."""
     if client.kind is ClientKind.DOCUMENT and (known := known_by_document(client.id)):
         return known.plain_tool_names
-    return bool(_PLAIN & _destinations(client.redirect_uris) or _PLAIN_NAMES.search(client.name))
+    return bool(_PLAIN & _destinations(client.redirect_uris)) or name_needs_plain_tool_names(client.name)

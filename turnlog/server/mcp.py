@@ -1,11 +1,9 @@
 """turnlog's MCP server: the History extension with no prefix and one owner, and `subagent.session` beside it."""
 
 from functools import partial
-from typing import Any
 
 from mcp.server import MCPServer
 from mcp.server.auth.middleware.auth_context import get_access_token
-from mcp.server.context import CallNext, HandlerResult
 
 from turnlog import __version__
 from turnlog.capabilities.history.redaction import Redactor
@@ -16,11 +14,11 @@ from .plugin import History
 from .plugin.callers import conversation_of, host_of
 from .runtime import Runtime
 from .tools.base import Request
-from .tools.session import DOTTED_NAME, PLAIN_NAME, session_tool
+from .tools.quirks import suit_host
+from .tools.session import session_tool
+from .tools.tasks import Tasks
 
 _LOOPBACK = ("127.0.0.1", "::1")
-# Hosts that drop or refuse a tool whose name has a dot, by a word in their `clientInfo`.
-_PLAIN_HOSTS = ("claude-ai", "claude.ai", "claudeai", "claude desktop", "cursor", "copilot", "visual studio", "vscode")
 
 
 def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
@@ -41,36 +39,16 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
     )
 
 
-def _wants_plain_names(request: Request) -> bool:
-    token = get_access_token()
-    name = (host_of(request) or "").lower()
-    return bool(token and (token.claims or {}).get("plain_tool_names")) or any(host in name for host in _PLAIN_HOSTS)
-
-
-async def _name_tools(setting: str, request: Request, call_next: CallNext) -> HandlerResult:
-    result: Any = await call_next(request)
-    if request.method != "tools/list" or not (
-        setting == "plain" or (setting == "auto" and _wants_plain_names(request))
-    ):
-        return result  # type: ignore[no-any-return]
-    tools = [{**tool, "name": PLAIN_NAME} if tool["name"] == DOTTED_NAME else tool for tool in result["tools"]]
-    return {**result, "tools": tools}
-
-
 def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
     """`run_id` is the run in which a stdio server was started."""
-    history = History(
-        runtime.reader,
-        prefix="",
-        caller=partial(_caller, redactor=runtime.redactor, run_id=run_id),
-        tools=[session_tool(runtime.agents)],
-    )
+    identify, session = partial(_caller, redactor=runtime.redactor, run_id=run_id), session_tool(runtime.agents)
+    history = History(runtime.reader, prefix="", caller=identify, tools=[session])
     return MCPServer(
         "turnlog",
         version=__version__,
         instructions=runtime.config.guide,
-        extensions=[history],
-        middleware=[partial(_name_tools, runtime.settings.tool_names)],
+        extensions=[Tasks(runtime, session, identify), history],  # History answers an alias itself, so it is last
+        middleware=[partial(suit_host, runtime.settings)],
         subscriptions=False,
         log_level=None,
     )

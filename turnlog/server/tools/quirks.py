@@ -1,0 +1,57 @@
+"""What single hosts need beyond the protocol: names without a dot, and ChatGPT's hints about scopes."""
+
+from typing import Any
+
+from mcp.server.auth.middleware.auth_context import get_access_token
+from mcp.server.auth.provider import AccessToken
+from mcp.server.context import CallNext, HandlerResult
+
+from turnlog.auth.hosts import name_needs_plain_tool_names
+from turnlog.auth.site import MCP, RESOURCE_METADATA
+from turnlog.model.access import SCOPE_OF_ACCESS, Scope
+from turnlog.model.errors import Code
+from turnlog.model.records import Json
+
+from ..plugin.callers import host_of
+from ..settings import Settings
+from .base import Request
+from .session import DOTTED_NAME, PLAIN_NAME
+
+
+async def suit_host(settings: Settings, request: Request, call_next: CallNext) -> HandlerResult:
+    result: Any = await call_next(request)
+    token = get_access_token()
+    if request.method == "tools/list":
+        plain = settings.tool_names == "plain" or (settings.tool_names == "auto" and _needs_plain(request, token))
+        return {**result, "tools": [_listed(tool, plain=plain, oauth=bool(token)) for tool in result["tools"]]}
+    if request.method == "tools/call" and token and result.get("isError"):
+        return _with_challenge(result, token, settings.base_url)
+    return result  # type: ignore[no-any-return]
+
+
+def _needs_plain(request: Request, token: AccessToken | None) -> bool:
+    by_record = token and (token.claims or {}).get("plain_tool_names")
+    return bool(by_record) or name_needs_plain_tool_names(host_of(request) or "")
+
+
+def _listed(tool: Json, *, plain: bool, oauth: bool) -> Json:
+    delegates = tool["name"] == DOTTED_NAME
+    if oauth:
+        scopes = SCOPE_OF_ACCESS.values() if delegates else [Scope.HISTORY_READ]
+        schemes = {"securitySchemes": [{"type": "oauth2", "scopes": [scope.value for scope in scopes]}]}
+        tool = tool | schemes | {"_meta": schemes}
+    return tool | {"name": PLAIN_NAME} if plain and delegates else tool
+
+
+def _with_challenge(result: Json, token: AccessToken, base_url: str) -> Json:
+    """On this, ChatGPT offers to sign in again. That helps only where a missing scope was the reason."""
+    error = result.get("structuredContent", {}).get("error", {})
+    said = error.get("message", "") if error.get("code") == Code.FORBIDDEN else ""
+    missing = next((scope for scope in Scope if scope not in token.scopes and f"the scope {scope} " in said), None)
+    if missing is None:
+        return result
+    challenge = (
+        f'Bearer resource_metadata="{base_url}{RESOURCE_METADATA}{MCP}", error="insufficient_scope", '
+        f'error_description="This needs the scope {missing}.", scope="{" ".join([*token.scopes, missing])}"'
+    )
+    return result | {"_meta": result.get("_meta", {}) | {"mcp/www_authenticate": [challenge]}}
