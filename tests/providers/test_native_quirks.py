@@ -1,15 +1,20 @@
 """The traps of Claude Code, Codex and Pi, on the real programs."""
 
 import json
+import os
+import pty
 import re
-import subprocess
-from contextlib import contextmanager
+import termios
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
+import anyio
+import psutil
 import pytest
 
 from tests.support.scripted_model import INPUT_TOKENS, UNKNOWN_MODEL, script
 from tests.support.turns import ALLOW, DENY, Cli, alive, files_in, until, write
+from turnlog.capabilities.subagents.process import Pipe
 from turnlog.capabilities.subagents.providers.base import ContextLost, Verdict
 from turnlog.model.access import Access
 from turnlog.model.errors import Code
@@ -62,29 +67,55 @@ def summary(turn):
     return [(call.name, call.status, call.exit_code) for call in turn.calls]
 
 
-@contextmanager
-def held_open(cli, *arguments):
-    """The CLI in another process, as in a terminal. Gives a function that sends a message and awaits its reply."""
-    pipe = subprocess.PIPE
-    command = [*cli.command, *arguments]
-    with subprocess.Popen(command, cwd=cli.folder, env=cli.environment, stdin=pipe, stdout=pipe, text=True) as process:
-
-        def exchange(message):
-            print(json.dumps(message), file=process.stdin, flush=True)
-            replies = map(json.loads, process.stdout)
-            return next(reply for reply in replies if "id" in reply or reply.get("type") == "control_response")
-
-        try:
-            yield exchange
-        finally:
-            process.communicate()
+def skip_the_welcome(cli):
+    """As for a user who has worked in this folder before."""
+    if cli.name == "claude":
+        state = json.loads((cli.home / ".claude.json").read_text())
+        state |= {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}}
+        write(cli.home / ".claude.json", state | {"projects": {str(cli.folder): {"hasTrustDialogAccepted": True}}})
+    elif cli.name == "codex":
+        settings = (cli.home / ".codex/config.toml").read_text().replace("gpt-5.5", "scripted")
+        write(
+            cli.home / ".codex/config.toml",
+            f'{settings}daemon_auto_start = false\n[projects."{cli.folder}"]\ntrust_level = "trusted"\n',
+        )
 
 
-@contextmanager
-def codex_thread(cli, native):
-    with held_open(cli, "app-server") as exchange:
-        exchange({"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "terminal", "version": "1"}}})
-        yield exchange({"id": 2, "method": "thread/resume", "params": {"threadId": native.session_id}})
+@asynccontextmanager
+async def in_a_terminal(cli, native, word):
+    """The CLI as its `resumeCommand` starts it, once its screen shows that word."""
+    screen, line = pty.openpty()
+    termios.tcsetwinsize(line, (50, 150))
+    command, pipe, shown = [*cli.command, *cli.provider.resume_arguments(native)], Pipe(screen), b""
+    environment = {**cli.environment, "TERM": "xterm"}
+    process = psutil.Popen(command, cwd=cli.folder, env=environment, stdin=line, stdout=line, stderr=line)
+    try:
+        with anyio.fail_after(120):
+            while word.encode() not in shown:
+                shown += await pipe.read()
+        yield
+    finally:
+        tree = [process, *process.children(recursive=True)]
+        for member in tree:
+            with suppress(psutil.Error):
+                member.kill()
+        process.wait()
+        await until(lambda: not any(map(alive, tree)))
+        pipe.close()
+        os.close(line)
+
+
+async def test_a_terminal_opens_the_same_conversation_and_is_never_a_second_writer(cli):
+    first = await cli.play("SAY bergamot", access=Access.READ)
+    skip_the_welcome(cli)
+    is_open = cli.provider.is_open
+    async with in_a_terminal(cli, first.native, "bergamot"):
+        if is_open:
+            await until(lambda: is_open(first.native, cli.environment))
+        else:  # Codex refuses a second writer itself
+            second = await cli.play("SEEN bergamot", after=first)
+            assert (second.answer, second.native.session_id == first.native.session_id) == ("yes", False)
+    assert not (is_open and is_open(first.native, cli.environment))
 
 
 async def test_the_reason_for_a_denial_reaches_the_model_and_tools_see_no_unlisted_session(cli):
@@ -230,18 +261,6 @@ async def test_claude_is_refused_at_read_if_it_reports_more_tools(claude):
     assert "the tools Bash" in turn.error.message
 
 
-async def test_a_claude_session_counts_as_open_while_a_process_has_it(claude):
-    native = (await claude.play("SAY one")).native
-    stream = ("-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json")
-    with held_open(claude, *stream, *claude.provider.resume_arguments(native)) as exchange:
-        exchange({"type": "control_request", "request_id": "1", "request": {"subtype": "initialize"}})
-        await until(lambda: claude.provider.is_open(native, claude.environment))
-        left_behind = files_in(claude.home / ".claude/sessions")
-    for name, content in left_behind.items():
-        write(claude.home / ".claude/sessions" / name, content)
-    assert not claude.provider.is_open(native, claude.environment)
-
-
 @pytest.mark.parametrize("name", ["gpt-5.5", "gpt-6.3-astra"], ids=["direct calls", "scripts"])
 async def test_what_codexs_sandbox_blocks_is_recorded_also_on_a_resume(codex, name):
     write(codex.home / ".codex/rules/default.rules", 'prefix_rule(pattern = ["touch"], decision = "allow")\n')
@@ -254,16 +273,6 @@ async def test_what_codexs_sandbox_blocks_is_recorded_also_on_a_resume(codex, na
         assert (patch.kind, patch.paths, patch.status) == (ToolKind.EDIT, ("no",), "denied")
     assert files_in(codex.folder) == {}
     assert "spawn_agent" not in codex.last_request
-    with codex_thread(codex, turn.native) as resumed:
-        assert resumed["result"]["thread"]["id"] == turn.native.session_id
-
-
-async def test_codex_forks_a_thread_that_another_process_has_open(codex):
-    first = await codex.play("The quince.\nSAY one")
-    with codex_thread(codex, first.native):
-        second = await codex.play("SEEN quince", after=first)
-    assert second.answer == "yes"
-    assert second.native.session_id != first.native.session_id
 
 
 async def test_codexs_question_and_mcp_calls_are_put_to_the_user(codex):

@@ -69,7 +69,7 @@ def call_of(item: Json, *, ended: bool) -> Called | None:
             changes = as_objects(item.get("changes"))
             named = (as_text(path) for c in changes for path in (c.get("path"), dig(c, "kind", "move_path")))
             paths = tuple(filter(None, named))
-            arguments = {"changes": changes}
+            arguments: object = {"changes": changes}
             return replace(
                 call, name=PATCH, kind=ToolKind.EDIT, title=", ".join(paths), arguments=arguments, paths=paths
             )

@@ -62,6 +62,12 @@ CLAUDE = Provider(
     nesting_variables=(
         *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_PID"),
+        *(
+            "CLAUDE_EFFORT",
+            "CLAUDE_CODE_EXECPATH",
+            "CLAUDE_CODE_CHILD_NOTES_DIR",
+            "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
+        ),
     ),
     resume_arguments=lambda native: ("--resume", native.session_id),
     is_open=_is_open,

@@ -26,7 +26,7 @@ def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -
     """`None` for one that turnlog cannot answer."""
     params = as_object(message.get("params"))
     call = running.get(as_text(params.get("itemId")))
-    key, reason = call and call.key, as_text(params.get("reason"))
+    key, reason = call.key if call else None, as_text(params.get("reason"))
     match message.get("method"):
         case "item/commandExecution/requestApproval":
             return Request(_command(params, folder), _decision, key)

@@ -8,6 +8,7 @@ from ..base import Provider
 from ..common import probe
 from .driver import PiDriver
 from .parser import LABEL, LOGIN
+from .sessions import may_be_open
 
 
 def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
@@ -39,4 +40,5 @@ PI = Provider(
         *("PI_PROVIDER", "PI_MODEL", "PI_REASONING_LEVEL", "AI_AGENT"),
     ),
     resume_arguments=lambda native: ("--session", native.path or native.session_id),
+    is_open=lambda native, _environment: may_be_open(native),
 )

@@ -30,8 +30,9 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
         call = pi.call_started("", as_text(gated.get("toolName")), arguments)
         if call.kind is ToolKind.EXECUTE:
             return asks.permission(call, command=as_text(arguments.get("command")))
-        edits = call.kind is ToolKind.EDIT and call.paths
-        return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read) if edits else None)
+        if call.kind is ToolKind.EDIT and call.paths:
+            return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read))
+        return asks.permission(call)
     title, more = as_text(request.get("title")), first_text(request, "message", "prefill")
     if request.get("method") == "confirm":
         return Ask(kind=AskKind.PERMISSION, title=title or "An extension asks", detail=more or None)

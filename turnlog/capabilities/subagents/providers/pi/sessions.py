@@ -1,14 +1,19 @@
 """Pi's session files. It all blocks."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from turnlog.model.dialects.fields import as_text, dig
+from turnlog.model.ids import Prefix
 from turnlog.model.records import Json, Native
 
+from ...survivors import run_of
 from ..base import ContextLost, Resume
-from ..tail import object_in
+from ..tail import Tail, object_in
 
 
 def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
@@ -37,6 +42,22 @@ def _copy_up_to(checkpoint: str | None, path: Path, copy: Path) -> Path:
                 if checkpoint.encode() in line and object_in(line).get("id") == checkpoint:
                     return copy
     raise ContextLost("that turn's place in the session is not known")
+
+
+def may_be_open(native: Native) -> bool:
+    """Pi takes no lock, and blanks its command line. So any Pi of the user's own in the session's folder counts."""
+    folder = as_text(next(Tail(Path(native.path or ""), whole=True).rows(), {}).get("cwd"))
+    for pid in psutil.pids() if folder else ():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            is_pi = process.cmdline()[:1] in (["pi"], ["pi-rpc"])
+            if is_pi and not _is_ours(process) and Path(process.cwd()).samefile(folder):
+                return True
+    return False
+
+
+def _is_ours(process: psutil.Process) -> bool:
+    return (run_of(process) or "").startswith(Prefix.RUN)
 
 
 def place_of(native: Native, new_rows: Iterable[Json]) -> Native:
