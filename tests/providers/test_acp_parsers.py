@@ -12,8 +12,9 @@ from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiPar
 from turnlog.capabilities.subagents.providers.acp.opencode_parser import OpenCodeParser
 from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
 from turnlog.capabilities.subagents.providers.acp.options import options_of
-from turnlog.capabilities.subagents.providers.acp.own_files import Log, settings_in
+from turnlog.capabilities.subagents.providers.acp.own_files import settings_in
 from turnlog.capabilities.subagents.providers.acp.parser import Parser
+from turnlog.capabilities.subagents.providers.tail import Tail
 from turnlog.model.access import Access
 from turnlog.model.dialects import gemini
 from turnlog.model.errors import Code, TurnlogError
@@ -332,7 +333,7 @@ def test_settings_may_have_comments_and_trailing_commas():
 
 
 def test_a_log_gives_each_whole_line_once(tmp_path):
-    log = Log(tmp_path / "log")
+    log = Tail(tmp_path / "log")
     assert list(log.rows()) == []
     log.path.write_bytes(b'{"a":1}\n\xff\n{"b"')
     assert list(log.rows()) == [{"a": 1}]

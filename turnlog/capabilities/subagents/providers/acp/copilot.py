@@ -22,10 +22,11 @@ from turnlog.model.states import CallStatus
 
 from ..base import Launch, Provider
 from ..common import not_enforced
+from ..tail import Tail
 from . import calls
 from .driver import AcpDriver
 from .options import MODE, options_of
-from .own_files import Log, home_of, project_folders, settings_in, small_file, would_run
+from .own_files import home_of, project_folders, settings_in, small_file, would_run
 from .parser import Call, Parser
 
 _LABEL = "GitHub Copilot CLI"
@@ -209,9 +210,8 @@ class CopilotDriver(AcpDriver):
             if category in self.options:
                 await self.choose(category, wanted)
         self._check()
-        self._log = Log(_session_folder(self.session_id, self.spec.environment) / "events.jsonl")
-        if self.spec.resume:
-            await anyio.to_thread.run_sync(self._log.skip)
+        log = _session_folder(self.session_id, self.spec.environment) / "events.jsonl"
+        self._log = await anyio.to_thread.run_sync(Tail, log)
 
     def _check(self) -> None:
         if (option := self.options.get(_ALLOW_ALL)) and option.current != "off":

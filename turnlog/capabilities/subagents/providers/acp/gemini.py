@@ -24,10 +24,11 @@ from turnlog.model.records import Ask, AskKind, Json, Native
 from ..base import ContextLost, Launch, Provider, Verdict
 from ..common import current_text, not_enforced
 from ..rpc import RpcError
+from ..tail import Tail
 from .driver import AcpDriver
 from .gemini_parser import LABEL, LOGIN, NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
 from .options import MODE, THINKING
-from .own_files import Log, home_of, settings_in, small_file
+from .own_files import home_of, settings_in, small_file
 
 _SUBAGENTS = ("invoke_agent",)
 _CHANGING = (
@@ -78,13 +79,13 @@ class GeminiDriver(AcpDriver):
     parser: GeminiParser
     links_files = False  # beside a link, it drops the images
 
-    _log: Log | None = None
+    _log: Tail | None = None
     _following = False
 
     def prepare(self) -> Launch:
         spec, folder = self.spec, _own_folder(self.spec.environment)
         earlier = _session_file(spec.resume.native.session_id, spec.environment) if spec.resume else None
-        if earlier and any(map(loses_prompt, Log(earlier).rows())):
+        if earlier and any(map(loses_prompt, Tail(earlier, whole=True).rows())):
             raise ContextLost("Gemini CLI would load the session without its first prompt")
         settings = settings_in(small_file(folder / "settings.json"))
         denied = _SUBAGENTS + _CHANGING if spec.access is Access.READ else _SUBAGENTS
@@ -137,8 +138,7 @@ class GeminiDriver(AcpDriver):
 
     def _find_log(self) -> None:
         if path := _session_file(self.session_id, self.spec.environment):
-            self._log = Log(path)
-            self._log.skip()
+            self._log = Tail(path)
 
     def native(self) -> Native:
         return Native(self.session_id, str(self._log.path) if self._log else None, self.parser.turn_id)

@@ -25,6 +25,7 @@ from turnlog.model.records import Json, Native
 
 from ..base import ContextLost, Launch, Link, Provider, TurnSpec
 from ..common import not_enforced
+from ..tail import object_in
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
 from .opencode_settings import (
@@ -36,7 +37,7 @@ from .opencode_settings import (
     turn_settings,
 )
 from .options import MODE, MODEL
-from .own_files import home_of, object_in, settings_in, small_file, would_run
+from .own_files import home_of, settings_in, small_file, would_run
 
 _HOST = "127.0.0.1"
 _USER = "opencode"
@@ -233,7 +234,8 @@ class OpenCodeDriver(AcpDriver):
         self._undo_start()
         statement = f"SELECT id, data {_IN_SESSION} AND time_created >= ? ORDER BY time_created, id"
         messages = [
-            object_in(data) | {"id": key} for key, data in self._query(statement, self.session_id, self._sent_at)
+            object_in(data.encode()) | {"id": key}
+            for key, data in self._query(statement, self.session_id, self._sent_at)
         ]
         events, outcome = review(messages, self.native(), outcome, self.finished(outcome))
         return [*self.parser.close(), *events], outcome

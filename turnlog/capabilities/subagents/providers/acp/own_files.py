@@ -1,15 +1,15 @@
-"""Reading a CLI's own logs and settings. All of it blocks, and a file that cannot be read holds nothing."""
+"""Reading a CLI's own settings. All of it blocks, and a file that cannot be read holds nothing."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from turnlog.model import limits
-from turnlog.model.dialects.fields import as_object
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
+
+from ..tail import object_in
 
 _SETTINGS_BYTES = limits.MIB
 _STRING = r'("(?:[^"\\]|\\.)*+")'
@@ -49,33 +49,4 @@ def settings_in(data: bytes | str | None) -> Json:
     text = data.decode("utf-8-sig", "replace") if isinstance(data, bytes) else data or ""
     for extra in (_COMMENT, _LAST_COMMA):
         text = extra.sub(lambda found: found[1] or " ", text)
-    return object_in(text)
-
-
-def object_in(data: bytes | str) -> Json:
-    try:
-        return as_object(json.loads(data))
-    except (ValueError, RecursionError):
-        return {}
-
-
-class Log:
-    """A file of JSON lines that the CLI appends to."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._offset = 0
-
-    def skip(self) -> None:
-        """Go on from its present end."""
-        with suppress(OSError):
-            self._offset = self.path.stat().st_size
-
-    def rows(self) -> Iterator[Json]:
-        """The whole lines that were added since the last call. One that is overlong or damaged is passed over."""
-        with suppress(OSError), self.path.open("rb") as file:
-            file.seek(self._offset)
-            while (line := file.readline(limits.LINE_BYTES)).endswith(b"\n") or len(line) == limits.LINE_BYTES:
-                self._offset += len(line)
-                if row := object_in(line):
-                    yield row
+    return object_in(text.encode(errors="replace"))
