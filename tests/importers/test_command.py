@@ -8,7 +8,9 @@ import subprocess
 from contextlib import suppress
 
 import anyio
+import psutil
 import pytest
+from filelock import FileLock
 
 from tests.importers.history import History, counts
 from tests.importers.logs import FORMATS, T0, Claude, conversation, opencode_database
@@ -16,6 +18,7 @@ from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.server.importing import keep_importing, run_import
 from turnlog.server.stored import opened_store
+from turnlog.storage.folders import private_folder
 
 STORES = {
     "claude": ("CLAUDE_CONFIG_DIR", ".claude", "projects/p/s1.jsonl"),
@@ -175,3 +178,25 @@ async def test_an_imported_session_is_handed_over_in_its_own_folder_if_that_lies
     assert (run["result"], run["context"], run["parentRunId"]) == ("yes", "digest", ours["id"])
     assert call["result"].strip() == str(inside)
     assert str(outside) in refusal["message"] and "[workspaces." in refusal["message"]
+
+
+def test_a_pass_has_a_process_of_its_own_that_ends_with_a_killed_serve(home):
+    home.config["auto_import"] = True
+    keep_at_home(home, conversation("claude"))
+
+    def passes(server):
+        with suppress(psutil.Error):
+            children = psutil.Process(server.process.pid).children()
+            return [child for child in children if "turnlog.server.importing" in child.cmdline() and child.nice() > 0]
+
+    # Holding the lock keeps the pass waiting.
+    with FileLock(private_folder(home.state / "locks") / "import.lock"), home.serve() as server:
+        (child,) = until(lambda: passes(server), "the pass to begin")
+        server.kill()
+
+        def ended():
+            with suppress(psutil.NoSuchProcess):
+                return child.status() == psutil.STATUS_ZOMBIE
+            return True
+
+        until(ended, "the pass to end")

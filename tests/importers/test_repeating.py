@@ -103,9 +103,15 @@ def test_since_does_not_open_older_files(history):
 def test_an_excluded_folder_stays_out_until_it_is_no_longer_excluded(history, provider):
     history.configure(exclude=[Path(FOLDER)])
     assert counts(history.take(conversation(provider))) == {"excluded": 3}
-    history.configure(exclude=[Path(FOLDER[:-1])])
+    history.configure(exclude=[Path(FOLDER[:-1])], workspaces={"shop": Path(FOLDER)})
 
     assert counts(history.read()) == {"added": 3}
+
+
+def test_a_log_that_does_not_name_its_folder_might_be_an_excluded_one(history):
+    history.configure(exclude=[Path(FOLDER).parent])
+
+    assert counts(history.take(conversation("gemini"))) == {"excluded": 3}
 
 
 def test_exclusion_covers_folders_below_links_to_them_and_sub_agents_elsewhere(history, tmp_path):

@@ -6,7 +6,7 @@ a turn of a CLI's log became, and outlives that run. A `Trace` is what is known 
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from turnlog.model.records import Run, Session, Trigger
@@ -43,7 +43,6 @@ class Entry:
     """Whether turnlog ran the turn itself."""
     rows: int = 0
     """How much of the turn the log held."""
-    ended: bool = False
     deleted: bool = False
     """Whether the run is gone. It is found out on reading, and never stored."""
 
@@ -97,12 +96,20 @@ class ImportStore(ABC):
 
     @abstractmethod
     def commit(
-        self, owner: str, machine_id: str, arrivals: Sequence[Arrival], entries: Sequence[Entry], marks: Sequence[Mark]
+        self,
+        owner: str,
+        machine_id: str,
+        arrivals: Sequence[Arrival],
+        entries: Sequence[Entry],
+        marks: Sequence[Mark],
+        written: Callable[[], None] = lambda: None,
     ) -> None:
         """Store the runs, in order, and add or replace the entries and marks.
 
         A run that `replaces` takes the place of the one with its id, and is dropped if that is gone. Any other is
         dropped if its id is taken. A missing session is added, and each changes as `joined` says.
+
+        It may call `written` once all that is left is the database's own work, which needs no GIL.
         """
 
 

@@ -1,6 +1,6 @@
 """What importers keep, in memory."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from turnlog.model.records import Run
@@ -45,7 +45,13 @@ class MemoryImportStore(ImportStore):
         return {t.conversation: t.began for t in gone if t.conversation and t.conversation in conversations}
 
     def commit(
-        self, owner: str, machine_id: str, arrivals: Sequence[Arrival], entries: Sequence[Entry], marks: Sequence[Mark]
+        self,
+        owner: str,
+        machine_id: str,
+        arrivals: Sequence[Arrival],
+        entries: Sequence[Entry],
+        marks: Sequence[Mark],
+        written: Callable[[], None] = lambda: None,
     ) -> None:
         with self._store.writing(owner) as rows:
             for arrival in arrivals:

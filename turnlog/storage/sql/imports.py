@@ -1,6 +1,6 @@
 """What importers keep, in SQL."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -78,7 +78,13 @@ class SqlImportStore(ImportStore):
             return {row[0]: row[1] for row in _by_keys(conn, _DELETED_UNTIL, owner, conversations)}
 
     def commit(
-        self, owner: str, machine_id: str, arrivals: Sequence[Arrival], entries: Sequence[Entry], marks: Sequence[Mark]
+        self,
+        owner: str,
+        machine_id: str,
+        arrivals: Sequence[Arrival],
+        entries: Sequence[Entry],
+        marks: Sequence[Mark],
+        written: Callable[[], None] = lambda: None,
     ) -> None:
         entry_rows = [
             {"key": e.key, "conversation": e.conversation, "at": e.at, "run_id": e.run_id, "record": _text(e)}
@@ -94,6 +100,7 @@ class SqlImportStore(ImportStore):
                     _add(ledger, arrivals)
             _upsert(conn, tables.entries, owner, entry_rows)
             _upsert(conn, tables.marks, owner, mark_rows)
+            written()
 
 
 def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:

@@ -38,7 +38,8 @@ class Site:
         return max(holding)[1] if holding else None
 
     def excludes(self, folder: str | None) -> bool:
-        return any(_inside(folder, path) for path in self.exclude)
+        """A folder that the log does not name might be any."""
+        return any(folder is None or _inside(folder, path) for path in self.exclude)
 
 
 @lru_cache(maxsize=4096)

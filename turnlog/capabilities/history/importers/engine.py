@@ -6,7 +6,9 @@ work that the next import does again.
 
 import gc
 import json
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from itertools import groupby
 
@@ -63,13 +65,18 @@ def import_files(
     thresholds = gc.get_threshold()
     gc.set_threshold(_GC_OBJECTS)
     try:
-        return _Import(store, site, options, progress).run(files)
+        with ThreadPoolExecutor(1, "turnlog-import") as writer:
+            return _Import(store, site, options, progress, writer).run(files)
     finally:
         gc.set_threshold(*thresholds)
 
 
 class _Import:
-    def __init__(self, store: Store, site: Site, options: Options, progress: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, store: Store, site: Site, options: Options, progress: Callable[[int, int], None], writer: Executor
+    ) -> None:
+        self._writer = writer
+        self._committing: Future[None] | None = None
         self._store = store
         self._site = site
         self._options = options
@@ -100,6 +107,7 @@ class _Import:
             self._done = done + log.size
             self._progress(self._done, self._total)
         self._commit()
+        self._wait()
         return self._summary
 
     def _logs(self, file: File) -> Iterator[Log]:
@@ -180,6 +188,7 @@ class _Import:
         return len(turns)
 
     def _commit(self) -> None:
+        self._wait()
         arrivals: list[Arrival] = []
         for provider, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
             found = list(group)
@@ -187,10 +196,18 @@ class _Import:
             arrivals += filter(None, (self._place(log, turn) for log, turn in found))
         marks = list(self._new_marks())
         self._turns, self._finished, self._batch_bytes = [], [], 0
-        if not self._options.dry_run and (self._ledger.unsaved or arrivals or marks):
-            entries = list(self._ledger.unsaved.values())
-            self._store.imports.commit(self._site.owner, self._site.machine_id, arrivals, entries, marks)
-            self._ledger.saved()
+        if not self._options.dry_run and ((entries := self._ledger.hand_over()) or arrivals or marks):
+            # Reading goes on while the database commits. Any sooner, and the two threads would fight for the GIL.
+            written, commit, site = threading.Event(), self._store.imports.commit, self._site
+            self._committing = self._writer.submit(
+                commit, site.owner, site.machine_id, arrivals, entries, marks, written.set
+            )
+            self._committing.add_done_callback(lambda _: written.set())
+            written.wait()
+
+    def _wait(self) -> None:
+        if self._committing:
+            self._committing.result()
 
     def _place(self, log: Log, turn: Turn) -> Arrival | None:
         unwanted = None

@@ -30,6 +30,12 @@ def sessions(path: Path) -> list[tuple[Json, str]]:
         ]
 
 
+def has_newer_sessions(path: Path) -> bool:
+    with closing(_connect(path)) as database:
+        table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'session_v2'").fetchone()
+        return bool(table and database.execute("SELECT 1 FROM session_v2 LIMIT 1").fetchone())
+
+
 def database_rows(path: Path, info: Json) -> Iterator[Row]:
     # Read at once, so that OpenCode's checkpoints never wait for an import.
     with closing(_connect(path)) as database:

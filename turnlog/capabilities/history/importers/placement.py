@@ -36,16 +36,18 @@ class Ledger:
         self._owner = owner
         self._reparse = reparse
         self._strict = strict
-        self.unsaved: dict[str, Entry] = {}
+        self._unsaved: dict[str, Entry] = {}
         self._by_conversation: dict[str, list[Entry]] = defaultdict(list)
         self._stored: dict[str, Entry] = {}
         self._traces: list[Trace] = []
         self._deleted_until: dict[str, int] = {}
         self._provider = ""
 
-    def saved(self) -> None:
-        self.unsaved = {}
+    def hand_over(self) -> list[Entry]:
+        """The new entries, which must be stored before the next `load`."""
+        entries, self._unsaved = self._unsaved, {}
         self._by_conversation.clear()
+        return list(entries.values())
 
     def load(self, provider: str, turns: Sequence[Turn]) -> None:
         """Fetch what placing these turns needs. They were read first, so any run that wrote one is found."""
@@ -67,7 +69,6 @@ class Ledger:
             run_id=known.run_id if known else derived_id(Prefix.RUN, turn.at, key),
             session_id=None,
             rows=turn.rows,
-            ended=turn.outcome is not None,
         )
         if known is None:
             verdict, entry = self._new(turn, entry, unwanted)
@@ -107,8 +108,9 @@ class Ledger:
             entry, session_id=known.session_id, parent_run_id=known.parent_run_id, caller_run_id=known.caller_run_id
         )
         linked = self._linked(turn, entry)
-        grown = entry.rows > known.rows
-        if not (grown or (same and (self._reparse or linked != entry) and entry.ended >= known.ended)):
+        # A stale copy never shortens a run, though a newer importer may count the rows of a whole turn otherwise.
+        whole = entry.rows == known.rows or (self._reparse and turn.outcome is not None)
+        if not (entry.rows > known.rows or (same and whole and (self._reparse or linked != entry))):
             return Verdict.KNOWN, known
         return unwanted or Verdict.UPDATED, linked
 
@@ -164,12 +166,12 @@ class Ledger:
 
     def _entry(self, name: str | None) -> Entry | None:
         key = self._key(name) if name else ""
-        return self.unsaved.get(key) or self._stored.get(key)
+        return self._unsaved.get(key) or self._stored.get(key)
 
     def _keep(self, name: str, entry: Entry) -> None:
         entry = replace(entry, key=self._key(name))
         if entry != self._entry(name):
-            self.unsaved[entry.key] = entry
+            self._unsaved[entry.key] = entry
             self._by_conversation[entry.conversation].append(entry)
 
     def _near(self, conversation: str, at: int) -> Entry | None:

@@ -151,10 +151,10 @@ def _gemini_surroundings(path: Path, project_hash: str) -> Json:
 def _database(file: File) -> list[Log]:
     path = Path(file.path)
     try:
-        sessions = opencode_store.sessions(path)
+        sessions, newer = opencode_store.sessions(path), opencode_store.has_newer_sessions(path)
     except sqlite3.Error as error:
         raise NoLog(f"not a readable OpenCode database ({error})") from None
-    return [
+    logs = [
         Log(
             name=f"{file.path}#{info['id']}",
             file=file,
@@ -167,6 +167,15 @@ def _database(file: File) -> list[Log]:
         )
         for info, stamp in sessions
     ]
+    if newer:
+        logs.append(
+            Log(name=f"{file.path}#session_v2", file=file, stamp="", size=0, parser=OpenCodeParser, read=_newer)
+        )
+    return logs
+
+
+def _newer(_offset: int, _line: int) -> Iterator[Row]:
+    raise NoLog("sessions of OpenCode 2, which turnlog cannot read")
 
 
 def _session(path: Path, info: Json, _offset: int, _line: int) -> Iterator[Row]:

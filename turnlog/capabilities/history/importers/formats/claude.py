@@ -179,9 +179,9 @@ class ClaudeParser(Parser):
         turn.model, turn.cost = model or turn.model, None
         # Each row of a reply repeats its usage, and only the last has the final output count.
         request = as_text(message.get("id")) or as_text(row.get("requestId")) or row_id
-        usage, known = claude.usage_of(message.get("usage")), turn.usage.get(request)
-        if known is None or (usage.output_tokens or 0) >= (known.output_tokens or 0):
-            turn.usage[request] = usage
+        figures, known = as_object(message.get("usage")), turn.usage.get(request)
+        if known is None or (as_int(figures.get("output_tokens")) or 0) > (known.output_tokens or 0):
+            turn.usage[request] = claude.usage_of(figures)
         last = None
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content):
             last = block.get("type")
