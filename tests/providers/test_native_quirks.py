@@ -143,6 +143,23 @@ async def test_a_stop_while_a_request_is_open_runs_nothing_and_no_port_is_open(c
     assert turn.calls[0].status in ("running", "cancelled")
 
 
+async def test_a_turn_whose_cli_was_killed_can_be_resumed_and_forked_and_repeats_nothing(cli):
+    async def kill(turn):
+        await until(lambda: (cli.folder / "count").exists() and files_in(cli.folder)["count"])
+        await until(lambda: any(path.read_bytes().count(b"sleep 300") > 1 for path in cli.home.rglob("*.jsonl")))
+        (guard,) = (child for child in psutil.Process().children() if child in turn.processes)
+        for process in guard.children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+
+    killed = await cli.play("The quince.\nRUN echo once >> count; sleep 300\nSAY never", meanwhile=kill)
+    assert (killed.error.code, killed.usage) == (Code.PROVIDER_ERROR, None)
+    for fork in (False,) if cli.name == "codex" else (False, True):  # Codex forks only at a turn that it has ended
+        turn = await cli.play("SEEN quince", after=killed, fork=fork)
+        assert (turn.status, turn.answer, turn.calls, turn.usage.input_tokens) == ("completed", "yes", [], INPUT_TOKENS)
+    assert files_in(cli.folder) == {"count": b"once\n"}
+
+
 async def test_a_command_may_print_megabytes_of_any_bytes(cli):
     turn = await cli.play("RUN printf 'start \\377\\0\\342\\200\\250\\n'; seq 800000; exit 4\nSAY through")
     assert (turn.answer, turn.calls[0].status, turn.calls[0].exit_code) == ("through", "failed", 4)
