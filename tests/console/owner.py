@@ -1,11 +1,14 @@
 """The console of a scratch home, served in this process, and its owner, who is logged in."""
 
 import re
+import subprocess
 from contextlib import asynccontextmanager
 from html import unescape
 from html.parser import HTMLParser
 
-from tests.support import web
+from tests.support import stores, web
+from turnlog.capabilities.history.arguments import GetArguments
+from turnlog.server.console.visit import CONSOLE
 
 
 @asynccontextmanager
@@ -65,3 +68,32 @@ async def press(server, page, operation=None, **fields):
     """Post one of a page's forms, and give the page that follows."""
     data = page.form(operation) | fields
     return Page(await server.http.post(page.reply.url.path, data=data, follow_redirects=True))
+
+
+async def settled(server, page):
+    """The run of this page, as the tools show it, once it has ended or waits."""
+    arguments = GetArguments.parse({"id": page.reply.url.path.removeprefix("/runs/"), "waitSeconds": 45})
+    while True:
+        run = (await server.app.web.runtime.reader.get(CONSOLE, arguments))["run"]
+        if run["status"] not in ("queued", "running"):
+            return run
+
+
+async def start(server, prompt, **fields):
+    """The settled run of a task that was started with the form."""
+    page = await press(server, await visit(server, "/new"), prompt=prompt, target="standin", **fields)
+    assert page.reply.status_code == 200, page.text
+    return await settled(server, page)
+
+
+def holding(server, *asks, **fields):
+    """A turn of another machine's, which waits on these requests."""
+    run = stores.start_turn(server.store, at=server.store.now(), **fields)
+    asked = tuple(stores.an_interaction(run.id, ask=ask, at=run.created_at + n) for n, ask in enumerate(asks))
+    return stores.update(server.store, run.id, interactions=asked)
+
+
+def make_repository(home):
+    (home.shop / "README.md").write_text("A shop\n")
+    for command in ("init -q", "add .", "-c user.name=T -c user.email=t@example.com commit -qm First"):
+        subprocess.run(["git", *command.split()], cwd=home.shop, env=home.environment, check=True)

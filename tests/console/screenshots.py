@@ -17,11 +17,12 @@ from tests.support.server import Home
 
 # A bare Linux falls back on DejaVu, which no phone or laptop shows.
 FONTS = """<fontconfig>
-<match>
-  <test name="family"><string>sans</string></test>
-  <edit name="family" mode="prepend" binding="strong"><string>Inter</string><string>Liberation Sans</string></edit>
-</match>
 <include>/etc/fonts/fonts.conf</include>
+<match>
+  <test name="family"><string>sans-serif</string></test>
+  <test name="family" qual="all" compare="not_eq"><string>monospace</string></test>
+  <edit name="family" mode="prepend_first" binding="strong"><string>Inter</string></edit>
+</match>
 </fontconfig>"""
 
 

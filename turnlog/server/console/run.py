@@ -1,8 +1,5 @@
 """A run's page, the list of all its tool calls, and what its buttons do."""
 
-from collections.abc import Awaitable
-from typing import TypeVar
-
 from starlette.responses import Response
 
 from turnlog.capabilities.history.arguments import ListToolCallsArguments
@@ -23,34 +20,20 @@ _PAGE_CALLS = 50
 _CALLS_CHARS = 60_000
 _SETTLE_SECONDS = 1
 
-Found = TypeVar("Found")
-
 
 async def show(visit: Visit) -> Response:
     run_id, view = visit.subject, visit.reader.view
     whole = await view(CONSOLE, whole_run, run_id, _TEXT_CHARS)
-    damage: list[str] = []
-
-    async def unless_damaged(read: Awaitable[Found]) -> Found | None:
-        try:
-            return await read
-        except TurnlogError as error:
-            if error.code is not Code.STORAGE_UNAVAILABLE:
-                raise
-            damage.append(error.message)
-            return None
-
     calls = (await _calls(visit, order="desc", limit=_LATEST_CALLS))["toolCalls"][::-1]
     return await visit.page(
         "run.html",
         **whole,
         calls=calls,
-        output=await unless_damaged(view(CONSOLE, stretch, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
-        stderr=await unless_damaged(view(CONSOLE, stretch, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
-        patch=await unless_damaged(view(CONSOLE, patch_page, run_id)),
+        output=await visit.unless_damaged(view(CONSOLE, stretch, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
+        stderr=await visit.unless_damaged(view(CONSOLE, stretch, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
+        patch=await visit.unless_damaged(view(CONSOLE, patch_page, run_id)),
         delegated=(await visit.list_runs(callerRunId=run_id, limit=1))["total"],
-        targets=targets_of(await visit.perform("describe")) if whole["session"] else {},
-        damage=damage,
+        targets=targets_of(await visit.perform("describe")) if whole["session"] and not visit.is_refresh else {},
     )
 
 

@@ -18,7 +18,7 @@ async def show(visit: Visit) -> Response:
         session=found["session"],
         turns=laid_out(found["runs"], found["session"].get("activeRunId")),
         earlier=found.get("nextCursor"),
-        patch=await visit.reader.view(CONSOLE, patch_page, visit.subject),
+        patch=await visit.unless_damaged(visit.reader.view(CONSOLE, patch_page, visit.subject)),
     )
 
 

@@ -1,7 +1,7 @@
 """A session's tree of turns as rows: the path to the leaf runs straight down, and other branches are indented."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnlog.model.records import Json, Trigger
 
@@ -11,6 +11,7 @@ class Turn:
     run: Json
     depth: int
     starts_branch: bool = False
+    ends_branch: bool = False
     taken_from: str | None = None
     """The provider of the turn before, where this is a hand-over."""
 
@@ -37,7 +38,7 @@ def laid_out(runs: list[Json], leaf: str | None) -> list[Turn]:
         later = sorted(children[parent["id"] if parent else None], key=lambda run: run["id"] in trunk)
         before = parent.get("provider") if parent else None
         return [
-            Turn(run, depth + (place > 0), place > 0, before if before != run.get("provider") else None)
+            Turn(run, depth + (place > 0), place > 0, taken_from=before if before != run.get("provider") else None)
             for place, run in enumerate(reversed(later))
         ]
 
@@ -45,5 +46,6 @@ def laid_out(runs: list[Json], leaf: str | None) -> list[Turn]:
     while stack:
         turn = stack.pop()
         rows += [turn, *(Turn(run, turn.depth) for run in reverts[turn.run["id"]])]
-        stack += following(turn.run, turn.depth)
+        stack += (later := following(turn.run, turn.depth))
+        rows[-1] = replace(rows[-1], ends_branch=not later)
     return rows

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 from urllib.parse import urlencode
 
 from anyio import to_thread
@@ -27,7 +28,6 @@ from .rendering import HEADERS, render
 from .wording import Times
 
 CONSOLE = Caller("console", "console")
-REFRESH_HEADER = "x-turnlog-refresh"
 
 _NOTICE_COOKIE = "turnlog_notice"
 _NOTICE_BYTES = 2500
@@ -42,6 +42,8 @@ _STATUS = {
     Code.INTERNAL_ERROR: 500,
 }
 
+Found = TypeVar("Found")
+
 
 @dataclass(slots=True)
 class Visit:
@@ -50,6 +52,12 @@ class Visit:
     form: dict[str, str] = field(default_factory=dict)
     """What was posted. A page that is shown again puts it back into its fields."""
     refusal: TurnlogError | None = None
+    damage: list[str] = field(default_factory=list)
+
+    @property
+    def is_refresh(self) -> bool:
+        """Whether console.js asks. It takes no notice and no field from the reply."""
+        return "x-turnlog-refresh" in self.request.headers
 
     @property
     def reader(self) -> Reader:
@@ -99,6 +107,16 @@ class Visit:
         given = {"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments}
         return await self.web.runtime.agents.perform(CONSOLE, SessionArguments.parse(given))
 
+    async def unless_damaged(self, read: Awaitable[Found]) -> Found | None:
+        """One text that cannot be read is a warning, and leaves the rest of the page."""
+        try:
+            return await read
+        except TurnlogError as error:
+            if error.code is not Code.STORAGE_UNAVAILABLE:
+                raise
+            self.damage.append(error.message)
+            return None
+
     async def page(self, name: str, **values: object) -> Response:
         notice = self._notice()
         values |= {
@@ -131,7 +149,7 @@ class Visit:
 
     def _notice(self) -> str | None:
         body, _, signature = self.request.cookies.get(_NOTICE_COOKIE, "").partition(".")
-        if REFRESH_HEADER in self.request.headers or not body or not same(signature, self._signature(body)):
+        if self.is_refresh or not body or not same(signature, self._signature(body)):
             return None
         return base64.urlsafe_b64decode(body + "==").decode(errors="ignore")
 
