@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnlog.model import codec
+from turnlog.model.states import is_live
 from turnlog.model.updates import RunUpdate
 
 from .folders import write_synced
@@ -51,7 +52,8 @@ class Outbox:
             ending = codec.decode(Ending, self._path(run_id).read_bytes())
         except FileNotFoundError:
             return None
-        if not ending.updates or ending.run_id != run_id or ending.updates[-1].end is None:
+        end = ending.updates[-1].end if ending.updates else None
+        if end is None or is_live(end.status) or ending.run_id != run_id:
             raise ValueError("it does not hold this run's end")
         return ending
 

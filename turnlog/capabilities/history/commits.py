@@ -9,6 +9,7 @@ import anyio.to_thread
 from turnlog.model import limits
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.updates import RunUpdate
+from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
 from .recorder import Recorder
@@ -59,6 +60,7 @@ def _write_together(store: Store, entries: list[Entry]) -> None:
         else:
             entries[0].refused = True
             logger.exception("An update of %s could not be recorded", entries[0].update.run_id)
+    crashpoints.reached("record")
     for entry in entries:
         entry.done = True
 

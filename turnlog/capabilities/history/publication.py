@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from turnlog.model.errors import Code, Failure, TurnlogError
@@ -76,6 +77,11 @@ class Publisher:
 
     def replay(self) -> bool:
         """Commit what is unpublished. True if nothing is left."""
+        written = self._outbox.run_ids()
+        for run_id, ending in self._held.copy().items():
+            if run_id not in written:  # the disk may be back before the database is
+                with suppress(OSError):
+                    self._outbox.write(ending)
         return all([self._commit(ending) for ending in self.unpublished().values()])  # noqa: C419 - try every one
 
     def _commit(self, ending: Ending) -> bool:
@@ -126,13 +132,15 @@ class Publisher:
                 run = self._store.get_run(owner, orphan.id)
                 if run and run.live and (failure := self._why_lost(run)):
                     update = closing(run, failure) if closing else failed_update(run, failure, self._store.now())
-                    self._record(Ending(owner, (update,)))
+                    self.publish(Ending(owner, (update,)))
                     crashpoints.reached("reconcile-run")
             lease.remove_dead()
             return orphans
 
     def _why_lost(self, run: Run) -> Failure | None:
-        """`None` while its true end lies in the outbox."""
+        """`None` while its end waits to be stored."""
+        if run.id in self._held:
+            return None
         try:
             return None if self._outbox.read(run.id) else interruption(run, "turnlog was stopped")
         except ValueError:

@@ -65,8 +65,9 @@ class _Log:
         self.mid_line = False
 
     def add(self, text: str) -> int:
+        """How much it adds to the next update. Text past the limit is still a sign of life, and worth one."""
         if self._full or not text:
-            return 0
+            return min(len(text), 1)
         self._pieces.append(text)
         self.mid_line = not text.endswith("\n")
         return len(text)
@@ -98,6 +99,8 @@ class _Answer:
         self._earlier, self._pieces, self._chars = self.text(), [], 0
 
     def add(self, text: str) -> None:
+        if not text:
+            return
         if self._chars <= _STREAMED_ANSWER_CHARS:
             self._pieces.append(text)
             self._chars += len(text)

@@ -41,6 +41,7 @@ class Signals:
         self._lock = threading.Lock()
         self._watches: dict[str, set[Watch]] = {}
         self._unsubscribe: Callable[[], None] | None = None
+        self.waits_ended = False
 
     @contextmanager
     def watch(self, *topics: str) -> Iterator[Watch]:
@@ -68,6 +69,11 @@ class Signals:
             watches = {watch for key in topics for watch in self._watches.get(key, ())}
         for watch in watches:
             watch.signal()
+
+    def end_waits(self) -> None:
+        """This process is going. Whoever waits on a caller's behalf is to reply with what there is."""
+        self.waits_ended = True
+        self.send(EVERYTHING)
 
     def close(self) -> None:
         if self._unsubscribe:

@@ -55,10 +55,11 @@ class Execution:
         self._seen_running = False
         self._accepted = False
         self._cut_over = False
+        self._ended = False
 
     @property
     def waiting(self) -> bool:
-        return self._approvals is not None and self._approvals.waiting
+        return not self._ended and self._approvals is not None and self._approvals.waiting
 
     async def deliver_answers(self) -> None:
         if self._approvals:
@@ -79,6 +80,7 @@ class Execution:
             self._tasks.start_soon(self._step_timer.run)
             self._tasks.start_soon(self._run_timer.run)
             outcome = await self._outcome()
+            self._ended = True
             if self._snapshot:
                 await self._snapshot.wait()
             self._tasks.cancel_scope.cancel()
@@ -204,6 +206,8 @@ class Execution:
         crashpoints.reached("cut-over")
 
     def emit(self, event: Event) -> None:
+        if self._ended:
+            return  # a late answer: the recorder now belongs to the thread that publishes
         self._recorder.feed(event)
         native = event.native if isinstance(event, Reported) else None
         if native and self._prepared:

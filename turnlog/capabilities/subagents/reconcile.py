@@ -28,7 +28,9 @@ def reconcile(parts: Machinery) -> list[Run]:
     def closing(run: Run, failure: Failure) -> RunUpdate:
         if run.trigger != Trigger.SUBAGENT:
             return failed_update(run, failure, store.now())
-        changes = Changes(files=()) if run.dispatched_at is None else parts.files.close(owner, run, late=True)
+        changes = parts.files.close(owner, run, late=True)  # which also clears its opening snapshot away
+        if run.dispatched_at is None:
+            changes = Changes(files=())
         calls = list(stored_calls(store, owner, run.id))
         recorder = Recorder(run, parts.redactor, store.now)
         return closing_update(recorder, Outcome.failed(failure), changes, calls)

@@ -16,12 +16,14 @@ Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
 
-async def persistently(call: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+async def persistently(
+    call: Callable[[*Arguments], Result], *arguments: *Arguments, give_up: Callable[[], bool] = lambda: False
+) -> Result:
     """Run it on a worker thread until the store takes it, or until cancelled. It must be safe to repeat."""
     while True:
         try:
             return await anyio.to_thread.run_sync(call, *arguments)
         except TurnlogError as error:
-            if not is_passing(error):
+            if not is_passing(error) or give_up():
                 raise
         await anyio.sleep(RETRY_SECONDS)

@@ -17,6 +17,7 @@ from turnlog.model.turns import Admission, Admitted, Attachment, Submit, Turn
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
+from ..history.hints import joined
 from ..history.recorder import title_of
 from .arguments import SessionArguments
 from .attachments import decode_attachments
@@ -24,6 +25,8 @@ from .authority import Authority, least
 from .catalog import Place, Target
 from .context import latest_turn
 from .machinery import Machinery
+
+_WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
 
 Result = TypeVar("Result")
 
@@ -64,12 +67,6 @@ def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: 
             f"The prompt is over the limit of {limits.PROMPT_CHARS:,} characters. Send the bulk as an attachment.",
         )
     attachments, blobs = decode_attachments(args.attachments)
-    if parts.publisher.behind and not parts.publisher.replay():
-        raise TurnlogError(
-            Code.STORAGE_UNAVAILABLE,
-            "Finished runs are still waiting to be stored, so no new one is taken. Check the disk and the "
-            "database, then send this again.",
-        )
 
     # A retry gets its run even if what it named has gone since, so replay comes before any look-up.
     identity = Submit(
@@ -83,6 +80,12 @@ def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: 
             authority.require_for(known.session)
         return Submitted(known)
 
+    if parts.publisher.behind and not parts.publisher.replay():
+        raise TurnlogError(
+            Code.STORAGE_UNAVAILABLE,
+            "Finished runs are still waiting to be stored, so no new one is taken. Check the disk and the "
+            "database, then send this again.",
+        )
     admission, note = _Draft(parts, authority, args).admission(identity, attachments, blobs)
     admitted = unless_busy(lambda: store.admit_turn(owner, admission), reconcile)
     crashpoints.reached("admit")
@@ -162,7 +165,8 @@ class _Draft:
             interrupt=args.interrupt,
             blobs=blobs,
         )
-        return admission, self._check_folder(session)
+        gone = self._reviewed and self._reviewed.isolated and not self._reviewed.worktree
+        return admission, joined(self._check_folder(session), _WORKTREE_GONE if gone else None)
 
     def _place(self) -> Place:
         catalog, args = self._parts.catalog, self._args
@@ -218,8 +222,9 @@ class _Draft:
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
         folder: str | None = place.workspace.path
         if reviewed := self._reviewed:
-            leaf = reviewed.worktree and self._parts.store.get_run(self._caller.owner, reviewed.active_run_id or "")
-            folder = leaf.folder if leaf else reviewed.folder
+            leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
+            leaf = reviewed.worktree and self._parts.store.get_run(self._caller.owner, leaf_id)
+            folder = (leaf and leaf.folder) or reviewed.folder
         return Session(
             id=new_id(Prefix.SESSION, now),
             created_at=now,

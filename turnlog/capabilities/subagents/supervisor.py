@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from turnlog.storage import crashpoints
 from turnlog.storage.leases import Role
 from turnlog.storage.outbox import Ending
 
+from ..history.commits import is_passing
 from ..history.publication import failed_update
 from .execution import Execution
 from .machinery import Machinery
@@ -59,6 +61,8 @@ class Supervisor:
         self._begun: set[str] = set()
         """Kept until a survey no longer lists them, since one that began before their end still does."""
         self._asked: set[str] = set()
+        """Kept until they end, since the `serve` that was to take them may go first."""
+        self._served = False
         self._seen_live: set[str] = set()
         self._busy = 0
         self._reconciling = False
@@ -91,8 +95,11 @@ class Supervisor:
         """Return once nothing is left that needs this process."""
         self._wake()
         await self._round_done.wait()
-        while self._busy or (not self._closing and (self._asked or self._parts.publisher.behind)):
+        while self._busy or (not self._closing and self._owes_work()):
             await self._round_done.wait()
+
+    def _owes_work(self) -> bool:
+        return self._parts.publisher.behind or bool(self._asked and not self._served)
 
     def _wake(self) -> None:
         self._parts.signals.send(self._parts.machine_id)
@@ -126,7 +133,8 @@ class Supervisor:
         asked = frozenset(self._asked)
         try:
             survey = await anyio.to_thread.run_sync(self._survey, asked)
-            self._asked -= asked if survey.served else asked - survey.unfinished
+            self._asked -= asked - survey.unfinished
+            self._served = survey.served
             self._act(survey)
             for execution in [execution for execution in self._executions.values() if execution.waiting]:
                 await execution.deliver_answers()
@@ -153,9 +161,10 @@ class Supervisor:
             live = store.claim_turns(owner, parts.machine_id, lease.id, parts.config.max_running, only)
             crashpoints.reached("claim")
         jobs = store.open_jobs(owner, parts.machine_id)
+        stays = lease.role is not Role.COMMAND
         return _Survey(
             live=live,
-            jobs=[job for job in jobs if self._claim(job, takes and (only is None or job.id in only))],
+            jobs=[job for job in jobs if self._claim(job, takes and (stays or job.id in asked))],
             unfinished=frozenset(work.id for works in (live, jobs) for work in works),
             served=served,
             orphans=any(run.lease_id and not lease.alive(run.lease_id) for run in live),
@@ -244,13 +253,17 @@ class Supervisor:
     async def _perform(self, job: Job) -> None:
         parts = self._parts
         try:
-            result = await persistently(parts.files.perform, parts.owner, replace(job, lease_id=parts.lease.id))
+            mine = replace(job, lease_id=parts.lease.id)
+            result = await persistently(parts.files.perform, parts.owner, mine, give_up=lambda: self._closing)
         except TurnlogError as error:
+            if is_passing(error):
+                return  # the next process repeats it
             result = JobResult(error=error.failure)
         except Exception:
             logger.exception("The job %s hit a bug", job.id)
             result = JobResult(error=BUG)
-        await persistently(parts.store.finish_job, parts.owner, job.id, result)
+        with suppress(TurnlogError):
+            await persistently(parts.store.finish_job, parts.owner, job.id, result, give_up=lambda: self._closing)
 
     async def _reconcile(self) -> None:
         try:
