@@ -1,0 +1,168 @@
+"""Several processes on one state folder, and the races between them."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from tests.reliability.watching import LIVE, eventually, is_alive, locked, soon
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.storage import crashpoints
+from turnlog.storage.leases import Role
+
+
+@pytest.fixture
+async def pair(servers):
+    """The host of the server that runs everything so far, and a way to start a second. Neither ever polls."""
+    async with servers.start("no_polls").host(servers.token) as host:
+        yield host, lambda: servers.start("no_polls").host(servers.token)
+
+
+async def test_stop_respond_and_waits_cross_processes_by_signals_alone(home, pair):
+    one, second = pair
+    hanging = await one.begin("SAY begun\nHANG")
+    asking = await one.begin(f"SAY begun\nWAIT {home.root}/ask\nASK true\nSAY answered\nWAIT {home.root}/end\nSAY done")
+    for run in (hanging, asking):
+        await one.output_shows(run, "begun")
+
+    async with second() as two:
+        assert (await two.call("list", status="running"))["total"] == 2  # its start failed neither
+
+        async def woken_by(gate):
+            waiting = asyncio.create_task(two.call("get", id=asking["id"], waitSeconds=45))
+            await two.call("get", id=asking["id"])
+            (home.root / gate).touch()
+            return (await waiting)["run"]
+
+        [asked] = (await woken_by("ask"))["pending"]
+        await two.session("respond", interactionId=asked["id"], decision="allow", waitSeconds=0)
+        await two.output_shows(asking, "answered")
+        assert (await woken_by("end"))["result"] == "done"
+        assert (await two.session("stop", sessionId=hanging["sessionId"]))["run"]["status"] == "cancelled"
+        assert home.processes() == []
+
+
+async def test_fifty_identical_submits_dispatch_once(home, pair):
+    one, second = pair
+    async with second() as two:
+        for key in ("same", None):
+            request = {"target": "standin", "prompt": f"SAY {key}", "operationId": key, "waitSeconds": 0}
+            replies = await asyncio.gather(*(host.session("start", **request) for host in (one, two) * 25))
+            assert Counter(reply["replayed"] for reply in replies) == {False: 1, True: 49}
+            assert len({reply["run"]["id"] for reply in replies}) == 1
+            await two.settled(replies[0]["run"])
+        assert (await one.call("list"))["total"] == len((await one.session("list"))["sessions"]) == 2
+    assert home.prompts() == ["SAY same", "SAY None"]
+
+
+async def test_of_eight_follow_ups_one_is_admitted_and_seven_are_busy(home, pair):
+    one, second = pair
+    first = await one.start("SAY first")
+    request = {"operation": "resume", "sessionId": first["sessionId"], "waitSeconds": 0}
+    async with second() as two:
+        replies = await asyncio.gather(
+            *(
+                host.reply("subagent.session", **request, prompt=f"WAIT {home.root}/go\nSAY {number}")
+                for number, host in enumerate((one, two) * 4)
+            )
+        )
+    assert [reply["error"]["code"] for reply in replies if "error" in reply] == ["busy"] * 7
+    (home.root / "go").touch()
+    await one.settled(next(reply["run"] for reply in replies if "run" in reply))
+    assert (
+        len(home.prompts()) == (await one.session("status", sessionId=first["sessionId"]))["session"]["revision"] == 2
+    )
+
+
+async def test_stop_against_finish_gives_one_terminal_state(home, pair):
+    one, second = pair
+    async with second() as two:
+        for number in range(8):
+            run = await one.begin(f"SAY begun\nWAIT {home.root}/{number}\nSAY done")
+            await one.output_shows(run, "begun")
+            watching = asyncio.create_task(one.settled(run))
+            (home.root / str(number)).touch()
+            await asyncio.sleep(number / 100)  # spreads the stops over the finish
+            stopped = await two.session("stop", sessionId=run["sessionId"])
+            later = await one.session("status", sessionId=run["sessionId"])
+            statuses = {(await watching)["status"], stopped["run"]["status"], later["run"]["status"]}
+            assert statuses in ({"completed"}, {"cancelled"})
+            assert (later["session"]["lastRunStatus"], later["session"]["revision"]) == (*statuses, 1)
+
+
+async def test_a_stop_that_comes_after_the_end_but_before_its_commit_changes_nothing(host, monkeypatch):
+    def stop_late(point):
+        if point == "outbox":
+            store, ended = host.runtime.store, host.runtime.store.now()
+            while store.now() == ended:
+                continue
+            assert store.request_stop(LOCAL_OWNER, store.live_runs(LOCAL_OWNER)[0].id).stop_requested_at
+
+    monkeypatch.setattr(crashpoints, "reached", stop_late)
+    run = await host.start("SAY done")
+    await host.runtime.agents.drain()
+    assert run["status"] == (await host.call("get", id=run["id"]))["run"]["status"] == "completed"
+
+
+@pytest.mark.parametrize("noticed", ["before busy", "by itself"])
+async def test_a_survivor_ends_a_dead_process_run_and_no_other(home, servers, noticed):
+    victim = servers.start()
+    async with victim.host(servers.token) as host:
+        doomed = await host.begin("SAY begun\nHANG")
+        await host.output_shows(doomed, "begun")
+    survivor = servers.start(*["no_polls"] * (noticed == "before busy"))
+    with locked(home):  # or it might fall asleep with the lock
+        victim.process.suspend()  # so that the next run is the survivor's
+    async with survivor.host(servers.token) as host:
+        own = await host.begin(f"SAY mine\nWAIT {home.root}/go\nSAY done")
+        await host.output_shows(own, "mine")
+        assert (await host.call("get", id=doomed["id"]))["run"]["status"] == "running"  # asleep is not dead
+        victim.kill()
+        if noticed == "before busy":
+            assert (await host.resume(doomed, "SAY on"))["result"] == "on"
+        assert (await host.settled(doomed))["error"]["code"] == "interrupted"
+        (home.root / "go").touch()
+        assert (await host.settled(own))["result"] == "done"
+
+
+async def test_a_serve_runs_what_a_stdio_server_asked_for_and_outlives_it(home, servers):
+    server = servers.start()
+    async with home.host(Role.STDIO) as host:
+        run = await host.begin(f"SAY begun\nWAIT {home.root}/go\nSAY done")
+        await host.runtime.agents.drain()
+    (home.root / "go").touch()
+    async with server.host(servers.token) as host:
+        assert (await host.settled(run))["result"] == "done"
+
+
+@pytest.mark.parametrize("role", [Role.STDIO, Role.COMMAND])
+async def test_the_asker_takes_its_queued_run_when_the_serve_goes(home, servers, role):
+    home.config["max_running"] = 1
+    server = servers.start()
+    async with home.host(role) as host:
+        await host.output_shows(await host.begin("SAY begun\nHANG"), "begun")
+        run = await host.begin("SAY hi")
+        await host.runtime.agents.drain()
+        server.kill()
+        assert (await host.settled(run))["result"] == "hi"
+
+
+async def test_shutdown_answers_those_who_wait_for_a_queued_run_and_keeps_it(home, servers):
+    home.config["max_running"] = 1
+    server = servers.start("no_polls")
+    async with server.host(servers.token) as host:
+        await host.client.list_tools()  # or the client asks for the schemas after the reply
+        await host.output_shows(await host.begin("SAY begun\nHANG"), "begun")
+        waiting = asyncio.create_task(host.session("start", target="standin", prompt="SAY hi", waitSeconds=45))
+
+        async def queued():
+            return (await host.call("list", status="queued"))["runs"]
+
+        await eventually(queued)
+        server.process.terminate()
+        run = (await waiting)["run"]
+    assert run["status"] == "queued"
+    await soon(lambda: not is_alive(server.process))
+    async with servers.start().host(servers.token) as host:
+        assert (await host.settled(run))["result"] == "hi"
+        assert (await host.call("list", status=LIVE))["runs"] == []
