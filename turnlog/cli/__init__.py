@@ -1,5 +1,7 @@
 """The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick."""
 
+import io
+import sys
 from importlib import import_module
 
 import click
@@ -8,6 +10,12 @@ from turnlog import __version__
 
 # Each section of the help, with each command's module and summary. Its function has the command's name.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Set up": {
+        "init": ("setup", "Write a commented config.toml."),
+        "doctor": ("setup", "Check the settings, the coding CLIs and the public URL."),
+        "connect": ("setup", "Print the steps that connect a host."),
+        "service": ("service", "Install or remove a service that serves at each login."),
+    },
     "Serve": {
         "serve": ("serve", "Serve MCP and the console over HTTP."),
         "stdio": ("stdio", "Serve the same tools to a host that starts turnlog itself."),
@@ -65,6 +73,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         from .common import reporting_errors
 
+        if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's text may hold what this locale cannot
+            sys.stdout.reconfigure(errors="backslashreplace")
         with reporting_errors(ctx.args):
             return super().invoke(ctx)
 

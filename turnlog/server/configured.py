@@ -14,6 +14,7 @@ from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.errors import Code, TurnlogError, unknown
 
 from .settings import Settings
+from .stored import redactor_of
 
 logger = logging.getLogger(__name__)
 
@@ -94,3 +95,10 @@ def agents_config(settings: Settings, *, serves_console: bool = False) -> Agents
         launch_seconds=settings.launch_timeout,
         dispatch_seconds=settings.dispatch_timeout,
     )
+
+
+def checked_config(settings: Settings) -> AgentsConfig:
+    """Raises whatever would keep `serve` from starting with these settings."""
+    retention_of(settings)
+    redactor_of(settings)
+    return agents_config(settings)

@@ -220,6 +220,22 @@ def load_settings(
     homes = Homes.find(environment)
     from_file = _read_file(homes.config_file)
     variables = {key: _variable(key, text) for key in KEYS if (text := environment.get(_PREFIX + key.upper()))}
+    return _validated(homes, environment, workspaces, from_file, variables, flags)
+
+
+def flag_settings(workspaces: Iterable[str | Path] = (), **flags: object) -> Settings:
+    """From flags alone, whatever the file and the variables say."""
+    return _validated(Homes.find(os.environ), {}, workspaces, {}, {}, flags)
+
+
+def _validated(
+    homes: Homes,
+    environment: Mapping[str, str],
+    workspaces: Iterable[str | Path],
+    from_file: dict[str, Any],
+    variables: dict[str, object],
+    flags: dict[str, object],
+) -> Settings:
     given = {key: value for key, value in flags.items() if value is not None}
     own = {
         "homes": homes,
@@ -265,8 +281,16 @@ def _read_file(path: Path) -> dict[str, Any]:
         elif "owner_password" in values:
             problem = "`owner_password` is never read from a file. Use `turnlog password` or TURNLOG_OWNER_PASSWORD."
         else:
-            return values
+            return _with_anchored_database(values, path.parent)
     raise TurnlogError(Code.INVALID_REQUEST, f"{path}: {problem}")
+
+
+def _with_anchored_database(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Like the file's other paths. Or each folder that turnlog is started in would get a history of its own."""
+    url = values.get("database_url")
+    if isinstance(url, str) and re.match(r"sqlite:///[^/~:]", url):
+        return values | {"database_url": f"sqlite:///{folder / url.removeprefix('sqlite:///')}"}
+    return values
 
 
 def _unknown_key(key: str, keys: Sequence[str]) -> str:

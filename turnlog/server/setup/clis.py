@@ -1,0 +1,106 @@
+"""Whether each coding CLI can be driven, in the environment that a turn would give it. No model is called."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from turnlog.capabilities.subagents.config import AgentsConfig, ProviderSetup
+from turnlog.capabilities.subagents.environment import child_environment
+from turnlog.capabilities.subagents.installed import Installed, probe
+
+from .checks import Check, Status
+
+_SHEBANG_BYTES = 256
+_AT_ONCE = 4
+
+
+def missing_interpreter(program: str, environment: Mapping[str, str]) -> str | None:
+    """What a script's first line names, if that cannot be found."""
+    with suppress(OSError), Path(program).open("rb") as file:
+        line = os.fsdecode(file.readline(_SHEBANG_BYTES))
+        words = line[2:].split() if line.startswith("#!") else []
+        if words and Path(words[0]).name == "env":
+            words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+        if words and not shutil.which(words[0], path=environment.get("PATH", os.defpath)):
+            return words[0]
+    return None
+
+
+def check_interpreter(config: AgentsConfig, name: str, program: str) -> Check | None:
+    if not (missing := missing_interpreter(program, child_environment(config, config.providers[name]))):
+        return None
+    where = "does not exist" if os.sep in missing else "is not on PATH"
+    fix = f"Install {Path(missing).name}, or put its folder on PATH."
+    return Check(Status.FAIL, name, f"{program} needs the interpreter {missing}, which {where}.", fix)
+
+
+def check_clis(config: AgentsConfig, installed: Installed) -> Iterator[Check]:
+    wanted = [name for name, setup in config.providers.items() if setup.command or installed.command(name)]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for checks in pool.map(partial(_check, config, installed), wanted):
+            yield from checks
+    absent = [setup.provider for name, setup in config.providers.items() if name not in wanted]
+    if not wanted:
+        ways = " or ".join(f"`{provider.install}`" for provider in absent[:2])
+        yield Check(Status.FAIL, "coding CLIs", "None is on PATH.", f"Install one, as with {ways}, and log in to it.")
+    elif absent:
+        yield Check(Status.NOTE, "other CLIs", f"Not on PATH: {', '.join(provider.name for provider in absent)}.")
+
+
+def _check(config: AgentsConfig, installed: Installed, name: str) -> list[Check]:
+    setup, command = config.providers[name], installed.command(name)
+    if command and (broken := check_interpreter(config, name, command[0])):
+        return [broken]
+    provider, info = setup.provider, installed.info(name)
+    if info.problem or not command:
+        found, _, fix = (info.problem or "").partition(". ")
+        return [Check(Status.FAIL, name, f"{found}.", fix)]
+    if provider.version_arguments and not info.version:
+        tried = shlex.join([*command, *provider.version_arguments])
+        fix = f"Run that to see why, or reinstall it with `{provider.install}`."
+        return [Check(Status.FAIL, name, f"`{tried}` fails, or gives no version.", fix)]
+    environment = child_environment(config, setup)
+    logged_in = provider.logged_in(command, environment) if provider.logged_in else None
+    login = {True: "logged in", False: "not logged in", None: "login not checked"}[logged_in]
+    found = f"{' '.join(filter(None, (provider.label, info.version)))} at {command[0]}, {login}."
+    checks = [
+        Check(Status.FAIL, name, found, _login_fix(config, setup))
+        if logged_in is False
+        else Check(Status.OK, name, found)
+    ]
+    tested = f"`{provider.install}@{provider.tested_version}`" if provider.tested_version else None
+    if provider.switches and (problem := _switch_problem(setup, command, environment)):
+        fix = f"Install the tested version with {tested}." if tested else f"Update it with `{provider.install}`."
+        checks.append(Check(Status.FAIL, name, problem, fix))
+    elif tested and info.version != provider.tested_version:
+        found = f"turnlog was tested with {provider.tested_version}. This version has the switches that it needs."
+        checks.append(Check(Status.WARN, name, found, f"If its turns fail, try {tested}."))
+    elif provider.install and not tested:
+        checks.append(
+            Check(Status.NOTE, name, "turnlog's support for it was built from its documentation, and not run.")
+        )
+    return checks
+
+
+def _login_fix(config: AgentsConfig, setup: ProviderSetup) -> str:
+    provider = setup.provider
+    withheld = [name for name in provider.key_variables if config.environment.get(name) and name not in setup.pass_env]
+    fix = f"Log in with `{provider.login}`."
+    if withheld:
+        fix += f' To use your API key instead, set pass_env = ["{withheld[0]}"] under [providers.{provider.name}].'
+    return fix
+
+
+def _switch_problem(setup: ProviderSetup, command: tuple[str, ...], environment: Mapping[str, str]) -> str | None:
+    asking = [*command, *setup.provider.help_arguments]
+    if (shown := probe(asking, environment)) is None:
+        return f"`{shlex.join(asking)}` fails, so its switches cannot be checked."
+    listed = set(re.findall(r"[\w-]+", re.sub(r"\x1b\[[\d;]*m", "", shown)))
+    missing = [switch for switch in setup.provider.switches if switch not in listed]
+    return f"Its help no longer lists {', '.join(missing)}, which turnlog relies on." if missing else None

@@ -1,0 +1,164 @@
+"""The steps that connect each host, over HTTP or stdio."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from turnlog.auth.site import LOOPBACK, MCP
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Json
+
+from ..settings import Settings
+from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
+
+_PLACEHOLDER = "https://YOUR-HOSTNAME"
+_APPROVE = "On the page that opens, approve with the owner password."
+_INSPECTOR = ("npx", "@modelcontextprotocol/inspector")
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    say: str
+    command: str | None = None
+    """For a shell."""
+    paste: str | None = None
+    """For a form or a file."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stdio:
+    command: list[str]
+    variables: dict[str, str]
+    path: str
+
+    def entry(self) -> Json:
+        """For a desktop app, which does not have the shell's PATH."""
+        return {"command": self.command[0], "args": self.command[1:], "env": self.variables | {"PATH": self.path}}
+
+    def flags(self, flag: str) -> list[str]:
+        return [word for name, value in self.variables.items() for word in (flag, f"{name}={value}")]
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    label: str
+    over_http: Callable[[str], list[Step]]
+    over_stdio: Callable[[Stdio], list[Step]] | None
+    remote: bool = False
+    """Whether it connects from its maker's servers, and so needs a public address."""
+
+
+def _run(say: str, *words: str) -> Step:
+    return Step(say, command=shlex.join(words))
+
+
+def _merge(file: str, entry: Json) -> Step:
+    return Step(f"Merge this into {file}:", paste=json.dumps({"mcpServers": {"turnlog": entry}}, indent=2))
+
+
+def _chatgpt(url: str) -> list[Step]:
+    return [
+        Step("In ChatGPT on the web, open Settings > Apps > Advanced settings and turn on Developer mode."),
+        Step("Choose Create app, name it turnlog, choose OAuth, and give this MCP server URL:", paste=url),
+        Step(f"Leave the client ID and secret empty, and create it. {_APPROVE}"),
+        Step("In a new chat, pick turnlog from the + menu."),
+    ]
+
+
+def _claude(url: str) -> list[Step]:
+    return [
+        Step("On claude.ai, open Customize > Connectors and choose Add custom connector."),
+        Step("Name it turnlog, leave the advanced settings empty, and give this URL:", paste=url),
+        Step(f"Choose Connect. {_APPROVE}"),
+    ]
+
+
+def _claude_desktop(stdio: Stdio) -> list[Step]:
+    folder = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
+    return [_merge(f"{folder}/Claude/claude_desktop_config.json", stdio.entry()), Step("Restart Claude Desktop.")]
+
+
+def _claude_code(url: str) -> list[Step]:
+    return [
+        _run("Add turnlog:", "claude", "mcp", "add", "--scope", "user", "--transport", "http", "turnlog", url),
+        _run(f"Sign in. {_APPROVE}", "claude", "mcp", "login", "turnlog"),
+    ]
+
+
+def _claude_code_stdio(stdio: Stdio) -> list[Step]:
+    add = ("claude", "mcp", "add", "--scope", "user", "turnlog")  # the name first: --env takes all that follows
+    return [_run("Add turnlog:", *add, *stdio.flags("--env"), "--", *stdio.command)]
+
+
+def _codex(url: str) -> list[Step]:
+    return [_run(f"Add turnlog and sign in. {_APPROVE}", "codex", "mcp", "add", "turnlog", "--url", url)]
+
+
+def _codex_stdio(stdio: Stdio) -> list[Step]:
+    return [_run("Add turnlog:", "codex", "mcp", "add", "turnlog", *stdio.flags("--env"), "--", *stdio.command)]
+
+
+def _cursor(url: str) -> list[Step]:
+    sign_in = Step(f"In Cursor's settings, under Tools & MCP, choose Connect beside turnlog. {_APPROVE}")
+    return [_merge("~/.cursor/mcp.json", {"url": url}), sign_in]
+
+
+def _vscode(entry: Json, then: str = "") -> list[Step]:
+    start = f'In the Command Palette, run "MCP: List Servers" and start turnlog. {then}'
+    return [_run("Add turnlog:", "code", "--add-mcp", json.dumps({"name": "turnlog", **entry})), Step(start.strip())]
+
+
+def _inspector(url: str) -> list[Step]:
+    return [_run(f"List the tools. {_APPROVE}", *_INSPECTOR, "--cli", url, "--method", "tools/list")]
+
+
+def _inspector_stdio(stdio: Stdio) -> list[Step]:
+    return [
+        _run(
+            "List the tools:", *_INSPECTOR, "--cli", *stdio.command, "--", *stdio.flags("-e"), "--method", "tools/list"
+        )
+    ]
+
+
+HOSTS = {
+    "chatgpt": Host("ChatGPT", _chatgpt, None, remote=True),
+    "claude": Host("Claude", _claude, _claude_desktop, remote=True),
+    "claude-code": Host("Claude Code", _claude_code, _claude_code_stdio),
+    "codex": Host("Codex", _codex, _codex_stdio),
+    "cursor": Host("Cursor", _cursor, lambda stdio: [_merge("~/.cursor/mcp.json", stdio.entry())]),
+    "vscode": Host(
+        "VS Code",
+        lambda url: _vscode({"type": "http", "url": url}, _APPROVE),
+        lambda stdio: _vscode({"type": "stdio", **stdio.entry()}),
+    ),
+    "inspector": Host("the MCP Inspector", _inspector, _inspector_stdio),
+}
+
+
+def steps_over_stdio(host: Host, settings: Settings) -> list[Step]:
+    if host.over_stdio is None:
+        raise TurnlogError(Code.UNSUPPORTED, f"{host.label} cannot start a program on this machine. Leave --stdio out.")
+    command = [*turnlog_command(), "stdio", *workspace_arguments(settings)]
+    return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings)))
+
+
+def steps_over_http(host: Host, settings: Settings, served_url: str | None) -> list[Step]:
+    url = served_url or settings.base_url
+    if not (host.remote and urlsplit(url).hostname in LOOPBACK):
+        start = _run("Start turnlog, and leave it running:", "turnlog", "serve", *workspace_arguments(settings))
+        return [*(() if served_url else [start]), *host.over_http(url + MCP)]
+    port = str(urlsplit(url).port or settings.port)
+    tunnel = (
+        f"{host.label} connects from the internet, so give turnlog an https address that stays the same. "
+        "With Tailscale (docs/hosts.md has Cloudflare and ngrok too):"
+    )
+    serve = f"{'Restart' if served_url else 'Start'} turnlog with that address, or set public_url in config.toml:"
+    return [
+        _run(tunnel, "tailscale", "funnel", "--bg", port),
+        _run(serve, "turnlog", "serve", "--port", port, "--public-url", _PLACEHOLDER, *workspace_arguments(settings)),
+        _run("Check it from outside:", "turnlog", "doctor"),
+        *host.over_http(_PLACEHOLDER + MCP),
+    ]

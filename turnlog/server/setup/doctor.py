@@ -1,0 +1,128 @@
+"""All that `turnlog doctor` looks at. One failure never hides the checks after it, unless they need what failed."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from turnlog.capabilities.subagents.config import AgentsConfig
+from turnlog.capabilities.subagents.installed import Installed
+from turnlog.capabilities.subagents.profiles import load_profiles
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.errors import TurnlogError
+from turnlog.model.machines import Machine
+from turnlog.model.queries import RunFilter, Window
+from turnlog.storage.open import is_postgres, sqlite_path
+
+from ..configured import checked_config
+from ..settings import Settings, load_settings
+from ..stored import opened_store
+from .checks import Check, Status
+from .clis import check_clis
+from .outside import check_server
+from .running import serving_machine
+
+
+def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Check]:
+    try:
+        settings = load_settings(workspaces=workspaces, public_url=public_url)
+        config = checked_config(settings)
+    except TurnlogError as error:
+        yield Check(Status.FAIL, "settings", error.message, "Correct that, and run this again for the other checks.")
+        return
+    if settings.homes.config_file.exists():
+        yield Check(Status.OK, "settings", "config.toml is valid.")
+    else:
+        yield Check(
+            Status.NOTE, "settings", "There is no config.toml, so the defaults hold.", "`turnlog init` writes one."
+        )
+    machine = None
+    try:
+        checks, machine = _database(settings)
+        yield from checks
+    except TurnlogError as error:
+        yield Check(Status.FAIL, "database", error.message)
+    yield from _privacy(settings.homes.state)
+    installed = Installed(config, settings.homes.state / "versions.json")
+    yield from check_clis(config, installed)
+    yield from _programs(settings)
+    yield from _workspaces(settings, config, machine)
+    yield from _profiles(config, installed)
+    if url := settings.public_url or (machine and machine.console_url):
+        yield from check_server(url, serving=machine is not None, port=settings.port)
+    else:
+        yield Check(Status.NOTE, "server", "It is not running, and has no public_url.", "`turnlog serve` starts it.")
+
+
+def _database(settings: Settings) -> tuple[list[Check], Machine | None]:
+    url = settings.store_url
+    with opened_store(settings) as store:
+        store.list_runs(LOCAL_OWNER, RunFilter(), Window(limit=1))
+        has_password, machine = store.auth.password_hash() or settings.owner_password, serving_machine(settings, store)
+    if path := sqlite_path(url):
+        checks = [Check(Status.OK, "database", f"SQLite at {path}.")]
+    elif is_postgres(url):  # without what may hold a password
+        parts = urlsplit(url)
+        checks = [Check(Status.OK, "database", f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}.")]
+    else:
+        checks = [Check(Status.WARN, "database", "History is in memory, and lost at exit.", "Remove `database_url`.")]
+    if not has_password:
+        checks.append(Check(Status.NOTE, "password", "There is no owner password yet.", "The first `serve` makes one."))
+    return checks, machine
+
+
+def _privacy(folder: Path) -> Iterator[Check]:
+    if os.path.isdir(folder) and stat.S_IMODE(folder.stat().st_mode) & 0o077:  # noqa: PTH112 - never raises
+        yield Check(Status.WARN, "state", f"Other users can look into {folder}.", f"Run `chmod 700 {folder}`.")
+
+
+def _programs(settings: Settings) -> Iterator[Check]:
+    if not shutil.which("git"):
+        found = "It is not on PATH, so there are no worktrees, and receipts list no files."
+        yield Check(Status.FAIL, "git", found, "Install git.")
+    if settings.notify and not shutil.which(settings.notify[0]):
+        yield Check(Status.FAIL, "notify", f"{settings.notify[0]} cannot be run.", "Correct `notify` in config.toml.")
+
+
+def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | None) -> Iterator[Check]:
+    for root in settings.workspace_roots:
+        if not _is_usable(root):
+            yield Check(
+                Status.FAIL, "workspaces", f"{root} is no folder that can be read.", "Correct `workspace_roots`."
+            )
+    served = {each.name: (Path(each.path), each.max_access) for each in machine.workspaces} if machine else {}
+    known = served | {each.name: (each.path, each.max_access) for each in config.workspaces.values()}
+    for name, (path, access) in known.items():
+        if not _is_usable(path):
+            fix = f"Make it, or correct `path` under [workspaces.{name}] in config.toml."
+            yield Check(Status.FAIL, "workspace", f"{name}: {path} is no folder that can be read.", fix)
+        elif not any((folder / ".git").exists() for folder in (path, *path.parents)):
+            found = f"{name}: {path} is in no git repository, so it has no worktrees, diffs or revert."
+            yield Check(Status.WARN, "workspace", found, "Run `git init` there.")
+        else:
+            yield Check(Status.OK, "workspace", f"{name}: {path}, up to {access} access.")
+    if not known:
+        fix = "Add one to config.toml, or give `serve` a --workspace DIR."
+        yield Check(Status.WARN, "workspaces", "There is none, so hosts cannot start agents.", fix)
+
+
+def _is_usable(folder: Path) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
+
+
+def _profiles(config: AgentsConfig, installed: Installed) -> Iterator[Check]:
+    found = load_profiles(config)
+    yield from (Check(Status.FAIL, "profile", error, "Correct that line.") for error in found.errors)
+    yield from (Check(Status.WARN, "profile", warning) for warning in found.warnings)
+    usable = []
+    for info in (profile.info for profile in found.profiles):
+        if problem := installed.info(info.provider, ask=False).problem:
+            yield Check(Status.WARN, "profile", f"{info.name} needs {info.provider}.", problem)
+        else:
+            usable.append(info.name)
+    if usable:
+        yield Check(Status.OK, "profiles", f"{', '.join(usable)}.")
+    elif not (found.profiles or found.errors):
+        yield Check(Status.NOTE, "profiles", f"There are none in {config.profiles_folder}.")
