@@ -13,6 +13,7 @@ from .terminal import painted
 if TYPE_CHECKING:
     from turnlog.model.records import Json
 
+_DESCRIPTORS = (0, 2)
 _LOOK_SECONDS = 0.25
 _LINE_BYTES = 4096
 _DECISIONS = {
@@ -26,7 +27,7 @@ _ANSWER = "Your answer (Ctrl-D declines): "
 
 def find_terminal() -> int | None:
     """Stdin, or stderr where stdin brought the prompt. A job in the background has none: reading would stop it."""
-    for descriptor in (0, 2):
+    for descriptor in _DESCRIPTORS:
         if os.isatty(descriptor):
             with suppress(OSError):  # it is not the terminal that controls this process
                 if os.tcgetpgrp(descriptor) not in (0, os.getpgrp()):

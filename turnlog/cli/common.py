@@ -16,6 +16,9 @@ from turnlog.model.errors import Code, Failure, TurnlogError
 if TYPE_CHECKING:
     from turnlog.server.settings import Settings
 
+INTERRUPTED = 130
+"""The exit code that shells give for Ctrl-C."""
+
 # Control characters but tab and newline, and those that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -101,3 +104,6 @@ def reporting_errors(words: Sequence[str]) -> Iterator[None]:
     except click.UsageError as error:
         report(Failure(Code.INVALID_REQUEST, error.format_message()))
         raise
+    except KeyboardInterrupt:
+        click.echo(err=True)
+        raise click.exceptions.Exit(INTERRUPTED) from None

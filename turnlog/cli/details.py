@@ -101,7 +101,8 @@ def print_detail(reply: "Json", zone: tzinfo) -> None:
 
 def _print_run(reply: "Json", zone: tzinfo) -> None:
     run = reply["run"]
-    usage, receipt, meta = run.get("usage", {}), run.get("receipt", {}), run.get("triggerMeta")
+    usage, receipt = run.get("usage", {}), run.get("receipt", {})
+    meta = {name: value for name, value in run.get("triggerMeta", {}).items() if name != "operationId"}
     say(f"{run['id']}  {run['status']}", tone_of(run["status"]))
     print_fields(
         {
@@ -114,7 +115,7 @@ def _print_run(reply: "Json", zone: tzinfo) -> None:
             "Session": listed(run.get("sessionId"), run.get("context") and f"{run['context']} context"),
             "After": run.get("parentRunId"),
             "Asked by": listed(run.get("client"), run.get("callerRunId")),
-            "Trigger": listed(run["trigger"], meta and json.dumps(meta, ensure_ascii=False), by=" "),
+            "Trigger": listed(run["trigger"], json.dumps(meta, ensure_ascii=False) if meta else None, by=" "),
             "Created": moment(run["createdAt"], zone),
             "Took": duration(run.get("durationMs")),
             "Last active": None if "finishedAt" in run else _moment(run.get("lastActivityAt"), zone),

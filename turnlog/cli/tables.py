@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .formats import amount, brief_moment, dollars, duration, listed
 from .ids import short
-from .terminal import Column, print_table, say
+from .terminal import Column, note, print_table, say
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
@@ -185,12 +185,17 @@ def print_overview(overview: "Json") -> None:
             "ready" if each["available"] else "unavailable",
             each.get("version"),
             listed(*each["access"], by=","),
-            each.get("problem") or listed(*each["supports"]),
+            listed(*each["supports"]),
         )
         for each in overview["providers"]
     ]
     machine = Column("MACHINE")
-    facts = Column("STATUS", "status"), Column("VERSION", spare=1), Column("ACCESS", spare=2), Column("NOTES", "prose")
+    facts = (
+        Column("STATUS", "status"),
+        Column("VERSION", spare=1),
+        Column("ACCESS", spare=2),
+        Column("SUPPORTS", "prose"),
+    )
     print_table((Column("PROVIDER", "id"), machine, *facts), providers)
     if profiles := overview["profiles"]:
         say()
@@ -201,5 +206,7 @@ def print_overview(overview: "Json") -> None:
         say()
         rows = [[*map(each.get, ("name", "machine", "maxAccess", "path"))] for each in workspaces]
         print_table((Column("WORKSPACE", "id"), machine, Column("MAX ACCESS"), Column("PATH", "prose")), rows)
+    if missing := [each["problem"] for each in overview["providers"] if "problem" in each]:
+        note("\n".join(["", *missing]))
     for problem in (*overview.get("profileErrors", ()), *overview.get("profileWarnings", ())):
         say(problem, "alert", err=True)

@@ -21,7 +21,7 @@ _STATUS_TONES: dict[str, Tone] = {
 }
 _GAP = "  "
 _USUAL_WIDTH = 80
-_ROOMY = 28
+_ROOMY = 24
 _NARROWEST = 8
 _LONGEST_LABEL = 24
 

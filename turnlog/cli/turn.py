@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
 
 from .asking import ask, find_terminal
-from .common import harmless, print_json, reworded
+from .common import INTERRUPTED, harmless, print_json, reworded
 from .desk import Desk, interrupts_held
 from .details import how_to_answer, outcome_lines, plain, request_lines
 from .formats import counted, dollars, duration, listed
@@ -22,7 +23,7 @@ from .ids import short
 from .reading import Pages, watching
 from .terminal import Tone, painted, tone_of
 
-_EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": 130}
+_EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": INTERRUPTED}
 _ANSWER_TAIL = 2000
 _FOR_A_MODEL = re.compile(r"[Cc]all (get|subagent\.session)|^Still |^Do not just repeat|^It has been silent")
 _NOBODY_THERE = "Nobody is there to approve this. Go on without it, or say what you need."
@@ -205,7 +206,8 @@ class _Turn:
         session = short(run["sessionId"])
         if "worktree" in reply["session"]:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
-        self._say(f"To go on: turnlog agents run {session} PROMPT")
+        folders = (f"--workspace {shlex.quote(str(each))}" for each in self._desk.runtime.settings.workspace_flags)
+        self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
         return _EXIT_CODES[run["status"]]
 
     def _print_answer(self) -> None:

@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from turnlog.cli import formats
+from turnlog.cli.terminal import Column, table_lines
+
+COLUMNS = (
+    Column("RUN", "id"),
+    Column("STATUS", "status"),
+    Column("AGENT", spare=2),
+    Column("COST", "number", spare=1),
+    Column("TITLE", "prose"),
+)
+texts = st.text("ab 数é😀\n\t\x1b", max_size=60) | st.none()
+rows = st.lists(st.tuples(st.just("run_12345678"), st.just("completed"), texts, st.just("$1.00"), texts), min_size=1)
+
+
+@given(rows, st.integers(12, 200))
+def test_a_table_fits_any_width_and_keeps_its_ids(rows, width):
+    lines = table_lines(COLUMNS, rows, width)
+    assert len(lines) == len(rows) + 1
+    assert all(cell_len(line) <= width and line.isprintable() for line in lines)
+    assert all(line.startswith("run_12345678") for line in lines[1:])
+
+
+def test_prose_gives_way_first_and_then_the_spare_columns():
+    row = ("run_12345678", "completed", "claude", "$1.00", "Fix the rounding of refunds in checkout")
+    assert [table_lines(COLUMNS, [row], width)[1] for width in (None, 70, 60, 40)] == [
+        "run_12345678  completed  claude  $1.00  Fix the rounding of refunds in checkout",
+        "run_12345678  completed  claude  $1.00  Fix the rounding of refunds i…",
+        "run_12345678  completed  $1.00  Fix the rounding of refunds…",
+        "run_12345678  completed  Fix the roundi…",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("form", "shown"),
+    [
+        (formats.duration, {None: None, 0: "0ms", 59_999: "59.9s", 61_000: "1m01s", 7_500_000: "2h05m"}),
+        (formats.amount, {None: None, 999: "999", 1000: "1.0k", 999_999: "1.0M"}),
+        (formats.dollars, {None: None, 0: "$0.00", 0.00001: "<$0.0001", 0.0312: "$0.0312", 1234.5: "$1,234.50"}),
+    ],
+)
+def test_figures(form, shown):
+    assert {value: form(value) for value in shown} == shown
