@@ -1,0 +1,27 @@
+"""The reference of docs/settings.md, from the settings' own models."""
+
+from pydantic import BaseModel
+
+from turnlog.server.settings import ProviderSettings, Settings, WorkspaceSettings
+from turnlog.server.setup.first_settings import toml
+
+TABLES = {"Top level": Settings, "`[workspaces.NAME]`": WorkspaceSettings, "`[providers.NAME]`": ProviderSettings}
+
+
+def rows(table: type[BaseModel]) -> list[str]:
+    lines = ["| Key | Default | Meaning |", "|---|---|---|"]
+    for key, field in table.model_fields.items():
+        if not field.exclude:
+            default = (
+                ""
+                if field.default in (None, (), {})
+                else "required"
+                if field.is_required()
+                else f"`{toml(field.default)}`"
+            )
+            lines.append(f"| `{key}` | {default} | {field.description} |")
+    return lines
+
+
+def render() -> str:
+    return "\n\n".join("\n".join([f"### {title}", "", *rows(table)]) for title, table in TABLES.items())
