@@ -20,10 +20,15 @@ FONTS = """<fontconfig>
 <include>/etc/fonts/fonts.conf</include>
 <match>
   <test name="family"><string>sans-serif</string></test>
-  <test name="family" qual="all" compare="not_eq"><string>monospace</string></test>
+  {}
   <edit name="family" mode="prepend_first" binding="strong"><string>Inter</string></edit>
 </match>
-</fontconfig>"""
+</fontconfig>""".format(
+    "".join(
+        f'<test name="family" qual="all" compare="not_eq"><string>{name}</string></test>'
+        for name in ("monospace", "ui-monospace", "SF Mono", "Menlo", "Consolas")
+    )
+)
 
 
 async def main(scratch, folder, wanted):

@@ -17,7 +17,7 @@ from turnlog.model.events import COMPLETED, Asked, Called, Outcome, Reported, Sa
 from turnlog.model.records import Ask, AskKind, Change, Context, FileChange, Part, ToolKind, Usage, Worktree
 from turnlog.model.states import CallStatus, RunStatus
 
-PROMPT = "Checkout charges twice when the payment API times out. Find out why, fix it and add a test."
+PROMPT = "Checkout charges twice on a timeout. Fix it and add a test."
 ANSWER = """The retry in `charge()` made a **new idempotency key** on each attempt, so a timeout after a \
 successful charge billed the card again.
 

@@ -87,7 +87,7 @@ async def test_a_revert_happens_once_and_says_so_once(server, home):
     assert "Reverted 1 file." in done.text
     assert not (home.shop / "notes.txt").exists()
     assert "Reverted 1 file." not in (await visit(server, done.reply.url.path)).text
-    assert "already reverted" in (await press(server, page, "revert")).text
+    assert "already reverted" in (await twice(server, page, "revert"))[2].text
     assert len(stores.run_ids(server.store, trigger=("revert",))) == 1
 
 

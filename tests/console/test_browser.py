@@ -133,9 +133,9 @@ async def test_updates_leave_alone_what_is_typed_opened_and_scrolled(server, ope
     await expect(page.locator(".call[open]")).to_contain_text("echo 0")
     assert (await page.locator(".call").count(), "fresh" in await page.locator(".log").inner_text()) == (31, False)
 
-    await page.locator(".log").evaluate("log => log.scrollTop = 0")
     stores.finish(store, run.id, result="Finished")
     await expect(page.locator("#answer")).to_contain_text("Finished")
+    await page.locator(".log").evaluate("log => log.scrollTop = 0")
     await expect(page.locator(".log")).to_contain_text("fresh")
     await page.keyboard.type(" some")
     await expect(page.get_by_role("textbox", name="Follow up")).to_have_value("And then some")
@@ -194,3 +194,19 @@ async def test_a_stream_tells_of_changes_and_ends_with_the_login_or_the_server(s
         else:
             server.app.web.stopping.set()
         assert len([event async for event in events]) <= 1
+
+
+async def test_a_request_that_has_only_just_appeared_takes_no_click(server, open_page):
+    page = await open_page()
+    await enter(page, server)
+    await page.goto(f"{server.url}/runs/{holding(server, ASK).id}")
+    is_hit = """button => {
+        const fresh = button.form.cloneNode(true), allow = fresh.querySelector("button");
+        button.form.replaceWith(fresh);
+        const box = allow.getBoundingClientRect();
+        const isHit = () => document.elementFromPoint(box.x + 9, box.y + 9) === allow;
+        const atFirst = isHit();
+        for (const animation of fresh.getAnimations({subtree: true})) animation.finish();
+        return [atFirst, isHit()];
+    }"""
+    assert await button(page, "Allow").evaluate(is_hit) == [False, True]

@@ -56,7 +56,8 @@ async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, Json]:
     if wanted and wanted not in tuple(RunStatus):
         raise TurnlogError(Code.INVALID_REQUEST, unknown("status", wanted, map(str, RunStatus)))
     paged = [name for name in _SECTIONS if visit.query(name)]
-    sections, seen = {}, set()
+    sections: dict[str, Json] = {}
+    seen: set[str] = set()
     for name in paged or _SECTIONS:
         if statuses := [status for status in _SECTIONS[name] if wanted in (None, status)]:
             found = await visit.list_runs(**{**filters, "status": statuses}, limit=_ROWS, cursor=visit.query(name))

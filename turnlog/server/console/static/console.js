@@ -8,9 +8,11 @@ const DOUBLE_CLICK_MS = 600;
 
 // Updating a page in place
 
-/** Whether the owner is using it: a field, or a log that is scrolled back or holds a selection. */
-function isHeld(element) {
-  if (element.matches("[data-keep], textarea, select, input:not([type=hidden])")) return true;
+const FIELDS = "[data-keep], textarea, select, input:not([type=hidden])";
+const postponed = new Map(); // for each log that is being read, what it will become
+
+/** Whether it is a log that is scrolled back or holds a selection. */
+function isBeingRead(element) {
   if (!element.matches(".log")) return false;
   const selection = getSelection();
   return element.scrollTop < -8 || (!selection.isCollapsed && element.contains(selection.anchorNode));
@@ -31,7 +33,12 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (isHeld(old)) return;
+  if (old.matches(FIELDS)) return;
+  if (isBeingRead(old)) {
+    postponed.set(old, fresh);
+    return;
+  }
+  postponed.delete(old);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -129,6 +136,7 @@ function listen() {
 
 let ticks = 0;
 setInterval(() => {
+  for (const [old, fresh] of postponed) morph(old, fresh);
   const due = !document.hidden || ++ticks % 10 === 0;
   if (due && performance.now() - heardAt > SILENCE_MS) refresh();
 }, POLL_MS);
