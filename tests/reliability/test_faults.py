@@ -18,6 +18,7 @@ from tests.support.server import TURNLOG, until
 from turnlog.capabilities.subagents.files import Files
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.storage import crashpoints
+from turnlog.storage.folders import private_folder
 from turnlog.storage.leases import Role
 
 UNSHARE = shutil.which("unshare")
@@ -87,6 +88,28 @@ async def test_a_locked_database_delays_the_end_which_every_process_shows_meanwh
             assert not is_stored(host, run)
     await soon(lambda: is_stored(host, run) and not leftovers(home))
     await check_back(home, host, run)
+
+
+async def test_a_stop_that_cannot_be_stored_works_in_the_runs_own_process_and_says_so_elsewhere(home, host):
+    run = await begun(home, host)
+    async with home.host(Role.COMMAND) as other:
+        with locked(home):
+            assert (await other.refusal("stop", sessionId=run["sessionId"]))["code"] == "storage_unavailable"
+            assert (await host.session("stop", sessionId=run["sessionId"]))["run"]["status"] == "cancelled"
+            assert home.processes() == []
+    await soon(lambda: is_stored(host, run))
+    assert (await host.call("get", id=run["id"]))["run"]["status"] == "cancelled"
+
+
+async def test_strange_files_in_the_outbox_fail_nothing_and_old_drafts_go(home):
+    outbox = private_folder(home.state / "outbox")
+    for name in ("run_unknown.json", ".old.part", ".new.part"):
+        (outbox / name).write_text('{"owner": "lo')
+    os.utime(outbox / ".old.part", (0, 0))
+    async with home.host() as host:
+        assert (await host.start("SAY hi"))["result"] == "hi"
+        assert (await host.call("list", status="completed"))["total"] == 1
+    assert sorted(path.name for path in outbox.iterdir()) == [".new.part", "run_unknown.json"]
 
 
 async def test_without_an_outbox_the_end_goes_straight_to_the_database(home, host):

@@ -195,7 +195,7 @@ async def test_a_bug_ends_the_run_and_its_operation_once(home, host, monkeypatch
     run = await host.start("SAY hi")
     await host.runtime.agents.drain()
     session = await session_of(host, run)
-    assert (session["status"], session["revision"], home.prompts()) == ("idle", 1, prompts)
+    assert (session["lastRunStatus"], session["revision"], home.prompts()) == ("failed", 1, prompts)
     assert (await host.resume(run, "SAY on"))["result"] == "on"
 
 

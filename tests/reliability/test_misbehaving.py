@@ -1,5 +1,6 @@
 """Whatever a CLI writes or does, its run ends with a true status and keeps what came before. And the limits."""
 
+import asyncio
 import hashlib
 import json
 from collections import Counter
@@ -13,6 +14,7 @@ from tests.support.server import TURNLOG, Host
 from tests.support.web import http_client, result_of, rpc
 from turnlog.capabilities.history import commits, hints, recorder
 from turnlog.capabilities.history.commits import GroupCommit
+from turnlog.capabilities.subagents.providers.conversation import Conversation
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.records import Part
@@ -111,6 +113,21 @@ async def test_a_flood_waits_for_a_locked_database_and_none_of_it_is_lost(home, 
     assert (await host.settled(run))["status"] == "completed"
     page = await host.call("get", id=run["id"], part="output")
     assert page["totalBytes"] == len("begun\n[bash] touch through\n") + size
+
+
+async def test_a_flood_of_short_lines_does_not_hold_the_event_loop(host, monkeypatch):
+    bursts, receive = [0], Conversation._receive
+
+    def counted(conversation, message):
+        if bursts[-1] == 0:
+            asyncio.get_running_loop().call_soon(bursts.append, 0)
+        bursts[-1] += 1
+        receive(conversation, message)
+
+    monkeypatch.setattr(Conversation, "_receive", counted)
+    run = await host.start("RAW " + r"junk\n" * 20_000 + "\nSAY done")
+    assert (run["result"], sum(bursts) > 20_000) == ("done", True)
+    assert max(bursts) < 1000
 
 
 async def test_a_flood_of_calls_is_recorded_whole(host, monkeypatch):

@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 from tests.reliability.watching import LIVE, eventually, is_alive, locked, soon
-from turnlog.model.access import LOCAL_OWNER
+from turnlog.capabilities.subagents.arguments import SessionArguments
+from turnlog.capabilities.subagents.requests import add_job
+from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.storage import crashpoints
 from turnlog.storage.leases import Role
 
@@ -145,6 +147,20 @@ async def test_the_asker_takes_its_queued_run_when_the_serve_goes(home, servers,
         await host.runtime.agents.drain()
         server.kill()
         assert (await host.settled(run))["result"] == "hi"
+
+
+async def test_a_stdio_server_takes_the_work_of_an_asker_that_died(home):
+    home.config["max_running"] = 1
+    async with home.host(Role.COMMAND) as host:
+        idle = await host.start("SAY idle")
+        await host.output_shows(await host.begin("SAY begun\nHANG"), "begun")
+        run = await host.begin("SAY hi")
+        await host.runtime.agents.shut_down()
+        delete = SessionArguments.parse({"operation": "delete", "sessionId": idle["sessionId"]})
+        add_job(host.runtime.agents._parts, Caller("gone", "gone", LOCAL_OWNER), delete, list)
+    async with home.host(Role.STDIO) as host:
+        assert (await host.settled(run))["result"] == "hi"
+        await soon(lambda: host.runtime.store.get_session(LOCAL_OWNER, idle["sessionId"]) is None)
 
 
 async def test_shutdown_answers_those_who_wait_for_a_queued_run_and_keeps_it(home, servers):

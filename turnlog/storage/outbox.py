@@ -1,6 +1,7 @@
 """The end of a run, in a synced file, for as long as the database may not have it."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from turnlog.model.updates import RunUpdate
 from .folders import write_synced
 
 _SUFFIX = ".json"
+_DRAFT_SECONDS = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,13 @@ class Outbox:
     def remove(self, run_id: str) -> None:
         with suppress(OSError):  # one that stays is replayed, which changes nothing
             self._path(run_id).unlink()
+
+    def sweep(self) -> None:
+        """Remove the drafts of processes that were killed as they wrote."""
+        with suppress(OSError):
+            for draft in self._folder.glob(".*.part"):
+                if time.time() - draft.stat().st_mtime > _DRAFT_SECONDS:
+                    draft.unlink()
 
     def set_aside(self, run_id: str) -> Path:
         """Keep a torn file for its owner to look at, where no replay finds it."""

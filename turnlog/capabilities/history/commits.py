@@ -117,6 +117,7 @@ class GroupCommit:
         """Wait while too much is uncommitted."""
         while self.backlog_bytes > BACKLOG_BYTES or recorder.pending_bytes > 4 * FLUSH_BYTES:
             self._work.set()
+            self._urgent.set()
             await self._next_round.wait()
 
     async def run(self) -> None:

@@ -135,6 +135,7 @@ class Publisher:
                     self.publish(Ending(owner, (update,)))
                     crashpoints.reached("reconcile-run")
             lease.remove_dead()
+            self._outbox.sweep()
             return orphans
 
     def _why_lost(self, run: Run) -> Failure | None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
@@ -200,8 +201,9 @@ class Agents:
         return head | {"session": session_view(session)}
 
     async def _stop(self, caller: Caller, args: SessionArguments, head: Json) -> Json:
+        stop_here = partial(anyio.from_thread.run_sync, self._supervisor.stop)
         session, runs = await anyio.to_thread.run_sync(
-            requests.request_stop, self._parts, caller, args.session_id or ""
+            requests.request_stop, self._parts, caller, args.session_id or "", stop_here
         )
         offline = await anyio.to_thread.run_sync(self._overview.offline_note, session.machine_id)
 

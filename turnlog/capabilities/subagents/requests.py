@@ -26,9 +26,20 @@ def _session_of(parts: Machinery, run: Run, args: SessionArguments) -> Session:
     return find_session(parts.store, parts.owner, run.session_id)
 
 
-def request_stop(parts: Machinery, caller: Caller, session_id: str) -> tuple[Session, list[Run]]:
-    """The session, and the turns that were asked to stop."""
+def request_stop(
+    parts: Machinery, caller: Caller, session_id: str, stop_here: Callable[[str], bool]
+) -> tuple[Session, list[Run]]:
+    """The session, and the turns that were asked to stop. `stop_here` stops a run if this process is playing it."""
     store, owner = parts.store, parts.owner
+
+    def stop(run: Run) -> Run | None:
+        try:
+            return store.request_stop(owner, run.id)
+        except TurnlogError:
+            if stop_here(run.id):  # it may be this very agent that is filling the disk
+                return run
+            raise
+
     authority = Authority.of(caller, parts)
     authority.require(Access.READ, "stop a turn")
     session = find_session(store, owner, session_id)
@@ -36,7 +47,7 @@ def request_stop(parts: Machinery, caller: Caller, session_id: str) -> tuple[Ses
     live = store.live_runs(owner, session.machine_id) if session.live_run_id else []
     # Newest first, or a turn that waits to interrupt another would start.
     turns = [run for run in reversed(live) if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
-    return session, [stopped for run in turns if (stopped := store.request_stop(owner, run.id))]
+    return session, [stopped for run in turns if (stopped := stop(run))]
 
 
 def answer(parts: Machinery, caller: Caller, args: SessionArguments) -> Run:

@@ -84,6 +84,12 @@ class Supervisor:
         self._seen_live.update([run.id for run in ended])
         return ended
 
+    def stop(self, run_id: str) -> bool:
+        """Stop a run with no stored request. False unless this process is playing it."""
+        if execution := self._executions.get(run_id):
+            execution.abort(CANCELLED)
+        return execution is not None
+
     def interrupt(self) -> None:
         """Take no more work, and end the live runs."""
         self._closing = True

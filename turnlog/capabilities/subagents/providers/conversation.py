@@ -27,6 +27,7 @@ _EXIT_SECONDS = 5.0  # after its turn, for a CLI to finish writing its own files
 _DRAIN_SECONDS = 2.0
 _STDERR_TAIL = 4000
 _SKIPPED_CHARS = 2000
+_MESSAGES_AT_ONCE = 100  # one read can hold thousands, and requests must be served meanwhile
 
 
 class Listener(Protocol):
@@ -196,8 +197,10 @@ class Conversation:
         try:
             while True:
                 data = await cli.stdout.read()
-                for message in reader.feed(data):
+                for count, message in enumerate(reader.feed(data), 1):
                     self._receive(message)
+                    if count % _MESSAGES_AT_ONCE == 0:
+                        await anyio.lowlevel.checkpoint()
                 if not data:
                     break
                 await self._listener.room()
