@@ -24,7 +24,7 @@ def test_a_failed_turn_exits_with_1_and_says_why_even_when_quiet(turnlog):
 def test_options_reach_the_agent_and_a_session_goes_on_and_branches(home, turnlog):
     (home.root / "notes").write_text("plain")
     options = ("--model", "second", "--thinking", "high", "--access", "full", "--attach", "notes")
-    reply = turnlog.json("agents", "run", "standin", "ASK true", *options)
+    reply = turnlog.json("agents", "run", "standin", "ASK touch made", *options)
     assert list(reply)[:4] == ["operation", "replayed", "session", "run"]
     first = reply["run"]
     (got,) = standin.journal(home.root / "standin")

@@ -1,6 +1,7 @@
 """What needs a real terminal or a real process: questions, signals, colour, and pipes that close."""
 
 import json
+import os
 import pty
 import re
 import subprocess
@@ -93,7 +94,7 @@ def test_with_a_server_the_turn_is_the_servers(home, turnlog):
 
         live = turnlog.play("HANG", "--detach", "-w", "shop")
         turnlog.play("SAY instead", "--interrupt", who=live["sessionId"])
-        live = turnlog.play("ASK true", "--detach", who=live["sessionId"])
+        live = turnlog.play("ASK touch made", "--detach", who=live["sessionId"])
         until(lambda: "agents respond int_" in turnlog("show", live["id"]).stdout)
         assert turnlog("agents", "stop", live["id"]).stdout == f"run_{live['id'][-8:]} cancelled.\n"
         assert "has no live turn" in turnlog("agents", "stop", live["sessionId"]).stdout
@@ -103,7 +104,7 @@ def test_with_a_server_the_turn_is_the_servers(home, turnlog):
 
 def test_with_no_terminal_a_request_waits_and_a_closed_log_ends_nothing(home, turnlog):
     home.save()
-    command = [*TURNLOG, "agents", "run", "standin", "ASK echo hello\nSAY done", "--json"]
+    command = [*TURNLOG, "agents", "run", "standin", "ASK touch made; echo hello\nSAY done", "--json"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=home.environment, text=True, **pipes) as process:
         advice = next(line for line in process.stderr if "To answer" in line)
@@ -148,7 +149,7 @@ def test_a_closed_pipe_is_no_traceback(home, store):
 def test_a_question_takes_an_option_or_ctrl_d(keys, answer):
     question = {"id": "int_1", "kind": "question", "title": "Which database?", "options": ["SQLite", "MySQL"]}
     master, slave = pty.openpty()
-    with open(master, "r+b", buffering=0) as user, open(slave, "rb"):
+    with os.fdopen(master, "r+b", buffering=0) as user, os.fdopen(slave, "rb"):
         given = ask(slave, question, is_open=lambda: bool(user.write(keys)))
         assert b"  2. MySQL" in user.read(4096)
     assert (given["decision"], given.get("message")) == answer

@@ -103,6 +103,12 @@ def test_an_id_is_found_by_any_unique_part(store, turnlog):
         assert turnlog.json("show", typed, code=1)["error"]["code"] == "not_found"
 
 
+def test_advice_names_flags_but_leaves_a_files_keys_alone(home, turnlog):
+    assert turnlog("runs", "--since", "soon", code=1).stderr.startswith("Error: --since: ")
+    home.config["path"] = "shop"
+    assert "`path` belongs under" in turnlog("runs", code=1).stderr
+
+
 def test_no_command_passes_on_control_characters(store, turnlog):
     file = FileChange(path=f"{HOSTILE}\nforged", change=Change.ADDED)
     end = {"error": Failure(Code.PROVIDER_ERROR, HOSTILE), "receipt": Receipt(files=(file,), warnings=(HOSTILE,))}

@@ -59,7 +59,9 @@ def harmless(text: str) -> str:
 
 
 def reworded(message: str) -> str:
-    """A capability's message, for someone at a terminal."""
+    """A capability's message, for someone at a terminal. One about a file's keys stays as it is."""
+    if re.search(r"\.(toml|md): ", message):
+        return message
     for pattern, words in _ADVICE:
         message = re.sub(pattern, words, message)
     return message

@@ -7,7 +7,6 @@ from datetime import tzinfo
 from typing import TYPE_CHECKING
 
 from . import tables
-from .common import reworded
 from .formats import counted, dollars, duration, listed, moment, tokens
 from .ids import short
 from .terminal import Tone, indented, note, one_line, print_fields, say, tone_of
@@ -44,7 +43,7 @@ def outcome_lines(run: "Json") -> Iterator[Line]:
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):
         again = f" Try again at {error['retryAt']}." if "retryAt" in error else ""
-        yield f"Error ({error['code']}): {reworded(plain(error['message']))}{again}", "bad"
+        yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
 
 
 def request_lines(request: "Json") -> Iterator[Line]:

@@ -40,15 +40,14 @@ def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = 
     if prefix and len(digits) == _ALL_DIGITS:
         return fragment
 
-    ids = store.find_ids(owner, digits or fragment, COUNTED_ROWS)
-    if prefix and len(ids) == COUNTED_ROWS:
-        ids = store.find_ids(owner, fragment, COUNTED_ROWS)
-    found = [each for each in ids if each.startswith(prefix or tuple(kinds))]
-    if prefix:  # what a table showed, or the start as it stands, beats the same digits in the middle of another
+    found = store.find_ids(owner, digits or fragment, COUNTED_ROWS, (prefix,) if prefix else kinds)
+    if prefix and len(found) == COUNTED_ROWS:
+        found = store.find_ids(owner, fragment, COUNTED_ROWS, (prefix,)) or found
+    elif prefix:  # what a table showed, or the start as it stands, beats the same digits in the middle of another
         found = [each for each in found if short(each) == fragment or each.startswith(fragment)] or found
-    if len(found) > 1 or len(ids) == COUNTED_ROWS:
+    if len(found) > 1:
         some = ", ".join([*found[-_SHOWN:], *["..."] * (len(found) > _SHOWN)])
-        message = f"{quoted(typed)} fits several ids{f': {some}' if some else ''}. Give more of the one you mean."
+        message = f"{quoted(typed)} fits several ids: {some}. Give more of the one you mean."
         raise TurnlogError(Code.INVALID_REQUEST, message)
     if not found:
         raise missing

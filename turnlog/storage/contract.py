@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+from turnlog.model.ids import Prefix
 from turnlog.model.machines import Machine
 from turnlog.model.queries import (
     CallFilter,
@@ -106,8 +107,11 @@ class HistoryStore(ABC):
         """By (`created_at`, `id`)."""
 
     @abstractmethod
-    def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
-        """Ids of runs, sessions, interactions and tool calls that hold `fragment`, sorted. It may scan."""
+    def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
+        """Ids of runs, sessions, interactions and tool calls that hold `fragment`, sorted. It may scan.
+
+        With `kinds`, it looks only among those.
+        """
 
     @abstractmethod
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:

@@ -21,6 +21,7 @@ from tests.support.stores import (
     whole_run,
 )
 from turnlog.model import limits
+from turnlog.model.ids import Prefix
 from turnlog.model.queries import CallFilter, Excerpt, Group, GroupBy, RunFilter, SessionFilter, Window
 from turnlog.model.records import Change, FileChange, Receipt, ToolKind, Usage
 from turnlog.model.states import CallStatus, RunStatus
@@ -193,6 +194,7 @@ def test_ids_are_found_by_any_part(store):
     assert store.find_ids(OWNER, "aB", 9) == ["call_5aB", "int_3aB", "run_2aB", "ses_1aB"]
     assert store.find_ids(OWNER, "aB", 2) == ["call_5aB", "int_3aB"]
     assert store.find_ids(OWNER, "run_4ab", 9) == ["run_4ab"]
+    assert store.find_ids(OWNER, "aB", 9, (Prefix.SESSION, Prefix.RUN)) == ["run_2aB", "ses_1aB"]
     assert store.find_ids(OWNER, "%", 9) == store.find_ids(OWNER, "_a", 9) == store.find_ids(OWNER, "*", 9) == []
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from turnlog.model import limits, search
 from turnlog.model.clock import SECOND
+from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
     CallFilter,
     CallRow,
@@ -106,9 +107,15 @@ class MemoryHistory(MemoryBase):
             sessions = (session for session in rows.sessions.values() if session_matches(session, where))
             return page(sessions, window, lambda session: (session.created_at, session.id))
 
-    def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
+    def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
         with self.reading(owner) as rows:
-            ids = (*rows.runs, *rows.sessions, *rows.interactions, *rows.calls)
+            tables: dict[Prefix, Iterable[str]] = {
+                Prefix.RUN: rows.runs,
+                Prefix.SESSION: rows.sessions,
+                Prefix.INTERACTION: rows.interactions,
+                Prefix.CALL: rows.calls,
+            }
+            ids = [each for kind, table in tables.items() if not kinds or kind in kinds for each in table]
         return sorted(each for each in ids if fragment in each)[:limit]
 
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:

@@ -1,13 +1,14 @@
 """Recording and querying history in SQL."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import tzinfo
 
-from sqlalchemy import bindparam, func, select, union_all
+from sqlalchemy import bindparam, func, select
 
 from turnlog.model import limits, search
 from turnlog.model.codec import decode
 from turnlog.model.errors import TurnlogError
+from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
     CallFilter,
     CallRow,
@@ -53,15 +54,18 @@ _PENDING = joined_records(_asked.where(interactions.c.status == literal(f"'{Inte
 _LATEST_INTERACTIONS = joined_records(
     _asked.order_by(interactions.c.created_at.desc(), interactions.c.id.desc()).limit(bindparam("limit"))
 )
-_ids = union_all(
-    *(
-        select(table.c.id).where(
-            having(table, "owner"), func.replace(table.c.id, bindparam("fragment"), "") != table.c.id
-        )
-        for table in (runs, sessions, interactions, calls)
+_IDS = {
+    kind: select(table.c.id)
+    .where(having(table, "owner"), func.replace(table.c.id, bindparam("fragment"), "") != table.c.id)
+    .order_by(table.c.id)
+    .limit(bindparam("limit"))
+    for kind, table in (
+        (Prefix.RUN, runs),
+        (Prefix.SESSION, sessions),
+        (Prefix.INTERACTION, interactions),
+        (Prefix.CALL, calls),
     )
-)
-_IDS = _ids.order_by(_ids.selected_columns.id).limit(bindparam("limit"))
+}
 
 
 def read_run(tx: Transaction, owner: str, run_id: str) -> Run | None:
@@ -187,9 +191,11 @@ class SqlHistory(SqlBase):
         with self.db.reading() as tx:
             return listing.page(tx, finding.select_sessions(owner, where), window)
 
-    def find_ids(self, owner: str, fragment: str, limit: int) -> list[str]:
+    def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
+        values = {"owner": owner, "fragment": label(fragment), "limit": row_limit(limit)}
         with self.db.reading() as tx:
-            return [name for (name,) in tx.all(_IDS, owner=owner, fragment=label(fragment), limit=row_limit(limit))]
+            statements = (statement for kind, statement in _IDS.items() if not kinds or kind in kinds)
+            return sorted(name for statement in statements for (name,) in tx.all(statement, **values))[:limit]
 
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
         with self.db.reading() as tx:
