@@ -201,7 +201,9 @@ class Agents:
         return head | {"session": session_view(session)}
 
     async def _stop(self, caller: Caller, args: SessionArguments, head: Json) -> Json:
-        stop_here = partial(anyio.from_thread.run_sync, self._supervisor.stop)
+        def stop_here(run_id: str) -> bool:
+            return anyio.from_thread.run_sync(self._supervisor.stop, run_id)
+
         session, runs = await anyio.to_thread.run_sync(
             requests.request_stop, self._parts, caller, args.session_id or "", stop_here
         )
