@@ -179,6 +179,31 @@ def test_a_file_that_only_stops_being_ignored_is_not_new(desk):
     assert desk.sh("cat old.log src/written.log") == "old\nold\nmore"
 
 
+@pytest.mark.parametrize(
+    ("rule", "lifting"),
+    [
+        ("echo .env >> .gitignore", "echo > ../.gitignore"),
+        ('echo .env > ../rules; git config core.excludesFile "$PWD/../rules"', "echo > ../../rules"),
+        ("printf '*\\n!new\\n' > src/.gitignore", "rm .gitignore"),
+    ],
+    ids=["above the folder", "the user's own", "ignored itself"],
+)
+def test_a_revert_spares_an_ignored_file_whichever_rule_was_lifted(desk, rule, lifting):
+    desk.sh(f"{rule}; echo KEY > src/.env; mkdir src/logs; touch src/logs/old.log")
+    turn = desk.turn(f"{lifting}; touch logs/new; echo x >> app.py", folder=desk.folder / "src")
+    assert turn.files.keys() - {"logs/new"} == {"app.py"}
+    assert ("logs/new" in turn.files) == ("src/.gitignore" not in rule)
+    done(desk.revert(turn))
+    assert desk.sh("cat src/.env; ls src/logs/old.log") == "KEY\nsrc/logs/old.log"
+
+
+def test_ignored_files_that_are_gone_are_warned_of_but_not_those_that_a_build_wrote(desk):
+    desk.sh("touch gone.log kept.log")
+    turn = desk.turn("rm gone.log; echo more >> kept.log; touch new.log")
+    [warning] = turn.changes.warnings
+    assert warning.startswith("Ignored files were deleted") and warning.endswith(": 'gone.log'.")
+
+
 def test_a_file_that_only_becomes_ignored_is_not_deleted(desk):
     desk.sh("echo draft > draft")
     assert desk.turn("echo draft >> .gitignore").files == {".gitignore": "modified"}

@@ -130,6 +130,27 @@ async def test_a_revert_is_a_run_and_only_the_next_turn_is_told(home):
         assert (await host.refusal("revert", runId=run["id"]))["code"] == "conflict"
 
 
+async def test_the_next_turn_is_told_of_every_revert(home):
+    async with home.host() as host:
+        latest = await host.start("RUN git mv notes.txt renamed")
+        first = await host.resume(latest, "RUN touch first")
+        await host.session("revert", runId=first["id"])
+        for _ in range(5):
+            latest = {"id": (await host.session("revert", runId=latest["id"]))["runId"]}
+        await host.resume(first, "SAY hello")
+    assert ":\n> first\n> notes.txt\n> renamed\n\nTask:" in home.prompts()[-1]
+
+
+async def test_edits_that_no_snapshot_sees_are_warned_of(home):
+    script = f"WRITE secrets.log x\nWRITE notes.txt notes\nWRITE {home.root}/elsewhere x"
+    async with home.host() as host:
+        receipt = (await host.start(script, access="full"))["receipt"]
+    ignored, outside = receipt["warnings"]
+    assert receipt["files"] == []
+    assert ignored.startswith("Ignored files were edited") and ignored.endswith(": 'secrets.log'.")
+    assert outside.startswith("Files outside the folder") and outside.endswith("/elsewhere'.")
+
+
 async def test_a_worktree_is_set_up_once_and_lasts_across_restarts(home):
     home.config["workspaces"]["shop"]["setup"] = ["sh", "-c", "echo ran >> setup.log; echo installed"]
     sh(home.shop, "echo mine >> notes.txt")
@@ -197,6 +218,21 @@ async def test_a_second_opinion_on_a_worktree(home):
         await host.session("stop", sessionId=review["sessionId"])
         await host.session("delete", sessionId=review["sessionId"])
         assert changed(await host.session("apply", sessionId=work["sessionId"])) == {"feature": "added"}
+
+
+async def test_a_second_opinion_before_and_after_the_worktree(home):
+    home.config["workspaces"]["shop"]["setup"] = ["sh", "-c", f"until test -f {home.root}/go; do sleep 0.05; done"]
+    async with home.host() as host:
+        work = await host.begin("WRITE feature x", isolation="worktree")
+        review = {"target": "second", "prompt": "SAY fine", "fromSessionId": work["sessionId"]}
+        assert (await host.refusal("start", **review))["code"] == "busy"
+        (home.root / "go").touch()
+        await host.settled(work)
+        await host.session("discard", sessionId=work["sessionId"])
+        reply = await host.session("start", **review)
+        await host.settled(reply["run"])
+    assert "works in the workspace" in reply["next"]
+    assert "which is gone" in home.prompts("second")[0]
 
 
 async def test_recipe_delegate_and_verify(home):

@@ -47,7 +47,7 @@ async def test_starts_from_head_and_lasts_across_turns(desk):
     assert done(desk.revert(second)) == {"notes.txt": "modified"}
 
 
-@pytest.mark.parametrize(("making", "cause"), [("true", "is not in one"), ("git init -q", "no commit")])
+@pytest.mark.parametrize(("making", "cause"), [("true", "not a git repository"), ("git init -q", "no commit")])
 def test_needs_a_commit(plain, making, cause):
     plain.sh(making)
     with pytest.raises(TurnlogError, match=cause):
@@ -180,6 +180,74 @@ async def test_a_later_apply_brings_only_what_is_new(desk):
     await desk.isolated("echo two > two; rm brief; git checkout -q notes.txt", turn)
     assert done(desk.apply(turn)) == {"two": "added", "brief": "deleted", "notes.txt": "modified"}
     assert desk.sh("cat one notes.txt") == "reworded\nnotes"
+
+
+@pytest.mark.parametrize("catching_up", ["git merge main", "git rebase main"])
+async def test_a_conflict_that_the_agent_has_resolved_can_be_applied(desk, catching_up):
+    first = await desk.isolated("sed -i.log 's/^5$/agent/' src/app.py; git commit -qam agent")
+    desk.sh("sed -i.log 's/^5$/user/' src/app.py; echo one > notes.txt; echo x > undone; git add -A; git commit -qm u")
+    refused(desk.apply(first), "conflict")
+    resolve = "seq 20 | sed 's/^5$/both/' > src/app.py; git commit -qam both; rm undone"
+    await desk.isolated(f"{catching_up} || true; {resolve}", first)
+    desk.sh("echo two > notes.txt; git commit -qam later; echo mine >> src/app.py")
+    assert done(desk.apply(first)) == {"src/app.py": "modified", "undone": "deleted"}
+    assert desk.sh("sed -n '5p;21p' src/app.py; cat notes.txt") == "both\nmine\ntwo"
+    assert done(desk.apply(first)) == {}
+
+
+async def test_what_was_applied_stays_settled_when_the_agent_merges(desk):
+    first = await desk.isolated("sed -i.log 's/^5$/draft/' src/app.py; git commit -qam draft")
+    desk.sh("echo user >> src/app.py; git commit -qam user")
+    done(desk.apply(first))
+    await desk.isolated("git merge -q main; sed -i.log 's/^draft$/final/' src/app.py", first)
+    done(desk.apply(first))
+    assert desk.sh("sed -n '5p;21,$p' src/app.py") == "final\nuser"
+
+
+async def test_a_deletion_applies_to_a_checkout_with_other_modes_and_line_endings(desk):
+    desk.sh("chmod +x src/app.py; printf 'notes\\r\\n' > notes.txt")
+    turn = await desk.isolated("rm src/app.py notes.txt")
+    assert done(desk.apply(turn)) == {"src/app.py": "deleted", "notes.txt": "deleted"}
+
+
+async def test_files_that_a_sparse_checkout_leaves_out_are_not_deleted(desk):
+    turn = await desk.isolated("git sparse-checkout set elsewhere; rm notes.txt")
+    assert done(desk.apply(turn)) == {"notes.txt": "deleted"}
+
+
+async def test_a_revert_after_an_apply_says_that_the_workspace_keeps_the_changes(desk):
+    first = await desk.isolated("echo a > a")
+    assert desk.revert(await desk.isolated("echo b > b", first)).note is None
+    done(desk.apply(first))
+    assert "apply again" in desk.revert(first).note
+    assert done(desk.apply(first)) == {"a": "deleted"}
+
+
+async def test_beside_a_branch_named_turnlog(desk):
+    desk.sh("git branch turnlog")
+    done(desk.discard(await desk.isolated("echo a > a")))
+    assert desk.sh("git branch") == "* main\n  turnlog"
+
+
+def test_a_folder_that_its_repository_ignores_gets_no_worktree(desk):
+    desk.sh("mkdir old.log; echo 'src/*' >> .gitignore")
+    with pytest.raises(TurnlogError, match="ignores it"):
+        desk.files.check_isolation(desk.folder / "old.log")
+    assert desk.files.check_isolation(desk.folder / "src") is None
+
+
+async def test_a_repository_that_was_cloned_anew(desk):
+    turn = await desk.isolated("echo a > a")
+    desk.sh("git clone -q . ../again; rm -rf .git; mv ../again/.git .")
+    assert f"still in {turn.folder}" in refused(desk.apply(turn), "not_found")
+    refused(desk.delete(turn), "conflict")
+    assert desk.discard(turn).note == "Its changes could not be listed."
+    assert desk.discard(turn).note == "It had no worktree."
+
+
+async def test_discard_names_what_it_drops_beyond_the_workspace(desk):
+    turn = await desk.isolated("echo x >> ../notes.txt", folder=desk.folder / "src")
+    assert desk.discard(turn).note == "Dropped too: changes outside the workspace ('notes.txt')."
 
 
 async def test_apply_brings_large_files_and_keeps_the_users_line_endings(desk, monkeypatch):

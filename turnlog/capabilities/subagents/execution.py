@@ -28,7 +28,7 @@ from .policy import Policy
 from .preparation import Prepared, briefed, prepare, resume_command
 from .providers.base import ContextLost, Verdict
 from .providers.conversation import Conversation
-from .receipts import closing_update
+from .receipts import closing_update, edited_paths
 from .retries import persistently
 from .timers import Timer
 
@@ -234,7 +234,8 @@ class Execution:
             outcome = Outcome.failed(replace(outcome.error, retryable=False))  # its tools would run again
         changes = Changes(files=())
         if self._snapshot:
-            changes = await anyio.to_thread.run_sync(parts.files.close, parts.owner, self._run)
+            edited = edited_paths(recorder.calls)
+            changes = await anyio.to_thread.run_sync(lambda: parts.files.close(parts.owner, self._run, edited=edited))
         earlier = parts.commits.release(recorder)
         accepted = self._accepted or self._seen_running or outcome.status is RunStatus.COMPLETED
 

@@ -1,12 +1,13 @@
 """A run's receipt, built from its tool calls and its snapshots, and never from what the agent says."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from turnlog.model.events import Outcome
 from turnlog.model.queries import CallFilter, Window
-from turnlog.model.records import Part, ToolCall
+from turnlog.model.records import Part, ToolCall, ToolKind
+from turnlog.model.states import CallStatus
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 
@@ -23,6 +24,11 @@ def stored_calls(store: Store, owner: str, run_id: str) -> Iterator[ToolCall]:
     while rows := store.list_calls(owner, CallFilter(run_id=run_id), window, chars=0):
         yield from (row.call for row in rows)
         window = replace(window, after=(rows[-1].call.started_at, rows[-1].call.id))
+
+
+def edited_paths(calls: Iterable[ToolCall]) -> set[str]:
+    edits = (call for call in calls if call.kind is ToolKind.EDIT and call.status is CallStatus.COMPLETED)
+    return {path for call in edits for path in call.paths}
 
 
 def closing_update(

@@ -12,7 +12,7 @@ from ..history.publication import failed_update
 from ..history.recorder import Recorder
 from .files import Changes
 from .machinery import Machinery
-from .receipts import closing_update, stored_calls
+from .receipts import closing_update, edited_paths, stored_calls
 from .survivors import end_survivors
 
 
@@ -28,10 +28,11 @@ def reconcile(parts: Machinery) -> list[Run]:
     def closing(run: Run, failure: Failure) -> RunUpdate:
         if run.trigger != Trigger.SUBAGENT:
             return failed_update(run, failure, store.now())
-        changes = parts.files.close(owner, run, late=True)  # which also clears its opening snapshot away
+        calls = list(stored_calls(store, owner, run.id))
+        # Also for a run that was never dispatched: this clears its opening snapshot away.
+        changes = parts.files.close(owner, run, late=True, edited=edited_paths(calls))
         if run.dispatched_at is None:
             changes = Changes(files=())
-        calls = list(stored_calls(store, owner, run.id))
         recorder = Recorder(run, parts.redactor, store.now)
         return closing_update(recorder, Outcome.failed(failure), changes, calls)
 

@@ -222,6 +222,10 @@ class _Draft:
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
         folder: str | None = place.workspace.path
         if reviewed := self._reviewed:
+            if reviewed.isolated and reviewed.live_run_id and not reviewed.worktree:
+                raise TurnlogError(
+                    Code.BUSY, f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, then try again."
+                )
             leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
             leaf = reviewed.worktree and self._parts.store.get_run(self._caller.owner, leaf_id)
             folder = (leaf and leaf.folder) or reviewed.folder

@@ -9,6 +9,7 @@ from pathlib import Path
 from turnlog.model.errors import Code, TurnlogError
 
 from . import snapshots
+from .borrowed import fetch
 from .disk import Disk
 from .entries import Edit, Edits, Entry, named, real, same
 from .git import Git, fields
@@ -40,10 +41,35 @@ class Plan:
             raise TurnlogError(
                 Code.CONFLICT,
                 f"Nothing was applied: the session's changes conflict with those in {workspace}, in "
-                f"{named(self.conflicts)}. Undo or move your own changes there, or have the agent adapt to them, "
-                "and apply again.",
+                f"{named(self.conflicts)}. Undo your own changes to those files, or commit them and have the agent "
+                "merge your branch. Then apply again.",
             )
         return self.edits
+
+
+def caught_up(record: WorktreeRecord, workspace: Path, objects: Objects) -> WorktreeRecord:
+    """The record, with the commits settled that both sides have come to share, as after a merge or a rebase."""
+    assert record.start
+    git, earlier = Git(record.root), record.shared_commit or record.worktree.base_commit
+    users = Git(workspace).commit_of("HEAD") or earlier
+    shared = git.attempt("merge-base", "HEAD", users).output.decode().strip() or earlier
+    if shared == earlier or git.attempt("merge-base", "--is-ancestor", earlier, shared).code:
+        return record
+    rows = fields(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=all", earlier, shared))
+    changed = {path: row[1:].split() for row, path in zip(rows[::2], rows[1::2], strict=True)}
+    copies = fetch(sorted({oid for row in changed.values() for oid in row[2:4]}), record.start.baseline, objects)
+
+    def entry(mode: str, oid: str) -> Entry | None:
+        return copies[oid]._replace(mode=int(mode, 8)) if oid in copies else None
+
+    settled = dict(record.settled)
+    for path, (old_mode, new_mode, old_oid, new_oid, _) in changed.items():
+        old, new = entry(old_mode, old_oid), entry(new_mode, new_oid)
+        try:
+            settled[path] = merge(old, settled.get(path, old), new, objects)
+        except Unmergeable:
+            settled[path] = new
+    return replace(record, settled=settled, shared_commit=shared)
 
 
 def new_work(record: WorktreeRecord, objects: Objects) -> Work:
@@ -56,7 +82,9 @@ def new_work(record: WorktreeRecord, objects: Objects) -> Work:
     for path, settled in record.settled.items():
         now = disk.look(path)
         edits[path] = Edit(settled, now if same(settled, now) else now and disk.save(path, now, objects))
-    edits = real(edits)
+    # A file that a sparse checkout leaves out has not been deleted.
+    left_out = {row[2:] for row in fields(Git(record.root).run("ls-files", "-z", "-t")) if row.startswith("S ")}
+    edits = real({path: edit for path, edit in edits.items() if edit.after or path not in left_out})
     inside = {path.removeprefix(record.prefix): edits[path] for path in edits if path.startswith(record.prefix)}
     return Work(inside, [path for path in edits if not path.startswith(record.prefix)], difference.repositories)
 
@@ -95,8 +123,8 @@ def _readable(entry: Entry | None) -> Entry | None:
 def applied(record: WorktreeRecord, work: Work) -> WorktreeRecord:
     brought = {record.prefix + path: edit.after for path, edit in work.inside.items()}
     from_setup = [path for path in record.from_setup if path not in brought]
-    commit = Git(record.root).attempt("rev-parse", "-q", "--verify", "HEAD").output.decode().strip()
-    return replace(record, settled=record.settled | brought, from_setup=from_setup, applied_commit=commit or None)
+    commit = Git(record.root).commit_of("HEAD")
+    return replace(record, settled=record.settled | brought, from_setup=from_setup, applied_commit=commit)
 
 
 def left_behind(work: Work, record: WorktreeRecord) -> Iterator[str]:
@@ -114,9 +142,8 @@ def stray_commits(record: WorktreeRecord) -> str | None:
     if not Path(record.common).is_dir():
         return None
     branch = record.worktree.branch
-    known = [record.worktree.base_commit, *filter(None, [record.applied_commit])]
-    if record.present:
-        known += Git(record.root).attempt("rev-parse", "-q", "--verify", "HEAD").output.decode().split()
+    checked_out = Git(record.root).commit_of("HEAD") if record.present else None
+    known = filter(None, [record.worktree.base_commit, record.applied_commit, checked_out])
     elsewhere = (*known, f"--exclude={branch}", "--branches", "--remotes", "--tags")
     found = record.repository_git.run("rev-list", "-1", "--ignore-missing", f"refs/heads/{branch}", "--not", *elsewhere)
     return f"commits on the branch {branch}" if found else None

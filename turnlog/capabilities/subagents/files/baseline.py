@@ -7,8 +7,7 @@ user's settings, hooks and filters do not apply. A folder that is no repository 
 import os
 import re
 import shutil
-import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,10 +69,7 @@ class Baseline:
 
     @property
     def git(self) -> Git:
-        return self._git(Path(self.folder), self.repository.top if self.repository else self.folder)
-
-    def _git(self, folder: Path, top: str) -> Git:
-        variables = {"GIT_WORK_TREE": top}
+        variables = {"GIT_WORK_TREE": self.repository.top if self.repository else self.folder}
         if self.repository:
             if (objects := Path(self.repository.common, "objects")).is_dir():
                 variables["GIT_OBJECT_DIRECTORY"] = str(objects)
@@ -81,12 +77,17 @@ class Baseline:
             variables["GIT_CONFIG_COUNT"] = str(len(settings))
             for number, (name, value) in enumerate(settings.items()):
                 variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-        return private_git(Path(self.directory), folder, **variables)
+        return private_git(Path(self.directory), Path(self.folder), **variables)
 
-    def listing(self, *, with_folders: bool = False) -> Listing:
-        git, others = self.git, ["ls-files", "-z", "--others", "--exclude-standard"]
+    @property
+    def _others(self) -> list[str]:
+        others = ["ls-files", "-z", "--others", "--exclude-standard"]
         if self.hidden:
             others.append("--exclude=/" + re.sub(r"([\\*?\[ ])", r"\\\1", self._prefix + self.hidden))
+        return others
+
+    def listing(self, *, with_folders: bool = False) -> Listing:
+        git, others = self.git, self._others
         # Asking for folders hides the files in them, but often there are none, and one walk is enough.
         with git.start(*others, *(["--directory"] if with_folders else []), seconds=_LISTING_SECONDS) as walk:
             differing = dict(self._modified()) if self.repository else {}
@@ -153,17 +154,14 @@ class Baseline:
         listed = self.git.run("--literal-pathspecs", "ls-files", "-z", "--debug", "--", *wanted)
         return {os.fsdecode(path): int(size) for path, size in _SIZES.findall(listed)}
 
-    def ignored(self, paths: list[str], rules: Mapping[str, bytes | None]) -> set[str]:
-        """Which of `paths` would be ignored if the `.gitignore` files in `rules` had those contents."""
-        top = Path(self.repository.top if self.repository else self.folder)
-        earlier = {self._prefix + path: content for path, content in rules.items()}
-        folders = {"", *(f"{parent}/" for path in paths for parent in parents(self._prefix + path))}
-        with tempfile.TemporaryDirectory(dir=self.directory) as stage:
-            for name in (f"{folder}.gitignore" for folder in folders):
-                with suppress(OSError):
-                    if content := earlier[name] if name in earlier else (top / name).read_bytes():
-                        private_folder(Path(stage, name).parent)
-                        Path(stage, name).write_bytes(content)
-            asked = joined([f"./{self._prefix}{path}" for path in paths])
-            reply = self._git(Path(stage), stage).attempt("check-ignore", "-z", "--no-index", "--stdin", stdin=asked)
-        return {path.removeprefix(f"./{self._prefix}") for path in fields(b"" if reply.code == 1 else reply.checked())}
+    def ignored(self) -> list[str]:
+        """The files that are ignored now, and with a slash the folders that are ignored whole."""
+        with self.git.start(*self._others, "--ignored", "--directory", seconds=_LISTING_SECONDS) as walk:
+            paths = fields(walk.reply(_LISTING_BYTES).checked())
+        # git also names a folder that merely has nothing else in it.
+        holders = {f"{parent}/" for path in paths for parent in parents(path.rstrip("/"))}
+        return [path for path in paths if path not in holders and path != "./"]
+
+    def ignored_among(self, paths: list[str]) -> list[str]:
+        reply = self.git.attempt("check-ignore", "-z", "--stdin", stdin=joined([f"./{path}" for path in paths]))
+        return [path.removeprefix("./") for path in fields(reply.output)]

@@ -22,7 +22,7 @@ def make_own(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
     wanted = {entry.oid for entry in entries if entry.oid and (entry.size < 0 or not objects.has(entry.oid))}
     if not wanted:
         return edits
-    copies = _fetch(sorted(wanted), baseline, objects)
+    copies = fetch(sorted(wanted), baseline, objects)
     unmeasured = [path for path, edit in edits.items() if edit.before and edit.before.size < 0]
     sizes = baseline.sizes(unmeasured) if unmeasured else {}
 
@@ -38,7 +38,8 @@ def make_own(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
     return {path: Edit(own(path, before), own(path, after)) for path, (before, after) in edits.items()}
 
 
-def _fetch(oids: list[str], baseline: Baseline, objects: Objects) -> Mapping[str, Entry]:
+def fetch(oids: list[str], baseline: Baseline, objects: Objects) -> Mapping[str, Entry]:
+    """Our own copies of those blobs that the repository still has, by their ids there."""
     copies: dict[str, Entry] = {}
     if not (baseline.repository and Path(baseline.repository.common).is_dir()):
         return copies

@@ -99,6 +99,9 @@ class Git:
     def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> bytes:
         return self.attempt(*arguments, stdin=stdin, seconds=seconds).checked()
 
+    def commit_of(self, name: str) -> str | None:
+        return self.attempt("rev-parse", "-q", "--verify", name).output.decode().strip() or None
+
 
 def private_git(directory: Path, folder: Path, **variables: str) -> Git:
     """git on a repository of our own. It reads nobody's settings, so it knows no filter or driver to run."""

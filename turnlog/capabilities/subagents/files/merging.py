@@ -21,6 +21,8 @@ def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None, objects:
         return ours
     if same(base, ours):
         return theirs._replace(mtime=0) if ours and theirs else theirs
+    if base and ours and not theirs and _same_text(base, ours, objects):
+        return None
     if not (base and ours and theirs) or any(entry.is_link or not entry.oid for entry in (base, ours, theirs)):
         raise Unmergeable
     mode = ours.git_mode if theirs.git_mode == base.git_mode else theirs.git_mode
@@ -32,6 +34,15 @@ def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None, objects:
         raise Unmergeable
     text = _merge_text(objects.read(base), objects.read(ours), objects.read(theirs), objects)
     return Entry(mode, objects.add_bytes(text), len(text))
+
+
+def _same_text(one: Entry, other: Entry, objects: Objects) -> bool:
+    """Two checkouts of one commit may differ in line endings and executable bits, though nobody edited either."""
+    if one.is_link or other.is_link or not (one.oid and other.oid):
+        return False
+    if one.oid == other.oid or max(one.size, other.size) > _TEXT_BYTES:
+        return one.oid == other.oid
+    return objects.read(one).replace(b"\r\n", b"\n") == objects.read(other).replace(b"\r\n", b"\n")
 
 
 def _line_ending(text: bytes) -> bytes | None:

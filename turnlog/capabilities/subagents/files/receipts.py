@@ -1,8 +1,9 @@
 """The files' half of a receipt: a snapshot as a run begins, and what differs from it when the run ends."""
 
 import logging
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -79,11 +80,11 @@ class Receipts:
         with suppress(OSError):
             save(directory / "opening.json", opening)
 
-    def close(self, run: Run, *, late: bool) -> Changes:
+    def close(self, run: Run, *, late: bool, edited: Collection[str]) -> Changes:
         shelf = Shelf.of(self._state, run.session_id or run.id)
         try:
             # A process may have died between closing the run and publishing its end.
-            record = load(RunRecord, shelf.run(run.id)) or self._record(run, shelf, late)
+            record = load(RunRecord, shelf.run(run.id)) or self._record(run, shelf, late, edited)
             return self.changes(shelf, record)
         except Exception as error:  # noqa: BLE001 - no trouble with files may lose the turn's end
             return Changes(None, (self._redactor.text(f"Files were not tracked: {_cause(error)}"),))
@@ -93,7 +94,7 @@ class Receipts:
             with suppress(OSError):
                 remove_tree(shelf.opening(run.id))
 
-    def _record(self, run: Run, shelf: Shelf, late: bool) -> RunRecord:
+    def _record(self, run: Run, shelf: Shelf, late: bool, edited: Collection[str]) -> RunRecord:
         opening = load(_Opening, shelf.opening(run.id) / "opening.json")
         if opening is None or (snapshot := opening.snapshot) is None:
             problem = opening and opening.problem
@@ -112,7 +113,7 @@ class Receipts:
             edits=difference.edits,
             earlier_folders=sorted(above.intersection(snapshot.folders)),
             met=self._activity.met(run.id),
-            warnings=(*warnings, *_gaps(difference)),
+            warnings=(*warnings, *_gaps(difference), *_unwatched(snapshot, difference.edits, edited)),
         )
         save(shelf.run(run.id), record)
         if difference.seen.files:
@@ -182,6 +183,24 @@ def _gaps(difference: Difference) -> Iterator[str]:
         yield f"Submodules and nested repositories were not snapshotted: {named(difference.repositories)}."
     if difference.complaint:
         yield f"Some files may not have been snapshotted. git said: {difference.complaint}"
+
+
+def _unwatched(snapshot: Snapshot, edits: Edits, edited: Collection[str]) -> Iterator[str]:
+    """What is known to have happened where snapshots do not look. Not what a build writes: that would drown it."""
+    folder = Path(snapshot.baseline.folder)
+    places = {Path(os.path.realpath(folder / path)) for path in edited if path not in edits}
+    inside = [str(place.relative_to(folder)) for place in places if folder in place.parents]
+    ignored = snapshot.baseline.ignored_among(inside) if inside else []
+    for what, paths in (
+        (
+            "Ignored files were deleted or moved",
+            [path for path in snapshot.ignored if not os.path.lexists(folder / path)],
+        ),
+        ("Ignored files were edited", [path for path in ignored if path not in edits]),
+        ("Files outside the folder were edited", [str(place) for place in places if not place.is_relative_to(folder)]),
+    ):
+        if paths:
+            yield f"{what}. They were not snapshotted, so a revert does not restore them: {named(paths)}."
 
 
 def _cause(error: Exception) -> str:

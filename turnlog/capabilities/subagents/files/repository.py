@@ -15,6 +15,7 @@ _SETTINGS = r"^core\.(excludesfile|ignorecase|precomposeunicode|autocrlf)$"
 _FILTERS = "!filter !ident !working-tree-encoding"
 _UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]+)")  # assume-unchanged, or skip-worktree
 _FEW = 500
+_REFTABLE = "ref: refs/heads/.invalid"  # all that the file HEAD says where refs are not kept in files
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +41,7 @@ class Repository:
         return Git(Path(self.top))
 
     def current_head(self) -> Head:
-        commit = self.git.attempt(f"--git-dir={self.directory}", "rev-parse", "-q", "--verify", "HEAD").output
-        return _head(self.directory, commit.decode())
+        return _head(self.directory, Git(Path(self.top), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
 
     def doubtful_paths(self) -> list[str]:
         """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
@@ -71,12 +71,15 @@ def _head(directory: str, commit: str) -> Head:
         pointer = Path(directory, "HEAD").read_text(errors="replace").strip()
     except OSError:
         pointer = ""
+    if pointer == _REFTABLE:
+        named = Git(Path(directory), {"GIT_DIR": directory}).attempt("symbolic-ref", "-q", "HEAD").output
+        pointer = f"ref: {named.decode(errors='replace')}".strip()
     branch = pointer.removeprefix("ref: refs/heads/") if pointer.startswith("ref: ") else None
     return Head(commit.strip() or None, branch)
 
 
 def find_repository(folder: Path) -> Repository | None:
-    """The repository whose work tree holds `folder`, which is a resolved path."""
+    """The repository whose work tree holds `folder`, which is a resolved path, unless it ignores that folder."""
     git = Git(folder)
     questions = [word for place in _PLACES for word in (place, _NEXT)]
     with git.start("config", "-z", "--get-regexp", _SETTINGS) as configured:
@@ -86,6 +89,10 @@ def find_repository(folder: Path) -> Repository | None:
         return None
     top, directory, common, object_format, commit = answers.split(f"\n{_NEXT}\n")
     if not folder.is_relative_to(top):
+        return None
+    # Asked at the top: inside the folder, a rule for its contents would count as one for itself.
+    below = f"./{folder.relative_to(top)}"
+    if folder != Path(top) and Git(Path(top)).attempt("check-ignore", "-q", "--no-index", below).code == 0:
         return None
     return Repository(
         top=top,

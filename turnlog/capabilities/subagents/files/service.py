@@ -1,7 +1,8 @@
 """`Files`: everything that delegation does with a session's files."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,9 @@ from .reverts import Reverts
 from .rewrites import Rewrite, Rewrites, owed
 from .setup import run_setup
 from .shelf import Shelf, remove_tree
-from .worktrees import Worktrees
+from .worktrees import WorktreeRecord, Worktrees
+
+_WORKTREE_ONLY = "This changed the worktree only. What was applied stays in the workspace until you apply again."
 
 
 class Files:
@@ -89,9 +92,12 @@ class Files:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
         self._receipts.begin(owner, run, folder)
 
-    def close(self, owner: str, run: Run, *, late: bool = False) -> Changes:
-        """Take the closing snapshot, `late` after a restart. It never raises, and needs no database."""
-        return self._receipts.close(run, late=late)
+    def close(self, owner: str, run: Run, *, late: bool = False, edited: Collection[str] = ()) -> Changes:
+        """Take the closing snapshot, `late` after a restart. It never raises, and needs no database.
+
+        `edited` are the paths that the run's tool calls wrote to.
+        """
+        return self._receipts.close(run, late=late, edited=edited)
 
     def perform(self, owner: str, job: Job) -> JobResult:
         """Do a job, or finish it for a process that died. It raises only `storage_unavailable`: then repeat it."""
@@ -101,9 +107,8 @@ class Files:
                 return self._delete(owner, job, session)
             if session is None:
                 raise TurnlogError(Code.NOT_FOUND, f"The session {job.session_id} has been deleted.")
-            if job.kind is JobKind.REVERT:
-                return self._reverts.perform(owner, job)
-            return (self._apply if job.kind is JobKind.APPLY else self._discard)(owner, job, session)
+            ways = {JobKind.REVERT: self._revert, JobKind.APPLY: self._apply, JobKind.DISCARD: self._discard}
+            return ways[job.kind](owner, job, session)
         except TurnlogError as error:
             if error.code is Code.STORAGE_UNAVAILABLE:
                 raise
@@ -112,14 +117,25 @@ class Files:
             message = f"The {job.kind} failed: {error}. Remove the cause and try again."
             return JobResult(error=Failure(Code.INTERNAL_ERROR, self._redactor.text(message), retryable=True))
 
+    def _revert(self, owner: str, job: Job, session: Session) -> JobResult:
+        result, record = self._reverts.perform(owner, job), self._worktrees.record(session.id)
+        if result.files and record and record.applied_commit:
+            return replace(result, note=_WORKTREE_ONLY)
+        return result
+
+    def _new_work(self, session: Session) -> tuple[WorktreeRecord, applying.Work]:
+        objects = Shelf.of(self._state, session.id).objects
+        record = applying.caught_up(self._worktrees.existing(session), Path(session.folder or ""), objects)
+        return record, applying.new_work(record, objects)
+
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
-        record, workspace = self._worktrees.existing(session), _workspace(session).resolve()
+        root, workspace = self._worktrees.existing(session).root, _workspace(session).resolve()
         objects = Shelf.of(self._state, session.id).objects
         with self._activity.lock():
             if (earlier := self._rewrites.finished(session.id, job.id)) is None:
-                self._activity.check_idle(owner, job.machine_id, workspace, record.root)
-                self._rewrites.settle(workspace, record.root)
-            work = applying.new_work(record, objects)
+                self._activity.check_idle(owner, job.machine_id, workspace, root)
+                self._rewrites.settle(workspace, root)
+            record, work = self._new_work(session)
             edits = earlier.edits if earlier else applying.plan(work, record, workspace, objects).checked(workspace)
             # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
             notes = [] if edits else ["There was nothing new to apply."]
@@ -141,16 +157,21 @@ class Files:
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
             )
         files: tuple[FileChange, ...] = ()
-        with suppress(TurnlogError, OSError):  # a worktree that is broken can still be discarded
-            objects = Shelf.of(self._state, session.id).objects
-            files = self._listed(session, applying.new_work(self._worktrees.existing(session), objects).inside)
+        notes = []
+        try:
+            record, work = self._new_work(session)
+            files = self._listed(session, work.inside)
+            if left := list(applying.left_behind(work, record)):
+                notes.append(f"Dropped too: {'; '.join(left)}.")
+        except (TurnlogError, OSError):  # a worktree that is broken can still be discarded
+            notes.append("Its changes could not be listed." if session.worktree else "It had no worktree.")
         with self._activity.lock():
             self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
             self._worktrees.take_away(session.id)
-        note = self._worktrees.remove(session.id)
+        notes += filter(None, [self._worktrees.remove(session.id)])
         crashpoints.reached("discard.removed")
         self._store.set_worktree(owner, session.id, None)
-        return JobResult(files=files, note=note)
+        return JobResult(files=files, note=self._redactor.text(" ".join(notes)) or None)
 
     def _delete(self, owner: str, job: Job, session: Session | None) -> JobResult:
         if session:
@@ -182,8 +203,7 @@ class Files:
         record = self._worktrees.record(session.id)
         if not Path(session.worktree.path).exists() and record:
             return list(filter(None, [applying.stray_commits(record)]))
-        record, objects = self._worktrees.existing(session), Shelf.of(self._state, session.id).objects
-        work = applying.new_work(record, objects)
+        (record, work), objects = self._new_work(session), Shelf.of(self._state, session.id).objects
         # What the user has brought over in some other way, such as a merge of the branch, is not lost.
         plan = applying.plan(work, record, Path(session.folder or "").resolve(), objects)
         pending = {*plan.edits, *plan.conflicts}

@@ -3,7 +3,6 @@
 A snapshot is a baseline, which stands for every clean tracked file, and a copy of each file that differs from it.
 """
 
-import os
 import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,6 @@ from .baseline import Baseline
 from .borrowed import make_own
 from .disk import Disk
 from .entries import Edit, Edits, Entry, parents, real
-from .git import Git
 from .objects import Objects
 from .repository import find_repository
 
@@ -49,6 +47,8 @@ class Snapshot:
     seen: Seen
     repositories: list[str]
     folders: list[str]
+    ignored: list[str]
+    """Ignored files, and with a slash ignored folders. Only their names are kept."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,17 +67,16 @@ def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: 
         raise TurnlogError(Code.UNSUPPORTED, "the workspace is turnlog's own state folder.")
     at = time.time_ns()
     repository = find_repository(folder)
-    if repository and repository.prefix and Git(folder).attempt("check-ignore", "-q", "--no-index", ".").code == 0:
-        repository = None  # it ignores the whole folder, and so has nothing to say about it
     hidden = str(state.relative_to(folder)) if state.is_relative_to(folder) else None
     baseline = Baseline(directory=str(directory), folder=str(folder), repository=repository, hidden=hidden)
-    with ThreadPoolExecutor(1) as beside:
+    with ThreadPoolExecutor(2) as beside:
         doubtful = beside.submit(repository.doubtful_paths if repository else list)
         baseline.freeze()
+        ignored = beside.submit(baseline.ignored)
         listing = baseline.listing(with_folders=True)
     paths = dict.fromkeys(doubtful.result()) | listing.differing
     files = _read(Disk(folder), paths, objects, earlier or Seen(0, {}), fresh=True, whole=False)
-    return Snapshot(baseline, Seen(at, files), listing.repositories, listing.folders)
+    return Snapshot(baseline, Seen(at, files), listing.repositories, listing.folders, ignored.result())
 
 
 def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: Collection[str] = ()) -> Difference:
@@ -96,10 +95,9 @@ def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: 
     edits = {path: edits[path] for path in edits.keys() - _respelled(edits, files)}
     edits = make_own(edits, baseline, objects)
     edits = real({path: edit for path, edit in edits.items() if not _only_touched(disk, path, edit)})
-    unignored = _unignored(edits, baseline, objects).difference(also)
+    unignored = _unignored(edits, set(snapshot.ignored))
     written = [path for path in unignored if (entry := files[path]) and entry.ctime >= snapshot.seen.at]
-    for path in unignored.difference(written) if whole else unignored:
-        del edits[path]
+    edits = {path: edit for path, edit in edits.items() if path not in unignored}
     repositories = sorted({*snapshot.repositories, *listing.repositories})
     return Difference(edits, Seen(at, files), repositories, written, listing.complaint)
 
@@ -158,12 +156,7 @@ def _respelled(edits: Edits, files: Mapping[str, Entry | None]) -> set[str]:
     return {path for path in added if (path.casefold(), files[path]) in old}
 
 
-def _unignored(edits: Edits, baseline: Baseline, objects: Objects) -> set[str]:
-    """Files that look new only because a `.gitignore` has changed. Undoing that must not delete a `.env`."""
-    rules = {
-        path: objects.read(before) if before and before.oid else None
-        for path, (before, _) in edits.items()
-        if path.rpartition(os.sep)[2] == ".gitignore"
-    }
-    added = [path for path, edit in edits.items() if edit.before is None]
-    return baseline.ignored(added, rules) if rules and added else set()
+def _unignored(edits: Edits, ignored: set[str]) -> set[str]:
+    """Files that look new only because a rule that ignored them has changed. Undoing that must not delete a `.env`."""
+    added = (path for path, edit in edits.items() if edit.before is None)
+    return {path for path in added if path in ignored or any(f"{parent}/" in ignored for parent in parents(path))}

@@ -36,6 +36,8 @@ class WorktreeRecord:
     from_setup: list[str] = field(default_factory=list)
     """Files that the setup made, and that have never been applied."""
     applied_commit: str | None = None
+    shared_commit: str | None = None
+    """The newest commit that both it and the workspace had at the last apply, if that is not where it started."""
 
     @property
     def root(self) -> Path:
@@ -53,10 +55,12 @@ class WorktreeRecord:
 def _origin(folder: Path) -> tuple[Repository, str]:
     repository = find_repository(folder.resolve())
     if repository is None:
+        complaint = Git(folder).attempt("rev-parse", "--show-toplevel").errors
+        cause = f"git said: {complaint}" if complaint else "the repository around it ignores it"
         raise TurnlogError(
             Code.UNSUPPORTED,
-            f"A worktree needs a git repository, and {folder} is not in one. Use isolation none, or run `git init` "
-            "and commit.",
+            f"A worktree needs a git repository, and {folder} has none that can be used ({cause}). Use isolation "
+            "none, or run `git init` there and commit.",
         )
     if repository.head.commit is None:
         raise TurnlogError(
@@ -112,6 +116,12 @@ class Worktrees:
                 f"The history stays, and any commits are on the branch {session.worktree.branch}. Discard the "
                 "worktree to go on in a new one, or start a new session.",
             )
+        if not (record.start and (own := record.start.baseline.repository) and Path(own.directory).is_dir()):
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"The repository {record.common} no longer knows the worktree of {session.id}: it was moved or "
+                f"replaced. The session's files are still in {record.root}. Copy what you want, and then discard it.",
+            )
         return record
 
     def create(self, session_id: str, folder: Path) -> WorktreeRecord:
@@ -120,7 +130,8 @@ class Worktrees:
         repository, commit = _origin(folder)
         shelf, root = Shelf.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
         remove_tree(shelf.runs)  # they tell of a worktree that was discarded
-        branch = f"turnlog/{session_id}"
+        # git cannot have both a branch `turnlog` and branches below it.
+        branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
         record = WorktreeRecord(
             worktree=Worktree(str(root), branch, commit), common=repository.common, prefix=repository.prefix
         )
@@ -159,7 +170,7 @@ class Worktrees:
             git, branch = record.repository_git, record.worktree.branch
             with locked(self._state.locks / "worktrees.lock"):
                 git.attempt("worktree", "remove", "--force", "--force", record.worktree.path)
-                if git.attempt("rev-parse", "-q", "--verify", f"refs/heads/{branch}").code == 0:
+                if git.commit_of(f"refs/heads/{branch}"):
                     refusal = git.attempt("branch", "-D", branch)
                     note = f"The branch {branch} stays. git said: {refusal.errors}" if refusal.code else None
         remove_tree(Shelf.of(self._state, session_id).worktree)
