@@ -37,6 +37,8 @@ def test_the_public_url_is_an_origin(tmp_path, typed):
         ("max_runing = 2", "Did you mean 'max_running'"),
         ("max_running = 0", "`max_running`: it must be greater"),
         ("port = ", "not valid TOML"),
+        ("port =\u00a01", "no-break space"),
+        ("\r\nmachine = “desk”", "left double quotation mark"),
         ('owner_password = "x"', "never read from a file"),
         ('path = "x"', "belongs under a [workspaces.NAME]"),
         ('[workspaces.a]\npath = "x"\nport = 1', "`port` belongs at the top"),

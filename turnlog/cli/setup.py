@@ -89,7 +89,7 @@ def _ask_for_folders() -> tuple[tuple[str, ...], tuple[Path, ...], str | None]:
 
     here = str(Path.cwd()) if Path(".git").exists() else "none"
     chosen = click.prompt("Which folder may agents work in? A repository, or a folder of them", here, value_proc=folder)
-    if not chosen:
+    if not isinstance(chosen, Path):
         return (), (), None
     if not (chosen / ".git").exists() and (found := len(list(chosen.glob("*/.git")))):
         say(f"Each git repository directly below it is a workspace: {found} now.")

@@ -5,6 +5,7 @@ import re
 import shlex
 import socket
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -266,7 +267,7 @@ def _variable(key: str, text: str) -> object:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(decoded(path.read_bytes()))
+        values = tomllib.loads(text := decoded(path.read_bytes()))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -274,7 +275,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         problem = "it is not UTF-8. Save it as UTF-8."
     except tomllib.TOMLDecodeError as error:
-        problem = f"it is not valid TOML: {error}."
+        problem = f"it is not valid TOML: {error}.{_odd_character(text, str(error))}"
     else:
         if stray := next((key for key in values if key not in KEYS), None):
             problem = _unknown_key(stray, KEYS)
@@ -283,6 +284,15 @@ def _read_file(path: Path) -> dict[str, Any]:
         else:
             return _with_anchored_database(values, path.parent)
     raise TurnlogError(Code.INVALID_REQUEST, f"{path}: {problem}")
+
+
+def _odd_character(text: str, error: str) -> str:
+    """A paste from a web page brings spaces and quotes that only look like TOML's."""
+    at = re.search(r"at line (\d+), column (\d+)", error)
+    character = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+    if character.isascii():
+        return ""
+    return f" There is a {unicodedata.name(character, 'stray character').lower()} there: type it again in plain ASCII."
 
 
 def _with_anchored_database(values: dict[str, Any], folder: Path) -> dict[str, Any]:

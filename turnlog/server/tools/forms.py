@@ -13,7 +13,7 @@ def form_of(interaction: Interaction) -> Json:
     ask = interaction.ask
     lines = [ask.title, ask.command if ask.command != ask.title else None, *ask.paths]
     for text in filter(None, (ask.detail, ask.diff)):
-        rest = f"\n[Cut here. `turnlog show {interaction.run_id}` has all of it.]" if len(text) > _DETAIL_CHARS else ""
+        rest = f"\n[Cut here. `turnlog show {interaction.id}` has all of it.]" if len(text) > _DETAIL_CHARS else ""
         lines.append(text[:_DETAIL_CHARS] + rest)
     if ask.kind is AskKind.QUESTION:
         hint = f"Such as: {', '.join(ask.options)}" if ask.options else "In your own words."
