@@ -4,11 +4,8 @@ import json
 import os
 import re
 import shutil
-import signal
-import subprocess
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +15,9 @@ from turnlog.storage.folders import write_synced
 
 from .config import AgentsConfig, ProviderSetup
 from .environment import child_environment
+from .probing import probe
 
 _VERSION = re.compile(r"\d+(?:\.\d+)+")
-_PROBE_SECONDS = 30
-_PROBE_BYTES = 256 * 1024
 # A version is kept while the program's files are unchanged, but a wrapper hides those, so it ages too.
 _FRESH_SECONDS = 24 * 3600
 _DOUBTED_SECONDS = 60
@@ -29,27 +25,6 @@ _DOUBTED_SECONDS = 60
 
 def version_key(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split("."))
-
-
-def probe(command: Sequence[str], environment: Mapping[str, str]) -> str | None:
-    """What a quick command prints, or `None` if it cannot be run or hangs. Nothing of its group is left."""
-    with tempfile.TemporaryFile() as output:
-        try:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, start_new_session=True
-            )
-        except OSError:
-            return None
-        try:
-            process.wait(_PROBE_SECONDS)
-        except subprocess.TimeoutExpired:
-            return None
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        output.seek(0)
-        return output.read(_PROBE_BYTES).decode(errors="replace") if process.returncode == 0 else None
 
 
 class Installed:
@@ -115,7 +90,8 @@ class Installed:
             return version
         if not ask:
             return None
-        found = _VERSION.search(probe([*command, *arguments], child_environment(self._config, setup)) or "")
+        printed = probe([*command, *arguments], child_environment(self._config, setup))
+        found = _VERSION.search(printed.text) if printed.succeeded else None
         version = found[0] if found else None
         self._versions = {**self._versions, name: (stamp, time.time(), version)}
         with suppress(OSError):  # it is only a cache

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from turnlog.capabilities.subagents.config import AgentsConfig, ProviderSetup
 from turnlog.capabilities.subagents.environment import child_environment
-from turnlog.capabilities.subagents.installed import Installed, probe
+from turnlog.capabilities.subagents.installed import Installed
+from turnlog.capabilities.subagents.probing import probe
 
 from .checks import Check, Status
 
@@ -99,8 +100,8 @@ def _login_fix(config: AgentsConfig, setup: ProviderSetup) -> str:
 
 def _switch_problem(setup: ProviderSetup, command: tuple[str, ...], environment: Mapping[str, str]) -> str | None:
     asking = [*command, *setup.provider.help_arguments]
-    if (shown := probe(asking, environment)) is None:
+    if not (shown := probe(asking, environment)).succeeded:
         return f"`{shlex.join(asking)}` fails, so its switches cannot be checked."
-    listed = set(re.findall(r"[\w-]+", re.sub(r"\x1b\[[\d;]*m", "", shown)))
+    listed = set(re.findall(r"[\w-]+", re.sub(r"\x1b\[[\d;]*m", "", shown.text)))
     missing = [switch for switch in setup.provider.switches if switch not in listed]
     return f"Its help no longer lists {', '.join(missing)}, which turnlog relies on." if missing else None

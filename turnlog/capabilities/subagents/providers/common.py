@@ -1,10 +1,9 @@
-"""What adapters share: prompts with their attachments, diffs, and short questions to a CLI."""
+"""What adapters share: prompts with their attachments, diffs, and common notices."""
 
 import base64
 import difflib
 import json
-import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
@@ -14,7 +13,6 @@ from .base import AttachedFile, TurnSpec
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _COMPARED_LINES = 2000  # difflib is quadratic, and this runs on the event loop
-_PROBE_SECONDS = 20
 
 
 def images_of(spec: TurnSpec) -> list[AttachedFile]:
@@ -100,20 +98,3 @@ def not_enforced(label: str, found: str) -> TurnlogError:
         f"{label} did not take the access level that was asked for: it reports {found}. The turn was refused. "
         "Check its settings and its `command` in config.toml, and run `turnlog doctor`.",
     )
-
-
-def probe(command: Sequence[str], environment: Mapping[str, str]) -> subprocess.CompletedProcess[str] | None:
-    """Run a short command of a CLI, outside any repository. `None` if it could not be run. It blocks."""
-    try:
-        return subprocess.run(
-            command,
-            env=environment,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None

@@ -251,7 +251,7 @@ COPILOT = Provider(
     install="npm install -g @github/copilot",
     login=_LOGIN,
     tested_version="1.0.102",
-    oldest_version="1.0.81",  # before it, turning `allow_all` off could fail silently,
+    oldest_version="1.0.81",  # before it, turning `allow_all` off could fail silently
     switches=(
         "--acp",
         "--no-auto-update",

@@ -12,8 +12,8 @@ from turnlog.model.dialects.fields import as_int, as_object
 from turnlog.model.machines import Supports
 from turnlog.model.records import Native
 
+from ...probing import probe
 from ..base import Provider
-from ..common import probe
 from .driver import ClaudeDriver
 from .parser import LABEL, LOGIN
 
@@ -23,7 +23,7 @@ _CLOCK_SLACK = 5 * SECOND
 def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
     status = probe([*command, "auth", "status"], environment)
     with suppress(ValueError):
-        if status and isinstance(answer := as_object(json.loads(status.stdout)).get("loggedIn"), bool):
+        if isinstance(answer := as_object(json.loads(status.stdout)).get("loggedIn"), bool):
             return answer
     return None
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from turnlog.model.machines import Supports
 
+from ...probing import probe
 from ..base import Provider
-from ..common import probe
 from .driver import CodexDriver
 from .parser import LABEL, LOGIN
 
@@ -20,9 +20,7 @@ def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool |
         if tomllib.loads((home / "config.toml").read_text()).get("model_provider", "openai") != "openai":
             return None
     status = probe([*command, "login", "status"], environment)
-    if status is None or (status.returncode and "not logged in" not in (status.stdout + status.stderr).lower()):
-        return None
-    return status.returncode == 0
+    return status.succeeded if status.succeeded or "not logged in" in status.text.lower() else None
 
 
 CODEX = Provider(

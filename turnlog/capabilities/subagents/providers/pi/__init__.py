@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from turnlog.model.machines import Supports
 
+from ...probing import probe
 from ..base import Provider
-from ..common import probe
 from .driver import PiDriver
 from .parser import LABEL, LOGIN
 from .sessions import may_be_open
@@ -14,9 +14,7 @@ from .sessions import may_be_open
 def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
     """Pi lists only the models for which it has credentials."""
     listing = probe([*command, "--offline", "--list-models"], environment)
-    if listing is None or listing.returncode:
-        return None
-    return "No models available" not in listing.stdout + listing.stderr
+    return "No models available" not in listing.text if listing.succeeded else None
 
 
 PI = Provider(
