@@ -57,6 +57,12 @@ async def test_policy_answers_are_recorded(home):
         assert (await host.start("ASK touch a; touch c"))["status"] == "waiting"
 
 
+async def test_policy_allows_reading_and_denies_what_it_cannot_show(home, host):
+    run = await host.start("ASK ls | wc -l\nASK true API_TOKEN=abcd;touch${IFS}hidden\nSAY done")
+    answers = [(each["status"], each["decidedBy"]) for each in (await host.call("get", id=run["id"]))["interactions"]]
+    assert (answers, list(home.shop.iterdir())) == ([("accepted", "policy"), ("declined", "policy")], [])
+
+
 async def test_an_unanswered_request_is_declined_in_the_end(host, monkeypatch):
     run = await host.start("ASK touch a\nSAY done")
     monkeypatch.setattr(limits, "UNANSWERED_AGE", -1)

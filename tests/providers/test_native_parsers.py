@@ -182,9 +182,6 @@ def test_pi_reports_no_usage_if_a_request_came_without_a_count():
     ("params", "command"),
     [
         ({}, "pytest -q"),
-        ({"cwd": f"{FOLDER}/src"}, "pytest -q"),
-        ({"cwd": "/etc"}, "cd /etc && pytest -q"),
-        ({"cwd": f"{FOLDER}/../other"}, f"cd {FOLDER}/../other && pytest -q"),
         ({"command": "./bash -lc 'pytest -q'"}, "./bash -lc 'pytest -q'"),
         ({"networkApprovalContext": {"host": "example.com"}}, None),
         ({"additionalPermissions": {"network": {"enabled": True}}}, None),
@@ -193,10 +190,16 @@ def test_pi_reports_no_usage_if_a_request_came_without_a_count():
 )
 def test_a_codex_command_is_shown_so_that_no_pattern_covers_more_than_it_says(params, command):
     params = {"command": "/bin/bash -lc 'pytest -q'", "cwd": str(FOLDER), **params}
-    assert (
-        request_of({"method": "item/commandExecution/requestApproval", "params": params}, {}, FOLDER).ask.command
-        == command
-    )
+    ask = request_of({"method": "item/commandExecution/requestApproval", "params": params}, {}, FOLDER).ask
+    assert ask.command == command
+    assert "pytest -q" in (command or ask.detail), "a title may be cut"
+
+
+@pytest.mark.parametrize("cwd", [f"{FOLDER}/src", "/etc", f"{FOLDER}/../other"])
+def test_policy_and_the_user_are_told_where_a_codex_command_starts(cwd):
+    params = {"command": "/bin/bash -lc 'pytest -q'", "cwd": cwd}
+    ask = request_of({"method": "item/commandExecution/requestApproval", "params": params}, {}, FOLDER).ask
+    assert (ask.command, ask.folder, ask.detail) == ("pytest -q", cwd, f"In {cwd}.")
 
 
 def test_a_codex_patch_names_every_file_that_it_touches():

@@ -360,6 +360,23 @@ async def test_pi_is_refused_without_its_gate_or_with_more_tools_at_read(pi):
         assert ((await turn.play()).error.code, turn.sent) == (Code.UNSUPPORTED, False)
 
 
+async def test_pi_gets_its_tools_back_after_a_turn_at_read(pi):
+    settings = pi.home / ".pi/agent/settings.json"
+    write(settings, json.dumps(json.loads(settings.read_text()) | {"defaultTools": ["-edit"]}))
+    write(
+        pi.home / ".pi/agent/extensions/own.ts",
+        """export default (pi) => pi.registerTool({
+          name: "own", description: "Mine", parameters: { type: "object", properties: {} }, execute: async () => ({}),
+        });""",
+    )
+    turn, offered = None, []
+    for access in (Access.EDIT, Access.READ, Access.EDIT):
+        turn = await pi.play("SAY done", access=access, after=turn)
+        offered.append({tool["function"]["name"] for tool in pi.model.requests[-1].body["tools"]})
+    usual = {"read", "bash", "write", "own"}
+    assert offered == [usual, {"read", "grep", "find", "ls"}, usual]
+
+
 async def test_a_fork_leaves_pis_own_file_alone(pi):
     first = await pi.play("SAY one")
     before = files_in(pi.home / ".pi/agent/sessions")

@@ -9,8 +9,8 @@ import pytest
 from tests.support import scripted_model
 from tests.support.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.turns import ALLOW, DENY, Cli, files_in, until, write
+from turnlog.capabilities.subagents.probing import probe
 from turnlog.capabilities.subagents.providers.base import ContextLost
-from turnlog.capabilities.subagents.providers.common import probe
 from turnlog.model.access import Access
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import CANCELLED, Outcome, Reported
@@ -66,8 +66,8 @@ def test_it_is_the_version_that_was_tested_and_has_the_switches_that_are_used(cl
     provider = cli.provider
     version = probe([*cli.command, *provider.version_arguments], cli.environment)
     manual = probe([*cli.command, *provider.help_arguments], cli.environment)
-    assert provider.tested_version in version.stdout + version.stderr
-    assert [switch for switch in provider.switches if switch not in manual.stdout + manual.stderr] == []
+    assert provider.tested_version in version.text
+    assert [switch for switch in provider.switches if switch not in manual.text] == []
     assert cli.model.requests == []
 
 
@@ -115,6 +115,10 @@ async def test_requests_show_the_exact_command_or_diff_and_are_allowed_or_denied
     assert [call.status for call in turn.calls] == ["completed", "completed", "denied"]
     allowed, edit, denied = turn.asks
     assert (allowed.command, denied.command) == ("touch 'a b.txt'", "touch denied.txt")
+    if cli.provider.name == "claude":  # its shell keeps its folder from one command to the next
+        assert allowed.folder is None
+    else:
+        assert cli.folder / allowed.folder == cli.folder
     assert edit.tool_kind is ToolKind.EDIT
     assert [cli.folder / path for path in edit.paths] == [cli.folder / "new.txt"]
     assert "\n+fresh\n" in edit.diff

@@ -169,6 +169,8 @@ class Ask:
     tool_kind: ToolKind = ToolKind.OTHER
     command: str | None = None
     """Exactly what would run, without the shell wrapper that a CLI puts around it."""
+    folder: str | None = None
+    """Where the command would start, if that is known. It is for policy and not stored: `detail` tells the user."""
     paths: tuple[str, ...] = ()
     """Every file that would be touched."""
     diff: str | None = None

@@ -21,7 +21,6 @@ from .redaction import Redactor
 _TITLE_CHARS = 80
 _LABEL_CHARS = 200
 _LINE_CHARS = 2000
-_ASK_CHARS = 200_000
 _STREAMED_ANSWER_CHARS = 4_000_000
 _PATHS = 1000
 _WARNINGS = 20
@@ -226,7 +225,7 @@ class Recorder:
         return _cut(self._redactor.text(text), most, mark)
 
     def _clean_answer(self, answer: Answer) -> Answer:
-        return replace(answer, message=answer.message and self._clean(answer.message, _ASK_CHARS))
+        return replace(answer, message=answer.message and self._clean(answer.message, limits.ASK_CHARS))
 
     def _clean_failure(self, failure: Failure) -> Failure:
         return replace(failure, message=self._clean(failure.message, _LINE_CHARS))
@@ -324,13 +323,14 @@ class Recorder:
 
     def _clean_ask(self, ask: Ask) -> Ask:
         def long(text: str | None) -> str | None:
-            return text and self._clean(text, _ASK_CHARS, "\n[cut: too long to show whole]")
+            return text and self._clean(text, limits.ASK_CHARS, "\n[cut: too long to show whole]")
 
         return replace(
             ask,
             title=self._clean(ask.title, _LINE_CHARS),
             tool=ask.tool and self._clean(ask.tool, _LABEL_CHARS),
             command=long(ask.command),
+            folder=None,
             paths=self._paths(ask.paths),
             diff=long(ask.diff),
             detail=long(ask.detail),

@@ -14,7 +14,7 @@ from turnlog.model.states import InteractionStatus
 
 from ..history.recorder import Recorder
 from .machinery import Machinery
-from .policy import Policy
+from .policy import Policy, refusal_to_show
 from .providers.base import Verdict
 
 _MOST_OPEN = 100
@@ -58,7 +58,7 @@ class Approvals:
     def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None:
         self.withdraw(key)
         now = self._parts.store.now()
-        verdict = self._policy.decide(ask)
+        verdict = self._policy.decide(ask) or refusal_to_show(ask, self._parts.redactor)
         if verdict is None and len(self._open) >= _MOST_OPEN:
             verdict = Verdict(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
         if verdict is None:

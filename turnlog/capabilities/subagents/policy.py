@@ -1,21 +1,21 @@
 """Which of an agent's requests turnlog answers itself, and which go to the user."""
 
 import hashlib
+import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
+from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import Ask, AskKind, ToolKind
 
+from ..history.redaction import Redactor, storable
+from .commands import covers, literal_parts, only_reads
 from .providers.base import Verdict
 
-# Words, and quotes in which a shell expands nothing. Possessive, so that matching takes linear time.
-_SIMPLE_COMMAND = re.compile(r"""(?:[^\\'"`$;&|<>(){}#!\x00-\x08\x0a-\x1f]|'[^']*+'|"[^"\\`$!]*+")++""")
 _FILE_TOOLS = (ToolKind.EDIT, ToolKind.READ, ToolKind.SEARCH)
 # An edit here would let an agent run code, or widen its own rights, without being asked.
 _PROTECTED = frozenset(
@@ -23,22 +23,27 @@ _PROTECTED = frozenset(
     | {".mcp.json", "opencode.json", "opencode.jsonc"}
 )
 _PROTECTED_PAIRS = frozenset({(".github", "hooks"), (".github", "copilot"), (".github", "extensions")})
+_PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
+# With one of these, a hidden text could be more than one plain word to a shell.
+_MORE_THAN_A_WORD = re.compile(rb"""[\s$`;&|<>(){}'"\\]""")
 
 
-def words_of(command: str) -> list[str] | None:
-    """The words of one simple command. `None` for a list, a pipe, a substitution, a redirect or an escape."""
-    return shlex.split(command) if _SIMPLE_COMMAND.fullmatch(command.strip(" \t\n")) else None
-
-
-def covers(pattern: str, command: str) -> bool:
-    """Word by word, as globs. A last `*` stands for any further arguments, or none."""
-    words, wanted = words_of(command), shlex.split(pattern)
-    if not words or not wanted:
-        return False
-    if wanted[-1] == "*":
-        wanted = wanted[:-1]
-        words = words[: len(wanted)]
-    return len(words) == len(wanted) and all(map(fnmatchcase, words, wanted))
+def refusal_to_show(ask: Ask, redactor: Redactor) -> Verdict | None:
+    """The user sees a request as it is stored. One whose stored form would hide what it does is denied."""
+    if ask.kind is not AskKind.PERMISSION:
+        return None
+    runs = (ask.command or "", (ask.detail or "") if ask.tool_kind is ToolKind.EXECUTE else "")
+    if max(map(len, runs)) > limits.ASK_CHARS:
+        return Verdict(False, "It is too long to show to the user for approval. Put it in a script file.")
+    for text in (*runs, ask.diff or "", *ask.paths):
+        data = storable(text).encode()
+        if any(_MORE_THAN_A_WORD.search(data, *span) for span in redactor.spans(data)):
+            return Verdict(
+                False,
+                "It cannot be shown to the user for approval: a part of it looks like a secret and would be hidden, "
+                "but has spaces or shell syntax. Take that value from a file or a variable.",
+            )
+    return None
 
 
 def _digest(kind: str, subject: str) -> str:
@@ -55,11 +60,12 @@ class Policy:
     """What `allow_session` has covered so far."""
 
     def grants(self, ask: Ask) -> tuple[str, ...]:
-        """What an `allow_session` for this request would cover: that command, those files, or that very call."""
+        """What `allow_session` would cover: that command there, those files, or that very call."""
         if ask.kind is not AskKind.PERMISSION:
             return ()
         if ask.command:
-            return (_digest("command", ask.command),)
+            place = self._below(self.folder, ask.folder or "")
+            return (_digest("command", repr((ask.command, ask.folder if place is None else place))),)
         if ask.paths and ask.tool_kind in _FILE_TOOLS:
             use = "edit" if ask.tool_kind is ToolKind.EDIT else "read"
             return tuple(_digest(use, str(self._resolved(path) or path)) for path in ask.paths)
@@ -82,8 +88,39 @@ class Policy:
         if not grants or self.granted.issuperset(grants):
             return bool(grants)
         if ask.command:
-            return any(covers(pattern, ask.command) for pattern in self.allow)
+            if ask.folder is not None and self._below(self.folder, ask.folder) is None:
+                return False
+            return any(covers(pattern, ask.command) for pattern in self.allow) or self._only_reads(ask)
         return bool(ask.paths) and ask.tool_kind in _FILE_TOOLS and all(self._ordinary(p, ask) for p in ask.paths)
+
+    def _only_reads(self, ask: Ask) -> bool:
+        """Any word may name a file, so each must be fit to be read."""
+        if ask.folder is None:
+            return False
+        here, parts = self.folder / ask.folder, literal_parts(ask.command or "")
+        if parts and parts[0] in (["cd", str(here)], ["cd", str(here.resolve())]):
+            parts = parts[1:]
+        return (
+            any(words[0] != "echo" for words in parts)
+            and all(map(only_reads, parts))
+            and all(self._readable(here / word) for words in parts for word in words[1:])
+            and (all(words[0] != "git" for words in parts) or self._in_own_repository(here))
+        )
+
+    def _readable(self, path: Path) -> bool:
+        inside = any(self._below(folder, str(path)) is not None for folder in (self.folder, self.attachments))
+        return inside and not _PRIVATE.fullmatch(path.name)
+
+    def _in_own_repository(self, here: Path) -> bool:
+        """Git runs what its settings name, and an agent can make a bare repository, with a `HEAD`, of plain files."""
+        root, steps = self.folder.resolve(), self._below(self.folder, str(here)) or ()
+        for depth in range(len(steps), -1, -1):
+            above = root.joinpath(*steps[:depth])
+            if os.path.lexists(above / "HEAD"):
+                return False
+            if os.path.lexists(above / ".git"):
+                return True
+        return False
 
     def _resolved(self, path: str) -> Path | None:
         """Through links. A path that a CLI may expand differently from us is unknown."""

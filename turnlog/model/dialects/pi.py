@@ -9,6 +9,9 @@ from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
 from .fields import as_int, as_number, as_object, as_text, content_text, dig, first_text, total
 
+DENIED = "This call was denied."
+"""How turnlog's gate begins its reason. Pi's log has no other sign of a denial."""
+
 _KINDS = {
     **dict.fromkeys(("bash", "powershell"), ToolKind.EXECUTE),
     **dict.fromkeys(("write", "edit"), ToolKind.EDIT),
@@ -39,6 +42,8 @@ def call_started(key: str, name: str, arguments: object, at: int | None = None) 
 def call_ended(key: str, name: str, result: object, is_error: bool, at: int | None = None) -> Called:
     """`result` holds `content`: it is a tool's result, or a `toolResult` message."""
     text = content_text(dig(result, "content"))
+    if is_error and text.startswith(DENIED):
+        return Called(key=key, status=CallStatus.DENIED, result=text, at=at)
     status, exit_code = CallStatus.FAILED if is_error else CallStatus.COMPLETED, None
     if kind_of(name) is ToolKind.EXECUTE:
         exit_code = as_int(dig(result, "structuredContent", "exit_code")) if is_error else 0

@@ -47,7 +47,9 @@ def edit_diff(path: str, before: str | None, replacements: Sequence[Replacement]
     return unified_diff(path, before, after)
 
 
-def permission(call: Called, *, command: str = "", diff: str | None = None, detail: str = "") -> Ask:
+def permission(
+    call: Called, *, command: str = "", folder: str | None = None, diff: str | None = None, detail: str = ""
+) -> Ask:
     """To make that call. Its arguments are shown unless a command or a diff says it all."""
     return Ask(
         kind=AskKind.PERMISSION,
@@ -55,6 +57,7 @@ def permission(call: Called, *, command: str = "", diff: str | None = None, deta
         tool=call.name,
         tool_kind=call.kind or ToolKind.OTHER,
         command=command or None,
+        folder=folder,
         paths=call.paths or (),
         diff=diff,
         detail=detail or (None if command or diff or call.arguments is None else as_json(call.arguments)),

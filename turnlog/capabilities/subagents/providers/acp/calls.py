@@ -46,6 +46,11 @@ def command_of(fields: Json) -> str:
     return as_text(command)
 
 
+def folder_of(fields: Json) -> str:
+    """Where a command starts. ACP has no field for it, so these are the names that agents use."""
+    return first_text(fields.get("rawInput"), "workdir", "working_dir", "cwd", "directory", "dir_path") or "."
+
+
 def started(key: str, fields: Json) -> Called:
     kind = _KINDS.get(as_text(fields.get("kind")), ToolKind.OTHER)
     command = command_of(fields) if kind is ToolKind.EXECUTE else ""
@@ -72,7 +77,7 @@ def ended(key: str, fields: Json) -> Called:
     )
 
 
-def permission(call: Called, fields: Json, command: str) -> Ask:
+def permission(call: Called, fields: Json, command: str, folder: str | None) -> Ask:
     """What a request about this call asks for."""
     kind = call.kind or ToolKind.OTHER
     title = command or as_text(fields.get("title")) or call.title or call.name or "Use a tool"
@@ -80,14 +85,18 @@ def permission(call: Called, fields: Json, command: str) -> Ask:
         plan = first_text(call.arguments, "plan") or text_of(fields)
         return Ask(kind=AskKind.PLAN, title=title, tool=call.name, detail=plan or None)
     diff = diff_of(fields)
-    detail = as_json(call.arguments) if call.arguments else text_of(fields)
+    if command:
+        detail = "" if folder in (None, ".") else f"In {folder}."
+    else:
+        detail = "" if diff else as_json(call.arguments) if call.arguments else text_of(fields)
     return Ask(
         kind=AskKind.PERMISSION,
         title=title,
         tool=call.name,
         tool_kind=kind,
         command=command or None,
+        folder=folder if command else None,
         paths=() if kind is ToolKind.EXECUTE else call.paths or paths_of(fields),
         diff=diff or None,
-        detail=None if command or diff else detail or None,
+        detail=detail or None,
     )

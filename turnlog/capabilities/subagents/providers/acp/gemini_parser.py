@@ -29,6 +29,7 @@ NO_ANSWER = Outcome.failed(
 )
 
 _VERY_LARGE = 1_000_000
+_PLACE = re.compile(r"\[(?:in|current working directory) ([^\]]+)\](?: \([^\]]*\))?")
 _MODE_NOTICE = re.compile(r"\[MODE_UPDATE\] (\w+)")
 
 
@@ -105,7 +106,8 @@ class GeminiParser(Parser):
         if described.name == "exit_plan_mode":
             return Ask(kind=AskKind.PLAN, title=first_text(fields, "title"), tool=described.name)
         if described.name == dialect.SHELL:  # its title is the whole command, and its content says where it runs
-            ask = calls.permission(described, fields, first_text(fields, "title"))
+            place = _PLACE.fullmatch(calls.text_of(fields))
+            ask = calls.permission(described, fields, first_text(fields, "title"), place[1] if place else None)
             return replace(ask, detail=calls.text_of(fields) or None)
         ask = super().ask(call, asked)
         return replace(ask, title=f"Enter plan mode: {ask.title}") if described.name == "enter_plan_mode" else ask

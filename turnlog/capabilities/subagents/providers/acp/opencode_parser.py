@@ -66,10 +66,16 @@ class OpenCodeParser(Parser):
         diff = ask.diff if ask.diff and not files else first_text(details, "diff")
         return replace(ask, paths=paths, diff=diff or None, detail=None if diff else ask.detail)
 
+    def folder_of(self, call: Call, asked: Json) -> str | None:
+        """The request leaves it out."""
+        arguments = as_object(call.fields.get("rawInput"))
+        return None if call.fields.get("status") == "pending" else first_text(arguments, "workdir") or "."
+
     def lacks_arguments(self, tool_call: object) -> bool:
-        """Whether neither this request nor its call says yet what it is about."""
+        """Whether this request leaves something out that its call has yet to say."""
         call = self.open_calls.get(first_text(tool_call, "toolCallId"))
-        return not dig(tool_call, "rawInput") and call is not None and call.fields.get("status") == "pending"
+        partial = not dig(tool_call, "rawInput") or dig(tool_call, "kind") == "execute"
+        return partial and call is not None and call.fields.get("status") == "pending"
 
     def usage(self, figures: Json) -> Usage | None:
         """ACP gives only the last request's."""

@@ -82,7 +82,11 @@ class Parser:
         fields = call.fields | asked
         described = self.describe(replace(call, fields=fields))
         command = calls.command_of(fields) if described.kind is ToolKind.EXECUTE else ""
-        return calls.permission(described, fields, command)
+        return calls.permission(described, fields, command, self.folder_of(call, asked))
+
+    def folder_of(self, call: Call, asked: Json) -> str | None:
+        """Where its command would start, if that is known."""
+        return calls.folder_of(call.fields | asked)
 
     def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], Call, Ask]:
         """For a permission request, which may be the first news of its call."""

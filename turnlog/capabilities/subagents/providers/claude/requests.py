@@ -26,7 +26,7 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
     if call.name == _PLAN:
         plan = as_text(arguments.get("plan")) or read(as_text(arguments.get("planFilePath")))
         return Ask(kind=AskKind.PLAN, title="Go ahead with this plan?", tool=call.name, detail=plan)
-    if call.kind is ToolKind.EXECUTE:
+    if call.kind is ToolKind.EXECUTE:  # with no folder, since its shell stays where an earlier command went
         detail = "Outside Claude Code's sandbox." if arguments.get("dangerouslyDisableSandbox") else ""
         return asks.permission(call, command=as_text(arguments.get("command")), detail=detail)
     if call.name == "Glob" and call.paths:  # a pattern can lead out of the folder that is searched

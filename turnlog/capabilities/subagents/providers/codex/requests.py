@@ -1,6 +1,5 @@
 """What the app-server's requests ask, and how they are answered. No I/O."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -58,13 +57,11 @@ def _command(params: Json, folder: PurePath) -> Ask:
     more = {name: params[name] for name in ("networkApprovalContext", "additionalPermissions") if params.get(name)}
     if more or params.get("kind") not in (None, "command"):
         # It asks for more than to run a command, so no pattern of commands may cover it.
-        return asks.permission(call, detail=as_json({"kind": params.get("kind"), "reason": detail, **more}))
+        asked = {"kind": params.get("kind"), "command": command, "cwd": place, "reason": detail, **more}
+        return asks.permission(call, detail=as_json(asked))
     if place and PurePath(place) != folder:
-        if PurePath(place).is_relative_to(folder) and ".." not in PurePath(place).parts:
-            detail = f"In {place}. {detail}".strip()
-        else:
-            command = f"cd {shlex.quote(place)} && {command}"
-    return asks.permission(call, command=command, detail=detail)
+        detail = f"In {place}. {detail}".strip()
+    return asks.permission(call, command=command, folder=place or None, detail=detail)
 
 
 def _diff(change: Json) -> str:

@@ -29,7 +29,8 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
         arguments = as_object(gated.get("input"))
         call = pi.call_started("", as_text(gated.get("toolName")), arguments)
         if call.kind is ToolKind.EXECUTE:
-            return asks.permission(call, command=as_text(arguments.get("command")))
+            folder = "." if call.name == "bash" else None  # policy cannot read PowerShell
+            return asks.permission(call, command=as_text(arguments.get("command")), folder=folder)
         if call.kind is ToolKind.EDIT and call.paths:
             return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read))
         return asks.permission(call)
@@ -42,7 +43,8 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
 
 def response_to(request: Json, verdict: Verdict) -> Json:
     if request.get("title") == GATE:
-        return {"value": json.dumps({"allowed": verdict.allowed, "reason": verdict.message or asks.DENIED})}
+        reason = f"{pi.DENIED} {verdict.message or ''}".rstrip()
+        return {"value": json.dumps({"allowed": verdict.allowed, "reason": reason})}
     if request.get("method") == "confirm":
         return {"confirmed": verdict.allowed}
     return {"value": verdict.message} if verdict.allowed and verdict.message else {"cancelled": True}
