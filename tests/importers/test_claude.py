@@ -3,12 +3,19 @@
 import pytest
 
 from tests.importers.history import used
-from tests.importers.logs import (
-    FOLDER,
-    T0,
-    Claude,
-    conversation,
-)
+from tests.importers.logs import FOLDER, T0, Claude, conversation, dumped
+
+
+def as_sub_agent(log, name="a1"):
+    log.rows = [row | {"isSidechain": True, "agentId": name, "sessionId": "s1"} for row in log.rows]
+    return log
+
+
+def with_new_ids(log):
+    for row in log.rows:
+        row["uuid"], row["parentUuid"] = f"new-{row['uuid']}", row["parentUuid"] and f"new-{row['parentUuid']}"
+    log.last = f"new-{log.last}"
+    return log
 
 
 def test_a_reply_over_several_rows_counts_once_with_its_last_figures(history):
@@ -68,6 +75,23 @@ def test_a_call_that_was_stopped_while_it_ran_was_not_denied(history):
     assert history.calls() == [("sleep 9", "cancelled", None, "Stopped")]
 
 
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("The user doesn't want to proceed with this tool use. The user said:\nuse make", "denied"),
+        ("Permission to use Bash with command rm x has been denied.", "denied"),
+        ("Claude requested permissions to use Bash, but you haven't granted it yet.", "denied"),
+        ("The user doesn't want to take this action right now. STOP", "cancelled"),
+        ("[Request interrupted by user for tool use]", "cancelled"),
+        ("Exit code 1\nPermission to use sudo has been denied", "failed"),
+    ],
+)
+def test_earlier_versions_tell_a_denial_only_in_words(history, text, status):
+    history.take(Claude().user("go").call("c1", "rm x").result("c1", text, error=True, toolUseResult=f"Error: {text}"))
+
+    assert history.calls()[0][1] == status
+
+
 def test_a_rewind_is_a_branch_even_when_it_is_read_later(history):
     log = Claude().turn("first")
     point = log.last
@@ -99,12 +123,50 @@ def test_a_fork_of_a_compacted_session_repeats_no_part_of_a_turn(history, order)
     assert (history.usage(), len(history.calls())) == ([used(3), used(1)], 2)
 
 
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)], ids=["original first", "fork first"])
+def test_a_fork_that_gives_its_rows_new_ids_repeats_nothing(history, order):
+    log = conversation("claude").user("unanswered")
+    fork = log.fork("s2")
+    fork.rows[-1]["forkedFrom"] = {"sessionId": "s1", "messageUuid": log.last}
+    for each in [log, with_new_ids(fork).turn("forked")][order]:
+        history.take(each)
+
+    assert history.usage() == [used(1), used(2), used(1), None, used(1)]
+    assert (history.parents()["forked"], len(history.sessions())) == ("unanswered", 1)
+
+
+def test_a_side_question_repeats_nothing_of_the_turns_that_it_copies(history):
+    log = Claude().user("long").call("c1", "a").result("c1", "")
+    start = len(log.rows)
+    log.compact().call("c2", "b").result("c2", "")
+    asides = [as_sub_agent(log.fork(name, at).turn(name), name) for name, at in (("whole", 0), ("compacted", start))]
+    history.take(log.say("done"), *asides)
+
+    assert (history.usage(), len(history.calls())) == ([used(3), used(1), used(1)], 2)
+    assert history.callers() == {"whole": "long", "compacted": "long"}
+
+
+def test_a_sub_agents_turn_is_whole_though_a_copy_of_its_start_came_first(history):
+    child = Claude("agent", T0 + 1500).user("look").call("c1", "fork")
+    history.take(Claude().turn("first"), as_sub_agent(with_new_ids(child.fork("copy")).turn("help"), "a2"))
+    history.take(as_sub_agent(child.result("c1", "").say("found")))
+
+    assert [turn[:2] for turn in history.turns()] == [("first", "done"), ("look", "found"), ("help", "done")]
+
+
+def test_a_sub_agents_damaged_prompt_loses_only_itself(history, tmp_path):
+    child = as_sub_agent(Claude("agent").turn("look", "found").turn("again"))
+    (path := tmp_path / "agent").write_bytes(b"x" + dumped(child.rows)[9:])
+    history.read(path)
+
+    assert [turn[:2] for turn in history.turns()] == [(None, "found"), ("again", "done")]
+
+
 def test_a_sub_agents_file_gives_a_child_run(history):
     main = Claude().turn("first").user("second").call("c1", "delegate")
     child = Claude("agent", main.at).user("look").call("c2", "grep").result("c2", "x").say("found")
     main.at = child.at
-    child.rows = [row | {"isSidechain": True, "agentId": "a1", "sessionId": "s1"} for row in child.rows]
-    history.take(child, main.result("c1", "found").say("done"))
+    history.take(as_sub_agent(child), main.result("c1", "found").say("done"))
 
     assert (history.callers(), history.leaves()) == ({"look": "second"}, ["second"])
     assert history.usage() == [used(1), used(2), used(2)]
@@ -112,9 +174,7 @@ def test_a_sub_agents_file_gives_a_child_run(history):
 
 
 def test_a_sub_agent_imported_alone_joins_its_caller_later(history):
-    child = Claude("agent", T0 + 1500).turn("look")
-    child.rows = [row | {"isSidechain": True, "agentId": "a1", "sessionId": "s1"} for row in child.rows]
-    history.take(child)
+    history.take(as_sub_agent(Claude("agent", T0 + 1500).turn("look")))
     assert history.sessions() == []
     history.take(Claude().turn("first"), reparse=True)
 

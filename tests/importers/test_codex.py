@@ -3,11 +3,7 @@
 import pytest
 
 from tests.importers.history import problems, used
-from tests.importers.logs import (
-    FOLDER,
-    Codex,
-    Log,
-)
+from tests.importers.logs import FOLDER, T0, Codex, Log
 
 
 def test_the_first_format_has_bare_items_and_no_times(history):
@@ -81,3 +77,22 @@ def test_a_script_is_shown_as_the_calls_that_it_made(history):
     history.take(log.row("response_item", type="custom_tool_call_output", call_id="c1", output="ok").say("done"))
 
     assert history.calls() == [("ls", "completed", 0, "a")]
+
+
+def test_what_codex_itself_imported_from_another_cli_is_left_out(history):
+    logs = [Codex("s1"), Codex("s2", T0 + 60_000)]
+    for log in logs:
+        log.event("task_started", turn_id="external-import-turn-1").event("user_message", message="a private word")
+        log.event("agent_message", message="<EXTERNAL SESSION IMPORTED>").event("task_complete")
+
+    assert history.take(logs[0], logs[1].turn("go on")).problems == {}
+    assert history.parents() == {"go on": None}
+
+
+def test_the_users_own_shell_command_is_no_turn(history):
+    log = Codex().turn("first").event("task_started", turn_id="shell")
+    command = {"type": "CommandExecution", "id": "c1", "command": ["env"], "source": "user_shell", "exit_code": 0}
+    log.event("item_completed", item=command).message("user", "<user_shell_command>\nenv\n</user_shell_command>")
+    history.take(log.event("task_complete", turn_id="shell").turn("second"))
+
+    assert (history.parents(), history.calls()) == ({"first": None, "second": "first"}, [])

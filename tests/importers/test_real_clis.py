@@ -1,5 +1,8 @@
 """The pinned CLIs' own logs, against the same turns as turnlog recorded them live."""
 
+import json
+import subprocess
+import uuid
 from contextlib import asynccontextmanager
 
 import anyio.to_thread
@@ -7,6 +10,8 @@ import pytest
 
 from tests.importers.history import History, counts, used
 from tests.importers.logs import FORMATS
+from tests.support.agents import pinned
+from tests.support.server import until
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.server.importing import run_import
 
@@ -72,3 +77,56 @@ async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, mod
         assert len(history.runs()) == len(recorded.runs()) == 4
         if context == "native":
             assert recorded.parents()["SEEN nougat"] == script
+
+
+@pytest.mark.parametrize("cli", FORMATS)
+async def test_denied_failed_and_cancelled_turns_are_not_doubled_and_read_the_same(home, model, cli):
+    home.add_cli(cli, model)
+    async with installation(home, "first") as (live, recorded), installation(home, "second") as (other, history):
+        asked = await live.start(f"RUN touch {home.root}/outside\nSAY done", target=cli)
+        await live.respond(asked, "deny", message="Not there.")
+        await live.resume(asked, "FAIL 400")
+        reply = await live.session(
+            "resume", sessionId=asked["sessionId"], prompt="RUN touch begun; sleep 600", access="full", waitSeconds=0
+        )
+        await anyio.to_thread.run_sync(until, (home.shop / "begun").exists)
+        await live.session("stop", sessionId=asked["sessionId"])
+        await live.settled(reply["run"])
+
+        assert await imported(live) == {"delegated": 3}
+        assert await imported(other) == {"added": 3}
+        assert [call[1] for call in history.calls()] == ["denied", "cancelled"]
+        assert [call[:3] for call in history.calls()] == [call[:3] for call in recorded.calls()]
+        error = "cancelled" if cli == "gemini" else "failed"  # which does not log it
+        assert [run.status for run in history.runs()] == ["completed", error, "cancelled"]
+
+
+async def in_a_terminal(home, folder, *arguments, **variables):
+    variables |= home.environment | home.config["providers"]["claude"]["env"]
+    await anyio.run_process([pinned("claude"), "-p", *arguments], env=variables, cwd=folder, stdin=subprocess.DEVNULL)
+
+
+async def test_a_claude_fork_does_not_carry_excluded_turns_into_another_folder(home, model):
+    home.add_cli("claude", model)
+    (private := home.root / "private").mkdir()
+    home.config["import_exclude"], session = [private], str(uuid.uuid4())
+    await in_a_terminal(home, private, "SAY diary", "--session-id", session)
+    await in_a_terminal(home, home.shop, "SAY public", "--resume", session, "--fork-session")
+
+    async with installation(home, "first") as (host, history):
+        assert await imported(host) == {"excluded": 2, "added": 1}
+        assert history.parents() == {"SAY public": None}
+
+
+async def test_a_claude_sub_agent_that_inherits_its_callers_context_counts_only_its_own_work(home, model):
+    home.add_cli("claude", model)
+    task = "Look.\nTask:\nRUN echo inside\nSAY found"
+    call = json.dumps({"description": "look", "subagent_type": "fork", "prompt": task})
+    script = f"CALL Agent {call}\nSAY done"
+    await in_a_terminal(home, home.shop, script, "--allowedTools", "Bash,Agent", CLAUDE_CODE_FORK_SUBAGENT="1")
+
+    async with installation(home, "first") as (host, history):
+        assert await imported(host) == {"added": 2}
+        assert list(history.callers()) == [task]
+        assert [call[0] for call in history.calls()] == ["look", "echo inside"]
+        assert history.usage()[1] == used(2)

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.importers.history import History, counts, used
-from tests.importers.logs import FOLDER, FORMATS, T0, Claude, OpenCode, conversation, dumped
+from tests.importers.logs import FOLDER, FORMATS, T0, Claude, OpenCode, Pi, conversation, dumped
 from tests.support.stores import LEASE, MACHINE, OWNER, a_session, finish, fresh_store, start_turn, update
+from turnlog.capabilities.history.importers import engine
 from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.rewrite import rewrite_history
 from turnlog.model.records import Native
 from turnlog.model.states import RunStatus
 
@@ -75,6 +77,39 @@ def test_reparse_keeps_ids_and_applies_todays_redaction(kept):
     assert kept.turns()[-1][1] == "[REDACTED]"
 
 
+def test_reparse_renews_the_sessions_title_and_workspace(kept):
+    kept.take(conversation("claude"))
+    kept.configure(redactor=Redactor(["first"]), workspaces={"shop": Path(FOLDER)})
+    kept.read(reparse=True)
+
+    assert [(session.title, session.workspace) for session in kept.sessions()] == [("[REDACTED]", "shop")]
+
+
+def test_a_session_that_begins_in_mid_conversation_is_titled_by_its_first_prompt(kept):
+    kept.take(Claude().say("the rest").turn("second").turn("third"))
+
+    assert kept.sessions()[0].title == "second"
+
+
+def test_what_redact_took_out_does_not_come_back_when_the_turn_is_read_again(kept):
+    log = Claude().turn("first").user("log in as hunter2hunter2")
+    kept.take(log)
+    rewrite_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
+
+    assert counts(kept.take(log.say("done").turn("third"))) == {"redacted": 1, "added": 1}
+    assert counts(kept.read(reparse=True)) == {"redacted": 1, "updated": 2}
+    assert kept.parents() == {"first": None, "log in as [REDACTED]": "first", "third": "log in as [REDACTED]"}
+
+
+def test_a_batch_is_placed_after_the_one_that_is_still_being_committed(history, monkeypatch):
+    late, stored = [], history.store.imports.commit
+    monkeypatch.setattr(history.store.imports, "commit", lambda *arguments: late.append(arguments))
+    monkeypatch.setattr(engine._Import, "_wait", lambda self: late and stored(*late.pop()))
+    history.take(conversation("claude"), batch_bytes=1)
+
+    assert (history.parents(), history.leaves()) == ({"first": None, "second": "first", "third": "second"}, ["third"])
+
+
 def test_a_dry_run_counts_the_same_and_stores_nothing(kept):
     log = conversation("claude")
     dry = kept.take(log, log.fork("s2").turn("forked"), dry_run=True, batch_bytes=1)
@@ -121,6 +156,23 @@ def test_exclusion_covers_folders_below_links_to_them_and_sub_agents_elsewhere(h
     child.caller = "ses_s1"
 
     assert counts(history.take(OpenCode(folder=f"{tmp_path}/link/src").turn("go"), child)) == {"excluded": 2}
+
+
+def test_a_turn_that_went_into_an_excluded_folder_stays_out_however_that_is_spelt(history):
+    history.configure(exclude=[Path("/home/user/Private")])
+    log = Claude().turn("first").user("read my diary").call("c1", "cd ../private; cat diary")
+    log.folder = "/home/user/private"
+
+    assert counts(history.take(log.result("c1", "Dear diary").say("done"))) == {"added": 1, "excluded": 1}
+
+
+def test_a_fork_does_not_carry_excluded_turns_into_another_folder(history):
+    history.configure(exclude=[Path("/private")])
+    logs = [Pi("s1", folder="/private").turn("diary"), Pi("s2").turn("public")]
+    forks = [Pi(f"fork of {log.session}", T0 + 60_000).add(*log.rows[1:]) for log in logs]
+
+    assert counts(history.take(*logs, *forks)) == {"added": 1, "known": 1, "excluded": 2}
+    assert history.parents() == {"public": None}
 
 
 def test_what_was_deleted_stays_deleted_and_later_turns_start_afresh(kept):

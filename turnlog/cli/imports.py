@@ -24,6 +24,7 @@ _PASSED_OVER = {
     "known": "already imported",
     "delegated": "run by turnlog itself",
     "deleted": "deleted earlier",
+    "redacted": "left as `turnlog redact` made them",
     "excluded": "in `import_exclude`",
     "tooOld": "before --since",
 }

@@ -113,6 +113,12 @@ class ImportStore(ABC):
         """
 
 
+def seal_of(run_id: str) -> Entry:
+    """Once it is stored, no import replaces that run, since its log still has what was taken out of it."""
+    key = digest("sealed", run_id)
+    return Entry(key=key, conversation=key, at=0, run_id=run_id, session_id=None)
+
+
 def trace_of(run: Run) -> Trace | None:
     """`None` for a run that no CLI's log can hold."""
     delegated = run.trigger == Trigger.SUBAGENT
@@ -143,12 +149,15 @@ def remains(runs: Iterable[Run]) -> list[Trace]:
 def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Session:
     """A session with one more imported run, given its leaf's `created_at`.
 
-    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live.
+    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live. The first gives the title.
     """
     if session is None:
         return alone
+    retitles = alone.active_run_id and alone.title and (alone.created_at <= session.created_at or not session.title)
     session = replace(
         session,
+        title=alone.title if retitles else session.title,
+        workspace=session.workspace or (alone.workspace if alone.folder == session.folder else None),
         created_at=min(session.created_at, alone.created_at),
         updated_at=max(session.updated_at, alone.updated_at),
     )
@@ -162,7 +171,6 @@ def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Sess
     return replace(
         session,
         provider=alone.provider,
-        workspace=session.workspace or alone.workspace,
         revision=session.revision + 1,
         active_run_id=alone.active_run_id,
         last_run_id=alone.last_run_id,

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 from turnlog.model.errors import TurnlogError
 from turnlog.model.queries import RunFilter
+from turnlog.model.records import Trigger
 from turnlog.model.rewriting import Redact
 from turnlog.storage.contract import Store
+from turnlog.storage.imports import seal_of
 
 from .walking import walk_runs
 
@@ -28,6 +30,8 @@ def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool =
         try:
             if _would_change(store, owner, run.id, redact) if dry_run else store.rewrite(owner, run.id, redact):
                 done.changed.append(run.id)
+                if run.trigger == Trigger.IMPORT and not dry_run:
+                    store.imports.commit(owner, run.machine_id or "", [], [seal_of(run.id)], [])
             done.checked += 1
         except TurnlogError as error:
             if error.failure.retryable:  # the store itself is in trouble, not this one run

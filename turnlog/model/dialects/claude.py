@@ -28,6 +28,11 @@ _KINDS = {
 }
 _FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})(?:\n|$)")
+_DENIED = re.compile(
+    r"The user doesn't want to proceed with this tool use|Permission to use .{1,2000} has been denied"
+    r"|Claude requested permissions to .{1,2000}, but you haven't granted it"
+)
+_CANCELLED = ("The user doesn't want to take this action right now", "[Request interrupted by user")
 
 
 def kind_of(name: str) -> ToolKind:
@@ -61,7 +66,9 @@ def call_ended(block: Json, name: str, details: object = None, meta: object = No
     elif dig(facts, "permission_decision", "decision") == "reject" or details == "User rejected tool use":
         status = CallStatus.DENIED
     elif block.get("is_error"):
-        status = CallStatus.FAILED
+        # Earlier versions say what happened only to the model.
+        status = CallStatus.CANCELLED if result.startswith(_CANCELLED) else CallStatus.FAILED
+        status = CallStatus.DENIED if _DENIED.match(result) else status
     if name in ("Bash", "PowerShell"):
         if status is CallStatus.FAILED and (stated := _EXIT_CODE.match(result)):
             exit_code = int(stated[1])

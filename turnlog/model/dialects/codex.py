@@ -27,6 +27,7 @@ _SHELLS = ("bash", "zsh", "sh", "dash")
 _SHELL_TOOLS = (SHELL, "shell_command", "shell", "local_shell")
 _SCRIPTED = re.compile(r'\btools\.(\w+)\((?:\{\s*"?cmd"?:\s*)?("(?:[^"\\]|\\.)*+")?')
 _EXIT_CODE = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
+_ABORTED = re.compile(r"(?:Wall time: .*\n)?aborted")
 _REJECTED = re.compile(
     r"rejected(?::| by| \()|blocked by (?:policy|read-only sandbox)|approval policy is", re.IGNORECASE
 )
@@ -139,7 +140,7 @@ def raw_call_ended(item: Json, kind: ToolKind | None, at: int | None = None) -> 
         printed = _decoded(output)
         if (exit_code := as_int(dig(printed, "exit_code"))) is not None:
             result, status = as_text(dig(printed, "output")), CallStatus.FAILED if exit_code else status
-    elif head.startswith("aborted"):
+    elif _ABORTED.match(head):
         status = CallStatus.CANCELLED
     elif head.startswith("Script failed") or (not found and kind in (ToolKind.EXECUTE, ToolKind.EDIT)):
         status = CallStatus.DENIED if _REJECTED.search(result[:1000]) else CallStatus.FAILED

@@ -39,6 +39,8 @@ class Transaction:
         """What to wake once it is committed."""
         self.on_commit: list[Callable[[], None]] = []
         self.on_rollback: list[Callable[[], None]] = []
+        self.postponed: list[tuple[str, list[Any]]] | None = None
+        """If set, the index may leave its changes here, as a few large statements that the setter then runs."""
 
     def run(self, statement: ClauseElement, **values: Any) -> Any:
         sql, constants = self.db.compiled(statement)

@@ -94,13 +94,17 @@ class SqlImportStore(ImportStore):
             {"machine_id": machine_id, "source": mark.source, "stamp": mark.stamp, "progress": mark.progress}
             for mark in marks
         ]
-        with self._db.write(owner) as conn:
+        with self._db.writing(owner) as tx:
+            tx.postponed = []
             if arrivals:
                 with self._store.ledger(owner) as ledger:
                     _add(ledger, arrivals)
-            _upsert(conn, tables.entries, owner, entry_rows)
-            _upsert(conn, tables.marks, owner, mark_rows)
+            _upsert(tx.connection, tables.entries, owner, entry_rows)
+            _upsert(tx.connection, tables.marks, owner, mark_rows)
+            indexing, tx.postponed = tx.postponed, None
             written()
+            for sql, values in indexing:
+                tx.driver.execute(sql, values)
 
 
 def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:

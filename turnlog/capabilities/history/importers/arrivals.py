@@ -38,17 +38,17 @@ class Site:
         return max(holding)[1] if holding else None
 
     def excludes(self, folder: str | None) -> bool:
-        """A folder that the log does not name might be any."""
-        return any(folder is None or _inside(folder, path) for path in self.exclude)
+        """A folder that the log does not name might be any, and case may mean nothing to the file system."""
+        return any(folder is None or _inside(folder, path, str.casefold) for path in self.exclude)
 
 
 @lru_cache(maxsize=4096)
-def _inside(folder: str | None, above: Path) -> bool:
+def _inside(folder: str | None, above: Path, fold: Callable[[str], str] = str) -> bool:
     if not folder or not PurePath(folder).is_absolute():
         return False
     folder = storable(folder)[:_FOLDER_CHARS]
     spellings = (os.path.normpath, os.path.realpath)
-    return any(PurePath(spell(folder)).is_relative_to(spell(above)) for spell in spellings)
+    return any(PurePath(fold(spell(folder))).is_relative_to(fold(spell(str(above)))) for spell in spellings)
 
 
 def arrival(site: Site, log: Log, turn: Turn, entry: Entry, *, replaces: bool) -> Arrival:

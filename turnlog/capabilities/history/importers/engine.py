@@ -188,7 +188,6 @@ class _Import:
         return len(turns)
 
     def _commit(self) -> None:
-        self._wait()
         arrivals: list[Arrival] = []
         for provider, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
             found = list(group)
@@ -196,6 +195,7 @@ class _Import:
             arrivals += filter(None, (self._place(log, turn) for log, turn in found))
         marks = list(self._new_marks())
         self._turns, self._finished, self._batch_bytes = [], [], 0
+        self._wait()
         if not self._options.dry_run and ((entries := self._ledger.hand_over()) or arrivals or marks):
             # Reading goes on while the database commits. Any sooner, and the two threads would fight for the GIL.
             written, commit, site = threading.Event(), self._store.imports.commit, self._site
@@ -211,7 +211,7 @@ class _Import:
 
     def _place(self, log: Log, turn: Turn) -> Arrival | None:
         unwanted = None
-        if self._site.excludes(turn.folder):
+        if any(map(self._site.excludes, (turn.folder, *turn.visited))):
             unwanted = Verdict.EXCLUDED
         elif turn.at < (self._options.since or 0):
             unwanted = Verdict.TOO_OLD

@@ -1,14 +1,14 @@
 """What each turn of a log is to history: new, grown, known, turnlog's own or deleted, and where it belongs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import StrEnum
 
 from turnlog.model.clock import DAY, MINUTE, SECOND, wall_clock
 from turnlog.model.ids import Prefix, derived_id
 from turnlog.storage.contract import Store
-from turnlog.storage.imports import Entry, Trace, digest, nearest
+from turnlog.storage.imports import Entry, Trace, digest, nearest, seal_of
 
 from .formats.base import Turn
 
@@ -23,6 +23,7 @@ class Verdict(StrEnum):
     KNOWN = "known"
     DELEGATED = "delegated"
     DELETED = "deleted"
+    REDACTED = "redacted"
     EXCLUDED = "excluded"
     TOO_OLD = "tooOld"
 
@@ -31,29 +32,34 @@ class Ledger:
     """The stored entries, with those of this import laid over them. It only reads the store."""
 
     def __init__(self, store: Store, owner: str, *, reparse: bool, strict: bool) -> None:
-        """With `strict`, a sub-agent's turn needs its caller, which may be missing because it was excluded."""
+        """With `strict`, a sub-agent needs its caller and a copy its original: those may have been excluded."""
         self._store = store
         self._owner = owner
         self._reparse = reparse
         self._strict = strict
         self._unsaved: dict[str, Entry] = {}
+        self._saving: dict[str, Entry] = {}
         self._by_conversation: dict[str, list[Entry]] = defaultdict(list)
         self._stored: dict[str, Entry] = {}
+        self._seals: Collection[str] = ()
         self._traces: list[Trace] = []
         self._deleted_until: dict[str, int] = {}
         self._provider = ""
 
     def hand_over(self) -> list[Entry]:
-        """The new entries, which must be stored before the next `load`."""
-        entries, self._unsaved = self._unsaved, {}
+        """The new entries. Those handed over last time must be stored by now."""
+        self._saving, self._unsaved = self._unsaved, {}
         self._by_conversation.clear()
-        return list(entries.values())
+        for entry in self._saving.values():
+            self._by_conversation[entry.conversation].append(entry)
+        return list(self._saving.values())
 
     def load(self, provider: str, turns: Sequence[Turn]) -> None:
         """Fetch what placing these turns needs. They were read first, so any run that wrote one is found."""
         self._provider, imports = provider, self._store.imports
-        keys = {self._key(key) for turn in turns for key in (turn.key, turn.alias, turn.parent) if key}
+        keys = {self._key(key) for turn in turns for key in (turn.key, *turn.aliases, turn.parent) if key}
         self._stored = imports.entries(self._owner, keys)
+        self._seals = imports.entries(self._owner, {seal_of(entry.run_id).key for entry in self._stored.values()})
         times = [turn.at for turn in turns]
         self._traces = imports.traces(self._owner, provider, min(times) - DAY, max(times) + DAY)
         self._deleted_until = imports.deleted_until(self._owner, {self._key(turn.session) for turn in turns})
@@ -61,7 +67,7 @@ class Ledger:
     def place(self, turn: Turn, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
         """An `unwanted` turn is still recognised as turnlog's own, since later ones may follow it."""
         key = self._key(turn.key)
-        known = self._entry(turn.key) or self._entry(turn.alias)
+        known = next(filter(None, map(self._entry, (turn.key, *turn.aliases))), None)
         entry = Entry(
             key=key,
             conversation=self._key(turn.session),
@@ -75,7 +81,7 @@ class Ledger:
         else:
             verdict, entry = self._known(turn, entry, known, unwanted)
         if verdict not in (Verdict.EXCLUDED, Verdict.TOO_OLD):
-            for name in filter(None, (turn.key, turn.alias)):
+            for name in (turn.key, *turn.aliases):
                 self._keep(name, entry)
         return verdict, entry
 
@@ -87,6 +93,8 @@ class Ledger:
             return Verdict.DELETED, replace(entry, deleted=True)
         if unwanted:
             return unwanted, entry
+        if turn.copied and self._strict:
+            return Verdict.EXCLUDED, entry
         if turn.caller:
             caller = self._near(self._key(turn.caller), turn.at)
             if caller and caller.delegated:  # all that happened inside such a turn was recorded then
@@ -102,7 +110,8 @@ class Ledger:
             return Verdict.DELEGATED if known.delegated else Verdict.DELETED, known
         same = known.conversation == entry.conversation
         mere_end = known.key != entry.key and turn.prompt is None
-        if mere_end or (turn.caller and not same):
+        # A sub-agent may begin with a copy of its caller's turns.
+        if mere_end or (turn.caller and not same and not known.caller_run_id):
             return Verdict.KNOWN, known
         entry = replace(
             entry, session_id=known.session_id, parent_run_id=known.parent_run_id, caller_run_id=known.caller_run_id
@@ -112,6 +121,8 @@ class Ledger:
         whole = entry.rows == known.rows or (self._reparse and turn.outcome is not None)
         if not (entry.rows > known.rows or (same and whole and (self._reparse or linked != entry))):
             return Verdict.KNOWN, known
+        if seal_of(known.run_id).key in self._seals:
+            return Verdict.REDACTED, known
         return unwanted or Verdict.UPDATED, linked
 
     def _linked(self, turn: Turn, entry: Entry) -> Entry:
@@ -166,7 +177,7 @@ class Ledger:
 
     def _entry(self, name: str | None) -> Entry | None:
         key = self._key(name) if name else ""
-        return self._unsaved.get(key) or self._stored.get(key)
+        return self._unsaved.get(key) or self._saving.get(key) or self._stored.get(key)
 
     def _keep(self, name: str, entry: Entry) -> None:
         entry = replace(entry, key=self._key(name))

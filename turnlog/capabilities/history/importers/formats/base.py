@@ -42,8 +42,8 @@ class Turn:
     at: int
     session: str
     bookmark: Bookmark
-    alias: str | None = None
-    """A second key, for copies that lose the first."""
+    aliases: list[str] = field(default_factory=list)
+    """More keys, for copies that lose the first."""
     parent: str | None = None
     """The key of the turn that it follows."""
     caller: str | None = None
@@ -53,6 +53,8 @@ class Turn:
     copied: bool = False
     """Whether it is known to have been taken over from another session."""
     folder: str | None = None
+    visited: set[str] = field(default_factory=set)
+    """The folders that its shell was in."""
     turn_id: str | None = None
     checkpoint: str | None = None
     prompt: str | None = None
@@ -218,7 +220,7 @@ class Parser(ABC):
             context = {"session": f"{session}/{name}", "caller": session, "folder": self.context.get("folder")}
             self._agents[name] = type(self)(context)
         agent = self._agents[name]
-        agent.line = self.line
+        agent.line, agent.gap, self.gap = self.line, agent.gap or self.gap, False
         return agent
 
 

@@ -12,15 +12,17 @@ from turnlog.model.records import Json
 from .base import Parser, Tree, Turn, Unreadable, time_of
 
 _BOOKKEEPING = re.compile(
-    r"system|attachment|progress|summary|tag|mode|queue-operation|last-prompt|call-started|tools-used|pr-link"
-    r"|permission-mode|content-replacement|(?:api|file-history|agent|fork|bridge|marble)-.*"
-    r"|.*-(?:title|state|snapshot|latch|summary)"
+    r"system|attachment|progress|summary|tag|mode|queue-operation|last-prompt|call-started|tools-used"
+    r"|content-replacement|continued-in|derived-from|relocated|tombstone"
+    r"|(?:api|file-history|agent|fork|bridge|marble|session|artifact|data-flow|resume)-.*"
+    r"|.*-(?:title|state|snapshot|latch|summary|mode|link|ref)"
 )
 _INJECTED = re.compile(
     r"\s*<(system-reminder|local-command-\w+|bash-(?:input|stdout|stderr)|ide_\w+|task-notification"
     r"|user-memory-input|[\w-]+-hook|bash-notification)>"
 )
 _COMMAND = re.compile(r"<command-(name|args)>(.*?)(?:</command-\1>|\Z)", re.DOTALL)
+_DIRECTIVE = re.compile(r"<fork-boilerplate>.*?</fork-boilerplate>\s*(?:Your directive: )?", re.DOTALL)
 _TYPED_COMMAND = re.compile(r"/[\w:-]+(?:\s|\Z)")
 _TOTALS = (("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), ("outputTokens",))
 _NOT_TYPED = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")
@@ -49,6 +51,8 @@ class ClaudeParser(Parser):
         self._tree = Tree(self)
         self._chains: dict[str, str] = {}
         self._command: _Command | None = None
+        self._inherited: Turn | None = None
+        """What a sub-agent's log has before any prompt: if one follows, this was the end of its caller's turn."""
 
     @staticmethod
     def recognizes(row: Json) -> bool:
@@ -65,7 +69,7 @@ class ClaudeParser(Parser):
         kind, row_id = row.get("type"), as_text(row.get("uuid"))
         spoken = kind in ("user", "assistant")
         known = spoken or _BOOKKEEPING.fullmatch(as_text(kind))
-        if spoken and (self.turn is None or kind == "user"):
+        if kind == "user" or (self.turn is None and (spoken or row_id)):
             # The shell's folder drifts, but a session can only be resumed from the one that it began in.
             self.note(session=None if "caller" in self.context else row.get("sessionId"))
             self.note(folder=None if self.context.get("folder") else row.get("cwd"))
@@ -76,13 +80,19 @@ class ClaudeParser(Parser):
             self._cost(row)
         elif row_id not in self._tree:  # some versions write the whole history again
             self._row(row, row_id, spoken)
+            if spoken and self.turn and (folder := as_text(row.get("cwd"))):
+                self.turn.visited.add(folder)
         if not known:
             raise Unreadable.kind(kind)
 
     def settle(self, turn: Turn) -> bool:
-        # A fork of a compacted session has a turn's last rows without its prompt.
-        turn.alias = turn.checkpoint and f"end:{turn.checkpoint}"
-        return super().settle(turn) and not (turn.caller and turn.prompt == "Warmup")
+        if turn.checkpoint:  # a fork of a compacted session has a turn's last rows without its prompt
+            turn.aliases.append(f"end:{turn.checkpoint}")
+        if turn.usage:  # some forks give their rows new ids, but none its requests
+            turn.aliases.append(f"{turn.at}:{next(iter(turn.usage))}")
+        if turn.caller and turn.prompt == "Warmup":
+            return False
+        return super().settle(turn)
 
     def _cost(self, row: Json) -> None:
         """The session's totals, as of a process's end. Their rise is a turn's cost if it is just that turn's tokens."""
@@ -131,7 +141,9 @@ class ClaudeParser(Parser):
     def _user(self, row: Json, row_id: str, content: object, after: str | None) -> str | None:
         """The key of the turn that the row is a part of, if any."""
         at = time_of(row.get("timestamp"))
-        if results := [block for block in as_objects(content) if block.get("type") == "tool_result"]:
+        if "caller" in self.context and (directive := _DIRECTIVE.match(text := content_text(content))):
+            content = text[directive.end() :]
+        elif results := [block for block in as_objects(content) if block.get("type") == "tool_result"]:
             return self._results(row, row_id, results, at)
         if any(map(row.get, _NOT_TYPED)) or dig(row, "origin", "kind") == "task-notification":
             return None
@@ -148,13 +160,18 @@ class ClaudeParser(Parser):
             self._command = _Command(row_id, at, text, after, (self.offset, self.line))
         elif text and not text.startswith(_PREAMBLES):
             self.messages += 1
+            if self.turn and self.turn is self._inherited:
+                self.turn = None
             turn = self.begin(row_id, at, text, after=after)
             turn.turn_id = turn.checkpoint = row_id or None
+            if original := as_text(dig(row, "forkedFrom", "messageUuid")):
+                turn.aliases.append(original)
+                turn.copied = True
             return turn.key
         return None
 
     def _results(self, row: Json, row_id: str, blocks: list[Json], at: int | None) -> str:
-        turn = self.turn or self.begin(row_id, at)
+        turn = self.turn or self._answering(row_id, at)
         facts = {"permission_decision": row.get("permissionDecision"), "call_ended": row.get("toolCallEnded")}
         for block in blocks:
             key = as_text(block.get("tool_use_id"))
@@ -170,8 +187,10 @@ class ClaudeParser(Parser):
         self.messages += 1
         self._answer_command()
         at, content = time_of(row.get("timestamp")), message.get("content")
-        turn = self.answering(row_id, at)
+        turn = self._answering(row_id, at)
         turn.checkpoint = row_id or None
+        if not turn.caller and row.get("requestSessionId") not in (None, row.get("sessionId")):
+            turn.copied = True
         if failed:
             code = claude.ERROR_CODES.get(as_text(row.get("error")))
             turn.end(model_failure(content_text(content), status=as_int(row.get("apiErrorStatus")), code=code))
@@ -196,6 +215,13 @@ class ClaudeParser(Parser):
         else:
             turn.end(claude.stop_failure(reason))
         return turn.key
+
+    def _answering(self, row_id: str, at: int | None) -> Turn:
+        first = self.turn is None and not self.gap
+        turn = self.answering(row_id, at)
+        if first and turn.caller:
+            self._inherited = turn
+        return turn
 
     def _answer_command(self) -> None:
         if command := self._command:

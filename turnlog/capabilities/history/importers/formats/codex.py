@@ -17,10 +17,12 @@ from .codex_calls import CALL_ITEMS, Calls
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context")
 _BOOKKEEPING = ("world_state", "session_state", "reasoning", "inter_agent_communication", "retained_context")
-_INJECTED = re.compile(r"\s*(?:<([a-z_ ]+)[ >].*</\1>\s*\Z|# AGENTS\.md instructions)", re.DOTALL)
+_INJECTED = re.compile(r"\s*(?:<([a-z_ ]{1,60})[ >].*</\1>\s*\Z|# AGENTS\.md instructions)", re.DOTALL)
 _FOLDER = re.compile(r"<environment_context>.*?(?:<cwd>|Current working directory: )([^<\n]+)", re.DOTALL)
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 _REQUEST = "## My request for Codex:"
+_FROM_ANOTHER_CLI = "external-import-turn-"
+"""Codex's own import of a Claude Code session. These ids are the same in every such thread."""
 
 
 class CodexParser(Parser):
@@ -85,10 +87,13 @@ class CodexParser(Parser):
         if turn.turn_id != turn.key:  # only its content tells a copy of it
             said = (event.text for event in turn.events if isinstance(event, Said))
             depth = self.context["depth"] = self.context.get("depth", 0) + 1
-            turn.alias = repr((self.context.get("root"), depth, turn.prompt, *turn.calls, *said, *turn.usage.values()))
+            content = (turn.prompt, *turn.calls, *said, *turn.usage.values())
+            turn.aliases.append(repr((self.context.get("root"), depth, *content)))
         self._parents[turn.key] = turn.parent
         self._reset()
-        inherited = turn.caller and turn.copied
+        inherited = (turn.caller and turn.copied) or (turn.turn_id or "").startswith(_FROM_ANOTHER_CLI)
+        if inherited:  # understood, so no reason to report the log
+            self.messages = 0
         return (turn.prompt is not None or bool(turn.events)) and not inherited
 
     def _header(self, meta: Json, at: int | None, *, wrapped: bool) -> None:
@@ -132,7 +137,8 @@ class CodexParser(Parser):
             self._error = _failure(event)
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
             turn.touch(at or turn.at + min(as_int(event.get("duration_ms")) or 0, 10**9))
-            turn.alias = None if ordinal is None else f"{turn.session}:{ordinal + 1}"  # where a fork goes on from
+            if ordinal is not None:  # where a fork goes on from
+                turn.aliases.append(f"{turn.session}:{ordinal + 1}")
             if kind == "turn_aborted":
                 turn.outcome = CANCELLED
             elif answer := as_text(event.get("last_agent_message")):

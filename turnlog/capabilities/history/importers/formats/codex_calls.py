@@ -47,8 +47,10 @@ class Calls:
         return None
 
     def completed(self, turn: Turn, item: Json, began: int | None, at: int | None) -> None:
-        if (call := _call_of(item, at)) is None:
+        if (call := _call_of(item, at)) is None or item.get("source") == "user_shell":
             return
+        if call.key in turn.calls and call.status is CallStatus.FAILED and call.exit_code is None and call.result == "":
+            return  # only the raw output says whether it was stopped
         self._searches |= call.kind is ToolKind.FETCH
         if call.key not in turn.calls and self._script:
             self._inner[self._script] += 1

@@ -46,7 +46,7 @@ class OpenCodeParser(Parser):
 
     def _assistant(self, turn: Turn, info: Json, parts: list[Json], at: int | None) -> None:
         # A fork gives its copies new ids, but keeps their times.
-        turn.alias = turn.alias or f"{turn.at}:{at}:{turn.prompt}"
+        turn.aliases = turn.aliases or [f"{turn.at}:{at}:{turn.prompt}"]
         ended_at, summary = time_of(dig(info, "time", "completed")), info.get("summary") is True
         if usage := _usage(info):
             turn.usage[as_text(info.get("id")) or str(turn.rows)] = usage

@@ -72,7 +72,7 @@ class PiParser(Parser):
             return turn
         turn = self.begin(key, at or typed_at, text, after=after)
         turn.turn_id = entry_id or None
-        turn.alias = f"{turn.session}:{turn.at}:{text}"  # loading a file of version 1 gives its entries ids
+        turn.aliases = [f"{turn.session}:{turn.at}:{text}"]  # loading a file of version 1 gives its entries ids
         return turn
 
     def _assistant(self, key: str, message: Json, at: int | None) -> Turn:
