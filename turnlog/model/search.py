@@ -147,6 +147,15 @@ def missing(phrases: Iterable[str], texts: Iterable[str]) -> list[str]:
     return left
 
 
+def may_hold(phrases: Iterable[str], *payloads: str | None) -> bool:
+    """A quick test on payloads as they are stored. Where it fails, none of their `texts_of` holds any phrase."""
+    stored = " ".join(filter(None, payloads))
+    if "\\u" in stored:
+        return True
+    spaced = _spaced(fold(stored))
+    return any(phrase.partition(" ")[0] in spaced for phrase in phrases)
+
+
 def matches(query: Query, texts: Iterable[str]) -> bool:
     return bool(query.phrases) and not missing(query.phrases, texts)
 

@@ -129,3 +129,21 @@ def test_a_query_of_very_many_words_works(store):
     add_run(store, "run_1", prompt=words, calls=[{"id": "call_1", "result": words}])
     assert (run_ids(store, query=words), call_ids(store, words)) == (["run_1"], ["call_1"])
     assert run_ids(store, query=f"{words} absent") == []
+
+
+def test_a_snippet_is_found_behind_escapes_however_many_calls_come_first(store):
+    for before, word in ((0, "first"), (20, "später"), (80, "last")):
+        calls = [{"result": "nothing"}] * before + [{"arguments": json.dumps({"text": f"one\n{word} two"})}]
+        add_run(store, prompt="Look", calls=calls)
+        [row] = store.list_runs(OWNER, RunFilter(query=word), ALL).rows
+        assert f"one {word} two" in row.snippet
+
+
+def test_a_live_run_with_very_many_hits_hides_no_other(store):
+    ids = [open_run(store, at=T0 + place, prompt=f"task{place}").id for place in range(4)]
+    for place, count in enumerate((250, 1, 0, 120)):
+        calls = tuple(a_call(ids[place], at=T0 + 1000 * place + step, result="needle") for step in range(count))
+        update(store, ids[place], calls=calls)
+    assert run_ids(store, query="needle") == [ids[0], ids[1], ids[3]]
+    assert run_ids(store, query="needle task1") == [ids[1]]
+    assert run_ids(store, query="needle task2") == []

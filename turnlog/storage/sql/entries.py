@@ -50,6 +50,11 @@ class CallEntry:
         """From a row of `CALLS`."""
         return CallEntry(decode(ToolCall, row[2]), *payloads_of(row[3:]), row[0], row[1])
 
+    @staticmethod
+    def stored_texts(row: Any) -> tuple[str | None, ...]:
+        """The record and payloads in a row of `CALLS`, undecoded."""
+        return row[2], row[5], row[8]
+
     def texts(self) -> list[str]:
         arguments, result = self.arguments, self.result
         return search.texts_of(

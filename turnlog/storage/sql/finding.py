@@ -1,6 +1,7 @@
 """From the contract's filters to selections, and the parts of a search that the index alone cannot answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from itertools import chain
 from typing import Any
 
@@ -24,7 +25,8 @@ RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS))
 TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"))
 SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
 
-_FEW_CALLS = 12
+_CALLS_A_ROUND = 100
+_FEW_CALLS = 60
 """Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
 
 _RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
@@ -71,23 +73,35 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if terms else []
     if not loose:
         return [indexed]
-    candidates = listing.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _keys_and_ids)
-    hits = [key for key, name in candidates if all(_loose_run_holds(tx, owner, key, name, term) for term in terms)]
-    return [indexed, indexed.narrowed(wanted={"key": hits}, terms=())] if hits else [indexed]
+    hits = dict(listing.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _keys_and_ids))
+    for term in terms:
+        without = _loose_runs_without(tx, owner, hits, term)
+        hits = {key: name for key, name in hits.items() if key not in without}
+    return [indexed, indexed.narrowed(wanted={"key": list(hits)}, terms=())] if hits else [indexed]
 
 
 def _keys_and_ids(rows: Select[Any]) -> Select[Any]:
     return rows.with_only_columns(runs.c.key, runs.c.id)
 
 
-def _loose_run_holds(tx: Transaction, owner: str, key: int, run_id: str, term: str) -> bool:
-    return tx.db.index.holds(tx, runs, ~key, term) or bool(
-        listing.count(tx, _calls_holding(owner, key, run_id, term), 1)
-    )
+def _some_run_keys(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(calls.c.run_key).limit(bindparam("most"))
 
 
-def _calls_holding(owner: str, key: int, run_id: str, term: str) -> Selection:
-    return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [key]}, run_id=run_id, terms=[term])
+def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str) -> dict[int, str]:
+    """Of these runs' `ids` by key, those that have the term neither in their own texts nor in a call."""
+    own = tx.db.index.holding(tx, runs, [~key for key in ids], term) if ids else set()
+    left = {key: name for key, name in ids.items() if ~key not in own}
+    while left:  # One run may have thousands of such calls, so each round asks only about the runs not yet found.
+        found = list(listing.gather(tx, _calls_holding(owner, left, term), _some_run_keys, most=_CALLS_A_ROUND))
+        left = {key: name for key, name in left.items() if (key,) not in found}
+        if len(found) < _CALLS_A_ROUND:
+            break
+    return left
+
+
+def _calls_holding(owner: str, ids: dict[int, str], term: str) -> Selection:
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [*ids]}, run_ids=[*ids.values()], terms=[term])
 
 
 def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | None) -> Selection | None:
@@ -97,8 +111,8 @@ def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | 
     if (query and not query.phrases) or values.get("run_key") == [None]:
         return None
     terms, times = _terms(owner, query, where.path), span(where.since, where.until)
-    run_id = label(where.run_id) if where.run_id else None
-    return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_id=run_id, **times)
+    run_ids = [label(where.run_id)] if where.run_id else []
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_ids=run_ids, **times)
 
 
 def select_sessions(owner: str, where: SessionFilter) -> Selection:
@@ -116,19 +130,24 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
     for run in found:
         key = keys[label(run.id)]
         own = own_texts(parts[key])
-        snippets.append(search.snippet(query, chain(own, _call_texts(tx, owner, key, run, query, own))))
+        with closing(_call_texts(tx, owner, key, run, query, own)) as later:
+            snippets.append(search.snippet(query, chain(own, later)))
     return snippets
 
 
-def _call_texts(tx: Transaction, owner: str, key: int, run: Run, query: Query, own: list[str]) -> Iterator[str]:
+def _call_texts(
+    tx: Transaction, owner: str, key: int, run: Run, query: Query, own: list[str]
+) -> Generator[str, None, None]:
     """In order, and at least those that the snippet needs. Nothing is read until it asks."""
+    phrases = search.missing(search.shown_phrases(query), own)
     if run.tool_call_count <= _FEW_CALLS:
-        entries: Any = map(CallEntry.of, tx.all(_CALLS_IN_ORDER, run_key=key))
-    else:
-        first = Window(limit=1, descending=False)
-        phrases = search.missing(search.shown_phrases(query), own)
-        pages = (listing.page(tx, _calls_holding(owner, key, label(run.id), phrase), first) for phrase in phrases)
-        rows = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
-        entries = sorted(map(CallEntry.of, rows), key=lambda each: (each.call.started_at, each.call.id))
-    for each in entries:
+        with closing(tx.run(_CALLS_IN_ORDER, run_key=key)) as rows:
+            for row in rows:
+                if search.may_hold(phrases, *CallEntry.stored_texts(row)):
+                    yield from CallEntry.of(row).texts()
+        return
+    first = Window(limit=1, descending=False)
+    pages = (listing.page(tx, _calls_holding(owner, {key: label(run.id)}, phrase), first) for phrase in phrases)
+    found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
+    for each in sorted(map(CallEntry.of, found), key=lambda each: (each.call.started_at, each.call.id)):
         yield from each.texts()

@@ -5,7 +5,7 @@ one millisecond apart. A late import then lands in its place. One more bit keeps
 all others', so that its searches need no owner's tag.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -19,6 +19,7 @@ from .index import Search, SearchIndex, tag
 from .statements import insert_row
 from .tables.history import calls, runs
 
+_ROWS_AT_ONCE = 2048
 _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
 _LAST_TICK = (1 << 42) - 1
@@ -36,13 +37,23 @@ class _Statements:
         self.found = match & self.index.c.rowid.between(bindparam("low"), bindparam("high"))
         self.change = insert_row(self.index)
         self.name = name
-        self.holds = select(self.index.c.rowid).where(match, self.index.c.rowid == bindparam("key"))
-        hits = select(self.index.c.rowid).where(self.found).limit(bindparam("most"))
-        self.count = select(func.count()).select_from(hits.subquery())
+        self.hits = select(self.index.c.rowid).where(self.found)
+        self.count = select(func.count()).select_from(self.hits.limit(bindparam("most")).subquery())
         self.taken = text(
             f"SELECT group_concat((SELECT max(key) FROM {rows.name} WHERE key BETWEEN value AND value + {_PLACES})) "
             "FROM json_each(:firsts)"
         )
+
+    def at_once(self, rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+        """Unlike `executemany`, one statement does not take the GIL again for each row.
+
+        It is padded to one size, since the driver keeps each statement that it has seen, with its last values.
+        """
+        padded = f"(VALUES {','.join(['(?,?,?)'] * _ROWS_AT_ONCE)}) WHERE column2 IS NOT NULL"
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            values = [row[name] for row in rows[start : start + _ROWS_AT_ONCE] for name in (self.name, "rowid", "body")]
+            values += [None] * (3 * _ROWS_AT_ONCE - len(values))
+            yield f"INSERT INTO {self.name} ({self.name}, rowid, body) SELECT * FROM {padded}", values
 
 
 _STATEMENTS = {runs: _Statements(runs, "turnlog_search_runs"), calls: _Statements(calls, "turnlog_search_calls")}
@@ -67,7 +78,11 @@ class FtsIndex(SearchIndex):
             {statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()
         ]
         rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
-        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"]))
+        rows.sort(key=lambda row: row["rowid"])
+        if tx.postponed is None:
+            tx.many(statements.change, rows)
+        else:
+            tx.postponed += statements.at_once(rows)
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]
@@ -102,5 +117,6 @@ class FtsIndex(SearchIndex):
         found: int = tx.scalar(_STATEMENTS[table].count, most=most, **self.values(search))
         return found
 
-    def holds(self, tx: Transaction, table: Table, key: int, term: str) -> bool:
-        return tx.first(_STATEMENTS[table].holds, key=key, match=f'"{term}"') is not None
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+        rows = tx.all(_STATEMENTS[table].hits, match=f'"{term}"', low=min(keys), high=max(keys))
+        return {key for (key,) in rows}.intersection(keys)

@@ -3,7 +3,7 @@
 The tokens are turnlog's own, so results depend on neither the server's dictionaries nor its locale.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Select, Table, TableClause, bindparam, column, func, select, table, text
@@ -39,7 +39,7 @@ class _Statements:
         self.found = self.index.c.words.bool_op("@>")(words) & self.index.c.body.like(func.all(bindparam("phrases")))
         self.insert = self.index.insert().values(rowid=bindparam("key"), words=words, body=bindparam("body"))
         self.delete = self.index.delete().where(among(key, "keys"))
-        self.holds = select(key).where(key == bindparam("key"), self.found)
+        self.holding = select(key).where(among(key, "keys"), self.found)
 
 
 _STATEMENTS = {runs: _Statements("turnlog_search_runs"), calls: _Statements("turnlog_search_calls")}
@@ -74,5 +74,5 @@ class GinIndex(SearchIndex):
     def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
         return None
 
-    def holds(self, tx: Transaction, table: Table, key: int, term: str) -> bool:
-        return tx.first(_STATEMENTS[table].holds, key=key, **_values([term])) is not None
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+        return {key for (key,) in tx.all(_STATEMENTS[table].holding, keys=tx.array(keys), **_values([term]))}

@@ -9,7 +9,7 @@ and each of a query's terms is looked for there and in its calls.
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -81,4 +81,5 @@ class SearchIndex(ABC):
         """How many documents match, or `None` if the index cannot tell without the rows."""
 
     @abstractmethod
-    def holds(self, tx: Transaction, table: Table, key: int, term: str) -> bool: ...
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+        """Which of these documents have the term. The keys must be those of loose runs, which are few."""

@@ -56,11 +56,13 @@ class Selection:
     below: tuple[str, int] | None = None
     terms: Sequence[str] = ()
     """Phrases and tags to search for."""
-    run_id: str | None = None
-    """For a search among one run's calls, whose tag names the run by id."""
+    run_ids: Sequence[str] = ()
+    """For a search among some runs' calls, whose tags name their run by id."""
+    leads: list[str | None] = field(default_factory=list, init=False)
+    """The leading index, once it is chosen: a page and its count share the choice."""
 
     def search(self) -> Search:
-        filters = [[tag(self.owner, "run_id", self.run_id)]] if self.run_id else []
+        filters = [[tag(self.owner, "run_id", each) for each in self.run_ids]] if self.run_ids else []
         for name, values in self.wanted.items():
             if name not in ("id", "key", "run_key"):
                 filters.append([tag(self.owner, name, value) for value in values])
@@ -91,7 +93,9 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
 
     An index gives one value's rows in order, so each value of the leading filter is a branch of its own.
     """
-    lead = _SEARCH if selection.terms else _choose_lead(tx, selection)
+    if not selection.leads:
+        selection.leads.append(_SEARCH if selection.terms else _choose_lead(tx, selection))
+    lead = selection.leads[0]
     split = lead if lead in selection.wanted and lead not in ("id", "key") else None
     values: dict[str, Any] = {"owner": selection.owner, "since": selection.since, "until": selection.until}
     single, several = [], []
