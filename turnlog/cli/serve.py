@@ -1,5 +1,6 @@
 """`turnlog serve`: the tools over HTTP, with OAuth and the console."""
 
+import gc
 import logging
 import signal
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
     Example:
       turnlog serve --workspace ~/src/shop --public-url https://desk.example.com
     """
+    starting()
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
@@ -59,8 +61,20 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, console_routes) as app:
         stop = stop_signal()
         await to_thread.run_sync(_greet, runtime)
+        started()
         async with serving(app, listener):
             await stop.wait()
+
+
+def starting() -> None:
+    """Until `started`, no garbage is collected: nearly all that is loaded meanwhile stays for good."""
+    gc.disable()
+
+
+def started() -> None:
+    """Later collections pass over what is loaded by now, which would hold up a reply for 50 ms each time."""
+    gc.freeze()
+    gc.enable()
 
 
 def log_to_stderr() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .common import workspace_option
-from .serve import log_to_stderr, stop_signal
+from .serve import log_to_stderr, started, starting, stop_signal
 
 if TYPE_CHECKING:
     from turnlog.server.runtime import Runtime
@@ -26,6 +26,7 @@ def stdio(workspaces: tuple[str, ...]) -> None:
     Example:
       claude mcp add turnlog -- turnlog stdio --workspace ~/src/shop
     """
+    starting()
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces)
@@ -60,8 +61,10 @@ async def _work(runtime: "Runtime", run_id: str | None) -> None:
     """Answer the host until it goes, then see its runs to their end."""
     from turnlog.server.mcp import build_mcp
 
+    server = build_mcp(runtime, run_id=run_id)
+    started()
     try:
-        await build_mcp(runtime, run_id=run_id).run_stdio_async()
+        await server.run_stdio_async()
     except* ConnectionError:
         with suppress(OSError):
             click.echo("The host has stopped reading.", err=True)
