@@ -1,13 +1,9 @@
 """Importing logs shaped like Claude Code's, against reading and JSON-decoding the same lines.
 
-    python benchmarks/importing.py [MEGABYTES] [--keep FOLDER]
-
-It generates MEGABYTES (1000) of session files, and one more file of half that size. Each import runs in a process
-of its own, on a new SQLite store, and is timed from opening the store to closing it. From 1000 MB up, it exits
-with 1 if the import takes over 8 times the reading, a repeat over 2% of the import, or either import over 250 MB.
+It generates many session files, and one more of half their whole size. Each import runs in a process of its own,
+on a new SQLite store, and is timed from opening the store to closing it.
 """
 
-import argparse
 import base64
 import itertools
 import json
@@ -15,15 +11,14 @@ import random
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from pathlib import Path
 
 from turnlog.model.clock import rfc3339
 
-MB = 1_000_000
-TARGET_MEGABYTES, TARGET_RATIO, TARGET_REPEAT, TARGET_MEMORY = 1000, 8, 0.02, 250
+from .figures import MB, Figure
+
 FOLDER = "/home/user/src/shop"
 
 
@@ -33,7 +28,6 @@ class Writer:
     def __init__(self):
         self.random = random.Random(1)
         self.at = 1_750_000_000_000
-        self.stored = 0
         letters = "etaoinshrdlucmfwypvbgk"
         words = ["".join(self.random.choices(letters, k=self.random.randint(2, 10))) for _ in range(30_000)]
         words[200:203] = ["→", "é", "—"]
@@ -44,10 +38,9 @@ class Writer:
         )
         self.corpus = "".join(itertools.chain.from_iterable(zip(picked, joints, strict=True)))
 
-    def text(self, median, stored=True):
+    def text(self, median):
         size = min(30_000, int(self.random.lognormvariate(0, 1.1) * median) + 1)
         start = self.random.randrange(len(self.corpus) - size)
-        self.stored += size * stored
         return self.corpus[start : start + size]
 
     def id(self):
@@ -69,7 +62,7 @@ class Writer:
         message |= {"stop_reason": stop, "stop_sequence": None, "usage": usage}
         if self.random.random() < 0.6:
             signature = base64.b64encode(self.random.randbytes(1000)).decode()
-            blocks = [{"type": "thinking", "thinking": self.text(400, stored=False), "signature": signature}, *blocks]
+            blocks = [{"type": "thinking", "thinking": self.text(400), "signature": signature}, *blocks]
         for block in blocks:
             yield self.row("assistant", message=message | {"content": [block]}, requestId=f"req_{message['id']}")
 
@@ -84,7 +77,7 @@ class Writer:
             details = {"type": "text", "file": {"filePath": path, "content": result}}
         else:
             arguments = {"file_path": path, "old_string": self.text(200), "new_string": self.text(300)}
-            result, details = self.text(50), arguments | {"originalFile": self.text(4000, stored=False)}
+            result, details = self.text(50), arguments | {"originalFile": self.text(4000)}
         blocks = [{"type": "text", "text": self.text(100)}] if self.random.random() < 0.4 else []
         yield from self.reply([*blocks, {"type": "tool_use", "id": key, "name": name, "input": arguments}], "tool_use")
         content = [{"tool_use_id": key, "type": "tool_result", "content": result}]
@@ -93,7 +86,7 @@ class Writer:
     def turn(self):
         yield {"type": "file-history-snapshot", "messageId": self.id(), "snapshot": {"trackedFileBackups": {}}}
         yield self.row("user", message={"role": "user", "content": self.text(150)})
-        yield self.row("attachment", attachment={"type": "task_reminder", "content": self.text(600, stored=False)})
+        yield self.row("attachment", attachment={"type": "task_reminder", "content": self.text(600)})
         for _ in range(int(self.random.expovariate(1 / 10))):
             yield from self.call()
         yield from self.reply([{"type": "text", "text": self.text(600)}], "end_turn")
@@ -114,7 +107,6 @@ def generate(root, size):
     while written < size:
         wanted = min(size - written, writer.random.lognormvariate(0, 1.2) * MB / 2)
         written += writer.session_file(root / f"many/projects/project{writer.random.randrange(20)}", wanted)
-    print(f"generated {written / MB:.0f} MB, of which {writer.stored / written:.0%} is text that is stored")
     writer.session_file(root / "one/projects/project", size / 2)
 
 
@@ -144,49 +136,29 @@ def importer():
 
 def child(task, logs, home):
     work = decode if task == "decode" else importer()
-    wall, cpu = time.perf_counter(), time.process_time()
-    figures = work(Path(logs), Path(home))
-    figures |= {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps(figures | {"memory": peak / MB}))
-
-
-def measure(label, task, logs, home):
     began = time.perf_counter()
-    figures = json.loads(subprocess.check_output([sys.executable, __file__, "--child", task, logs, home]))
-    figures["process"] = time.perf_counter() - began
-    added = f", {figures['runs']['added']} runs, {figures['toolCalls']} calls" if task == "import" else ""
-    print(f"{label:18}{figures['wall']:8.2f} s{figures['cpu']:8.2f} s CPU{figures['memory']:6.0f} MB{added}")
-    return figures
+    found = work(Path(logs), Path(home)) | {"seconds": time.perf_counter() - began}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps(found | {"memory": peak / MB}))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("megabytes", nargs="?", type=int, default=TARGET_MEGABYTES)
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="generate the logs here, or use those that are")
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.child:
-        return child(*arguments.child)
-    with tempfile.TemporaryDirectory(prefix="turnlog-importing-") as name:
-        scratch = Path(name)
-        logs = arguments.keep or scratch
-        if not (logs / "one").exists():
-            generate(logs, arguments.megabytes * MB)
-        floor = measure("read and decode", "decode", logs / "many", scratch)
-        first = measure("import", "import", logs / "many", scratch / "home")
-        repeat = measure("repeat", "import", logs / "many", scratch / "home")
-        single = measure("one large file", "import", logs / "one", scratch / "other home")
+def measure(task, logs, home):
+    # Through a shell that forks, since on Linux a peak of memory is inherited across `exec`.
+    command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", __name__, task, logs, home]
+    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+
+
+def figures(bench):
+    logs, home, megabytes = bench.folder(), bench.folder(), bench.size.log_megabytes
+    generate(logs, megabytes * MB)
+    floor, first, repeat = (measure(task, logs / "many", home) for task in ("decode", "import", "import"))
+    single = measure("import", logs / "one", bench.folder())
     assert first["runs"]["added"] and not (first["skipped"] or single["skipped"] or repeat["files"]["read"])
-    ratio, share = first["wall"] / floor["wall"], repeat["wall"] / first["wall"]
-    memory = max(first["memory"], single["memory"])
-    print(f"import: {ratio:.1f}x the reading ({first['cpu'] / floor['cpu']:.1f}x in CPU; target {TARGET_RATIO}x)")
-    print(f"repeat: {share:.1%} of the import (target {TARGET_REPEAT:.0%})")
-    print(f"        {repeat['process'] / first['process']:.1%} with both processes' start-up, which no size changes")
-    print(f"memory: {memory:.0f} MB (target {TARGET_MEMORY} MB)")
-    missed = ratio > TARGET_RATIO or share >= TARGET_REPEAT or memory >= TARGET_MEMORY
-    return int(missed and arguments.megabytes >= TARGET_MEGABYTES)
+    work = f"Importing {megabytes:,} MB of logs"
+    yield Figure(f"{work}, against reading and decoding them", first["seconds"], "s", floor["seconds"], 8)
+    yield Figure(f"{work} again, against the first time", repeat["seconds"], "s", first["seconds"], 0.02)
+    yield Figure(f"{work}, or one file of half that: memory", max(first["memory"], single["memory"]), "MB", target=250)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    child(*sys.argv[1:])

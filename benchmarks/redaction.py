@@ -1,15 +1,14 @@
 """Redaction's false positives and speed, on text that holds no real secret.
 
-    python benchmarks/redaction.py [--show] [FOLDER]...
-
-By default the code is Python's standard library and the installed packages, without their tests. Every line that
-changes counts as a false positive, so example passwords in documentation do too.
+The code is Python's standard library and the installed packages, without their tests. Every line that changes
+counts as a false positive, so example passwords in documentation do too. `--verbose` shows them.
 """
 
-import argparse
 import base64
 import hashlib
+import itertools
 import random
+import sys
 import sysconfig
 import time
 import uuid
@@ -17,6 +16,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction import Redactor, storable
+
+from .figures import MB, Figure
 
 SUFFIXES = {".py", ".pyi", ".js", ".ts", ".h", ".md", ".toml", ".yaml", ".yml", ".json", ".sh"}
 PASSED_OVER = {"test", "tests", "idle_test", "site-packages"}
@@ -43,7 +44,7 @@ def hashes(count: int) -> Iterator[str]:
         )
 
 
-def measure(name: str, texts: Iterable[str], *, show: bool) -> None:
+def measure(name: str, texts: Iterable[str], *, show: bool) -> Iterator[Figure]:
     redactor = Redactor()
     lines = changed = size = 0
     seconds = 0.0
@@ -57,21 +58,12 @@ def measure(name: str, texts: Iterable[str], *, show: bool) -> None:
             for before, after in zip(text.split("\n"), redacted.split("\n"), strict=True):
                 changed += before != after
                 if show and before != after:
-                    print(f"  {after.strip()[:100]!r} <- {before.strip()[:100]!r}")
-    rate, speed = changed / max(lines, 1) * 1e6, size / 1e6 / max(seconds, 1e-9)
-    print(f"{name}: {changed} of {lines:,} lines changed ({rate:.1f} in a million), {speed:.0f} MB/s")
+                    print(f"  {after.strip()[:100]!r} <- {before.strip()[:100]!r}", file=sys.stderr)
+    yield Figure(f"Redaction of {lines:,} lines of {name}: lines changed", changed, "")
+    yield Figure(f"Redaction of {name}: speed", size / MB / seconds, "MB/s")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Measure redaction's false positives and speed.")
-    parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--show", action="store_true", help="print each line that changed")
-    parser.add_argument("--hashes", type=int, default=20_000, help="how many of each of five kinds")
-    options = parser.parse_args()
-    folders = options.folders or [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")]
-    measure("code", code(folders), show=options.show)
-    measure("hashes", hashes(options.hashes), show=options.show)
-
-
-if __name__ == "__main__":
-    main()
+def figures(bench):
+    folders = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")]
+    yield from measure("code", itertools.islice(code(folders), bench.size.files), show=bench.verbose)
+    yield from measure("hashes", hashes(bench.size.files), show=bench.verbose)

@@ -22,7 +22,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 OLDEST = 15
 USER, PASSWORD = "turnlog", "scratch-Pa55word"
-_SETTINGS = ("fsync=off", "full_page_writes=off", "shared_buffers=32MB", "unix_socket_directories=")
+_SETTINGS = ("shared_buffers=32MB", "unix_socket_directories=")
+_HASTY = ("fsync=off", "full_page_writes=off")
 # Stops the server when its stdin closes, so not even a killed test run leaves one behind.
 _KEEPER = 'exec 3<&0; "$@" & server=$!; (read -r _ <&3; kill -INT $server) & wait $server'
 
@@ -39,7 +40,8 @@ def find_programs():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, *, durable=False):
+        self._settings = _SETTINGS if durable else _SETTINGS + _HASTY
         self._programs = find_programs()
         if self._programs is None:
             raise RuntimeError(f"The tests need PostgreSQL {OLDEST} or later. Run scripts/install-postgres.")
@@ -78,7 +80,7 @@ class Server:
 
     def start(self):
         command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port)]
-        command += [f"--{setting}" for setting in _SETTINGS]
+        command += [f"--{setting}" for setting in self._settings]
         with (self.folder / "log").open("ab") as log:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _KEEPER, "sh", *command],

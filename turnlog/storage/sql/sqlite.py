@@ -24,7 +24,7 @@ from .fts import INDEX_TABLES, FtsIndex
 _CREATING = threading.Lock()
 _READERS = 8
 _OLDEST_SQLITE = (3, 35)
-_PRAGMAS = (
+PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",
     "secure_delete = FAST",
@@ -90,7 +90,7 @@ class SqliteDatabase(Database):
             cached_statements=256,
         )
         try:
-            for pragma in _PRAGMAS:
+            for pragma in PRAGMAS:
                 _patiently(driver, f"PRAGMA {pragma}")
         except BaseException:
             driver.close()

@@ -1,0 +1,34 @@
+"""A tool that adds two numbers, on the floor's server with and without the plugin.
+
+The calls come back to back in bursts, and each burst is timed whole, so the writing behind them counts too.
+"""
+
+import sqlite3
+from contextlib import closing
+from functools import partial
+
+from . import servers
+from .figures import Figure, medians
+from .wire import HANDSHAKE, MODERN
+
+_BURSTS = 5
+
+
+def _burst(wire, protocol, calls):
+    return sum(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls)) / calls
+
+
+def figures(bench):
+    folder, calls = bench.folder(), 5 * bench.size.requests
+    with servers.floor(folder) as without, servers.floor(folder, "--history", f"sqlite:///{folder}/h.db") as recorded:
+        recorded.wire.call("history_list")  # waits until the store is open
+        spent = recorded.cpu(), without.cpu()
+        for protocol in (MODERN, HANDSHAKE):
+            ours, bare = medians(
+                _BURSTS, *(partial(_burst, each.wire, protocol, calls) for each in (recorded, without))
+            )
+            yield Figure(f"A trivial tool with the plugin, on {protocol}", ours, "s", bare, 1.5)
+        ours, bare = recorded.cpu() - spent[0], without.cpu() - spent[1]
+        yield Figure("The same, in all the server's CPU", ours, "s", max(bare, 0.01))  # it is counted in such ticks
+    with closing(sqlite3.connect(folder / "h.db")) as db:
+        assert db.execute("SELECT count(*) FROM turnlog_calls").fetchone() == (2 * (_BURSTS + 1) * calls,)

@@ -1,0 +1,88 @@
+"""Reads over HTTP with a token, against the floor and against a history of 1,000 runs."""
+
+import json
+import statistics
+import sys
+from collections import defaultdict
+from contextlib import ExitStack
+
+from . import servers
+from .cases import APART, CALLS, GET, GROUPS, LIST, WORD, WORDS, cases
+from .figures import Figure, p99
+from .history import BLOCK
+from .wire import HANDSHAKE, MODERN
+
+_TARGETS = {LIST: 2, APART: 2, GET: 2, CALLS: 2, WORD: 3, WORDS: 5, GROUPS: 15}
+_P99_TARGET, _GROWTH_TARGET = 5, 1.5
+_PAGES = (LIST, GET, CALLS)
+_SMALL = "small"
+
+
+def _constants(wire, asked):
+    """Every reply, and for each case the floor's requests for the same ones."""
+    replies, requests = [], []
+    for case in asked:
+        requests.append([{"number": len(replies) + place} for place in range(len(case.arguments))])
+        replies += [wire.call(case.tool, **arguments) for arguments in case.arguments]
+        if (case.kind == APART) != ([] in (replies[-1].get(name) for name in ("runs", "groups"))):
+            raise AssertionError(f"{case.name} gave {replies[-1]}")
+    return replies, requests
+
+
+def _sample(bench):
+    """The cases, and the seconds of each by server and protocol. Every round asks every case once."""
+    with ExitStack() as stack:
+        large, small = (
+            stack.enter_context(servers.turnlog(servers.home_on(bench.folder(), bench.store(runs)))).wire
+            for runs in (bench.size.runs, BLOCK)
+        )
+        asked, alike = cases(bench.size.runs, large), cases(BLOCK, small)
+        replies, constants = _constants(large, asked)
+        (file := bench.folder() / "replies.json").write_text(json.dumps(replies))
+        floor = stack.enter_context(servers.floor(file.parent, "--replies", str(file))).wire
+        seconds = [defaultdict(list) for _ in asked]
+        for turn in range(-1, bench.size.requests):
+            for case, twin, constant, taken in zip(asked, alike, constants, seconds, strict=True):
+                place = turn % len(constant)
+                requests = {MODERN: (large, case.tool, case.arguments[place], MODERN)}
+                requests["floor", MODERN] = (floor, "reply", constant[place], MODERN)
+                if case.kind in _PAGES:
+                    requests[_SMALL] = (small, case.tool, twin.arguments[place], MODERN)
+                if turn % 4 == 0:  # only medians are taken of these
+                    requests[HANDSHAKE] = (large, case.tool, case.arguments[place], HANDSHAKE)
+                    requests["floor", HANDSHAKE] = (floor, "reply", constant[place], HANDSHAKE)
+                for key, (wire, *request) in requests.items():
+                    took, _ = wire.timed(*request)
+                    taken[key] += [took] * (turn >= 0)
+    return list(zip(asked, seconds, strict=True))
+
+
+def _compared(sampled, kind, key, baseline, target, summary=statistics.median):
+    """Each case of that kind, the best first."""
+    found = [
+        Figure(case.name, summary(taken[key]), "s", statistics.median(taken[baseline]), target)
+        for case, taken in sampled
+        if case.kind == kind
+    ]
+    return sorted(found, key=lambda figure: figure.score)
+
+
+def _as(work, figure):
+    return Figure(f"{work} ({figure.work})", figure.value, "s", figure.baseline, figure.target)
+
+
+def figures(bench):
+    sampled = _sample(bench)
+    for kind, target in _TARGETS.items():
+        modern = _compared(sampled, kind, MODERN, ("floor", MODERN), target)
+        if bench.verbose:
+            print(*(_as(kind, figure) for figure in modern), sep="\n", file=sys.stderr)
+        if len(modern) > 1:
+            yield _as(f"{kind}, typical", modern[len(modern) // 2])
+        yield _as(f"{kind}, worst" if len(modern) > 1 else kind, modern[-1])
+        if kind != APART:
+            older = _compared(sampled, kind, HANDSHAKE, ("floor", HANDSHAKE), target)
+            yield _as(f"{kind}, worst on {HANDSHAKE}", older[-1])
+        if kind in _PAGES:
+            yield _as(f"{kind}, worst p99", _compared(sampled, kind, MODERN, ("floor", MODERN), _P99_TARGET, p99)[-1])
+            yield _as(f"{kind}, worst against 1,000 runs", _compared(sampled, kind, MODERN, _SMALL, _GROWTH_TARGET)[-1])

@@ -1,0 +1,34 @@
+"""Every benchmark runs and gives its rows. Their figures are for `scripts/bench` on a quiet machine."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.__main__ import BENCHMARKS
+from tests.support.agents import ROOT
+
+ROWS = {
+    "reads": 25,
+    "recording": 2,
+    "plugin": 3,
+    "turns": 2,
+    "starting": 6,
+    "streaming": 3,
+    "flood": 1,
+    "endurance": 4,
+    "machines": 6,
+    "receipts": 2,
+    "importing": 3,
+    "redaction": 4,
+}
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_tiny_benchmark_gives_every_row(name, tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "--tiny", "--stores", tmp_path, name]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    _, *rows = (line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| "))
+    assert len(rows) == ROWS[name]
+    assert all(row[1].lstrip("-")[0].isdigit() for row in rows), done.stdout
