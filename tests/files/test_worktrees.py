@@ -55,6 +55,7 @@ def test_needs_a_commit(plain, making, cause):
 
 
 async def test_four_at_once(desk):
+    desk.sh("git config worktree.useRelativePaths true")
     desk.sh("git config branch.autoSetupMerge always; mkdir .git/hooks; echo 'exit 1' > .git/hooks/post-checkout")
     desk.sh("chmod +x .git/hooks/post-checkout")
     own = "cat .git/config .git/HEAD; cksum .git/index"

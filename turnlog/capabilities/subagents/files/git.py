@@ -12,7 +12,14 @@ from typing import IO
 
 from turnlog.model.errors import Code, TurnlogError
 
-_SAFE = ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false")
+_SETTINGS = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "core.quotePath=false",
+    "advice.sparseIndexExpanded=false",  # it would pass for a complaint about the snapshot
+    "worktree.useRelativePaths=false",  # adding a worktree would write an extension into the user's config
+)
+_SAFE = tuple(word for setting in _SETTINGS for word in ("-c", setting))
 _SECONDS = 120
 _ERROR_BYTES = 2000
 
