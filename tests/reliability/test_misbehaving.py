@@ -1,8 +1,10 @@
 """Whatever a CLI writes or does, its run ends with a true status and keeps what came before. And the limits."""
 
 import asyncio
+import gc
 import hashlib
 import json
+import tracemalloc
 from collections import Counter
 
 import mcp
@@ -96,6 +98,17 @@ async def test_output_is_cut_at_256_mib_and_the_turn_goes_on(host, monkeypatch):
     assert tail.size < limits.OUTPUT_BYTES + 100
     assert max(most) < commits.BACKLOG_BYTES
     await host.session("delete", sessionId=run["sessionId"])
+
+
+async def test_a_long_answer_is_let_go_when_its_turn_ends(host, request):
+    gc.disable()
+    tracemalloc.start()
+    request.addfinalizer(gc.enable)
+    request.addfinalizer(tracemalloc.stop)
+    await host.start(f"PRINT {3 * limits.MIB}")
+    await host.runtime.agents.drain()
+    parsed = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, json.decoder.__file__)])
+    assert sum(trace.size for trace in parsed.traces) < limits.MIB
 
 
 async def test_a_flood_waits_for_a_locked_database_and_none_of_it_is_lost(home, host):

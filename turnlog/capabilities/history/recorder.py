@@ -198,6 +198,7 @@ class Recorder:
     def finish(self, outcome: Outcome, receipt: Receipt | None = None, at: int | None = None) -> RunUpdate:
         """The last update."""
         answer = self._answer.text()
+        self._answer = _Answer()  # megabytes, and a recorder may live on until the next full garbage collection
         result = None if answer is None else self._redactor.text(answer)
         error = outcome.error and self._clean_failure(outcome.error)
         self._at = self._clock() if at is None else at
