@@ -32,6 +32,7 @@ def write(folder, name, text):
         REVIEWER.replace("\n", "\r\n").encode(),
         REVIEWER.replace("provider: standin", "Provider: StandIn").encode(),
         REVIEWER.replace("effort", "THINKING").encode(),
+        REVIEWER.replace(": ", ":\xa0").encode(),  # as pasted from a web page
         ("\n" + REVIEWER.replace("---", "--- ")).encode(),
     ],
 )

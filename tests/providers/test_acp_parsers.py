@@ -339,3 +339,25 @@ def test_a_log_gives_each_whole_line_once(tmp_path):
     assert list(log.rows()) == [{"a": 1}]
     log.path.write_bytes(b'{"a":1}\n\xff\n{"b":2}\n')
     assert list(log.rows()) == [{"b": 2}]
+
+
+@pytest.mark.parametrize(
+    ("parser", "told", "asked", "folder"),
+    [
+        (Parser, {}, {"rawInput": {"command": "ls"}}, "."),
+        (Parser, {}, {"rawInput": {"command": "ls", "cwd": "/etc"}}, "/etc"),
+        (OpenCodeParser, {"status": "in_progress", "rawInput": {"command": "ls", "workdir": "out"}}, {}, "out"),
+        (OpenCodeParser, {"status": "pending"}, {}, None),
+        (GeminiParser, {}, {"content": "[in src] (Lists files)"}, "src"),
+        (GeminiParser, {}, {"content": f"[current working directory {PROJECT}]"}, PROJECT),
+        (GeminiParser, {}, {"content": "[in a] (b)/../../etc] (c)"}, None),
+    ],
+)
+def test_policy_and_the_user_are_told_where_a_command_starts(parser, told, asked, folder):
+    parser, call = parser(), {"toolCallId": "run_shell_command__1", "kind": "execute", "title": "ls"}
+    if text := asked.get("content"):
+        asked = {"content": [{"type": "content", "content": {"type": "text", "text": text}}]}
+    list(parser.feed({"sessionUpdate": "tool_call", **call, **told}))
+    _, _, ask = parser.request({**call, "rawInput": {"command": "ls"}, **asked}, "request")
+    assert (ask.command, ask.folder) == ("ls", folder)
+    assert folder in (None, ".") or folder in ask.detail

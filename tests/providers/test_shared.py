@@ -4,10 +4,13 @@ import json
 import subprocess
 from itertools import pairwise
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.server import until
+from turnlog.capabilities.subagents.probing import Printed, probe
 from turnlog.capabilities.subagents.providers.asks import Replacement, answers, edit_diff
 from turnlog.capabilities.subagents.providers.base import Verdict
 from turnlog.capabilities.subagents.providers.common import unified_diff
@@ -116,3 +119,17 @@ def test_several_questions_get_a_line_each_or_all_the_whole_answer():
     assert answers(Verdict(True, "red\n\nblue"), 2) == ["red", "blue"]
     assert answers(Verdict(True, "you choose"), 2) == ["you choose"] * 2
     assert answers(Verdict(True, "two\nlines"), 1) == ["two\nlines"]
+
+
+def test_a_probe_runs_outside_any_repository_and_leaves_no_child():
+    printed = probe(["sh", "-c", "sleep 300 & pwd; echo $! >&2; exit 1"], {"PATH": "/usr/bin:/bin"})
+    assert (printed.succeeded, printed.stdout) == (False, "/\n")
+
+    def ended():
+        try:
+            return psutil.Process(int(printed.stderr)).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    until(ended, "the probe's child to end")
+    assert probe(["/no/such/program"], {}) == Printed()

@@ -54,7 +54,7 @@ def _front_matter(text: str) -> tuple[dict[str, tuple[int, str | None]], str]:
     first = match[1].count("\n") + 1
     try:
         # Nodes, not values: they know their lines, and `model: 5.10` stays as it was typed.
-        root = yaml.compose(match[2], yaml.SafeLoader)
+        root = yaml.compose(match[2].replace("\xa0", " "), yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or "it cannot be read"

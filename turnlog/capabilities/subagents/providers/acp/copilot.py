@@ -21,12 +21,12 @@ from turnlog.model.records import Ask, Json, Native, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
 from ..base import Launch, Provider
-from ..common import not_enforced
+from ..common import home_of, not_enforced
 from ..tail import Tail
 from . import calls
 from .driver import AcpDriver
 from .options import MODE, options_of
-from .own_files import home_of, project_folders, settings_in, small_file, would_run
+from .own_files import project_folders, settings_in, small_file, would_run
 from .parser import Call, Parser
 
 _LABEL = "GitHub Copilot CLI"

@@ -22,13 +22,13 @@ from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json, Native
 
 from ..base import ContextLost, Launch, Provider, Verdict
-from ..common import current_text, not_enforced
+from ..common import current_text, home_of, not_enforced
 from ..rpc import RpcError
 from ..tail import Tail
 from .driver import AcpDriver
 from .gemini_parser import LABEL, LOGIN, NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
 from .options import MODE, THINKING
-from .own_files import home_of, settings_in, small_file
+from .own_files import settings_in, small_file
 
 _SUBAGENTS = ("invoke_agent",)
 _CHANGING = (

@@ -24,7 +24,7 @@ from turnlog.model.machines import Supports
 from turnlog.model.records import Json, Native
 
 from ..base import ContextLost, Launch, Link, Provider, TurnSpec
-from ..common import not_enforced
+from ..common import home_of, not_enforced
 from ..tail import object_in
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
@@ -37,7 +37,7 @@ from .opencode_settings import (
     turn_settings,
 )
 from .options import MODE, MODEL
-from .own_files import home_of, settings_in, small_file, would_run
+from .own_files import settings_in, small_file, would_run
 
 _HOST = "127.0.0.1"
 _USER = "opencode"

@@ -12,7 +12,8 @@ from turnlog.model.dialects.fields import as_list, as_object, dig, first_text
 from turnlog.model.records import Json
 
 from ..base import TurnSpec
-from .own_files import home_of, project_folders, settings_in, small_file
+from ..common import home_of, instructions_file
+from .own_files import project_folders, settings_in, small_file
 
 _NAMES = ("opencode.json", "opencode.jsonc")
 _SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
@@ -141,9 +142,8 @@ def turn_settings(spec: TurnSpec, agent: str, files: list[SettingsFile]) -> Json
     rules += [(dig(layer, "agent", "build", "permission"), trusted) for layer, trusted in layers]
     definition = {"mode": "primary", "permission": permissions(spec.access, rules)}
     instructions = list(as_list(given.get("instructions")))
-    if spec.instructions:
-        (spec.scratch / "instructions.md").write_text(spec.instructions, "utf-8", "replace")
-        instructions.append(str(spec.scratch / "instructions.md"))
+    if file := instructions_file(spec):
+        instructions.append(str(file))
     settings = given | {
         "agent": as_object(given.get("agent")) | {agent: definition},
         "default_agent": agent,

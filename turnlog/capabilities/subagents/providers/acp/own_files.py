@@ -1,7 +1,6 @@
 """Reading a CLI's own settings. All of it blocks, and a file that cannot be read holds nothing."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,10 +14,6 @@ _SETTINGS_BYTES = limits.MIB
 _STRING = r'("(?:[^"\\]|\\.)*+")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])", re.DOTALL)
-
-
-def home_of(environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("HOME") or Path.home())
 
 
 def project_folders(folder: Path) -> list[Path]:

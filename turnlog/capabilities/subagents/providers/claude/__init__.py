@@ -14,6 +14,7 @@ from turnlog.model.records import Native
 
 from ...probing import probe
 from ..base import Provider
+from ..common import home_of
 from .driver import ClaudeDriver
 from .parser import LABEL, LOGIN
 
@@ -30,7 +31,7 @@ def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool |
 
 def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
     """Each running Claude Code keeps a file that names its session. One that was killed leaves it behind."""
-    home = Path(environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME") or Path.home(), ".claude"))
+    home = Path(environment.get("CLAUDE_CONFIG_DIR") or home_of(environment) / ".claude")
     for path in home.glob("sessions/*.json"):
         with suppress(OSError, ValueError, OverflowError, psutil.Error):
             entry = as_object(json.loads(path.read_bytes()))

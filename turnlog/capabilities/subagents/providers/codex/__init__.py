@@ -9,13 +9,14 @@ from turnlog.model.machines import Supports
 
 from ...probing import probe
 from ..base import Provider
+from ..common import home_of
 from .driver import CodexDriver
 from .parser import LABEL, LOGIN
 
 
 def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
     """A model provider of the user's own needs no login, so `login status` says nothing about it."""
-    home = Path(environment.get("CODEX_HOME") or Path(environment.get("HOME") or Path.home(), ".codex"))
+    home = Path(environment.get("CODEX_HOME") or home_of(environment) / ".codex")
     with suppress(OSError, ValueError):
         if tomllib.loads((home / "config.toml").read_text()).get("model_provider", "openai") != "openai":
             return None
