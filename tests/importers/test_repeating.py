@@ -175,6 +175,19 @@ def test_a_fork_does_not_carry_excluded_turns_into_another_folder(history):
     assert history.parents() == {"public": None}
 
 
+def test_a_fork_into_another_folder_is_a_session_of_that_folder(history):
+    log = Pi().turn("first")
+    fork = Pi("s2", T0 + 60_000, "/home/user/worktree").add(*log.rows[1:])
+    fork.last = log.last
+    history.take(log, fork.turn("there").turn("and on"))
+
+    assert history.parents() == {"first": None, "there": None, "and on": "there"}
+    assert {history.prompt(session.active_run_id): session.folder for session in history.sessions()} == {
+        "first": FOLDER,
+        "and on": "/home/user/worktree",
+    }
+
+
 def test_what_was_deleted_stays_deleted_and_later_turns_start_afresh(kept):
     log = conversation("claude").user("unfinished")
     kept.take(log, since=T0 + 3000)

@@ -41,6 +41,8 @@ class Entry:
     caller_run_id: str | None = None
     delegated: bool = False
     """Whether turnlog ran the turn itself."""
+    folder: str | None = None
+    """As a digest."""
     rows: int = 0
     """How much of the turn the log held."""
     deleted: bool = False

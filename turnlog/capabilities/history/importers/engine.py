@@ -35,8 +35,8 @@ class Options:
     providers: Collection[str] = ()
     dry_run: bool = False
     reparse: bool = False
-    batch_bytes: int = 16 * MIB
-    """Of the logs. Other writers wait while a batch commits."""
+    batch_bytes: int = 8 * MIB
+    """Of the logs. Two batches are in memory at once, and other writers wait while one commits."""
 
 
 @dataclass(frozen=True, slots=True)

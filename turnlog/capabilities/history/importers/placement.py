@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import StrEnum
+from itertools import chain
 
 from turnlog.model.clock import DAY, MINUTE, SECOND, wall_clock
 from turnlog.model.ids import Prefix, derived_id
@@ -74,6 +75,7 @@ class Ledger:
             at=turn.at,
             run_id=known.run_id if known else derived_id(Prefix.RUN, turn.at, key),
             session_id=None,
+            folder=turn.folder and digest(turn.folder),
             rows=turn.rows,
         )
         if known is None:
@@ -136,15 +138,17 @@ class Ledger:
             if caller and not caller.deleted:
                 entry = replace(entry, caller_run_id=caller.run_id, session_id=caller.session_id)
         elif entry.session_id is None:
-            entry = replace(entry, session_id=(parent and parent.session_id) or self._session(turn, entry))
+            entry = replace(entry, session_id=self._session(turn, entry, parent))
         if parent and entry.parent_run_id is None and parent.session_id == entry.session_id:
             entry = replace(entry, parent_run_id=parent.run_id)
         return entry
 
-    def _session(self, turn: Turn, entry: Entry) -> str:
-        for session in filter(None, (turn.session, turn.origin)):
-            near = self._near(self._key(session), turn.at)
-            if near and near.session_id and not near.deleted:
+    def _session(self, turn: Turn, entry: Entry, parent: Entry | None) -> str:
+        """A fork into another folder has a session of its own, since a session is resumed in one folder."""
+        nearby = (self._near(self._key(session), turn.at) for session in (turn.session, turn.origin) if session)
+        for near in filter(None, chain([parent], nearby)):
+            moved = near.conversation != entry.conversation and near.folder and entry.folder not in (None, near.folder)
+            if near.session_id and not near.deleted and not moved:
                 return near.session_id
         return derived_id(Prefix.SESSION, turn.at, entry.key)
 
