@@ -1,5 +1,6 @@
 import json
 import random
+from base64 import b64encode
 from dataclasses import dataclass
 from datetime import date
 
@@ -21,6 +22,8 @@ TOKENS = [
     "tl_pw_" + "abcdefghij" * 2,
     "ghp_" + "a" * 36,
     "AKIA" + "IOSFODNN7EXAMPLE",
+    "discord.com/api/webhooks/1234567890/" + BODY,
+    *(b64encode(PRIVATE_KEY.replace("RSA ", kind).encode()).decode() for kind in ("", "RSA ", "EC ", "OPENSSH ")),
     "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl",
 ]
 ANNOUNCED = [
@@ -38,6 +41,16 @@ ANNOUNCED = [
     ("curl -H 'Authorization: Basic {}'", "dXNlcjpwYXNz"),
     ("sent Bearer {}", BODY),
     ("Cookie: session={}", "0123456789abcdef; theme=dark"),
+    ("export DB_PASS={}", "swordfish"),
+    ("smtp_pwd:\t{}", "Sw0rdfish"),
+    ("SECRET_KEY_BASE={}", BODY),
+    ('MAPS_KEY="{}"', BODY),
+    ("curl https://x.example -u ann:{} -s", "hunter2"),
+    ("git clone https://{}@x.example/shop", BODY),
+    ("https://x.example/file?sv=2020&sig={}&sp=r", BODY + "%3D"),
+    ("Server=db;Uid=sa;Pwd={};", "Sw0rd!"),
+    ("<password>{}</password>", "swordfish"),
+    ("CREATE USER app WITH PASSWORD '{}';", "swordfish"),
 ]
 ORDINARY = [
     "def login(user: str, password: str, token: Token | None = None) -> None:",
@@ -49,6 +62,12 @@ ORDINARY = [
     "sha512-" + BODY * 2 + "==",
     "token: OAuth2Token | None\nconst browserToken = browser.options?.channel;",
     "http://localhost:8080/a@b and git@github.com:org/repo.git",
+    'fetch(url, {credentials: "include"}); errors = {"password": "Password is required", "secret": "Secret"}',
+    "secret: Uint8Array, token: std::string, apiKey: process.env.API_KEY!,",
+    "GOOGLE_APPLICATION_CREDENTIALS=/Users/Ann/key.json ACCESS_TOKEN=your_token_here private_key = /etc/ssl/shop",
+    "git checkout sk-1234-fix-the-login-page && docker run -u www-data:www-data --user app:1000 shop",
+    "Use the --password option, as in https://x.example:8080?email=ann@x.example",
+    "CACHE_KEY=linux-node-modules-v2 first_pass = 12345678",
     "task-management-framework-overview, sk-learn-compatible-estimator-api",
     'if "-----BEGIN RSA PRIVATE KEY-----" in text:\n    raise SomeVeryLongExceptionNameThatIsNoKey',
 ]
@@ -133,9 +152,14 @@ def test_secret_named_fields_go_whatever_they_hold():
         "inputTokens": 5,
         "pageToken": "abc",
         "secret": None,
+        "credentials": {"pin": 1.5, "logins": [{"pw": "x"}]},
+        "argv": ["login", "--token", "x", "--password", "--yes"],
+        "properties": {"password": {"type": "string", "title": "Password"}},
     }
     assert json.loads(plain.json(value)) == value | {
         "Password": MARK,
+        "credentials": {"pin": MARK, "logins": [{"pw": MARK}]},
+        "argv": ["login", "--token", MARK, "--password", "--yes"],
         "headers": {"X-Api-Key": [MARK], "Authorization": MARK},
         "env": [{"name": "NPM_TOKEN", "value": MARK}, {"name": "HOME", "value": "/home"}],
     }
@@ -194,7 +218,10 @@ def test_a_stream_holds_little_of_an_endless_line(start):
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize(
     "unit",
-    ["password=", 'token="', "://a:", "eyJaaaaaaaaaaaa-", "-----BEGIN PRIVATE KEY-----", f"ghp_{BODY},", "a", "a_"],
+    [
+        *("password=", 'token="', "://a:", "eyJaaaaaaaaaaaa-", "-----BEGIN PRIVATE KEY-----", f"ghp_{BODY},"),
+        *("a", "a_", "/a.", "<password>", " -u a:a", "_KEY=a"),
+    ],
 )
 def test_no_repeated_text_takes_quadratic_time(unit):
     text = "secret: " + unit * (300_000 // len(unit)) + "!"

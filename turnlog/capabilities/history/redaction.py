@@ -3,6 +3,8 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
 
@@ -25,6 +27,7 @@ _ROUNDS = 8
 _CONTEXT = 256
 _HELD = 32 * KIB
 _KEPT = 4 * KIB
+_SCHEMA_TYPES = ("string", "integer", "number", "object", "array")
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -84,6 +87,15 @@ class Redactor:
                 if shallow and "\\u0000" not in text and not self._suspect(data):
                     return text
         return _dumps(self._value(value, (), hidden=False))
+
+    def fields(self, text: str) -> str:
+        """For text that may be JSON: `text` would pass over a short or nested value in a secret-named field."""
+        if text[:1] in ("{", "[") and may_hold_secret(text.encode(errors="replace")):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(text)
+                if (hidden := self._value(value, (), hidden=False)) != value:
+                    return _dumps(hidden)
+        return text
 
     def stream(self) -> "RedactedStream":
         return RedactedStream(self)
@@ -147,21 +159,23 @@ class Redactor:
         if isinstance(value, int):
             return MARK if hidden else value if value.bit_length() < 2000 else hex(value)
         if isinstance(value, float):
-            return value if math.isfinite(value) else str(value)
+            return MARK if hidden else value if math.isfinite(value) else str(value)
         if len(above) >= DEEPEST or id(value) in above:
             return "[nested too deeply]"
         above = (*above, id(value))
         if isinstance(value, Mapping):
-            label = value.get("name")  # as in {"name": "API_KEY", "value": "..."}
+            label = value.get("name") or value.get("key")  # as in {"name": "API_KEY", "value": "..."}
             labelled = isinstance(label, str) and names_secret(label)
+            hidden = hidden and value.get("type") not in _SCHEMA_TYPES  # a schema only describes the secret
             fields = {}
             for key, item in value.items():
                 name = key if isinstance(key, str) else described(key)
-                secret = names_secret(name) or (labelled and name == "value")
+                secret = hidden or names_secret(name) or (labelled and name == "value")
                 fields[self.text(name)] = self._value(item, above, hidden=secret)
             return fields
         if isinstance(value, list | tuple | set | frozenset):
-            return [self._value(item, above, hidden=hidden) for item in value]
+            pairs = pairwise((None, *value))
+            return [self._value(item, above, hidden=hidden or _follows_flag(item, last)) for last, item in pairs]
         return self._value(_plain(value), above, hidden=hidden)
 
 
@@ -212,6 +226,13 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
         else:
             merged.append((start, end))
     return merged
+
+
+def _follows_flag(item: object, last: object) -> bool:
+    """As in ["login", "--password", "hunter2"]."""
+    return (
+        isinstance(last, str) and last[:2] == "--" and names_secret(last) and isinstance(item, str) and item[:1] != "-"
+    )
 
 
 def _forms(secret: str) -> Sequence[str]:

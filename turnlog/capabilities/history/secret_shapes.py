@@ -28,7 +28,11 @@ _SHAPES: dict[tuple[str, ...], str] = {
     ("AGE-SECRET-KEY-1",): f"{_ALNUM}{{50,}}",
     ("SG.",): rf"{_WORD}{{22}}\.{_WORD}{{40,}}",
     ("eyJ",): rf"{_ALNUM}{{10,}}\.eyJ{_WORD}{{8,}}(?:\.{_WORD}*)?",
-    ("hooks.slack.com/services/",): "[A-Za-z0-9/]{24,}",
+    ("hooks.slack.com/services/", "discord.com/api/webhooks/"): "[A-Za-z0-9/_-]{24,}",
+    # The headers of private keys in base64, as a kubeconfig holds them.
+    tuple(
+        f"LS0tLS1CRUdJTiB{kind}" for kind in ("QUklW", "SU0EgUFJJV", "FQyBQUklW", "PUEVOU1NI")
+    ): "[A-Za-z0-9+/=]{40,}",
 }
 _PREFIXES = [prefix for prefixes in _SHAPES for prefix in prefixes]
 _SHAPE = "|".join(f"(?:{'|'.join(map(re.escape, prefixes))}){rest}" for prefixes, rest in _SHAPES.items())
@@ -37,9 +41,10 @@ _WORD_START = r"(?:\b|\\[nrt]|\[[0-9;]*m)"
 
 _NAME = (
     "(?:pass(?:word|wd|phrase)|secret|token|credentials?"
-    "|(?:api|secret|access|private|signing|encryption|account)[_-]?key)"
+    "|(?:api|secret|access|private|signing|encryption|account|master)[_-]?key|secret_key_base"
+    "|(?:db|database|mysql|redis|smtp|mail|ftp|admin|root|user)[_-]?(?:pass|pwd))"
 )
-_ASSIGNS = r"""(?:\\?["'])?\]? {0,40}(?::=|=>|[:=]) {0,40}"""
+_ASSIGNS = r"""(?:\\?["'])?\]? {0,40}(?::=|=>|[:=])[ \t]{0,40}"""
 _BARE = r"""[^\s"'`,;&()\[\]{}<>\\]"""
 _FIELD = (
     rf"(?i)((?:page|next|continuation|progress)[_-]?token|{_NAME})({_ASSIGNS})"
@@ -47,13 +52,22 @@ _FIELD = (
 )
 
 # What announces a secret, the secret, and what must follow it.
-_ANNOUNCED = (
+_IN_URLS = (
     (r"""://[^\s/:@"'\\]*:""", r"""[^\s/"'\\{$<%][^\s/"'\\]*|%[0-9A-F][^\s/"'\\]*""", "@"),
+    ("://", f"{_ALNUM}{{32,}}", "@"),
+)
+_ANNOUNCED = (
     (f"{_NAME.upper()}=", r"""[^\s"'`\\$<{%=][^\s"'`\\]{3,}""", ""),
     (rf"(?i:--(?:[a-z]+-)?{_NAME} )", r"""[^\s"'`\\$<{\[A-Z-][^\s"'`\\]{5,}|[A-Z]+[a-z0-9][^\s"'`\\]{4,}""", ""),
     (rf"""(?i:authorization{_ASSIGNS}\\?["']?(?:bearer|basic|token) )""", "[A-Za-z0-9._~+/=-]{8,}", ""),
     ("Bearer ", "[A-Za-z0-9._~+/=-]{24,}", ""),
     (rf"(?i:cookie: ){_WORD}+=", r"""[^\s"'\\$<{][^\r\n"'\\]{7,}""", ""),
+    (r"""_KEY=\\?["']?""", f"{_ALNUM}{{20,}}[A-Za-z0-9+/=_-]*", ""),
+    (r""" (?:-u|--user) \\?["']?[A-Za-z][^\s:"'\\]*:""", r"""[a-z]+[A-Z0-9][^\s"'\\]*|[A-Z0-9][^\s"'\\]{5,}""", ""),
+    ("[?&](?:sig|X-Amz-Signature|X-Goog-Signature)=", "[A-Za-z0-9%+/=]{24,}", ""),
+    (";P(?:wd|WD)=", r"""[^\s;"'\\$<{%/][^\s;"'\\]{3,}""", ""),
+    ("<[Pp]assword>", r"""[^\s"'\\$<{][^\s"'\\<]{3,}""", "</"),
+    ("(?:PASSWORD|IDENTIFIED BY) '", r"""[^\s"'\\$<{%][^\s"'\\]{3,}""", ""),
 )
 
 _KEY_HEADER = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
@@ -67,9 +81,16 @@ _SHORT = 128
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization|cookie|^pwd|^pass)$")
 _PAGING_KEY = re.compile(r"(?i)(?:page|next|continuation|progress)[_-]?token$")
 _NOT_A_VALUE = re.compile(rb"[\s$<{%*),.:=]|(?i:none|null|true|false|string|number|boolean|object|required|optional)$")
-_WORDS = re.compile(rb"[a-z]{1,14}(?:[_-][a-z]{1,14})+")
+_WORDS = re.compile(rb"[a-z]{1,14}(?:[_-][a-z]{1,14})+|sk-[0-9]{1,6}(?:-[a-z]{1,14}){3,}")
+# What follows a secret's name without being one: a path, a URL's port and query, a placeholder, prose, fetch's modes.
+_ORDINARY = re.compile(
+    rb"[.~]{0,2}(?:(?:/[a-z0-9_.-]+){2,}|/[\w./-]+\.[a-z]{2,4})|[0-9]{2,5}\?\w+=.*|(?i:your[_-][a-z_-]+)"
+    rb"|(?:option|argument|parameter|instead)[,.]?|include|omit|same-origin"
+)
+_LABEL = re.compile(rb"[A-Z][a-z ]*[.:]?")
 _CODE = re.compile(
     rb"[A-Za-z_.-]+[0-9]{0,3}\??[._][A-Za-z0-9_.?]*:?|[A-Za-z0-9_.]+(?:Token|Key)|[A-Za-z_-]+:?|0x[0-9A-Fa-f]{1,8}"
+    rb"|\w+(?:::\w+)+|Uint8Array|(?:this|process|props|config)\.[\w.?]+!"
 )
 _LONGEST_NAME = 120  # it also bounds the time of `_CODE`, which is no RE2 pattern
 
@@ -86,20 +107,22 @@ class _Rules:
         # Looser than every rule, also on text inside a JSON string: most text is cleared by this one scan.
         self.hint = compile_pattern(
             rf"""{_SHAPE}|(?i:(?:{_NAME}|authorization|cookie|"pwd|"pass)(?:[\\"'\] ]*[:=]|")|--(?:[a-z]+-)?{_NAME} )"""
-            r"|://[^\s/]*@|Bearer |PRIVATE KEY"
+            r"|://[^\s/]*@|Bearer |PRIVATE KEY|_KEY=| (?:-u|--user) \S*:|sig=|-Signature=|;P(?:wd|WD)=|assword>"
+            r"|PASSWORD '|IDENTIFIED BY '"
         )
         self.shape = compile_pattern(f"{_WORD_START}({_SHAPE})")
         self.field = compile_pattern(_FIELD)
-        self.announced = compile_pattern("|".join(f"{lead}({secret}){end}" for lead, secret, end in _ANNOUNCED))
+        announced = (f"{lead}({secret}){end}" for lead, secret, end in (*_IN_URLS, *_ANNOUNCED))
+        self.announced = compile_pattern("|".join(announced))
         self.key_header = compile_pattern(_KEY_HEADER)
         self.key_body = compile_pattern(_KEY_BODY)  # apart, since RE2 is far slower when it must capture
         beginnings = sorted({re.escape(prefix[:size]) for prefix in _PREFIXES for size in range(1, len(prefix))})
         self.unfinished = compile_pattern(
-            rf"(?:{_WORD_START}((?:{'|'.join(map(re.escape, _PREFIXES))})[A-Za-z0-9_./-]*|{'|'.join(beginnings)})"
+            rf"(?:{_WORD_START}((?:{'|'.join(map(re.escape, _PREFIXES))})[A-Za-z0-9_./+=-]*|{'|'.join(beginnings)})"
             rf"""|(?i:{_NAME}){_ASSIGNS}("(?:[^"\\\n]|\\.)*\\?|'(?:[^'\\\n]|\\.)*\\?|\\"[^"\\\n]*|[^\s"']+)"""
             rf"""|(?i:cookie: ){_WORD}+=([^\r\n"'\\]*)"""
-            rf"""|(?:{"|".join(lead for lead, _, _ in _ANNOUNCED[1:])})([^\s"'\\]*)"""
-            rf"""|{_ANNOUNCED[0][0]}([^\s/"'\\]*))\z"""
+            rf"""|(?:{"|".join(lead for lead, _, _ in _ANNOUNCED)})([^\s"'\\]*)"""
+            r"""|://([^\s/"'\\]*))\z"""
         )
 
 
@@ -134,7 +157,8 @@ def find_secrets(data: bytes) -> Iterator[Span]:
         if not _WORDS.fullmatch(match[1]):
             yield match.span(1)
     for match in rules.announced.finditer(data):
-        yield match.span(match.lastindex)
+        if not _ORDINARY.fullmatch(match[match.lastindex]):
+            yield match.span(match.lastindex)
     for match in rules.field.finditer(data):
         start, end = match.span(match.lastindex)
         if _is_secret_value(match[1], match[2], data[start:end], quoted=match.lastindex < 6, then=data[end : end + 1]):
@@ -148,10 +172,12 @@ def find_secrets(data: bytes) -> Iterator[Span]:
 
 def _is_secret_value(name: bytes, sign: bytes, value: bytes, *, quoted: bool, then: bytes) -> bool:
     """Tell `password: hunter2` from `password: str` and `token = next(tokens)`."""
-    if _NOT_A_VALUE.match(value) or _PAGING_KEY.search(name.decode()):
+    if _NOT_A_VALUE.match(value) or _ORDINARY.fullmatch(value) or _PAGING_KEY.search(name.decode()):
         return False
     token = name.lower() == b"token"  # as often a parser's word as a credential
     if quoted:
+        if _LABEL.fullmatch(value) and name.lower() in value.lower().split():  # such as "Enter your password"
+            return False
         return len(value) >= 8 and b" " not in value if token else len(value) >= 4
     if then in (b"(", b"[") or len(value) < (8 if token else 6):
         return False
