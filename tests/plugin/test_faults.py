@@ -1,6 +1,7 @@
 """Whatever the store does, the host's tools work."""
 
 import threading
+from contextlib import closing
 
 import anyio
 import anyio.to_thread
@@ -11,9 +12,11 @@ from tests.history.asking import refused
 from tests.history.faults import FaultyStore, eventually
 from tests.plugin.hosts import call, host
 from tests.support import postgres
+from tests.support.stores import run_ids
 from turnlog.capabilities.history import writer
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.server.plugin import service
+from turnlog.server.plugin import opening
+from turnlog.storage.open import open_store
 
 
 async def echoes(client, count):
@@ -72,30 +75,50 @@ async def test_a_run_that_the_store_refuses_is_counted_and_takes_no_other_with_i
     assert history.lost == 1
 
 
-async def test_a_server_starts_without_its_store_and_records_once_that_is_up(monkeypatch):
-    up = threading.Event()
+async def test_a_server_starts_without_its_store_and_its_calls_wait_until_that_is_up(monkeypatch, caplog):
+    up, store = threading.Event(), FaultyStore()
 
     def open_store(url):
         if not up.is_set():
-            raise TurnlogError(Code.STORAGE_UNAVAILABLE, "Connection refused.")
-        return FaultyStore()
+            raise TurnlogError(Code.STORAGE_UNAVAILABLE, "db.internal refused.")
+        return store
 
-    monkeypatch.setattr(service, "open_store", open_store)
-    monkeypatch.setattr(service, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(opening, "open_store", open_store)
+    monkeypatch.setattr(opening, "RETRY_SECONDS", 0.02)
     server, history = host("postgresql://db/shop")
     async with Client(server) as client:
         await echoes(client, 2)
-        assert (await call(client, "history_list"))["error"]["retryable"] is True
+        error = (await call(client, "history_list"))["error"]
+        assert error["retryable"] is True and "db.internal" not in error["message"]
         up.set()
-        await anyio.to_thread.run_sync(eventually, lambda: history._service.opened)
-        await echoes(client, 1)
-        assert ((await call(client, "history_list"))["total"], history.lost) == (1, 2)
+        assert await anyio.to_thread.run_sync(store.entered.wait, 60)
+        assert ((await call(client, "history_list"))["total"], history.lost) == (2, 0)
+    assert caplog.text.count("db.internal refused") == 1
 
 
-async def test_a_url_that_can_never_work_stops_the_server():
+async def test_a_store_that_hangs_on_opening_holds_up_neither_the_start_nor_a_tool(monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr(opening, "open_store", lambda url: answers.wait() and FaultyStore())
+    monkeypatch.setattr(opening, "FIRST_ATTEMPT_SECONDS", 3600)
+    monkeypatch.setattr(opening, "HEAD_START_SECONDS", 0.01)
+    async with Client(host("postgresql://db/shop")[0]) as client:
+        await echoes(client, 2)
+        answers.set()
+        assert (await call(client, "history_list", status="completed"))["total"] == 2
+
+
+async def test_a_call_just_before_shutdown_is_stored_though_the_store_was_still_opening(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "HEAD_START_SECONDS", 0)
+    for _ in range(2):
+        async with Client(host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
+            await echoes(client, 1)
+    with closing(open_store(f"sqlite:///{tmp_path}/history.db")) as store:
+        assert len(run_ids(store, owner="local")) == 2
+
+
+def test_a_url_that_can_never_work_is_refused_at_once():
     with refused("invalid_request", "sqlite:///history.db"):
-        async with host("mysql://db")[1].extension_lifespan():
-            pytest.fail("it started")
+        host("mysql://db")
 
 
 @pytest.mark.parametrize("owner", [lambda request: None, lambda request: "a\0", lambda request: {}["tenant"]])
@@ -104,7 +127,7 @@ async def test_a_request_whose_owner_is_unknown_works_but_joins_nobodys_history(
     server, history = host(store, owner=owner)
     async with Client(server) as client:
         await echoes(client, 1)
-        assert "error" in await call(client, "history_list")
+        assert (await call(client, "history_list"))["error"]["code"] == "forbidden"
     assert (store.owners(), history.lost) == ([], 1)
 
 
@@ -116,7 +139,7 @@ async def test_no_thread_outlives_the_server(tmp_path):
 
 
 async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
-    monkeypatch.setattr(service, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(opening, "RETRY_SECONDS", 0.05)
     with postgres.Server() as database, database.database() as url:
         (early, early_history), (late, late_history) = host(url), host(url)
         async with Client(early) as first:
@@ -128,7 +151,7 @@ async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
                 await echoes(second, 1)
                 assert (await call(first, "history_list"))["error"]["code"] == "storage_unavailable"
                 database.start()
-                await anyio.to_thread.run_sync(eventually, lambda: late_history._service.opened)
-                await anyio.to_thread.run_sync(eventually, lambda: not early_history._service.opened.history.behind)
-                assert (await call(second, "history_list", status="completed"))["total"] == 3
-    assert (early_history.lost, late_history.lost) == (0, 1)
+                replicas = [each._service.opened.history for each in (early_history, late_history)]
+                await anyio.to_thread.run_sync(eventually, lambda: not any(each.behind for each in replicas))
+                assert (await call(second, "history_list", status="completed"))["total"] == 4
+    assert (early_history.lost, late_history.lost) == (0, 0)

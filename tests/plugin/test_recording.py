@@ -1,3 +1,5 @@
+import json
+
 import anyio
 import anyio.to_thread
 import pytest
@@ -191,3 +193,14 @@ async def test_a_store_that_was_passed_in_is_flushed_and_left_open():
 def test_a_bad_option_is_refused_at_once(options):
     with refused("invalid_request"):
         History("memory://", **options)
+
+
+@pytest.mark.parametrize("shape", [dict, str, list])
+async def test_secret_named_fields_leave_a_result_that_has_no_schema(shape):
+    server, _ = host()
+    value = {"user": "ann", "password": 1234, "credentials": {"pin": "77"}}
+    server.tool("whoami")(lambda: {dict: value, str: json.dumps(value), list: [value]}[shape])
+    async with Client(server) as client:
+        await client.call_tool("whoami", {})
+        result = json.loads((await latest(client))["run"]["result"])
+    assert result == {"user": "ann", "password": "[REDACTED]", "credentials": {"pin": "[REDACTED]"}}

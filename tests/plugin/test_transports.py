@@ -114,6 +114,7 @@ def test_no_two_principals_share_an_owner():
 async def test_the_example_keeps_its_history_over_stdio_and_across_restarts(tmp_path):
     shop = StdioServerParameters(command=sys.executable, args=[str(EXAMPLE)], cwd=tmp_path)
     async with Client(shop, mode="legacy", elicitation_callback=answering("accept", sure=True)) as client:
+        await call(client, "history_list")  # waits for the new database: the client gives a closing server only 2 s
         await client.call_tool("ping", {})
         await client.call_tool("discontinue", {"item": "coffee"})
         await client.call_tool("order", {"item": "tea", "count": 2, "card": "4111 1111 1111 1111"})

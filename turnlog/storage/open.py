@@ -1,5 +1,6 @@
 """The one place that chooses a backend. It imports only the one that it opens, and never falls back to another."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from turnlog.model.clock import Clock, wall_clock
@@ -7,6 +8,7 @@ from turnlog.model.errors import Code, TurnlogError
 
 from .contract import Store
 
+MEMORY = "memory://"
 _SQLITE = "sqlite:///"
 _POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
@@ -21,9 +23,25 @@ def is_postgres(url: str) -> bool:
     return url.startswith(_POSTGRES)
 
 
+def check_url(url: str) -> None:
+    """Refuse what can never be opened. It reaches for no database."""
+    if is_postgres(url):
+        if not find_spec("psycopg"):
+            message = "PostgreSQL needs the extra `postgres`. Install it with: pip install 'turnlog[postgres]'"
+            raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False)
+    elif url != MEMORY and not sqlite_path(url):
+        # The URL itself is left out: it may hold a password.
+        raise TurnlogError(
+            Code.INVALID_REQUEST,
+            "The database URL is not one that turnlog knows. Use sqlite:///history.db, "
+            "sqlite:////an/absolute/path.db, postgresql://user@host/name or memory://.",
+        )
+
+
 def open_store(url: str, *, clock: Clock | None = None) -> Store:
     """Open it, making or migrating its schema where needed. `clock` replaces the store's own, for tests."""
-    if url == "memory://":
+    check_url(url)
+    if url == MEMORY:
         from .memory import MemoryStore
 
         return MemoryStore(clock or wall_clock)
@@ -32,19 +50,7 @@ def open_store(url: str, *, clock: Clock | None = None) -> Store:
         from .sql.store import SqlStore
 
         return SqlStore(SqliteDatabase(path, clock or wall_clock))
-    if is_postgres(url):
-        try:
-            import psycopg  # noqa: F401
-        except ImportError:
-            message = "PostgreSQL needs the extra `postgres`. Install it with: pip install 'turnlog[postgres]'"
-            raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False) from None
-        from .sql.postgres import PostgresDatabase
-        from .sql.store import SqlStore
+    from .sql.postgres import PostgresDatabase
+    from .sql.store import SqlStore
 
-        return SqlStore(PostgresDatabase("postgresql://" + url.partition("://")[2], clock))
-    # The URL itself is left out: it may hold a password.
-    raise TurnlogError(
-        Code.INVALID_REQUEST,
-        "The database URL is not one that turnlog knows. Use sqlite:///history.db, sqlite:////an/absolute/path.db, "
-        "postgresql://user@host/name or memory://.",
-    )
+    return SqlStore(PostgresDatabase("postgresql://" + url.partition("://")[2], clock))

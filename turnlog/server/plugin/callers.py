@@ -15,6 +15,7 @@ OwnerRule = str | Callable[[Request], str | None] | None
 
 _CONVERSATION_KEYS = ("openai/session", "conversationId", "threadId")
 _OWNER_CHARS = 500
+_NO_OWNER = "This server cannot tell whose history this request is for. Sign in again."
 
 
 def conversation_of(request: Request) -> str | None:
@@ -41,10 +42,13 @@ def owner_of(token: AccessToken | None) -> str:
 def identify(request: Request, rule: OwnerRule = None) -> Caller:
     """A plugin's host has scopes of its own, so whoever it lets in may read their own history."""
     token = get_access_token()
-    owner = owner_of(token) if rule is None else rule if isinstance(rule, str) else rule(request)
+    try:
+        owner = owner_of(token) if rule is None else rule if isinstance(rule, str) else rule(request)
+    except Exception as error:
+        raise TurnlogError(Code.FORBIDDEN, _NO_OWNER) from error
     # Never repaired and never replaced by a default: either could put two owners into one history.
     if not isinstance(owner, str) or not owner or len(owner) > _OWNER_CHARS or storable(owner) != owner:
-        raise TurnlogError(Code.FORBIDDEN, "This server cannot tell whose history this request is for. Sign in again.")
+        raise TurnlogError(Code.FORBIDDEN, _NO_OWNER)
     client = host_of(request) or (token.client_id if token else "")
     return Caller(
         client=client,

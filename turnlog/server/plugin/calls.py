@@ -172,7 +172,9 @@ def _text_of(result: CallToolResult, redactor: Redactor) -> str | None:
         structured, texts = structured["result"], []
     if structured is not None:
         texts = [text for text in texts if not text.startswith("{")]
-        texts.append(structured if isinstance(structured, str) else redactor.json(structured))
+    if isinstance(structured, str):
+        texts, structured = [*texts, structured], None
+    texts = [*map(redactor.fields, texts), *([] if structured is None else [redactor.json(structured)])]
     return "\n".join(texts) if texts else None
 
 

@@ -87,7 +87,9 @@ class History(Extension):
             self._service = Service(database, redactor, kept, zone, prefix, Path(state) if state else None)
             self._tools = [*history_tools(self._service.reader, prefix), *tools]
         self._identify: Identify = caller or partial(identify, rule=owner)
-        self._aliases = {alias: tool for tool in self._tools for alias in tool.aliases}
+        self._answered_here = {alias: tool for tool in self._tools for alias in tool.aliases}
+        if not self._service:  # The SDK would only go over their arguments once more, for a tenth of a read's time.
+            self._answered_here |= {tool.name: tool for tool in self._tools}
         unrecorded = [*map(translate, one_or_many(exclude)), *(re.escape(tool.name) for tool in self._tools)]
         self._excluded = re.compile("|".join(unrecorded)).fullmatch
 
@@ -110,7 +112,7 @@ class History(Extension):
     async def intercept_tool_call(
         self, params: CallToolRequestParams, ctx: Request, call_next: CallNext
     ) -> HandlerResult:
-        if tool := self._aliases.get(params.name):
+        if tool := self._answered_here.get(params.name):
             return await tool.call(ctx, params.arguments, self._identify)
         if not self._service or self._excluded(params.name):
             return await call_next(ctx)
@@ -138,7 +140,7 @@ class History(Extension):
         """The call's run, and what keeps it for its next round."""
         opened = service.opened
         if not opened:
-            service.losses.add(1, service.problem)
+            service.losses.add(1, "its server's lifespan is not running")
             return None
         caller: Caller = self._identify(request)
         call = opened.paused.take(caller, params) or HostCall(opened.history, caller, params)
@@ -176,5 +178,6 @@ class History(Extension):
         except Exception as error:
             logger.debug("A call could not be recorded", exc_info=True)
             if self._service:
-                self._service.losses.add(1, f"{type(error).__name__}: {error}")
+                cause = error.__cause__ or error  # such as what an `owner` function raised
+                self._service.losses.add(1, f"{type(cause).__name__}: {cause}")
             return None

@@ -1,17 +1,16 @@
 """One open history for all of a server's lifespans: the first opens it, and the last closes it."""
 
-import logging
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
+from typing import cast
 
 import anyio
 import anyio.to_thread
 
-from turnlog.capabilities.history.commits import is_passing
 from turnlog.capabilities.history.embedded import Embedded, state_beside
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction import Redactor
@@ -20,17 +19,12 @@ from turnlog.capabilities.history.signals import Signals
 from turnlog.capabilities.history.writer import Losses
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
-from turnlog.storage.open import open_store
+from turnlog.storage.open import MEMORY, check_url, open_store
 
+from . import opening
 from .calls import PausedCalls
 
-logger = logging.getLogger(__name__)
-
-RETRY_SECONDS = 5.0
-STARTUP_SECONDS = 30.0
 _FLUSH_THREADS = 4
-_MEMORY = "memory://"
-_NOT_OPEN = "its store is not open yet, or its server's lifespan is not running"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,76 +45,54 @@ class Service:
         prefix: str,
         state: Path | None,
     ) -> None:
+        if isinstance(database, str):
+            check_url(database)
         self.losses = Losses()
         self.opened: Opened | None = None
-        self.problem = _NOT_OPEN
-        """Why it is not open."""
         self._state = state or state_beside(database)
         # Kept for good: an in-process client has a lifespan of its own, and the next one must find its runs.
-        self._database = open_store(_MEMORY) if database == _MEMORY else database
+        self._database = open_store(MEMORY) if database == MEMORY else database
         self._redactor = redactor
         self._retention = retention
         self._zone = zone
         self._prefix = prefix
-        self._lifespans: set[object] = set()
+        self._lifespans = 0
         self._lock = threading.Lock()
 
     def reader(self) -> Reader:
         if opened := self.opened:
             return opened.reader
-        raise TurnlogError(Code.STORAGE_UNAVAILABLE, "History is not available right now. Try again later.")
+        raise TurnlogError(Code.STORAGE_UNAVAILABLE, opening.NOT_OPEN)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
-        """A setting that can never work stops the server. A store that is only down does not, and is tried again."""
-        this, ended, tried = object(), threading.Event(), threading.Event()
-        refusals: list[Exception] = []
-
-        def keep_trying() -> None:
-            try:
-                while not self._open():
-                    tried.set()
-                    if ended.wait(RETRY_SECONDS):
-                        break
-            except Exception as error:
-                self.problem = str(error)
-                refusals.append(error)
-                if tried.is_set():
-                    logger.exception("History cannot be opened")
-            finally:
-                tried.set()
-
-        self._lifespans.add(this)
+        with anyio.CancelScope(shield=True):
+            await anyio.to_thread.run_sync(self._enter)
         try:
-            threading.Thread(target=keep_trying, name="turnlog-open", daemon=True).start()
-            await anyio.to_thread.run_sync(tried.wait, STARTUP_SECONDS, abandon_on_cancel=True)
-            if refusals:
-                raise refusals[0]
             yield
         finally:
-            ended.set()
-            self._lifespans.remove(this)
-            if self.opened:  # else an attempt that is still under way sees that it came too late
-                with anyio.CancelScope(shield=True):
-                    await anyio.to_thread.run_sync(self._close_if_unused)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._leave)
 
-    def _open(self) -> bool:
+    def _enter(self) -> None:
         with self._lock:
-            try:
-                if self._lifespans and not self.opened:
-                    self.opened = self._build()
-            except TurnlogError as error:
-                if not is_passing(error):
-                    raise
-                if self.problem != error.message:
-                    logger.warning("History cannot be opened, and will be tried again: %s", error)
-                self.problem = error.message
-                return False
-        self._close_if_unused()
-        return True
+            self.opened = self.opened or self._build()
+            self._lifespans += 1
+
+    def _leave(self) -> None:
+        with self._lock:
+            self._lifespans -= 1
+            if self._lifespans or not self.opened:
+                return
+            opened, self.opened = self.opened, None
+            opened.signals.close()
+            _await_opening(opened.history.store)
+            if opened.history.close():
+                self._close_store(opened.history.store)
 
     def _build(self) -> Opened:
-        store = open_store(self._database) if isinstance(self._database, str) else self._database
+        database = self._database
+        store = cast("Store", opening.OpeningStore(database)) if isinstance(database, str) else database
         paused = PausedCalls()
         try:
             history = Embedded(
@@ -140,26 +112,25 @@ class Service:
         reader = Reader(history.rows, store, signals, self._redactor, zone=self._zone, flush=flush, prefix=self._prefix)
         return Opened(history, reader, signals, paused)
 
-    def _close_if_unused(self) -> None:
-        with self._lock:
-            if self._lifespans or not self.opened:
-                return
-            opened, self.opened = self.opened, None
-            self.problem = _NOT_OPEN
-            opened.signals.close()
-            if opened.history.close():
-                self._close_store(opened.history.store)
-
     def _close_store(self, store: Store) -> None:
         if store is not self._database:
             store.close()
 
 
+def _await_opening(store: object) -> None:
+    if isinstance(store, opening.OpeningStore):
+        store.wait()
+
+
 def _flusher(history: Embedded) -> Callable[[], Awaitable[None]]:
     threads = anyio.CapacityLimiter(_FLUSH_THREADS)
 
+    def catch_up() -> None:
+        _await_opening(history.store)
+        history.catch_up()
+
     async def flush() -> None:
         if history.behind:
-            await anyio.to_thread.run_sync(history.catch_up, limiter=threads)
+            await anyio.to_thread.run_sync(catch_up, limiter=threads)
 
     return flush
