@@ -72,7 +72,7 @@ def test_a_run_is_reverted_and_a_session_deleted(home, turnlog):
     run = turnlog.play("WRITE a.txt x")
     reverted = turnlog("agents", "revert", run["id"][-8:])
     assert reverted.stdout.startswith("Reverted 1 file:\n  deleted  a.txt") and not (home.shop / "a.txt").exists()
-    turnlog(*reverted.stderr.split("`")[1].split()[1:])
+    turnlog(*reverted.stderr.partition(": turnlog ")[2].split())
     assert (home.shop / "a.txt").exists()
     (home.shop / "a.txt").write_text("mine")
     assert turnlog.json("agents", "revert", run["id"], code=1)["error"]["code"] == "conflict"

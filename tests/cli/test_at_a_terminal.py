@@ -136,6 +136,23 @@ def test_a_table_fits_and_its_ids_can_be_pasted(home, store, turnlog):
     assert turnlog.json("show", row.split()[0], "--owner", OWNER)["run"]["id"] == run.id
 
 
+def test_a_narrow_table_still_shows_the_word_that_matched(home, store):
+    add_run(store, title="A long title " * 9, prompt="first look around the shop, and only then run Alembic again")
+    with terminal(home, "runs", "alembic") as screen:
+        assert screen.ends() == 0
+    assert "…Alembic" in screen.text
+
+
+def test_a_real_cli_is_driven_from_the_terminal_and_found_by_its_command(home, turnlog, model):
+    home.add_cli("claude", model)
+    with terminal(home, "agents", "run", "claude", "RUN touch made\nSAY migrated") as screen:
+        screen.shows(QUESTION)
+        screen.type("y\n")
+        assert screen.ends() == 0
+    assert "migrated" in screen.text and (home.shop / "made").exists()
+    assert turnlog.json("calls", "touch")["toolCalls"][0]["status"] == "completed"
+
+
 def test_a_closed_pipe_is_no_traceback(home, store):
     run = add_run(store, output="line\n" * 200_000)
     command = [*TURNLOG, "show", run.id, "--part", "output", "--owner", OWNER]

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import stores
 from tests.support.stores import T0, a_run, an_interaction, update
+from turnlog.cli.common import reworded
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, Failure
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, ToolKind, Usage
@@ -107,6 +108,20 @@ def test_advice_names_flags_but_leaves_a_files_keys_alone(home, turnlog):
     assert turnlog("runs", "--since", "soon", code=1).stderr.startswith("Error: --since: ")
     home.config["path"] = "shop"
     assert "`path` belongs under" in turnlog("runs", code=1).stderr
+    for kept in ("Add a table with that `path` to config.toml.", "The `revision`, which `status` gives."):
+        assert reworded(kept) == kept
+
+
+def test_advice_names_commands_in_place_of_tools(turnlog):
+    assert turnlog("show", "run_" + "f" * 28, code=1).stderr.endswith("`turnlog runs` lists the runs.\n")
+    assert "Give --cursor as it was printed" in turnlog("runs", "--cursor", "x", code=1).stderr
+    assert "`turnlog agents ls`" in turnlog("agents", "stop", "ses_" + "f" * 28, code=1).stderr
+    assert "No run has the workspace 'shpo'" in turnlog("runs", "-w", "shpo").stderr
+
+
+def test_a_call_with_no_title_is_told_by_its_arguments(store, turnlog):
+    add_run(store, calls=[{"arguments": '{"item":"tea"}'}])
+    assert '{"item": "tea"}' in turnlog("calls").stdout
 
 
 def test_no_command_passes_on_control_characters(store, turnlog):

@@ -154,3 +154,25 @@ async def test_lists_need_the_scope(ask):
     for query in (ask.list, ask.calls):
         with refused("forbidden", "history:read"):
             await query(caller)
+
+
+async def test_an_empty_page_names_the_slip_and_only_the_owners_own_choices(store, ask):
+    add_run(store, workspace="shop", provider="codex", calls=[{"name": "Bash"}])
+    add_run(store, owner="another", workspace="shpo-theirs")
+    hint = "No run has the workspace 'shpo'. Did you mean 'shop'? The latest have: shop."
+    assert await ask.list(workspace="shpo") == {"total": 0, "runs": [], "next": hint}
+    assert (await ask.list(workspace="shop", provider="Codex", groupBy="day"))["next"].endswith("have: codex.")
+    assert "Did you mean 'Bash'?" in (await ask.calls(name="bash"))["next"]
+    for query in (ask.list, ask.calls):
+        assert "There is no session 'ses_x'" in (await query(sessionId="ses_x"))["next"]
+        assert "whole word" in (await query(query="migrat"))["next"]
+        assert "relative" in (await query(path="/home/ann/shop/a.py"))["next"]
+    assert await ask.list(workspace="shop", status="failed") == {"total": 0, "runs": []}
+    sessions = await ask.reader.list_sessions(TESTER, "shpo", 20, None, 1000, {})
+    assert sessions == {"sessions": [], "next": "No session has the workspace 'shpo'."}
+
+
+async def test_the_choices_of_an_empty_page_fit_the_smallest_reply(store, ask):
+    for number in range(20):
+        add_run(store, name=f"{number}{'n' * 190}")
+    assert (await ask.list(name="x" * 4000, maxChars=500))["next"].startswith("No run has the name")

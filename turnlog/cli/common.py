@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnlog.model.access import LOCAL_OWNER, Caller
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, Failure, TurnlogError
 
 if TYPE_CHECKING:
@@ -22,26 +23,16 @@ INTERRUPTED = 130
 # Control characters but tab and newline, and those that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-# The capabilities word their advice for a model that calls tools. These say the same of commands.
-_ADVICE = (
-    (r"Call list to find runs", "`turnlog runs` lists the runs"),
-    (r"Call get with id (\w+) to see the run", r"See `turnlog show \1`"),
-    (r"call get with that id", "`turnlog show` takes that id"),
-    (r"The operation `list` shows", "`turnlog agents ls` shows"),
-    (r"`describe` lists", "`turnlog agents describe` lists"),
-    (r"Start turnlog with `--workspace DIR`", "Give a folder, as in `--workspace .`"),
-    (r"Send `nextCursor` exactly as it came, .*", "Give --cursor as it was printed, with the same options."),
-    (r"revert (run_\w+)\.", r"run `turnlog agents revert \1`."),
-    (r"Repeat this call", "Repeat this command"),
-    (r"send a new operationId", "give another --operation-id"),
-    (r"This operationId", "This --operation-id"),
-    (r"`operationId`", "--operation-id"),
-    (r"`fromSessionId`", "--review"),
-    (r"`parentRunId`", "--after"),
-    (r"`expectedRevision`", "--revision"),
-    (r"`timeoutSeconds`", "--timeout"),
-    (r"`(workspace|isolation|model|thinking|since|until|message|interrupt|status|kind|path)`(?! =)", r"--\1"),
-)
+# The tools' arguments that messages name. None is also a key of config.toml or of a profile.
+_FLAGS = {
+    **{name: f"--{name}" for name in ("workspace", "isolation", "since", "until", "message", "interrupt")},
+    "operationId": "--operation-id",
+    "fromSessionId": "--review",
+    "parentRunId": "--after",
+    "expectedRevision": "--revision",
+    "timeoutSeconds": "--timeout",
+}
+_ARGUMENT = re.compile(r"`(\w+)`|\b(operationId)\b")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
 workspace_option = click.option(
@@ -59,12 +50,10 @@ def harmless(text: str) -> str:
 
 
 def reworded(message: str) -> str:
-    """A capability's message, for someone at a terminal. One about a file's keys stays as it is."""
-    if re.search(r"\.(toml|md): ", message):
-        return message
-    for pattern, words in _ADVICE:
-        message = re.sub(pattern, words, message)
-    return message
+    """A capability's message, for someone at a terminal."""
+    for advice in Advice:
+        message = message.replace(advice, advice.at_a_terminal)
+    return _ARGUMENT.sub(lambda match: _FLAGS.get(match[1] or match[2], match[0]), message)
 
 
 def command_caller(owner: str = LOCAL_OWNER, run_id: str | None = None) -> Caller:

@@ -36,8 +36,11 @@ class Desk:
 
     def perform(self, operation: str, **arguments: Any) -> Json:
         """One call of `subagent.session`, which does not wait for a turn."""
-        given = {"operation": operation, "maxChars": limits.MAX_REPLY_CHARS, "waitSeconds": 0, **arguments}
-        return self._portal.call(self.runtime.agents.perform, self._caller, SessionArguments.parse(given))
+        return self._portal.call(self.runtime.agents.perform, self._caller, _parsed(operation, arguments))
+
+    def submit(self, operation: str, **arguments: Any) -> tuple[Json, str | None]:
+        """As `perform`, for a turn. Beside the reply, what a person should be told."""
+        return self._portal.call(self.runtime.agents.submit, self._caller, _parsed(operation, arguments))
 
     def needs_this_process(self, run_id: str) -> bool:
         """Whether no server, here or on another machine, takes the run."""
@@ -60,6 +63,11 @@ class Desk:
         deepest = max((len(place.workspace.path) for place in holding), default=0)
         names = [place.name for place in holding if len(place.workspace.path) == deepest]
         return names[0] if len(names) == 1 else None
+
+
+def _parsed(operation: str, arguments: Json) -> SessionArguments:
+    usual = {"operation": operation, "maxChars": limits.MAX_REPLY_CHARS, "waitSeconds": 0}
+    return SessionArguments.parse(usual | arguments)
 
 
 @contextmanager

@@ -110,7 +110,8 @@ def runs(
     """
     with opened_history(database, owner) as browser:
         reply = gathered(partial(browser.list_runs, **_filters(browser, words, flags)), "runs", limit, cursor)
-    print_listing(reply, "runs", as_json, partial(tables.print_runs, zone=browser.zone), "No runs found.")
+    table = partial(tables.print_runs, zone=browser.zone, words=words)
+    print_listing(reply, "runs", as_json, table, "No runs found.")
 
 
 @click.command()
@@ -139,7 +140,7 @@ def calls(
     with opened_history(database, owner) as browser:
         read = partial(browser.list_tool_calls, **_filters(browser, words, flags))
         reply = gathered(read, "toolCalls", limit, cursor)
-    table = partial(tables.print_calls, zone=browser.zone, of_run=flags["run"] is not None)
+    table = partial(tables.print_calls, zone=browser.zone, of_run=flags["run"] is not None, words=words)
     print_listing(reply, "toolCalls", as_json, table, "No tool calls found.")
 
 

@@ -36,16 +36,15 @@ def opened_history(database: str | None = None, owner: str = LOCAL_OWNER) -> Ite
     own = database is None or settings.store_url == settings_for().store_url
     with browsing(settings, command_caller(owner), own=own) as browser:
         if database or owner != LOCAL_OWNER:
-            mention_unknown_owner(browser.store, owner)
+            _mention_unknown_owner(browser.store, owner)
         yield browser
 
 
-def mention_unknown_owner(store: "Store", owner: str) -> bool:
+def _mention_unknown_owner(store: "Store", owner: str) -> None:
     """An owner with no history is no error, but it may well be a slip."""
     owners = store.owners()
-    if stray := bool(owners) and owner not in owners:
+    if owners and owner not in owners:
         note(unknown("owner", owner, owners))
-    return stray
 
 
 def gathered(read: Callable[..., "Json"], name: str, limit: int, cursor: str | None) -> "Json":
@@ -63,7 +62,7 @@ def print_listing(reply: "Json", name: str, as_json: bool, table: Callable[[list
         print_json(reply)
         return
     if not reply[name]:
-        note(reply.get("next", nothing))
+        note(f"{nothing} {reply.get('next', '')}".rstrip())
     table(reply[name])
     if cursor := reply.get("nextCursor"):
         total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else None

@@ -1,5 +1,7 @@
 """The tools' rows as tables. A terminal gets short ids and times; a pipe gets them whole."""
 
+import json
+import re
 import sys
 from collections.abc import Sequence
 from datetime import tzinfo
@@ -11,6 +13,9 @@ from .terminal import Column, note, print_table, say
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
+
+_LEAD_CHARS = 6
+_ARGUMENT_CHARS = 200
 
 
 def _id(whole: str | None) -> str | None:
@@ -25,7 +30,23 @@ def _amount(count: int | None) -> str | None:
     return amount(count) if count is None or sys.stdout.isatty() else str(count)
 
 
-def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False) -> None:
+def _match(row: "Json", words: Sequence[str]) -> str | None:
+    """A terminal cuts a snippet's end, so there it starts just before what was found."""
+    snippet: str | None = row.get("snippet")
+    if not (snippet and words and sys.stdout.isatty()):
+        return snippet
+    found = re.search("|".join(map(re.escape, " ".join(words).split())), snippet, re.IGNORECASE)
+    return f"…{snippet[found.start() :]}" if found and found.start() > _LEAD_CHARS else snippet
+
+
+def _subject(call: "Json") -> str | None:
+    """A plugin's calls have no title."""
+    arguments = call.get("arguments") or ""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return call.get("title") or listed(*call.get("paths", ())) or text[:_ARGUMENT_CHARS]
+
+
+def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False, words: Sequence[str] = ()) -> None:
     searched = any("snippet" in run for run in runs)
     columns = (
         Column("RUN", "id"),
@@ -56,14 +77,14 @@ def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False
             str(run["toolCallCount"]),
             dollars(run.get("usage", {}).get("costUsd")),
             run.get("title") or run.get("name"),
-            run.get("snippet"),
+            _match(run, words),
         )
         for run in runs
     ]
     print_table(columns, rows)
 
 
-def print_calls(calls: Sequence["Json"], zone: tzinfo, *, of_run: bool = False) -> None:
+def print_calls(calls: Sequence["Json"], zone: tzinfo, *, of_run: bool = False, words: Sequence[str] = ()) -> None:
     searched = any("snippet" in call for call in calls)
     columns = (
         Column("CALL", "id"),
@@ -87,8 +108,8 @@ def print_calls(calls: Sequence["Json"], zone: tzinfo, *, of_run: bool = False) 
             None if of_run else call.get("provider"),
             None if of_run else _id(call["runId"]),
             duration(call.get("durationMs")),
-            call.get("title") or listed(*call.get("paths", ())),
-            call.get("snippet"),
+            _subject(call),
+            _match(call, words),
         )
         for call in calls
     ]

@@ -1,7 +1,6 @@
 """One turn of `turnlog agents run`: the answer goes to stdout, and all else to stderr."""
 
 import os
-import re
 import shlex
 import sys
 from contextlib import suppress
@@ -25,7 +24,6 @@ from .terminal import Tone, painted, tone_of
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": INTERRUPTED}
 _ANSWER_TAIL = 2000
-_FOR_A_MODEL = re.compile(r"[Cc]all (get|subagent\.session)|^Still |^Do not just repeat|^It has been silent")
 _NOBODY_THERE = "Nobody is there to approve this. Go on without it, or say what you need."
 
 
@@ -40,7 +38,7 @@ class Manner:
 def play(desk: Desk, operation: str, arguments: Json, manner: Manner) -> int:
     """Submit the turn and stay with it. Returns the exit code."""
     with interrupts_held() as interrupts:  # until the run's id is known, there is nothing to stop
-        first = desk.perform(operation, **arguments)
+        first, news = desk.submit(operation, **arguments)
     turn = _Turn(desk, first, manner)
     try:
         if interrupts:
@@ -48,7 +46,7 @@ def play(desk: Desk, operation: str, arguments: Json, manner: Manner) -> int:
         if manner.detach and not desk.needs_this_process(turn.run_id):
             turn.leave()
             return 0
-        turn.introduce()
+        turn.introduce(news)
         turn.follow()
     except KeyboardInterrupt:
         turn.stop()
@@ -103,12 +101,11 @@ class _Turn:
             click.echo(self.run_id)
         self._say(f"To watch it: turnlog show {short(self.run_id)} --follow")
 
-    def introduce(self) -> None:
+    def introduce(self, news: str | None) -> None:
         run = self._first["run"]
         self._say(f"{short(self.run_id)}: {run['provider']} in {run['workspace']}, with {run['access']} access")
-        sentences = re.split(r"(?<=\.) ", self._first.get("next", ""))
-        if notes := " ".join(sentence for sentence in sentences if not _FOR_A_MODEL.search(sentence)):
-            self._say(reworded(notes), "alert")
+        if news:
+            self._say(reworded(news), "alert")
         if self._manner.detach:
             self._say("No `turnlog serve` is running to take the turn, so this command stays until it ends.", "alert")
 

@@ -7,6 +7,7 @@ import base64
 import hashlib
 from dataclasses import dataclass
 
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.queries import Key
 
@@ -38,8 +39,7 @@ class Cursors:
             pass
         raise TurnlogError(
             Code.INVALID_REQUEST,
-            "This cursor is damaged, or belongs to another request. Send `nextCursor` exactly as it came, "
-            "with the same `id`, `part` and `order`, or leave `cursor` out to start again.",
+            f"This cursor is damaged, or belongs to another request. {Advice.WHOLE_CURSOR}",
         )
 
     def read_number(self, cursor: str | None) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnlog.model import limits
+from turnlog.model.advice import Advice
 from turnlog.model.clock import MINUTE, rfc3339
 from turnlog.model.errors import Code
 from turnlog.model.queries import RunDetail
@@ -66,7 +67,7 @@ class Hints:
         return f"Still live. Repeat this call with nextCursor as cursor and waitSeconds {limits.WAIT_SECONDS}."
 
     def browse(self) -> str:
-        return f"Call {self.prefix}list to find runs."
+        return Advice.FIND_RUNS.replace("list", f"{self.prefix}list")
 
     def _waiting(self, detail: RunDetail) -> str:
         asking = next((each for each in detail.interactions if not each.answer), None)

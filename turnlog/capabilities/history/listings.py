@@ -3,9 +3,8 @@
 import posixpath
 from collections.abc import Callable, Sequence
 
-from turnlog.model import limits, search
+from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
-from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFilter, Window
 from turnlog.model.records import Json
 
@@ -14,8 +13,9 @@ from .arguments import ListArguments, ListToolCallsArguments
 from .cursors import Cursors
 from .fitting import fit_page
 from .hints import MORE
+from .misses import why_no_calls, why_no_runs, why_no_sessions
 from .sources import Sources
-from .times import parse_time
+from .times import parse_period
 
 _SHORTEST_EXCERPT = 300
 
@@ -25,7 +25,7 @@ def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], Json]
 
 
 def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Json:
-    since, until = _period(sources, arguments.since, arguments.until)
+    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
     where = RunFilter(
         query=_words(arguments.query),
         status=arguments.status,
@@ -54,8 +54,8 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Jso
         if page.total > limits.COUNTED_ROWS:
             head["totalCapped"] = True
     rows = page.rows[: arguments.limit]
-    if not rows:
-        head |= _why_nothing(where.query)
+    if not rows and after is None:
+        head |= why_no_runs(sources, caller.owner, where)
     shown = [views.row_view(row.run, row.snippet) for row in rows]
     for row, view in zip(rows, shown, strict=True):
         if row.run.finished_at is None:
@@ -79,7 +79,7 @@ def _list_groups(sources: Sources, caller: Caller, arguments: ListArguments, whe
     groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
     shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
     return fit_page(
-        {},
+        {} if groups or start else why_no_runs(sources, caller.owner, where),
         "groups",
         [views.group_view(group) for group in shown],
         more=len(groups) > len(shown),
@@ -89,7 +89,7 @@ def _list_groups(sources: Sources, caller: Caller, arguments: ListArguments, whe
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> Json:
-    since, until = _period(sources, arguments.since, arguments.until)
+    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
     where = CallFilter(
         query=_words(arguments.query),
         run_id=arguments.run_id,
@@ -119,7 +119,7 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
         more = len(rows) > len(shown)
         return fit_page(head, "toolCalls", shown, more=more, after=after, max_chars=arguments.max_chars)
 
-    reply = page({} if rows else _why_nothing(where.query))
+    reply = page({} if rows or window.after else why_no_calls(sources, caller.owner, where))
     if "next" not in reply and any("truncated" in view for view in reply["toolCalls"]):
         return page({"next": sources.hints.cut("arguments or result")})
     return reply
@@ -138,11 +138,10 @@ def list_sessions(
     own = None if Scope.HISTORY_READ in caller.scopes else caller.client_id
     cursors = Cursors(caller.owner, "sessions")
     window = Window(limit=limit + 1, after=cursors.read(cursor))
-    sessions = sources.rows.list_sessions(
-        caller.owner, SessionFilter(workspace=tuple(workspace), client_id=own), window
-    )
+    where = SessionFilter(workspace=tuple(workspace), client_id=own)
+    sessions = sources.rows.list_sessions(caller.owner, where, window)
     return fit_page(
-        head,
+        head if sessions or cursor else head | why_no_sessions(sources, caller.owner, where),
         "sessions",
         [views.session_view(session) for session in sessions[:limit]],
         more=len(sessions) > limit,
@@ -151,26 +150,8 @@ def list_sessions(
     )
 
 
-def _period(sources: Sources, since: str | None, until: str | None) -> tuple[int | None, int | None]:
-    now, zone = sources.store.now(), sources.zone
-    first = parse_time(since, name="since", now=now, zone=zone) if since else None
-    last = parse_time(until, name="until", now=now, zone=zone, end=True) if until else None
-    if first is not None and last is not None and first > last:
-        raise TurnlogError(
-            Code.INVALID_REQUEST,
-            "`since` lies after `until`, so nothing can match. Swap them: ages count back, as in since 7d, until 1d.",
-        )
-    return first, last
-
-
 def _words(query: str | None) -> str | None:
     return (query or "").strip() or None
-
-
-def _why_nothing(query: str | None) -> Json:
-    if query and (parsed := search.parse(query)) and not parsed.phrases:
-        return {"next": "Punctuation alone cannot be searched for. Add a word or a number to query."}
-    return {}
 
 
 def _path(path: str | None) -> str | None:

@@ -43,6 +43,17 @@ def parse_time(text: str, *, name: str, now: int, zone: tzinfo, end: bool = Fals
     raise TurnlogError(Code.INVALID_REQUEST, f"`{name}`: {quoted(text)} {problem}. Use {FORMS}.")
 
 
+def parse_period(since: str | None, until: str | None, *, now: int, zone: tzinfo) -> tuple[int | None, int | None]:
+    first = parse_time(since, name="since", now=now, zone=zone) if since else None
+    last = parse_time(until, name="until", now=now, zone=zone, end=True) if until else None
+    if first is not None and last is not None and first > last:
+        raise TurnlogError(
+            Code.INVALID_REQUEST,
+            "`since` lies after `until`, so nothing can match. Swap them: ages count back, as in since 7d, until 1d.",
+        )
+    return first, last
+
+
 def find_zone(name: str | None) -> tzinfo:
     """The time zone with this IANA name, or the machine's own."""
     try:

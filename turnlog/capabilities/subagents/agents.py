@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ import anyio.to_thread
 from anyio.abc import TaskStatus
 
 from turnlog.model.access import Caller, Scope
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.machines import ProviderInfo
 from turnlog.model.records import Json
@@ -109,6 +111,8 @@ class Agents:
 
     async def perform(self, caller: Caller, args: SessionArguments) -> Json:
         """The reply to one operation. A refusal raises `TurnlogError`."""
+        if caller.call_key and not caller.run_id:
+            caller = replace(caller, run_id=self._supervisor.run_with_call(caller.call_key))
         head: Json = {"operation": args.operation}
         match args.operation:
             case Operation.DESCRIBE:
@@ -118,12 +122,13 @@ class Agents:
                     caller, args.workspace, args.limit, args.cursor, args.max_chars, head
                 )
             case Operation.START | Operation.RESUME:
-                return await self._submit(caller, args, head)
+                return (await self.submit(caller, args))[0]
             case Operation.STATUS:
                 return await self._status(caller, args, head)
             case Operation.RESPOND:
                 run = await anyio.to_thread.run_sync(requests.answer, self._parts, caller, args)
-                return await self._show(caller, run.id, args, head)
+                offline = await anyio.to_thread.run_sync(self._overview.offline_note, run.machine_id)
+                return await self._show(caller, run.id, args, head, wait=not offline)
             case Operation.STOP:
                 return await self._stop(caller, args, head)
             case _:
@@ -157,7 +162,9 @@ class Agents:
             self._supervisor.adopt(id_of(stored))
         return stored
 
-    async def _submit(self, caller: Caller, args: SessionArguments, head: Json) -> Json:
+    async def submit(self, caller: Caller, args: SessionArguments) -> tuple[Json, str | None]:
+        """The reply to `start` or `resume`, and the part of its `next` that is news and not how to poll."""
+
         def admit() -> tuple[Submitted, bool]:
             submitted = submit(self._parts, caller, args, self._supervisor.reconcile)
             return submitted, self._overview.offline_note(submitted.admitted.run.machine_id) is None
@@ -166,12 +173,11 @@ class Agents:
         admitted = submitted.admitted
         note = joined(submitted.note, _replay_note(admitted, args))
         try:
-            return await self._show(
-                caller, admitted.run.id, args, head | {"replayed": admitted.replayed}, note, wait=online
-            )
+            head = {"operation": args.operation, "replayed": admitted.replayed}
+            return await self._show(caller, admitted.run.id, args, head, note, wait=online), note
         except TurnlogError as error:
             # It is admitted, so the caller must not take this for a refusal and send it as a new request.
-            message = f"The turn was admitted as {admitted.run.id}; call get with that id. {error.message}"
+            message = f"The turn was admitted. {Advice.SEE_RUN} {admitted.run.id}. {error.message}"
             raise TurnlogError(error.code, message, retryable=False) from error
 
     async def _status(self, caller: Caller, args: SessionArguments, head: Json) -> Json:
@@ -204,9 +210,7 @@ class Agents:
         def stop_here(run_id: str) -> bool:
             return anyio.from_thread.run_sync(self._supervisor.stop, run_id)
 
-        session, runs = await anyio.to_thread.run_sync(
-            requests.request_stop, self._parts, caller, args.session_id or "", stop_here
-        )
+        session, runs = await anyio.to_thread.run_sync(requests.request_stop, self._parts, caller, args, stop_here)
         offline = await anyio.to_thread.run_sync(self._overview.offline_note, session.machine_id)
 
         def ended() -> bool:
@@ -218,7 +222,9 @@ class Agents:
             if run.machine_id == self._parts.machine_id:
                 self._supervisor.tell(run.id)
         note = None if stopped else "The stop is stored, but the run has not ended yet."
-        return await self._show_session(caller, session.last_run_id, args, head, note, wait=False)
+        if session.live_run_id and args.run_id and not runs:
+            note = "That run had already ended, so the session's later turn goes on. To stop it, leave `runId` out."
+        return await self._show_session(caller, args.run_id or session.last_run_id, args, head, note, wait=False)
 
     async def _job(self, caller: Caller, args: SessionArguments, head: Json) -> Json:
         parts = self._parts
@@ -239,13 +245,13 @@ class Agents:
         session = self._rows.get_session(self._parts.owner, job.session_id)
         reply: Json = {"session": session_view(session)} if session else {}
         if done is None:
-            queued = f"The {job.kind} is queued and not done yet. Repeat this call to wait for it: it happens once."
+            queued = f"The {job.kind} is queued and not done yet. {Advice.REPEAT} to wait for it: it happens once."
             return reply | {"queued": True, "next": joined(offline, queued)}
         if job.kind is JobKind.DELETE:
             reply = {"deletedSessionId": job.session_id}
         else:
             reply["files"] = [file_view(file) for file in done.files]
-        undo = f"To take this back, revert {done.run_id}." if done.run_id else None
+        undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
         return reply | present({"runId": done.run_id, "next": joined(done.note, undo)})
 
     async def _until(self, look: Callable[[], Found], topics: list[str], seconds: float) -> Found:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from turnlog.model.access import LOCAL_OWNER, Access
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
 from turnlog.model.records import Session
@@ -25,9 +26,10 @@ class Place:
     machine: Machine
     workspace: WorkspaceInfo
 
-    @property
-    def full_name(self) -> str:
-        return f"{self.workspace.name}@{self.machine.name}"
+    def answers_to(self, name: str | None) -> bool:
+        """No name at all means any."""
+        own = self.workspace.name
+        return name in (None, own, f"{own}@{self.machine.name}", f"{own}@{self.machine.id}")
 
     def holds(self, folder: str) -> bool:
         return PurePosixPath(folder).is_relative_to(self.workspace.path)
@@ -42,10 +44,14 @@ class Target:
 def places_on(machines: list[Machine]) -> list[Place]:
     pairs = [(machine, workspace) for machine in machines for workspace in machine.workspaces]
     uses = Counter(workspace.name for _, workspace in pairs)
-    return [
-        Place(workspace.name if uses[workspace.name] == 1 else f"{workspace.name}@{machine.name}", machine, workspace)
-        for machine, workspace in pairs
-    ]
+    namesakes = Counter((machine.name, workspace.name) for machine, workspace in pairs)
+
+    def spelled(machine: Machine, name: str) -> str:
+        if uses[name] == 1:
+            return name
+        return f"{name}@{machine.name if namesakes[machine.name, name] == 1 else machine.id}"
+
+    return [Place(spelled(machine, workspace.name), machine, workspace) for machine, workspace in pairs]
 
 
 class Catalog:
@@ -92,16 +98,21 @@ class Catalog:
         if not places:
             raise TurnlogError(
                 Code.NOT_FOUND if name else Code.INVALID_REQUEST,
-                "No workspace is set up. Start turnlog with `--workspace DIR`, or add a [workspaces.NAME] table "
+                f"No workspace is set up. {Advice.ADD_WORKSPACE}, or add a [workspaces.NAME] table "
                 "with a `path` to config.toml.",
             )
-        matches = [place for place in places if name in (None, place.workspace.name, place.full_name)]
+        matches = [place for place in places if place.answers_to(name)]
         if not matches:
             message = unknown("workspace", name or "", (place.name for place in places))
-            raise TurnlogError(Code.NOT_FOUND, f"{message} Give a workspace's name, not a path; `describe` lists them.")
+            raise TurnlogError(
+                Code.NOT_FOUND, f"{message} Give a workspace's name, not a path; {Advice.DESCRIBE} lists them."
+            )
         if len(matches) > 1:
             names = ", ".join(sorted(place.name for place in matches)[:30])
-            raise TurnlogError(Code.INVALID_REQUEST, f"Say which `workspace` to use. Choose from: {names}.")
+            message = f"Say which `workspace` to use. Choose from: {names}."
+            if twin := next((place.machine.name for place in matches if place.name.endswith(place.machine.id)), None):
+                message += f" Several machines are called {twin}. If one is gone: `turnlog machines forget {twin}`."
+            raise TurnlogError(Code.INVALID_REQUEST, message)
         return matches[0]
 
     def place_of(self, session: Session) -> Place:
@@ -136,7 +147,8 @@ class Catalog:
         if provider.problem:
             others = self.available(place.machine)
             also = f" Available now: {', '.join(others)}." if others else ""
-            raise TurnlogError(Code.PROVIDER_UNAVAILABLE, provider.problem + also)
+            there = "" if here else f"On the machine {place.machine.name}: "
+            raise TurnlogError(Code.PROVIDER_UNAVAILABLE, there + provider.problem + also)
         return Target(provider, profile)
 
     def available(self, machine: Machine, access: Access | None = None) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import AskKind, Decision, Interaction, Run, Session, Trigger
@@ -26,8 +27,16 @@ def _session_of(parts: Machinery, run: Run, args: SessionArguments) -> Session:
     return find_session(parts.store, parts.owner, run.session_id)
 
 
+def _session_named(parts: Machinery, args: SessionArguments) -> Session:
+    if args.run_id is None:
+        return find_session(parts.store, parts.owner, args.session_id or "")
+    if run := parts.store.get_run(parts.owner, args.run_id):
+        return _session_of(parts, run, args)
+    raise TurnlogError(Code.NOT_FOUND, f"There is no run {quoted(args.run_id)}. {Advice.FIND_RUNS}")
+
+
 def request_stop(
-    parts: Machinery, caller: Caller, session_id: str, stop_here: Callable[[str], bool]
+    parts: Machinery, caller: Caller, args: SessionArguments, stop_here: Callable[[str], bool]
 ) -> tuple[Session, list[Run]]:
     """The session, and the turns that were asked to stop. `stop_here` stops a run if this process is playing it."""
     store, owner = parts.store, parts.owner
@@ -42,12 +51,12 @@ def request_stop(
 
     authority = Authority.of(caller, parts)
     authority.require(Access.READ, "stop a turn")
-    session = find_session(store, owner, session_id)
+    session = _session_named(parts, args)
     authority.require_for(session)
     live = store.live_runs(owner, session.machine_id) if session.live_run_id else []
     # Newest first, or a turn that waits to interrupt another would start.
     turns = [run for run in reversed(live) if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
-    return session, [stopped for run in turns if (stopped := stop(run))]
+    return session, [stopped for run in turns if args.run_id in (None, run.id) and (stopped := stop(run))]
 
 
 def answer(parts: Machinery, caller: Caller, args: SessionArguments) -> Run:
@@ -76,25 +85,18 @@ def answer(parts: Machinery, caller: Caller, args: SessionArguments) -> Run:
 
 def _already_answered(interaction: Interaction) -> str:
     by = f" by {interaction.answer.decided_by}" if interaction.answer and interaction.answer.decided_by else ""
-    return (
-        f"{interaction.id} was already {interaction.status}{by}. Call get with id {interaction.run_id} to see the run."
-    )
+    return f"{interaction.id} was already {interaction.status}{by}. {Advice.SEE_RUN} {interaction.run_id}"
 
 
 def add_job(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: Callable[[], object]) -> Job:
     store, owner, kind = parts.store, parts.owner, JobKind(args.operation)
     authority = Authority.of(caller, parts)
     authority.require(Access.READ if kind in (JobKind.DELETE, JobKind.DISCARD) else Access.EDIT, str(kind))
-    if kind is not JobKind.REVERT:
-        session = find_session(store, owner, args.session_id or "")
-    elif run := store.get_run(owner, args.run_id or ""):
-        session = _session_of(parts, run, args)
-    else:
-        raise TurnlogError(Code.NOT_FOUND, f"There is no run {quoted(args.run_id or '')}. Call list to find runs.")
+    session = _session_named(parts, args)
     authority.require_for(session)
     machine_id = session.machine_id or parts.machine_id
     if machine_id != parts.machine_id and all(machine.id != machine_id for machine in parts.catalog.machines()):
-        if kind is not JobKind.DELETE:
+        if kind not in (JobKind.DELETE, JobKind.DISCARD):
             raise TurnlogError(Code.NOT_FOUND, "That session's machine is not known here. Run `turnlog serve` on it.")
         machine_id = parts.machine_id  # its files are out of reach, but its history is not
     now = store.now()

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run, Session, Trigger
@@ -40,9 +41,7 @@ class Submitted:
 def find_session(store: Store, owner: str, session_id: str) -> Session:
     if session := store.get_session(owner, session_id):
         return session
-    raise TurnlogError(
-        Code.NOT_FOUND, f"There is no session {quoted(session_id)}. The operation `list` shows the sessions."
-    )
+    raise TurnlogError(Code.NOT_FOUND, f"There is no session {quoted(session_id)}. {Advice.FIND_SESSIONS}")
 
 
 def unless_busy(attempt: Callable[[], Result], reconcile: Callable[[], object]) -> Result:
@@ -173,7 +172,7 @@ class _Draft:
         if not (session := self._resumed or self._reviewed):
             return catalog.place(args.workspace)
         place = catalog.place_of(session)
-        if self._reviewed and args.workspace not in (None, place.workspace.name, place.full_name):
+        if self._reviewed and not place.answers_to(args.workspace):
             raise TurnlogError(
                 Code.INVALID_REQUEST, f"That session's work is in the workspace {place.name}. Leave `workspace` out."
             )
