@@ -25,6 +25,7 @@ from tests.support.stores import (
     text_of,
     update,
 )
+from turnlog.capabilities.history.recorder import title_of
 from turnlog.cli import main
 from turnlog.model.records import Ask, AskKind, CommandRun, Part, Receipt
 from turnlog.model.updates import Append
@@ -99,6 +100,32 @@ def test_after_redact_no_file_holds_the_secret(turnlog, state, store, given_by):
     assert text_of(store, run.id, Part.PROMPT) == "use [REDACTED] now"
     assert run_ids(store, query="use now") == [run.id]
     assert "Redacted 0 of 2 runs." in turnlog("redact", *arguments, stdin=SECRET).stdout
+
+
+@pytest.mark.parametrize("arguments", [["--pattern", r"zebra\w{10}"], ["--secret"]])
+def test_redact_takes_half_a_secret_out_of_a_title_that_was_cut(turnlog, state, store, arguments):
+    prompt = f"{'word ' * 13}{SECRET} and more"
+    title = title_of(prompt)
+    assert SECRET[:12] in title and SECRET not in title
+    turn = finish(store, start_turn(store, a_session(title=title), prompt=prompt, run={"title": title}).id)
+    add_run(store, name="word", prompt=prompt[5:], title=title)
+    turnlog("redact", *arguments, stdin=SECRET)
+    assert holding(state, SECRET[:8]) == []
+    assert store.get_session(OWNER, turn.session_id).title == f"{'word ' * 13}[REDACTED] and…"
+
+
+def test_redact_takes_the_start_of_an_exact_secret_out_of_any_text_that_was_cut(turnlog, store):
+    run = add_run(store, output=f"key: {SECRET[:9]}…\nzebra…")
+    turnlog("redact", "--secret", stdin=SECRET)
+    assert text_of(store, run.id, Part.OUTPUT) == "key: [REDACTED]\nzebra…"
+
+
+def test_a_killed_programs_run_is_ended_before_it_is_exported_or_redacted(turnlog, tmp_path):
+    database = f"sqlite:///{tmp_path}/history.db"
+    program = f"import os, turnlog; turnlog.Logbook({database!r}).run('cron', {SECRET!r}); os._exit(0)"
+    subprocess.run([sys.executable, "-c", program], env=bare_environment(tmp_path / "home"), check=True)
+    assert "Redacted 1 of 1" in turnlog("redact", "--secret", "--database", database, stdin=SECRET).stdout
+    assert json.loads(turnlog("export", "--database", database).stdout)["run"]["error"]["code"] == "interrupted"
 
 
 def test_redact_fails_while_a_run_could_not_be_checked(turnlog, store):

@@ -14,7 +14,7 @@ from turnlog.model.ids import Prefix
 from .common import database_option, harmless, json_option, owner_option, print_json, settings_for
 from .formats import counted
 from .ids import resolve
-from .reading import mention_unknown_owner
+from .reading import opened_history
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.retention import Pruned, SessionFiles
@@ -52,7 +52,6 @@ def prune(
     """
     from turnlog.capabilities.history import retention
     from turnlog.server.configured import retention_of
-    from turnlog.server.stored import opened_store
 
     settings = settings_for(database)
     own_history = settings.store_url == settings_for().store_url
@@ -73,7 +72,8 @@ def prune(
             facts = rfc3339(footprint.updated_at), counted(footprint.runs, "run"), _size(footprint.size)
             click.echo(harmless("  ".join((footprint.id, *facts, footprint.workspace or "")).rstrip()))
 
-    with opened_store(settings) as store:
+    with opened_history(database, owner) as browser:
+        store = browser.store
         _mention_unknown(store, owner, workspaces)
         files = _session_files(settings, store) if own_history else None
         pruned = retention.prune(
@@ -125,17 +125,14 @@ def redact(
     Example:
       turnlog redact --pattern 'acme-[0-9a-f]{32}' --dry-run
     """
-    from turnlog.capabilities.history.redaction import Redactor
-    from turnlog.capabilities.history.rewrite import rewrite_history
-    from turnlog.server.stored import opened_store, redactor_of
+    from turnlog.capabilities.history.rewrite import rewrite_history, with_more
+    from turnlog.server.stored import redactor_of
 
-    settings = settings_for(database)
-    usual, extra = redactor_of(settings), Redactor(patterns, _read_secrets() if ask else ())
-    with opened_store(settings) as store:
-        _mention_unknown(store, owner)
-        done = rewrite_history(store, owner, lambda text: usual.text(extra.text(text)), dry_run=dry_run)
+    cleaned = with_more(redactor_of(settings_for(database)), patterns, _read_secrets() if ask else ())
+    with opened_history(database, owner) as browser:
+        done = rewrite_history(browser.store, owner, cleaned, dry_run=dry_run)
         if not dry_run:
-            store.compact()
+            browser.store.compact()
     if as_json:
         skipped = [{"runId": run_id, "reason": reason} for run_id, reason in done.skipped.items()]
         print_json({"dryRun": dry_run, "checked": done.checked, "changedRunIds": done.changed, "skipped": skipped})
@@ -198,34 +195,23 @@ def export(
       turnlog export ses_0197 --format markdown > session.md
     """
     from turnlog.capabilities.history.export import Export
-    from turnlog.capabilities.history.overlay import Overlay
-    from turnlog.capabilities.history.publication import Publisher
-    from turnlog.capabilities.history.times import parse_time
+    from turnlog.capabilities.history.times import parse_period
     from turnlog.capabilities.history.transcript import transcript
     from turnlog.model.queries import RunFilter
-    from turnlog.server.stored import opened_store
-    from turnlog.storage.folders import StateFolder
-    from turnlog.storage.outbox import Outbox
 
     if form == "markdown" and (not session_id or since or until or workspaces or logs or as_json):
         raise click.UsageError(
             "A Markdown transcript is of one whole SESSION: give its id, and no filter, --logs or --json."
         )
-    settings = settings_for(database)
-    with opened_store(settings) as store:
+    with opened_history(database, owner) as browser:
+        store = browser.store
         _mention_unknown(store, owner, workspaces)
-        publisher = None if database else Publisher(store, Outbox(StateFolder(settings.homes.state).outbox))
-        source = Export(Overlay(store, publisher), store, owner)
+        source = Export(browser.rows, store, owner)
         session = _find_session(store, owner, session_id) if session_id else None
         if session and form == "markdown":
             _write(transcript(source, session))
         else:
-            first, last = (
-                parse_time(text, name=name, now=store.now(), zone=settings.zone, end=name == "--until")
-                if text
-                else None
-                for name, text in (("--since", since), ("--until", until))
-            )
+            first, last = parse_period(since, until, now=store.now(), zone=browser.zone)
             where = RunFilter(session_id=session.id if session else None, workspace=workspaces, since=first, until=last)
             _write(json.dumps(record, separators=(",", ":")) + "\n" for record in source.records(where, logs=logs))
     if source.damaged:
@@ -247,13 +233,13 @@ def _write(pieces: Iterable[str]) -> None:
     sys.stdout.buffer.flush()
 
 
-def _mention_unknown(store: "Store", owner: str, workspaces: tuple[str, ...] = ()) -> None:
+def _mention_unknown(store: "Store", owner: str, workspaces: tuple[str, ...]) -> None:
     """A name with no history is no error, since a prune may be repeated. But it may well be a slip."""
     from datetime import UTC
 
     from turnlog.model.queries import GroupBy, RunFilter
 
-    if not mention_unknown_owner(store, owner) and workspaces:
+    if workspaces:
         known = [each.key for each in store.group_runs(owner, RunFilter(), GroupBy.WORKSPACE, UTC) if each.key]
         for name in workspaces:
             if name not in known:

@@ -1,15 +1,22 @@
 """Applying today's redaction to what is already stored, one run to a transaction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turnlog.model.errors import TurnlogError
+from turnlog.model.limits import KIB
 from turnlog.model.queries import RunFilter
-from turnlog.model.records import Trigger
+from turnlog.model.records import Part, Run, Trigger
 from turnlog.model.rewriting import Redact
 from turnlog.storage.contract import Store
 from turnlog.storage.imports import seal_of
 
+from .recorder import title_of
+from .redaction import SHORTEST_SECRET, Redactor
 from .walking import walk_runs
+
+_CUT = "…"
+_TITLE_SOURCE_BYTES = 16 * KIB
 
 
 @dataclass(slots=True)
@@ -20,6 +27,13 @@ class Rewritten:
     """The runs that may still hold a secret, and why."""
 
 
+def with_more(usual: Redactor, patterns: Sequence[str], secrets: Sequence[str]) -> Redact:
+    """The usual redaction and these too, also where only the start of a secret was stored, in a text that was cut."""
+    more = Redactor(patterns, secrets)
+    starts = Redactor((), (secret[:size] + _CUT for secret in secrets for size in range(SHORTEST_SECRET, len(secret))))
+    return lambda text: usual.text(more.text(starts.text(text) if _CUT in text else text))
+
+
 def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool = False) -> Rewritten:
     """Redact every ended run. The old text stays on disk until `Store.compact`."""
     done = Rewritten()
@@ -28,7 +42,8 @@ def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool =
             done.skipped[run.id] = "It is live. Run this again once it has ended."
             continue
         try:
-            if _would_change(store, owner, run.id, redact) if dry_run else store.rewrite(owner, run.id, redact):
+            titled = _retitling(store, owner, run, redact)
+            if _would_change(store, owner, run.id, titled) if dry_run else store.rewrite(owner, run.id, titled):
                 done.changed.append(run.id)
                 if run.trigger == Trigger.IMPORT and not dry_run:
                     store.imports.commit(owner, run.machine_id or "", [], [seal_of(run.id)], [])
@@ -38,6 +53,18 @@ def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool =
                 raise
             done.skipped[run.id] = error.message
     return done
+
+
+def _retitling(store: Store, owner: str, run: Run, redact: Redact) -> Redact:
+    """A title may end in half a secret, which no pattern knows. It is then made anew from the redacted prompt."""
+    if not (run.title and run.title.endswith(_CUT)):
+        return redact
+    chunk = store.read_part(owner, run.id, Part.PROMPT, 0, _TITLE_SOURCE_BYTES)
+    prompt = chunk.data.decode(errors="ignore") if chunk else ""
+    for source in (prompt, f"{run.name} {prompt}"):  # a plugin's run has its tool's name in front
+        if title_of(source) == run.title and (title := title_of(redact(source))):
+            return lambda text: title if text == run.title else redact(text)
+    return redact
 
 
 def _would_change(store: Store, owner: str, run_id: str, redact: Redact) -> bool:
