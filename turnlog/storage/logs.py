@@ -4,6 +4,9 @@ The database is their index: it has each log's name and size. A log is written b
 leave a log that is longer than its index says, or that no row names, and never the reverse.
 """
 
+# Making a `Path` costs more than the system call that it is for, and every commit of output comes here.
+# ruff: noqa: PTH116, PTH123, PTH208
+
 import os
 import shutil
 from abc import ABC, abstractmethod
@@ -60,14 +63,15 @@ class FileLogs(Logs):
         self.root = root
 
     def write(self, name: str, offset: int, data: bytes) -> None:
-        folder = private_folder(self.root / name)
-        start = max((start for start in self._starts(name) if start <= offset), default=offset)
+        if not (starts := self._starts(name)):
+            private_folder(self.root / name)
+        start = max((start for start in starts if start <= offset), default=offset)
         # A short segment is left short. Writing past its end would fill the loss with zeros, and hide it.
-        if offset - start >= SEGMENT_BYTES or _size(folder / f"{start:012d}") < offset - start:
+        if offset - start >= SEGMENT_BYTES or _size(self._segment(name, start)) < offset - start:
             start = offset
         rest = memoryview(data)
         while rest:
-            descriptor = os.open(folder / f"{start:012d}", os.O_WRONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(self._segment(name, start), os.O_WRONLY | os.O_CREAT, 0o600)
             try:
                 while rest and offset - start < SEGMENT_BYTES:
                     written = os.pwrite(descriptor, rest[: SEGMENT_BYTES - (offset - start)], offset - start)
@@ -83,7 +87,8 @@ class FileLogs(Logs):
         return data
 
     def surplus(self, name: str, size: int) -> bytes:
-        return self._read(name, size, 1 << 62)
+        last = max(self._starts(name), default=0)
+        return self._read(name, size, 1 << 62) if last + _size(self._segment(name, last)) > size else b""
 
     def _read(self, name: str, offset: int, end: int) -> bytes:
         """As much as is there without a gap."""
@@ -92,7 +97,7 @@ class FileLogs(Logs):
         for start, following in zip(starts, [*starts[1:], end], strict=False):
             if start <= offset < min(following, end):
                 try:
-                    with (self.root / name / f"{start:012d}").open("rb") as segment:
+                    with open(self._segment(name, start), "rb") as segment:
                         segment.seek(offset - start)
                         pieces.append(segment.read(min(following - offset, end - offset, SEGMENT_BYTES)))
                 except FileNotFoundError:
@@ -100,9 +105,12 @@ class FileLogs(Logs):
                 offset += len(pieces[-1])
         return b"".join(pieces)
 
+    def _segment(self, name: str, start: int) -> str:
+        return f"{self.root}/{name}/{start:012d}"
+
     def _starts(self, name: str) -> list[int]:
         try:
-            return sorted(int(path.name) for path in (self.root / name).iterdir() if path.name.isdecimal())
+            return sorted(int(each) for each in os.listdir(f"{self.root}/{name}") if each.isdecimal())
         except FileNotFoundError:
             return []
 
@@ -114,8 +122,8 @@ class FileLogs(Logs):
             yield path.relative_to(self.root).as_posix()
 
 
-def _size(path: Path) -> int:
+def _size(path: str) -> int:
     try:
-        return path.stat().st_size
+        return os.stat(path).st_size
     except FileNotFoundError:
         return 0
