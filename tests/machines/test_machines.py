@@ -3,18 +3,15 @@
 import base64
 import hashlib
 import json
-import subprocess
 import sys
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pytest
 
+from tests.machines.fleet import Fleet, make_repository
 from tests.support import postgres, standin
-from tests.support.server import TURNLOG, Home, until
-from turnlog.model.access import LOCAL_OWNER
+from tests.support.server import TURNLOG, until
 from turnlog.model.clock import HOUR, MINUTE
-from turnlog.storage.open import open_store
 
 _SKEWED = """
 import runpy, sys, time
@@ -29,40 +26,14 @@ def skewed(millis):
     return (sys.executable, "-c", _SKEWED, str(millis))
 
 
-class Fleet:
-    def __init__(self, root, url):
-        self.url = url
-        self.desk, self.box = Home(root / "desk"), Home(root / "box")
-        for home in (self.desk, self.box):
-            home.config |= {"database_url": url, "machine": home.root.name}
-        self.desk.config |= {"workspaces": {}, "providers": {}}
-
-    def last_heard_from_box(self, ago):
-        store = open_store(self.url)
-        box = next(machine for machine in store.list_machines(LOCAL_OWNER) if machine.name == "box")
-        store.announce(LOCAL_OWNER, replace(box, last_seen_at=store.now() - ago))
-        store.close()
-
-
-@pytest.fixture
-def fleet(tmp_path):
-    with postgres.shared().database() as url:
-        yield (fleet := Fleet(tmp_path, url))
-    assert fleet.box.processes() == []
-
-
-def git(folder, *arguments):
-    subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], cwd=folder, check=True)
-
-
 @pytest.mark.parametrize("skew", [0, 5 * MINUTE])
 async def test_all_work_is_asked_on_one_machine_and_done_on_the_other(fleet, skew):
-    box, token = fleet.box, fleet.box.token()
-    git(box.shop, "init", "-q")
-    git(box.shop, "commit", "-q", "--allow-empty", "-m", "first")
+    box, token = fleet.box, fleet.token()
+    make_repository(box)
     clocks = [skewed(skew), skewed(-skew)] if skew else [TURNLOG] * 2
     with fleet.desk.serve(program=clocks[0]) as desk, box.serve(program=clocks[1]):
         async with desk.host(token) as host:
+            assert "all work goes to the others" in desk.log.read_text()
             described = await host.session("describe")
             assert [(each["name"], each["online"]) for each in described["machines"]] == [("desk", True), ("box", True)]
             assert [(each["name"], each["machine"]) for each in described["workspaces"]] == [("shop", "box")]
@@ -96,24 +67,27 @@ async def test_all_work_is_asked_on_one_machine_and_done_on_the_other(fleet, ske
 async def test_a_turn_goes_on_through_a_restart_of_postgresql(tmp_path):
     with postgres.Server() as server, server.database() as url:
         fleet = Fleet(tmp_path, url)
-        box, token = fleet.box, fleet.box.token()
+        box, token = fleet.box, fleet.token()
         with fleet.desk.serve() as desk, box.serve():
             async with desk.host(token) as host:
                 run = await host.begin(f"RUN echo before\nSAY up\nWAIT {box.root}/go\nCALLS 50\nSAY the whole answer")
                 await host.output_shows(run, "up")
+                waiting = await host.start("ASK echo once >> asked.txt")
                 server.stop()
                 (box.root / "go").touch()
                 until(lambda: list((box.state / "outbox").glob("*.json")), "the turn to end without a database")
                 server.start()
                 run = await host.settled(run)
                 calls = (await host.call("listToolCalls", runId=run["id"], limit=200, maxChars=100_000))["toolCalls"]
-                assert (run["status"], run["result"], len(box.prompts())) == ("completed", "the whole answer", 1)
+                assert (run["status"], run["result"], len(box.prompts())) == ("completed", "the whole answer", 2)
                 assert [call["status"] for call in calls] == ["completed"] * 51
                 assert (await host.resume(run, "SEEN before"))["result"] == "yes"
+                assert (await host.respond(waiting, "allow"))["status"] == "completed"
+                assert (box.shop / "asked.txt").read_text() == "once\n"
 
 
 async def test_a_killed_machines_run_is_left_alone_until_it_restarts(fleet):
-    box, token = fleet.box, fleet.box.token()
+    box, token = fleet.box, fleet.token()
     with ExitStack() as stack:
         dying = stack.enter_context(box.serve())
         async with dying.host(token) as host:
@@ -135,10 +109,11 @@ async def test_a_killed_machines_run_is_left_alone_until_it_restarts(fleet):
 
 
 async def test_the_owner_can_forget_a_machine_that_is_gone(fleet):
-    token = fleet.box.token()
+    token = fleet.token()
+    make_repository(fleet.box)
     with fleet.box.serve() as box:
         async with box.host(token) as host:
-            run = await host.start("ASK true")
+            run = await host.start("ASK true", isolation="worktree")
         assert "last minute" in fleet.desk.command("machines", "forget", "box").stderr
         box.kill()
     until(lambda: not fleet.box.processes())
@@ -152,6 +127,7 @@ async def test_the_owner_can_forget_a_machine_that_is_gone(fleet):
     async with fleet.desk.host() as host:
         assert (await host.call("get", id=run["id"]))["run"]["error"]["code"] == "interrupted"
         assert (await host.refusal("resume", sessionId=run["sessionId"], prompt="x"))["code"] == "not_found"
+        assert "stay there" in (await host.session("discard", sessionId=run["sessionId"]))["next"]
         await host.session("delete", sessionId=run["sessionId"])
 
 

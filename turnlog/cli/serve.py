@@ -42,10 +42,12 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
 
     import uvloop
 
+    from turnlog.server.first_start import make_database_apart
     from turnlog.server.http.serving import listen
 
     # The port comes first: a second `serve` must fail before it claims a run or makes a password.
     with listen(settings.host, settings.port) as listener:
+        make_database_apart(settings)
         uvloop.run(_serve(settings.model_copy(update={"port": listener.getsockname()[1]}), listener))
 
 
@@ -113,7 +115,7 @@ def _greet(runtime: "Runtime") -> None:
         head.append(
             "Warning: nothing listens at the MCP URL. Tokens work at this address, but OAuth needs --public-url."
         )
-    tail = [_workspaces(runtime), *_agents(runtime), "", *_next_step(settings)]
+    tail = [*_offer(runtime), "", *_next_step(settings)]
     given = (settings.owner_password or "").strip()
     if made := ensure_password(runtime.store.auth, given):
         head += [
@@ -125,8 +127,13 @@ def _greet(runtime: "Runtime") -> None:
     click.echo("\n".join([*head, *tail]))
 
 
-def _workspaces(runtime: "Runtime") -> str:
-    return f"Workspaces: {', '.join(runtime.config.workspaces) or 'none. Add one with --workspace DIR.'}"
+def _offer(runtime: "Runtime") -> list[str]:
+    config = runtime.config
+    shared = [f"Machine: {config.machine_name}, with its history in PostgreSQL"] if runtime.store.shared else []
+    if shared and not config.workspaces:
+        return [*shared, "Workspaces: none here, so all work goes to the others that `turnlog machines` lists."]
+    names = ", ".join(config.workspaces) or "none. Add one with --workspace DIR."
+    return [*shared, f"Workspaces: {names}", *_agents(runtime)]
 
 
 def _agents(runtime: "Runtime") -> list[str]:

@@ -17,8 +17,10 @@ import anyio.to_thread
 from turnlog.model.clock import HOUR, SECOND
 from turnlog.model.codec import decode, encode
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix, new_id
 from turnlog.model.queries import GroupBy, RunFilter
 from turnlog.model.records import Session
+from turnlog.model.turns import Job, JobKind
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Footprint, Store
 from turnlog.storage.folders import StateFolder, write_synced
@@ -199,6 +201,7 @@ class _Pruning:
         self._dry_run = dry_run
         self._on_deleted = on_deleted
         self._lone_runs: list[Footprint] = []
+        self._jobs: dict[str, set[str]] = {}
 
     def take(self, footprint: Footprint) -> bool:
         """Delete it, or queue it for `flush`. False if it stays."""
@@ -236,9 +239,7 @@ class _Pruning:
                 _forget(files, doomed.session, note)
 
     def _reason_to_keep(self, session: Session) -> str | None:
-        if session.machine_id and any(
-            job.session_id == session.id for job in self._store.open_jobs(self._owner, session.machine_id)
-        ):
+        if session.machine_id and session.id in self._with_jobs(session.machine_id):
             return "A request on its files has not finished."
         if self._files and session.machine_id == self._machine_id:
             return self._files.keep(session)
@@ -246,8 +247,17 @@ class _Pruning:
             return "Its worktree may hold unapplied work. Prune on the machine that has it, or discard it first."
         return None
 
+    def _with_jobs(self, machine_id: str) -> set[str]:
+        """Another machine's are read once, since ours pile up there, and `add_job` refuses a newer one's session."""
+        if machine_id == self._machine_id or machine_id not in self._jobs:
+            self._jobs[machine_id] = {job.session_id for job in self._store.open_jobs(self._owner, machine_id)}
+        return self._jobs[machine_id]
+
     def _delete(self, session: Session) -> bool:
         files = self._files
+        # Only a delegated turn gives a session an access, or files.
+        if self._store.shared and session.access and session.machine_id not in (None, self._machine_id):
+            return self._delete_elsewhere(session)
         if not files or not (session.worktree or (files.state.sessions / session.id).exists()):
             return bool(self._store.delete(self._owner, [session.id]))
         # The rows go first, since only that transaction can refuse a session that has just become live.
@@ -261,6 +271,27 @@ class _Pruning:
             return False
         crashpoints.reached("prune.deleted")
         _forget(files, session, note)
+        return True
+
+    def _delete_elsewhere(self, session: Session) -> bool:
+        """The job outlasts the rows, and has the session's own machine remove its files whenever that is there."""
+        store, now = self._store, self._store.now()
+        job = Job(
+            id=new_id(Prefix.JOB, now),
+            kind=JobKind.DELETE,
+            machine_id=session.machine_id or "",
+            session_id=session.id,
+            created_at=now,
+            client="prune",
+            client_id="prune",
+        )
+        try:
+            store.add_job(self._owner, job)
+        except TurnlogError as error:
+            if error.code not in (Code.BUSY, Code.NOT_FOUND):
+                raise
+            return False
+        store.delete(self._owner, [session.id])  # unless that machine was quicker
         return True
 
     def _count(self, footprint: Footprint) -> None:

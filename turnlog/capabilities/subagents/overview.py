@@ -3,8 +3,9 @@
 from dataclasses import asdict, replace
 
 from turnlog.model.access import Caller
+from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
-from turnlog.model.machines import ProfileInfo, ProviderInfo
+from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
 from turnlog.model.records import Json, Run
 
 from ..history.views import present
@@ -43,24 +44,32 @@ class Overview(Whereabouts):
 
     def overview(self, caller: Caller) -> Json:
         parts = self._parts
-        machines = parts.catalog.machines()
-        others = machines[1:]
-        loaded = load_profiles(parts.config)
-        providers = [provider_view(provider) for provider in parts.installed.all()]
-        profiles = [profile_view(profile.info) for profile in loaded.profiles]
-        for machine in others:
-            there = {"machine": machine.name}
-            providers += [provider_view(each) | there for each in machine.providers if not each.problem]
-            profiles += [profile_view(each) | there for each in machine.profiles]
+        loaded, now = load_profiles(parts.config), parts.store.now()
+        bare, *others = parts.catalog.machines()
+        here = replace(bare, providers=parts.installed.all(), profiles=tuple(each.info for each in loaded.profiles))
+        # An endpoint that is replaced at each start, as a container is, would fill the reply with its old selves.
+        machines = [here, *(each for each in others if each.workspaces or now - each.last_seen_at < DAY)]
+
+        def on(machine: Machine) -> Json:
+            return {"machine": machine.name} if len(machines) > 1 else {}
+
+        # Nothing can be started on a machine that has no workspace, so its CLIs are not offered.
+        working = [machine for machine in machines if machine.workspaces] or [here]
+        providers = [
+            provider_view(each) | on(machine)
+            for machine in working
+            for each in machine.providers
+            if machine is here or not each.problem or all(other.problem for other in machine.providers)
+        ]
+        profiles = [profile_view(each) | on(machine) for machine in working for each in machine.profiles]
         workspaces = [
             {"name": place.name, "path": place.workspace.path, "maxAccess": place.workspace.max_access}
-            | ({"machine": place.machine.name} if others else {})
+            | on(place.machine)
+            | ({} if place.machine.online(now) else {"offline": True})
             for place in places_on(machines)
         ]
-        now = parts.store.now()
-        shown = [replace(machines[0], providers=parts.installed.all(ask=False)), *others] if parts.store.shared else []
         extras = {
-            "machines": [machine_view(machine, now) for machine in shown],
+            "machines": [machine_view(machine, now) for machine in machines if parts.store.shared],
             "profileErrors": loaded.errors,
             "profileWarnings": loaded.warnings,
         }

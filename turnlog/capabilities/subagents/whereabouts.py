@@ -2,6 +2,7 @@
 
 from turnlog.model.access import Caller
 from turnlog.model.clock import SECOND, rfc3339
+from turnlog.model.limits import UNCLAIMED_AGE
 from turnlog.model.machines import Machine
 from turnlog.model.records import Json, Run
 from turnlog.model.states import RunStatus
@@ -18,7 +19,7 @@ class Whereabouts:
         self._owner = owner
         self._machine_id = machine_id
         self._console_url = console_url
-        self._known: tuple[int, dict[str, Machine]] = (0, {})
+        self._known: tuple[int, dict[str | None, Machine | None]] = (0, {})
 
     def overview(self, caller: Caller) -> Json:
         return {}
@@ -31,16 +32,26 @@ class Whereabouts:
         return base and f"{base}/runs/{run_id}"
 
     def machine_fields(self, run: Run) -> Json:
-        if not (self._store.shared and (machine := self._machine(run.machine_id))):
+        if not self._store.shared:
             return {}
+        if not (machine := self._machine(run.machine_id)):
+            # It has never run `serve`. Its id is what `machines forget` then takes.
+            far = run.live and run.machine_id not in (None, self._machine_id)
+            return {"machine": run.machine_id} if far else {}
         silent = {"machineLastHeardAt": rfc3339(machine.last_seen_at)} if run.live and self._offline(machine) else {}
         return {"machine": machine.name, **silent}
 
     def hint(self, run: Run) -> str | None:
-        if run.live and (away := self.offline_note(run.machine_id)):
-            fate = "stays queued for up to an hour" if run.status is RunStatus.QUEUED else "may or may not be going on"
-            return f"{away} This run {fate}."
-        return None
+        if not (run.live and (away := self.offline_note(run.machine_id))):
+            return None
+        if run.status is not RunStatus.QUEUED:
+            return f"{away} This run may or may not be going on. A stop or an answer is kept until it is back."
+        machine = self._machine(run.machine_id)
+        if machine and machine.serving and run.created_at <= machine.last_seen_at:
+            return f"{away} This run was waiting for a slot there, and may start when it is back."
+        if self._store.now() - run.created_at > UNCLAIMED_AGE:
+            return f"{away} This run has been queued for over an hour, so it will never start. Stop it."
+        return f"{away} This run stays queued for up to an hour."
 
     def offline_note(self, machine_id: str | None) -> str | None:
         machine = self._machine(machine_id) if self._store.shared else None
@@ -52,8 +63,11 @@ class Whereabouts:
         return machine.id != self._machine_id and not machine.online(self._store.now())
 
     def _machine(self, machine_id: str | None) -> Machine | None:
-        """From a list that is at most a second old, since each row of a page asks."""
-        store = self._store
-        if not 0 <= store.now() - self._known[0] < _FRESH:
-            self._known = (store.now(), {machine.id: machine for machine in store.list_machines(self._owner)})
-        return self._known[1].get(machine_id or "")
+        """Each answer is kept for a second, since each row of a page asks."""
+        now, (since, known) = self._store.now(), self._known
+        if not 0 <= now - since < _FRESH:
+            since, known = now, {}
+        if machine_id not in known:
+            known = known | {machine_id: None} | {each.id: each for each in self._store.list_machines(self._owner)}
+            self._known = (since, known)
+        return known[machine_id]

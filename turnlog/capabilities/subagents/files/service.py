@@ -156,6 +156,9 @@ class Files:
             raise TurnlogError(
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
             )
+        if session.machine_id != job.machine_id:
+            self._store.set_worktree(owner, session.id, None)
+            return JobResult(note="Its machine is not known here, so the worktree's files and branch stay there.")
         files: tuple[FileChange, ...] = ()
         notes = []
         try:
