@@ -8,6 +8,8 @@ from tests.console.owner import holding, make_repository, press, serving, settle
 from tests.support import stores
 from turnlog.model.records import Ask, AskKind
 
+NOTE = r'<p class="banner caution" role="status">.*?<span>(.*?)</span>'
+
 
 async def twice(server, page, operation=None, **fields):
     """Two at once, and a third from the stale page."""
@@ -47,7 +49,7 @@ async def test_a_form_that_was_already_sent_is_refused_with_other_words_and_then
     form = await visit(server, "/new")
     await settled(server, await press(server, form, prompt="SAY one", target="standin"))
     refused = await press(server, form, prompt="SAY two", target="standin")
-    assert refused.reply.status_code == 409
+    assert (refused.reply.status_code, "send it once more" in refused.text) == (409, True)
     assert (await settled(server, await press(server, refused, prompt="SAY two", target="standin")))["result"] == "two"
 
 
@@ -93,15 +95,24 @@ async def test_a_revert_happens_once_and_says_so_once(server, home):
 
 async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, home):
     make_repository(home)
-    run = await start(server, "WRITE notes.txt hello", isolation="worktree")
-    page = await visit(server, f"/sessions/{run['sessionId']}")
+    (home.shop / "draft.txt").touch()
+    task = {"prompt": "WRITE notes.txt hello", "target": "standin", "isolation": "worktree"}
+    form = await visit(server, "/new")
+    first, again = await press(server, form, **task), await press(server, form, **task)
+    assert ("has uncommitted changes" in first.all(NOTE)[0], again.all(NOTE)) == (True, [])
+    run = await settled(server, first)
+    (link,) = (await page_of(server, run)).all(r'href="([^"]*)">Apply or discard')
+    page = await visit(server, link)
     assert "notes.txt" in page.text
     refused = await press(server, page, "delete")
     assert (refused.reply.status_code, "unapplied work" in refused.text) == (409, True)
+    assert f'<a href="{link}">{run["sessionId"]}</a> has unapplied' in refused.reply.text
 
     assert "Applied 1 file." in (await press(server, page, "apply")).text
     assert (home.shop / "notes.txt").read_text() == "hello\n"
     assert "nothing new to apply" in (await press(server, page, "apply")).text
+    reverted = await press(server, await page_of(server, run), "revert")
+    assert reverted.all(NOTE)[0].endswith("What was applied stays in the workspace until you apply again.")
     await twice(server, page, "discard")
     assert server.store.get_session(stores.OWNER, run["sessionId"]).worktree is None
     assert "No runs yet" in (await twice(server, page, "delete"))[2].text

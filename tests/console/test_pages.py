@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,6 @@ from tests.console.owner import holding, press, serving, settled, start, visit
 from tests.support import postgres, stores
 from tests.support.server import Home
 from turnlog.model.clock import DAY, HOUR
-from turnlog.model.machines import Machine
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, Usage
 from turnlog.model.states import RunStatus
 from turnlog.model.updates import Append
@@ -56,7 +56,7 @@ async def test_what_is_missing_is_a_plain_404_and_bad_input_is_named(server):
     missing += [f"/sessions/{run.id}", f"/runs/{run.id}/text/soul", "/calls/call_0/text/result", "/assets/visit.py"]
     for path in missing:
         assert "Not found" in (await visit(server, path, 404)).text
-    bad = {"/?status=runing": "'running'?", "/?ended=x": "cursor", "/usage?days=5": "7, 30, 90"}
+    bad = {"/?status=runing": "'running'?", "/?ended=x": "Go back to the first page", "/usage?days=5": "7, 30, 90"}
     for path, cause in (bad | {f"/runs/{run.id}/diff?from=-1": "whole number"}).items():
         assert cause in (await visit(server, path, 400)).text
     assert "No diff" in (await visit(server, f"/runs/{run.id}/diff")).text
@@ -121,6 +121,16 @@ async def test_the_pages_of_a_real_diff_hold_each_line_once_with_its_true_number
         assert (await visit(server, link)).all(r"<summary>.*?<code>(.*?)</code>")[0].endswith(file["path"])
 
 
+async def test_emoji_and_line_ends_raise_no_alarm_but_what_reorders_text_does(server):
+    title = "\u26a0\ufe0f Fix\u00a0it \u202e"
+    run = stores.open_run(server.store, title=title)
+    patch = "diff --git a/a b/a\n@@ -1 +1 @@\n-one\r\n+o\rne\r\n"
+    stores.update(server.store, run.id, appends=(Append(Part.DIFF, 0, patch),))
+    page = await visit(server, f"/runs/{run.id}")
+    assert page.all(r'class="unseen">(.*?)<') == ["U+202E", "U+000D"]
+    assert page.all(r"(\w+)<abbr[^>]*>CR<") == ["one", "ne"]
+
+
 async def test_a_damaged_log_leaves_the_rest_of_the_page(server, home):
     run = stores.add_run(server.store, output="x" * 2_000_000, result="The answer")
     shutil.rmtree(home.state / "turnlog.db-files/logs")
@@ -182,6 +192,11 @@ async def test_another_machines_run_is_started_answered_and_reverted_from_here(h
             await press(server, await visit(server, f"/runs/{run['id']}"), "revert")
             assert not (laptop.shop / "there.txt").exists()
 
-            gone = Machine(id=stores.MACHINE, name="attic", last_seen_at=server.store.now() - 2 * HOUR)
+            (known,) = [each for each in server.store.list_machines(stores.OWNER) if each.name == "laptop"]
+            gone = replace(known, id=stores.MACHINE, name="attic", last_seen_at=server.store.now() - 2 * HOUR)
             server.store.announce(stores.OWNER, gone)
+            form = await visit(server, "/new")
+            assert "shop@attic (up to full, offline)" in form.text
+            queued = await press(server, form, prompt="SAY hi", target="standin", workspace="shop@attic")
+            assert "attic is offline, and was last heard from 2 h ago. This run starts only if" in queued.text
             assert "Offline, last heard from 2 h ago" in (await visit(server, "/status")).text

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
 
+from .wording import reworded
+
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
@@ -20,13 +22,25 @@ _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U0001d159\U000e0100-\U000e01ef]"
 )
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_UNRULY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+_ID = re.compile(r"(?<!\S)(run|ses)_[0-9a-f]{20,}\b")
+_PAGES = {"run": "runs", "ses": "sessions"}
 _CODE = re.compile(r"`([^`\n]+)`")
 _WEB_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
 def visible(text: str) -> Markup:
     """With each character that is invisible, or that reorders others, shown as its code point."""
-    return Markup(_UNUSUAL.sub(lambda run: "".join(_shown(*each) for each in groupby(run[0])), str(escape(text))))
+    return _marked(_UNUSUAL, text)
+
+
+def legible(text: str) -> Markup:
+    """For prose, where emoji and many scripts need joiners: only what controls or reorders is shown so."""
+    return _marked(_UNRULY, text)
+
+
+def _marked(suspects: re.Pattern[str], text: str) -> Markup:
+    return Markup(suspects.sub(lambda run: "".join(_shown(*each) for each in groupby(run[0])), str(escape(text))))
 
 
 def _shown(character: str, repeats: Any) -> str:
@@ -42,8 +56,9 @@ def without_escapes(log: str) -> str:
 
 
 def with_code(message: str) -> Markup:
-    """One of turnlog's own messages, which put names in backticks."""
-    return Markup(_CODE.sub(r"<code>\1</code>", str(visible(message))))
+    """One of turnlog's own messages. Names in backticks become code, and ids links."""
+    html = _CODE.sub(r"<code>\1</code>", str(legible(reworded(message))))
+    return Markup(_ID.sub(lambda found: f'<a href="/{_PAGES[found[1]]}/{found[0]}">{found[0]}</a>', html))
 
 
 def indented(value: object) -> str:

@@ -29,5 +29,4 @@ async def show(visit: Visit) -> Response:
 
 
 async def start(visit: Visit) -> Response:
-    asked = visit.posted("target", "workspace", "access", "isolation", "prompt", "operationId")
-    return visit.go(f"/runs/{(await visit.perform('start', **asked))['run']['id']}")
+    return await visit.submit("start", **visit.posted("workspace", "access", "isolation"))

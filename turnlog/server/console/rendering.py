@@ -50,7 +50,7 @@ def _templates() -> "Environment":
         lstrip_blocks=True,
     )
     filters = (
-        *(markup.markdown, markup.visible, markup.with_code, markup.without_escapes, markup.indented),
+        *(markup.markdown, markup.visible, markup.legible, markup.with_code, markup.without_escapes, markup.indented),
         *(wording.counted, wording.duration, wording.money, wording.short, wording.size, wording.thousands),
     )
     templates.filters.update({each.__name__: each for each in filters})

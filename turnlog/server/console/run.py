@@ -5,6 +5,7 @@ from starlette.responses import Response
 from turnlog.capabilities.history.arguments import ListToolCallsArguments
 from turnlog.capabilities.history.patches import patch_page
 from turnlog.capabilities.history.viewing import stretch, whole_run
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
 from turnlog.model.records import Json, Part
@@ -56,19 +57,17 @@ async def act(visit: Visit) -> Response:
             await _respond(visit, session_id)
             return visit.go(here)
         case "stop":
-            if run["status"] in ("queued", "running", "waiting"):  # a stale page must not stop a later turn
-                await visit.perform("stop", sessionId=session_id)
+            await visit.perform("stop", sessionId=session_id, runId=run["id"])  # a stale page stops no later turn
             return visit.go(here)
         case "revert":
             done = await visit.perform("revert", runId=run["id"])
             if "runId" in done:
-                return visit.go(f"/runs/{done['runId']}", f"Reverted {counted(len(done['files']), 'file')}.")
-            return visit.go(here, job_note(done))
+                reverted = f"Reverted {counted(len(done['files']), 'file')}."
+                return visit.go(f"/runs/{done['runId']}", reverted, job_note(done))
+            return visit.go(here, note=job_note(done))
         case "resume":
             branch = visit.posted("parentRunId", "expectedRevision") if visit.form.get("parentRunId") else {}
-            asked = visit.posted("prompt", "target", "interrupt", "operationId")
-            started = await visit.perform("resume", sessionId=session_id, **asked, **branch)
-            return visit.go(f"/runs/{started['run']['id']}")
+            return await visit.submit("resume", sessionId=session_id, **visit.posted("interrupt"), **branch)
     raise unknown_action()
 
 
@@ -95,4 +94,5 @@ def job_note(reply: Json) -> str | None:
     """What a revert, apply, discard or delete has to add."""
     if reply.get("queued"):
         return "This is not done yet. It is queued for the session's machine, and happens once that takes it."
-    return reply.get("next")
+    note: str = reply.get("next", "")
+    return note.partition(Advice.UNDO)[0].strip() or None  # the page has a button for that

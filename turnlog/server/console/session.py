@@ -41,6 +41,6 @@ async def act(visit: Visit) -> Response:
                     raise
                 done = {}
             if done.get("queued"):
-                return visit.go(here, job_note(done))
+                return visit.go(here, note=job_note(done))
             return visit.go("/", "The session is deleted.", job_note(done))
     raise unknown_action()

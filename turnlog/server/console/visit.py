@@ -104,8 +104,21 @@ class Visit:
         return await self.reader.get(CONSOLE, GetArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
 
     async def perform(self, operation: str, **arguments: object) -> Json:
-        given = {"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments}
-        return await self.web.runtime.agents.perform(CONSOLE, SessionArguments.parse(given))
+        return await self.web.runtime.agents.perform(CONSOLE, _parsed(operation, arguments))
+
+    async def submit(self, operation: str, **arguments: object) -> Response:
+        """Send the form's prompt, and go to its run."""
+        if not self.form.get("prompt", "").strip():
+            raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
+        given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId"))
+        try:
+            reply, news = await self.web.runtime.agents.submit(CONSOLE, given)
+        except TurnlogError as error:
+            if not error.message.startswith("The operationId "):
+                raise
+            message = "This form has been sent before. To make a new turn of what it now holds, send it once more."
+            raise TurnlogError(Code.CONFLICT, message) from error
+        return self.go(f"/runs/{reply['run']['id']}", note=None if reply["replayed"] else news)
 
     async def unless_damaged(self, read: Awaitable[Found]) -> Found | None:
         """One text that cannot be read is a warning, and leaves the rest of the page."""
@@ -132,10 +145,11 @@ class Visit:
             response.delete_cookie(_NOTICE_COOKIE)
         return response
 
-    def go(self, path: str, *sentences: str | None) -> Response:
-        """After a change. The next page shows the sentences once. They are signed, so only we can put words there."""
+    def go(self, path: str, done: str | None = None, note: str | None = None) -> Response:
+        """After a change. The next page shows once what was done, and what to mind. Both are signed."""
         response = RedirectResponse(path, 303, HEADERS)
-        if text := " ".join(filter(None, sentences)).encode(errors="replace"):
+        if done or note:
+            text = f"{done or ''}\0{note or ''}".encode(errors="replace")
             kept = text if len(text) <= _NOTICE_BYTES else text[:_NOTICE_BYTES] + "…".encode()
             body = base64.urlsafe_b64encode(kept).decode().rstrip("=")
             response.set_cookie(
@@ -147,11 +161,12 @@ class Visit:
             )
         return response
 
-    def _notice(self) -> str | None:
+    def _notice(self) -> dict[str, str]:
         body, _, signature = self.request.cookies.get(_NOTICE_COOKIE, "").partition(".")
         if self.is_refresh or not body or not same(signature, self._signature(body)):
-            return None
-        return base64.urlsafe_b64decode(body + "==").decode(errors="ignore")
+            return {}
+        done, _, note = base64.urlsafe_b64decode(body + "==").decode(errors="ignore").partition("\0")
+        return {"done": done, "note": note}
 
     def _signature(self, body: str) -> str:
         return sign(current_login(self.request).csrf, "notice", body)
@@ -160,6 +175,10 @@ class Visit:
         """A form that is shown again keeps its key, since its turn may have been admitted, unless the key is spent."""
         spent = self.refusal and self.refusal.code in (Code.CONFLICT, Code.NOT_FOUND, Code.INVALID_REQUEST)
         return (not spent and self.form.get("operationId")) or f"console-{secrets.token_hex(12)}"
+
+
+def _parsed(operation: str, arguments: Json) -> SessionArguments:
+    return SessionArguments.parse({"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments})
 
 
 Handler = Callable[[Visit], Awaitable[Response]]

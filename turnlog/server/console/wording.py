@@ -1,9 +1,25 @@
-"""Numbers and times as people read them."""
+"""Numbers, times and advice as people read them."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 
+from turnlog.model.advice import Advice
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
+
+_ADVICE = {
+    Advice.FIND_RUNS: "It may have been deleted.",
+    Advice.FIND_SESSIONS: "It may have been deleted.",
+    Advice.SEE_RUN: "See",
+    Advice.DESCRIBE: "Status",
+    Advice.WHOLE_CURSOR: "Go back to the first page.",
+}
+
+
+def reworded(message: str) -> str:
+    """A capability's message, for someone who has pages and no tools."""
+    for advice, words in _ADVICE.items():
+        message = message.replace(advice, words)
+    return message
 
 
 def thousands(number: float) -> str:

@@ -117,12 +117,14 @@ async function update() {
 
 /** A hidden tab lets go of its stream: a browser opens only six connections to a server. */
 function listen() {
-  if (document.hidden || !content.dataset.events) {
-    stream?.close();
+  const wanted = document.hidden ? "" : content.dataset.events;
+  if (stream && !(wanted && stream.url.endsWith(wanted))) {
+    stream.close();
     stream = null;
     heardAt = -Infinity;
-  } else if (!stream) {
-    stream = new EventSource(content.dataset.events);
+  }
+  if (wanted && !stream) {
+    stream = new EventSource(wanted);
     stream.onmessage = () => {
       heardAt = performance.now();
       refresh();
