@@ -49,7 +49,7 @@ async def test_the_first_password_survives_failed_starts_and_is_shown_once(home)
     assert "Did you mean 'port'" in refusal()
     del home.config["prot"]
     home.environment["TURNLOG_HOME"] = str(home.state / "config.toml/below")
-    assert "state folder" in refusal("--port", 0)
+    assert f"state folder {home.state}/config.toml/below cannot be used: a file is in" in refusal("--port", 0)
     home.environment["TURNLOG_HOME"] = str(home.state)
 
     with home.serve() as first:

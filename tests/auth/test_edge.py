@@ -4,9 +4,11 @@ import re
 
 import anyio
 import pytest
+from starlette.requests import HTTPConnection
 
 from tests.support.web import register, result_of, rpc, served
 from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
+from turnlog.server.mcp import local_port
 
 OPEN = {
     "/healthz",
@@ -52,14 +54,48 @@ async def test_an_unlisted_host_is_refused_everywhere_and_its_fix_logged_once(se
     assert len(caplog.messages) == 20
 
 
+async def test_a_proxy_that_rewrites_the_host_and_was_never_configured_is_told_in_the_log(server, caplog):
+    proxied = {"X-Forwarded-Host": "abc.tunnel.example"}
+    await rpc(server.http, None, headers={"Host": "localhost:1"})
+    assert (await rpc(server.http, server.token(), headers=proxied)).status_code == 200
+    assert caplog.messages == []
+    await rpc(server.http, None, headers=proxied)
+    assert "public_url = 'https://abc.tunnel.example'" in caplog.text
+
+
+async def test_a_host_that_was_given_the_consoles_address_is_told_the_right_one(server):
+    reply = await rpc(server.http, None, "initialize", path="/")
+    assert (reply.status_code, "ends in /mcp" in reply.text) == (404, True)
+
+
+@pytest.mark.parametrize(
+    ("peer", "own", "port"),
+    [
+        ("127.0.0.1", "127.0.0.2", 5),
+        ("::ffff:127.0.0.1", "::ffff:127.0.0.1", 5),
+        ("192.0.2.1", "192.0.2.1", 5),
+        ("192.0.2.2", "192.0.2.1", None),
+    ],
+)
+def test_a_peer_is_on_this_machine_at_any_of_its_addresses(peer, own, port):
+    assert local_port(HTTPConnection({"type": "http", "client": (peer, 5), "server": (own, 7878)})) == port
+
+
 async def test_behind_a_tunnel_every_address_is_the_public_one(caplog):
     public = "https://desk.example"
     async with served(database_url="memory://", public_url=public, allowed_hosts=["box.lan:7878"]) as server:
         for host in ("desk.example", "DESK.example:443", "box.lan", "localhost:1", "[::1]:1"):
             reply = await server.http.get("/.well-known/oauth-protected-resource", headers={"Host": host})
             assert (reply.json()["resource"], reply.json()["authorization_servers"]) == (f"{public}/mcp", [public])
-        assert (await server.http.get("/healthz", headers={"Host": "other.example"})).status_code == 421
-        assert "add 'other.example' to allowed_hosts" in caplog.text
+        for host in ("renamed.example", "192.0.2.7:8080", direct := f"other.lan:{server.http.base_url.port}"):
+            assert (await server.http.get("/healthz", headers={"Host": host})).status_code == 421
+        assert "set public_url = 'https://renamed.example'" in caplog.messages[0]
+        assert "add '192.0.2.7:8080' to allowed_hosts" in caplog.messages[1]
+        assert f"add '{direct}' to allowed_hosts" in caplog.messages[2]
+        for host in ("desk.example", "127.0.0.1:7878", "127.0.0.1:7878"):
+            await rpc(server.http, None, headers={"Host": host})
+        (line,) = caplog.messages[3:]
+        assert f"came to '127.0.0.1:7878' with no valid token, but OAuth works only at {public}/mcp" in line
         tokens = await (await register(server.http)).sign_in(resource=f"{public}/mcp")
         assert await server.accepts(tokens["access_token"])
 

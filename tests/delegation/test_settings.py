@@ -31,6 +31,11 @@ def test_the_public_url_is_an_origin(tmp_path, typed):
     assert load(tmp_path, "", public_url=typed).base_url == "https://desk.example.com"
 
 
+def test_a_pasted_url_stands_for_its_host(tmp_path):
+    settings = load(tmp_path, 'allowed_hosts = "http://Box.lan:7878/"\nallowed_redirect_hosts = ["myapp://back/cb"]')
+    assert (settings.allowed_hosts, settings.allowed_redirect_hosts) == (("box.lan:7878",), ("myapp://back",))
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -51,6 +56,11 @@ def test_the_public_url_is_an_origin(tmp_path, typed):
         ("[providers.claud]", "Did you mean 'claude'"),
         ('[providers.goose]\nprotocol = "acp"', "needs its `command`"),
         ('public_url = "http://desk.example.com"', "needs https"),
+        ('public_url = "https://日本.example"', "in ASCII"),
+        ('public_url = "https://:secret@desk.example.com"', "give the address"),
+        ('public_url = "https://desk.example.com:99999"', "give the address"),
+        ('allowed_hosts = ["*.example.com"]', "no host name"),
+        ('allowed_redirect_hosts = ["["]', "no host name"),
         ('timezone = "Mars/Olympus"', "no time zone"),
         ('retention = "soon"', "`retention`"),
         ('redact = ["("]', "`redact`"),

@@ -11,6 +11,8 @@ from tests.support.agents import pinned
 from tests.support.web import approve_url
 
 _AUTHORIZE = re.compile(rb"(http://[\w.:]+/oauth/authorize\?[!-~]+)[\x00-\x20]")
+# Or `claude -p` begins without a server that is still starting.
+PATIENT = {"MCP_TIMEOUT": "90000", "MCP_CONNECT_TIMEOUT_MS": "90000", "MCP_CONNECTION_NONBLOCKING": "false"}
 
 
 async def run(name, *arguments, env, cwd, approve=False, terminal=False, expect=0):

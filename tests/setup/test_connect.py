@@ -5,14 +5,12 @@ import anyio
 import pytest
 
 from tests.hosts.fixtures import DOCUMENTS
-from tests.hosts.programs import run
+from tests.hosts.programs import PATIENT, run
 from tests.support.agents import agent_environment, bare_environment
 from tests.support.web import served
 from turnlog.cli.setup import connect
 from turnlog.server.setup.connecting import HOSTS
 
-# Or `claude -p` begins without a server that is still starting.
-PATIENT = {"MCP_TIMEOUT": "90000", "MCP_CONNECT_TIMEOUT_MS": "90000", "MCP_CONNECTION_NONBLOCKING": "false"}
 ONE_TURN = {
     "claude": ("--allowedTools", "mcp__turnlog", "-p"),
     "codex": (
@@ -48,6 +46,13 @@ def test_a_host_on_the_internet_is_never_given_a_loopback_url(shell, host):
     assert "tailscale funnel --bg 7878" in said
     assert "--public-url" in said
     assert "127.0.0.1" not in said
+
+
+async def test_the_restart_for_a_tunnel_keeps_the_workspaces_of_the_running_server(shell):
+    shell.config.write_text(f'[workspaces.blog]\npath = "{shell.repository("blog")}"')
+    async with served(workspaces=[shop := shell.repository("shop")]):
+        restart, _ = await anyio.to_thread.run_sync(commands, shell, "turnlog", "chatgpt")
+    assert restart[-3:] == ["https://YOUR-HOSTNAME", "--workspace", str(shop)]
 
 
 def test_desktop_apps_get_a_full_path_and_the_shells_path(shell):

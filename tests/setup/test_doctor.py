@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,6 +11,7 @@ from tests.support.agents import SAFE_PATH, agent_environment, pinned
 from tests.support.web import served
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.server.setup.outside import cautions, check_server
+from turnlog.storage.leases import Role
 
 CLAUDE = PROVIDERS["claude"]
 
@@ -70,6 +72,27 @@ def test_a_cli_that_cannot_be_driven_fails_with_its_fix(healthy, fault, words):
     healthy.set("ANTHROPIC_API_KEY", "dummy")
     failure = only("fail", findings(healthy, code=1))
     assert all(word in failure for word in words), failure
+
+
+async def test_a_cli_that_cannot_be_asked_is_judged_by_its_last_turn(healthy, home):
+    async def said():
+        lines = await anyio.to_thread.run_sync(lambda: findings(healthy, code=0))
+        return next(line for line in lines if " standin: " in line)
+
+    healthy.config = home.state / "config.toml"
+    healthy.set("TURNLOG_HOME", str(home.state))
+    async with home.host(Role.COMMAND) as host:
+        assert "login not checked" in await said()
+        await host.start("FAIL 401")
+        await host.start("FAIL 500")
+        assert re.match("warn .*, not logged in at its last turn", await said())
+        await host.start("SAY hi")
+        assert re.match("ok .*, logged in at its last turn", await said())
+
+
+def test_a_misspelt_variable_warns(healthy):
+    healthy.set("TURNLOG_PUBLIC_URI", "https://desk.example.com")
+    assert "Did you mean TURNLOG_PUBLIC_URL?" in only("warn", findings(healthy, code=0))
 
 
 def test_an_untested_version_only_warns(healthy):

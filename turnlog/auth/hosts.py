@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import SplitResult, urlsplit
 
+from turnlog.model.addresses import LOOPBACK, host_name
 from turnlog.model.errors import quoted
 from turnlog.storage.auth import Client, ClientKind
-
-from .site import LOOPBACK, host_name
 
 MAX_URL_CHARS = 512
 

@@ -4,14 +4,14 @@ import re
 from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .keys import same
 from .owner import CSRF_FIELD, Login, Owner, Refusal, form_text
 from .pages import page, problem_page
-from .site import LOGIN, LOGOUT, Site
+from .site import LOGIN, LOGOUT, MCP, Site
 
 CSRF_HEADER = "x-csrf-token"
 READING_METHODS = ("GET", "HEAD")
@@ -100,6 +100,8 @@ class OwnerOnly:
 
 def _turn_away(request: Request) -> Response:
     if request.method not in READING_METHODS:
+        if "text/event-stream" in request.headers.get("accept", ""):  # on a 401, a host would try to sign in here
+            return PlainTextResponse(f"This is not the MCP URL. Give your host the one that ends in {MCP}\n", 404)
         return problem_page(401, "Nothing was changed", "You are not logged in. Reload that page to log in.")
     if request.scope["path"].startswith("/.well-known/"):
         return Response(status_code=404)  # hosts probe here, and would take the login page for a document

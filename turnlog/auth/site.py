@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+from turnlog.model.addresses import LOOPBACK, normal_url
 
 MCP = "/mcp"
 AUTHORIZE = "/oauth/authorize"
@@ -16,34 +16,16 @@ SERVER_METADATA = "/.well-known/oauth-authorization-server"
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 
 
-def normal_url(url: str) -> str | None:
-    """Without a trailing slash or a default port, and with scheme and host in lower case. None if it is malformed."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return None
-    if parts.query or parts.fragment:
-        return None
-    authority = parts.netloc.lower().removesuffix({"https": ":443", "http": ":80"}.get(parts.scheme, ""))
-    return f"{parts.scheme}://{authority}{parts.path.removesuffix('/')}"
-
-
-def host_name(authority: str) -> str | None:
-    """The name in `name:port`, in lower case. None if it is malformed."""
-    try:
-        parts = urlsplit(f"//{authority}")
-        _ = parts.port
-    except ValueError:
-        return None
-    return parts.hostname if parts.netloc == authority and "@" not in authority else None
-
-
 @dataclass(frozen=True, slots=True)
 class Site:
     url: str
     """The public origin, in normal form. It is the OAuth issuer, to the letter."""
     redirect_hosts: tuple[str, ...] = ()
     """The setting `allowed_redirect_hosts`."""
+
+    @property
+    def host(self) -> str | None:
+        return urlsplit(self.url).hostname
 
     @property
     def resource(self) -> str:

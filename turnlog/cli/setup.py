@@ -129,10 +129,10 @@ def connect(host: str, stdio: bool, workspaces: tuple[str, ...], as_json: bool) 
     """
     from turnlog.server.settings import load_settings
     from turnlog.server.setup.connecting import HOSTS, steps_over_http, steps_over_stdio
-    from turnlog.server.setup.running import served_url
+    from turnlog.server.setup.running import served
 
     settings, chosen = load_settings(workspaces=[_FOLDER(each) for each in workspaces]), HOSTS[host]
-    steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served_url(settings))
+    steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served(settings))
     if as_json:
         print_json({"host": host, "steps": [_present(asdict(step)) for step in steps]})
         return

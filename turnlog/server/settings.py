@@ -19,13 +19,14 @@ from pydantic_core import ErrorDetails
 
 from turnlog.capabilities.history.times import find_zone
 from turnlog.model.access import Access
+from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.text import decoded
 from turnlog.storage.folders import StateFolder
 
 _PREFIX = "TURNLOG_"
 _NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII | re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,16 +88,28 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _is_host(authority: str) -> bool:
+    return bool(_AUTHORITY.fullmatch(authority) and host_name(authority))
+
+
 def _origin(url: str) -> str:
     parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query or parts.fragment:
-        raise ValueError("give the address at which hosts reach turnlog, such as https://turnlog.example.com")
+    if parts.scheme not in ("http", "https") or not _is_host(parts.netloc) or parts.query or parts.fragment:
+        raise ValueError("give the address at which hosts reach turnlog, in ASCII, such as https://turnlog.example.com")
     if parts.path.rstrip("/") not in ("", "/mcp"):
         raise ValueError("turnlog must be at the root of its host name, so leave the path out")
-    if parts.scheme == "http" and parts.hostname not in _LOOPBACK:
+    if parts.scheme == "http" and parts.hostname not in LOOPBACK:
         raise ValueError("OAuth needs https for any host but loopback")
-    usual = parts.port == {"http": 80, "https": 443}[parts.scheme]
-    return f"{parts.scheme}://{parts.netloc.lower().rpartition(':')[0] if usual else parts.netloc.lower()}"
+    return normal_url(f"{parts.scheme}://{parts.netloc}") or url
+
+
+def _host(entry: str) -> str:
+    """A pasted URL stands for its host. An app's own scheme is a part of the name."""
+    scheme, _, rest = entry.strip().lower().rpartition("://")
+    authority = rest.partition("/")[0]
+    if not _is_host(authority) or not re.fullmatch(r"([a-z][a-z\d+.-]*)?", scheme):
+        raise ValueError(f"{quoted(entry)} is no host name: give each one in full, such as app.example.com")
+    return authority if scheme in ("", "http", "https") else f"{scheme}://{authority}"
 
 
 def _zone(name: str) -> str:
@@ -115,6 +128,7 @@ Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Name = Annotated[str, AfterValidator(_name)]
 Folder = Annotated[Path, BeforeValidator(_filled), AfterValidator(_folder)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
+Hosts = Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_listed)]
 Command = Annotated[tuple[Word, ...], BeforeValidator(_command)]
 
 
@@ -163,8 +177,8 @@ class Settings(_Table):
     public_url: Annotated[str, AfterValidator(_origin)] | None = Field(
         None, description="The address at which hosts reach turnlog. Default: `http://127.0.0.1:PORT`."
     )
-    allowed_hosts: Words = Field((), description="More names that a request's `Host` may have.")
-    allowed_redirect_hosts: Words = Field((), description="More hosts that OAuth clients may redirect to.")
+    allowed_hosts: Hosts = Field((), description="More names that a request's `Host` may have.")
+    allowed_redirect_hosts: Hosts = Field((), description="More hosts that OAuth clients may redirect to.")
     json_responses: bool = Field(False, description="Reply in plain JSON, without progress, for a proxy that buffers.")
     tool_names: Annotated[Literal["auto", "dotted", "plain"], BeforeValidator(_folded)] = Field(
         "auto", description="Whether `tools/list` shows `subagent.session` (`dotted`) or `subagent_session` (`plain`)."
@@ -196,7 +210,7 @@ class Settings(_Table):
 
     @property
     def base_url(self) -> str:
-        return self.public_url or f"http://127.0.0.1:{self.port}"
+        return self.public_url or f"http://127.0.0.1:{self.port}".removesuffix(":80")
 
     @property
     def zone(self) -> tzinfo:

@@ -32,10 +32,11 @@ def using_state(settings: Settings) -> Iterator[StateFolder]:
     try:
         yield StateFolder(private_folder(settings.homes.state))
     except OSError as error:
+        in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+        cause = "a file is in its way. Move that" if in_the_way else f"{error.strerror}. Fix that"
         raise TurnlogError(
             Code.STORAGE_UNAVAILABLE,
-            f"The state folder {settings.homes.state} cannot be used: {error.strerror}. "
-            "Fix its permissions, or set TURNLOG_HOME to another folder.",
+            f"The state folder {settings.homes.state} cannot be used: {cause}, or set TURNLOG_HOME to another folder.",
             retryable=False,
         ) from None
 

@@ -11,6 +11,10 @@ from turnlog.auth.metadata import SCOPES
 from turnlog.auth.site import MCP, RESOURCE_METADATA, Site
 from turnlog.auth.tokens import Identity, TokenCheck
 from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.addresses import LOOPBACK, host_name
+from turnlog.model.errors import quoted
+
+from .edge import HostWarnings, public_url_fix
 
 
 class BearerOnly:
@@ -20,12 +24,14 @@ class BearerOnly:
         self._app = app
         self._site = site
         self._tokens = tokens
+        self._warnings = HostWarnings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         scheme, _, rest = headers.get("authorization", "").partition(" ")
         token = rest.strip() if scheme.lower() == "bearer" else ""
         if not (identity := await self._tokens.identify(token)):
+            self._warn_of_wrong_address(headers)
             await self._challenge(headers["host"], had_token=bool(token))(scope, receive, send)
             return
         user = scope["user"] = AuthenticatedUser(self._access_token(token, identity))
@@ -47,6 +53,15 @@ class BearerOnly:
                 "plain_tool_names": identity.plain_tool_names,
             },
         )
+
+    def _warn_of_wrong_address(self, headers: Headers) -> None:
+        """A host refuses to sign in at any address but the one that it was given, and seldom says why."""
+        asked = (headers.get("x-forwarded-host") or headers["host"]).partition(",")[0].strip()
+        local = self._site.host in LOOPBACK
+        if host_name(asked) not in (LOOPBACK if local else (self._site.host,)):
+            fix = f"If that is your tunnel, {public_url_fix(asked)}" if local else "Give a host that URL, or a token"
+            problem = f"A client came to {quoted(asked)} with no valid token, but OAuth works only at"
+            self._warnings.warn(asked, f"{problem} {self._site.resource}. {fix}.")
 
     def _challenge(self, host: str, *, had_token: bool) -> Response:
         """It names every scope, because some hosts cannot ask for more later."""

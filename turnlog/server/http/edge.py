@@ -1,9 +1,9 @@
 """What every request passes first: its Host must be ours, and a browser's Origin one that we trust."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -12,12 +12,38 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnlog.auth.hosts import redirect_refusal
 from turnlog.auth.login import READING_METHODS
-from turnlog.auth.site import LOOPBACK, Site, host_name, normal_url
+from turnlog.auth.site import Site
+from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import quoted
 
 log = logging.getLogger(__name__)
 
 _LOGGED_HOSTS = 20
+_ADDRESS = re.compile(r"([\d.]+|\[.*\])(:\d+)?")
+
+
+class HostWarnings:
+    """One for each host name, and few in all, since strangers choose the names."""
+
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
+    def warn(self, host: str, message: str) -> None:
+        if host not in self._logged and len(self._logged) < _LOGGED_HOSTS:
+            self._logged.add(host)
+            log.warning("%s", message)
+
+
+def public_url_fix(host: str) -> str:
+    return f"set public_url = {quoted(f'https://{host}')} in config.toml (or pass --public-url) and restart"
+
+
+def _host_fix(host: str, scope: Scope) -> str:
+    """A name without our own port has come through a tunnel. Merely allowed, it would send sign-ins elsewhere."""
+    _, port = scope.get("server") or (None, None)
+    if host.endswith(f":{port}") or _ADDRESS.fullmatch(host):
+        return f"add {quoted(host)} to allowed_hosts in config.toml and restart"
+    return public_url_fix(host)
 
 
 class KnownHostsOnly:
@@ -25,10 +51,9 @@ class KnownHostsOnly:
 
     def __init__(self, app: ASGIApp, site: Site, others: Iterable[str]) -> None:
         self._app = app
-        self._site = site
-        names = {*LOOPBACK, urlsplit(site.url).hostname, *(host_name(other) or other.lower() for other in others)}
+        names = {*LOOPBACK, site.host, *(host_name(other) or other.lower() for other in others)}
         self._is_ours = lru_cache(64)(lambda host: host_name(host) in names)
-        self._logged: set[str] = set()
+        self._warnings = HostWarnings()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hosts = [value.decode("latin-1") for name, value in scope["headers"] if name == b"host"]
@@ -36,16 +61,10 @@ class KnownHostsOnly:
             await self._app(scope, receive, send)
             return
         host = ", ".join(hosts)
-        if host not in self._logged and len(self._logged) < _LOGGED_HOSTS:
-            self._logged.add(host)
-            log.warning("Refused a request for the host %s. If that is your own, %s.", quoted(host), self._fix(host))
+        fix = _host_fix(host, scope)
+        self._warnings.warn(host, f"Refused a request for the host {quoted(host)}. If that is your own, {fix}.")
         refusal = PlainTextResponse("turnlog does not answer to this host name. Its log says what to set.\n", 421)
         await refusal(scope, receive, send)
-
-    def _fix(self, host: str) -> str:
-        if urlsplit(self._site.url).hostname in LOOPBACK:
-            return f"set public_url = {quoted(f'https://{host}')} in config.toml (or pass --public-url) and restart"
-        return f"add {quoted(host)} to allowed_hosts in config.toml and restart"
 
 
 class _Cors(CORSMiddleware):

@@ -14,6 +14,8 @@ from turnlog.capabilities.subagents.config import AgentsConfig, ProviderSetup
 from turnlog.capabilities.subagents.environment import child_environment
 from turnlog.capabilities.subagents.installed import Installed
 from turnlog.capabilities.subagents.probing import probe
+from turnlog.model.clock import rfc3339
+from turnlog.model.records import Run
 
 from .checks import Check, Status
 
@@ -41,10 +43,10 @@ def check_interpreter(config: AgentsConfig, name: str, program: str) -> Check | 
     return Check(Status.FAIL, name, f"{program} needs the interpreter {missing}, which {where}.", fix)
 
 
-def check_clis(config: AgentsConfig, installed: Installed) -> Iterator[Check]:
+def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run]) -> Iterator[Check]:
     wanted = [name for name, setup in config.providers.items() if setup.command or installed.command(name)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for checks in pool.map(partial(_check, config, installed), wanted):
+        for checks in pool.map(partial(_check, config, installed, last_turns), wanted):
             yield from checks
     absent = [setup.provider for name, setup in config.providers.items() if name not in wanted]
     if not wanted:
@@ -54,7 +56,7 @@ def check_clis(config: AgentsConfig, installed: Installed) -> Iterator[Check]:
         yield Check(Status.NOTE, "other CLIs", f"Not on PATH: {', '.join(provider.name for provider in absent)}.")
 
 
-def _check(config: AgentsConfig, installed: Installed, name: str) -> list[Check]:
+def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run], name: str) -> list[Check]:
     setup, command = config.providers[name], installed.command(name)
     if command and (broken := check_interpreter(config, name, command[0])):
         return [broken]
@@ -68,13 +70,9 @@ def _check(config: AgentsConfig, installed: Installed, name: str) -> list[Check]
         return [Check(Status.FAIL, name, f"`{tried}` fails, or gives no version.", fix)]
     environment = child_environment(config, setup)
     logged_in = provider.logged_in(command, environment) if provider.logged_in else None
-    login = {True: "logged in", False: "not logged in", None: "login not checked"}[logged_in]
+    status, login, advice = _login(config, setup, logged_in, last_turns.get(name))
     found = f"{' '.join(filter(None, (provider.label, info.version)))} at {command[0]}, {login}."
-    checks = [
-        Check(Status.FAIL, name, found, _login_fix(config, setup))
-        if logged_in is False
-        else Check(Status.OK, name, found)
-    ]
+    checks = [Check(status, name, found, advice)]
     tested = f"`{provider.install}@{provider.tested_version}`" if provider.tested_version else None
     if provider.switches and (problem := _switch_problem(setup, command, environment)):
         fix = f"Install the tested version with {tested}." if tested else f"Update it with `{provider.install}`."
@@ -89,10 +87,27 @@ def _check(config: AgentsConfig, installed: Installed, name: str) -> list[Check]
     return checks
 
 
+def _login(
+    config: AgentsConfig, setup: ProviderSetup, logged_in: bool | None, last: Run | None
+) -> tuple[Status, str, str | None]:
+    """A CLI that cannot be asked shows it only in a turn."""
+    fix = _login_fix(config, setup)
+    if logged_in is not None:
+        return (Status.OK, "logged in", None) if logged_in else (Status.FAIL, "not logged in", fix)
+    if last is None:
+        return (
+            Status.OK,
+            "login not checked",
+            f"Its first turn will show it. If that is refused, {fix[0].lower()}{fix[1:]}",
+        )
+    then = f"logged in at its last turn, on {rfc3339(last.created_at)[:10]}"
+    return (Status.WARN, f"not {then}", fix) if last.error else (Status.OK, then, None)
+
+
 def _login_fix(config: AgentsConfig, setup: ProviderSetup) -> str:
     provider = setup.provider
     withheld = [name for name in provider.key_variables if config.environment.get(name) and name not in setup.pass_env]
-    fix = f"Log in with `{provider.login}`."
+    fix = f"Log in with `{provider.login}`." if provider.login else "Log in to it in a terminal."
     if withheld:
         fix += f' To use your API key instead, set pass_env = ["{withheld[0]}"] under [providers.{provider.name}].'
     return fix

@@ -5,12 +5,16 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from turnlog.auth.site import LOOPBACK, MCP
+from turnlog.auth.site import MCP
+from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.machines import Machine
 from turnlog.model.records import Json
 
+from ..configured import workspaces_of
 from ..settings import Settings
 from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
 
@@ -145,11 +149,16 @@ def steps_over_stdio(host: Host, settings: Settings) -> list[Step]:
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings)))
 
 
-def steps_over_http(host: Host, settings: Settings, served_url: str | None) -> list[Step]:
+def steps_over_http(host: Host, settings: Settings, served: Machine | None) -> list[Step]:
+    served_url = served.console_url if served else None
     url = served_url or settings.base_url
     if not (host.remote and urlsplit(url).hostname in LOOPBACK):
         start = _run("Start turnlog, and leave it running:", "turnlog", "serve", *workspace_arguments(settings))
         return [*(() if served_url else [start]), *host.over_http(url + MCP)]
+    if served:  # a restart must not lose the workspaces that its flags gave it
+        listed = {each.path for each in workspaces_of(settings).values()}
+        flagged = [Path(each.path) for each in served.workspaces if Path(each.path) not in listed]
+        settings = settings.model_copy(update={"workspace_flags": (*flagged, *settings.workspace_flags)})
     port = str(urlsplit(url).port or settings.port)
     tunnel = (
         f"{host.label} connects from the internet, so give turnlog an https address that stays the same. "

@@ -1,6 +1,7 @@
 """All that `turnlog doctor` looks at. One failure never hides the checks after it, unless they need what failed."""
 
 import os
+import shlex
 import shutil
 import stat
 from collections.abc import Iterator
@@ -11,14 +12,18 @@ from turnlog.capabilities.subagents.config import AgentsConfig
 from turnlog.capabilities.subagents.installed import Installed
 from turnlog.capabilities.subagents.profiles import load_profiles
 from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.errors import TurnlogError
+from turnlog.model.errors import Code, TurnlogError, nearest
+from turnlog.model.limits import PAGE_ROWS
 from turnlog.model.machines import Machine
 from turnlog.model.queries import RunFilter, Window
+from turnlog.model.records import Run, Trigger
+from turnlog.model.states import RunStatus
+from turnlog.storage.contract import Store
 from turnlog.storage.open import is_postgres, sqlite_path
 
 from ..configured import checked_config
-from ..settings import Settings, load_settings
-from ..stored import opened_store
+from ..settings import KEYS, Settings, load_settings
+from ..stored import opened_store, using_state
 from .checks import Check, Status
 from .clis import check_clis
 from .outside import check_server
@@ -38,15 +43,18 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
         yield Check(
             Status.NOTE, "settings", "There is no config.toml, so the defaults hold.", "`turnlog init` writes one."
         )
-    machine = None
+    yield from _variables(settings)
+    machine, last_turns = None, {}
     try:
-        checks, machine = _database(settings)
+        with opened_store(settings) as store:
+            machine, last_turns = serving_machine(settings, store), _last_turns(settings, config, store)
+            checks = _database(settings, store)
         yield from checks
     except TurnlogError as error:
         yield Check(Status.FAIL, "database", error.message)
     yield from _privacy(settings.homes.state)
     installed = Installed(config, settings.homes.state / "versions.json")
-    yield from check_clis(config, installed)
+    yield from check_clis(config, installed, last_turns)
     yield from _programs(settings)
     yield from _workspaces(settings, config, machine)
     yield from _profiles(config, installed)
@@ -56,11 +64,32 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
         yield Check(Status.NOTE, "server", "It is not running, and has no public_url.", "`turnlog serve` starts it.")
 
 
-def _database(settings: Settings) -> tuple[list[Check], Machine | None]:
+def _variables(settings: Settings) -> Iterator[Check]:
+    """Unlike a misspelt key, a misspelt variable stops nothing."""
+    known = ["HOME", "RUN_ID", *map(str.upper, KEYS)]
+    for name in settings.environment:
+        if name.startswith("TURNLOG_") and (key := name.removeprefix("TURNLOG_")) not in known:
+            meant = nearest(key, known)
+            fix = f"Did you mean TURNLOG_{meant}?" if meant else "Unset it."
+            yield Check(Status.WARN, "settings", f"{name} is no setting, so it is ignored.", fix)
+
+
+def _last_turns(settings: Settings, config: AgentsConfig, store: Store) -> dict[str, Run]:
+    """For each provider, this machine's latest turn that shows whether it was logged in."""
+    with using_state(settings) as state:
+        machine_id = state.machine_id()
+    found: dict[str, Run] = {}
+    for name in config.providers:
+        turns = RunFilter(provider=(name,), trigger=(Trigger.SUBAGENT,))
+        for run in (row.run for row in store.list_runs(LOCAL_OWNER, turns, Window(limit=PAGE_ROWS)).rows):
+            telling = run.status is RunStatus.COMPLETED or (run.error and run.error.code is Code.PROVIDER_AUTH)
+            if telling and run.machine_id == machine_id:
+                found.setdefault(name, run)
+    return found
+
+
+def _database(settings: Settings, store: Store) -> list[Check]:
     url = settings.store_url
-    with opened_store(settings) as store:
-        store.list_runs(LOCAL_OWNER, RunFilter(), Window(limit=1))
-        has_password, machine = store.auth.password_hash() or settings.owner_password, serving_machine(settings, store)
     if path := sqlite_path(url):
         checks = [Check(Status.OK, "database", f"SQLite at {path}.")]
     elif is_postgres(url):  # without what may hold a password
@@ -68,14 +97,16 @@ def _database(settings: Settings) -> tuple[list[Check], Machine | None]:
         checks = [Check(Status.OK, "database", f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}.")]
     else:
         checks = [Check(Status.WARN, "database", "History is in memory, and lost at exit.", "Remove `database_url`.")]
-    if not has_password:
+    if not (store.auth.password_hash() or settings.owner_password):
         checks.append(Check(Status.NOTE, "password", "There is no owner password yet.", "The first `serve` makes one."))
-    return checks, machine
+    return checks
 
 
 def _privacy(folder: Path) -> Iterator[Check]:
     if os.path.isdir(folder) and stat.S_IMODE(folder.stat().st_mode) & 0o077:  # noqa: PTH112 - never raises
-        yield Check(Status.WARN, "state", f"Other users can look into {folder}.", f"Run `chmod 700 {folder}`.")
+        yield Check(
+            Status.WARN, "state", f"Other users can look into {folder}.", f"Run `chmod 700 {shlex.quote(str(folder))}`."
+        )
 
 
 def _programs(settings: Settings) -> Iterator[Check]:
@@ -99,7 +130,7 @@ def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | Non
             fix = f"Make it, or correct `path` under [workspaces.{name}] in config.toml."
             yield Check(Status.FAIL, "workspace", f"{name}: {path} is no folder that can be read.", fix)
         elif not any((folder / ".git").exists() for folder in (path, *path.parents)):
-            found = f"{name}: {path} is in no git repository, so it has no worktrees, diffs or revert."
+            found = f"{name}: {path} is in no git repository, so agents there cannot have worktrees."
             yield Check(Status.WARN, "workspace", found, "Run `git init` there.")
         else:
             yield Check(Status.OK, "workspace", f"{name}: {path}, up to {access} access.")

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import httpx2
 
 from turnlog.auth.documents import is_public_address
-from turnlog.auth.site import LOOPBACK, MCP, RESOURCE_METADATA, SERVER_METADATA
+from turnlog.auth.site import MCP, RESOURCE_METADATA, SERVER_METADATA
+from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import quoted
 
 from .checks import Check, Status

@@ -17,10 +17,9 @@ def serving_machine(settings: Settings, store: Store) -> Machine | None:
     return next((each for each in store.list_machines(LOCAL_OWNER) if each.id == state.machine_id()), None)
 
 
-def served_url(settings: Settings) -> str | None:
+def served(settings: Settings) -> Machine | None:
     """With no `serve`, nothing is opened or made."""
     if not is_served(StateFolder(settings.homes.state).leases):
         return None
     with opened_store(settings) as store:
-        machine = serving_machine(settings, store)
-    return machine.console_url if machine else None
+        return serving_machine(settings, store)
