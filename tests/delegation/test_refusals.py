@@ -37,6 +37,7 @@ REFUSALS = [
     ({"operation": "resume", "sessionId": "s", "prompt": "x", "parentRunId": "root"}, "invalid_request", "Revision"),
     ({"operation": "respond", "interactionId": "int_1", "decision": "allow"}, "not_found", "pending"),
     ({"operation": "revert", "runId": "run_1"}, "not_found", "no run"),
+    ({"operation": "stop", "sessionId": "ses_1", "runId": "run_1"}, "not_found", "no run"),
     ({"operation": "list", "cursor": "damaged"}, "invalid_request", "cursor"),
     *(
         ({"operation": operation, "sessionId": "ses_1"}, "not_found", "no session")

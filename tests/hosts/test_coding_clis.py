@@ -2,12 +2,15 @@
 
 import json
 
+import mcp
 import pytest
 
 from tests.hosts.fixtures import DOCUMENTS, HOSTS
-from tests.hosts.programs import run
+from tests.hosts.programs import PATIENT, run
 from tests.support.agents import agent_environment, pinned
+from tests.support.server import Host
 from tests.support.web import result_of, rpc, served
+from turnlog.server.mcp import build_mcp
 
 pytestmark = pytest.mark.real_cli
 
@@ -34,6 +37,32 @@ async def only_run(server):
     call = {"name": "list", "arguments": {}}
     (found,) = result_of(await rpc(server.http, server.token(), "tools/call", call))["structuredContent"]["runs"]
     return found["client"], found["provider"], found["status"]
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+async def test_an_agent_that_calls_through_a_tunnel_is_still_known_as_one(delegating, home, model, monkeypatch, name):
+    monkeypatch.setattr("turnlog.server.mcp.local_port", lambda connection: None)
+    home.add_cli(name, model)
+    home.config["providers"][name]["env"] |= PATIENT | {"HOME": str(home.root / "home")}
+    home.save()
+    async with delegating() as server:
+        url, bearer = f"{server.url}/mcp", f"Bearer {server.token()}"
+        if name == "claude":
+            entry = {"type": "http", "url": url, "headers": {"Authorization": bearer}}
+            (home.root / "home/.claude.json").write_text(json.dumps({"mcpServers": {"turnlog": entry}}))
+        else:
+            with (home.root / "home/.codex/config.toml").open("a") as config:
+                config.write(
+                    f'[mcp_servers.turnlog]\nurl = "{url}"\nrequired = true\nstartup_timeout_sec = 90\n'
+                    f'default_tools_approval_mode = "approve"\nhttp_headers.Authorization = "{bearer}"\n'
+                )
+        async with mcp.Client(build_mcp(server.app.web.runtime)) as client:
+            host = Host(client)
+            parent = await host.start(delegating_to("standin"), name, model="scripted")
+            if name == "claude":
+                parent = await host.respond(parent, "allow")
+            children = (await host.call("list", callerRunId=parent["id"]))["runs"]
+    assert [child["provider"] for child in children] == ["standin"], parent
 
 
 async def test_claude_code_signs_in_and_delegates_to_codex(server, model, tmp_path):

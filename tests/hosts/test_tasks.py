@@ -167,6 +167,8 @@ async def test_a_cancel_stops_its_own_turn_and_no_later_one(server, home):
     (session,) = (await host.session("list"))["structuredContent"]["sessions"]
     second = (await host.session("resume", sessionId=session["id"], prompt=f"WAIT {home.root}/go"))["taskId"]
     await host.ask("tasks/cancel", taskId=first)
+    late = (await host.session("stop", sessionId=session["id"], runId=first.partition(".")[0]))["structuredContent"]
+    assert (late["run"]["status"], "later turn goes on" in late["next"]) == ("cancelled", True)
     (home.root / "go").touch()
     assert (await host.reply(second))["run"]["status"] == "completed"
 

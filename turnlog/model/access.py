@@ -51,6 +51,8 @@ class Caller:
     """The run whose agent is asking, when it is one."""
     local_port: int | None = None
     """The port of its end of a connection from this machine, by which an agent is told."""
+    call_key: str | None = None
+    """Its own id for the tool call that it is making, by which an agent is told behind a tunnel."""
 
     def require(self, scope: Scope, to: str) -> None:
         if scope not in self.scopes:

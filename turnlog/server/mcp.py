@@ -4,10 +4,12 @@ from functools import partial
 
 from mcp.server import MCPServer
 from mcp.server.auth.middleware.auth_context import get_access_token
+from starlette.requests import HTTPConnection
 
 from turnlog import __version__
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.access import Caller, Scope
+from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
 
 from .plugin import History
@@ -18,7 +20,13 @@ from .tools.quirks import suit_host
 from .tools.session import session_tool
 from .tools.tasks import Tasks
 
-_LOOPBACK = ("127.0.0.1", "::1")
+_CALL_KEY = "claudecode/toolUseId"
+
+
+def local_port(connection: HTTPConnection) -> int | None:
+    """The peer's, if it is on this machine: a connection to any of its own addresses comes from that address."""
+    peer, own = connection.client, connection.scope.get("server")
+    return peer.port if peer and (peer.host in LOOPBACK or (own and peer.host == own[0])) else None
 
 
 def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
@@ -29,13 +37,14 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
     token = get_access_token()
     if token is None:
         raise TurnlogError(Code.FORBIDDEN, "This request has no access token. Connect again.")
-    peer = request.request.client
+    call_key = (request.meta or {}).get(_CALL_KEY)
     return Caller(
         redactor.label((token.claims or {}).get("client_name")) or token.client_id,
         token.client_id,
         scopes=frozenset(scope for scope in Scope if scope in token.scopes),
         conversation_id=conversation_id,
-        local_port=peer.port if peer and peer.host in _LOOPBACK else None,
+        local_port=local_port(request.request),
+        call_key=call_key if isinstance(call_key, str) else None,
     )
 
 
@@ -47,7 +56,7 @@ def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
         "turnlog",
         version=__version__,
         instructions=runtime.config.guide,
-        extensions=[Tasks(runtime, session, identify), history],  # History answers an alias itself, so it is last
+        extensions=[Tasks(runtime, session, identify), history],  # History answers its tools itself, so it is last
         middleware=[partial(suit_host, runtime.settings)],
         subscriptions=False,
         log_level=None,

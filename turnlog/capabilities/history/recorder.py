@@ -149,6 +149,9 @@ class Recorder:
         """The latest ones, oldest first."""
         return self._calls.values()
 
+    def has_call(self, key: str) -> bool:
+        return key in self._calls
+
     def interaction_id(self, key: str) -> str:
         return self._interactions[key].id
 

@@ -40,7 +40,7 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     ),
     Operation.STATUS: _ON_SESSION,
     Operation.RESPOND: (("interaction_id", "decision"), ("message", "session_id")),
-    Operation.STOP: _ON_SESSION,
+    Operation.STOP: (("session_id",), ("run_id",)),
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
     Operation.REVERT: (("run_id",), ("session_id",)),
     Operation.APPLY: _ON_SESSION,
@@ -101,7 +101,7 @@ class SessionArguments(Arguments):
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
         None, description="respond: the reason, or a question's answer."
     )
-    run_id: Text | None = Field(None, description="revert: the run whose file changes to undo.")
+    run_id: Text | None = Field(None, description="revert: the run to undo. stop: only if this is the live one.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 

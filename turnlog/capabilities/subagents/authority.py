@@ -25,9 +25,13 @@ class Authority:
     def of(caller: Caller, parts: Machinery) -> "Authority":
         """It blocks."""
         run_id = caller.run_id
-        if run_id is None and caller.local_port is not None:
-            live = {run.id for run in parts.store.live_runs(caller.owner, parts.machine_id) if run.dispatched_at}
-            run_id = run_behind(caller.local_port, live) if live else None
+        if run_id is None and (caller.local_port or caller.conversation_id):
+            live = [run for run in parts.store.live_runs(caller.owner, parts.machine_id) if run.dispatched_at]
+            # Behind a tunnel the connection is the tunnel's, but Codex names its conversation in each call.
+            named = (run.id for run in live if run.native and run.native.session_id == caller.conversation_id)
+            run_id = next(named, None)
+            if run_id is None and live and caller.local_port:
+                run_id = run_behind(caller.local_port, {run.id for run in live})
         run = parts.store.get_run(caller.owner, run_id) if run_id else None
         return Authority(caller, run if run and run.live else None)
 

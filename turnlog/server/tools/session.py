@@ -18,7 +18,8 @@ timeoutSeconds, operationId.
 resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision, and start's options from \
 access on (inherited when left out).
 respond: interactionId, decision; optional message. Ask the user first.
-status, stop, delete: sessionId.
+status, delete: sessionId.
+stop: sessionId; optional runId.
 apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
 revert: runId; undo its file changes.
 list: sessions; optional workspace, limit, cursor.

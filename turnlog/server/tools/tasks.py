@@ -218,10 +218,8 @@ class Tasks(Extension):
         return {}
 
     async def _cancel(self, caller: Caller, state: State, params: TaskParams) -> Json:
-        """A stop is for a whole session, so it is not sent once a later turn may have taken over."""
-        run = await to_thread.run_sync(self._runtime.store.get_run, caller.owner, state.task.run_id)
-        if state.live and run and run.live and run.stop_requested_at is None:
-            await self._perform(caller, Operation.STOP, sessionId=run.session_id)
+        if state.live:
+            await self._perform(caller, Operation.STOP, sessionId=state.run.get("sessionId"), runId=state.task.run_id)
         return {}
 
     async def _perform(self, caller: Caller, operation: Operation, **arguments: object) -> None:
