@@ -80,6 +80,7 @@ async def test_stop_ends_its_own_run_and_never_a_later_turn(server):
     later = await press(server, await page_of(server, run), "resume", prompt="ASK true")
     await settled(server, later)
     await press(server, page, "stop")
+    assert "is still live. Wait for it, or tick" in (await press(server, page, "resume", prompt="SAY more")).text
     assert (await settled(server, later))["status"] == "waiting"
 
 

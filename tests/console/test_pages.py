@@ -10,6 +10,7 @@ from tests.console.owner import holding, press, serving, settled, start, visit
 from tests.support import postgres, stores
 from tests.support.server import Home
 from turnlog.model.clock import DAY, HOUR
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, Usage
 from turnlog.model.states import RunStatus
 from turnlog.model.updates import Append
@@ -139,6 +140,15 @@ async def test_a_damaged_log_leaves_the_rest_of_the_page(server, home):
     assert page.all(r'<p class="banner caution">.*?<span>(.+?)</span>')
 
 
+async def test_a_database_that_is_away_is_a_page_too(server, monkeypatch):
+    def away(*_):
+        raise TurnlogError(Code.STORAGE_UNAVAILABLE, "It is away.")
+
+    monkeypatch.setattr(server.app.web.owner, "login_of", away)
+    reply = await server.http.get("/", headers={"Accept": "text/html"})
+    assert (reply.status_code, "<h1>Try again shortly" in reply.text) == (503, True)
+
+
 async def test_plugin_and_imported_runs_offer_only_what_can_be_done(server):
     tool = stores.open_run(server.store, name="place_order")
     stores.update(server.store, tool.id, interactions=(stores.an_interaction(tool.id),))
@@ -198,5 +208,5 @@ async def test_another_machines_run_is_started_answered_and_reverted_from_here(h
             form = await visit(server, "/new")
             assert "shop@attic (up to full, offline)" in form.text
             queued = await press(server, form, prompt="SAY hi", target="standin", workspace="shop@attic")
-            assert "attic is offline, and was last heard from 2 h ago. This run starts only if" in queued.text
+            assert "attic is offline, and was last heard from 2 h ago. This run waits for it" in queued.text
             assert "Offline, last heard from 2 h ago" in (await visit(server, "/status")).text

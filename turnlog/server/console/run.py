@@ -93,6 +93,9 @@ async def _respond(visit: Visit, session_id: str | None) -> None:
 def job_note(reply: Json) -> str | None:
     """What a revert, apply, discard or delete has to add."""
     if reply.get("queued"):
-        return "This is not done yet. It is queued for the session's machine, and happens once that takes it."
+        return (
+            "This is not done yet. It is tried once the session's machine takes it, and may then be refused. "
+            "To find out, press the button again later: it happens only once."
+        )
     note: str = reply.get("next", "")
     return note.partition(Advice.UNDO)[0].strip() or None  # the page has a button for that

@@ -20,6 +20,7 @@ from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.subagents.arguments import SessionArguments
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix
 from turnlog.model.limits import MAX_REPLY_CHARS
 from turnlog.model.records import Json
 from turnlog.server.http.app import Web
@@ -114,6 +115,9 @@ class Visit:
         try:
             reply, news = await self.web.runtime.agents.submit(CONSOLE, given)
         except TurnlogError as error:
+            if error.code is Code.BUSY and f"busy with {Prefix.RUN}" in error.message:
+                message = "A turn of this session is still live. Wait for it, or tick “Stop the live turn first”."
+                raise TurnlogError(Code.BUSY, message) from error
             if not error.message.startswith("The operationId "):
                 raise
             message = "This form has been sent before. To make a new turn of what it now holds, send it once more."

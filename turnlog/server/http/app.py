@@ -8,6 +8,7 @@ from functools import partial
 
 import anyio
 from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect, Request
@@ -78,8 +79,12 @@ class Paths:
                 raise
             # Never a 401 or a 400, on which a host would throw away its tokens.
             log.warning("%s", error.message)
-            body = {"error": "temporarily_unavailable", "error_description": "turnlog cannot reach its database."}
-            refusal = JSONResponse(body, 503, {"Retry-After": "5"})
+            cause = "turnlog cannot reach its database."
+            if "text/html" in Headers(scope=scope).get("accept", ""):
+                refusal = problem_page(503, "Try again shortly", f"{cause} Reload this page once that is back.")
+            else:
+                refusal = JSONResponse({"error": "temporarily_unavailable", "error_description": cause}, 503)
+            refusal.headers["Retry-After"] = "5"
         if not started:
             await refusal(scope, receive, send)
 
