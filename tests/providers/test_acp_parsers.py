@@ -209,6 +209,13 @@ def test_an_update_may_come_first_and_an_id_may_be_used_again():
     assert (one.title, one.result, two.title, two.status) == ("one", "late", "two", CallStatus.RUNNING)
 
 
+def test_only_the_latest_ids_are_remembered(monkeypatch):
+    monkeypatch.setattr(f"{Parser.__module__}._KNOWN_IDS", 2)
+    parser = Parser()
+    feed(parser, *(call(key, status="completed") for key in "abc"))
+    assert [parser.knows(key) for key in "abc"] == [False, True, True]
+
+
 def test_a_call_that_never_ends_keeps_its_output_and_memory_stays_bounded():
     parser = Parser()
     output = [{"type": "content", "content": {"type": "text", "text": "so far"}}]

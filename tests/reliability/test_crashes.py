@@ -110,6 +110,7 @@ async def check_the_run(host, run, point, prompt):
         return
     unsent = point in ("claim", "launch")
     assert (run["status"], run["error"]["code"], run["error"]["retryable"]) == ("failed", "interrupted", unsent)
+    assert run["lastActivityAt"] < run["finishedAt"]
     assert ("never got this prompt" if unsent else "read the receipt") in reply["next"]
     if point in (*RECORDING, *RECONCILING):
         assert output.count("begun") == 1

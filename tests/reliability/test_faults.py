@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import hashlib
+import json
 import os
 import shutil
 import signal
@@ -44,6 +45,7 @@ async def check_shown_as_completed(host, run):
     status = await host.session("status", sessionId=run["sessionId"])
     assert (status["session"]["status"], status["run"]["status"]) == ("idle", "completed")
     assert await whole(host, run) == "begun\n[bash] echo 0\n0\n[bash] echo 1\n1\ndone"
+    await check_calls(host, run)
 
 
 async def check_refuses_only_new_work(home, host, run, cause):
@@ -54,13 +56,14 @@ async def check_refuses_only_new_work(home, host, run, cause):
 
 async def check_back(home, host, run):
     assert (await host.resume(run, "SEEN done"))["result"] == "yes"
-    await check_calls_are_stored(host, run)
+    await check_calls(host, run)
     assert (home.prompts().count(gated(home)), NEW["prompt"] in home.prompts()) == (1, False)
 
 
-async def check_calls_are_stored(host, run):
+async def check_calls(host, run):
     calls = (await host.call("listToolCalls", runId=run["id"]))["toolCalls"]
     assert [(call["status"], call["result"]) for call in calls] == [("completed", "0\n"), ("completed", "1\n")]
+    assert await whole(host, calls[-1], "result") == "1\n"
 
 
 def is_stored(host, run):
@@ -88,6 +91,32 @@ async def test_a_locked_database_delays_the_end_which_every_process_shows_meanwh
             assert not is_stored(host, run)
     await soon(lambda: is_stored(host, run) and not leftovers(home))
     await check_back(home, host, run)
+
+
+async def test_the_calls_of_an_end_in_the_outbox_are_listed_as_they_will_be_stored(home, host):
+    def said(key, status):
+        update = {"sessionUpdate": "tool_call", "toolCallId": key, "title": key, "status": status}
+        return f"UPDATE {json.dumps(update)}"
+
+    before = [said("early", "completed"), said("cut", "in_progress"), said("late", "in_progress"), "SAY begun"]
+    run = await host.begin("\n".join([*before, f"WAIT {home.root}/go", said("late", "completed"), "CALLS 2"]))
+    await host.output_shows(run, "begun")
+    filters = [{"runId": run["id"]}, {"sessionId": "ses_other"}, {"status": "running"}, {"status": "cancelled"}]
+
+    async def listings():
+        pages, cursor = [await host.call("listToolCalls", **where) for where in filters], None
+        while cursor or len(pages) == len(filters):
+            pages.append(await host.call("listToolCalls", sessionId=run["sessionId"], limit=2, cursor=cursor))
+            cursor = pages[-1].get("nextCursor")
+        return [page["toolCalls"] for page in pages]
+
+    with locked(home):
+        (home.root / "go").touch()
+        await host.settled(run)
+        meanwhile = await listings()
+    await soon(lambda: is_stored(host, run))
+    assert [len(page) for page in meanwhile] == [5, 0, 0, 1, 2, 2, 1]
+    assert meanwhile == await listings()
 
 
 async def test_a_stop_that_cannot_be_stored_works_in_the_runs_own_process_and_says_so_elsewhere(home, host):
@@ -267,7 +296,7 @@ async def test_a_damaged_log_fails_that_part_alone(home, host, damage):
     error = (await host.reply("get", id=run["id"], part="output"))["error"]
     assert (error["code"], error["retryable"]) == ("storage_unavailable", False)
     assert str(segment.parent) in error["message"]
-    await check_calls_are_stored(host, run)
+    await check_calls(host, run)
     assert await whole(host, other) == "intact"
     assert (await host.resume(run, "SEEN done"))["result"] == "yes"
 

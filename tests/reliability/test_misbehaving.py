@@ -4,8 +4,11 @@ import asyncio
 import gc
 import hashlib
 import json
+import os
+import resource
 import tracemalloc
 from collections import Counter
+from contextlib import ExitStack
 
 import mcp
 import pytest
@@ -201,6 +204,24 @@ async def test_a_killed_guard_ends_the_run_and_all_its_processes(home, host):
     assert (run["error"]["code"], run["error"]["retryable"], run["result"]) == ("interrupted", False, "begun")
     assert home.processes() == []
     await soon(lambda: not leftovers(home))
+
+
+async def test_a_suspended_guard_holds_up_no_stop(home, host):
+    run = await host.begin("RUN sleep 600 &\nSAY begun\nHANG")
+    await host.output_shows(run, "begun")
+    guard_of(home).suspend()
+    assert (await host.session("stop", sessionId=run["sessionId"]))["run"]["status"] == "cancelled"
+    assert home.processes() == []
+
+
+async def test_a_server_with_over_a_thousand_open_files_still_guards_its_agents(host):
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(usual[0], 2048), usual[1]))
+        files.callback(resource.setrlimit, resource.RLIMIT_NOFILE, usual)
+        for _ in range(1100):
+            files.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        assert (await host.start("SAY hi")).get("result") == "hi"
 
 
 async def test_the_hundred_and_first_queued_run_is_refused_but_a_retry_is_not(home):

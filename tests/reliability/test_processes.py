@@ -1,16 +1,30 @@
 """Several processes on one state folder, and the races between them."""
 
 import asyncio
+import time
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
 from tests.reliability.watching import LIVE, eventually, is_alive, locked, soon
+from tests.support.server import PATIENCE
+from turnlog.capabilities.subagents import timers
 from turnlog.capabilities.subagents.arguments import SessionArguments
+from turnlog.capabilities.subagents.files import Files
 from turnlog.capabilities.subagents.requests import add_job
+from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.storage import crashpoints
 from turnlog.storage.leases import Role
+
+
+async def delegate(host, parent, prompt):
+    """The run that its agent starts, once that has said `up`."""
+    start = SessionArguments.parse({"operation": "start", "target": "standin", "prompt": prompt, "waitSeconds": 0})
+    child = (await host.runtime.agents.perform(Caller("agent", "agent", run_id=parent["id"]), start))["run"]
+    await host.output_shows(child, "up")
+    return child
 
 
 @pytest.fixture
@@ -92,18 +106,89 @@ async def test_stop_against_finish_gives_one_terminal_state(home, pair):
             assert (later["session"]["lastRunStatus"], later["session"]["revision"]) == (*statuses, 1)
 
 
-async def test_a_stop_that_comes_after_the_end_but_before_its_commit_changes_nothing(host, monkeypatch):
+async def test_a_stop_that_is_committed_once_the_outbox_shows_the_end_changes_nothing(host, monkeypatch):
     def stop_late(point):
         if point == "outbox":
-            store, ended = host.runtime.store, host.runtime.store.now()
-            while store.now() == ended:
-                continue
-            assert store.request_stop(LOCAL_OWNER, store.live_runs(LOCAL_OWNER)[0].id).stop_requested_at
+            store = host.runtime.store
+            [run] = store.live_runs(LOCAL_OWNER)
+            with patch.object(store.db, "now", lambda: run.started_at):  # it was stamped before the end
+                assert store.request_stop(LOCAL_OWNER, run.id).stop_requested_at == run.started_at
 
     monkeypatch.setattr(crashpoints, "reached", stop_late)
     run = await host.start("SAY done")
     await host.runtime.agents.drain()
     assert run["status"] == (await host.call("get", id=run["id"]))["run"]["status"] == "completed"
+
+
+async def test_a_stop_that_is_stored_before_the_end_counts_though_the_agent_finished(host, monkeypatch):
+    close = Files.close
+
+    def stop_first(files, owner, run, **options):
+        host.runtime.store.request_stop(owner, run.id)
+        return close(files, owner, run, **options)
+
+    monkeypatch.setattr(Files, "close", stop_first)
+    run = await host.start("SAY done")
+    assert (run["status"], run["result"]) == ("cancelled", "done")
+
+
+async def test_time_for_which_the_process_was_suspended_is_charged_to_no_run(monkeypatch):
+    monkeypatch.setattr(timers, "_TICK_SECONDS", 0.01)
+    monkeypatch.setattr(timers, "_LONGEST_TICK", 0.02)
+    timer, fired = timers.Timer(), asyncio.Event()
+    counting = asyncio.create_task(timer.run())
+    timer.set(0.3, fired.set)
+    await asyncio.sleep(0)
+    time.sleep(0.4)  # to its event loop, this is a suspension
+    for _ in range(10):
+        await asyncio.sleep(0)
+    assert not fired.is_set()
+    await asyncio.wait_for(fired.wait(), PATIENCE)
+    counting.cancel()
+
+
+async def test_an_agents_children_end_before_it_does(home, host):
+    parent = await host.begin("SAY up\nHANG")
+    await host.output_shows(parent, "up")
+    child = await delegate(host, parent, "STUBBORN\nSAY up\nHANG")
+    successor = await host.resume(parent, "SAY next", interrupt=True)
+    parent, child = [(await host.call("get", id=run["id"]))["run"] for run in (parent, child)]
+    assert [run["status"] for run in (child, parent, successor)] == ["cancelled", "cancelled", "completed"]
+    assert child["finishedAt"] <= parent["finishedAt"] <= successor["startedAt"]
+
+
+async def test_a_shutdown_interrupts_an_agents_child_and_keeps_a_turn_that_waits_to_interrupt(home):
+    async with home.host() as host:
+        parent, stubborn = await host.begin("SAY up\nHANG"), await host.begin("STUBBORN\nSAY up\nHANG")
+        for run in (parent, stubborn):
+            await host.output_shows(run, "up")
+        child = await delegate(host, parent, "STUBBORN\nSAY up\nHANG")
+        request = {"sessionId": stubborn["sessionId"], "prompt": "SAY next", "interrupt": True, "waitSeconds": 0}
+        successor = (await host.session("resume", **request))["run"]
+    async with home.host() as host:
+        parent, child, stubborn, successor = [await host.settled(run) for run in (parent, child, stubborn, successor)]
+    assert [run["error"]["code"] for run in (parent, child)] == ["interrupted"] * 2
+    assert (stubborn["status"], successor["result"], successor["parentRunId"]) == ("cancelled", "next", stubborn["id"])
+
+
+@pytest.mark.parametrize("keeper", [Role.SERVE, Role.STDIO])
+async def test_a_run_waits_for_a_slot_however_long_whoever_looks(home, monkeypatch, keeper):
+    home.config["max_running"] = 1
+    async with home.host(keeper) as host:
+        first = await host.begin("SAY begun\nHANG")
+        await host.output_shows(first, "begun")
+        if keeper is Role.SERVE:
+            async with home.host(Role.COMMAND) as asker:
+                run = await asker.begin("SAY hi")
+            await soon(lambda: run["id"] in host.runtime.agents._supervisor._surveyor._in_line)
+        else:
+            run = await host.begin("SAY hi")
+        monkeypatch.setattr(limits, "UNCLAIMED_AGE", 0)
+        for role in (Role.COMMAND, Role.SERVE):
+            async with home.host(role):
+                pass
+        await host.session("stop", sessionId=first["sessionId"])
+        assert (await host.settled(run))["result"] == "hi"
 
 
 @pytest.mark.parametrize("noticed", ["before busy", "by itself"])

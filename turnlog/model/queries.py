@@ -58,6 +58,17 @@ class CallFilter:
     """Both on `started_at`, and inclusive."""
     ids: tuple[str, ...] = ()
 
+    def admits(self, call: ToolCall) -> bool:
+        """By all but `session_id` and `query`, which need more than the call."""
+        choices = ((call.id, self.ids), (call.name, self.name), (call.kind, self.kind), (call.status, self.status))
+        return (
+            all(not wanted or value in wanted for value, wanted in choices)
+            and (not self.run_id or call.run_id == self.run_id)
+            and (self.since is None or self.since <= call.started_at)
+            and (self.until is None or call.started_at <= self.until)
+            and (not self.path or any(f"{path}/".startswith(f"{self.path}/") for path in call.paths))
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionFilter:

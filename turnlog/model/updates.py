@@ -32,6 +32,8 @@ class RunEnd:
     error: Failure | None = None
     result: str | None = None
     receipt: Receipt | None = None
+    settled: bool = False
+    """Its status is final. Otherwise a stop that was stored by `finished_at` makes it `cancelled`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,11 +59,29 @@ class RunUpdate:
     resume_command: str | None = None
     """For the run's session."""
     end: RunEnd | None = None
+    if_unclaimed: bool = False
+    """It is dropped if a process has claimed the run meanwhile."""
+
+
+def applies(run: Run, update: RunUpdate) -> bool:
+    return run.live and not (update.if_unclaimed and run.lease_id)
+
+
+def settled(update: RunUpdate, run: Run) -> RunUpdate:
+    """With an end that takes account of the stop that `run` has, and of no later one.
+
+    An end is shown from the outbox before it is stored, so a stop that is committed in between must not change it.
+    """
+    if (end := update.end) is None:
+        return update
+    if run.stop_requested_at is not None:
+        end = replace(end, status=RunStatus.CANCELLED, error=None)
+    return replace(update, end=replace(end, settled=True))
 
 
 def updated(run: Run, update: RunUpdate) -> Run:
     """The run's own fields after an update. Counts, and `waiting`, follow from its children instead."""
-    if not run.live:
+    if not applies(run, update):
         return run
     run = replace(
         run,
@@ -77,7 +97,7 @@ def updated(run: Run, update: RunUpdate) -> Run:
 
 
 def _ended(run: Run, end: RunEnd) -> Run:
-    stopped = run.stop_requested_at is not None and run.stop_requested_at <= end.finished_at
+    stopped = not end.settled and run.stop_requested_at is not None and run.stop_requested_at <= end.finished_at
     status = advance(run.status, RunStatus.CANCELLED if stopped else end.status)
     if status is run.status:
         raise ValueError(f"a {run.status} run cannot end as {end.status}")

@@ -16,7 +16,7 @@ from turnlog.model.access import Caller
 from turnlog.model.records import Json
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
-from turnlog.storage.leases import Lease, Role, is_alive
+from turnlog.storage.leases import Lease, Role, is_alive, is_served
 from turnlog.storage.outbox import Outbox
 
 from .settings import Settings
@@ -65,7 +65,7 @@ class Browser:
         state, machine_id, publisher = self._state, self._machine_id, self._publisher
         if not (state and machine_id and publisher):
             return
-        too_old = self.store.now() - limits.UNCLAIMED_AGE
+        too_old = 0 if is_served(state.leases) else self.store.now() - limits.UNCLAIMED_AGE
         if all(
             is_alive(state.leases, run.lease_id) if run.lease_id else run.created_at >= too_old
             for run in self.store.live_runs(self.owner, machine_id)

@@ -45,7 +45,7 @@ class HistoryStore(ABC):
 
     @abstractmethod
     def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
-        """Apply updates in order, in one transaction. One for a run that is missing or sealed is dropped.
+        """Apply updates in order, in one transaction. One is dropped unless its run is there and it `applies`.
 
         - The run's own fields change as `updates.updated` says. It is `waiting` while it has a pending
           interaction. The store keeps `tool_call_count` and `had_interaction`.

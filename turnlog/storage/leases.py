@@ -65,6 +65,9 @@ class Lease:
     def another_serves(self) -> bool:
         return is_served(self._folder, but=self.id)
 
+    def an_older_serves(self) -> bool:
+        return any(path.name < self.id and _locked(path) for path in self._folder.glob(f"*.{Role.SERVE}"))
+
     def remove_dead(self) -> None:
         for path in self._folder.glob(f"{Prefix.LEASE}*"):
             if not self.alive(path.name):

@@ -335,6 +335,15 @@ def test_an_end_seals_the_runs_children(store):
     assert store.live_runs(OWNER) == []
 
 
+def test_an_end_for_an_unclaimed_run_spares_one_that_was_claimed_meanwhile(store):
+    claimed, queued = start_turn(store), queue_turn(store)
+    for run in (claimed, queued):
+        update(store, run.id, end=an_end(RunStatus.FAILED), if_unclaimed=True)
+    assert store.get_run(OWNER, claimed.id) == claimed
+    assert store.get_session(OWNER, claimed.session_id).live_run_id == claimed.id
+    assert store.get_run(OWNER, queued.id).status is RunStatus.FAILED
+
+
 def test_an_end_stops_the_runs_that_it_called(store, clock):
     caller = start_turn(store)
     running = start_turn(store, run={"caller_run_id": caller.id})

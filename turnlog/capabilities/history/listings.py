@@ -105,13 +105,13 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
     chars = max(_SHORTEST_EXCERPT, arguments.max_chars // arguments.limit)
-    rows = sources.store.list_calls(caller.owner, where, window, chars=chars)
+    rows = sources.rows.list_calls(caller.owner, where, window, chars=chars)
     if not rows and arguments.run_id:
         sources.run(caller, arguments.run_id)
     shown = [views.call_view(row) for row in rows[: arguments.limit]]
     cut = sum("truncated" in view for view in shown)
     if cut and len(rows) <= arguments.limit // 2:  # a short page has room for more of each payload
-        rows = sources.store.list_calls(caller.owner, where, window, chars=arguments.max_chars // cut)
+        rows = sources.rows.list_calls(caller.owner, where, window, chars=arguments.max_chars // cut)
         shown = [views.call_view(row) for row in rows[: arguments.limit]]
 
     def page(head: Json) -> Json:

@@ -3,27 +3,31 @@
 Each reads the outbox first and the store second. An end leaves the outbox only once it is stored, so none is missed.
 """
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
+from typing import TypeVar
 
 from turnlog.model.queries import (
+    CallFilter,
     CallRow,
     Chunk,
     Excerpt,
     RunDetail,
     RunFilter,
     RunPage,
-    RunRow,
     SessionFilter,
     Window,
 )
 from turnlog.model.records import Answer, Interaction, Part, Run, Session
 from turnlog.model.states import CallStatus, InteractionStatus, advance
-from turnlog.model.updates import updated
+from turnlog.model.updates import CallUpdate, updated
 from turnlog.storage.contract import Store
 from turnlog.storage.outbox import Ending
 
 from .publication import Publisher
+
+Row = TypeVar("Row")
 
 
 def _laid_over(run: Run, ending: Ending | None) -> Run:
@@ -40,16 +44,38 @@ def _excerpt(text: str | None, chars: int, stored: Excerpt | None = None) -> Exc
     return stored if text is None else Excerpt(text[:chars], len(text) <= chars)
 
 
-def _sealed_calls(detail: RunDetail, ending: Ending, chars: int) -> list[CallRow]:
-    rows = {row.call.id: row for row in detail.calls}
-    for change in (change for update in ending.updates for change in update.calls):
+def _call_updates(ending: Ending) -> Iterator[CallUpdate]:
+    return (change for update in ending.updates for change in update.calls)
+
+
+def _call_key(row: CallRow) -> tuple[int, str]:
+    return row.call.started_at, row.call.id
+
+
+def _sealed_calls(stored: Iterable[CallRow], ending: Ending, chars: int) -> list[CallRow]:
+    """These calls of its run, and its own, as they are once it is stored. Oldest first."""
+    rows = {row.call.id: row for row in stored}
+    for change in _call_updates(ending):
         old = rows.get(change.call.id) or CallRow(change.call)
         arguments, result = _excerpt(change.arguments, chars, old.arguments), _excerpt(change.result, chars, old.result)
         rows[change.call.id] = CallRow(change.call, arguments, result)
-    ordered = sorted(rows.values(), key=lambda row: (row.call.started_at, row.call.id))
     return [
-        replace(row, call=replace(row.call, status=advance(row.call.status, CallStatus.CANCELLED))) for row in ordered
+        replace(row, call=replace(row.call, status=advance(row.call.status, CallStatus.CANCELLED)))
+        for row in sorted(rows.values(), key=_call_key)
     ]
+
+
+def _merged(rows: Iterable[Row], key: Callable[[Row], tuple[int, str]], window: Window) -> list[Row]:
+    after = window.after
+    shown = (row for row in rows if not after or (key(row) < after if window.descending else key(row) > after))
+    return sorted(shown, key=key, reverse=window.descending)[: window.limit]
+
+
+def _call_payload(endings: Iterable[Ending], call_id: str, part: Part) -> bytes | None:
+    """The latest that these ends hold."""
+    changes = (change for ending in endings for change in _call_updates(ending) if change.call.id == call_id)
+    texts = [{Part.ARGUMENTS: change.arguments, Part.RESULT: change.result}.get(part) for change in changes]
+    return next((text.encode() for text in reversed(texts) if text is not None), None)
 
 
 def _sealed_interactions(detail: RunDetail, ending: Ending, at: int) -> list[Interaction]:
@@ -86,12 +112,15 @@ class Overlay:
             run=_laid_over(detail.run, ending),
             result=_excerpt(end.result, chars),
             receipt=end.receipt,
-            calls=tuple(_sealed_calls(detail, ending, call_chars)[latest]),
+            calls=tuple(_sealed_calls(detail.calls, ending, call_chars)[latest]),
             interactions=tuple(_sealed_interactions(detail, ending, end.finished_at)[latest]),
         )
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
-        ending = self._endings(owner).get(subject_id)
+        endings = self._endings(owner)
+        if (payload := _call_payload(endings.values(), subject_id, part)) is not None:
+            return Chunk(payload[offset : offset + size], len(payload))
+        ending = endings.get(subject_id)
         stored = self._store.read_part(owner, subject_id, part, offset, size)
         if ending is None:
             return stored
@@ -115,14 +144,31 @@ class Overlay:
         stored = self._store.list_runs(owner, replace(where, status=(), ids=ids), Window(limit=len(ids)))
         ended = [replace(row, run=_laid_over(row.run, endings[row.run.id])) for row in stored.rows]
         ended = [row for row in ended if not where.status or row.run.status in where.status]
-
-        def key(row: RunRow) -> tuple[int, str]:
-            return row.run.created_at, row.run.id
-
-        after = window.after
-        shown = [row for row in ended if not after or (key(row) < after if window.descending else key(row) > after)]
-        rows = sorted([*page.rows, *shown], key=key, reverse=window.descending)[: window.limit]
+        rows = _merged([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id), window)
         return RunPage(rows, None if page.total is None else page.total + len(ended))
+
+    def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
+        """A `query` needs the index, so it sees only what is stored."""
+        endings = () if where.query else self._endings(owner).values()
+        changed = {row.call.id: row for ending in endings for row in self._changed_calls(ending, where, chars)}
+        stored = self._store.list_calls(owner, where, replace(window, limit=window.limit + len(changed)), chars=chars)
+        if not changed:
+            return stored
+        kept = [row for row in stored if row.call.id not in changed]
+        return _merged([*kept, *(row for row in changed.values() if where.admits(row.call))], _call_key, window)
+
+    def _changed_calls(self, ending: Ending, where: CallFilter, chars: int) -> list[CallRow]:
+        """The calls that storing this end will add or change."""
+        store, owner = self._store, ending.owner
+        run = store.get_run(owner, ending.run_id) if where.run_id in (None, ending.run_id) else None
+        if not (run and run.live and where.session_id in (None, run.session_id)):
+            return []
+        filters = [CallFilter(run_id=run.id, status=(CallStatus.RUNNING,))]
+        if ids := tuple({change.call.id for change in _call_updates(ending)}):
+            filters.append(CallFilter(run_id=run.id, ids=ids))
+        every = Window(limit=max(run.tool_call_count, ending.tool_call_count, 1))
+        stored = [row for each in filters for row in store.list_calls(owner, each, every, chars=chars)]
+        return _sealed_calls(stored, ending, chars)
 
     def get_session(self, owner: str, session_id: str) -> Session | None:
         endings = self._endings(owner)
@@ -138,4 +184,5 @@ class Overlay:
         run = ending and self._store.get_run(owner, ending.run_id)
         if not run:
             return session
-        return replace(session, live_run_id=None, last_run_status=_laid_over(run, ending).status)
+        status = _laid_over(run, ending).status if run.id == session.last_run_id else session.last_run_status
+        return replace(session, live_run_id=None, last_run_status=status)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.records import Run
 from turnlog.model.states import RunStatus
-from turnlog.model.updates import RunEnd, RunUpdate
+from turnlog.model.updates import RunEnd, RunUpdate, settled
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease
@@ -132,7 +132,7 @@ class Publisher:
                 run = self._store.get_run(owner, orphan.id)
                 if run and run.live and (failure := self._why_lost(run)):
                     update = closing(run, failure) if closing else failed_update(run, failure, self._store.now())
-                    self.publish(Ending(owner, (update,)))
+                    self.publish(Ending(owner, (settled(update, run),)))
                     crashpoints.reached("reconcile-run")
             lease.remove_dead()
             self._outbox.sweep()

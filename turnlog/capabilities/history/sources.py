@@ -77,7 +77,7 @@ class Sources:
         raise self.missing("session", session_id)
 
     def call(self, caller: Caller, call_id: str, chars: int) -> CallRow:
-        rows = self.store.list_calls(caller.owner, CallFilter(ids=(call_id,)), Window(limit=1), chars=chars)
+        rows = self.rows.list_calls(caller.owner, CallFilter(ids=(call_id,)), Window(limit=1), chars=chars)
         self._check_parent(caller, rows[0].call.run_id if rows else None)
         if not rows:
             raise self.missing("tool call", call_id)

@@ -15,12 +15,14 @@ from turnlog.model.errors import BUG, Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said
 from turnlog.model.records import Ask, Native, Run
 from turnlog.model.states import RunStatus
+from turnlog.model.updates import settled
 from turnlog.storage import crashpoints
 from turnlog.storage.outbox import Ending
 
 from ..history.publication import interruption
 from ..history.recorder import Recorder
 from .approvals import Approvals
+from .children import end_children
 from .environment import child_environment
 from .files import Changes
 from .machinery import Machinery
@@ -29,7 +31,7 @@ from .preparation import Prepared, briefed, prepare, resume_command
 from .providers.base import ContextLost, Verdict
 from .providers.conversation import Conversation
 from .receipts import closing_update, edited_paths
-from .retries import persistently
+from .retries import briefly, persistently
 from .timers import Timer
 
 logger = logging.getLogger(__name__)
@@ -56,10 +58,14 @@ class Execution:
         self._accepted = False
         self._cut_over = False
         self._ended = False
+        self._shutting_down = False
 
     @property
     def waiting(self) -> bool:
         return not self._ended and self._approvals is not None and self._approvals.waiting
+
+    def has_call(self, key: str) -> bool:
+        return self._recorder.has_call(key)
 
     async def deliver_answers(self) -> None:
         if self._approvals:
@@ -72,6 +78,7 @@ class Execution:
             self._conversation.abort(outcome)
 
     def interrupt(self) -> None:
+        self._shutting_down = True
         run = replace(self._run, dispatched_at=0 if self._sent else None)
         self.abort(Outcome.failed(interruption(run, "turnlog was shut down")))
 
@@ -84,6 +91,8 @@ class Execution:
             if self._snapshot:
                 await self._snapshot.wait()
             self._tasks.cancel_scope.cancel()
+        if self._sent:
+            await end_children(self._parts, self._run.id, shutting_down=self._shutting_down)
         await self._publish(outcome)
 
     async def _outcome(self) -> Outcome:
@@ -236,12 +245,14 @@ class Execution:
         if self._snapshot:
             edited = edited_paths(recorder.calls)
             changes = await anyio.to_thread.run_sync(lambda: parts.files.close(parts.owner, self._run, edited=edited))
+        stored = await briefly(parts.store.get_run, parts.owner, self._run.id)
         earlier = parts.commits.release(recorder)
         accepted = self._accepted or self._seen_running or outcome.status is RunStatus.COMPLETED
 
         def publish() -> None:
             shutil.rmtree(parts.state.scratch / self._run.id, ignore_errors=True)
-            updates = (*earlier, closing_update(recorder, outcome, changes))
+            last = closing_update(recorder, outcome, changes)
+            updates = (*earlier, settled(last, stored) if stored else last)
             parts.publisher.publish(Ending(parts.owner, updates, recorder.call_count, accepted and not self._cut_over))
 
         await anyio.to_thread.run_sync(publish)

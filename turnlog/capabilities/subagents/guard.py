@@ -87,6 +87,7 @@ def _signals(wake: int, timeout: float) -> bytes:
 def main(lifeline: int, status: int) -> None:
     for descriptor in (lifeline, status):
         os.set_inheritable(descriptor, False)
+    lifeline = os.dup(lifeline)  # a busy parent's numbers can be too high for `select`
     if _LINUX:
         import ctypes
 

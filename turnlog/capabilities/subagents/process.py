@@ -3,6 +3,7 @@
 import marshal
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from turnlog.model.errors import Code, TurnlogError
 from .survivors import RUN_VARIABLE, end_survivors
 
 _GUARD = str(Path(__file__).with_name("guard.py"))
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")  # some builds of Python cannot start without
 _READ_SIZE = 256 * 1024
 
 
@@ -98,6 +100,7 @@ class Guarded:
         self._ended = True
         self.stdin.close()
         self._lifeline.close()
+        self._guard.send_signal(signal.SIGCONT)  # one that somebody suspended would never answer
         with anyio.CancelScope(shield=True):
             await self._report("end of reports")
             guard_code = await anyio.to_thread.run_sync(self._guard.wait)
@@ -127,7 +130,7 @@ def _spawn_guard(folder: Path, run_id: str) -> tuple[subprocess.Popen[bytes], li
             stderr=stderr,
             pass_fds=(lifeline, status),
             cwd=folder,
-            env={RUN_VARIABLE: run_id},
+            env={name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ} | {RUN_VARIABLE: run_id},
             start_new_session=True,  # a Ctrl-C in our terminal is ours to handle
         )
     except OSError as error:

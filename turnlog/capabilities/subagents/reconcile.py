@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 from turnlog.model.errors import Failure
 from turnlog.model.events import Outcome
@@ -34,6 +35,7 @@ def reconcile(parts: Machinery) -> list[Run]:
         if run.dispatched_at is None:
             changes = Changes(files=())
         recorder = Recorder(run, parts.redactor, store.now)
-        return closing_update(recorder, Outcome.failed(failure), changes, calls)
+        update = closing_update(recorder, Outcome.failed(failure), changes, calls)
+        return replace(update, at=run.last_activity_at or run.created_at)  # being found dead is no sign of life
 
     return parts.publisher.reconcile(owner, parts.machine_id, parts.lease, end_processes=end_processes, closing=closing)

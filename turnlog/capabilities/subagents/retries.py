@@ -1,6 +1,7 @@
-"""Calls to the store that must outlast its being away."""
+"""Calls to a store that may be away."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
 import anyio
@@ -11,6 +12,7 @@ from turnlog.model.errors import TurnlogError
 from ..history.commits import is_passing
 
 RETRY_SECONDS = 0.5
+_BRIEF_SECONDS = 2.0
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -27,3 +29,10 @@ async def persistently(
             if not is_passing(error) or give_up():
                 raise
         await anyio.sleep(RETRY_SECONDS)
+
+
+async def briefly(call: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | None:
+    """`None` if the store is away or slow. For what stands between a run's end and the outbox."""
+    with anyio.move_on_after(_BRIEF_SECONDS), suppress(TurnlogError):
+        return await anyio.to_thread.run_sync(call, *arguments, abandon_on_cancel=True)
+    return None

@@ -1,33 +1,30 @@
 """Takes this machine's runs and jobs from the store, and passes stored stops and answers on to them."""
 
 import logging
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
-from turnlog.model import limits
-from turnlog.model.errors import BUG, Code, Failure, TurnlogError
+from turnlog.model.errors import BUG, TurnlogError
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Run, Trigger
 from turnlog.model.states import RunStatus
-from turnlog.model.turns import Job, JobResult, claimable
+from turnlog.model.turns import Job, JobResult
 from turnlog.model.updates import RunEnd, RunUpdate
-from turnlog.storage import crashpoints
-from turnlog.storage.leases import Role
 from turnlog.storage.outbox import Ending
 
 from ..history.commits import is_passing
-from ..history.publication import failed_update
 from .execution import Execution
 from .machinery import Machinery
 from .notify import Notifier
 from .reconcile import reconcile
 from .retries import RETRY_SECONDS, persistently
+from .survey import Survey, Surveyor
 
 logger = logging.getLogger(__name__)
 
@@ -35,27 +32,13 @@ Subject = TypeVar("Subject")
 
 _BUSY_POLL_SECONDS = 2.0
 _IDLE_POLL_SECONDS = 10.0
-_NEVER_CLAIMED = Failure(
-    Code.TIMEOUT, "No process started this run within an hour, so it was never sent. Send it again.", retryable=True
-)
-
-
-@dataclass(frozen=True, slots=True)
-class _Survey:
-    live: list[Run]
-    jobs: list[Job]
-    """Those that this process has claimed."""
-    unfinished: frozenset[str]
-    """The ids of all live runs and open jobs of the machine."""
-    served: bool
-    """Whether another process takes the machine's work."""
-    orphans: bool
 
 
 class Supervisor:
     def __init__(self, parts: Machinery, notifier: Notifier | None) -> None:
         self._parts = parts
         self._notifier = notifier
+        self._surveyor = Surveyor(parts)
         self._tasks: TaskGroup
         self._executions: dict[str, Execution] = {}
         self._begun: set[str] = set()
@@ -89,6 +72,10 @@ class Supervisor:
         if execution := self._executions.get(run_id):
             execution.abort(CANCELLED)
         return execution is not None
+
+    def run_with_call(self, key: str) -> str | None:
+        """Which of the runs that this process is playing has announced a tool call with this id of its CLI's."""
+        return next((run_id for run_id, execution in self._executions.items() if execution.has_call(key)), None)
 
     def interrupt(self) -> None:
         """Take no more work, and end the live runs."""
@@ -138,7 +125,7 @@ class Supervisor:
         """Returns how long to wait for a signal before looking again anyway."""
         asked = frozenset(self._asked)
         try:
-            survey = await anyio.to_thread.run_sync(self._survey, asked)
+            survey = await anyio.to_thread.run_sync(self._surveyor.survey, asked, lambda: self._closing)
             self._asked -= asked - survey.unfinished
             self._served = survey.served
             self._act(survey)
@@ -154,59 +141,7 @@ class Supervisor:
             return RETRY_SECONDS
         return _BUSY_POLL_SECONDS if survey.unfinished else _IDLE_POLL_SECONDS
 
-    def _survey(self, asked: frozenset[str]) -> _Survey:
-        parts = self._parts
-        store, owner, lease = parts.store, parts.owner, parts.lease
-        if parts.publisher.behind:
-            parts.publisher.replay()
-        served = lease.role is not Role.SERVE and lease.another_serves()
-        live = self._without_stale(store.live_runs(owner, parts.machine_id))
-        takes = not (served or self._closing or parts.publisher.behind)
-        only = None if lease.role is Role.SERVE else asked | self._abandoned(live) if takes else asked
-        if takes and claimable(live, parts.config.max_running, only):
-            live = store.claim_turns(owner, parts.machine_id, lease.id, parts.config.max_running, only)
-            crashpoints.reached("claim")
-        jobs = store.open_jobs(owner, parts.machine_id)
-        stays = lease.role is not Role.COMMAND
-        return _Survey(
-            live=live,
-            jobs=[job for job in jobs if self._claim(job, takes and (stays or job.id in asked))],
-            unfinished=frozenset(work.id for works in (live, jobs) for work in works),
-            served=served,
-            orphans=any(run.lease_id and not lease.alive(run.lease_id) for run in live),
-        )
-
-    def _without_stale(self, live: list[Run]) -> list[Run]:
-        store, now = self._parts.store, self._parts.store.now()
-        stale = [run for run in live if run.lease_id is None and now - run.created_at > limits.UNCLAIMED_AGE]
-        if stale:
-            store.record(self._parts.owner, [failed_update(run, _NEVER_CLAIMED, now) for run in stale])
-            self._seen_live.update([run.id for run in stale])
-        return [run for run in live if run not in stale]
-
-    def _abandoned(self, live: Collection[Run]) -> set[str]:
-        """Queued runs whose asker died. A stdio server takes them; a command is not kept from exiting by them."""
-        parts = self._parts
-        if parts.lease.role is not Role.STDIO:
-            return set()
-        turns = {run.id: parts.store.get_turn(parts.owner, run.id) for run in live if run.lease_id is None}
-        return {
-            run_id
-            for run_id, turn in turns.items()
-            if turn
-            and turn.origin_machine_id == parts.machine_id
-            and not parts.lease.alive(turn.origin_lease_id or "-")
-        }
-
-    def _claim(self, job: Job, wanted: bool) -> bool:
-        """A job that was cut off is finished by whoever finds it."""
-        parts = self._parts
-        if job.lease_id == parts.lease.id:
-            return True
-        free = wanted if job.lease_id is None else not (self._closing or parts.lease.alive(job.lease_id))
-        return free and parts.store.claim_job(parts.owner, job.id, parts.lease.id, job.lease_id)
-
-    def _act(self, survey: _Survey) -> None:
+    def _act(self, survey: Survey) -> None:
         lease_id = self._parts.lease.id
         self._begun &= survey.unfinished
         turns = {run.id: run for run in survey.live if run.trigger == Trigger.SUBAGENT}
@@ -227,6 +162,7 @@ class Supervisor:
         if survey.orphans and not self._reconciling:
             self._reconciling = True
             self._tasks.start_soon(self._reconcile)
+        self._seen_live.update(run.id for run in survey.expired)
         self._notice(turns)
 
     def _notice(self, turns: dict[str, Run]) -> None:

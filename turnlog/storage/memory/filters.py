@@ -31,14 +31,8 @@ def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | No
 
 def call_matches(rows: Rows, call: ToolCall, where: CallFilter, query: search.Query | None) -> bool:
     return (
-        _among(call.id, where.ids)
-        and _is(call.run_id, where.run_id)
+        where.admits(call)
         and _is(rows.runs[call.run_id].session_id, where.session_id)
-        and _among(call.name, where.name)
-        and _among(call.kind, where.kind)
-        and _among(call.status, where.status)
-        and _between(call.started_at, where.since, where.until)
-        and (not where.path or _touches(call.paths, where.path))
         and (query is None or search.matches(query, _call_texts(rows, call)))
     )
 

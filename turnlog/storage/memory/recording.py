@@ -5,7 +5,7 @@ from dataclasses import replace
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Answer, Interaction, Part, Run, Session
 from turnlog.model.states import CallStatus, InteractionStatus, OperationStatus, RunStatus, advance, is_live
-from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, updated
+from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, applies, updated
 
 from .rows import Rows
 
@@ -40,7 +40,7 @@ def apply(rows: Rows, update: RunUpdate, now: int) -> None:
             raise busy(opened.session_id, live)
         add_run(rows, opened, update.prompt)
     run = rows.runs.get(update.run_id)
-    if run is None or not run.live:
+    if run is None or not applies(run, update):
         return
     for call in update.calls:
         _put_call(rows, run, call)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Answer, Interaction, Part, Run
 from turnlog.model.states import CallStatus, InteractionStatus, OperationStatus, RunStatus, advance
-from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, updated
+from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, applies, updated
 
 from . import journal, payloads, writer
 from .entries import RECEIPT, CallEntry, RunEntry
@@ -107,7 +107,7 @@ def _load(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
 
 
 def _apply(ledger: Ledger, entry: RunEntry, update: RunUpdate) -> None:
-    if not entry.run.live:
+    if not applies(entry.run, update):
         return
     for call in update.calls:
         _put_call(ledger, entry, call)

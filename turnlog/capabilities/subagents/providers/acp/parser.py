@@ -1,5 +1,6 @@
 """One turn's ACP updates in, events out. No I/O."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,7 @@ AUTH_REQUIRED = -32000
 
 _FIELDS = ("name", "title", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _OPEN_CALLS = 256  # beyond which the oldest is forgotten, so that an agent that ends none cannot fill our memory
+_KNOWN_IDS = 30_000  # more than a recorder remembers, so that a key that is used again is new to it too
 
 
 @dataclass(slots=True)
@@ -46,7 +48,7 @@ class Parser:
         self.cancelling = False
         self._cost: float | None = None
         self.open_calls: dict[str, Call] = {}
-        self._uses: dict[str, int] = {}
+        self._uses: OrderedDict[str, int] = OrderedDict()
         self._message_id: object = None
         self.new_message = True
 
@@ -103,6 +105,9 @@ class Parser:
     def _begin(self, call_id: str) -> Call:
         self.new_message = True
         uses = self._uses[call_id] = self._uses.get(call_id, 0) + 1
+        self._uses.move_to_end(call_id)
+        if len(self._uses) > _KNOWN_IDS:
+            self._uses.popitem(last=False)
         if len(self.open_calls) >= _OPEN_CALLS:
             del self.open_calls[next(iter(self.open_calls))]
         call = self.open_calls[call_id] = Call(call_id, call_id if uses == 1 else f"{call_id}#{uses}")
