@@ -1,0 +1,137 @@
+"""The manual is true: its commands run, its settings load, and its links lead somewhere."""
+
+import json
+import re
+import shlex
+import socket
+from contextlib import ExitStack
+
+import anyio
+import pytest
+import zstandard
+
+from tests.files.desk import REPOSITORY, sh
+from tests.importers.logs import conversation
+from tests.support import postgres
+from tests.support.agents import ROOT
+from tests.support.server import PATIENCE, TURNLOG
+from turnlog import __version__
+from turnlog.auth.tokens import create_token
+from turnlog.model.access import ALL_SCOPES, LOCAL_OWNER
+from turnlog.model.machines import Machine
+from turnlog.server.configured import agents_config, retention_of
+from turnlog.server.settings import load_settings
+from turnlog.server.stored import redactor_of
+from turnlog.storage.open import open_store
+
+PAGES = [ROOT / "README.md", ROOT / "GUIDE.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [text for page in PAGES for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
+
+
+def commands():
+    """The README's own two are CI's, and the hosts' are run in tests/setup."""
+    lines = {re.sub(r"\s+# .*", "", line) for text in blocks("sh") for line in text.splitlines()}
+    return sorted(line for line in lines if re.search(r"(^|\| |\$\()turnlog ", line))
+
+
+def program(folder, name, body):
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def reader(home):
+    """The machine that the examples assume, with stand-ins for its agents and its service manager."""
+    user, tools = home.root / "home", home.root / "bin"
+    for folder in (tools, user / "src", user / ".config/fish/completions"):
+        folder.mkdir(parents=True)
+    (user / "src/shop").symlink_to(home.shop)
+    sh(home.shop, REPOSITORY)
+    program(tools, "turnlog", f'exec {shlex.join(TURNLOG)} "$@"')
+    program(tools, "jq", "cat")
+    for manager in ("systemctl", "launchctl", "loginctl"):
+        program(tools, manager, "true")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        home.environment |= {"PATH": f"{tools}:{home.environment['PATH']}", "TURNLOG_PORT": str(free.getsockname()[1])}
+    home.add_standin("claude")
+    home.add_standin("codex")
+    return home
+
+
+async def with_real_ids(line, host, home):
+    """Make what the example's ids stand for."""
+    if "int_" in line:
+        return re.sub(r"int_\w+", (await host.start("ASK true", "claude"))["pending"][0]["id"], line)
+    isolation = "worktree" if re.search("agents (apply|discard)", line) else "none"
+    run = await host.start("WRITE made.txt text\nRUN exit 1\nSAY done", "claude", isolation=isolation)
+    if "git apply" in line:
+        (home.shop / "made.txt").unlink()
+    return re.sub(r"\bses_\w+", run["sessionId"], re.sub(r"\brun_\w+", run["id"], line))
+
+
+@pytest.mark.parametrize("line", commands())
+async def test_a_command_of_the_manual_runs(reader, model, line):
+    if "--access read" in line:  # which the stand-in cannot enforce
+        reader.add_cli("codex", model)
+        sh(reader.shop, "git ls-files -z | xargs -0 sh -c 'echo more >> \"$0\"'")
+    if line.startswith("turnlog serve"):
+        with reader.serve(*shlex.split(line.replace("~", str(reader.root / "home")))[2:]) as served:
+            assert served.url.endswith(".example.com/mcp")
+        return
+    with ExitStack() as stack:
+        if "postgresql://" in line:
+            line = re.sub(r"postgresql://\S+", stack.enter_context(postgres.shared().database()), line)
+        if line.startswith(("turnlog doctor", "turnlog service install")):  # they look for the server
+            stack.enter_context(reader.serve(port=reader.environment["TURNLOG_PORT"]))
+        if "history.db" in line:
+            open_store(f"sqlite:///{reader.shop}/history.db").close()
+        if "~/backup/sessions" in line:
+            conversation("claude").write(reader.root / "home/backup/sessions/one.jsonl")
+            (reader.shop / "old.jsonl.zst").write_bytes(zstandard.compress(written(reader, "codex")))
+        async with reader.host() as host:
+            store = host.runtime.store
+            if "revoke" in line:
+                create_token(store, line.split()[-1], ALL_SCOPES)
+            store.announce(LOCAL_OWNER, Machine(id="mac_old", name="old-laptop", last_seen_at=0))
+            line = await with_real_ids(line, host, reader)
+            if line.startswith("turnlog init"):
+                (reader.state / "config.toml").unlink()
+            shell = ["bash", "-o", "pipefail", "-c", line]
+            options = {"env": reader.environment, "cwd": reader.shop, "input": b"a secret\n", "check": False}
+            with anyio.fail_after(PATIENCE):
+                done = await anyio.run_process(shell, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def written(home, cli):
+    conversation(cli).write(home.root / "log.jsonl")
+    return (home.root / "log.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_the_settings_in_the_manual_load(tmp_path, text):
+    (tmp_path / "config.toml").write_text(text)
+    settings = load_settings(environment={"TURNLOG_HOME": str(tmp_path)})
+    assert agents_config(settings) and retention_of(settings) and redactor_of(settings)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_registry_entry_has_this_version_and_the_readmes_name():
+    entry = json.loads((ROOT / "server.json").read_text())
+    assert {entry["version"], entry["packages"][0]["version"]} == {__version__}
+    assert f"mcp-name: {entry['name']} " in PAGES[0].read_text()
