@@ -98,6 +98,18 @@ async def test_nothing_outlives_a_parent_that_is_killed(run_id):
     assert not any(map(alive, processes_of({run_id})))
 
 
+if sys.platform == "linux":
+
+    async def test_a_program_does_not_work_on_when_its_parent_and_guard_are_killed_together(run_id):
+        command = [sys.executable, "-c", PARENT, "echo $$; exec sleep 300", SAFE_PATH, run_id]
+        with subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, stdout=subprocess.PIPE) as parent:
+            program = psutil.Process(int(parent.stdout.readline()))
+            psutil.Process(parent.pid).suspend()
+            program.parent().kill()
+            parent.kill()
+        await until(lambda: not alive(program))
+
+
 async def test_if_the_guard_is_killed_its_tree_is_found_by_the_mark(tmp_path, run_id):
     async with shell(f"{ORPHAN}; echo $$; exec sleep 300", tmp_path, run_id) as process:
         tree = await announced(process, 2)

@@ -12,12 +12,14 @@ import resource
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from turnlog.capabilities.history.signals import Watch
 from turnlog.cli import main
 from turnlog.storage import crashpoints
 from turnlog.storage.logs import FileLogs
+from turnlog.storage.sql import database
 from turnlog.storage.sql.turns import SqlTurns
 
 _NEEDED = (
@@ -61,6 +63,11 @@ def no_polls():
     Watch.wait = lambda watch, timeout=None: wait(watch, math.inf)
 
 
+def impatient():
+    """It soon gives up on a locked database."""
+    database.WAIT_SECONDS = 0.1
+
+
 def file_limit():
     """No file can grow between one SIGUSR1 and the next. The folder `limited` shows which it is."""
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -85,7 +92,8 @@ def _serve(environment, folder, log, changes):
     _set_traps()
     for change in changes:
         globals()[change]()
-    main(["serve", "--port", "0"], standalone_mode=False)
+    with suppress(SystemExit):
+        main(["serve", "--port", "0"])
 
 
 if __name__ == "__main__":

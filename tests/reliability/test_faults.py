@@ -13,7 +13,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.reliability.watching import LIVE, attachment, eventually, is_unchanged, leftovers, locked, soon, whole
+from tests.reliability.watching import (
+    LIVE,
+    attachment,
+    eventually,
+    is_alive,
+    is_unchanged,
+    leftovers,
+    locked,
+    soon,
+    whole,
+)
 from tests.support import standin
 from tests.support.server import TURNLOG, until
 from turnlog.capabilities.subagents.files import Files
@@ -196,6 +206,15 @@ async def test_a_replay_never_revives_a_deleted_run(home, monkeypatch):
     async with home.host() as host:
         assert ((await host.call("list"))["runs"], (await host.session("list"))["sessions"]) == ([], [])
     assert not file.exists()
+
+
+def test_a_first_start_that_cannot_store_its_password_says_why_in_one_line(home, servers):
+    assert servers.token  # so that the database exists
+    with locked(home):
+        server = servers.launch("impatient")
+        until(lambda: not is_alive(server.process))
+    [line] = server.log.read_text().splitlines()
+    assert line.startswith("Error: The database")
 
 
 async def test_shutdown_does_not_wait_for_a_database_that_is_away(home, monkeypatch):

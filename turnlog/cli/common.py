@@ -77,6 +77,20 @@ def settings_for(database: str | None = None) -> "Settings":
 
 
 @contextmanager
+def _unwrapped() -> Iterator[None]:
+    """A refusal comes out of task groups as itself."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        if isinstance(error, TurnlogError):
+            raise error from None
+        raise
+
+
+@contextmanager
 def reporting_errors(words: Sequence[str]) -> Iterator[None]:
     """A refusal is one line on stderr, and exit code 1. With `--json` among the words it is on stdout too."""
     as_json = "--json" in takewhile(lambda word: word != "--", words)
@@ -88,7 +102,8 @@ def reporting_errors(words: Sequence[str]) -> Iterator[None]:
             print_json({"error": error_view(failure)})
 
     try:
-        yield
+        with _unwrapped():
+            yield
     except TurnlogError as error:
         report(error.failure)
         raise click.ClickException(harmless(reworded(error.message))) from None

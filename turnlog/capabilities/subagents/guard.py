@@ -7,6 +7,7 @@ the tree to live. The status pipe gets `started`, or `missing ERRNO`; then `exit
 is left. This file is started for every turn, so it imports little, and only from the standard library.
 """
 
+import errno
 import marshal
 import os
 import select
@@ -15,6 +16,7 @@ import sys
 import time
 
 GRACE = 2.0
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LINUX = sys.platform == "linux"
 
@@ -84,14 +86,39 @@ def _signals(wake: int, timeout: float) -> bytes:
     return os.read(wake, 4096) if select.select([wake], [], [], timeout)[0] else b""
 
 
+def _prctl(option: int, value: int) -> None:
+    if _LINUX:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _spawn(command: list[str], environment: dict[str, str]) -> int:
+    """In a session of its own. On Linux it gets SIGTERM if we are killed, so that it does not work on unwatched."""
+    reader, writer = os.pipe()  # a successful exec closes it
+    if (child := os.fork()) == 0:
+        try:
+            os.setsid()
+            for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+            os.execve(command[0], command, environment)
+        except (OSError, ValueError) as error:
+            os.write(writer, bytes([getattr(error, "errno", errno.EINVAL)]))
+        finally:
+            os._exit(127)
+    os.close(writer)
+    if failure := os.read(reader, 1):
+        os.waitpid(child, 0)
+        raise OSError(failure[0], "exec")
+    return child
+
+
 def main(lifeline: int, status: int) -> None:
     for descriptor in (lifeline, status):
         os.set_inheritable(descriptor, False)
     lifeline = os.dup(lifeline)  # a busy parent's numbers can be too high for `select`
-    if _LINUX:
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -100,8 +127,7 @@ def main(lifeline: int, status: int) -> None:
     with os.fdopen(lifeline, "rb", closefd=False) as orders:
         command, environment = marshal.load(orders)
     try:
-        ignored = (signal.SIGPIPE, signal.SIGXFSZ)
-        child = os.posix_spawn(command[0], command, environment, setsid=True, setsigdef=ignored)
+        child = _spawn(command, environment)
     except OSError as error:
         _report(status, f"missing {error.errno}")
         return
