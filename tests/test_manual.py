@@ -53,7 +53,7 @@ def reader(home):
     program(tools, "turnlog", f'exec {shlex.join(TURNLOG)} "$@"')
     program(tools, "jq", "cat")
     for manager in ("systemctl", "launchctl", "loginctl"):
-        program(tools, manager, "true")
+        program(tools, manager, 'case "$*" in *is-active* | print*) exit 3; esac')  # no service is loaded
     with socket.create_server(("127.0.0.1", 0)) as free:
         home.environment |= {"PATH": f"{tools}:{home.environment['PATH']}", "TURNLOG_PORT": str(free.getsockname()[1])}
     home.add_standin("claude")
@@ -84,7 +84,7 @@ async def test_a_command_of_the_manual_runs(reader, model, line):
     with ExitStack() as stack:
         if "postgresql://" in line:
             line = re.sub(r"postgresql://\S+", stack.enter_context(postgres.shared().database()), line)
-        if line.startswith(("turnlog doctor", "turnlog service install")):  # they look for the server
+        if line == "turnlog doctor":
             stack.enter_context(reader.serve(port=reader.environment["TURNLOG_PORT"]))
         if "history.db" in line:
             open_store(f"sqlite:///{reader.shop}/history.db").close()
