@@ -9,6 +9,7 @@ from tests.support.stores import (
     OWNER,
     T0,
     a_call,
+    a_session,
     add_run,
     add_turn,
     an_answer,
@@ -19,9 +20,10 @@ from tests.support.stores import (
 )
 from turnlog.capabilities.history import reader
 from turnlog.capabilities.history.redaction import MARK, Redactor
+from turnlog.capabilities.history.views import session_view
 from turnlog.model.access import Scope
 from turnlog.model.errors import Code, Failure
-from turnlog.model.records import Ask, AskKind, Change, CommandRun, FileChange, Part, Receipt
+from turnlog.model.records import Ask, AskKind, Change, CommandRun, FileChange, Part, Receipt, Worktree
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.updates import Append
 
@@ -283,3 +285,10 @@ async def test_a_sessions_diff_is_that_of_its_newest_run_that_has_one_and_stays_
     rest = await ask.get(id=session_id, part="diff", cursor=first["nextCursor"])
     assert first["text"] + rest["text"] == "a" * 600
     assert await ask.text(id=session_id, part="diff") == "new"
+
+
+def test_a_session_offers_no_command_that_leads_into_a_discarded_worktree():
+    worktree = Worktree("/worktrees/ses_1", "turnlog/ses_1", "abc")
+    session = a_session("ses_1", isolated=True, worktree=worktree, resume_command="cd /worktrees/ses_1 && pi")
+    assert session_view(session)["resumeCommand"] == session.resume_command
+    assert "resumeCommand" not in session_view(replace(session, worktree=None))

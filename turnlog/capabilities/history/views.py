@@ -199,7 +199,8 @@ def session_view(session: Session) -> Json:
             "provider": session.provider,
             "profile": session.profile,
             "workspace": session.workspace,
-            "resumeCommand": session.resume_command,
+            # It would lead into a worktree that was discarded.
+            "resumeCommand": None if session.isolated and not session.worktree else session.resume_command,
             "createdAt": rfc3339(session.created_at),
             "updatedAt": rfc3339(session.updated_at),
             "worktree": tree and {"path": tree.path, "branch": tree.branch, "baseCommit": tree.base_commit},
