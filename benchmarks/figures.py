@@ -35,7 +35,9 @@ class Figure:
     def __str__(self):
         compared = self.baseline is not None
         cells = [self.work, self._amount(self.value)]
-        cells += [self._amount(self.baseline), f"{self.score:.2f}×"] if compared else ["", ""]
+        cells += (
+            [self._amount(self.baseline), f"{self.score:.{2 if self.score >= 0.1 else 3}f}×"] if compared else ["", ""]
+        )
         if self.target is None:
             cells += ["", ""]
         else:

@@ -145,7 +145,9 @@ def child(task, logs, home):
 def measure(task, logs, home):
     # Through a shell that forks, since on Linux a peak of memory is inherited across `exec`.
     command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", __name__, task, logs, home]
-    return json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    began = time.perf_counter()
+    found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    return found | {"process": time.perf_counter() - began}
 
 
 def figures(bench):
@@ -157,6 +159,7 @@ def figures(bench):
     work = f"Importing {megabytes:,} MB of logs"
     yield Figure(f"{work}, against reading and decoding them", first["seconds"], "s", floor["seconds"], 8)
     yield Figure(f"{work} again, against the first time", repeat["seconds"], "s", first["seconds"], 0.02)
+    yield Figure("The same, with each process's start-up", repeat["process"], "s", first["process"], 0.02)
     yield Figure(f"{work}, or one file of half that: memory", max(first["memory"], single["memory"]), "MB", target=250)
 
 

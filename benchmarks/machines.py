@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from tests.support import postgres, standin
-from tests.support.stores import add_turn
+from tests.support.stores import LEASE, OWNER, finish, start_turn
 from turnlog.storage.open import open_store
 
 from . import servers
@@ -58,6 +58,14 @@ def _crowd(pool, fleet, homes, turns):
     yield Figure("The same: the three servers' own CPU a turn", cpu / turns, "s")
 
 
+def _locked_steps(store):
+    run = start_turn(store)
+    store.get_dispatch(OWNER, run.id)
+    store.mark_dispatched(OWNER, run.id, LEASE)
+    store.cut_over(OWNER, run.id)
+    finish(store, run.id, result="Done")
+
+
 def figures(bench):
     os.mkfifo(launches := bench.folder() / "launches")
     with ExitStack() as stack:
@@ -75,5 +83,5 @@ def figures(bench):
         yield Figure("The same, against one machine on SQLite", across, "s", on_sqlite, 2)
         yield from _crowd(pool, (a, b, c), homes, bench.size.turns // 2)
         with closing(open_store(stack.enter_context(database.database()))) as store:
-            (writes,) = medians(bench.size.requests, partial(timed, add_turn, store))
-        yield Figure("PostgreSQL, the five writes of one turn that take the owner's lock", writes, "s")
+            (writes,) = medians(bench.size.requests, partial(timed, _locked_steps, store))
+        yield Figure("PostgreSQL, the six steps of one turn that take the owner's lock", writes, "s")

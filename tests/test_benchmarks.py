@@ -19,7 +19,7 @@ ROWS = {
     "endurance": 4,
     "machines": 6,
     "receipts": 2,
-    "importing": 3,
+    "importing": 4,
     "redaction": 4,
 }
 
