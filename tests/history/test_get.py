@@ -29,7 +29,7 @@ from turnlog.model.updates import Append
 
 
 class Desk:
-    def overview(self, caller):
+    def overview(self):
         return {"providers": [{"name": "claude"}], "guide": "Read me. " * 400}
 
     def run_url(self, run_id):

@@ -1,7 +1,6 @@
 import pytest
 
 from turnlog.model.states import (
-    LIVE_RUN_STATUSES,
     CallStatus,
     InteractionStatus,
     OperationStatus,
@@ -24,7 +23,7 @@ def test_a_runs_moves():
         ("waiting", "completed"),
         *((live, end) for live in ("queued", "running", "waiting") for end in ("failed", "cancelled")),
     }
-    assert LIVE_RUN_STATUSES == ("queued", "running", "waiting")
+    assert tuple(filter(is_live, RunStatus)) == ("queued", "running", "waiting")
 
 
 @pytest.mark.parametrize("first", [CallStatus.RUNNING, InteractionStatus.PENDING, OperationStatus.OPEN])

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import pytest
 
-from tests.support.agents import TRANSCRIPTS, transcript
+from tests.support.agents import transcript
 from turnlog.capabilities.subagents.providers.acp import opencode_parser
 from turnlog.capabilities.subagents.providers.acp.copilot import CopilotParser
 from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiParser, facts_in, loses_prompt
@@ -91,10 +91,6 @@ def call(call_id="1", update="tool_call", **fields):
 
 def ended(reason="end_turn", **more):
     return {"result": {"stopReason": reason, **more}}
-
-
-def native_rows(cli, name="native-session"):
-    return [json.loads(line) for line in (TRANSCRIPTS / cli / f"{name}.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +250,7 @@ def test_options_are_found_in_either_spelling():
 
 
 def test_opencodes_store_gives_the_usage_of_every_request():
-    rows = [row["row"] for row in native_rows("opencode") if row["table"] == "message"][:3]
+    rows = [row["row"] for row in transcript("opencode", "native-session") if row["table"] == "message"][:3]
     messages = [json.loads(row["data"]) | {"id": row["id"]} for row in rows]
     (reported,), outcome = opencode_parser.review(messages, Native("s"), COMPLETED, True)
     assert (reported.usage, reported.model, outcome) == (Usage(200, 40, 20, 0.000204), "mock/scripted", COMPLETED)
@@ -285,7 +281,7 @@ def test_a_gemini_command_ends_only_once_the_file_has_its_exit_code():
     key, parser = "run_shell_command__run_shell_command_1798177807919_0", GeminiParser()
     events = feed(parser, call(key, kind="execute", title="echo hi", status="completed"))
     assert [call.status for call in calls(events)] == [CallStatus.RUNNING]
-    rows = native_rows("gemini")
+    rows = transcript("gemini", "native-session")
     events += parser.absorb(fact for row in rows for fact in facts_in(row, "RUN echo hi\nSAY done"))
     (done,) = calls(events)
     assert (done.status, done.exit_code, done.result) == (CallStatus.COMPLETED, 0, "hi")
@@ -310,8 +306,8 @@ def test_geminis_exit_code_is_told_from_what_a_command_prints(body, shown, statu
 
 
 def test_a_gemini_session_that_would_load_incomplete_is_recognised():
-    assert any(map(loses_prompt, native_rows("gemini", "native-session-patched")))
-    assert not any(map(loses_prompt, native_rows("gemini")))
+    assert any(map(loses_prompt, transcript("gemini", "native-session-patched")))
+    assert not any(map(loses_prompt, transcript("gemini", "native-session")))
 
 
 def test_geminis_mode_notice_is_no_answer_and_a_looser_mode_ends_the_turn():

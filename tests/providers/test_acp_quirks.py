@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.agents import pinned
-from tests.support.turns import Cli, files_in, write
+from tests.support.turns import Cli, call, files_in, write
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.access import Access
 from turnlog.model.records import Native
@@ -39,10 +39,6 @@ async def host(home, model):
 
 def amend(path, **settings):
     write(path, json.loads(path.read_text()) | settings)
-
-
-def call(tool, **arguments):
-    return f"CALL {tool} {json.dumps(arguments, default=str)}"
 
 
 def offered(model):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.support.scripted_model import INPUT_TOKENS, UNKNOWN_MODEL, script
-from tests.support.turns import ALLOW, DENY, Cli, alive, files_in, until, write
+from tests.support.turns import ALLOW, DENY, Cli, alive, call, files_in, until, write
 from turnlog.capabilities.subagents.process import Pipe
 from turnlog.capabilities.subagents.providers.base import ContextLost, Verdict
 from turnlog.model.access import Access
@@ -57,10 +57,6 @@ def codex(tmp_path, model):
 @pytest.fixture
 def pi(tmp_path, model):
     return Cli("pi", tmp_path, model)
-
-
-def call(tool, **arguments):
-    return f"CALL {tool} {json.dumps(arguments, default=str)}"
 
 
 def summary(turn):

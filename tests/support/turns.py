@@ -183,6 +183,11 @@ class Cli:
         return json.dumps(next(r.body for r in reversed(self.model.requests) if "tools" in json.dumps(r.body)))
 
 
+def call(tool, **arguments):
+    """The line of a script that has the model call this tool."""
+    return f"CALL {tool} {json.dumps(arguments, default=str)}"
+
+
 def write(path, content):
     """Bytes or text as they are, anything else as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,13 +1,14 @@
 """One run, session, tool call or request, laid out for a person."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+from turnlog.model.text import counted, without_colour
+
 from . import tables
-from .formats import counted, dollars, duration, listed, moment, tokens
+from .formats import dollars, duration, listed, moment, tokens
 from .ids import short
 from .terminal import Tone, indented, note, one_line, print_fields, say, tone_of
 
@@ -16,14 +17,13 @@ if TYPE_CHECKING:
 
 Line = tuple[str, Tone]
 
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _SHOWN_FILES = 40
 _SHOWN_LINES = 20
 
 
 def plain(text: str) -> str:
     """A program's output without its colours and carriage returns, which would only be noise once escaped."""
-    return _COLOUR.sub("", text).replace("\r\n", "\n")
+    return without_colour(text).replace("\r\n", "\n")
 
 
 def file_lines(files: Sequence["Json"], count: int | None = None, most: int | None = None) -> Iterator[Line]:

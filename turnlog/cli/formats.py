@@ -4,10 +4,6 @@ from collections.abc import Mapping
 from datetime import datetime, tzinfo
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(*parts: str | None, by: str = ", ") -> str:
     return by.join(part for part in parts if part)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnlog.model.errors import Code, TurnlogError, unknown
+from turnlog.model.text import counted
 
 from .common import harmless, print_json
 
@@ -93,33 +94,29 @@ def _progress_bar() -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _report(summary: "Summary", named: bool) -> Iterator[str]:
     fields = summary.as_json()
     runs, files = fields["runs"], fields["files"]
     if not any(files.values()):
         yield f"Found no logs to import.{'' if named else ' If they lie elsewhere, run `turnlog import PATH`.'}"
         return
-    added = f"{'Would import' if summary.dry_run else 'Imported'} {_counted(runs['added'], 'run')}"
+    added = f"{'Would import' if summary.dry_run else 'Imported'} {counted(runs['added'], 'run')}"
     if runs["added"]:
         shares = ", ".join(f"{provider} {count:,}" for provider, count in fields["providers"].items())
-        added += f" ({shares}) with {_counted(summary.tool_calls, 'tool call')}"
-        added += f" in {_counted(len(summary.sessions), 'session')}"
+        added += f" ({shares}) with {counted(summary.tool_calls, 'tool call')}"
+        added += f" in {counted(len(summary.sessions), 'session')}"
     yield f"{added}."
     if runs["updated"]:
-        yield f"{'Would update' if summary.dry_run else 'Updated'} {_counted(runs['updated'], 'run')}."
+        yield f"{'Would update' if summary.dry_run else 'Updated'} {counted(runs['updated'], 'run')}."
     if passed := [f"{runs[verdict]:,} {words}" for verdict, words in _PASSED_OVER.items() if runs[verdict]]:
         yield f"Turns passed over: {', '.join(passed)}."
-    yield f"Read {_counted(files['read'], 'log')}; {files['unchanged']:,} had not changed."
+    yield f"Read {counted(files['read'], 'log')}; {files['unchanged']:,} had not changed."
     if summary.problems:
-        yield f"Skipped {_counted(files['skipped'], 'file')} and {_counted(summary.lines_skipped, 'line')}:"
+        yield f"Skipped {counted(files['skipped'], 'file')} and {counted(summary.lines_skipped, 'line')}:"
     problems = sorted(summary.problems.values(), key=lambda problem: problem.line is not None)
     for problem in problems[:_SHOWN_PROBLEMS]:
         place = problem.file if problem.line is None else f"{problem.file}:{problem.line}"
-        more = f" (and {_counted(problem.count - 1, 'more line')})" if problem.count > 1 else ""
+        more = f" (and {counted(problem.count - 1, 'more line')})" if problem.count > 1 else ""
         yield harmless(f"  {place}: {problem.reason}{more}").replace("\n", "\\n")
     if len(problems) > _SHOWN_PROBLEMS:
         yield f"  and {len(problems) - _SHOWN_PROBLEMS:,} more, which --json lists."

@@ -6,12 +6,12 @@ import click
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
+from turnlog.model.text import counted
 
 from . import tables
 from .common import json_option, print_json, reworded
 from .completion import recent_ids
 from .details import file_lines
-from .formats import counted
 from .ids import resolve, session_holding, short
 from .terminal import note, one_line, say
 

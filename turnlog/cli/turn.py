@@ -12,12 +12,13 @@ import click
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
+from turnlog.model.text import counted
 
 from .asking import ask, find_terminal
 from .common import INTERRUPTED, harmless, print_json, reworded
 from .desk import Desk, interrupts_held
 from .details import how_to_answer, outcome_lines, plain, request_lines
-from .formats import counted, dollars, duration, listed
+from .formats import dollars, duration, listed
 from .ids import short
 from .reading import Pages, watching
 from .terminal import Tone, painted, tone_of

@@ -10,9 +10,9 @@ import click
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.ids import Prefix
+from turnlog.model.text import counted
 
 from .common import database_option, harmless, json_option, owner_option, print_json, settings_for
-from .formats import counted
 from .ids import resolve
 from .reading import opened_history
 

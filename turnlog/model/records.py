@@ -48,6 +48,9 @@ class ToolKind(StrEnum):
     OTHER = "other"
 
 
+FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
+
+
 class AskKind(StrEnum):
     PERMISSION = "permission"
     QUESTION = "question"

@@ -61,6 +61,3 @@ def is_live(state: StrEnum) -> bool:
 def advance(state: State, wanted: State) -> State:
     """`wanted` if the table allows the move, else `state`: the first terminal state wins."""
     return wanted if wanted in _TRANSITIONS[type(state)].get(state, ()) else state
-
-
-LIVE_RUN_STATUSES = tuple(status for status in RunStatus if is_live(status))

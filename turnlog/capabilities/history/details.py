@@ -42,7 +42,7 @@ def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: boo
     if arguments.ids:
         return _get_runs(sources, caller, arguments, may_wait)
     if not arguments.id:
-        head = sources.surroundings.overview(caller) if sources.surroundings else {"next": sources.hints.browse()}
+        head = sources.surroundings.overview() if sources.surroundings else {"next": sources.hints.browse()}
         head = {} if arguments.cursor else head
         return list_sessions(sources, caller, (), _RECENT_SESSIONS, arguments.cursor, arguments.max_chars, head)
     prefix = prefix_of(sources, arguments.id)

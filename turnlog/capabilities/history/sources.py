@@ -18,7 +18,7 @@ from .redaction import Redactor
 class Surroundings(Protocol):
     """What turnlog's own server adds to replies. Each method is called on a worker thread."""
 
-    def overview(self, caller: Caller) -> Json:
+    def overview(self) -> Json:
         """What `describe` gives."""
 
     def run_url(self, run_id: str) -> str | None: ...

@@ -116,7 +116,7 @@ class Agents:
         head: Json = {"operation": args.operation}
         match args.operation:
             case Operation.DESCRIBE:
-                return fit(head | await anyio.to_thread.run_sync(self._overview.overview, caller), args.max_chars)
+                return fit(head | await anyio.to_thread.run_sync(self._overview.overview), args.max_chars)
             case Operation.LIST:
                 return await self._reader.list_sessions(
                     caller, args.workspace, args.limit, args.cursor, args.max_chars, head

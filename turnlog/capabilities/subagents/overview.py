@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 
-from turnlog.model.access import Caller
 from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
@@ -42,7 +41,7 @@ class Overview(Whereabouts):
         super().__init__(parts.store, parts.owner, parts.machine_id, parts.config.console_url)
         self._parts = parts
 
-    def overview(self, caller: Caller) -> Json:
+    def overview(self) -> Json:
         parts = self._parts
         loaded, now = load_profiles(parts.config), parts.store.now()
         bare, *others = parts.catalog.machines()

@@ -1,6 +1,5 @@
 """What replies say of where a run is: its address and its machine. The store alone tells that."""
 
-from turnlog.model.access import Caller
 from turnlog.model.clock import SECOND, rfc3339
 from turnlog.model.limits import UNCLAIMED_AGE
 from turnlog.model.machines import Machine
@@ -21,7 +20,7 @@ class Whereabouts:
         self._console_url = console_url
         self._known: tuple[int, dict[str | None, Machine | None]] = (0, {})
 
-    def overview(self, caller: Caller) -> Json:
+    def overview(self) -> Json:
         return {}
 
     def run_url(self, run_id: str) -> str | None:

@@ -4,7 +4,7 @@ import re
 
 from ..errors import Code, Failure
 from ..events import Called
-from ..records import Json, ToolKind, Usage
+from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, refused
 from .fields import as_int, as_object, as_objects, as_text, content_text, dig, first_text, total
@@ -26,7 +26,6 @@ _KINDS = {
     **dict.fromkeys(("Grep", "Glob", "LS"), ToolKind.SEARCH),
     **dict.fromkeys(("WebFetch", "WebSearch"), ToolKind.FETCH),
 }
-_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,9})(?:\n|$)")
 _DENIED = re.compile(
     r"The user doesn't want to proceed with this tool use|Permission to use .{1,2000} has been denied"
@@ -43,7 +42,7 @@ def call_started(block: Json, at: int | None = None) -> Called:
     """For a `tool_use` block."""
     name, arguments = as_text(block.get("name")), block.get("input")
     kind = kind_of(name)
-    path = first_text(arguments, "file_path", "notebook_path", "path") if kind in _FILE_KINDS else ""
+    path = first_text(arguments, "file_path", "notebook_path", "path") if kind in FILE_KINDS else ""
     subject = first_text(arguments, "command", "pattern", "url", "query", "description", "skill")
     return Called(
         key=as_text(block.get("id")),

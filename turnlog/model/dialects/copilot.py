@@ -2,7 +2,7 @@
 
 from ..errors import Code, Failure
 from ..events import Called
-from ..records import Json, ToolKind, Usage
+from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
 from .fields import as_int, as_list, as_text, dig, first_text, patched_paths
@@ -14,7 +14,6 @@ _KINDS = {
     **dict.fromkeys(("web_fetch", "web_search"), ToolKind.FETCH),
     "view": ToolKind.READ,
 }
-_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 _ERROR_CODES = {
     "authentication": Code.PROVIDER_AUTH,
     "rate_limit": Code.PROVIDER_RATE_LIMITED,
@@ -28,7 +27,7 @@ def call_started(key: str, name: str, arguments: object, at: int | None = None) 
     paths: tuple[str, ...] = ()
     if name == "apply_patch":
         paths = patched_paths(as_text(arguments) or first_text(arguments, "input", "patch"))
-    elif kind in _FILE_KINDS:
+    elif kind in FILE_KINDS:
         named = (first_text(arguments, "path", "paths"), *as_list(dig(arguments, "paths")))
         paths = tuple(filter(None, map(as_text, named)))
     title = first_text(arguments, "command", "pattern", "url", "query", "description") or ", ".join(paths)

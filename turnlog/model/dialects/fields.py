@@ -1,5 +1,6 @@
 """Lenient access to a CLI's JSON: a value that is missing, or of another type, reads as empty."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -13,6 +14,14 @@ _PATCHED = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.+
 
 def as_object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def object_in(text: str | bytes) -> Json:
+    """The object that this JSON text holds."""
+    try:
+        return as_object(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
 
 
 def as_list(value: object) -> list[Any]:

@@ -3,7 +3,7 @@
 import re
 
 from ..events import Called
-from ..records import ToolKind, Usage
+from ..records import FILE_KINDS, ToolKind, Usage
 from ..states import CallStatus
 from .fields import as_int, as_text, dig, first_text, total
 
@@ -18,7 +18,6 @@ _KINDS = {
     **dict.fromkeys(("web_fetch", "google_web_search"), ToolKind.FETCH),
     SHELL: ToolKind.EXECUTE,
 }
-_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 _DENIED = re.compile(r"was canceled by the user|denied by policy|User denied")
 _TRAILER = re.compile(
     r"(?P<code>\nExit Code: (?P<number>-?\d{1,9}))?(?:\nSignal: (?P<signal>\w+))?(?:\nBackground PIDs: [\d, ]+)?"
@@ -30,7 +29,7 @@ _TRAILER_CHARS = 1000
 
 def call_started(key: str, name: str, arguments: object, at: int | None = None) -> Called:
     kind = _KINDS.get(name, ToolKind.OTHER)
-    path = first_text(arguments, "file_path", "absolute_path", "dir_path", "path") if kind in _FILE_KINDS else ""
+    path = first_text(arguments, "file_path", "absolute_path", "dir_path", "path") if kind in FILE_KINDS else ""
     title = first_text(arguments, "command", "pattern", "query", "prompt") or path
     return Called(
         key=key,

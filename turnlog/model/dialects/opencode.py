@@ -5,7 +5,7 @@ import re
 from ..clock import SECOND
 from ..errors import Code, Failure
 from ..events import Called
-from ..records import Json, ToolKind, Usage
+from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
 from .fields import as_int, as_number, as_text, dig, first_text, patched_paths, total
@@ -17,14 +17,13 @@ _KINDS = {
     "bash": ToolKind.EXECUTE,
     "read": ToolKind.READ,
 }
-_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 _DENIED = ("The user rejected permission", "The user has specified a rule which prevents")
 _ABORTED = re.compile(r"Tool execution (?:aborted|was interrupted)|User aborted the command")
 
 
 def call_started(key: str, name: str, arguments: object, at: int | None = None) -> Called:
     kind = _KINDS.get(name, ToolKind.OTHER)
-    path = first_text(arguments, "filePath", "path") if kind in _FILE_KINDS else ""
+    path = first_text(arguments, "filePath", "path") if kind in FILE_KINDS else ""
     paths = (path,) if path else patched_paths(first_text(arguments, "patchText"))
     title = first_text(arguments, "command", "pattern", "url", "query", "description", "name") or ", ".join(paths)
     return Called(

@@ -7,6 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from turnlog.model.limits import OTHER_REQUEST_BYTES
+from turnlog.model.text import counted
 
 from . import wording
 
@@ -51,7 +52,7 @@ def _templates() -> "Environment":
     )
     filters = (
         *(markup.markdown, markup.visible, markup.legible, markup.with_code, markup.without_escapes, markup.indented),
-        *(wording.counted, wording.duration, wording.money, wording.short, wording.size, wording.thousands),
+        *(counted, wording.duration, wording.money, wording.short, wording.size, wording.thousands),
     )
     templates.filters.update({each.__name__: each for each in filters})
     templates.globals.update(asset_url=_asset_url, form_bytes=OTHER_REQUEST_BYTES)

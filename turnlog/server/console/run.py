@@ -9,10 +9,10 @@ from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
 from turnlog.model.records import Json, Part
+from turnlog.model.text import counted
 
 from .new import targets_of
 from .visit import CONSOLE, Visit, unknown_action
-from .wording import counted
 
 _TEXT_CHARS = 20_000
 _TAIL_BYTES = 12 * KIB

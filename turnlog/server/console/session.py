@@ -4,11 +4,11 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.patches import patch_page
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.text import counted
 
 from .run import job_note
 from .tree import laid_out
 from .visit import CONSOLE, Visit, unknown_action
-from .wording import counted
 
 
 async def show(visit: Visit) -> Response:

@@ -26,10 +26,6 @@ def thousands(number: float) -> str:
     return f"{number:,.0f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def short(number: float) -> str:
     """Three digits at most, as in 12.4k."""
     for unit in ("", "k", "M", "B"):

@@ -16,6 +16,7 @@ from turnlog.capabilities.subagents.installed import Installed
 from turnlog.capabilities.subagents.probing import probe
 from turnlog.model.clock import rfc3339
 from turnlog.model.records import Run
+from turnlog.model.text import without_colour
 
 from .checks import Check, Status
 
@@ -117,6 +118,6 @@ def _switch_problem(setup: ProviderSetup, command: tuple[str, ...], environment:
     asking = [*command, *setup.provider.help_arguments]
     if not (shown := probe(asking, environment)).succeeded:
         return f"`{shlex.join(asking)}` fails, so its switches cannot be checked."
-    listed = set(re.findall(r"[\w-]+", re.sub(r"\x1b\[[\d;]*m", "", shown.text)))
+    listed = set(re.findall(r"[\w-]+", without_colour(shown.text)))
     missing = [switch for switch in setup.provider.switches if switch not in listed]
     return f"Its help no longer lists {', '.join(missing)}, which turnlog relies on." if missing else None

@@ -1,7 +1,7 @@
 """Deleting and rewriting history in SQL."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -12,6 +12,7 @@ from turnlog.model import rewriting
 from turnlog.model.codec import decode
 from turnlog.model.queries import Window
 from turnlog.model.records import Part, Run, Session
+from turnlog.model.rewriting import Redact
 from turnlog.storage.contract import Footprint
 from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
 
@@ -26,8 +27,6 @@ from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_lim
 from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
-
-Redact = Callable[[str], str]
 
 LOG_COLUMNS = (
     parts.c.log,

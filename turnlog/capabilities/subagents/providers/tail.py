@@ -1,21 +1,12 @@
 """Reading what a CLI adds to its own file of JSON lines. It all blocks."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from turnlog.model import limits
-from turnlog.model.dialects.fields import as_object
+from turnlog.model.dialects.fields import object_in
 from turnlog.model.records import Json
-
-
-def object_in(line: bytes) -> Json:
-    """Empty if the line holds none."""
-    try:
-        return as_object(json.loads(line))
-    except (ValueError, RecursionError):
-        return {}
 
 
 class Tail:

@@ -4,7 +4,7 @@ import shlex
 
 from turnlog.model.dialects.fields import as_int, as_objects, as_text, content_text, dig, first_text
 from turnlog.model.events import Called
-from turnlog.model.records import Ask, AskKind, Json, ToolKind
+from turnlog.model.records import FILE_KINDS, Ask, AskKind, Json, ToolKind
 from turnlog.model.states import CallStatus
 
 from ..common import as_json, unified_diff
@@ -12,7 +12,6 @@ from ..common import as_json, unified_diff
 ENDS = {"completed": CallStatus.COMPLETED, "failed": CallStatus.FAILED, "cancelled": CallStatus.CANCELLED}
 
 _KINDS = {kind.value: kind for kind in ToolKind} | {"delete": ToolKind.EDIT, "move": ToolKind.EDIT}
-_FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
 
 
 def blocks(fields: Json, kind: str) -> list[Json]:
@@ -60,7 +59,7 @@ def started(key: str, fields: Json) -> Called:
         kind=kind,
         title=command or as_text(fields.get("title")) or None,
         arguments=fields.get("rawInput"),
-        paths=(paths_of(fields) or None) if kind in _FILE_KINDS else None,
+        paths=(paths_of(fields) or None) if kind in FILE_KINDS else None,
     )
 
 

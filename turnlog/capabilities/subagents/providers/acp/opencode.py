@@ -17,7 +17,7 @@ import anyio.to_thread
 
 from turnlog.model.access import Access
 from turnlog.model.clock import rfc3339, wall_clock
-from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text
+from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text, object_in
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.events import Event, Logged, Outcome, Reported
 from turnlog.model.machines import Supports
@@ -25,7 +25,6 @@ from turnlog.model.records import Json, Native
 
 from ..base import ContextLost, Launch, Link, Provider, TurnSpec
 from ..common import home_of, not_enforced
-from ..tail import object_in
 from .driver import AcpDriver
 from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
 from .opencode_settings import (

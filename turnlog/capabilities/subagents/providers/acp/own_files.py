@@ -5,10 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from turnlog.model import limits
+from turnlog.model.dialects.fields import object_in
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
-
-from ..tail import object_in
 
 _SETTINGS_BYTES = limits.MIB
 _STRING = r'("(?:[^"\\]|\\.)*+")'

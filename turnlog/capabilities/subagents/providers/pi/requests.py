@@ -3,7 +3,7 @@
 import json
 
 from turnlog.model.dialects import pi
-from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_text, first_text
+from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_text, first_text, object_in
 from turnlog.model.records import Ask, AskKind, Json, ToolKind
 
 from .. import asks
@@ -16,12 +16,7 @@ DIALOGS = ("confirm", "select", "input", "editor")
 
 def gated_call(request: Json) -> Json:
     """The call that the gate asks about. Empty for another extension's dialog."""
-    if request.get("title") != GATE:
-        return {}
-    try:
-        return as_object(json.loads(as_text(request.get("placeholder"))))
-    except (ValueError, RecursionError):
-        return {}
+    return object_in(as_text(request.get("placeholder"))) if request.get("title") == GATE else {}
 
 
 def ask_of(request: Json, read: asks.ReadFile) -> Ask:

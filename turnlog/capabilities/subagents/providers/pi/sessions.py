@@ -7,13 +7,13 @@ from pathlib import Path
 
 import psutil
 
-from turnlog.model.dialects.fields import as_text, dig
+from turnlog.model.dialects.fields import as_text, dig, object_in
 from turnlog.model.ids import Prefix
 from turnlog.model.records import Json, Native
 
 from ...survivors import run_of
 from ..base import ContextLost, Resume
-from ..tail import Tail, object_in
+from ..tail import Tail
 
 
 def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
