@@ -1,1 +1,4 @@
-"""Records, states, events and error codes. Nothing here does I/O."""
+"""Records, states, events and error codes. Nothing here does I/O.
+
+Start at `records`, `states` and `events`.
+"""

@@ -1,1 +1,4 @@
-"""The SQL store: one set of tables and statements, on SQLite or PostgreSQL."""
+"""The SQL store: one set of tables and statements, on SQLite or PostgreSQL.
+
+Start at `store`. docs/storage.md says which module does what.
+"""

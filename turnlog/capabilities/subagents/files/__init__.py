@@ -1,4 +1,8 @@
-"""What agents do to files: receipts, undo and worktrees."""
+"""What agents do to files: receipts, undo and worktrees.
+
+Start at `service`. `receipts` compares `snapshots`; `reverts` and `applying` change the user's files, both through
+`rewrites`.
+"""
 
 from .receipts import Changes
 from .service import Files

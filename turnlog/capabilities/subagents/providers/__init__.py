@@ -1,1 +1,4 @@
-"""One adapter for each coding CLI. `registry` lists them."""
+"""One adapter for each coding CLI. `registry` lists them.
+
+Start at `base`, which says what an adapter is given and what it must do.
+"""
