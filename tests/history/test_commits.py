@@ -46,6 +46,18 @@ async def test_news_is_committed_without_anyone_asking(faulty):
     assert text_of(faulty, recorder.run.id, Part.OUTPUT) == "soon\n"
 
 
+async def test_a_flush_commits_that_run_and_lets_the_others_gather(faulty, monkeypatch):
+    monkeypatch.setattr("turnlog.capabilities.history.commits.FLUSH_SECONDS", 3600)
+    monkeypatch.setattr("turnlog.capabilities.history.commits._PATIENCE_SECONDS", 3600)
+    commits = GroupCommit(faulty)
+    read, _ = recording(faulty, commits, "read\n"), recording(faulty, commits, "unread\n")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(commits.run)
+        await commits.flush(read.run.id)
+        tasks.cancel_scope.cancel()
+    assert run_ids(faulty) == [read.run.id]
+
+
 async def test_updates_wait_in_order_for_a_store_that_is_down(faulty):
     commits, faulty.down = GroupCommit(faulty), True
     recorder = recording(faulty, commits, "one\n")
@@ -53,7 +65,7 @@ async def test_updates_wait_in_order_for_a_store_that_is_down(faulty):
     recorder.feed(Logged("two\n"))
     commits.touch(OWNER, recorder)
     await commits.commit()
-    await commits.flush()  # does not wait for a store that is known to be down
+    await commits.flush(recorder.run.id)  # does not wait for a store that is known to be down
     assert commits.backlog_bytes > 0
     faulty.down = False
     await commits.commit()

@@ -89,7 +89,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             parts.signals,
             parts.redactor,
             zone=settings.zone,
-            flush=parts.commits.flush,
+            flush_log=parts.commits.flush,
             surroundings=overview,
         )
         agents = Agents(parts, reader, overview)

@@ -70,7 +70,9 @@ class GroupCommit:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._dirty: dict[Recorder, str] = {}
+        self._dirty: dict[str, tuple[str, Recorder]] = {}
+        self._hurried: set[str] = set()
+        """The runs that a round before its time is for. The others go on gathering."""
         self._backlog: list[Entry] = []
         self._work = anyio.Event()
         self._urgent = anyio.Event()
@@ -83,10 +85,15 @@ class GroupCommit:
 
     def touch(self, owner: str, recorder: Recorder, *, urgent: bool = False) -> None:
         """The recorder has news. It is committed within half a second; with `urgent`, at once."""
-        self._dirty[recorder] = owner
+        self._dirty[recorder.run.id] = (owner, recorder)
         self._work.set()
         if urgent or recorder.pending_bytes >= FLUSH_BYTES:
-            self._urgent.set()
+            self._hurry(recorder.run.id)
+
+    def _hurry(self, run_id: str) -> None:
+        self._hurried.add(run_id)
+        self._work.set()
+        self._urgent.set()
 
     def add(self, owner: str, update: RunUpdate, size: int) -> None:
         """Queue an update that is already made, such as a last one. `size` is roughly its bytes."""
@@ -98,39 +105,44 @@ class GroupCommit:
 
     def release(self, recorder: Recorder) -> list[RunUpdate]:
         """Hand back the run's updates that are not known to be committed, and commit no more of them."""
-        self._dirty.pop(recorder, None)
+        self._dirty.pop(recorder.run.id, None)
         mine = [entry for entry in self._backlog if entry.update.run_id == recorder.run.id]
         for entry in mine:
             entry.done = True
         self._drop_done()
         return [entry.update for entry in mine]
 
-    async def flush(self) -> None:
-        """Commit what is known so far. A store that is slow or down holds this up for a second at most."""
-        if (self._dirty or self._backlog) and not self._failing:
-            self._work.set()
-            self._urgent.set()
+    async def flush(self, run_id: str) -> None:
+        """Commit what is known of that run. A store that is slow or down holds this up for a second at most."""
+        behind = run_id in self._dirty or any(entry.update.run_id == run_id for entry in self._backlog)
+        if behind and not self._failing:
+            self._hurry(run_id)
             with anyio.move_on_after(_PATIENCE_SECONDS):
                 await self._next_round.wait()
 
     async def room(self, recorder: Recorder) -> None:
         """Wait while too much is uncommitted."""
         while self.backlog_bytes > BACKLOG_BYTES or recorder.pending_bytes > 4 * FLUSH_BYTES:
-            self._work.set()
-            self._urgent.set()
+            self._hurry(recorder.run.id)
             await self._next_round.wait()
 
     async def run(self) -> None:
         while True:
             await self._work.wait()
-            with anyio.move_on_after(FLUSH_SECONDS):
-                await (anyio.sleep_forever() if self._failing else self._urgent.wait())
+            due = anyio.current_time() + FLUSH_SECONDS
+            while anyio.current_time() < due:
+                with anyio.CancelScope(deadline=due) as wait:
+                    await (anyio.sleep_forever() if self._failing else self._urgent.wait())
+                if wait.cancelled_caught:
+                    break
+                await self.commit(everything=False)
             await self.commit()
 
-    async def commit(self) -> None:
+    async def commit(self, *, everything: bool = True) -> None:
         """One round. Call it once more after `run` was cancelled."""
-        dirty, self._dirty = self._dirty, {}
-        for recorder, owner in dirty.items():
+        hurried, self._hurried = self._hurried, set()
+        for run_id in [each for each in self._dirty if everything or each in hurried]:
+            owner, recorder = self._dirty.pop(run_id)
             size = recorder.pending_bytes
             if update := recorder.drain():
                 self.add(owner, update, size)

@@ -10,7 +10,7 @@ import anyio
 import anyio.to_thread
 
 from turnlog.model.access import Caller, Scope
-from turnlog.model.records import Json
+from turnlog.model.records import Json, Part
 from turnlog.storage.contract import Store
 
 from . import details, listings, parts
@@ -48,13 +48,17 @@ class Reader:
         *,
         zone: tzinfo = UTC,
         flush: Callable[[], Awaitable[None]] | None = None,
+        flush_log: Callable[[str], Awaitable[None]] | None = None,
         surroundings: Surroundings | None = None,
         prefix: str = "",
     ) -> None:
-        """`flush` commits what this process has recorded, before each read. `prefix` is that of the tools' names."""
+        """`flush` commits what this process has recorded, before each read; `flush_log`, that of one run before
+        its log is read. `prefix` is that of the tools' names.
+        """
         self._sources = Sources(rows, store, redactor, zone, Hints(prefix), surroundings)
         self._signals = signals
         self._flush = flush
+        self._flush_log = flush_log
         # Its own threads: reads that hang on a slow store must not use up those of a host's tools.
         self._threads = anyio.CapacityLimiter(_THREADS)
 
@@ -67,6 +71,8 @@ class Reader:
         return await self._read(partial(listings.list_tool_calls, self._sources, caller, arguments))
 
     async def get(self, caller: Caller, arguments: GetArguments) -> Json:
+        if self._flush_log and arguments.id and arguments.part in (Part.OUTPUT, Part.STDERR):
+            await self._flush_log(arguments.id)
         return await self._await(partial(read_get, self._sources, caller, arguments), arguments.wait_seconds)
 
     async def show_turn(
