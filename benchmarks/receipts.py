@@ -56,7 +56,7 @@ def one_round(folder, files, name):
             file.write(f"# {name}\n")
         os.utime(path, LONG_AGO)
     began = time.perf_counter()
-    changes = files.close(LOCAL_OWNER, run)
+    changes = files.close(run)
     closing = time.perf_counter() - began
     assert len(changes.files or ()) == 3 and not changes.warnings, changes
     return status, opening + closing

@@ -111,7 +111,7 @@ class Desk:
     def end(self, turn, script="", *, late=False):
         if script:
             sh(turn.folder, script)
-        turn.changes = self.files.close(OWNER, turn.run, late=late)
+        turn.changes = self.files.close(turn.run, late=late)
         stores.finish(self.store, turn.run.id, at=wall_clock())
         return turn
 

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from tests.files.desk import COMMIT, REPOSITORY, Desk, done, sh, tree
-from tests.support.stores import OWNER
 from turnlog.capabilities.subagents.files import baseline, patches, snapshots
 from turnlog.model.access import Access
 from turnlog.model.records import Change, FileChange
@@ -303,7 +302,7 @@ def test_a_late_close_says_so_and_closing_again_gives_the_same(desk):
     turn = desk.end(desk.begin(), "echo x > x", late=True)
     assert turn.files == {"x": "added"} and "after a restart" in turn.warnings
     desk.sh("echo y > y")
-    assert desk.files.close(OWNER, turn.run, late=True) == turn.changes
+    assert desk.files.close(turn.run, late=True) == turn.changes
     assert desk.end(desk.admit()).changes.files is None
 
 

@@ -1,4 +1,4 @@
-"""Every fixed limit, in one place."""
+"""The limits that several packages share. One that a single module enforces stands there."""
 
 from .clock import HOUR, MINUTE
 

@@ -181,7 +181,7 @@ class Execution:
         crashpoints.reached("launch")
         if self._snapshot:
             await self._snapshot.wait()
-        await parts.commits.flush()
+        await parts.commits.flush(self._run.id)
         if not await persistently(parts.store.mark_dispatched, parts.owner, self._run.id, parts.lease.id):
             self.abort(CANCELLED)
             await anyio.sleep_forever()
@@ -244,7 +244,7 @@ class Execution:
         changes = Changes(files=())
         if self._snapshot:
             edited = edited_paths(recorder.calls)
-            changes = await anyio.to_thread.run_sync(lambda: parts.files.close(parts.owner, self._run, edited=edited))
+            changes = await anyio.to_thread.run_sync(lambda: parts.files.close(self._run, edited=edited))
         stored = await briefly(parts.store.get_run, parts.owner, self._run.id)
         earlier = parts.commits.release(recorder)
         accepted = self._accepted or self._seen_running or outcome.status is RunStatus.COMPLETED

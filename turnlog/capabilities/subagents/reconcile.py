@@ -31,7 +31,7 @@ def reconcile(parts: Machinery) -> list[Run]:
             return failed_update(run, failure, store.now())
         calls = list(stored_calls(store, owner, run.id))
         # Also for a run that was never dispatched: this clears its opening snapshot away.
-        changes = parts.files.close(owner, run, late=True, edited=edited_paths(calls))
+        changes = parts.files.close(run, late=True, edited=edited_paths(calls))
         if run.dispatched_at is None:
             changes = Changes(files=())
         recorder = Recorder(run, parts.redactor, store.now)

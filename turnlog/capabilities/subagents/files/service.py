@@ -92,7 +92,7 @@ class Files:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
         self._receipts.begin(owner, run, folder)
 
-    def close(self, owner: str, run: Run, *, late: bool = False, edited: Collection[str] = ()) -> Changes:
+    def close(self, run: Run, *, late: bool = False, edited: Collection[str] = ()) -> Changes:
         """Take the closing snapshot, `late` after a restart. It never raises, and needs no database.
 
         `edited` are the paths that the run's tool calls wrote to.
