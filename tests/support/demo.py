@@ -92,7 +92,8 @@ async def recover(host, crashed):
     resumed = await host.resume(run, "SEEN marzipan")
     assert (resumed["result"], resumed["context"]) == ("yes", "native"), resumed
     tell(
-        f"{run['provider']}: the run is failed (interrupted) with its tool call, and the session resumes with its context."
+        f"{run['provider']}: the run is failed (interrupted) with its tool call, "
+        "and the session resumes with its context."
     )
 
 
