@@ -199,6 +199,14 @@ async def test_a_bug_ends_the_run_and_its_operation_once(home, host, monkeypatch
     assert (await host.resume(run, "SAY on"))["result"] == "on"
 
 
+async def test_a_cut_over_that_the_store_never_got_is_made_with_the_end(host, monkeypatch):
+    monkeypatch.setattr(Execution, "_commit_cut_over", lambda execution: anyio.sleep_forever())
+    run = await host.start("SAY hi")
+    await host.runtime.agents.drain()
+    session = await session_of(host, run)
+    assert (session.get("activeRunId"), session["revision"]) == (run["id"], 1)
+
+
 async def test_events_of_an_old_run_touch_neither_it_nor_a_newer_one(home, host, monkeypatch):
     executions, run_it = [], Execution.run
     monkeypatch.setattr(Execution, "run", lambda execution: executions.append(execution) or run_it(execution))
