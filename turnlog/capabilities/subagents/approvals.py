@@ -72,7 +72,7 @@ class Approvals:
         self._tasks.start_soon(self._reply_once_recorded, reply, verdict)
 
     async def _reply_once_recorded(self, reply: Callable[[Verdict], None], verdict: Verdict) -> None:
-        await self._parts.commits.flush()
+        await self._parts.commits.flush(self._recorder.run.id)
         reply(verdict)
 
     def withdraw(self, key: str) -> None:
