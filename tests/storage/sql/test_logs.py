@@ -1,5 +1,6 @@
 import os
 import shutil
+import sqlite3
 import stat
 
 import pytest
@@ -146,6 +147,29 @@ def test_a_write_that_fails_leaves_no_file(store, files):
         raise ZeroDivisionError
     assert segments(files, "") == []
     assert not store.admit_turn(OWNER, admission).replayed
+
+
+def test_ctrl_c_during_a_commit_keeps_the_files_that_it_names(store, monkeypatch):
+    run, commit = add_run(store, result=f"needle {LONG}"), store.db._commit
+
+    def interrupted(transaction):
+        commit(transaction)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.db, "_commit", interrupted)
+        store.rewrite(OWNER, run.id, lambda text: text.replace("needle", "pin"))
+    assert text_of(store, run.id, Part.RESULT) == f"pin {LONG}"
+
+
+def test_a_commit_that_the_disk_refuses_leaves_no_file(store, files, monkeypatch):
+    def full(_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(store.db, "_commit", full)
+    with pytest.raises(TurnlogError, match="disk is full"):
+        add_run(store, result=LONG)
+    assert segments(files, "") == []
 
 
 def test_files_that_a_kill_left_without_a_row_are_swept(store, files):

@@ -157,14 +157,19 @@ class Database(ABC):
         with self.entered():
             pool = self._writers if writes else self._readers
             transaction = self._local.transaction = self._begin(pool, writes)
-            sound = True
+            sound, committing = True, False
             try:
                 if lock is not None:
                     self._lock(transaction, lock)
                 yield transaction
+                committing = True
                 self._commit(transaction)
             except BaseException as error:
-                sound = self._roll_back(transaction) and not self._is_fault(getattr(error, "orig", error))
+                fault = self._is_fault(getattr(error, "orig", error))
+                if committing and not fault:
+                    # Ctrl-C during a commit is raised once that is done, and its rows then name the new logs.
+                    transaction.on_rollback.clear()
+                sound = self._roll_back(transaction) and not fault
                 raise
             finally:
                 self._local.transaction = None
