@@ -140,6 +140,13 @@ def test_a_backup_holds_no_prompt_that_could_be_sent_again(store, tmp_path):
     assert not caught.value.failure.retryable
 
 
+def test_a_backup_does_not_take_an_empty_attachment_for_a_lost_one(store, tmp_path):
+    add_turn(store, files=[b""])
+    made = back_up(store, tmp_path / "saved")
+    with closing(open_store(f"sqlite:///{made.database}")) as copy:
+        assert (made.missing, copy.get_blob(OWNER, digest_of(b""))) == ((), b"")
+
+
 def test_a_backup_of_postgres_points_to_pg_dump(target, tmp_path, turnlog):
     result = turnlog("backup", str(tmp_path / "saved"), "--database", target.url)
     assert result.exit_code == 1

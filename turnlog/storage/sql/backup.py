@@ -8,6 +8,8 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlalchemy import select
+
 from turnlog.model.clock import wall_clock
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
@@ -17,9 +19,11 @@ from turnlog.storage.logs import DISPATCH
 from .database import unavailable
 from .sqlite import SqliteDatabase, files_beside
 from .store import SqlStore
+from .tables.turns import blobs
 from .upkeep import named_logs
 
 _ATTEMPTS = 5
+_EMPTY_BLOBS = select(blobs.c.log).where(blobs.c.size == 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +69,7 @@ def _copy(db: SqliteDatabase, path: Path) -> set[str]:
     db.copy_into(path)
     with closing(SqliteDatabase(path, wall_clock)) as copy, copy.reading() as tx:
         names = {name for name in named_logs(tx) if not name.startswith(DISPATCH)}
+        names -= {name for (name,) in tx.all(_EMPTY_BLOBS)}  # they have no segment to copy, or to miss
     missing = set()
     for name in names:
         try:
