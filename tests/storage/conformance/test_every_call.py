@@ -68,9 +68,12 @@ def test_a_closed_store_refuses_every_call(store):
     populate(store)
     store.close()
     store.close()
-    for call in (*CALLS.values(), lambda store, _: store.owners(), lambda store, _: store.compact()):
+    for call in CALLS.values():
         with refused(Code.STORAGE_UNAVAILABLE):
             call(store, OWNER)
+    for call in (store.owners, store.compact, lambda: store.subscribe(print)):
+        with refused(Code.STORAGE_UNAVAILABLE):
+            call()
 
 
 def test_owners_lists_those_with_runs(store):

@@ -239,6 +239,7 @@ def test_one_run_cannot_change_anothers_children(store):
     before = contents(store)
     answered = an_interaction("run_2", "int_1", answer=an_answer())
     update(store, "run_2", calls=(a_call("run_2", "call_1", result="other"),), interactions=(answered,))
+    update(store, "run_2", calls=(a_call("run_1", "call_1", result="other"),))
     assert contents(store) == before
 
 

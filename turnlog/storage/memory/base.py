@@ -1,6 +1,5 @@
 """The in-memory store's transactions, subscriptions and closing."""
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,10 +7,9 @@ from contextlib import contextmanager
 from turnlog.model.clock import Clock, wall_clock
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
+from turnlog.storage.wake import Listeners
 
 from .rows import Journal, Rows
-
-log = logging.getLogger(__name__)
 
 
 class MemoryBase(Store):
@@ -20,7 +18,7 @@ class MemoryBase(Store):
         self._clock = clock
         self._owners: dict[str, Rows] = {}
         self._nobody = Rows(self.journal)
-        self._listeners: dict[object, Callable[[str], None]] = {}
+        self._listeners = Listeners()
         self._lock = threading.Lock()
         self._holder: int | None = None
         self._door = threading.Condition()
@@ -31,13 +29,8 @@ class MemoryBase(Store):
         return self._clock()
 
     def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
-        ticket = object()
-        self._listeners[ticket] = listener
-
-        def unsubscribe() -> None:
-            self._listeners.pop(ticket, None)
-
-        return unsubscribe
+        with self._admitted():
+            return self._listeners.add(listener)
 
     def close(self) -> None:
         with self._door:
@@ -73,7 +66,7 @@ class MemoryBase(Store):
                 topics, self.journal.topics = self.journal.topics, set()
                 self.journal.undo.clear()
                 self._holder = None
-        self._deliver(topics)
+        self._listeners.tell(topics)
 
     @contextmanager
     def _admitted(self) -> Iterator[None]:
@@ -87,12 +80,3 @@ class MemoryBase(Store):
             with self._door:
                 self._entered -= 1
                 self._door.notify_all()
-
-    def _deliver(self, topics: set[str]) -> None:
-        for topic in topics:
-            for listener in self._listeners.copy().values():
-                try:
-                    listener(topic)
-                except Exception:
-                    # The write is committed, so it must not look failed.
-                    log.exception("A listener of the store failed")

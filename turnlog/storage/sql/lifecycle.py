@@ -125,7 +125,7 @@ def _apply(ledger: Ledger, entry: RunEntry, update: RunUpdate) -> None:
 def _put_call(ledger: Ledger, entry: RunEntry, update: CallUpdate) -> None:
     call, tx = update.call, ledger.tx
     if known := ledger.call(call.id):
-        if known.call.run_id != call.run_id:
+        if known.call.run_id != entry.run.id:
             return
         if known.call.status is not CallStatus.RUNNING:
             if call.status is CallStatus.RUNNING:
