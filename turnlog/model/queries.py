@@ -74,7 +74,6 @@ class CallFilter:
 class SessionFilter:
     workspace: tuple[str, ...] = ()
     client_id: str | None = None
-    updated_before: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

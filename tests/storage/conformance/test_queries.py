@@ -171,8 +171,6 @@ def test_session_filters(store):
     for where, expected in (
         ({"workspace": ("blog", "other")}, "b"),
         ({"client_id": "mine"}, "a"),
-        ({"updated_before": T0 + 1001}, "a"),
-        ({"updated_before": T0 + 1002}, "ab"),
     ):
         assert "".join(each.id for each in store.list_sessions(OWNER, SessionFilter(**where), ALL)) == expected
 

@@ -38,11 +38,7 @@ def call_matches(rows: Rows, call: ToolCall, where: CallFilter, query: search.Qu
 
 
 def session_matches(session: Session, where: SessionFilter) -> bool:
-    return (
-        _among(session.workspace, where.workspace)
-        and _is(session.client_id, where.client_id)
-        and (where.updated_before is None or session.updated_at < where.updated_before)
-    )
+    return _among(session.workspace, where.workspace) and _is(session.client_id, where.client_id)
 
 
 def run_snippet(rows: Rows, run: Run, query: search.Query | None) -> str | None:

@@ -17,7 +17,7 @@ from .database import Transaction
 from .entries import CALLS, CallEntry, own_texts, read_parts
 from .index import tag
 from .listing import Listed, Selection, span, wanted
-from .rows import bounded, label
+from .rows import label
 from .statements import among, having, literal
 from .tables.history import RUN_LINKS, calls, runs, sessions
 
@@ -116,9 +116,8 @@ def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | 
 
 
 def select_sessions(owner: str, where: SessionFilter) -> Selection:
-    below = None if where.updated_before is None else ("updated_at", bounded(where.updated_before))
     values = wanted(workspace=where.workspace, client_id=where.client_id)
-    return Selection(listed=SESSIONS, owner=owner, wanted=values, below=below)
+    return Selection(listed=SESSIONS, owner=owner, wanted=values)
 
 
 def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query) -> list[str | None]:

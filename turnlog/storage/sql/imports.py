@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from turnlog.model.codec import decode, encode
+from turnlog.model.codec import decode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
 from . import lifecycle
+from .rows import as_json
 from .tables import imports as tables
 from .tables.history import runs
 
@@ -68,7 +69,6 @@ class SqlImportStore(ImportStore):
     def traces(self, owner: str, provider: str, since: int, until: int) -> list[Trace]:
         values = {"owner": owner, "since": since, "until": until}
         with self._db.read() as conn:
-            # In this order, a run that is deleted meanwhile is found twice rather than not at all.
             present = [trace_of(decode(Run, record)) for record in conn.scalars(_DELEGATED, values)]
             gone = [decode(Trace, record) for record in conn.scalars(_GONE, values)]
         return [trace for trace in (*present, *gone) if trace and trace.delegated and trace.provider == provider]
@@ -87,7 +87,7 @@ class SqlImportStore(ImportStore):
         written: Callable[[], None] = lambda: None,
     ) -> None:
         entry_rows = [
-            {"key": e.key, "conversation": e.conversation, "at": e.at, "run_id": e.run_id, "record": _text(e)}
+            {"key": e.key, "conversation": e.conversation, "at": e.at, "run_id": e.run_id, "record": as_json(e)}
             for e in entries
         ]
         mark_rows = [
@@ -110,7 +110,7 @@ class SqlImportStore(ImportStore):
 def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
     """Called inside the transaction that deletes these runs."""
     rows = [
-        {"run_id": trace.run_id, "conversation": trace.conversation, "began": trace.began, "record": _text(trace)}
+        {"run_id": trace.run_id, "conversation": trace.conversation, "began": trace.began, "record": as_json(trace)}
         for trace in remains(deleted)
     ]
     _upsert(conn, tables.remains, owner, rows)
@@ -135,10 +135,6 @@ def _add(ledger: "Ledger", arrivals: Sequence[Arrival]) -> None:
         ledger.put_session(session)
     lifecycle.erase_runs(ledger, [run_id for run_id in updates if run_id in stored])
     lifecycle.add_finished(ledger, list(updates.values()))
-
-
-def _text(record: object) -> str:
-    return encode(record).decode()
 
 
 def _entry(row: Sequence[Any]) -> Entry:

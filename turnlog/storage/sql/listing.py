@@ -41,7 +41,6 @@ class Shape(NamedTuple):
     single: tuple[str, ...]
     several: tuple[str, ...]
     excepting: bool
-    below: str | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +52,6 @@ class Selection:
     except_ids: Sequence[str] = ()
     since: int = EARLIEST
     until: int = LATEST
-    below: tuple[str, int] | None = None
     terms: Sequence[str] = ()
     """Phrases and tags to search for."""
     run_ids: Sequence[str] = ()
@@ -108,10 +106,7 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
             values[name] = tx.array(choices)
     if selection.except_ids:
         values["except_ids"] = tx.array(map(label, selection.except_ids))
-    if selection.below:
-        values["below"] = selection.below[1]
-    below = selection.below[0] if selection.below else None
-    shape = Shape(selection.listed, lead, tuple(single), tuple(several), bool(selection.except_ids), below)
+    shape = Shape(selection.listed, lead, tuple(single), tuple(several), bool(selection.except_ids))
     if split is None:
         yield shape, values
     else:
@@ -168,8 +163,6 @@ def conditions(shape: Shape) -> list[Column]:
     found += [among(_column(shape, name), name) for name in shape.several]
     if shape.excepting:
         found.append(~among(unindexed(shape.listed.table.c.id), "except_ids"))
-    if shape.below:
-        found.append(_column(shape, shape.below) < bindparam("below"))
     return found
 
 
