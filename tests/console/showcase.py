@@ -155,7 +155,7 @@ def fill(store):
     waiting = play(store, task, 6 * MINUTE, calls=CALLS[:4], events=asks, ends=None)
     question = Ask(kind=AskKind.QUESTION, title="Keep the old URLs working?", options=("Redirect them", "Drop them"))
     edit = Ask(
-        kind=AskKind.PERMISSION, title="Edit ../shared/payments.py", diff=PATCH.split("\n", 4)[4].split("diff")[0]
+        kind=AskKind.PERMISSION, title="Edit ../billing/payments.py", diff=PATCH.split("\n", 4)[4].split("diff")[0]
     )
     asks = [Asked(key="q", ask=question), Asked(key="e", ask=edit)]
     asking = play(store, "Move the product pages to /catalogue", 14 * MINUTE, "gemini", events=asks, ends=None)
