@@ -89,9 +89,9 @@ async def test_a_line_may_have_64_mib_and_no_more(host):
 async def test_output_is_cut_at_256_mib_and_the_turn_goes_on(host, monkeypatch):
     most, commit = [], GroupCommit.commit
 
-    async def measured(group):
-        most.append(group.backlog_bytes + sum(each.pending_bytes for each in group._dirty))
-        await commit(group)
+    async def measured(group, **options):
+        most.append(group.backlog_bytes + sum(each.pending_bytes for _, each in group._dirty.values()))
+        await commit(group, **options)
 
     monkeypatch.setattr(GroupCommit, "commit", measured)
     run = await host.start(f"PRINT {limits.OUTPUT_BYTES + limits.MIB}\nSAY done")
