@@ -1,5 +1,6 @@
 """`subagent.session`: the operations that the tool, the command line and the console all call."""
 
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -32,10 +33,14 @@ from .machinery import Machinery
 from .notify import Notifier
 from .overview import Overview
 from .presence import announce, keep_announcing
+from .retries import RETRY_SECONDS
 from .submit import Submitted, find_session, submit
 from .supervisor import Supervisor
 
+logger = logging.getLogger(__name__)
+
 _STOP_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 60
 _NOTIFY_CHARS = 12_000
 
 Found = TypeVar("Found")
@@ -82,7 +87,7 @@ class Agents:
         with scope:
             async with anyio.create_task_group() as tasks:
                 for chore in (parts.commits.run, *chores):
-                    tasks.start_soon(chore)
+                    tasks.start_soon(_keep_going, chore)
                 await tasks.start(self._supervisor.run)
                 if parts.lease.role is Role.SERVE:
                     await anyio.to_thread.run_sync(announce, parts)
@@ -263,6 +268,18 @@ class Agents:
                 if (found := await anyio.to_thread.run_sync(look)) or last:
                     return found
                 await watch.wait(min(deadline - anyio.current_time(), SLOW_POLL_SECONDS))
+
+
+async def _keep_going(chore: Chore) -> None:
+    """A bug in one must not cancel the supervisor beside it, whose runs would then never be published."""
+    pause = RETRY_SECONDS
+    while True:
+        try:
+            return await chore()
+        except Exception:
+            logger.exception("A background task hit a bug, and will be started again")
+        await anyio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 def _replay_note(admitted: Admitted, args: SessionArguments) -> str | None:

@@ -25,10 +25,14 @@ def announce(parts: Machinery, *, serving: bool = True) -> None:
 
 
 async def keep_announcing(parts: Machinery) -> None:
-    """Other machines cannot ask our CLIs for their versions, so with a shared store we do, beside the heartbeat."""
+    """The heartbeats that follow a first `announce`.
+
+    Other machines cannot ask our CLIs for their versions, so with a shared store we do, beside the heartbeat.
+    """
     async with anyio.create_task_group() as tasks:
         if parts.store.shared:
             tasks.start_soon(_repeat, parts.installed.all)
+        await anyio.sleep(HEARTBEAT / SECOND)
         await _repeat(lambda: announce(parts))
 
 

@@ -50,6 +50,7 @@ class Supervisor:
         self._busy = 0
         self._reconciling = False
         self._closing = False
+        self._gone = False
         self._round_done = anyio.Event()
 
     def adopt(self, work_id: str) -> None:
@@ -85,10 +86,10 @@ class Supervisor:
         self._wake()
 
     async def drain(self) -> None:
-        """Return once nothing is left that needs this process."""
+        """Return once nothing is left that needs this process, or `run` has ended."""
         self._wake()
         await self._round_done.wait()
-        while self._busy or (not self._closing and self._owes_work()):
+        while not self._gone and (self._busy or (not self._closing and self._owes_work())):
             await self._round_done.wait()
 
     def _owes_work(self) -> bool:
@@ -112,14 +113,18 @@ class Supervisor:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         parts = self._parts
-        async with anyio.create_task_group() as self._tasks:
-            with parts.signals.watch(parts.machine_id) as watch:
-                task_status.started()
-                while True:
-                    pause = await self._round()
-                    self._round_done.set()
-                    self._round_done = anyio.Event()
-                    await watch.wait(pause)
+        try:
+            async with anyio.create_task_group() as self._tasks:
+                with parts.signals.watch(parts.machine_id) as watch:
+                    task_status.started()
+                    while True:
+                        pause = await self._round()
+                        self._round_done.set()
+                        self._round_done = anyio.Event()
+                        await watch.wait(pause)
+        finally:
+            self._gone = True
+            self._round_done.set()
 
     async def _round(self) -> float:
         """Returns how long to wait for a signal before looking again anyway."""
