@@ -24,11 +24,12 @@ def backup(folder: Path, database: str | None, as_json: bool) -> None:
       turnlog backup ~/backups/turnlog-monday
     """
     from turnlog.server.stored import opened_store
+    from turnlog.storage.folders import StateFolder
     from turnlog.storage.sql.backup import back_up
 
     settings = settings_for(database)
     # Sessions belong to a machine, so a restored state folder must be the same one.
-    identity = settings.homes.state / "machine-id"
+    identity = StateFolder(settings.homes.state).identity
     with opened_store(settings) as store:
         beside = [identity] if not database and identity.exists() else []
         made = back_up(store, folder.expanduser().absolute(), beside=beside)

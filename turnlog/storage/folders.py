@@ -77,9 +77,18 @@ class StateFolder:
         """One folder for each session, with its snapshots and attached files, removed with it."""
         return self.root / "sessions"
 
+    @property
+    def identity(self) -> Path:
+        """The file that holds `machine_id`."""
+        return self.root / "machine-id"
+
+    def attachments(self, session_id: str) -> Path:
+        """The copies of a session's attached files that its agents read."""
+        return self.sessions / session_id / "attachments"
+
     def machine_id(self) -> str:
         """This folder's id, which the first process to ask makes."""
-        path = self.root / "machine-id"
+        path = self.identity
         if not path.exists():
             with suppress(FileExistsError):
                 write_synced(path, new_id(Prefix.MACHINE, wall_clock()).encode(), replace=False)

@@ -141,7 +141,7 @@ class Execution:
         policy = Policy(
             access=prepared.spec.access,
             folder=folder,
-            attachments=parts.state.sessions / prepared.session.id / "attachments",
+            attachments=parts.state.attachments(prepared.session.id),
             allow=prepared.workspace.allow,
             granted=set(prepared.granted),
         )

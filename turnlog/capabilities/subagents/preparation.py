@@ -45,7 +45,7 @@ def prepare(parts: Machinery, run: Run) -> Prepared:
     session = find_session(store, owner, run.session_id or "")
     workspace = _workspace(parts, run, turn, session)
     setup, command = _provider(parts, run.provider or "")
-    attachments = parts.state.sessions / session.id / "attachments"
+    attachments = parts.state.attachments(session.id)
     spec = TurnSpec(
         run_id=run.id,
         command=command,
