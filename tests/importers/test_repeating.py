@@ -101,6 +101,23 @@ def test_what_redact_took_out_does_not_come_back_when_the_turn_is_read_again(kep
     assert kept.parents() == {"first": None, "log in as [REDACTED]": "first", "third": "log in as [REDACTED]"}
 
 
+def test_a_redact_that_is_killed_just_after_its_rewrite_is_not_undone_by_an_import(kept, monkeypatch):
+    log, rewrite = Claude().turn("first").user("log in as hunter2hunter2"), kept.store.rewrite
+    kept.take(log)
+
+    def rewrite_and_die(*arguments):
+        if rewrite(*arguments):
+            raise KeyboardInterrupt
+        return False
+
+    monkeypatch.setattr(kept.store, "rewrite", rewrite_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        rewrite_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
+    kept.take(log.say("done"))
+
+    assert kept.parents() == {"first": None, "log in as [REDACTED]": "first"}
+
+
 def test_a_batch_is_placed_after_the_one_that_is_still_being_committed(history, monkeypatch):
     late, stored = [], history.store.imports.commit
     monkeypatch.setattr(history.store.imports, "commit", lambda *arguments: late.append(arguments))

@@ -43,16 +43,23 @@ def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool =
             continue
         try:
             titled = _retitling(store, owner, run, redact)
-            if _would_change(store, owner, run.id, titled) if dry_run else store.rewrite(owner, run.id, titled):
+            if _would_change(store, owner, run.id, titled) if dry_run else _rewrite(store, owner, run, titled):
                 done.changed.append(run.id)
-                if run.trigger == Trigger.IMPORT and not dry_run:
-                    store.imports.commit(owner, run.machine_id or "", [], [seal_of(run.id)], [])
             done.checked += 1
         except TurnlogError as error:
             if error.failure.retryable:  # the store itself is in trouble, not this one run
                 raise
             done.skipped[run.id] = error.message
     return done
+
+
+def _rewrite(store: Store, owner: str, run: Run, redact: Redact) -> bool:
+    """An imported run is sealed first, so that no kill leaves it redacted and open to an import of its secret."""
+    if run.trigger == Trigger.IMPORT:
+        if not _would_change(store, owner, run.id, redact):
+            return False
+        store.imports.commit(owner, run.machine_id or "", [], [seal_of(run.id)], [])
+    return store.rewrite(owner, run.id, redact)
 
 
 def _retitling(store: Store, owner: str, run: Run, redact: Redact) -> Redact:
