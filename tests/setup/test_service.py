@@ -1,19 +1,21 @@
-"""`turnlog service`, against stand-ins for `systemctl` and `launchctl` that only keep a journal."""
+"""`turnlog service`, against stand-ins for `systemctl` and `launchctl` that keep a journal and run `serve`."""
 
 import plistlib
 import re
 import socket
 import subprocess
+import sys
 from itertools import takewhile
 
 import httpx2
 import pytest
 
 from tests.support.agents import SAFE_PATH
-from tests.support.server import PATIENCE
+from tests.support.server import PATIENCE, until
 from turnlog.auth.passwords import matches
 from turnlog.server.settings import load_settings
 from turnlog.server.setup import managers
+from turnlog.server.setup import service as services
 from turnlog.server.stored import opened_store
 
 ODD = 'my "50%" $HOME \\ é'
@@ -21,21 +23,29 @@ ODD = 'my "50%" $HOME \\ é'
 
 @pytest.fixture(params=["systemd"])
 def manager(request, shell, monkeypatch):
+    loaded, pid = shell.root / "loaded", shell.root / "pid"
+    serve = shell.program("serve", f"exec {sys.executable} -m turnlog serve")
+    stop = shell.program("stop", f"read pid < {pid} && kill $pid")
     for name in ("systemctl", "launchctl"):
         shell.program(
             name,
             f"""echo "$*" >> {shell.root}/journal
             case "$*" in
-              *is-active*|print*) test -s {shell.root}/loaded;;
-              *restart*|bootstrap*) echo yes > {shell.root}/loaded;;
-              *stop*|bootout*) : > {shell.root}/loaded;;
+              *is-active*|print*) test -s {loaded};;
+              *restart*|bootstrap*) echo yes > {loaded}; : > {pid}
+                ({serve} & echo $! > {pid}; wait; : > {loaded}) > {shell.root}/log 2>&1 & ;;
+              *stop*|bootout*) {stop};;
             esac""",
         )
     made = managers.launchd() if request.param == "launchd" else managers.systemd({})
     monkeypatch.setattr(managers, "this_manager", lambda environment: made)
     with socket.create_server(("127.0.0.1", 0)) as free:
         shell.set("TURNLOG_PORT", str(free.getsockname()[1]))
-    return made
+    yield made
+    if loaded.exists() and loaded.read_text():
+        until(pid.read_text, "the service's pid")
+        subprocess.run([stop], check=False)
+        until(lambda: not loaded.read_text(), "the service to stop")
 
 
 def verbs(shell):
@@ -63,6 +73,24 @@ def test_install_again_and_remove(shell, manager, first, again, removal):
     assert "Removed" in shell.run("service", "remove").stdout
     assert (verbs(shell), manager.file.exists()) == (removal.split(), False)
     assert "There is no service" in shell.run("service", "remove").stdout
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_started_means_that_it_answers(shell, manager, host):
+    shell.set("TURNLOG_HOST", host)
+    shell.set("TURNLOG_PUBLIC_URL", "https://desk.example.com")
+    assert "Started" in shell.run("service", "install").stdout
+    assert httpx2.get(f"http://127.0.0.1:{load_settings().port}/healthz", trust_env=False, timeout=PATIENCE).is_success
+
+
+@pytest.mark.parametrize(
+    ("script", "seconds", "words"), [("exit 1", PATIENCE, "has stopped"), ("exec /bin/sleep 600", 0, "does not answer")]
+)
+def test_a_service_that_does_not_come_up_is_told_with_its_log(shell, manager, monkeypatch, script, seconds, words):
+    shell.program("serve", script)
+    monkeypatch.setattr(services, "_START_SECONDS", seconds)
+    failed = shell.run("service", "install", code=1)
+    assert (words in failed.stderr, "journalctl" in failed.stderr, "Started" in failed.stdout) == (True, True, False)
 
 
 def test_systemd_accepts_the_unit_and_reads_back_what_was_meant(shell, manager):
@@ -101,7 +129,7 @@ def test_the_service_runs_with_the_shells_settings_and_none_of_its_secrets(shell
     shell.set("PATH", f".:{shell.root}/fnm_multishells")
     shell.program("claude", "")
     shell.config.write_text('[providers.claude]\npass_env = ["MY_KEY"]')
-    installed = shell.run("service", "install", "--workspace", shell.repository(ODD).name)
+    installed = shell.run("service", "install", "--no-start", "--workspace", shell.repository(ODD).name)
     assert "will not get HTTPS_PROXY, MY_KEY" in installed.stderr
     assert "hunter2" not in manager.file.read_text() + installed.output
     agent, port = plistlib.loads(manager.file.read_bytes()), load_settings().port

@@ -4,7 +4,9 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from http.client import HTTPConnection, HTTPException
 
 from turnlog.auth.passwords import ensure_password
 from turnlog.capabilities.subagents.installed import Installed
@@ -20,6 +22,8 @@ from .launching import home_variables, lasting_path, turnlog_command, workspace_
 from .managers import MARK, Command, Manager
 
 _COMMAND_SECONDS = 120
+_START_SECONDS = 60
+_REPLY_SECONDS = 5
 _POLL_SECONDS = 0.2
 # By these, the CLIs and their tools find their settings, logins, certificates and proxy.
 _KEPT = (
@@ -107,7 +111,7 @@ def settle_password(settings: Settings) -> str | None:
 
 
 def start(settings: Settings, manager: Manager) -> None:
-    """In place of an older version of the service."""
+    """In place of an older version of the service. It returns once the new one answers."""
     from ..http.serving import listen
 
     _run_all(manager.reload)
@@ -117,6 +121,25 @@ def start(settings: Settings, manager: Manager) -> None:
     except TurnlogError as error:
         raise TurnlogError(error.code, f"{error.message} Then install the service again.") from None
     _run_all(manager.start)
+    deadline = time.monotonic() + _START_SECONDS
+    while not _answers(settings):
+        if _run(manager.is_loaded):
+            raise TurnlogError(Code.INVALID_REQUEST, f"The service is installed, but has stopped. {manager.advice[0]}")
+        if time.monotonic() > deadline:
+            message = f"The service is installed, but does not answer within {_START_SECONDS} seconds."
+            raise TurnlogError(Code.TIMEOUT, f"{message} {manager.advice[0]}")
+        time.sleep(_POLL_SECONDS)
+
+
+def _answers(settings: Settings) -> bool:
+    """Where it listens, and not at its public URL, whose tunnel may not be up yet."""
+    host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
+    try:
+        with closing(HTTPConnection(host, settings.port, timeout=_REPLY_SECONDS)) as connection:
+            connection.request("GET", "/healthz", headers={"Host": "localhost"})
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
 
 
 def remove(manager: Manager) -> list[str] | None:
