@@ -4,6 +4,7 @@ from turnlog.model.errors import TurnlogError
 from turnlog.server.configured import agents_config, retention_of, workspaces_of
 from turnlog.server.settings import load_settings
 from turnlog.server.stored import redactor_of
+from turnlog.storage.open import sqlite_path
 
 
 def load(folder, text, *, environment=(), **flags):
@@ -80,6 +81,20 @@ def test_an_error_in_a_variable_or_a_flag_names_that(tmp_path):
         load(tmp_path, "", environment={"TURNLOG_PORT": "x"})
     with pytest.raises(TurnlogError, match=r"^--public-url: "):
         load(tmp_path, "", public_url="desk")
+
+
+def test_a_tilde_that_names_no_user_stays_as_it_is_as_in_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TurnlogError, match=r"^--workspace: .*/~src/shop is not a folder"):
+        workspaces_of(load(tmp_path, "", workspaces=["~src/shop"]))
+    assert load_settings(environment={"TURNLOG_HOME": "~src"}).homes.state == tmp_path / "~src"
+    assert sqlite_path("sqlite:///~src/history.db") == tmp_path / "~src/history.db"
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("a.db", "a.db"), ("~a.db", "~a.db"), ("~/a.db", "home/a.db")])
+def test_a_database_in_the_file_is_the_same_wherever_turnlog_is_started(tmp_path, monkeypatch, typed, meant):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert sqlite_path(load(tmp_path, f'database_url = "sqlite:///{typed}"').store_url) == tmp_path / meant
 
 
 def test_workspaces_come_from_tables_flags_and_roots_and_never_share_a_name(tmp_path):

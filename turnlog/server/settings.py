@@ -29,6 +29,10 @@ _NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
 _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII | re.IGNORECASE)
 
 
+def _expanded(path: str | Path) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 - as a shell does, it leaves an unknown ~user as it is
+
+
 @dataclass(frozen=True, slots=True)
 class Homes:
     config: Path
@@ -37,7 +41,7 @@ class Homes:
     @staticmethod
     def find(environment: Mapping[str, str]) -> "Homes":
         if home := environment.get("TURNLOG_HOME"):
-            return Homes(*[Path(home).expanduser().resolve()] * 2)
+            return Homes(*[Path(_expanded(home)).resolve()] * 2)
         import platformdirs
 
         return Homes(platformdirs.user_config_path("turnlog"), platformdirs.user_state_path("turnlog").resolve())
@@ -54,7 +58,7 @@ class Homes:
 def _folder(path: Path, info: ValidationInfo) -> Path:
     """Relative to the settings' own folder, since turnlog may be started from anywhere."""
     base: Path = info.context or Path()
-    return (base / os.path.expanduser(path)).resolve()  # noqa: PTH111 - leaves an unknown ~user as it is
+    return (base / _expanded(path)).resolve()
 
 
 def _filled(path: object) -> object:
@@ -76,7 +80,7 @@ def _listed(value: object) -> object:
 def _command(value: object) -> object:
     words = shlex.split(value) if isinstance(value, str) else value
     if isinstance(words, list) and words and isinstance(words[0], str):
-        return [os.path.expanduser(words[0]), *words[1:]]  # noqa: PTH111
+        return [_expanded(words[0]), *words[1:]]
     return words
 
 
@@ -255,7 +259,7 @@ def _validated(
     own = {
         "homes": homes,
         "environment": environment,
-        "workspace_flags": [Path(folder).expanduser().resolve() for folder in workspaces],
+        "workspace_flags": [Path(_expanded(folder)).resolve() for folder in workspaces],
     }
     try:
         return Settings.model_validate(from_file | variables | given | own, context=homes.config)
@@ -312,8 +316,8 @@ def _odd_character(text: str, error: str) -> str:
 def _with_anchored_database(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Like the file's other paths. Or each folder that turnlog is started in would get a history of its own."""
     url = values.get("database_url")
-    if isinstance(url, str) and re.match(r"sqlite:///[^/~:]", url):
-        return values | {"database_url": f"sqlite:///{folder / url.removeprefix('sqlite:///')}"}
+    if isinstance(url, str) and re.match(r"sqlite:///[^/:]", url):
+        return values | {"database_url": f"sqlite:///{folder / _expanded(url.removeprefix('sqlite:///'))}"}
     return values
 
 

@@ -1,5 +1,6 @@
 """The one place that chooses a backend. It imports only the one that it opens, and never falls back to another."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +17,9 @@ _POSTGRES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 def sqlite_path(url: str) -> Path | None:
     """The file that a SQLite URL names. Three slashes begin a relative path, and four an absolute one."""
     name = url.removeprefix(_SQLITE)
-    return Path(name).expanduser().resolve() if name != url and name not in ("", ":memory:") else None
+    if name in (url, "", ":memory:"):
+        return None
+    return Path(os.path.expanduser(name)).resolve()  # noqa: PTH111 - the Path's method raises for an unknown ~user
 
 
 def is_postgres(url: str) -> bool:
