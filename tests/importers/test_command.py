@@ -5,12 +5,11 @@ import os
 import pty
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import anyio
 import psutil
 import pytest
-from filelock import FileLock
 
 from tests.importers.history import History, counts
 from tests.importers.logs import FORMATS, T0, Claude, conversation, opencode_database
@@ -18,7 +17,7 @@ from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.server.importing import keep_importing, run_import
 from turnlog.server.stored import opened_store
-from turnlog.storage.folders import private_folder
+from turnlog.storage.leases import locked
 
 STORES = {
     "claude": ("CLAUDE_CONFIG_DIR", ".claude", "projects/p/s1.jsonl"),
@@ -190,7 +189,7 @@ def test_a_pass_has_a_process_of_its_own_that_ends_with_a_killed_serve(home):
             return [child for child in children if "turnlog.server.importing" in child.cmdline() and child.nice() > 0]
 
     # Holding the lock keeps the pass waiting.
-    with FileLock(private_folder(home.state / "locks") / "import.lock"), home.serve() as server:
+    with locked(home.state / "locks/import.lock"), home.serve() as server:
         (child,) = until(lambda: passes(server), "the pass to begin")
         server.kill()
 
@@ -200,3 +199,12 @@ def test_a_pass_has_a_process_of_its_own_that_ends_with_a_killed_serve(home):
             return True
 
         until(ended, "the pass to end")
+
+
+def test_an_import_says_that_it_waits_for_another_and_goes_on_when_that_ends(home):
+    keep_at_home(home, conversation("claude"))
+    settings = home.settings()
+    with opened_store(settings) as store, ExitStack() as other:
+        other.enter_context(locked(home.state / "locks/import.lock"))
+        assert counts(run_import(settings, store, Options(), waiting=other.close))["added"]
+        run_import(settings, store, Options(), waiting=lambda: pytest.fail("the lock was kept"))

@@ -7,12 +7,11 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
-from filelock import FileLock, Timeout
 
 from turnlog.capabilities.history.importers.arrivals import Site
 from turnlog.capabilities.history.importers.discovery import File, files_at, files_in, places
@@ -25,7 +24,8 @@ from turnlog.model.errors import TurnlogError
 from turnlog.model.limits import MIB
 from turnlog.model.records import Native
 from turnlog.storage.contract import Store
-from turnlog.storage.folders import private_folder
+from turnlog.storage.leases import locked
+from turnlog.storage.open import MEMORY
 
 from .configured import providers_of, workspaces_of
 from .settings import Settings
@@ -47,19 +47,13 @@ def run_import(
     waiting: Callable[[], None] = lambda: None,
 ) -> Summary:
     """Import these paths, or the CLIs' own stores. It calls `waiting` if another import has to end first."""
-    with using_state(settings) as state:
-        machine_id, lock = state.machine_id(), FileLock(private_folder(state.locks) / "import.lock", mode=0o600)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            waiting()
-            lock.acquire()
-    try:
+    with ExitStack() as stack:
+        with using_state(settings) as state:
+            machine_id = state.machine_id()
+            stack.enter_context(locked(state.locks / "import.lock", waiting))
         unreadable: list[OSError] = []
         files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
         summary = import_files(store, _site(settings, machine_id), files, options, progress)
-    finally:
-        lock.release()
     for error in unreadable:
         summary.skip(str(error.filename), None, str(error.strerror))
     return summary
@@ -108,7 +102,7 @@ async def keep_importing(settings: Settings, store: Store, pause: float = PAUSE_
 
 
 async def _one_pass(settings: Settings, store: Store) -> None:
-    if settings.store_url.startswith("memory:"):  # no other process can reach it
+    if settings.store_url == MEMORY:  # no other process can reach it
         await anyio.to_thread.run_sync(_gently, settings, store, abandon_on_cancel=True)
         return
     command = [sys.executable, "-P", "-m", __name__]

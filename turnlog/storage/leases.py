@@ -1,8 +1,8 @@
-"""A process's proof of life: a lock on a file, which the kernel lets go however the process ends."""
+"""Locks on files, which the kernel lets go however a process ends. A lease is one that proves a process alive."""
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -21,7 +21,23 @@ class Role(StrEnum):
     PLUGIN = "plugin"
 
 
-def _locked(path: Path) -> bool:
+@contextmanager
+def locked(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Exclude other threads and processes. It calls `waiting` if one of them has to let go first."""
+    private_folder(path.parent)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            waiting()
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             # Shared, so that two processes that look at once do not take each other for the holder.
@@ -34,12 +50,12 @@ def _locked(path: Path) -> bool:
 
 
 def is_alive(folder: Path, lease_id: str) -> bool:
-    return _locked(folder / lease_id)
+    return _is_held(folder / lease_id)
 
 
 def is_served(folder: Path, but: str | None = None) -> bool:
     """Whether a live `serve` has a lease there, other than this one."""
-    return any(path.name != but and _locked(path) for path in folder.glob(f"*.{Role.SERVE}"))
+    return any(path.name != but and _is_held(path) for path in folder.glob(f"*.{Role.SERVE}"))
 
 
 class Lease:
@@ -66,7 +82,7 @@ class Lease:
         return is_served(self._folder, but=self.id)
 
     def an_older_serves(self) -> bool:
-        return any(path.name < self.id and _locked(path) for path in self._folder.glob(f"*.{Role.SERVE}"))
+        return any(path.name < self.id and _is_held(path) for path in self._folder.glob(f"*.{Role.SERVE}"))
 
     def remove_dead(self) -> None:
         for path in self._folder.glob(f"{Prefix.LEASE}*"):
