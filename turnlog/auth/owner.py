@@ -130,14 +130,14 @@ class Owner:
     def remember_browser(self, request: Request, response: Response, proof: Proof) -> None:
         browser = secrets.token_hex(8)
         value = f"{browser}.{sign(proof.password_hash, 'browser', browser)}"
-        self._set_cookie(request, response, BROWSER_COOKIE, value, BROWSER_AGE)
+        self.set_cookie(request, response, BROWSER_COOKIE, value, BROWSER_AGE)
 
     async def log_in(self, request: Request, response: Response, proof: Proof) -> None:
         key = new_key(Key.LOGIN)
         expires_at = self._store.now() + LOGIN_AGE
         if not await to_thread.run_sync(self._store.auth.open_login, digest(key), proof.password_hash, expires_at):
             raise Refusal(403, "The owner password has just been changed. Enter the new one.")
-        self._set_cookie(request, response, LOGIN_COOKIE, key, LOGIN_AGE)
+        self.set_cookie(request, response, LOGIN_COOKIE, key, LOGIN_AGE)
         self.remember_browser(request, response, proof)
 
     async def login_of(self, request: HTTPConnection) -> Login | None:
@@ -150,7 +150,12 @@ class Owner:
 
     async def log_out(self, request: Request, response: Response, login: Login) -> None:
         await to_thread.run_sync(self._store.auth.close_login, login.hash)
-        self._set_cookie(request, response, LOGIN_COOKIE, "", 0)
+        self.set_cookie(request, response, LOGIN_COOKIE, "", 0)
+
+    def set_cookie(self, request: Request, response: Response, name: str, value: str, age: int) -> None:
+        # A server with an https URL can also be opened on loopback, where some browsers drop a Secure cookie.
+        secure = request.headers.get("origin", self._site.url).startswith("https://")
+        response.set_cookie(name, value, max_age=age // SECOND, secure=secure, httponly=True, samesite="lax")
 
     async def _password_hash(self) -> str | None:
         return await to_thread.run_sync(lambda: self._store.auth.password_hash())
@@ -167,8 +172,3 @@ class Owner:
                 return booking
             wait = max(wait, booking.wait)
         return Booking(True, wait)
-
-    def _set_cookie(self, request: Request, response: Response, name: str, value: str, age: int) -> None:
-        # A server with an https URL can also be opened on loopback, where some browsers drop a Secure cookie.
-        secure = request.headers.get("origin", self._site.url).startswith("https://")
-        response.set_cookie(name, value, max_age=age // SECOND, secure=secure, httponly=True, samesite="lax")

@@ -1,4 +1,4 @@
-"""Rendering the pages that are shown before a login. The console shares their `theme.css`."""
+"""Rendering the pages that are shown before a login. The console shares their `theme.css` and `PAGE_HEADERS`."""
 
 import base64
 import hashlib
@@ -11,6 +11,13 @@ from starlette.responses import HTMLResponse
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+PAGE_HEADERS = {
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with `no-referrer`, a browser would post our forms with `Origin: null`
+    "Cache-Control": "no-store",
+}
 
 
 @cache
@@ -33,13 +40,7 @@ def _headers() -> dict[str, str]:
     style = base64.b64encode(hashlib.sha256(stylesheet().encode()).digest()).decode()
     # No `form-action`: Chromium applies it to the redirect after a form, and would never reach the host.
     policy = f"default-src 'none'; style-src 'sha256-{style}'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
-    return {
-        "Content-Security-Policy": policy,
-        "X-Frame-Options": "DENY",
-        "X-Content-Type-Options": "nosniff",
-        "Referrer-Policy": "same-origin",  # with `no-referrer`, a browser would post our forms with `Origin: null`
-        "Cache-Control": "no-store",
-    }
+    return {"Content-Security-Policy": policy, **PAGE_HEADERS}
 
 
 def page(name: str, status: int = 200, headers: Mapping[str, str] | None = None, /, **values: object) -> HTMLResponse:

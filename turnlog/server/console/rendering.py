@@ -6,6 +6,7 @@ from hashlib import sha256
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
+from turnlog.auth.pages import PAGE_HEADERS
 from turnlog.model.limits import OTHER_REQUEST_BYTES
 from turnlog.model.text import counted
 
@@ -17,10 +18,7 @@ if TYPE_CHECKING:
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Frame-Options": "DENY",
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
+    **PAGE_HEADERS,
 }
 
 

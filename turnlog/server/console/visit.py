@@ -19,6 +19,7 @@ from turnlog.capabilities.history.arguments import GetArguments, ListArguments
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.subagents.arguments import SessionArguments
 from turnlog.model.access import Caller
+from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix
 from turnlog.model.limits import MAX_REPLY_CHARS
@@ -32,7 +33,7 @@ CONSOLE = Caller("console", "console")
 
 _NOTICE_COOKIE = "turnlog_notice"
 _NOTICE_BYTES = 2500
-_NOTICE_SECONDS = 60
+_NOTICE_AGE = MINUTE
 _STATUS = {
     Code.INVALID_REQUEST: 400,
     Code.FORBIDDEN: 403,
@@ -156,13 +157,8 @@ class Visit:
             text = f"{done or ''}\0{note or ''}".encode(errors="replace")
             kept = text if len(text) <= _NOTICE_BYTES else text[:_NOTICE_BYTES] + "…".encode()
             body = base64.urlsafe_b64encode(kept).decode().rstrip("=")
-            response.set_cookie(
-                _NOTICE_COOKIE,
-                f"{body}.{self._signature(body)}",
-                max_age=_NOTICE_SECONDS,
-                secure=self.request.headers.get("origin", self.web.site.url).startswith("https://"),
-                httponly=True,
-            )
+            signed = f"{body}.{self._signature(body)}"
+            self.web.owner.set_cookie(self.request, response, _NOTICE_COOKIE, signed, _NOTICE_AGE)
         return response
 
     def _notice(self) -> dict[str, str]:

@@ -15,7 +15,6 @@ _LINES = ("*.jsonl", "*.jsonl.zst", "*.jsonl.gz")
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    provider: str
     folder: Path
     names: tuple[str, ...]
     """Patterns for the paths below it. Only one with a slash, or a leading star, reaches into folders."""
@@ -48,24 +47,22 @@ def _places(provider: str, variables: Mapping[str, str]) -> Iterator[Place]:
         case "claude":
             shared = folder("XDG_CONFIG_HOME", home / ".config") / "claude"  # some versions of 1.0
             for root in {folder("CLAUDE_CONFIG_DIR", default) for default in (home / ".claude", shared)}:
-                yield Place(provider, root / "projects", _LINES)
+                yield Place(root / "projects", _LINES)
         case "codex":
             for name in ("sessions", "archived_sessions"):
-                yield Place(provider, folder("CODEX_HOME", home / ".codex") / name, _LINES)
+                yield Place(folder("CODEX_HOME", home / ".codex") / name, _LINES)
         case "pi":
             sessions = folder("PI_CODING_AGENT_DIR", home / ".pi/agent") / "sessions"
-            yield Place(provider, folder("PI_CODING_AGENT_SESSION_DIR", sessions), _LINES)
+            yield Place(folder("PI_CODING_AGENT_SESSION_DIR", sessions), _LINES)
         case "gemini":
-            yield Place(
-                provider, folder("GEMINI_CLI_HOME", home) / ".gemini/tmp", ("*/chats/*.json", "*/chats/*.jsonl")
-            )
+            yield Place(folder("GEMINI_CLI_HOME", home) / ".gemini/tmp", ("*/chats/*.json", "*/chats/*.jsonl"))
         case "copilot":
-            yield Place(provider, folder("COPILOT_HOME", home / ".copilot") / "session-state", _LINES)
+            yield Place(folder("COPILOT_HOME", home / ".copilot") / "session-state", _LINES)
         case "opencode":
             data = folder("XDG_DATA_HOME", home / ".local/share") / "opencode"
             database = data / (variables.get("OPENCODE_DB") or "opencode*.db")
-            yield Place(provider, database.parent, (database.name,))
-            yield Place(provider, data / "storage/session", ("*.json",))
+            yield Place(database.parent, (database.name,))
+            yield Place(data / "storage/session", ("*.json",))
 
 
 def files_in(stores: Iterable[Place], unreadable: list[OSError]) -> list[File]:
