@@ -1,11 +1,13 @@
 """The ACP parsers, on recorded transcripts and on made-up corners."""
 
 import json
+import pickle
 from dataclasses import asdict
 
 import pytest
 
 from tests.support.agents import transcript
+from turnlog.capabilities.subagents.providers import recent
 from turnlog.capabilities.subagents.providers.acp import opencode_parser
 from turnlog.capabilities.subagents.providers.acp.copilot import CopilotParser
 from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiParser, facts_in, loses_prompt
@@ -206,10 +208,20 @@ def test_an_update_may_come_first_and_an_id_may_be_used_again():
 
 
 def test_only_the_latest_ids_are_remembered(monkeypatch):
-    monkeypatch.setattr(f"{Parser.__module__}._KNOWN_IDS", 2)
+    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
     parser = Parser()
     feed(parser, *(call(key, status="completed") for key in "abc"))
     assert [parser.knows(key) for key in "abc"] == [False, True, True]
+
+
+def test_geminis_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch):
+    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
+    parser, sizes = GeminiParser(), []
+    for key in map(str, range(100, 200)):
+        feed(parser, call(key, status="completed"))
+        assert list(parser.absorb([{"id": key, "name": "glob", "response": {}}]))
+        sizes.append(len(pickle.dumps(parser)))
+    assert sizes[-1] == sizes[10]
 
 
 def test_a_call_that_never_ends_keeps_its_output_and_memory_stays_bounded():

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 from pathlib import PurePath
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.agents import TRANSCRIPTS, transcript
 from tests.support.turns import record
+from turnlog.capabilities.subagents.providers import recent
 from turnlog.capabilities.subagents.providers.base import Verdict
 from turnlog.capabilities.subagents.providers.claude import requests as claude_requests
 from turnlog.capabilities.subagents.providers.claude.parser import ClaudeParser
@@ -167,6 +169,17 @@ def test_codexs_usage_is_its_own_even_if_a_resume_does_not_repeat_the_old_total(
         heard.remove(next(message for message in heard if message.get("method") == "thread/tokenUsage/updated"))
 
     assert parsed("codex", "resume", without_the_repeat).usage == Usage(100, 40, 20)
+
+
+def test_codexs_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch):
+    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
+    parser, sizes = CodexParser(), []
+    parser.native = Native("thread", turn_id="turn")
+    for key in map(str, range(100, 200)):
+        item = {"type": "commandExecution", "id": key, "command": "true"}
+        assert list(parser.feed({"method": "item/completed", "params": {"item": item}}))
+        sizes.append(len(pickle.dumps(parser)))
+    assert sizes[-1] == sizes[10]
 
 
 def test_pi_reports_no_usage_if_a_request_came_without_a_count():

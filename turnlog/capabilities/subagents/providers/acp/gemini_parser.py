@@ -13,6 +13,7 @@ from turnlog.model.records import Ask, AskKind, Json, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import not_enforced
+from ..recent import RecentIds
 from ..rpc import RpcError
 from . import calls
 from .parser import AUTH_REQUIRED, Call, Parser
@@ -70,7 +71,7 @@ class GeminiParser(Parser):
         self.waiting: dict[str, Called] = {}
         """The ends of the calls that have yet to be found in the file."""
         self._stored: dict[str, Json] = {}
-        self._joined: set[str] = set()
+        self._joined = RecentIds()
         self._silent = True
         self._restarted = False
         """Whether an answer broke off and was begun again. The CLI counts the tokens of neither attempt rightly."""

@@ -1,6 +1,5 @@
 """One turn's ACP updates in, events out. No I/O."""
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +12,7 @@ from turnlog.model.records import Ask, Json, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import not_enforced
+from ..recent import RecentIds
 from ..rpc import RpcError
 from . import calls
 
@@ -20,7 +20,6 @@ AUTH_REQUIRED = -32000
 
 _FIELDS = ("name", "title", "kind", "status", "content", "locations", "rawInput", "rawOutput")
 _OPEN_CALLS = 256  # beyond which the oldest is forgotten, so that an agent that ends none cannot fill our memory
-_KNOWN_IDS = 30_000  # more than a recorder remembers, so that a key that is used again is new to it too
 
 
 @dataclass(slots=True)
@@ -48,7 +47,7 @@ class Parser:
         self.cancelling = False
         self._cost: float | None = None
         self.open_calls: dict[str, Call] = {}
-        self._uses: OrderedDict[str, int] = OrderedDict()
+        self._ids = RecentIds()
         self._message_id: object = None
         self.new_message = True
 
@@ -100,14 +99,11 @@ class Parser:
 
     def knows(self, call_id: str) -> bool:
         """Whether this turn has had exactly one call with that id."""
-        return self._uses.get(call_id) == 1
+        return self._ids.uses(call_id) == 1
 
     def _begin(self, call_id: str) -> Call:
         self.new_message = True
-        uses = self._uses[call_id] = self._uses.get(call_id, 0) + 1
-        self._uses.move_to_end(call_id)
-        if len(self._uses) > _KNOWN_IDS:
-            self._uses.popitem(last=False)
+        uses = self._ids.add(call_id)
         if len(self.open_calls) >= _OPEN_CALLS:
             del self.open_calls[next(iter(self.open_calls))]
         call = self.open_calls[call_id] = Call(call_id, call_id if uses == 1 else f"{call_id}#{uses}")
@@ -118,7 +114,7 @@ class Parser:
             return
         over = as_text(update.get("status")) in calls.ENDS
         call = self.open_calls.get(call_id)
-        if call is None and call_id in self._uses and (over or update["sessionUpdate"] != "tool_call"):
+        if call is None and call_id in self._ids and (over or update["sessionUpdate"] != "tool_call"):
             yield calls.ended(call_id, update)  # late news of a call that has ended, or that we forgot
             return
         call = call or self._begin(call_id)

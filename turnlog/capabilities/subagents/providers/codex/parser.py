@@ -14,6 +14,7 @@ from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import retrying
+from ..recent import RecentIds
 from .raw import RawCalls
 
 LABEL = "Codex"
@@ -45,7 +46,7 @@ class CodexParser:
         self._clock = clock
         self._raw = RawCalls()
         self._raw_is_sent = False
-        self._items: set[str] = set()
+        self._items = RecentIds()
         self._streamed: str | None = None
         """The message whose text has come as deltas."""
         self._before: Usage | None = None
