@@ -9,6 +9,7 @@ from mcp.types import Implementation
 
 from tests.support import standin
 from tests.support.agents import ROOT
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.server.mcp import build_mcp
 
 
@@ -79,6 +80,19 @@ async def test_the_agent_gets_the_true_prompt_and_its_files(home, host):
     assert (run["prompt"], run["triggerMeta"]["attachments"]) == ("use [REDACTED]", ["shot.png", "notes.txt"])
     digests = [hashlib.sha256(data).hexdigest() for data in (b"picture", b"notes")]
     assert [each["sha256"] for each in received["attachments"]] == digests
+
+
+async def test_a_secret_among_a_turns_options_is_in_no_reply_and_no_export(home, host):
+    secret = "ghp_" + "a1B2" * 9
+    name = f"{secret}-{'x' * 22}.txt"  # as a file's name it is cut, and would no longer be recognised
+    files = [{"name": name, "mimeType": "text/plain", "data": ""}]
+    request = {"model": secret, "thinking": secret, "operationId": secret, "attachments": files}
+    run = await host.start("SAY hi", **request)
+
+    assert (run["model"], run["triggerMeta"]["thinking"]) == ("[REDACTED]", "[REDACTED]")
+    assert secret[-20:] not in json.dumps(run) + home.command("export", check=True).stdout
+    assert host.runtime.store.get_turn(LOCAL_OWNER, run["id"]).model == secret
+    assert (await host.start("SAY hi", **request))["id"] == run["id"]
 
 
 async def test_delete_takes_the_history_and_never_runs_its_operation_again(home, host):

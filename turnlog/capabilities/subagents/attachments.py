@@ -37,6 +37,10 @@ def _bytes_of(attachment: AttachmentArgument) -> bytes:
     return data
 
 
+def file_name(given: str) -> str:
+    return _UNSAFE.sub("_", re.split(r"[/\\]", given)[-1])[-_NAME_CHARS:].lstrip(".-") or "attachment"
+
+
 def decode_attachments(given: Sequence[AttachmentArgument]) -> tuple[tuple[Attachment, ...], dict[str, bytes]]:
     """The attachments, under names that are safe as file names, and their bytes by digest."""
     attachments, blobs, total = [], {}, 0
@@ -53,8 +57,7 @@ def decode_attachments(given: Sequence[AttachmentArgument]) -> tuple[tuple[Attac
                 "Send some of them with a later prompt.",
             )
         digest = hashlib.sha256(data).hexdigest()
-        name = _UNSAFE.sub("_", re.split(r"[/\\]", one.name)[-1])[-_NAME_CHARS:].lstrip(".-") or "attachment"
-        attachments.append(Attachment(name, mime_type, digest))
+        attachments.append(Attachment(file_name(one.name), mime_type, digest))
         blobs[digest] = data
     return tuple(attachments), blobs
 

@@ -21,7 +21,7 @@ from turnlog.storage.contract import Store
 from ..history.hints import joined
 from ..history.recorder import title_of
 from .arguments import SessionArguments
-from .attachments import decode_attachments
+from .attachments import decode_attachments, file_name
 from .authority import Authority, least
 from .catalog import Place, Target
 from .context import latest_turn
@@ -137,14 +137,14 @@ class _Draft:
             id=new_id(Prefix.RUN, now),
             status=RunStatus.QUEUED,
             trigger=Trigger.SUBAGENT,
-            trigger_meta=_trigger_meta(turn, args.operation_id and parts.redactor.text(args.operation_id)),
+            trigger_meta=_trigger_meta(turn, args, parts.redactor.text),
             created_at=now,
             title=title_of(prompt),
             session_id=session.id,
             caller_run_id=self._authority.agent.id if self._authority.agent else None,
             conversation_id=caller.conversation_id,
             provider=target.provider.name,
-            model=turn.model,
+            model=turn.model and parts.redactor.text(turn.model),
             workspace=place.name,
             client=caller.client,
             client_id=caller.client_id,
@@ -250,13 +250,14 @@ class _Draft:
         return self._parts.files.check_isolation(folder) if session.isolated else None
 
 
-def _trigger_meta(turn: Turn, operation_id: str | None) -> dict[str, object] | None:
+def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], str]) -> dict[str, object] | None:
+    """For history. The true values, which the launch and a replay need, stay in the journal that no query reads."""
     meta = {
-        "operationId": operation_id,
+        "operationId": args.operation_id and redact(args.operation_id),
         "profile": turn.profile,
-        "thinking": turn.thinking,
+        "thinking": turn.thinking and redact(turn.thinking),
         "fromSessionId": turn.from_session_id,
-        "attachments": [attachment.name for attachment in turn.attachments],
+        "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
     }
     return {key: value for key, value in meta.items() if value} or None
 
