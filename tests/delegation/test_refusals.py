@@ -98,3 +98,14 @@ async def test_describe_asks_a_cli_for_its_version_once(home):
     assert (providers["claude"]["version"], providers["codex"]["available"]) == ("99.1.0", False)
     assert (home.root / "asked").read_text() == "asked\n"
     assert "truncated" not in described
+
+
+async def test_a_version_is_asked_for_again_when_the_command_changes(home):
+    program = home.root / "launcher"
+    program.write_text('#!/bin/sh\necho "$1"\n')
+    program.chmod(0o755)
+    for version in ("99.1.0", "99.2.0"):
+        home.config["providers"]["claude"] = {"command": [program, f"some-package@{version}"]}
+        async with home.host() as host:
+            providers = (await host.session("describe"))["providers"]
+        assert [each["version"] for each in providers if each["name"] == "claude"] == [version]

@@ -1,5 +1,6 @@
 """Which CLIs this machine has, and their versions. All of it blocks, and none of it calls a model."""
 
+import hashlib
 import json
 import os
 import re
@@ -104,4 +105,4 @@ def _stamp(word: str) -> object:
         if os.sep in word:
             status = Path(word).stat()
             return status.st_ino, status.st_size, status.st_ctime_ns
-    return word.encode(errors="replace").hex()[:16]
+    return hashlib.sha256(word.encode(errors="replace")).hexdigest()[:16]  # an argument may hold a secret
