@@ -66,6 +66,12 @@ def test_a_command_imports_only_what_it_needs(home, store, words, unwanted):
     assert "click" in modules and not [name for name in modules if re.match(unwanted, name)]
 
 
+def test_a_command_leaves_its_memory_to_the_system_as_it_exits(home):
+    program = "import atexit, gc, turnlog.cli as c; atexit.register(lambda: print(gc.get_freeze_count())); c.main()"
+    done = subprocess.run([sys.executable, "-c", program, "runs"], env=home.environment, capture_output=True)
+    assert int(done.stdout) > 10_000
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_each_shell_gets_its_script(turnlog, shell):
     assert f"_TURNLOG_COMPLETE={shell}_complete" in turnlog("completion", shell).stdout

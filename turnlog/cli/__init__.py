@@ -1,5 +1,7 @@
 """The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -90,3 +92,4 @@ def main() -> None:
     Example:
       turnlog serve --workspace ~/src/shop
     """
+    atexit.register(gc.freeze)  # or taking the loaded modules apart would be a fifth of a short command's time
