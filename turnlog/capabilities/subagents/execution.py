@@ -27,11 +27,12 @@ from .environment import child_environment
 from .files import Changes
 from .machinery import Machinery
 from .policy import Policy
-from .preparation import Prepared, briefed, prepare, resume_command
+from .preparation import Prepared, briefed, prepare
 from .providers.base import ContextLost, Verdict
 from .providers.conversation import Conversation
 from .receipts import closing_update, edited_paths
 from .retries import briefly, persistently
+from .terminals import resume_command
 from .timers import Timer
 
 logger = logging.getLogger(__name__)

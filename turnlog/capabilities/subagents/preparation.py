@@ -1,6 +1,5 @@
 """What a claimed run needs before its CLI starts, checked against this machine's own settings. It all blocks."""
 
-import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from .profiles import load_profiles
 from .providers.base import TurnSpec
 from .submit import find_session
 from .terminals import named_by_a_process
+from .terminals import resume_command as resume_command
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,15 +78,6 @@ def briefed(parts: Machinery, prepared: Prepared, folder: Path, native: bool) ->
     return replace(
         spec, folder=folder, scratch=scratch, prompt=briefing.prompt, resume=briefing.resume
     ), briefing.context
-
-
-def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | None:
-    """What opens that conversation in a terminal."""
-    provider = setup.provider
-    if provider.resume_arguments is None:
-        return None
-    words = [*(setup.command or provider.programs[:1]), *provider.resume_arguments(native)]
-    return f"cd {shlex.quote(folder)} && {shlex.join(words)}"
 
 
 def _workspace(parts: Machinery, run: Run, turn: Turn, session: Session) -> Workspace:

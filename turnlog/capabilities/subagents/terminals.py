@@ -1,12 +1,23 @@
-"""Whether a conversation is open outside turnlog, as after its `resumeCommand`."""
+"""A conversation outside turnlog: the command that opens it, and whether it is open."""
 
+import shlex
 from contextlib import suppress
 
 import psutil
 
 from turnlog.model.records import Native
 
+from .config import ProviderSetup
 from .providers.base import Provider
+
+
+def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | None:
+    """What opens that conversation in a terminal."""
+    provider = setup.provider
+    if provider.resume_arguments is None:
+        return None
+    words = [*(setup.command or provider.programs[:1]), *provider.resume_arguments(native)]
+    return f"cd {shlex.quote(folder)} && {shlex.join(words)}"
 
 
 def named_by_a_process(native: Native, provider: Provider) -> bool:
