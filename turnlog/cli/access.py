@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 def _opened() -> Iterator[tuple["Settings", "Store"]]:
     from turnlog.server.settings import load_settings
     from turnlog.server.stored import opened_store
+    from turnlog.storage.open import MEMORY
 
     settings = load_settings()
-    if settings.store_url.startswith("memory:"):
+    if settings.store_url == MEMORY:
         raise settings.problem(
             "database_url", "a memory:// store lives inside its server, out of this command's reach."
         )

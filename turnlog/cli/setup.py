@@ -10,6 +10,7 @@ import click
 
 from turnlog.model.access import Access
 from turnlog.model.errors import TurnlogError
+from turnlog.model.text import counted
 
 from .common import print_json, workspace_option
 from .terminal import Tone, indented, one_line, painted, say
@@ -184,7 +185,7 @@ def doctor(workspaces: tuple[str, ...], public_url: str | None, as_json: bool) -
         places = {"settings": str(homes.config_file), "state": str(homes.state)}
         print_json({"ok": not failed, **places, "checks": [_present(asdict(check)) for check in checks]})
     else:
-        say(f"\n{failed} {'check' if failed == 1 else 'checks'} failed." if failed else "\nNo check failed.")
+        say(f"\n{counted(failed, 'check')} failed." if failed else "\nNo check failed.")
     sys.exit(1 if failed else 0)
 
 

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from turnlog.model import limits
 from turnlog.model.access import Access
-from turnlog.model.records import Ask, AskKind, ToolKind
+from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
 
 from ..history.redaction import Redactor, storable
 from .commands import covers, literal_parts, only_reads
 from .providers.base import Verdict
 
-_FILE_TOOLS = (ToolKind.EDIT, ToolKind.READ, ToolKind.SEARCH)
 # An edit here would let an agent run code, or widen its own rights, without being asked.
 _PROTECTED = frozenset(
     {".git", ".turnlog", ".claude", ".codex", ".copilot", ".cursor", ".gemini", ".opencode", ".pi"}
@@ -66,7 +65,7 @@ class Policy:
         if ask.command:
             place = self._below(self.folder, ask.folder or "")
             return (_digest("command", repr((ask.command, ask.folder if place is None else place))),)
-        if ask.paths and ask.tool_kind in _FILE_TOOLS:
+        if ask.paths and ask.tool_kind in FILE_KINDS:
             use = "edit" if ask.tool_kind is ToolKind.EDIT else "read"
             return tuple(_digest(use, str(self._resolved(path) or path)) for path in ask.paths)
         return (_digest("call", repr((ask.tool, ask.title, ask.detail, ask.paths))),)
@@ -91,7 +90,7 @@ class Policy:
             if ask.folder is not None and self._below(self.folder, ask.folder) is None:
                 return False
             return any(covers(pattern, ask.command) for pattern in self.allow) or self._only_reads(ask)
-        return bool(ask.paths) and ask.tool_kind in _FILE_TOOLS and all(self._ordinary(p, ask) for p in ask.paths)
+        return bool(ask.paths) and ask.tool_kind in FILE_KINDS and all(self._ordinary(p, ask) for p in ask.paths)
 
     def _only_reads(self, ask: Ask) -> bool:
         """Any word may name a file, so each must be fit to be read."""

@@ -9,6 +9,7 @@ from turnlog.model.events import Outcome
 from turnlog.model.records import Run, Trigger
 from turnlog.model.updates import RunUpdate
 
+from ..history.orphans import last_heard
 from ..history.publication import failed_update
 from ..history.recorder import Recorder
 from .files import Changes
@@ -36,6 +37,6 @@ def reconcile(parts: Machinery) -> list[Run]:
             changes = Changes(files=())
         recorder = Recorder(run, parts.redactor, store.now)
         update = closing_update(recorder, Outcome.failed(failure), changes, calls)
-        return replace(update, at=run.last_activity_at or run.created_at)  # being found dead is no sign of life
+        return replace(update, at=last_heard(run))  # being found dead is no sign of life
 
     return parts.publisher.reconcile(owner, parts.machine_id, parts.lease, end_processes=end_processes, closing=closing)

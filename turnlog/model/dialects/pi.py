@@ -4,7 +4,7 @@ import re
 
 from ..errors import Failure
 from ..events import Called
-from ..records import Json, ToolKind, Usage
+from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
 from .fields import as_int, as_number, as_object, as_text, content_text, dig, first_text, total
@@ -27,7 +27,7 @@ def kind_of(name: str) -> ToolKind:
 
 def call_started(key: str, name: str, arguments: object, at: int | None = None) -> Called:
     kind = kind_of(name)
-    path = first_text(arguments, "path", "file_path") if kind not in (ToolKind.OTHER, ToolKind.EXECUTE) else ""
+    path = first_text(arguments, "path", "file_path") if kind in FILE_KINDS else ""
     return Called(
         key=key,
         name=name or None,

@@ -10,8 +10,9 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Run, Trigger
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
+from turnlog.storage.leases import locked
 
-from .shelf import load, locked, save
+from .shelf import load, save
 
 
 @dataclass(frozen=True, slots=True)

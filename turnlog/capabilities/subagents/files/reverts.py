@@ -3,11 +3,13 @@
 import time
 from pathlib import Path
 
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, derived_id
 from turnlog.model.queries import CallFilter, Window
 from turnlog.model.records import Part, Receipt, Run, ToolKind, Trigger
 from turnlog.model.states import CallStatus, RunStatus
+from turnlog.model.text import counted
 from turnlog.model.turns import Job, JobResult
 from turnlog.model.updates import Append, RunEnd, RunUpdate
 from turnlog.storage.contract import Store
@@ -38,7 +40,7 @@ class Reverts:
     def perform(self, owner: str, job: Job) -> JobResult:
         run = self._store.get_run(owner, job.run_id or "")
         if run is None:
-            raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. Use `list` to find the right id.")
+            raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. {Advice.FIND_RUNS}")
         shelf = Shelf.of(self._state, job.session_id)
         with self._activity.lock():
             if (rewrite := self._rewrites.finished(job.session_id, job.id)) is None:
@@ -139,11 +141,10 @@ def _revertable(run: Run, shelf: Shelf) -> RunRecord:
 
 def _whole_run(run: Run, changes: Changes, now: int) -> RunUpdate:
     diffs = (Append(Part.DIFF, 0, changes.diff or ""), Append(Part.SESSION_DIFF, 0, changes.session_diff or ""))
-    count = len(changes.files or ())
     end = RunEnd(
         status=RunStatus.COMPLETED,
         finished_at=now,
-        result=f"Restored {count} file{'' if count == 1 else 's'}.",
+        result=f"Restored {counted(len(changes.files or ()), 'file')}.",
         receipt=Receipt(files=changes.files, warnings=changes.warnings),
     )
     return RunUpdate(run_id=run.id, at=now, opened=run, prompt=run.title, appends=diffs, end=end)

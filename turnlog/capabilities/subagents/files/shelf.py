@@ -1,12 +1,10 @@
 """Where a session's snapshots lie, and how their records are written."""
 
-import fcntl
 import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
@@ -80,18 +78,6 @@ def load(kind: type[Record], path: Path) -> Record | None:
     except (FileNotFoundError, ValueError):
         return None
     return record
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Exclude other threads and processes. A process that dies lets go."""
-    private_folder(path.parent)
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def remove_tree(path: Path) -> None:

@@ -8,12 +8,13 @@ from pathlib import Path
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Session, Worktree
 from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.leases import locked
 
 from . import snapshots
 from .entries import Edits, Entry
 from .git import Git
 from .repository import Repository, find_repository
-from .shelf import Shelf, load, locked, remove_tree, save
+from .shelf import Shelf, load, remove_tree, save
 from .snapshots import Snapshot
 
 _CHECKOUT_SECONDS = 1800

@@ -5,7 +5,7 @@ parser with no I/O that turns its messages into events.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -103,6 +103,10 @@ class Driver(ABC):
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         self.spec = spec
         self.link = link
+
+    def emit(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.link.emit(event)
 
     @abstractmethod
     def launch(self) -> Launch:

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import Logged, Reported, Warned
+from turnlog.model.limits import MIB
 
 from .base import AttachedFile, TurnSpec
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_SHOWN_FILE_BYTES = 4 * MIB
 _COMPARED_LINES = 2000  # difflib is quadratic, and this runs on the event loop
 
 
@@ -80,10 +82,10 @@ def unified_diff(path: str, old: str | None, new: str | None) -> str:
     return head + "".join([hunk, *(f"-{line}" for line in removed), *(f"+{line}" for line in added)])
 
 
-def current_text(path: Path, most: int = 4 * 1024 * 1024) -> str | None:
+def current_text(path: Path) -> str | None:
     """What a file holds before an edit, or `None` if there is no such file to be read. It blocks."""
     try:
-        if not path.is_file() or path.stat().st_size > most:
+        if not path.is_file() or path.stat().st_size > _SHOWN_FILE_BYTES:
             return None
         return path.read_bytes().decode(errors="replace")
     except (OSError, ValueError):

@@ -1,7 +1,7 @@
 """One turn with an ACP agent."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -177,10 +177,6 @@ class AcpDriver(Driver):
     def finished(self, outcome: Outcome) -> bool:
         """Whether the agent played the turn to its end, and this outcome is its own word."""
         return outcome is self._own_outcome and outcome is not CANCELLED
-
-    def emit(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.link.emit(event)
 
     def receive(self, message: Json) -> None:
         if self.rpc.take_reply(message):

@@ -1,6 +1,5 @@
 """Claude Code, over stream-json."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from turnlog.model.clock import SECOND
-from turnlog.model.dialects.fields import as_int, as_object
+from turnlog.model.dialects.fields import as_int, object_in
 from turnlog.model.machines import Supports
 from turnlog.model.records import Native
 
@@ -22,11 +21,8 @@ _CLOCK_SLACK = 5 * SECOND
 
 
 def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
-    status = probe([*command, "auth", "status"], environment)
-    with suppress(ValueError):
-        if isinstance(answer := as_object(json.loads(status.stdout)).get("loggedIn"), bool):
-            return answer
-    return None
+    answer = object_in(probe([*command, "auth", "status"], environment).stdout).get("loggedIn")
+    return answer if isinstance(answer, bool) else None
 
 
 def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
@@ -34,7 +30,7 @@ def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
     home = Path(environment.get("CLAUDE_CONFIG_DIR") or home_of(environment) / ".claude")
     for path in home.glob("sessions/*.json"):
         with suppress(OSError, ValueError, OverflowError, psutil.Error):
-            entry = as_object(json.loads(path.read_bytes()))
+            entry = object_in(path.read_bytes())
             if entry.get("sessionId") == native.session_id and (pid := as_int(entry.get("pid"))):
                 process, started = psutil.Process(pid), as_int(entry.get("startedAt"))
                 reused = started is not None and process.create_time() * SECOND > started + _CLOCK_SLACK

@@ -85,8 +85,7 @@ class ClaudeDriver(Driver):
             self._check(message.get("permissionMode"), as_list(message.get("tools")))
         if self._parser.native.turn_id and (starts or message.get("type") in ("assistant", "result")):
             self._accepted.set()
-        for event in self._parser.feed(message):
-            self.link.emit(event)
+        self.emit(self._parser.feed(message))
         if self._parser.outcome:
             self.link.end(self._parser.outcome)
 
@@ -114,8 +113,7 @@ class ClaudeDriver(Driver):
         if request.get("subtype") != "can_use_tool":
             respond("error", error="turnlog cannot answer this request")
             return
-        for call in self._parser.start_call(call_of(request)):
-            self.link.emit(call)
+        self.emit(self._parser.start_call(call_of(request)))
         self._requests.put_soon(
             str(request_id),
             lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),

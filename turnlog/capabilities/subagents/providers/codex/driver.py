@@ -1,6 +1,6 @@
 """One turn with `codex app-server`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -114,7 +114,7 @@ class CodexDriver(Driver):
             if "exceeds the maximum length" in error.message:
                 raise TurnlogError(Code.LIMIT_EXCEEDED, f"{LABEL} refused the prompt: {error.message}") from error
             raise TurnlogError.of(model_failure(error.message, login=LOGIN)) from error
-        self._emit(self._parser.begin(dig(started, "turn")))
+        self.emit(self._parser.begin(dig(started, "turn")))
 
     async def cancel(self) -> None:
         """Its commands live on after this, until its input is closed."""
@@ -136,7 +136,7 @@ class CodexDriver(Driver):
             self._requests.withdraw(str(dig(message, "params", "requestId")))
         elif message["method"] == "thread/tokenUsage/updated" and self._rollout:  # it follows each round of calls
             self.link.start_soon(self._catch_up)
-        self._emit(self._parser.feed(message))
+        self.emit(self._parser.feed(message))
         if message["method"] == "turn/completed" and self._parser.outcome:
             self._finish(self._parser.outcome)
 
@@ -171,11 +171,7 @@ class CodexDriver(Driver):
     async def _catch_up(self) -> None:
         async with self._reading:
             with anyio.CancelScope(shield=True):  # what was read is not read again
-                self._emit(await anyio.to_thread.run_sync(self._unshown_calls))
+                self.emit(await anyio.to_thread.run_sync(self._unshown_calls))
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         return self._unshown_calls(), outcome
-
-    def _emit(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self.link.emit(event)

@@ -102,8 +102,7 @@ class PiDriver(Driver):
         elif kind == "extension_ui_request" and message.get("statusKey") == GATE:
             self._tools = as_list(json.loads(message["statusText"]))
         elif self._sent or kind in ("extension_error", "extension_ui_request"):
-            for event in self._parser.feed(message):
-                self.link.emit(event)
+            self.emit(self._parser.feed(message))
             if self._parser.outcome:
                 self.link.end(self._parser.outcome)
 
