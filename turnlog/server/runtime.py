@@ -91,6 +91,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             zone=settings.zone,
             flush_log=parts.commits.flush,
             surroundings=overview,
+            owns_loop=True,
         )
         agents = Agents(parts, reader, overview)
         chores: list[Chore] = []

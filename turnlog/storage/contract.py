@@ -1,7 +1,7 @@
 """The Store contract: whole domain transactions, each scoped to an owner.
 
-Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic, and a
-write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
+Every method blocks and is thread-safe, so async code calls it in a worker thread, or in `haste`. Each is atomic,
+and a write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
 be reached, read or written raises `storage_unavailable`, and works again once the cause is gone.
 
 Owners share nothing: two may use the same id, operation key or digest. A session's `last_run_status` is always
@@ -283,6 +283,8 @@ class UpkeepStore(ABC):
 class Store(HistoryStore, TurnStore, UpkeepStore):
     shared: bool = False
     """Whether other machines can use it too."""
+    hasty: bool = False
+    """Whether its reads give up when `haste` says so."""
 
     @property
     @abstractmethod

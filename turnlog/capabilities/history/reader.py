@@ -1,6 +1,7 @@
-"""The three queries, for async callers: scopes, one hop to a thread for each read, and waiting."""
+"""The three queries, for async callers: scopes, keeping slow reads off the event loop, and waiting."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, tzinfo
 from functools import partial
@@ -11,6 +12,7 @@ import anyio.to_thread
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.records import Json, Part
+from turnlog.storage import haste
 from turnlog.storage.contract import Store
 
 from . import details, listings, parts
@@ -51,12 +53,15 @@ class Reader:
         flush_log: Callable[[str], Awaitable[None]] | None = None,
         surroundings: Surroundings | None = None,
         prefix: str = "",
+        owns_loop: bool = False,
     ) -> None:
         """`flush` commits what this process has recorded, before each read; `flush_log`, that of one run before
-        its log is read. `prefix` is that of the tools' names.
+        its log is read. `prefix` is that of the tools' names. With `owns_loop`, quick reads are made on the event
+        loop: a host's own loop is never put at the mercy of our disk.
         """
         self._sources = Sources(rows, store, redactor, zone, Hints(prefix), surroundings)
         self._signals = signals
+        self._in_haste = owns_loop and store.hasty
         self._flush = flush
         self._flush_log = flush_log
         # Its own threads: reads that hang on a slow store must not use up those of a host's tools.
@@ -64,7 +69,9 @@ class Reader:
 
     async def list_runs(self, caller: Caller, arguments: ListArguments) -> Json:
         caller.require(Scope.HISTORY_READ, "list runs")
-        return await self._read(partial(listings.list_runs, self._sources, caller, arguments))
+        return await self._read(
+            partial(listings.list_runs, self._sources, caller, arguments), long=bool(arguments.group_by)
+        )
 
     async def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> Json:
         caller.require(Scope.HISTORY_READ, "list tool calls")
@@ -106,11 +113,14 @@ class Reader:
     ) -> Reply:
         """One of the reads in `viewing` and `patches`."""
         caller.require(Scope.HISTORY_READ, "read history")
-        return await self._read(partial(read, self._sources, caller, *args, **named))
+        return await self._read(partial(read, self._sources, caller, *args, **named), long=True)
 
-    async def _read(self, read: Callable[[], Reply]) -> Reply:
+    async def _read(self, read: Callable[[], Reply], *, long: bool = False) -> Reply:
         if self._flush:
             await self._flush()
+        if self._in_haste and not long:
+            with suppress(haste.TooSlowError):
+                return haste.attempt(read)
         return await anyio.to_thread.run_sync(read, limiter=self._threads)
 
     async def _await(self, look: Callable[[bool], Json | NotYet], seconds: float) -> Json:

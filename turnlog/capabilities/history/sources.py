@@ -16,7 +16,7 @@ from .redaction import Redactor
 
 
 class Surroundings(Protocol):
-    """What turnlog's own server adds to replies. Each method is called on a worker thread."""
+    """What turnlog's own server adds to replies. A method that may take long calls `haste.refuse` first."""
 
     def overview(self) -> Json:
         """What `describe` gives."""

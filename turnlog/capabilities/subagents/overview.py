@@ -6,6 +6,7 @@ from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
 from turnlog.model.records import Json, Run
+from turnlog.storage import haste
 
 from ..history.views import present
 from .catalog import places_on
@@ -42,6 +43,7 @@ class Overview(Whereabouts):
         self._parts = parts
 
     def overview(self) -> Json:
+        haste.refuse()  # it may ask each CLI for its version
         parts = self._parts
         loaded, now = load_profiles(parts.config), parts.store.now()
         bare, *others = parts.catalog.machines()
@@ -82,6 +84,7 @@ class Overview(Whereabouts):
 
     def hint(self, run: Run) -> str | None:
         if run.error and run.error.code is Code.PROVIDER_RATE_LIMITED and run.session_id:
+            haste.refuse()  # it looks through PATH
             machine = next((each for each in self._parts.catalog.machines() if each.id == run.machine_id), None)
             able = self._parts.catalog.available(machine, run.access) if machine else []
             if other := next((name for name in able if name != run.provider), None):

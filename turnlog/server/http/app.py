@@ -128,6 +128,8 @@ async def open_app(runtime: Runtime, console: Console, fetch: Fetch = fetch_publ
         max_request_body_size=MCP_REQUEST_BYTES,
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
     )
+    # No argument of ours travels in a header, and looking for one walks the tool's whole schema twice a call.
+    mcp.session_manager.app.get_tool_input_schema = lambda name: None
 
     for_anyone = partial(CrossOrigin, trusted=lambda origin: True)
     for_clients = partial(CrossOrigin, trusted=partial(may_be_client, site))

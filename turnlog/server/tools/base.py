@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from mcp.server.context import ServerRequestContext
 from mcp.server.extension import ToolBinding
 from mcp.server.mcpserver import Context
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
 
 from turnlog.capabilities.history.arguments import MIN_REPLY_CHARS, Arguments
@@ -31,17 +31,21 @@ Identify = Callable[[Request], Caller]
 """Tells who is asking. It must not block, and may raise `TurnlogError` to refuse."""
 
 
-def success(reply: Json, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> CallToolResult:
-    """Some hosts show their model only the structured result, and others only the text, so both hold all."""
+def success(reply: Json, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> Json:
+    """A `CallToolResult` as it is sent: the SDK checks it, and would only take a model apart again first.
+
+    Some hosts show their model only the structured result, and others only the text, so both hold all.
+    """
     text = encode(reply)
     if len(text) > max_chars:
         text = encode(reply := fit(reply, max_chars))
     if "\ufffd" in text:  # it may stand for a lone surrogate, which the SDK could not send
         reply = json.loads(text)
-    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=reply, is_error=is_error)
+    content = [{"type": "text", "text": text}]
+    return {"content": content, "structuredContent": reply, "isError": is_error, "resultType": "complete"}
 
 
-def failure(error: Failure, max_chars: int = limits.REPLY_CHARS) -> CallToolResult:
+def failure(error: Failure, max_chars: int = limits.REPLY_CHARS) -> Json:
     view = fit(error_view(error), max_chars - len('{"error":}'))
     return success({"error": view}, max_chars, is_error=True)
 
@@ -60,7 +64,7 @@ class Tool:
     """Other names that it can be called by, and that are not listed."""
     meta: Json | None = None
 
-    async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> CallToolResult:
+    async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> Json:
         """Whatever goes wrong, the client gets a code and a message, and never a traceback."""
         asked = (given or {}).get("maxChars")
         max_chars = max(asked, MIN_REPLY_CHARS) if isinstance(asked, int) else limits.REPLY_CHARS
@@ -83,7 +87,8 @@ class Tool:
         async def serve(ctx: Context[Any, Any], **_: object) -> CallToolResult:
             # As they were sent: the SDK drops unknown names, which deserve an error.
             request = ctx.request_context
-            return await self.call(request, (request.params or {}).get("arguments"), identify)
+            result = await self.call(request, (request.params or {}).get("arguments"), identify)
+            return CallToolResult.model_validate(result)
 
         def output_as_given(schema: Json) -> None:
             schema.clear()

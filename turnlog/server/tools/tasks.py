@@ -146,8 +146,8 @@ class Tasks(Extension):
         if given.get("waitSeconds") in (None, ""):  # the task does the waiting
             given = given | {"waitSeconds": 0}
         result = await self._tool.call(ctx, given, self._identify)
-        reply = result.structured_content
-        if not result.is_error and reply.get("run", {}).get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
+        reply = result["structuredContent"]
+        if not result["isError"] and reply.get("run", {}).get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
             with suppress(TurnlogError):  # the turn is admitted, so its caller must get the plain reply at least
                 return await self._create(ctx, SessionArguments.parse(given), reply)
         return result
@@ -198,7 +198,7 @@ class Tasks(Extension):
         reply = await self._runtime.reader.show_turn(
             caller, task.run_id, wait_seconds=0, max_chars=task.max_chars, head=head
         )
-        result = success(reply, task.max_chars).model_dump(by_alias=True, mode="json", exclude_none=True)
+        result = success(reply, task.max_chars)
         return state.view() | {"result": result}
 
     async def _update(self, caller: Caller, state: State, params: UpdateParams) -> Json:

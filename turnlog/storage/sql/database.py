@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ from sqlalchemy import ClauseElement, Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.storage import haste
 from turnlog.storage.wake import Listeners
 
 if TYPE_CHECKING:
@@ -74,19 +76,26 @@ class Pool:
     def __init__(self, engine: Engine, size: int) -> None:
         self._engine = engine
         self._idle: list[Connection] = []
-        self._places = threading.Semaphore(size)
+        self._places: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of the cost of `threading`'s
+        for _ in range(size):
+            self._places.put(None)
 
     def take(self) -> Connection:
-        if not self._places.acquire(timeout=WAIT_SECONDS):
-            raise unavailable(f"The database was busy or locked for {WAIT_SECONDS:.0f} s. Try again.")
         try:
-            with suppress(IndexError):
+            self._places.get(not haste.is_on(), WAIT_SECONDS)
+        except Empty:
+            haste.refuse()
+            raise unavailable(f"The database was busy or locked for {WAIT_SECONDS:.0f} s. Try again.") from None
+        try:
+            try:
                 return self._idle.pop()
+            except IndexError:
+                haste.refuse()
             connection = self._engine.connect()
             connection.begin()  # The drivers are in autocommit, so this only keeps SQLAlchemy from ending ours.
             return connection
         except BaseException:
-            self._places.release()
+            self._places.put(None)
             raise
 
     def give(self, connection: Connection, *, sound: bool = True) -> None:
@@ -94,7 +103,7 @@ class Pool:
             self._idle.append(connection)
         else:
             _discard(connection)
-        self._places.release()
+        self._places.put(None)
 
     def empty(self) -> None:
         with suppress(IndexError):
@@ -111,6 +120,7 @@ class Database(ABC):
     """A transaction that is opened inside another, on the same thread, joins it."""
 
     shared: bool
+    hasty = False
     engine: Engine
     logs: "Logs"
     index: "SearchIndex"
@@ -169,7 +179,7 @@ class Database(ABC):
                 if committing and not fault:
                     # Ctrl-C during a commit is raised once that is done, and its rows then name the new logs.
                     transaction.on_rollback.clear()
-                sound = self._roll_back(transaction) and not fault
+                sound = self._roll_back(transaction) and (not fault or haste.is_late())
                 raise
             finally:
                 self._local.transaction = None
@@ -203,6 +213,7 @@ class Database(ABC):
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
             if self._is_fault(cause):
+                haste.refuse()
                 raise self._explain(cause) from None
             raise
         finally:
