@@ -18,7 +18,7 @@ from turnlog.capabilities.history.importers.discovery import File, files_at, fil
 from turnlog.capabilities.history.importers.engine import Options, import_files
 from turnlog.capabilities.history.importers.formats import PARSERS
 from turnlog.capabilities.history.importers.summary import Summary
-from turnlog.capabilities.subagents.preparation import resume_command
+from turnlog.capabilities.subagents.terminals import resume_command
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import TurnlogError
 from turnlog.model.limits import MIB

@@ -20,7 +20,6 @@ from .profiles import load_profiles
 from .providers.base import TurnSpec
 from .submit import find_session
 from .terminals import named_by_a_process
-from .terminals import resume_command as resume_command
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
