@@ -58,7 +58,7 @@ def test_a_wrong_flag_writes_nothing(shell, flags, words):
     ("typed", "expected"),
     [
         (
-            "nowhere\n~/src/shop\nRead\nhttp://desk.example.com\ndesk.example.com\ny\n",
+            "nowhere\n~src/shop\n~/src/shop\nRead\nhttp://desk.example.com\ndesk.example.com\ny\n",
             ("read", "https://desk.example.com", True),
         ),
         ("src\n\n\n", ("edit", None, False)),

@@ -114,6 +114,8 @@ def run(
     """
     from uuid import uuid4
 
+    from turnlog.storage.folders import expanded
+
     from .desk import opened_desk
     from .turn import Manner, play
 
@@ -128,7 +130,7 @@ def run(
     if not arguments["prompt"].strip():
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
     is_folder = workspace is not None and ("/" in workspace or workspace in (".", ".."))
-    folder = Path(workspace).expanduser().resolve() if workspace and is_folder else None
+    folder = Path(expanded(workspace)).resolve() if workspace and is_folder else None
     with opened_desk([folder] if folder else []) as desk:
         if folder:
             workspace = desk.workspace_holding(folder)

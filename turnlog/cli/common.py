@@ -67,10 +67,11 @@ def print_json(value: object) -> None:
 def settings_for(database: str | None = None) -> "Settings":
     """With `--database`, which must exist: a mistyped path is not made into an empty history."""
     from turnlog.server.settings import load_settings
+    from turnlog.storage.folders import expanded
     from turnlog.storage.open import sqlite_path
 
     if database and "://" not in database:
-        database = f"sqlite:///{Path(database).expanduser().absolute()}"
+        database = f"sqlite:///{Path(expanded(database)).absolute()}"
     if database and database.startswith("sqlite:") and (path := sqlite_path(database)) and not path.is_file():
         raise TurnlogError(Code.NOT_FOUND, f"--database: there is no file {path}.")
     return load_settings(database_url=database)

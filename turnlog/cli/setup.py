@@ -85,8 +85,10 @@ def init(
 
 
 def _ask_for_folders() -> tuple[tuple[str, ...], tuple[Path, ...], str | None]:
+    from turnlog.storage.folders import expanded
+
     def folder(typed: str) -> Path | str:
-        return _FOLDER(str(Path(typed.strip()).expanduser())) if typed.strip() not in ("", "none") else ""
+        return _FOLDER(expanded(typed.strip())) if typed.strip() not in ("", "none") else ""
 
     here = str(Path.cwd()) if Path(".git").exists() else "none"
     chosen = click.prompt("Which folder may agents work in? A repository, or a folder of them", here, value_proc=folder)

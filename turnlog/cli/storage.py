@@ -24,7 +24,7 @@ def backup(folder: Path, database: str | None, as_json: bool) -> None:
       turnlog backup ~/backups/turnlog-monday
     """
     from turnlog.server.stored import opened_store
-    from turnlog.storage.folders import StateFolder
+    from turnlog.storage.folders import StateFolder, expanded
     from turnlog.storage.sql.backup import back_up
 
     settings = settings_for(database)
@@ -32,7 +32,7 @@ def backup(folder: Path, database: str | None, as_json: bool) -> None:
     identity = StateFolder(settings.homes.state).identity
     with opened_store(settings) as store:
         beside = [identity] if not database and identity.exists() else []
-        made = back_up(store, folder.expanduser().absolute(), beside=beside)
+        made = back_up(store, Path(expanded(folder)).absolute(), beside=beside)
     if as_json:
         print_json({"database": str(made.database), "bytes": made.size, "missing": made.missing})
         return

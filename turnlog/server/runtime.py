@@ -48,7 +48,7 @@ def _machinery(settings: Settings, role: Role, stack: ExitStack) -> Machinery:
     config, redactor = agents_config(settings, serves_console=role is Role.SERVE), redactor_of(settings)
     store = stack.enter_context(opened_store(settings))
     with using_state(settings) as state:
-        installed = Installed(config, state.root / "versions.json")
+        installed = Installed(config, state.versions)
         if settings.store_url.startswith("memory:"):
             # Its history dies with it, so it must not replay, or serve, what other processes keep here.
             state = StateFolder(

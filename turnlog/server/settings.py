@@ -22,15 +22,11 @@ from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.text import decoded
-from turnlog.storage.folders import StateFolder
+from turnlog.storage.folders import StateFolder, expanded
 
 _PREFIX = "TURNLOG_"
 _NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
 _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII | re.IGNORECASE)
-
-
-def _expanded(path: str | Path) -> str:
-    return os.path.expanduser(path)  # noqa: PTH111 - as a shell does, it leaves an unknown ~user as it is
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +37,7 @@ class Homes:
     @staticmethod
     def find(environment: Mapping[str, str]) -> "Homes":
         if home := environment.get("TURNLOG_HOME"):
-            return Homes(*[Path(_expanded(home)).resolve()] * 2)
+            return Homes(*[Path(expanded(home)).resolve()] * 2)
         import platformdirs
 
         return Homes(platformdirs.user_config_path("turnlog"), platformdirs.user_state_path("turnlog").resolve())
@@ -58,7 +54,7 @@ class Homes:
 def _folder(path: Path, info: ValidationInfo) -> Path:
     """Relative to the settings' own folder, since turnlog may be started from anywhere."""
     base: Path = info.context or Path()
-    return (base / _expanded(path)).resolve()
+    return (base / expanded(path)).resolve()
 
 
 def _filled(path: object) -> object:
@@ -80,7 +76,7 @@ def _listed(value: object) -> object:
 def _command(value: object) -> object:
     words = shlex.split(value) if isinstance(value, str) else value
     if isinstance(words, list) and words and isinstance(words[0], str):
-        return [_expanded(words[0]), *words[1:]]
+        return [expanded(words[0]), *words[1:]]
     return words
 
 
@@ -259,7 +255,7 @@ def _validated(
     own = {
         "homes": homes,
         "environment": environment,
-        "workspace_flags": [Path(_expanded(folder)).resolve() for folder in workspaces],
+        "workspace_flags": [Path(expanded(folder)).resolve() for folder in workspaces],
     }
     try:
         return Settings.model_validate(from_file | variables | given | own, context=homes.config)
@@ -317,7 +313,7 @@ def _with_anchored_database(values: dict[str, Any], folder: Path) -> dict[str, A
     """Like the file's other paths. Or each folder that turnlog is started in would get a history of its own."""
     url = values.get("database_url")
     if isinstance(url, str) and re.match(r"sqlite:///[^/:]", url):
-        return values | {"database_url": f"sqlite:///{folder / _expanded(url.removeprefix('sqlite:///'))}"}
+        return values | {"database_url": f"sqlite:///{folder / expanded(url.removeprefix('sqlite:///'))}"}
     return values
 
 

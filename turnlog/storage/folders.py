@@ -10,6 +10,11 @@ from turnlog.model.clock import wall_clock
 from turnlog.model.ids import Prefix, new_id
 
 
+def expanded(path: str | Path) -> str:
+    """With its `~` expanded. As a shell does, it leaves an unknown `~user` as it is, where `Path.expanduser` raises."""
+    return os.path.expanduser(path)  # noqa: PTH111
+
+
 def private_folder(path: Path) -> Path:
     """Make it, and any missing parents, for this user alone."""
     if not path.is_dir():
@@ -81,6 +86,11 @@ class StateFolder:
     def identity(self) -> Path:
         """The file that holds `machine_id`."""
         return self.root / "machine-id"
+
+    @property
+    def versions(self) -> Path:
+        """The file that remembers the installed CLIs' versions."""
+        return self.root / "versions.json"
 
     def attachments(self, session_id: str) -> Path:
         """The copies of a session's attached files that its agents read."""

@@ -1,6 +1,5 @@
 """The one place that chooses a backend. It imports only the one that it opens, and never falls back to another."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from turnlog.model.clock import Clock, wall_clock
 from turnlog.model.errors import Code, TurnlogError
 
 from .contract import Store
+from .folders import expanded
 
 MEMORY = "memory://"
 _SQLITE = "sqlite:///"
@@ -19,7 +19,7 @@ def sqlite_path(url: str) -> Path | None:
     name = url.removeprefix(_SQLITE)
     if name in (url, "", ":memory:"):
         return None
-    return Path(os.path.expanduser(name)).resolve()  # noqa: PTH111 - the Path's method raises for an unknown ~user
+    return Path(expanded(name)).resolve()
 
 
 def is_postgres(url: str) -> bool:

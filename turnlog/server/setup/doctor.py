@@ -19,6 +19,7 @@ from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Run, Trigger
 from turnlog.model.states import RunStatus
 from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
 from turnlog.storage.open import is_postgres, sqlite_path
 
 from ..configured import checked_config
@@ -53,7 +54,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
     except TurnlogError as error:
         yield Check(Status.FAIL, "database", error.message)
     yield from _privacy(settings.homes.state)
-    installed = Installed(config, settings.homes.state / "versions.json")
+    installed = Installed(config, StateFolder(settings.homes.state).versions)
     yield from check_clis(config, installed, last_turns)
     yield from _programs(settings)
     yield from _workspaces(settings, config, machine)

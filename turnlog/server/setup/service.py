@@ -11,7 +11,7 @@ from http.client import HTTPConnection, HTTPException
 from turnlog.auth.passwords import ensure_password
 from turnlog.capabilities.subagents.installed import Installed
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage.folders import write_synced
+from turnlog.storage.folders import StateFolder, write_synced
 from turnlog.storage.open import sqlite_path
 
 from ..configured import checked_config
@@ -62,7 +62,7 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> P
         raise TurnlogError(Code.INVALID_REQUEST, message) from None
 
     config = replace(config, environment=variables)
-    installed = Installed(config, settings.homes.state / "versions.json")
+    installed = Installed(config, StateFolder(settings.homes.state).versions)
     programs = {name: found[0] for name in config.providers if (found := installed.command(name))}
     broken = (check_interpreter(config, name, program) for name, program in programs.items())
     warnings = [f"{check.found} {check.fix} Then install the service again." for check in broken if check]
