@@ -182,6 +182,16 @@ def test_codexs_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch)
     assert sizes[-1] == sizes[10]
 
 
+def test_pis_parser_does_not_grow_with_its_requests():
+    parser, sizes = PiParser(), []
+    usage = {"input": 1000, "output": 1000, "cacheRead": 0, "cost": {"total": 0.1}}
+    for _ in range(50):
+        list(parser.feed({"type": "message_end", "message": {"role": "assistant", "usage": usage}}))
+        sizes.append(len(pickle.dumps(parser)))
+    (reported,) = parser.feed({"type": "agent_settled"})
+    assert (sizes[-1], reported.usage) == (sizes[10], Usage(50_000, 0, 50_000, 5.0))
+
+
 def test_pi_reports_no_usage_if_a_request_came_without_a_count():
     def uncounted(heard):
         last = [m["message"] for m in heard if m["type"] == "message_end"][-1]

@@ -22,7 +22,8 @@ class PiParser:
         self._streaming = False
         self._last: Json | None = None
         """The latest assistant message. An earlier one's error was retried."""
-        self._usages: list[Usage] = []
+        self._spent: list[Usage] = []
+        """The sum so far, once there is one."""
 
     def feed(self, message: Json) -> Iterator[Event]:
         if self.outcome:
@@ -44,7 +45,7 @@ class PiParser:
             case "compaction_start":
                 yield Reported(activity="compacting its context")
             case "compaction_end":
-                self._usages.append(pi.usage_of(dig(message, "result", "usage")))
+                self._spend(pi.usage_of(dig(message, "result", "usage")))
                 yield Reported(activity="")
             case "extension_error":
                 yield Logged(f"[{LABEL}] An extension failed: {as_text(message.get('error'))}\n", stderr=True)
@@ -55,7 +56,7 @@ class PiParser:
 
     def _message(self, message: Json) -> Iterator[Event]:
         if message.get("role") == "toolResult" and message.get("usage"):  # a tool that called a model itself
-            self._usages.append(pi.usage_of(message["usage"]))
+            self._spend(pi.usage_of(message["usage"]))
         if message.get("role") != "assistant":
             return
         blocks = as_objects(message.get("content"))
@@ -65,13 +66,16 @@ class PiParser:
         usage = pi.usage_of(message.get("usage"))
         # Zero is true of a request that was turned away. Of any other it means that no count came.
         if usage.input_tokens or blocks:
-            self._usages.append(usage if usage.input_tokens else Usage())
+            self._spend(usage if usage.input_tokens else Usage())
         yield Reported(model=first_text(message, "responseModel", "model") or None)
+
+    def _spend(self, usage: Usage) -> None:
+        self._spent = [total_usage([*self._spent, usage]) or Usage()]
 
     def _settled(self, aborted: bool) -> Iterator[Event]:
         if aborted or self._last is None or self._last.get("stopReason") == "aborted":
             self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))
             return
-        yield Reported(usage=total_usage(self._usages))
+        yield Reported(usage=total_usage(self._spent))
         failure = pi.stop_failure(self._last, login=LOGIN, now=self._clock())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
