@@ -4,12 +4,13 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from click.testing import CliRunner
 
 from tests.support.agents import bare_environment
+from tests.support.server import TURNLOG
 from tests.support.stores import (
     OWNER,
     a_call,
@@ -30,6 +31,7 @@ from turnlog.cli import main
 from turnlog.model.records import Ask, AskKind, CommandRun, Part, Receipt
 from turnlog.model.updates import Append
 from turnlog.storage.folders import StateFolder
+from turnlog.storage.leases import locked
 from turnlog.storage.open import open_store
 
 SECRET = "zebrafish7qx9k2"
@@ -126,6 +128,18 @@ def test_a_killed_programs_run_is_ended_before_it_is_exported_or_redacted(turnlo
     subprocess.run([sys.executable, "-c", program], env=bare_environment(tmp_path / "home"), check=True)
     assert "Redacted 1 of 1" in turnlog("redact", "--secret", "--database", database, stdin=SECRET).stdout
     assert json.loads(turnlog("export", "--database", database).stdout)["run"]["error"]["code"] == "interrupted"
+
+
+def test_redact_waits_for_an_import_and_covers_what_that_brings(turnlog, state, store, tmp_path):
+    environment = bare_environment(tmp_path / "home") | {"TURNLOG_HOME": str(state.root)}
+    with ExitStack() as importing:
+        importing.enter_context(locked(state.locks / "import.lock"))
+        turnlog("redact", "--pattern", SECRET, "--dry-run")
+        command = [*TURNLOG, "redact", "--pattern", SECRET]
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as process, importing:
+            assert process.stderr.readline().startswith(b"Waiting for a running import")
+            run = add_run(store, prompt=SECRET)
+    assert (process.returncode, text_of(store, run.id, Part.PROMPT)) == (0, "[REDACTED]")
 
 
 def test_redact_fails_while_a_run_could_not_be_checked(turnlog, store):

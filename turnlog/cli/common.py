@@ -64,6 +64,10 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
+def say_waiting() -> None:
+    click.echo("Waiting for a running import or redaction to end.", err=True)
+
+
 def settings_for(database: str | None = None) -> "Settings":
     """With `--database`, which must exist: a mistyped path is not made into an empty history."""
     from turnlog.server.settings import load_settings

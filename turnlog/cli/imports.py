@@ -11,7 +11,7 @@ import click
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.text import counted
 
-from .common import harmless, print_json
+from .common import harmless, print_json, say_waiting
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.importers.summary import Summary
@@ -66,7 +66,7 @@ def import_command(
         options = Options(since=start, providers=names, dry_run=dry_run, reparse=reparse)
         click.echo(NOTICE.format(config=settings.homes.config_file), err=True)
         with _progress_bar() as progress:
-            summary = run_import(settings, store, options, paths, progress=progress, waiting=_say_waiting)
+            summary = run_import(settings, store, options, paths, progress=progress, waiting=say_waiting)
     if as_json:
         print_json(summary.as_json())
     else:
@@ -74,10 +74,6 @@ def import_command(
     named = {str(path.resolve()) for path in paths}
     if any(problem.line is None and problem.file in named for problem in summary.problems.values()):
         raise SystemExit(1)
-
-
-def _say_waiting() -> None:
-    click.echo("Waiting for another import to end.", err=True)
 
 
 @contextmanager

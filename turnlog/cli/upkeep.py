@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import click
@@ -12,7 +13,7 @@ from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.ids import Prefix
 from turnlog.model.text import counted
 
-from .common import database_option, harmless, json_option, owner_option, print_json, settings_for
+from .common import database_option, harmless, json_option, owner_option, print_json, say_waiting, settings_for
 from .ids import resolve
 from .reading import opened_history
 
@@ -126,11 +127,14 @@ def redact(
       turnlog redact --pattern 'acme-[0-9a-f]{32}' --dry-run
     """
     from turnlog.capabilities.history.rewrite import rewrite_history, with_more
-    from turnlog.server.stored import redactor_of
+    from turnlog.server.stored import import_lock, redactor_of
 
-    cleaned = with_more(redactor_of(settings_for(database)), patterns, _read_secrets() if ask else ())
+    settings = settings_for(database)
+    cleaned = with_more(redactor_of(settings), patterns, _read_secrets() if ask else ())
     with opened_history(database, owner) as browser:
-        done = rewrite_history(browser.store, owner, cleaned, dry_run=dry_run)
+        # A batch that an import placed before a run was sealed would bring the secret back.
+        with nullcontext() if dry_run else import_lock(settings, say_waiting):
+            done = rewrite_history(browser.store, owner, cleaned, dry_run=dry_run)
         if not dry_run:
             browser.store.compact()
     if as_json:

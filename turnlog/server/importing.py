@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -24,12 +24,11 @@ from turnlog.model.errors import TurnlogError
 from turnlog.model.limits import MIB
 from turnlog.model.records import Native
 from turnlog.storage.contract import Store
-from turnlog.storage.leases import locked
 from turnlog.storage.open import MEMORY
 
 from .configured import providers_of, workspaces_of
 from .settings import Settings
-from .stored import opened_store, redactor_of, using_state
+from .stored import import_lock, opened_store, redactor_of, using_state
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +46,9 @@ def run_import(
     waiting: Callable[[], None] = lambda: None,
 ) -> Summary:
     """Import these paths, or the CLIs' own stores. It calls `waiting` if another import has to end first."""
-    with ExitStack() as stack:
-        with using_state(settings) as state:
-            machine_id = state.machine_id()
-            stack.enter_context(locked(state.locks / "import.lock", waiting))
+    with using_state(settings) as state:
+        machine_id = state.machine_id()
+    with import_lock(settings, waiting):
         unreadable: list[OSError] = []
         files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
         summary = import_files(store, _site(settings, machine_id), files, options, progress)

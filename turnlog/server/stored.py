@@ -1,13 +1,14 @@
 """Opening history from the settings, with nothing of delegation: all that the commands that only read need."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.leases import locked
 from turnlog.storage.open import open_store
 
 from .settings import Settings
@@ -39,6 +40,15 @@ def using_state(settings: Settings) -> Iterator[StateFolder]:
             f"The state folder {settings.homes.state} cannot be used: {cause}, or set TURNLOG_HOME to another folder.",
             retryable=False,
         ) from None
+
+
+@contextmanager
+def import_lock(settings: Settings, waiting: Callable[[], None]) -> Iterator[None]:
+    """Keep this machine's other imports out. It calls `waiting` if another holder has to let go first."""
+    with ExitStack() as stack:
+        with using_state(settings) as state:
+            stack.enter_context(locked(state.locks / "import.lock", waiting))
+        yield
 
 
 @contextmanager
