@@ -17,6 +17,7 @@ from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.server.importing import keep_importing, run_import
 from turnlog.server.stored import opened_store
+from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import locked
 
 STORES = {
@@ -138,7 +139,7 @@ async def test_new_turns_are_picked_up_again_and_again(home, database):
     with opened_store(settings) as store, anyio.fail_after(PATIENCE):
         history = History(store, None)
         async with anyio.create_task_group() as group:
-            group.start_soon(keep_importing, settings, store, 0.05)
+            group.start_soon(keep_importing, settings, store, StateFolder(home.state).machine_id(), 0.05)
             for prompt in ("first", "second"):
                 keep_at_home(home, log.turn(prompt))
                 await anyio.to_thread.run_sync(until, lambda prompt=prompt: history.leaves() == [prompt])
@@ -159,6 +160,17 @@ async def test_serve_imports_by_itself_but_not_what_is_excluded(home):
 
     assert (run["trigger"], run["provider"], run["workspace"]) == ("import", "claude", "shop")
     assert session["resumeCommand"] == f"cd {home.shop} && claude --resume s1"
+
+
+async def test_a_history_in_memory_imports_as_its_own_machine(home):
+    home.config |= {"auto_import": True, "database_url": "memory://"}
+    keep_at_home(home, Claude(folder=str(home.shop)).turn("the word is marzipan"))
+
+    async with home.host() as host:
+        (session,) = await anyio.to_thread.run_sync(until, History(host.runtime.store, None).sessions)
+        assert session.machine_id == host.runtime.state.machine_id()
+        (first,) = (await host.call("list"))["runs"]
+        assert (await host.resume(first, "SEEN marzipan", target="standin"))["result"] == "yes"
 
 
 async def test_an_imported_session_is_handed_over_in_its_own_folder_if_that_lies_in_a_workspace(home):

@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 20.0
 _NICENESS = 10
+_GENTLY = Options(batch_bytes=MIB)
+"""In small batches, since the server's own writes wait for each."""
 
 
 def run_import(
@@ -49,9 +51,20 @@ def run_import(
     with using_state(settings) as state:
         machine_id = state.machine_id()
     with import_lock(settings, waiting):
-        unreadable: list[OSError] = []
-        files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
-        summary = import_files(store, _site(settings, machine_id), files, options, progress)
+        return _import(settings, store, machine_id, options, paths, progress)
+
+
+def _import(
+    settings: Settings,
+    store: Store,
+    machine_id: str,
+    options: Options,
+    paths: Sequence[Path] = (),
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Summary:
+    unreadable: list[OSError] = []
+    files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
+    summary = import_files(store, _site(settings, machine_id), files, options, progress)
     for error in unreadable:
         summary.skip(str(error.filename), None, str(error.strerror))
     return summary
@@ -82,7 +95,7 @@ def _site(settings: Settings, machine_id: str) -> Site:
     )
 
 
-async def keep_importing(settings: Settings, store: Store, pause: float = PAUSE_SECONDS) -> None:
+async def keep_importing(settings: Settings, store: Store, machine_id: str, pause: float = PAUSE_SECONDS) -> None:
     """Import whenever a CLI's log has changed, until cancelled.
 
     Parsing in this process would hold the GIL against every reply, so each pass has a process of its own.
@@ -92,16 +105,16 @@ async def keep_importing(settings: Settings, store: Store, pause: float = PAUSE_
         try:
             files = frozenset(await anyio.to_thread.run_sync(_discover, settings, Options(), []))
             if not files <= imported:
-                await _one_pass(settings, store)
+                await _one_pass(settings, store, machine_id)
                 imported = files
         except (TurnlogError, OSError) as error:
             logger.warning("auto_import failed, and will try again: %s", error)
         await anyio.sleep(pause)
 
 
-async def _one_pass(settings: Settings, store: Store) -> None:
-    if settings.store_url == MEMORY:  # no other process can reach it
-        await anyio.to_thread.run_sync(_gently, settings, store, abandon_on_cancel=True)
+async def _one_pass(settings: Settings, store: Store, machine_id: str) -> None:
+    if settings.store_url == MEMORY:  # no other process can reach it, and its machine is not the state folder's
+        await anyio.to_thread.run_sync(_import, settings, store, machine_id, _GENTLY, abandon_on_cancel=True)
         return
     command = [sys.executable, "-P", "-m", __name__]
     # Its own session keeps a terminal's Ctrl-C from it. Leaving the block early kills it, which is safe.
@@ -114,11 +127,6 @@ async def _one_pass(settings: Settings, store: Store) -> None:
             raise ChildProcessError(said.decode(errors="replace").strip()[-2000:] or "its process was killed")
 
 
-def _gently(settings: Settings, store: Store) -> None:
-    """In small batches, since the server's own writes wait for each."""
-    run_import(settings, store, Options(batch_bytes=MIB))
-
-
 def _child() -> None:
     def end_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -129,7 +137,7 @@ def _child() -> None:
     os.nice(_NICENESS)
     try:
         with opened_store(settings) as store:
-            _gently(settings, store)
+            run_import(settings, store, _GENTLY)
     except TurnlogError as error:
         sys.exit(error.message)
 

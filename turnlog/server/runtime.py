@@ -101,7 +101,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         if role is Role.SERVE and settings.auto_import:
             from .importing import keep_importing
 
-            chores.append(partial(keep_importing, settings, parts.store))
+            chores.append(partial(keep_importing, settings, parts.store, parts.machine_id))
         async with agents.supervising(chores):
             yield Runtime(
                 settings=settings,
