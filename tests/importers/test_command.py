@@ -3,8 +3,10 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 
 import anyio
@@ -99,6 +101,22 @@ def test_bad_input_is_named(home, arguments, said):
     done = home.command("import", *arguments)
 
     assert done.returncode == 1 and said in done.stdout + done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_import_of_nothing_new_loads_no_driver_and_collects_no_loaded_module(home):
+    del home.config["providers"]
+    keep_at_home(home, conversation("claude"))
+    imported(home)
+    program = (
+        "import gc, sys, turnlog.cli as c; c.main(['import'], standalone_mode=False);"
+        "print(gc.isenabled(), gc.get_freeze_count(), *sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], env=home.environment, capture_output=True, text=True)
+
+    collecting, frozen, *modules = done.stdout.splitlines()[-1].split()
+    unwanted = r"mcp|rich|psutil|alembic|.*\.(retention|preparation|providers\.(?!base))"
+    assert "1 had not changed" in done.stdout and not [name for name in modules if re.match(unwanted, name)]
+    assert collecting == "True" and int(frozen) > 10_000
 
 
 def test_a_terminal_gets_a_progress_bar(home):

@@ -1,5 +1,6 @@
 """What the commands share: options, opening history, and safe printing. Its own imports are light."""
 
+import gc
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -62,6 +63,17 @@ def command_caller(owner: str = LOCAL_OWNER, run_id: str | None = None) -> Calle
 
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def starting() -> None:
+    """Until `started`, no garbage is collected: nearly all that is loaded meanwhile stays for good."""
+    gc.disable()
+
+
+def started() -> None:
+    """Later collections pass over what is loaded by now, which would hold up a reply for 50 ms each time."""
+    gc.freeze()
+    gc.enable()
 
 
 def say_waiting() -> None:

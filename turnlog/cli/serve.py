@@ -1,13 +1,12 @@
 """`turnlog serve`: the tools over HTTP, with OAuth and the console."""
 
-import gc
 import logging
 import signal
 from typing import TYPE_CHECKING
 
 import click
 
-from .common import workspace_option
+from .common import started, starting, workspace_option
 
 if TYPE_CHECKING:
     import asyncio
@@ -66,17 +65,6 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
         started()
         async with serving(app, listener):
             await stop.wait()
-
-
-def starting() -> None:
-    """Until `started`, no garbage is collected: nearly all that is loaded meanwhile stays for good."""
-    gc.disable()
-
-
-def started() -> None:
-    """Later collections pass over what is loaded by now, which would hold up a reply for 50 ms each time."""
-    gc.freeze()
-    gc.enable()
 
 
 def log_to_stderr() -> None:

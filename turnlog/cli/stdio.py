@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .common import workspace_option
-from .serve import log_to_stderr, started, starting, stop_signal
+from .common import started, starting, workspace_option
+from .serve import log_to_stderr, stop_signal
 
 if TYPE_CHECKING:
     from turnlog.server.runtime import Runtime

@@ -6,15 +6,16 @@ import os
 import re
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from turnlog.capabilities.history.retention import Retention
 from turnlog.capabilities.subagents.config import AgentsConfig, ProviderSetup, Workspace
-from turnlog.capabilities.subagents.providers.acp import plain_provider
-from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.errors import Code, TurnlogError, unknown
 
 from .settings import Settings
 from .stored import redactor_of
+
+if TYPE_CHECKING:
+    from turnlog.capabilities.history.retention import Retention
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,9 @@ def guide() -> str:
     return (packaged if packaged.is_file() else Path(__file__).parents[2] / "GUIDE.md").read_text(encoding="utf-8")
 
 
-def retention_of(settings: Settings) -> Retention:
+def retention_of(settings: Settings) -> "Retention":
+    from turnlog.capabilities.history.retention import Retention
+
     try:
         return Retention.parse(settings.retention)
     except TurnlogError as error:
@@ -68,6 +71,10 @@ def _free_name(folder: Path, taken: dict[str, Workspace]) -> str:
 
 
 def providers_of(settings: Settings) -> dict[str, ProviderSetup]:
+    """It loads every driver, which is slow."""
+    from turnlog.capabilities.subagents.providers.acp import plain_provider
+    from turnlog.capabilities.subagents.providers.registry import PROVIDERS
+
     found = {name: ProviderSetup(provider=provider) for name, provider in PROVIDERS.items()}
     for spelt, each in settings.providers.items():
         name = spelt.lower() if spelt.lower() in PROVIDERS else spelt

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import anyio
@@ -73,17 +74,16 @@ def _import(
 def _discover(settings: Settings, options: Options, unreadable: list[OSError]) -> list[File]:
     """A CLI's home may differ between the user's terminal and the `env` that turnlog gives it."""
     terminal = dict.fromkeys(options.providers or PARSERS, settings.environment)
-    own = {
-        name: {**settings.environment, **each.env} for name, each in providers_of(settings).items() if name in terminal
-    }
+    setups = providers_of(settings) if settings.providers else {}
+    own = {name: {**settings.environment, **each.env} for name, each in setups.items() if name in terminal}
     return files_in(dict.fromkeys([*places(terminal), *places(own)]), unreadable)
 
 
 def _site(settings: Settings, machine_id: str) -> Site:
-    setups = providers_of(settings)
+    setups = cache(partial(providers_of, settings))  # only a new turn needs them
 
     def command(provider: str, native: Native, folder: str | None) -> str | None:
-        return resume_command(setups[provider], native, folder) if folder and provider in setups else None
+        return resume_command(setups()[provider], native, folder) if folder and provider in setups() else None
 
     return Site(
         owner=LOCAL_OWNER,

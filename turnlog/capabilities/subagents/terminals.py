@@ -3,8 +3,6 @@
 import shlex
 from contextlib import suppress
 
-import psutil
-
 from turnlog.model.records import Native
 
 from .config import ProviderSetup
@@ -22,6 +20,8 @@ def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | N
 
 def named_by_a_process(native: Native, provider: Provider) -> bool:
     """Whether any process has what resumes it on its command line. It blocks."""
+    import psutil
+
     if provider.resume_arguments is None:
         return False
     wanted = provider.resume_arguments(native)[-1]
