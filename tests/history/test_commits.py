@@ -5,7 +5,7 @@ import anyio.to_thread
 import pytest
 
 from tests.history.faults import FaultyStore
-from tests.support.stores import OWNER, a_run, finish, open_run, run_ids, text_of, whole_run
+from tests.support.stores import OWNER, a_run, finish, open_run, run_ids, text_of
 from turnlog.capabilities.history.commits import BACKLOG_BYTES, GroupCommit
 from turnlog.capabilities.history.recorder import Recorder
 from turnlog.capabilities.history.redaction import Redactor
@@ -20,8 +20,8 @@ def faulty():
     return FaultyStore()
 
 
-def recording(store, commits, text):
-    recorder = Recorder(a_run(), Redactor(), store.now, opened=True)
+def recording(store, commits, text, run_id=None):
+    recorder = Recorder(a_run(run_id), Redactor(), store.now, opened=True)
     recorder.feed(Logged(text))
     commits.touch(OWNER, recorder)
     return recorder
@@ -70,15 +70,16 @@ async def test_updates_wait_in_order_for_a_store_that_is_down(faulty):
     faulty.down = False
     await commits.commit()
     assert text_of(faulty, recorder.run.id, Part.OUTPUT) == "one\ntwo\n"
-    assert (commits.backlog_bytes, commits.lost) == (0, 0)
+    assert commits.backlog_bytes == 0
 
 
-async def test_one_refused_update_takes_no_other_with_it(faulty):
+async def test_one_refused_update_takes_no_other_with_it(faulty, caplog):
     commits, faulty.refusing = GroupCommit(faulty), {"run_b"}
     for run_id in ("run_a", "run_b", "run_c"):
-        commits.add(OWNER, whole_run(run_id), 1)
+        recording(faulty, commits, "a\n", run_id)
     await commits.commit()
-    assert (run_ids(faulty), commits.lost) == (["run_a", "run_c"], 1)
+    assert (run_ids(faulty), commits.backlog_bytes) == (["run_a", "run_c"], 0)
+    assert caplog.messages == ["An update of run_b could not be recorded"]
 
 
 async def test_a_released_run_gets_its_uncommitted_updates_back(faulty):
@@ -92,9 +93,11 @@ async def test_a_released_run_gets_its_uncommitted_updates_back(faulty):
 
 
 async def test_a_source_waits_for_room_until_the_backlog_is_written(faulty):
-    commits = GroupCommit(faulty)
-    recorder = recording(faulty, commits, "a\n")
-    commits.add(OWNER, whole_run(), BACKLOG_BYTES + 1)
+    commits, faulty.down = GroupCommit(faulty), True
+    recorder = recording(faulty, commits, "a\n" * BACKLOG_BYTES)
+    await commits.commit()
+    assert commits.backlog_bytes > BACKLOG_BYTES
+    faulty.down = False
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(commits.run)
         await commits.room(recorder)

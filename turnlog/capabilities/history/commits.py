@@ -80,8 +80,6 @@ class GroupCommit:
         self._failing = False
         self._own_thread = anyio.CapacityLimiter(1)  # a crowd of readers must not starve the writer
         self.backlog_bytes = 0
-        self.lost = 0
-        """Updates that the store refused for good."""
 
     def touch(self, owner: str, recorder: Recorder, *, urgent: bool = False) -> None:
         """The recorder has news. It is committed within half a second; with `urgent`, at once."""
@@ -94,14 +92,6 @@ class GroupCommit:
         self._hurried.add(run_id)
         self._work.set()
         self._urgent.set()
-
-    def add(self, owner: str, update: RunUpdate, size: int) -> None:
-        """Queue an update that is already made, such as a last one. `size` is roughly its bytes."""
-        self._backlog.append(Entry(owner, update, size))
-        self.backlog_bytes += size
-        self._work.set()
-        if self.backlog_bytes >= FLUSH_BYTES:
-            self._urgent.set()
 
     def release(self, recorder: Recorder) -> list[RunUpdate]:
         """Hand back the run's updates that are not known to be committed, and commit no more of them."""
@@ -139,13 +129,14 @@ class GroupCommit:
             await self.commit()
 
     async def commit(self, *, everything: bool = True) -> None:
-        """One round. Call it once more after `run` was cancelled."""
+        """One round: of all runs, or of the hurried ones."""
         hurried, self._hurried = self._hurried, set()
         for run_id in [each for each in self._dirty if everything or each in hurried]:
             owner, recorder = self._dirty.pop(run_id)
             size = recorder.pending_bytes
             if update := recorder.drain():
-                self.add(owner, update, size)
+                self._backlog.append(Entry(owner, update, size))
+                self.backlog_bytes += size
         self._work, self._urgent = anyio.Event(), anyio.Event()
         this_round, self._next_round = self._next_round, anyio.Event()
         try:
@@ -164,6 +155,5 @@ class GroupCommit:
             this_round.set()
 
     def _drop_done(self) -> None:
-        self.lost += sum(entry.refused for entry in self._backlog)
         self._backlog = [entry for entry in self._backlog if not entry.done]
         self.backlog_bytes = sum(entry.size for entry in self._backlog)
