@@ -3,6 +3,7 @@
 import hashlib
 import os
 from enum import StrEnum
+from functools import lru_cache
 
 
 class Prefix(StrEnum):
@@ -21,5 +22,9 @@ def new_id(prefix: Prefix, at: int) -> str:
 
 def derived_id(prefix: Prefix, at: int, seed: str, ordinal: int = 0) -> str:
     """The same id for the same arguments. Ids of one time and seed sort by `ordinal`."""
-    digest = hashlib.blake2b(seed.encode(errors="surrogatepass"), digest_size=8).digest()
-    return f"{prefix}{at:012x}{(int.from_bytes(digest) >> 1) + ordinal:016x}"
+    return f"{prefix}{at:012x}{_first_number(seed) + ordinal:016x}"
+
+
+@lru_cache(maxsize=64)
+def _first_number(seed: str) -> int:
+    return int.from_bytes(hashlib.blake2b(seed.encode(errors="surrogatepass"), digest_size=8).digest()) >> 1

@@ -1,10 +1,11 @@
 """What the recorder hands to a store. Texts here are storable and redacted. Applying one twice is harmless."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .errors import Failure
-from .records import Context, Interaction, Native, Part, Receipt, Run, ToolCall, Usage
-from .states import RunStatus, advance
+from .records import Context, Interaction, Json, Native, Part, Receipt, Run, ToolCall, Usage
+from .states import RunStatus, advance, is_live
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,27 +80,27 @@ def settled(update: RunUpdate, run: Run) -> RunUpdate:
     return replace(update, end=replace(end, settled=True))
 
 
-def updated(run: Run, update: RunUpdate) -> Run:
-    """The run's own fields after an update. Counts, and `waiting`, follow from its children instead."""
+def updated(run: Run, update: RunUpdate, **derived: Any) -> Run:
+    """The run after an update. Counts, and `waiting`, follow from its children instead: they come as `derived`."""
     if not applies(run, update):
         return run
-    run = replace(
-        run,
-        last_activity_at=max(update.at, run.last_activity_at or 0),
-        model=update.model or run.model,
-        usage=update.usage or run.usage,
-        native=update.native or run.native,
-        context=update.context or run.context,
-        folder=update.folder or run.folder,
-        activity=run.activity if update.activity is None else update.activity or None,
-    )
-    return run if update.end is None else _ended(run, update.end)
+    changes: Json = derived | {
+        "last_activity_at": max(update.at, run.last_activity_at or 0),
+        "model": update.model or run.model,
+        "usage": update.usage or run.usage,
+        "native": update.native or run.native,
+        "context": update.context or run.context,
+        "folder": update.folder or run.folder,
+        "activity": run.activity if update.activity is None else update.activity or None,
+    }
+    if update.end:
+        changes |= _ended(run, update.end)
+    return replace(run, **changes)
 
 
-def _ended(run: Run, end: RunEnd) -> Run:
+def _ended(run: Run, end: RunEnd) -> Json:
     stopped = not end.settled and run.stop_requested_at is not None and run.stop_requested_at <= end.finished_at
     status = advance(run.status, RunStatus.CANCELLED if stopped else end.status)
-    if status is run.status:
+    if is_live(status):
         raise ValueError(f"a {run.status} run cannot end as {end.status}")
-    error = None if stopped else end.error
-    return replace(run, status=status, finished_at=end.finished_at, error=error, activity=None)
+    return {"status": status, "finished_at": end.finished_at, "error": None if stopped else end.error, "activity": None}

@@ -141,7 +141,7 @@ class Recorder:
         if opened:
             stored = None if prompt is None else redactor.text(prompt)
             title = title_of(redactor.text(run.title) if run.title else stored or "")
-            self.note(opened=replace(run, title=title), prompt=stored)
+            self.note(opened=run if title == run.title else replace(run, title=title), prompt=stored)
             self.pending_bytes += len(stored or "")
 
     @property

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 from urllib.parse import quote
@@ -23,6 +24,7 @@ DEEPEST = 64
 
 _MARK = MARK.encode()
 _LABEL_CHARS = 200
+_SHORT_CHARS = 80
 _ROUNDS = 8
 _CONTEXT = 256
 _HELD = 32 * KIB
@@ -63,8 +65,13 @@ class Redactor:
     def __init__(self, patterns: Iterable[str] = (), secrets: Iterable[str] = ()) -> None:
         self._patterns = [_user_pattern(pattern) for pattern in one_or_many(patterns)]
         self._secrets = sorted({form.encode() for secret in one_or_many(secrets) for form in _forms(storable(secret))})
+        # Names and titles come again and again, and for them a call into RE2 costs more than the scan.
+        self._short_text = lru_cache(512)(self._text)
 
     def text(self, text: str) -> str:
+        return self._short_text(text) if len(text) <= _SHORT_CHARS else self._text(text)
+
+    def _text(self, text: str) -> str:
         text = storable(text)
         data = text.encode()
         spans = self.spans(data)

@@ -6,7 +6,7 @@ run over the start of its own next match and then fail.
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import re2
@@ -76,7 +76,6 @@ _KEY_GAP = r"(?:[^A-Za-z]|\\[nr]|(?:Proc-Type|DEK-Info|Version|Comment): [^\n\\]
 _KEY_BODY = rf"(?:(?:{_KEY_GAP})?[A-Za-z0-9+/=]{{16,}})*(?:(?:{_KEY_GAP}[A-Za-z0-9+/=]+){{0,2}}{_KEY_GAP}-END )?"
 _KEY_LINE = re.compile(rb"\\[nr]|END $|([A-Za-z0-9/][A-Za-z0-9+/=]*)")
 _KEY_SLACK = 160
-_SHORT = 128
 
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization|cookie|^pwd|^pass)$")
 _PAGING_KEY = re.compile(r"(?i)(?:page|next|continuation|progress)[_-]?token$")
@@ -131,15 +130,7 @@ _rules = cache(_Rules)
 
 def may_hold_secret(data: bytes) -> bool:
     """False only if no rule can match it, nor any key or string in it when it is JSON."""
-    return _hinted_lately(data) if len(data) <= _SHORT else _hinted(data)
-
-
-def _hinted(data: bytes) -> bool:
     return _rules().hint.search(data) is not None
-
-
-# Names and titles come again and again, and for them a call into RE2 costs more than the scan.
-_hinted_lately = lru_cache(512)(_hinted)
 
 
 def names_secret(key: str) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import select
@@ -14,12 +16,15 @@ from turnlog.model.records import Interaction, Part, Receipt, Run, ToolCall
 from .database import Transaction
 from .index import path_tags, tag
 from .payloads import Payload
-from .rows import label, run_columns
+from .rows import label
 from .statements import among
-from .tables.history import RUN_FACETS, RUN_LINKS, call_payloads, calls, parts
+from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts
 
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
+
+_RUN_TAGS = (*RUN_FACETS, *RUN_LINKS)
+_run_tagged = attrgetter(*_RUN_TAGS)
 
 _payloads = call_payloads.c
 PAYLOAD_COLUMNS = (
@@ -64,7 +69,7 @@ class CallEntry:
     def content(self, owner: str) -> str:
         """What its own document and its run's have in common."""
         words = search.document(self.texts())
-        return " ".join((words, *path_tags(owner, self.call.paths))) if self.call.paths else words
+        return f"{words} {path_tags(owner, self.call.paths)}" if self.call.paths else words
 
 
 @dataclass(slots=True)
@@ -108,27 +113,35 @@ def receipt_of(run_parts: dict[str, Payload]) -> Receipt | None:
 
 
 def own_texts(run_parts: dict[str, Payload]) -> list[str]:
-    return search.texts_of(*(run_parts[part].text for part in (Part.PROMPT, Part.RESULT) if part in run_parts))
+    prompt, result = run_parts.get(Part.PROMPT), run_parts.get(Part.RESULT)
+    return search.texts_of(prompt.text if prompt else None, result.text if result else None)
 
 
 def own_content(owner: str, run_parts: dict[str, Payload]) -> str:
     """A run's document without its calls, and the whole of a loose one's."""
-    receipt = receipt_of(run_parts)
-    paths = (path for file in (receipt and receipt.files) or () for path in (file.path, file.old_path) if path)
-    return " ".join((search.document(own_texts(run_parts)), *path_tags(owner, paths)))
+    words, receipt = search.document(own_texts(run_parts)), receipt_of(run_parts)
+    if not (receipt and receipt.files):
+        return words
+    paths = (path for file in receipt.files for path in (file.path, file.old_path) if path)
+    return f"{words} {path_tags(owner, paths)}"
 
 
 def run_document(owner: str, run: Run, run_parts: dict[str, Payload], call_contents: Iterable[str]) -> str:
-    columns = run_columns(run)
-    tags = [tag(owner, name, columns[name]) for name in (*RUN_FACETS, *RUN_LINKS) if columns[name] is not None]
-    return f" {search.BARRIER} ".join((" ".join(tags) + _owned(owner), own_content(owner, run_parts), *call_contents))
+    tags = _tags(owner, _RUN_TAGS, _run_tagged(run)) + _owned(owner)
+    return f" {search.BARRIER} ".join((tags, own_content(owner, run_parts), *call_contents))
 
 
 def call_document(owner: str, run: Run, call: ToolCall, content: str) -> str:
-    session = tag(owner, "session_id", label(run.session_id)) if run.session_id else ""
-    return (
-        f"{content} {tag(owner, 'name', label(call.name))} {tag(owner, 'kind', call.kind)} "
-        f"{tag(owner, 'status', call.status)} {tag(owner, 'run_id', label(run.id))} {session}{_owned(owner)}"
+    facets = _tags(owner, CALL_FACETS, (call.name, call.kind, call.status))
+    return f"{content} {facets} {_tags(owner, ('run_id', 'session_id'), (run.id, run.session_id))}{_owned(owner)}"
+
+
+@lru_cache(maxsize=512)
+def _tags(owner: str, columns: tuple[str, ...], values: tuple[str | bool | None, ...]) -> str:
+    """Of the values as their columns hold them."""
+    held = zip(columns, values, strict=True)
+    return " ".join(
+        tag(owner, name, label(each) if isinstance(each, str) else int(each)) for name, each in held if each is not None
     )
 
 

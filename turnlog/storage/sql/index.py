@@ -9,7 +9,7 @@ and each of a query's terms is looked for there and in its calls.
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -30,13 +30,16 @@ def tag(owner: str, column: str, value: object) -> str:
     return _TAG + hashlib.blake2b(named, digest_size=9).hexdigest()
 
 
-def path_tags(owner: str, paths: Iterable[str]) -> Iterator[str]:
+def path_tags(owner: str, paths: Iterable[str]) -> str:
     """For each path, and for each folder above it."""
-    for path in paths:
-        yield tag(owner, "path", path)
-        names = path.split("/", _DEEPEST_PATH)
-        for depth in range(1, len(names)):
-            yield tag(owner, "path", "/".join(names[:depth]))
+    return " ".join([_path_tags(owner, path) for path in paths])
+
+
+@lru_cache(maxsize=512)
+def _path_tags(owner: str, path: str) -> str:
+    names = path.split("/", _DEEPEST_PATH)
+    folders = ("/".join(names[:depth]) for depth in range(1, len(names)))
+    return " ".join(tag(owner, "path", each) for each in (path, *folders))
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,6 +62,7 @@ class Ledger:
         self._sessions: dict[str, Session | None] = {}
         self._changed_sessions: dict[str, Session] = {}
         self._live: dict[str, _Links] | None = None
+        """Only those that have a link."""
 
     def signal(self, *topics: str | None) -> None:
         self.tx.topics.update(filter(None, topics))
@@ -110,6 +111,8 @@ class Ledger:
 
     def _note_life(self, run: Run) -> None:
         assert self._live is not None
+        if not (run.session_id or run.caller_run_id):
+            return
         if run.live:
             self._live[label(run.id)] = _links(run)
         else:
@@ -118,9 +121,12 @@ class Ledger:
     def live(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[RunEntry]:
         """The live runs of a session, or those that a run called, oldest first."""
         if self._live is None:
-            self._live = {name: _Links(*links) for name, *links in self.tx.all(_LIVE, owner=self.owner)}
+            rows = self.tx.all(_LIVE, owner=self.owner)
+            self._live = {name: _Links(*links) for name, *links in rows if any(links)}
             for entry in filter(None, self._runs.values()):
                 self._note_life(entry.run)
+        if not self._live:
+            return []
         place, wanted = (0, label(session_id)) if session_id else (1, label(caller_run_id or ""))
         names = [name for name, links in self._live.items() if links[place] == wanted]
         self._load(names)
@@ -152,12 +158,11 @@ class Ledger:
         self._calls[name] = entry.calls[name] = each
 
     def running_calls(self, entry: RunEntry) -> list[CallEntry]:
+        found = entry.calls
         if entry.stored and entry.stored[0].tool_call_count:
             stored = list(map(CallEntry.of, self.tx.all(_RUNNING_CALLS, run_key=entry.key)))
             self._calls.update((each.call.id, each) for each in stored if each.call.id not in entry.calls)
-        else:
-            stored = []
-        found = {each.call.id: each for each in stored} | entry.calls
+            found = {each.call.id: each for each in stored} | found
         return [each for each in found.values() if each.call.status is CallStatus.RUNNING]
 
     def interaction(self, interaction_id: str) -> Interaction | None:
@@ -166,8 +171,10 @@ class Ledger:
         return None if record is None else decode(Interaction, record)
 
     def pending(self, entry: RunEntry) -> list[Interaction]:
-        rows = self.tx.all(_PENDING, run_key=entry.key) if entry.stored and entry.stored[0].had_interaction else []
-        found = {each.id: each for each in (decode(Interaction, record) for (record,) in rows)} | entry.interactions
+        found = entry.interactions
+        if entry.stored and entry.stored[0].had_interaction:
+            stored = (decode(Interaction, record) for (record,) in self.tx.all(_PENDING, run_key=entry.key))
+            found = {each.id: each for each in stored} | found
         return [each for each in found.values() if each.answer is None]
 
     def load_sessions(self, ids: Iterable[str]) -> None:

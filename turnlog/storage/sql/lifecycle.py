@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Answer, Interaction, Part, Run
+from turnlog.model.records import Answer, Interaction, Json, Part, Run
 from turnlog.model.states import CallStatus, InteractionStatus, OperationStatus, RunStatus, advance
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, applies, updated
 
@@ -86,8 +86,8 @@ def stop(ledger: Ledger, entry: RunEntry) -> None:
         _apply(ledger, entry, RunUpdate(run_id=run.id, at=now, end=RunEnd(status=RunStatus.CANCELLED, finished_at=now)))
 
 
-def with_children(ledger: Ledger, entry: RunEntry) -> Run:
-    """The run with the fields that follow from its tool calls and interactions."""
+def derived_fields(ledger: Ledger, entry: RunEntry) -> Json:
+    """The run's fields that follow from its tool calls and interactions."""
     run, stored = entry.run, entry.stored[0] if entry.stored else None
     status = run.status
     if status is not RunStatus.QUEUED:
@@ -96,9 +96,7 @@ def with_children(ledger: Ledger, entry: RunEntry) -> Run:
         ledger.signal(run.machine_id)
     count = (stored.tool_call_count if stored else 0) + len(entry.calls) - len(entry.replaced_calls)
     asked = bool(entry.interactions or (stored and stored.had_interaction))
-    if (status, count, asked) == (run.status, run.tool_call_count, run.had_interaction):
-        return run
-    return replace(run, status=status, tool_call_count=count, had_interaction=asked)
+    return {"status": status, "tool_call_count": count, "had_interaction": asked}
 
 
 def _load(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
@@ -117,7 +115,7 @@ def _apply(ledger: Ledger, entry: RunEntry, update: RunUpdate) -> None:
         _append(ledger, entry, append)
     if update.resume_command and entry.run.session_id:
         ledger.put_session(replace(ledger.find_session(entry.run.session_id), resume_command=update.resume_command))
-    ledger.put(entry, updated(with_children(ledger, entry), update))
+    ledger.put(entry, updated(entry.run, update, **derived_fields(ledger, entry)))
     if update.end:
         _seal(ledger, entry, update.end)
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -18,6 +18,7 @@ DIGESTED = "\x02"
 _LONGEST_LABEL = 64
 _AWKWARD = re.compile("[\x00-\x1f\ud800-\udfff]")
 _MOST_TOKENS = 1 << 44
+_NO_USAGE = Usage()
 EARLIEST, LATEST = -(1 << 62), 1 << 62
 
 
@@ -31,7 +32,9 @@ def label(text: str) -> str:
     return DIGESTED + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
 
+@lru_cache(maxsize=256)
 def _optional(text: str | None) -> str | None:
+    """For the labels that row after row repeats."""
     return None if text is None else label(text)
 
 
@@ -66,12 +69,12 @@ def decode_all(kind: type[Record], joined: str | None) -> list[Record]:
 
 def run_columns(run: Run) -> Values:
     """The columns that follow from the record."""
-    usage = run.usage or Usage()
+    usage = run.usage or _NO_USAGE
     return {
         "id": label(run.id),
         "created_at": run.created_at,
-        "status": run.status.value,
-        "trigger": label(run.trigger),
+        "status": str(run.status),
+        "trigger": _optional(run.trigger),
         "name": _optional(run.name),
         "provider": _optional(run.provider),
         "workspace": _optional(run.workspace),
@@ -99,9 +102,9 @@ def call_row(owner: str, key: int, run_key: int, run: Run, call: ToolCall) -> Va
         "run_key": run_key,
         "session_id": _optional(run.session_id),
         "started_at": call.started_at,
-        "name": label(call.name),
-        "kind": call.kind.value,
-        "status": call.status.value,
+        "name": _optional(call.name),
+        "kind": str(call.kind),
+        "status": str(call.status),
         "record": as_json(call),
     }
 

@@ -169,7 +169,7 @@ class SqlTurns(SqlBase):
                 return interaction
             [entry] = ledger.entries([interaction.run_id])
             answered = entry.interactions[interaction_id] = replace(interaction, answer=answer)
-            ledger.put(entry, lifecycle.with_children(ledger, entry))
+            ledger.put(entry, replace(entry.run, **lifecycle.derived_fields(ledger, entry)))
             ledger.signal(entry.run.machine_id)
             return answered
 
