@@ -1,6 +1,6 @@
 """A tool that adds two numbers, on the floor's server with and without the plugin.
 
-The calls come back to back in bursts, and each burst is timed whole, so the writing behind them counts too.
+The calls come back to back in bursts. With the plugin a burst lasts until all of it is stored.
 """
 
 import sqlite3
@@ -14,8 +14,11 @@ from .wire import HANDSHAKE, MODERN
 _BURSTS = 5
 
 
-def _burst(wire, protocol, calls):
-    return sum(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls)) / calls
+def _burst(wire, protocol, calls, *, recorded):
+    seconds = sum(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls))
+    if recorded:
+        seconds += wire.timed("history_list", {"limit": 1})[0]  # it waits for the writer
+    return seconds / calls
 
 
 def figures(bench):
@@ -25,7 +28,9 @@ def figures(bench):
         spent = recorded.cpu(), without.cpu()
         for protocol in (MODERN, HANDSHAKE):
             ours, bare = medians(
-                _BURSTS, *(partial(_burst, each.wire, protocol, calls) for each in (recorded, without))
+                _BURSTS,
+                partial(_burst, recorded.wire, protocol, calls, recorded=True),
+                partial(_burst, without.wire, protocol, calls, recorded=False),
             )
             yield Figure(f"A trivial tool with the plugin, on {protocol}", ours, "s", bare, 1.5)
         ours, bare = recorded.cpu() - spent[0], without.cpu() - spent[1]

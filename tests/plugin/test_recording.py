@@ -12,7 +12,7 @@ from tests.history.faults import FaultyStore, eventually
 from tests.plugin.hosts import ERAS, answering, call, host, latest
 from tests.support.stores import OWNER, SetClock, run_ids
 from turnlog import History
-from turnlog.capabilities.history import embedded
+from turnlog.capabilities.history import embedded, writer
 from turnlog.server.plugin import calls
 
 both_eras = pytest.mark.parametrize("mode", ERAS)
@@ -204,3 +204,23 @@ async def test_secret_named_fields_leave_a_result_that_has_no_schema(shape):
         await client.call_tool("whoami", {})
         result = json.loads((await latest(client))["run"]["result"])
     assert result == {"user": "ann", "password": "[REDACTED]", "credentials": {"pin": "[REDACTED]"}}
+
+
+async def test_a_call_that_is_recorded_after_the_fact_keeps_its_own_times_and_arguments(monkeypatch):
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 3600)
+    clock = SetClock()
+    server, _ = host(FaultyStore(clock))
+
+    @server.tool()
+    async def greedy(order: dict) -> str:
+        clock.now += 70
+        return order["items"].pop()
+
+    async with Client(server) as client:
+        await client.call_tool("greedy", {"order": {"items": ["tea"]}})
+        clock.now += 5000
+        reply = await latest(client)
+    run, (made,) = reply["run"], reply["toolCalls"]
+    assert (run["createdAt"], run["durationMs"], run["result"]) == ("2025-06-15T15:06:40.000Z", 70, "tea")
+    assert (made["startedAt"], made["durationMs"]) == (run["createdAt"], 70)
+    assert made["arguments"] == json.loads(run["prompt"]) == {"order": {"items": ["tea"]}}

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-from turnlog.model.clock import SECOND
+from turnlog.model.clock import SECOND, Clock
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Outcome
 from turnlog.model.ids import Prefix, new_id
@@ -135,11 +135,15 @@ class Embedded:
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, f"Nothing more can be recorded: {_BEHIND}. Try again later.")
         return True
 
-    def begin_run(self, owner: str, prompt: str | None, **fields: Any) -> OpenRun:
-        """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already."""
+    def begin_run(self, owner: str, prompt: str | None, clock: Clock | None = None, **fields: Any) -> OpenRun:
+        """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already.
+
+        `clock` is for a run that is recorded after the fact.
+        """
         if not self.has_room():
             return OpenRun()
-        now = self.store.now()
+        clock = clock or self.store.now
+        now = clock()
         run = Run(
             id=new_id(Prefix.RUN, now),
             status=RunStatus.RUNNING,
@@ -149,7 +153,7 @@ class Embedded:
             lease_id=self._lease_id,
             **fields,
         )
-        recorder = Recorder(run, self.redactor, self.store.now, opened=True, prompt=prompt)
+        recorder = Recorder(run, self.redactor, clock, opened=True, prompt=prompt)
         if self._published and not self._closing.is_set() and (opening := recorder.drain()):
             self.store.record(owner, [opening])
             recorder.note()  # wakes the writer, which owes each live run a heartbeat

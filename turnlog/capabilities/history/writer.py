@@ -57,6 +57,8 @@ class Writer:
         self._live: dict[Recorder, str] = {}
         self._dirty: dict[Recorder, None] = {}
         self._backlog: list[Entry] = []
+        self._deferred: list[tuple[Callable[[], object], int]] = []
+        self._stepping = threading.Lock()
         self._bytes = 0
         self._rounds_begun = self._rounds_ended = self._round_wanted = 0
         self._failing = self._closing = False
@@ -71,7 +73,15 @@ class Writer:
     @property
     def full(self) -> bool:
         """Whether nothing new should begin. What has begun can always end."""
-        return self._bytes > BACKLOG_BYTES or len(self._backlog) > BACKLOG_UPDATES
+        return self._bytes > BACKLOG_BYTES or len(self._backlog) + len(self._deferred) > BACKLOG_UPDATES
+
+    def defer(self, step: Callable[[], object], size: int) -> bool:
+        """Have `step`, which holds about `size` bytes, taken just before the next commit. False once it is closed."""
+        with self._changed:
+            if not self._closing:
+                self._deferred.append((step, size + _END_BYTES))
+                self._grow(size + _END_BYTES)
+            return not self._closing
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
         with self._changed:
@@ -126,6 +136,7 @@ class Writer:
 
     def close(self, end: Callable[[str, Recorder], None]) -> bool:
         """`end` is given each run that is still live, with its owner. False if the store has not let go yet."""
+        self._take_deferred()
         with self._changed:
             live = list(self._live.items())
         for recorder, owner in live:
@@ -158,6 +169,8 @@ class Writer:
                 )
                 last = self._closing
                 self._rounds_begun += 1
+            self._take_deferred()
+            with self._changed:
                 self._gather()
                 entries = list(self._backlog)
             self._write(entries)
@@ -166,6 +179,19 @@ class Writer:
                 self._backlog = [entry for entry in self._backlog if not entry.done]
                 self._rounds_ended += 1
                 self._changed.notify_all()
+
+    def _take_deferred(self) -> None:
+        with self._stepping:
+            with self._changed:
+                deferred, self._deferred = self._deferred, []
+            for step, _ in deferred:
+                try:
+                    step()
+                except Exception as error:
+                    logger.debug("A deferred step failed", exc_info=True)
+                    self.losses.add(1, f"{type(error).__name__}: {error}")
+            with self._changed:
+                self._bytes -= sum(size for _, size in deferred)
 
     def _gather(self) -> None:
         for recorder in self._dirty:

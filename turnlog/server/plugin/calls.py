@@ -1,6 +1,7 @@
 """Turns one call of a host's tool into a run: its arguments, its elicitations and how it ended."""
 
 import hashlib
+import json
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -11,11 +12,11 @@ from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, Inp
 from pydantic import BaseModel
 
 from turnlog.capabilities.history.embedded import Embedded
-from turnlog.capabilities.history.open_run import OpenInteraction, Reply
+from turnlog.capabilities.history.open_run import OpenCall, OpenInteraction, OpenRun, Reply
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
-from turnlog.model.errors import Code, Failure
+from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, COMPLETED, Outcome
 from turnlog.model.records import Trigger
 
@@ -26,27 +27,67 @@ MOST_PAUSED = 1000
 
 _REPLIES: dict[object, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
 _TITLE_SOURCE_CHARS = 200
+_DEFERRED_CHARS = 4000
 
 
 class HostCall:
+    """A tool's reply should not wait for its record. So a call only notes what happened and when, and the writer's
+    thread makes a run of that before its next commit. Whoever needs the run sooner makes it then.
+    """
+
     def __init__(self, history: Embedded, caller: Caller, params: CallToolRequestParams) -> None:
-        self._redactor = redactor = history.redactor
+        self._history = history
+        self._redactor = history.redactor
+        self._caller = caller
         self._name = params.name
-        self._client = redactor.label(caller.client)
+        self._prompt = history.redactor.json(params.arguments or {})  # now, since the tool may change its arguments
         self._questions: dict[str, OpenInteraction] = {}
-        arguments = params.arguments or {}
-        name, prompt = redactor.label(params.name), redactor.json(arguments)
-        self.run = history.begin_run(
+        self._lock = threading.Lock()
+        self._opened: tuple[OpenRun, OpenCall] | None = None
+        self._then: int | None = history.store.now()
+        """When that happened which is being recorded late."""
+        self._ending: tuple[int, Outcome, object] | None = None
+        if not history.writer.defer(self._catch_up, 2 * len(self._prompt)):
+            raise TurnlogError(Code.STORAGE_UNAVAILABLE, "its server has stopped")
+
+    @property
+    def run(self) -> OpenRun:
+        return self._catch_up()
+
+    def _catch_up(self) -> OpenRun:
+        with self._lock:
+            try:
+                if not self._opened:
+                    self._opened = self._open()
+                run, call = self._opened
+                if self._ending:
+                    (self._then, outcome, result), self._ending = self._ending, None
+                    call.result = result
+                    call.end("failed" if outcome.error else "completed" if outcome is COMPLETED else "cancelled")
+                    run.result = None if outcome.error else result
+                    run.end(outcome)
+                return run
+            finally:
+                self._then = None
+
+    def _clock(self) -> int:
+        return self._then or self._history.store.now()
+
+    def _open(self) -> tuple[OpenRun, OpenCall]:
+        label, caller, arguments = self._redactor.label, self._caller, json.loads(self._prompt)
+        name = label(self._name)
+        run = self._history.begin_run(
             caller.owner,
-            prompt,
+            self._prompt,
+            self._clock,
             trigger=Trigger.TOOL.value,
             name=name,
-            title=f"{name} {prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
-            client=self._client,
-            client_id=redactor.label(caller.client_id),
-            conversation_id=redactor.label(caller.conversation_id),
+            title=f"{name} {self._prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
+            client=label(caller.client),
+            client_id=label(caller.client_id),
+            conversation_id=label(caller.conversation_id),
         )
-        self._call = self.run.tool_call(params.name, arguments)
+        return run, run.tool_call(self._name, arguments)
 
     def ask(self, key: str, params: Mapping[str, Any]) -> None:
         detail = params.get("url") or params.get("requestedSchema")
@@ -54,7 +95,8 @@ class HostCall:
 
     def answer(self, key: str, response: HandlerResult) -> None:
         fields = _fields(response)
-        self.drop(key, _REPLIES.get(fields.get("action"), "failed"), fields.get("content"), by=self._client)
+        by = self._redactor.label(self._caller.client)
+        self.drop(key, _REPLIES.get(fields.get("action"), "failed"), fields.get("content"), by=by)
 
     def drop(self, key: str, status: Reply, message: object = None, *, by: str | None = None) -> None:
         if question := self._questions.pop(key, None):
@@ -110,10 +152,13 @@ class HostCall:
         return Failure(Code.INVALID_REQUEST if invalid else Code.PROVIDER_ERROR, text)
 
     def _end(self, outcome: Outcome, result: object) -> None:
-        self._call.result = result
-        self._call.end("failed" if outcome.error else "completed" if outcome is COMPLETED else "cancelled")
-        self.run.result = None if outcome.error else result
-        self.run.end(outcome)
+        # The backlog's bound does not know of a result that waits here, so only a short one may.
+        short = result is None or (isinstance(result, str) and len(result) <= _DEFERRED_CHARS)
+        with self._lock:
+            self._ending = self._history.store.now(), outcome, result
+            if short and not self._opened:
+                return
+        self._catch_up()
 
 
 class PausedCalls:

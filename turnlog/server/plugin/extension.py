@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,48}")
-_current: ContextVar[tuple["History", OpenRun] | None] = ContextVar("current_run", default=None)
+_current: ContextVar[tuple["History", HostCall] | None] = ContextVar("current_call", default=None)
 
 
 class History(Extension):
@@ -101,7 +101,8 @@ class History(Extension):
     def current(self) -> OpenRun:
         """The run of the tool call that is being handled. Where there is none, one that records nothing."""
         current = _current.get()
-        return current[1] if current and current[0] is self else OpenRun()
+        run = self._safely(lambda: current[1].run) if current and current[0] is self else None
+        return run or OpenRun()
 
     def tools(self) -> Sequence[ToolBinding]:
         return [tool.binding(self._identify) for tool in self._tools]
@@ -120,7 +121,7 @@ class History(Extension):
         if not begun:
             return await call_next(ctx)
         call, pause = begun
-        token = _current.set((self, call.run))
+        token = _current.set((self, call))
         try:
             if ctx.session.can_send_request:
                 result = await OutgoingMiddleware(self._elicitations(call))(ctx, call_next)
@@ -143,8 +144,12 @@ class History(Extension):
             service.losses.add(1, "its server's lifespan is not running")
             return None
         caller: Caller = self._identify(request)
-        call = opened.paused.take(caller, params) or HostCall(opened.history, caller, params)
-        call.go_on(params)
+        if call := opened.paused.take(caller, params):
+            call.go_on(params)
+        elif opened.history.has_room():
+            call = HostCall(opened.history, caller, params)
+        else:
+            return None
 
         def pause(result: InputRequiredResult) -> None:
             call.pause(result)
