@@ -27,6 +27,14 @@ async def test_rows_are_slim_and_leave_out_what_is_absent(store, ask):
     assert await ask.list() == {"total": 1, "runs": [row]}
 
 
+async def test_a_page_of_runs_ends_early_and_cuts_none(store, ask):
+    for number in range(20):
+        add_run(store, at=T0 + number, name="n" * 200, client="c" * 200, workspace="w" * 100)
+    whole, pages = await ask.list(maxChars=100_000), await ask.pages(ask.list)
+    assert len(pages) == 2
+    assert [row for page in pages for row in page["runs"]] == whole["runs"]
+
+
 async def test_each_filter_reaches_the_store(store, ask):
     add_run(store, at=T0 - DAY)
     fields = {"trigger": "cron", "name": "n", "provider": "p", "workspace": "w", "client": "c"}

@@ -6,6 +6,7 @@ over the fields that want more. Every object in which something was cut or dropp
 
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -17,6 +18,8 @@ from .redaction import storable
 _FLAG = len(',"truncated":true')
 _FIELD_FLOOR = 100
 _ROW_FLOOR = 560
+_WHOLE_ROW = 1500
+"""Only a tool call has payloads to cut. With any other row that is no longer than this, a page ends early instead."""
 
 # When even the short fields do not all fit, these stay longest.
 _NEEDED_FIRST = (
@@ -58,8 +61,9 @@ def fit_page(
         return _cut_object(reply, max_chars)
     # Cursors of one page differ in length by a few characters at most.
     room = max_chars - size({name: [], **after(len(rows) - 1)}) - 16
-    head = fit(head, room - min(size(rows), room // 3))
-    kept = _cut_list(rows, room - size(head))
+    sizes = list(map(size, rows))
+    head = fit(head, room - min(sum(sizes) + len(rows) + 1, room // 3))
+    kept = _cut_list(rows, room - size(head), sizes, _ROW_FLOOR if name == "toolCalls" else _WHOLE_ROW)
     return _page(head, name, kept, after(len(kept) - 1) if more or len(kept) < len(rows) else {})
 
 
@@ -98,13 +102,13 @@ def _cut_object(fields: Json, room: int) -> Json:
     kept.pop("truncated", None)
     wants = {name: size(value) for name, value in fields.items() if name not in kept and name != "truncated"}
     floors = {name: _floor(name, want) for name, want in wants.items()}
-    spare = room - _FLAG - size(kept) - sum(size(name) + 2 + floor for name, floor in floors.items())
+    spare = room - _FLAG - size(kept) - sum(_name_size(name) + floor for name, floor in floors.items())
     if spare < 0:
         wants |= {name: size(value) for name, value in kept.items()}
         kept, floors, spare = {}, {}, room - _FLAG - 2
         for name in sorted((name for name in fields if name in wants), key=lambda name: _RANK.get(name, len(_RANK))):
             floor = _floor(name, wants[name])
-            if (cost := size(name) + 2 + floor) <= spare:
+            if (cost := _name_size(name) + floor) <= spare:
                 floors[name] = floor
                 spare -= cost
     weights = [_WEIGHT.get(name, 1) for name in floors]
@@ -114,18 +118,23 @@ def _cut_object(fields: Json, room: int) -> Json:
     return {name: kept[name] for name in fields if name in kept} | {"truncated": True}
 
 
+@lru_cache(maxsize=256)
+def _name_size(name: str) -> int:
+    """With its colon and a comma."""
+    return size(name) + 2
+
+
 def _floor(name: str, want: int) -> int:
     return want if name in _WHOLE_OR_ABSENT else min(want, _FIELD_FLOOR)
 
 
-def _cut_list(items: Sequence[Any], room: int) -> list[Any]:
+def _cut_list(items: Sequence[Any], room: int, sizes: Sequence[int] = (), least: int = _ROW_FLOOR) -> list[Any]:
     """Its first items. Long ones are cut before any is dropped, but not to less than tells what they are."""
     spare = room - 2
     wants: list[int] = []
     floors: list[int] = []
-    for item in items:
-        want = size(item)
-        floor = min(want, _ROW_FLOOR)
+    for want in sizes or map(size, items):
+        floor = min(want, least)
         if floor >= spare:
             if wants or spare < _FIELD_FLOOR // 2:
                 break
