@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import tee
+from typing import Self
 
 INDEXED_CHARS = 16_384
 """Of a longer text, half of this is indexed from its start and half from its end."""
@@ -147,37 +147,48 @@ def missing(phrases: Iterable[str], texts: Iterable[str]) -> list[str]:
     return left
 
 
-def may_hold(phrases: Iterable[str], *payloads: str | None) -> bool:
-    """A quick test on payloads as they are stored. Where it fails, none of their `texts_of` holds any phrase."""
-    stored = " ".join(filter(None, payloads))
-    if "\\u" in stored:
-        return True
-    spaced = _spaced(fold(stored))
-    return any(phrase.partition(" ")[0] in spaced for phrase in phrases)
-
-
 def matches(query: Query, texts: Iterable[str]) -> bool:
     return bool(query.phrases) and not missing(query.phrases, texts)
 
 
-def shown_phrases(query: Query) -> tuple[str, ...]:
-    """The phrases that a snippet shows. For it, only the first text that holds each of them counts."""
-    return query.phrases[:_SNIPPET_PHRASES]
+class Snippet:
+    """One line that shows a query's first words, each in the first text that holds it."""
+
+    def __init__(self, query: Query) -> None:
+        self._phrases = query.phrases[:_SNIPPET_PHRASES]
+        self._fragments: dict[str, str] = {}
+        self.missing = self._phrases
+        """The phrases that no text has held so far."""
+
+    def may_gain_from(self, *payloads: str | None) -> bool:
+        """A quick test on payloads as they are stored. Where it fails, their `texts_of` hold nothing missing."""
+        stored = " ".join(filter(None, payloads))
+        spaced = _spaced(fold(stored))
+        return "\\u" in stored or any(phrase.partition(" ")[0] in spaced for phrase in self.missing)
+
+    def read(self, texts: Iterable[str]) -> Self:
+        """It takes no more of them than it needs."""
+        for text in texts if self.missing else ():
+            spaced = _spaced(fold(text))
+            for phrase in self.missing:
+                if found := _pattern(phrase).search(spaced):
+                    start, end = _unfolded(text, found.start()), _unfolded(text, found.end())
+                    self._fragments[phrase] = _fragment(text, start, end)
+                    self.missing = tuple(each for each in self.missing if each != phrase)
+            if not self.missing:
+                break
+        return self
+
+    def line(self) -> str | None:
+        shown: list[str] = []
+        for phrase in self._phrases:
+            if phrase in self._fragments and (not shown or missing([phrase], shown)):
+                shown.append(self._fragments[phrase])
+        return " ".join(shown).replace("… …", "…") or None
 
 
 def snippet(query: Query, texts: Iterable[str]) -> str | None:
-    """One line that shows the query's first words where they were found. It reads no more texts than it needs."""
-    phrases = shown_phrases(query)
-    fragments: list[str] = []
-    folded = ((text, _spaced(fold(text))) for text in texts)
-    for phrase, candidates in zip(phrases, tee(folded, len(phrases)), strict=True):
-        if fragments and not missing([phrase], fragments):
-            continue
-        for text, spaced in candidates:
-            if found := _pattern(phrase).search(spaced):
-                fragments.append(_fragment(text, _unfolded(text, found.start()), _unfolded(text, found.end())))
-                break
-    return " ".join(fragments).replace("… …", "…") or None
+    return Snippet(query).read(texts).line()
 
 
 def _unfolded(text: str, position: int) -> int:

@@ -1,5 +1,6 @@
 """Filters, pages, counts and groups."""
 
+import random
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -9,10 +10,12 @@ from tests.support.stores import (
     ALL,
     OWNER,
     T0,
+    a_call,
     a_session,
     add_run,
     add_turn,
     an_interaction,
+    finish,
     open_run,
     queue_turn,
     run_ids,
@@ -145,6 +148,40 @@ def test_call_filters(store):
         assert "".join(call_ids(store, **where)) == expected, where
     [row] = store.list_calls(OWNER, CallFilter(ids=("b",)), ALL, chars=4)
     assert (row.arguments, row.result, row.snippet) == (None, Excerpt("hell", False), None)
+
+
+@pytest.mark.parametrize("owner", [OWNER, "someone else"])
+def test_any_mix_of_filters_finds_what_a_plain_search_of_all_rows_does(store, owner):
+    draw, labels = random.Random(0), ("a", "b", "c&d", "e" * 100, "f\n")
+    of_runs = dict.fromkeys(("trigger", "name", "provider", "workspace", "client"), labels)
+    of_calls = {"name": labels, "kind": tuple(ToolKind), "status": tuple(CallStatus)}
+
+    def drawn(choices):
+        return {name: draw.choice(values[:3] * 3 + values) for name, values in choices.items()}
+
+    def mix(choices):
+        names = draw.sample(sorted(choices), draw.randint(2, 3))
+        return {name: tuple(draw.sample(choices[name], draw.choice((1, 2, 5)))) for name in names}
+
+    def passing(rows, where):
+        return [row.id for row in rows if all(getattr(row, name) in values for name, values in where.items())]
+
+    for number in range(60):
+        run = open_run(store, owner=owner, at=T0 + number // 4, **drawn(of_runs))
+        update(store, run.id, owner=owner, calls=(a_call(run.id, at=run.created_at, **drawn(of_calls)),))
+        if number % 5:
+            finish(store, run.id, draw.choice((RunStatus.COMPLETED, RunStatus.FAILED)), owner=owner)
+    every = Window(limit=99)
+    runs = [row.run for row in store.list_runs(owner, RunFilter(), every).rows]
+    calls = [row.call for row in store.list_calls(owner, CallFilter(), every, chars=0)]
+    for _ in range(60):
+        where = mix(of_runs | {"status": tuple(RunStatus)})
+        page, wanted = store.list_runs(owner, RunFilter(**where), Window(limit=3), count=True), passing(runs, where)
+        assert ([row.run.id for row in page.rows], page.total) == (wanted[:3], len(wanted)), where
+        assert sum(group.runs for group in store.group_runs(owner, RunFilter(**where), GroupBy.NAME, UTC)) == page.total
+        where = mix(of_calls)
+        found = store.list_calls(owner, CallFilter(**where), every, chars=0)
+        assert [row.call.id for row in found] == passing(calls, where), where
 
 
 def test_a_path_matches_a_file_or_a_folder_above_it(store):

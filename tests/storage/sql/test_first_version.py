@@ -1,6 +1,6 @@
 """A history that the first version wrote, which every later one must open.
 
-Until that version is released, write it anew after a change of the tables:
+Until that version is released, write it anew after a change of the tables or of the index's tokens:
 `scripts/offline .venv/bin/python -m tests.storage.sql.test_first_version`.
 """
 
@@ -32,7 +32,7 @@ from turnlog.model.updates import Append
 from turnlog.storage.open import open_store
 from turnlog.storage.sql.fts import INDEX_TABLES
 
-ARCHIVE = Path(__file__).parents[2] / "data/state-0001.tar.gz"
+ARCHIVE = Path(__file__).parents[2] / "data/state-0100.tar.gz"
 LONG = "a long result\n" * 2000 + "Größe 数据库"
 
 

@@ -6,11 +6,23 @@ from itertools import combinations
 
 import pytest
 
-from tests.support.stores import OWNER, T0, a_call, add_run, add_turn, an_interaction, finish, start_turn, update
+from tests.support.stores import (
+    OWNER,
+    T0,
+    a_call,
+    add_run,
+    add_turn,
+    an_interaction,
+    finish,
+    start_turn,
+    update,
+    whole_run,
+)
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.sql.database import Transaction
+from turnlog.storage.sql.tables.history import CALL_FACETS, RUN_FACETS
 
 RUN_FILTERS = {
     "status": (RunStatus.FAILED, RunStatus.COMPLETED),
@@ -83,12 +95,32 @@ def test_each_filter_and_pair_is_led_by_an_index_of_its_own(store, steps, filter
             steps.clear()
             ask(store, {name: filters[name] for name in names}, window)
             assert scans(steps) == [], names
+            paired = len(names) == 2 and set(names) <= {*RUN_FACETS, *CALL_FACETS} and filters is not SESSION_FILTERS
+            if paired:
+                assert any("SCAN turnlog_search_" in step for step in steps), (names, steps)
             if names:
-                led = "|".join(rf"\b{COLUMNS.get(name, name)}=\?" for name in names)
+                led = r"\browid=\?" if paired else "|".join(rf"\b{COLUMNS.get(name, name)}=\?" for name in names)
                 assert any(re.search(led, step) for step in steps), (names, steps)
                 assert not any("_time " in step for step in steps), (names, steps)
-            if "ids" not in names and not {"query", "path"} & set(names):
+            if "ids" not in names and not {"query", "path"} & set(names) and not paired:
                 assert "USE TEMP B-TREE FOR ORDER BY" not in steps, names
+
+
+def test_common_values_that_never_meet_cost_the_same_in_a_long_history(store):
+    def work(count):
+        made = ({"provider": "claude", "calls": [{}]}, {"client": "cron", "calls": [{"name": "Edit", "kind": edit}]})
+        store.record(OWNER, [whole_run(at=T0 + at, **made[at % 2]) for at in range(count)])
+        with store.db.reading() as tx:
+            taken = []
+            tx.driver.set_progress_handler(lambda: taken.append(1), 1)
+            where = RunFilter(provider=("claude",), client=("cron",))
+            assert store.list_runs(OWNER, where, Window(limit=9), count=True).total == 0
+            assert store.list_calls(OWNER, CallFilter(name=("Bash",), kind=(edit,)), Window(limit=9), chars=9) == []
+        return len(taken)
+
+    edit = ToolKind.EDIT
+    work(2)  # a connection's first statements also read the schema
+    assert work(10) * 2 > work(1000)
 
 
 @pytest.mark.parametrize("by", GroupBy)

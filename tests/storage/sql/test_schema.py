@@ -39,10 +39,13 @@ def test_the_tables_stay_out_of_a_hosts_way():
     assert not set(SQLModel.metadata.tables) & set(all_tables().tables)
 
 
-def test_a_newer_schema_is_refused(empty_url):
+@pytest.mark.parametrize(
+    ("revision", "saying"), [("9999", r"newer turnlog.*9999.*Upgrade"), ("0001", r"before turnlog 0.1.0.*0001.*export")]
+)
+def test_an_unknown_schema_is_refused(empty_url, revision, saying):
     with closing(open_store(empty_url)) as store, store.db.write() as connection:
-        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
-    with pytest.raises(TurnlogError, match=r"newer turnlog.*9999.*Upgrade"):
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '{revision}'"))
+    with pytest.raises(TurnlogError, match=saying):
         open_store(empty_url)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import combinations
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +15,7 @@ from turnlog.model.codec import decode
 from turnlog.model.records import Interaction, Part, Receipt, Run, ToolCall
 
 from .database import Transaction
-from .index import path_tags, tag
+from .index import pair_tag, path_tags, tag
 from .payloads import Payload
 from .rows import label
 from .statements import among
@@ -23,8 +24,7 @@ from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, c
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
 
-_RUN_TAGS = (*RUN_FACETS, *RUN_LINKS)
-_run_tagged = attrgetter(*_RUN_TAGS)
+_facets_of, _links_of = attrgetter(*RUN_FACETS), attrgetter(*RUN_LINKS)
 
 _payloads = call_payloads.c
 PAYLOAD_COLUMNS = (
@@ -54,11 +54,6 @@ class CallEntry:
     def of(row: Any) -> "CallEntry":
         """From a row of `CALLS`."""
         return CallEntry(decode(ToolCall, row[2]), *payloads_of(row[3:]), row[0], row[1])
-
-    @staticmethod
-    def stored_texts(row: Any) -> tuple[str | None, ...]:
-        """The record and payloads in a row of `CALLS`, undecoded."""
-        return row[2], row[5], row[8]
 
     def texts(self) -> list[str]:
         arguments, result = self.arguments, self.result
@@ -127,22 +122,25 @@ def own_content(owner: str, run_parts: dict[str, Payload]) -> str:
 
 
 def run_document(owner: str, run: Run, run_parts: dict[str, Payload], call_contents: Iterable[str]) -> str:
-    tags = _tags(owner, _RUN_TAGS, _run_tagged(run)) + _owned(owner)
-    return f" {search.BARRIER} ".join((tags, own_content(owner, run_parts), *call_contents))
+    tags = f"{_facet_tags(owner, RUN_FACETS, _facets_of(run))} {_link_tags(owner, RUN_LINKS, _links_of(run))}"
+    return f" {search.BARRIER} ".join((tags + _owned(owner), own_content(owner, run_parts), *call_contents))
 
 
 def call_document(owner: str, run: Run, call: ToolCall, content: str) -> str:
-    facets = _tags(owner, CALL_FACETS, (call.name, call.kind, call.status))
-    return f"{content} {facets} {_tags(owner, ('run_id', 'session_id'), (run.id, run.session_id))}{_owned(owner)}"
+    facets = _facet_tags(owner, CALL_FACETS, (call.name, call.kind, call.status))
+    return f"{content} {facets} {_link_tags(owner, ('run_id', 'session_id'), (run.id, run.session_id))}{_owned(owner)}"
 
 
-@lru_cache(maxsize=512)
-def _tags(owner: str, columns: tuple[str, ...], values: tuple[str | bool | None, ...]) -> str:
-    """Of the values as their columns hold them."""
-    held = zip(columns, values, strict=True)
-    return " ".join(
-        tag(owner, name, label(each) if isinstance(each, str) else int(each)) for name, each in held if each is not None
-    )
+@lru_cache(maxsize=1024)
+def _facet_tags(owner: str, columns: tuple[str, ...], values: tuple[str | bool | None, ...]) -> str:
+    given = ((name, each) for name, each in zip(columns, values, strict=True) if each is not None)
+    held = [(name, label(each) if isinstance(each, str) else int(each)) for name, each in given]
+    return " ".join([*(tag(owner, *each) for each in held), *(pair_tag(owner, *two) for two in combinations(held, 2))])
+
+
+@lru_cache(maxsize=64)
+def _link_tags(owner: str, columns: tuple[str, ...], ids: tuple[str | None, ...]) -> str:
+    return " ".join([tag(owner, name, label(each)) for name, each in zip(columns, ids, strict=True) if each])
 
 
 def _owned(owner: str) -> str:

@@ -1,28 +1,29 @@
 """From the contract's filters to selections, and the parts of a search that the index alone cannot answer."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain
 from typing import Any
 
-from sqlalchemy import Select, bindparam, select
+from pydantic_core import from_json
+from sqlalchemy import Select, bindparam, func, select
 
 from turnlog.model import search
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, Run, Session, ToolCall
-from turnlog.model.search import Query
+from turnlog.model.search import Query, Snippet
 
 from . import listing
 from .database import Transaction
 from .entries import CALLS, CallEntry, own_texts, read_parts
 from .index import tag
 from .listing import Listed, Selection, span, wanted
-from .rows import label
+from .rows import LATEST, label
 from .statements import among, having, literal
-from .tables.history import RUN_LINKS, calls, runs, sessions
+from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, runs, sessions
 
-RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS))
-TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"))
+RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
+TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
 SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
 
 _CALLS_A_ROUND = 100
@@ -36,7 +37,11 @@ _LOOSE = select(runs.c.key).where(
     runs.c.loose == literal("1"),
     runs.c.created_at.between(bindparam("since"), bindparam("until")),
 )
-_CALLS_IN_ORDER = CALLS.where(having(calls, "run_key")).order_by(calls.c.started_at, calls.c.id)
+_TEXTS_IN_ORDER = (
+    CALLS.with_only_columns(calls.c.record, call_payloads.c.arguments, call_payloads.c.result)
+    .where(having(calls, "run_key"))
+    .order_by(calls.c.started_at, calls.c.id)
+)
 _CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
 
 
@@ -70,33 +75,42 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     terms = _terms(owner, query, where.path)
     times = span(where.since, where.until)
     indexed = Selection(listed=RUNS, owner=owner, wanted=values, except_ids=where.except_ids, terms=terms, **times)
-    loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if terms else []
+    loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if listing.is_search(tx, indexed) else []
     if not loose:
         return [indexed]
-    hits = dict(listing.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _keys_and_ids))
+    rows = list(listing.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _with_first_calls))
+    hits = {key: name for key, name, _ in rows}
+    since = min((at for *_, at in rows if at is not None), default=LATEST)
     for term in terms:
-        without = _loose_runs_without(tx, owner, hits, term)
+        without = _loose_runs_without(tx, owner, hits, term, since)
         hits = {key: name for key, name in hits.items() if key not in without}
     return [indexed, indexed.narrowed(wanted={"key": list(hits)}, terms=())] if hits else [indexed]
 
 
-def _keys_and_ids(rows: Select[Any]) -> Select[Any]:
-    return rows.with_only_columns(runs.c.key, runs.c.id)
+def _with_first_calls(rows: Select[Any]) -> Select[Any]:
+    first = select(func.min(calls.c.started_at)).where(calls.c.run_key == runs.c.key).scalar_subquery()
+    return rows.with_only_columns(runs.c.key, runs.c.id, first)
 
 
 def _some_run_keys(rows: Select[Any]) -> Select[Any]:
     return rows.with_only_columns(calls.c.run_key).limit(bindparam("most"))
 
 
-def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str) -> dict[int, str]:
-    """Of these runs' `ids` by key, those that have the term neither in their own texts nor in a call."""
+def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str, since: int) -> dict[int, str]:
+    """Of these runs' `ids` by key, those that have the term neither in their own texts nor in a call.
+
+    Asking for a run's calls costs a look-up of its tag, so the first round asks for all calls `since` their first.
+    One run may have thousands of such calls, so each later round asks only about the runs not yet found.
+    """
     own = tx.db.index.holding(tx, runs, [~key for key in ids], term) if ids else set()
     left = {key: name for key, name in ids.items() if ~key not in own}
-    while left:  # One run may have thousands of such calls, so each round asks only about the runs not yet found.
-        found = list(listing.gather(tx, _calls_holding(owner, left, term), _some_run_keys, most=_CALLS_A_ROUND))
+    asked = Selection(listed=TOOL_CALLS, owner=owner, terms=[term], since=since)
+    while left:
+        found = list(listing.gather(tx, asked, _some_run_keys, most=_CALLS_A_ROUND))
         left = {key: name for key, name in left.items() if (key,) not in found}
         if len(found) < _CALLS_A_ROUND:
             break
+        asked = _calls_holding(owner, left, term)
     return left
 
 
@@ -128,25 +142,27 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
     snippets = []
     for run in found:
         key = keys[label(run.id)]
-        own = own_texts(parts[key])
-        with closing(_call_texts(tx, owner, key, run, query, own)) as later:
-            snippets.append(search.snippet(query, chain(own, later)))
+        snippet = Snippet(query).read(own_texts(parts[key]))
+        if snippet.missing and run.tool_call_count > _FEW_CALLS:
+            _read_matching_calls(tx, owner, {key: label(run.id)}, snippet)
+        elif snippet.missing:
+            _read_calls(tx, key, snippet)
+        snippets.append(snippet.line())
     return snippets
 
 
-def _call_texts(
-    tx: Transaction, owner: str, key: int, run: Run, query: Query, own: list[str]
-) -> Generator[str, None, None]:
-    """In order, and at least those that the snippet needs. Nothing is read until it asks."""
-    phrases = search.missing(search.shown_phrases(query), own)
-    if run.tool_call_count <= _FEW_CALLS:
-        with closing(tx.run(_CALLS_IN_ORDER, run_key=key)) as rows:
-            for row in rows:
-                if search.may_hold(phrases, *CallEntry.stored_texts(row)):
-                    yield from CallEntry.of(row).texts()
-        return
+def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
+    with closing(tx.run(_TEXTS_IN_ORDER, run_key=run_key)) as rows:
+        for record, arguments, result in rows:
+            if snippet.may_gain_from(record, arguments, result):
+                call = from_json(record)
+                if not snippet.read(search.texts_of(call["name"], call.get("title"), arguments, result)).missing:
+                    return
+
+
+def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snippet: Snippet) -> None:
     first = Window(limit=1, descending=False)
-    pages = (listing.page(tx, _calls_holding(owner, {key: label(run.id)}, phrase), first) for phrase in phrases)
+    pages = (listing.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
     found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
     for each in sorted(map(CallEntry.of, found), key=lambda each: (each.call.started_at, each.call.id)):
-        yield from each.texts()
+        snippet.read(each.texts())

@@ -9,14 +9,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from sqlalchemy import Select, Table, TableClause, bindparam, column, func, select, table, text
+from pydantic_core import from_json
+from sqlalchemy import Select, Table, TableClause, bindparam, column, select, table, text
 
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.queries import Window
 
 from .database import Transaction
 from .index import Search, SearchIndex, tag
-from .statements import insert_row
+from .statements import insert_row, joined
 from .tables.history import calls, runs
 
 _ROWS_AT_ONCE = 2048
@@ -38,7 +39,11 @@ class _Statements:
         self.change = insert_row(self.index)
         self.name = name
         self.hits = select(self.index.c.rowid).where(self.found)
-        self.count = select(func.count()).select_from(self.hits.limit(bindparam("most")).subquery())
+        orders = {False: self.index.c.rowid, True: self.index.c.rowid.desc()}
+        self.first_keys = {
+            descending: select(joined(self.hits.order_by(order).limit(bindparam("most")).subquery().c.rowid))
+            for descending, order in orders.items()
+        }
         self.taken = text(
             f"SELECT group_concat((SELECT max(key) FROM {rows.name} WHERE key BETWEEN value AND value + {_PLACES})) "
             "FROM json_each(:firsts)"
@@ -61,6 +66,8 @@ INDEX_TABLES = [statements.name for statements in _STATEMENTS.values()]
 
 
 class FtsIndex(SearchIndex):
+    in_time_order = True
+
     def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
         firsts = [_first_key(owner, at) for at in times]
         taken = tx.scalar(_STATEMENTS[table].taken, firsts=tx.array(set(firsts))) if firsts else None
@@ -110,12 +117,18 @@ class FtsIndex(SearchIndex):
         low, high = _first_key(search.owner, search.since), _first_key(search.owner, search.until) | _PLACES
         return {"match": " AND ".join(parts), "low": low, "high": high}
 
-    def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
+    def first_page(
+        self, tx: Transaction, table: Table, search: Search, window: Window, most: int
+    ) -> tuple[list[int], int] | None:
         # Times outside the keys' range share its first and last tick, where keys cannot tell them apart.
         if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_TICK for bound in (search.since, search.until)):
             return None
-        found: int = tx.scalar(_STATEMENTS[table].count, most=most, **self.values(search))
-        return found
+        found = tx.scalar(_STATEMENTS[table].first_keys[window.descending], most=most, **self.values(search))
+        keys = sorted(from_json(f"[{found or ''}]"), reverse=window.descending)
+        end = min(window.limit, len(keys))
+        while 0 < end < len(keys) and keys[end] >> _PLACE_BITS == keys[end - 1] >> _PLACE_BITS:
+            end += 1
+        return None if end == most else (keys[:end], len(keys))
 
     def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
         rows = tx.all(_STATEMENTS[table].hits, match=f'"{term}"', low=min(keys), high=max(keys))

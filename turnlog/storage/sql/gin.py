@@ -47,6 +47,8 @@ INDEX_TABLES = [statements.index.name for statements in _STATEMENTS.values()]
 
 
 class GinIndex(SearchIndex):
+    in_time_order = False
+
     def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
         return [key for (key,) in tx.all(_NEW_KEYS, count=len(times))] if times else []
 
@@ -71,7 +73,7 @@ class GinIndex(SearchIndex):
     def values(self, search: Search) -> dict[str, Any]:
         return _values([*search.terms, *(tags[0] for tags in search.filters if len(tags) == 1)])
 
-    def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
+    def first_page(self, tx: Transaction, table: Table, search: Search, window: Window, most: int) -> None:
         return None
 
     def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:

@@ -1,13 +1,13 @@
 """`group_runs`: the database sums from an index that holds the figures, and percentiles are taken here."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Select, func, select
+from pydantic_core import from_json
+from sqlalchemy import Select, bindparam, func
 
 from turnlog.model.clock import SECOND
 from turnlog.model.codec import decode
@@ -18,7 +18,7 @@ from . import listing
 from .database import Transaction
 from .listing import Build, Selection
 from .rows import DIGESTED
-from .statements import having, joined, unindexed
+from .statements import joined, literal, unindexed
 from .tables.history import runs
 
 _run = runs.c
@@ -28,7 +28,8 @@ _FIGURES = (
     joined(_run.duration_ms),
     *(func.sum(column) for column in (_run.input_tokens, _run.cached_tokens, _run.output_tokens, _run.cost_usd)),
 )
-_RECORD = select(_run.record).where(having(runs, "key"))
+_NO_VALUE = "\x01"
+"""No label holds it."""
 
 
 def group_runs(tx: Transaction, selections: Sequence[Selection], by: GroupBy, zone: tzinfo) -> list[Group]:
@@ -41,14 +42,25 @@ def group_runs(tx: Transaction, selections: Sequence[Selection], by: GroupBy, zo
 
 @cache
 def _grouped(name: str) -> Build:
-    column = unindexed(_run[name])
-    return lambda rows: rows.with_only_columns(column, func.min(unindexed(_run.key)), *_FIGURES).group_by(column)
+    # SQLite sorts a sixth faster when every key is a text.
+    column = func.coalesce(_run[name], literal(f"'{_NO_VALUE}'"))
+    return lambda rows: rows.with_only_columns(column, *_FIGURES).group_by(column)
+
+
+@cache
+def _example(name: str) -> Build:
+    return lambda rows: (
+        rows.with_only_columns(_run.record).where(unindexed(_run[name]) == bindparam("digest")).limit(literal("1"))
+    )
 
 
 def _by_column(tx: Transaction, selection: Selection, by: GroupBy) -> Iterator[tuple[str | None, Any]]:
-    for key, example, *figures in listing.gather(tx, selection, _grouped(by.value)):
-        digested = key is not None and key.startswith(DIGESTED)
-        yield getattr(decode(Run, tx.scalar(_RECORD, key=example)), by) if digested else key, figures
+    for key, *figures in listing.gather(tx, selection, _grouped(by.value)):
+        if key.startswith(DIGESTED):
+            (record,) = next(listing.gather(tx, selection, _example(by.value), digest=key))
+            yield getattr(decode(Run, record), by), figures
+        else:
+            yield None if key == _NO_VALUE else key, figures
 
 
 def _summed(rows: Select[Any]) -> Select[Any]:
@@ -73,7 +85,7 @@ def _group(key: str | None, sums: list[Any]) -> Group:
     counts, costed, durations, *figures = zip(*sums, strict=True)
     known = [[value for value in values if value is not None] for values in figures]
     inputs, cached, outputs = (int(sum(values)) if values else None for values in known[:3])
-    ordered = sorted(json.loads(f"[{','.join(filter(None, durations))}]"))
+    ordered = sorted(from_json(f"[{','.join(filter(None, durations))}]"))
     return Group(
         key=key,
         runs=sum(counts),

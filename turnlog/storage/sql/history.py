@@ -127,15 +127,12 @@ class SqlHistory(SqlBase):
         query, most = search.parse(where.query), limits.COUNTED_ROWS + 1
         with self.db.reading() as tx:
             selections = finding.select_runs(tx, owner, where, query)
-            found = [run for selection in selections for run in listing.page(tx, selection, window)]
-            if len(selections) > 1:
-                found = listing.first_of(found, finding.RUNS, window)
-            if not count:
-                total = None
-            elif window.after is None and len(found) < window.limit:
-                total = min(len(found), most)
+            if count:
+                pages = [listing.counted_page(tx, selection, window, most) for selection in selections]
             else:
-                total = min(sum(listing.count(tx, selection, most) for selection in selections), most)
+                pages = [(listing.page(tx, selection, window), 0) for selection in selections]
+            found = listing.first_of([run for records, _ in pages for run in records], finding.RUNS, window)
+            total = min(sum(number for _, number in pages), most) if count else None
             if query is None:
                 return RunPage([RunRow(run) for run in found], total)
             return RunPage(list(map(RunRow, found, finding.run_snippets(tx, owner, found, query))), total)

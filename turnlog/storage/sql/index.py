@@ -1,7 +1,8 @@
 """The search index: a document for each tool call, and one for each run that holds its calls' words too.
 
 Besides words, a document has tags: tokens that nobody can type, which stand for its paths and for the values of
-its filters. So `path`, and a query with filters, are answered by the index alone.
+its filters, alone and in pairs. So `path`, and a query with filters, are answered by the index alone, and two common
+values that seldom meet cost no more than a rare one.
 
 A run that is live, or too big for one document, is loose. Its own texts are then indexed apart, under `~key`,
 and each of a query's terms is looked for there and in its calls.
@@ -30,6 +31,12 @@ def tag(owner: str, column: str, value: object) -> str:
     return _TAG + hashlib.blake2b(named, digest_size=9).hexdigest()
 
 
+def pair_tag(owner: str, one: tuple[str, object], other: tuple[str, object]) -> str:
+    """For two columns, each with its value, in either order."""
+    (first, first_value), (second, second_value) = sorted((one, other))
+    return tag(owner, f"{first}&{second}", f"{first_value}\0{second_value}")
+
+
 def path_tags(owner: str, paths: Iterable[str]) -> str:
     """For each path, and for each folder above it."""
     return " ".join([_path_tags(owner, path) for path in paths])
@@ -48,13 +55,16 @@ class Search:
     terms: Sequence[str]
     """Phrases and tags, which must all be there."""
     filters: Sequence[Sequence[str]]
-    """The tags of each filter's values. They only speed a search up, since its statement checks the same."""
+    """The tags of each filter's or pair's values. They only speed a search up, since its statement checks the same."""
     since: int
     until: int
 
 
 class SearchIndex(ABC):
     """`table` is the runs or the calls."""
+
+    in_time_order: bool
+    """Whether it finds rows in the order of a page, and so can lead where nothing is searched for."""
 
     @abstractmethod
     def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
@@ -80,8 +90,13 @@ class SearchIndex(ABC):
     def values(self, search: Search) -> dict[str, Any]: ...
 
     @abstractmethod
-    def count(self, tx: Transaction, table: Table, search: Search, most: int) -> int | None:
-        """How many documents match, or `None` if the index cannot tell without the rows."""
+    def first_page(
+        self, tx: Transaction, table: Table, search: Search, window: Window, most: int
+    ) -> tuple[list[int], int] | None:
+        """At least the keys of that page, and how many documents match, up to `most`.
+
+        `None` if the index cannot tell without the rows.
+        """
 
     @abstractmethod
     def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:

@@ -6,6 +6,7 @@ Indexes end in time and not in the id, which keeps them small. The database sort
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, Table, bindparam, func, or_, select
@@ -13,11 +14,11 @@ from sqlalchemy import Select, Table, bindparam, func, or_, select
 from turnlog.model.queries import Window
 
 from .database import Transaction
-from .index import Search, tag
+from .index import Search, pair_tag, tag
 from .rows import EARLIEST, LATEST, bounded, decode_all, label, row_limit
 from .statements import Column, among, joined_records, literal, unindexed
 
-_PROBED_ROWS = 400
+_MOST_PAIRS = 16
 _SEARCH = "search"
 
 
@@ -30,6 +31,8 @@ class Listed:
     time: str
     links: tuple[str, ...]
     """Columns whose values each have few rows, the narrowest first."""
+    facets: tuple[str, ...] = ()
+    """Columns with few values, whose pairs have tags."""
 
 
 class Shape(NamedTuple):
@@ -56,15 +59,22 @@ class Selection:
     """Phrases and tags to search for."""
     run_ids: Sequence[str] = ()
     """For a search among some runs' calls, whose tags name their run by id."""
-    leads: list[str | None] = field(default_factory=list, init=False)
-    """The leading index, once it is chosen: a page and its count share the choice."""
 
     def search(self) -> Search:
-        filters = [[tag(self.owner, "run_id", each) for each in self.run_ids]] if self.run_ids else []
-        for name, values in self.wanted.items():
-            if name not in ("id", "key", "run_key"):
-                filters.append([tag(self.owner, name, value) for value in values])
-        return Search(self.owner, self.terms, filters, self.since, self.until)
+        owner = self.owner
+        filters = [[tag(owner, "run_id", each) for each in self.run_ids]] if self.run_ids else []
+        tagged = {
+            name: [(name, value) for value in values]
+            for name, values in self.wanted.items()
+            if name not in ("id", "key", "run_key")
+        }
+        alone = dict(tagged)
+        for one, other in combinations((name for name in tagged if name in self.listed.facets), 2):
+            if len(tagged[one]) * len(tagged[other]) <= _MOST_PAIRS:
+                filters.append([pair_tag(owner, *pair) for pair in product(tagged[one], tagged[other])])
+                alone = {name: values for name, values in alone.items() if name not in (one, other)}
+        filters += ([tag(owner, *each) for each in values] for values in alone.values())
+        return Search(owner, self.terms, filters, self.since, self.until)
 
     def narrowed(self, **changes: Any) -> "Selection":
         return replace(self, **changes)
@@ -91,9 +101,7 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
 
     An index gives one value's rows in order, so each value of the leading filter is a branch of its own.
     """
-    if not selection.leads:
-        selection.leads.append(_SEARCH if selection.terms else _choose_lead(tx, selection))
-    lead = selection.leads[0]
+    lead = _choose_lead(tx, selection)
     split = lead if lead in selection.wanted and lead not in ("id", "key") else None
     values: dict[str, Any] = {"owner": selection.owner, "since": selection.since, "until": selection.until}
     single, several = [], []
@@ -114,34 +122,18 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
             yield shape, values | {split: choice}
 
 
+def is_search(tx: Transaction, selection: Selection) -> bool:
+    """Whether the search index leads. It has no document for a loose run."""
+    if selection.terms:
+        return True
+    names = selection.wanted
+    return len(names) > 1 and tx.db.index.in_time_order and all(name in selection.listed.facets for name in names)
+
+
 def _choose_lead(tx: Transaction, selection: Selection) -> str | None:
-    listed, names = selection.listed, selection.wanted
-    for link in listed.links:
-        if link in names:
-            return link
-    if len(names) <= 1:
-        return next(iter(names), None)
-
-    def density(name: str) -> int:
-        """The further back one must go for so many rows, the fewer there are to pass over."""
-        probe = _probe(listed, name)
-        times = (tx.scalar(probe, owner=selection.owner, value=value, until=selection.until) for value in names[name])
-        return max(EARLIEST if at is None else int(at) for at in times)
-
-    return min(names, key=density)
-
-
-@lru_cache(maxsize=64)
-def _probe(listed: Listed, name: str) -> Select[Any]:
-    columns = listed.table.c
-    time = columns[listed.time]
-    return (
-        select(time)
-        .where(columns.owner == bindparam("owner"), columns[name] == bindparam("value"), time <= bindparam("until"))
-        .order_by(time.desc())
-        .limit(literal("1"))
-        .offset(literal(str(_PROBED_ROWS)))
-    )
+    if is_search(tx, selection):
+        return _SEARCH
+    return next((name for name in (*selection.listed.links, *selection.wanted) if name in selection.wanted), None)
 
 
 def _column(shape: Shape, name: str) -> Column:
@@ -203,7 +195,7 @@ def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
         paging |= {"after_time": at, "after_id": after[1].encode(errors="replace").decode()}
     records: list[Any] = []
     for shape, values in branches(tx, selection):
-        if selection.terms:
+        if shape.lead == _SEARCH:
             statement = _search_statement(tx.db.index, shape, window.descending, bool(after))
             rows = tx.db.index.page(tx, statement, selection.search(), window, values | paging)
             joined = ",".join(row[2] for row in sorted(rows, reverse=window.descending)[: window.limit])
@@ -230,7 +222,7 @@ def _built(index: Any, shape: Shape, build: Build) -> Select[Any]:
 
 def gather(tx: Transaction, selection: Selection, build: Build, **more: Any) -> Iterator[Any]:
     """The rows, for each branch, of the statement that `build` makes from one that selects the selection's."""
-    if selection.terms:
+    if is_search(tx, selection):
         more |= tx.db.index.values(selection.search())
     for shape, values in branches(tx, selection):
         yield from tx.all(_built(tx.db.index, shape, build), **values, **more)
@@ -240,11 +232,20 @@ def _counted(rows: Select[Any]) -> Select[Any]:
     return select(func.count()).select_from(rows.limit(bindparam("most")).subquery())
 
 
-def count(tx: Transaction, selection: Selection, most: int) -> int:
-    if selection.terms and not selection.except_ids and "id" not in selection.wanted:
-        quick = tx.db.index.count(tx, selection.listed.table, selection.search(), most)
-        if quick is not None:
-            return quick
+def counted_page(tx: Transaction, selection: Selection, window: Window, most: int) -> tuple[list[Any], int]:
+    """The window's records, and how many the whole selection has, up to `most`."""
+    first = window.after is None
+    if first and is_search(tx, selection) and not selection.except_ids and "id" not in selection.wanted:
+        # Looking the terms up is most of a search, and this does it once.
+        found = tx.db.index.first_page(tx, selection.listed.table, selection.search(), window, most)
+        if found is not None:
+            keys, total = found
+            return page(tx, selection.narrowed(wanted={"key": keys}, terms=()), window) if keys else [], total
+    records = page(tx, selection, window)
+    return records, min(len(records), most) if first and len(records) < window.limit else _count(tx, selection, most)
+
+
+def _count(tx: Transaction, selection: Selection, most: int) -> int:
     total = 0
     for (found,) in gather(tx, selection, _counted, most=most):
         total += found

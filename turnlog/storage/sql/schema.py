@@ -51,6 +51,12 @@ def _is_current(connection: Connection) -> bool:
         return False
     revision = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     known = known_revisions()
+    if revision is not None and revision < known[0]:
+        raise unavailable(
+            f"The database was written by a build from before turnlog 0.1.0 (its schema is {revision}), and cannot be "
+            "upgraded. That build can still read and export it. Move it away, or name another database.",
+            retryable=False,
+        )
     if revision is not None and revision not in known:
         raise unavailable(
             f"The database was written by a newer turnlog (its schema is {revision}, and this one knows up to "

@@ -12,7 +12,7 @@ from sqlmodel import Field
 from .base import Row, table_of
 
 RUN_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
-"""Filters with few values. Each one's index holds the others too, so that any mix is counted from one index."""
+"""Filters with few values. Each one's index holds the others too, so that PostgreSQL counts a mix from one index."""
 RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
 RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 CALL_FACETS = ("name", "kind", "status")
