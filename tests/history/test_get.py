@@ -239,6 +239,19 @@ async def test_a_live_log_always_leads_on_and_wakes_on_more(store, ask, no_poll)
     assert await woken_by(lambda: finish(store, run.id), asking) == {"text": "", "totalBytes": 3}
 
 
+async def test_only_a_read_that_reaches_the_end_of_a_live_log_waits_for_a_commit(store):
+    async def flush_log(run_id):
+        flushed.append(run_id)
+        update(store, run.id, appends=(Append(Part.OUTPUT, 600, "new"),))
+
+    run, flushed, ask = start_turn(store), [], Asker(store, flush_log=flush_log)
+    append(store, run, Part.OUTPUT, "x" * 600)
+    first = await ask.get(id=run.id, part="output", maxChars=500)
+    assert flushed == []
+    rest = await ask.get(id=run.id, part="output", cursor=first["nextCursor"])
+    assert (first["text"] + rest["text"], flushed) == ("x" * 600 + "new", [run.id])
+
+
 async def test_a_part_that_is_missing_or_wrong_is_explained(store, ask):
     run = start_turn(store)
     assert "until the run ends" in (await ask.get(id=run.id, part="result"))["next"]

@@ -54,6 +54,10 @@ def get_part(sources: Sources, caller: Caller, arguments: GetArguments, may_wait
     return pager.page(_reading(text), absent="This request has no diff.")
 
 
+def ends_live_log(page: Json) -> bool:
+    return "nextCursor" in page and page["next"] != MORE
+
+
 def _reading(text: str | None) -> Read:
     data = (text or "").encode()
     return lambda offset, count: None if text is None else Chunk(data[offset : offset + count], len(data))

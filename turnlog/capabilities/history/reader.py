@@ -56,7 +56,7 @@ class Reader:
         owns_loop: bool = False,
     ) -> None:
         """`flush` commits what this process has recorded, before each read; `flush_log`, that of one run before
-        its log is read. `prefix` is that of the tools' names. With `owns_loop`, quick reads are made on the event
+        the end of its log is read. `prefix` is that of the tools' names. With `owns_loop`, quick reads are made on the event
         loop: a host's own loop is never put at the mercy of our disk.
         """
         self._sources = Sources(rows, store, redactor, zone, Hints(prefix), surroundings)
@@ -78,9 +78,13 @@ class Reader:
         return await self._read(partial(listings.list_tool_calls, self._sources, caller, arguments))
 
     async def get(self, caller: Caller, arguments: GetArguments) -> Json:
+        look = partial(read_get, self._sources, caller, arguments)
         if self._flush_log and arguments.id and arguments.part in (Part.OUTPUT, Part.STDERR):
+            stored = await self._await(look, 0)
+            if not parts.ends_live_log(stored):  # only then can a commit add to the page
+                return stored
             await self._flush_log(arguments.id)
-        return await self._await(partial(read_get, self._sources, caller, arguments), arguments.wait_seconds)
+        return await self._await(look, arguments.wait_seconds)
 
     async def show_turn(
         self, caller: Caller, run_id: str, *, wait_seconds: float, max_chars: int, head: Json, note: str | None = None

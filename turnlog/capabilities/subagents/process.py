@@ -19,7 +19,7 @@ from .survivors import RUN_VARIABLE, end_survivors
 
 _GUARD = str(Path(__file__).with_name("guard.py"))
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")  # some builds of Python cannot start without
-_READ_SIZE = 256 * 1024
+_READ_SIZE = 64 * 1024  # all that a pipe holds. A larger buffer would be mapped and unmapped for each read.
 
 
 class Pipe:
