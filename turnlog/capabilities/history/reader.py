@@ -56,8 +56,8 @@ class Reader:
         owns_loop: bool = False,
     ) -> None:
         """`flush` commits what this process has recorded, before each read; `flush_log`, that of one run before
-        the end of its log is read. `prefix` is that of the tools' names. With `owns_loop`, quick reads are made on the event
-        loop: a host's own loop is never put at the mercy of our disk.
+        the end of its log is read. `prefix` is that of the tools' names. With `owns_loop`, quick reads are made on
+        the event loop. A host's own loop is never put at the mercy of our disk.
         """
         self._sources = Sources(rows, store, redactor, zone, Hints(prefix), surroundings)
         self._signals = signals
