@@ -22,6 +22,8 @@ BACKLOG_BYTES = 64 * limits.MIB
 BACKLOG_UPDATES = 10_000
 _LOG_SECONDS = 10.0
 _END_BYTES = 300
+_STEP_BYTES = 1200
+"""About what a recorder counts for a run with one call."""
 
 
 class Losses:
@@ -79,8 +81,8 @@ class Writer:
         """Have `step`, which holds about `size` bytes, taken just before the next commit. False once it is closed."""
         with self._changed:
             if not self._closing:
-                self._deferred.append((step, size + _END_BYTES))
-                self._grow(size + _END_BYTES)
+                self._deferred.append((step, size + _STEP_BYTES))
+                self._grow(size + _STEP_BYTES)
             return not self._closing
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
