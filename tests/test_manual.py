@@ -7,14 +7,16 @@ import socket
 from contextlib import ExitStack
 
 import anyio
+import psutil
 import pytest
 import zstandard
 
 from tests.files.desk import REPOSITORY, sh
 from tests.importers.logs import conversation
+from tests.reliability.watching import is_alive
 from tests.support import postgres
 from tests.support.agents import ROOT
-from tests.support.server import PATIENCE, TURNLOG
+from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog import __version__
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES, LOCAL_OWNER
@@ -52,13 +54,20 @@ def reader(home):
     sh(home.shop, REPOSITORY)
     program(tools, "turnlog", f'exec {shlex.join(TURNLOG)} "$@"')
     program(tools, "jq", "cat")
+    pid = home.root / "service.pid"
+    start = f"turnlog serve > /dev/null 2>&1 & echo $! > {pid}"
     for manager in ("systemctl", "launchctl", "loginctl"):
-        program(tools, manager, 'case "$*" in *is-active* | print*) exit 3; esac')  # no service is loaded
+        program(
+            tools, manager, f'case "$*" in *is-active* | print*) test -s {pid};; *restart* | boots*) {start};; esac'
+        )
     with socket.create_server(("127.0.0.1", 0)) as free:
         home.environment |= {"PATH": f"{tools}:{home.environment['PATH']}", "TURNLOG_PORT": str(free.getsockname()[1])}
     home.add_standin("claude")
     home.add_standin("codex")
-    return home
+    yield home
+    if pid.exists():
+        (service := psutil.Process(int(pid.read_text()))).terminate()
+        until(lambda: not is_alive(service), "the service to stop")
 
 
 async def with_real_ids(line, host, home):
