@@ -12,7 +12,9 @@ from contextlib import contextmanager
 from tests.support.server import PATIENCE, TURNLOG
 
 _TAKE_TERMINAL = (
-    "import fcntl, os, sys, termios; fcntl.ioctl(2, termios.TIOCSCTTY, 0); os.execv(sys.argv[1], sys.argv[1:])"
+    "import fcntl, os, signal, sys, termios; fcntl.ioctl(2, termios.TIOCSCTTY, 0); "
+    "signal.signal(signal.SIGINT, signal.SIG_DFL); "  # tests that were started with `&` ignore it
+    "os.execv(sys.argv[1], sys.argv[1:])"
 )
 
 
