@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
@@ -15,32 +16,38 @@ from turnlog.model.search import Query, Snippet
 
 from . import listing
 from .database import Transaction
-from .entries import CALLS, CallEntry, own_texts, read_parts
+from .entries import CALLS, CallEntry
 from .index import tag
 from .listing import Listed, Selection, span, wanted
 from .rows import LATEST, label
 from .statements import among, having, literal
-from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, runs, sessions
+from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
 
 RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
 TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
 SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
 
+_TIME = itemgetter(0)
 _CALLS_A_ROUND = 100
 _FEW_CALLS = 60
 """Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
 
 _RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
-_RUN_KEYS = select(runs.c.id, runs.c.key).where(having(runs, "owner"), among(runs.c.id, "ids"))
+_texts = call_payloads.c
+_own = (
+    select(parts.c.text).where(parts.c.run_key == runs.c.key, parts.c.part == literal(f"'{part}'")).scalar_subquery()
+    for part in (Part.PROMPT, Part.RESULT)
+)
+_OWN_TEXTS = select(runs.c.id, runs.c.key, *_own).where(having(runs, "owner"), among(runs.c.id, "ids"))
 _LOOSE = select(runs.c.key).where(
     having(runs, "owner"),
     runs.c.loose == literal("1"),
     runs.c.created_at.between(bindparam("since"), bindparam("until")),
 )
-_TEXTS_IN_ORDER = (
-    CALLS.with_only_columns(calls.c.record, call_payloads.c.arguments, call_payloads.c.result)
+_TEXTS_BY_TIME = (
+    CALLS.with_only_columns(calls.c.started_at, calls.c.id, calls.c.record, _texts.arguments, _texts.result)
     .where(having(calls, "run_key"))
-    .order_by(calls.c.started_at, calls.c.id)
+    .order_by(calls.c.started_at)  # With the id too, SQLite would set up a sort for each row.
 )
 _CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
 
@@ -137,14 +144,14 @@ def select_sessions(owner: str, where: SessionFilter) -> Selection:
 def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query) -> list[str | None]:
     if not found:
         return []
-    keys = dict(tx.all(_RUN_KEYS, owner=owner, ids=tx.array(label(run.id) for run in found)))
-    parts = read_parts(tx, list(keys.values()), (Part.PROMPT, Part.RESULT))
+    names = [label(run.id) for run in found]
+    stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
     snippets = []
-    for run in found:
-        key = keys[label(run.id)]
-        snippet = Snippet(query).read(own_texts(parts[key]))
+    for name, run in zip(names, found, strict=True):
+        _, key, prompt, result = stored[name]
+        snippet = Snippet(query).read(search.texts_of(prompt, result))
         if snippet.missing and run.tool_call_count > _FEW_CALLS:
-            _read_matching_calls(tx, owner, {key: label(run.id)}, snippet)
+            _read_matching_calls(tx, owner, {key: name}, snippet)
         elif snippet.missing:
             _read_calls(tx, key, snippet)
         snippets.append(snippet.line())
@@ -152,8 +159,8 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
 
 
 def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
-    with closing(tx.run(_TEXTS_IN_ORDER, run_key=run_key)) as rows:
-        for record, arguments, result in rows:
+    with closing(tx.run(_TEXTS_BY_TIME, run_key=run_key)) as rows:
+        for _, _, record, arguments, result in chain.from_iterable(sorted(tied) for _, tied in groupby(rows, _TIME)):
             if snippet.may_gain_from(record, arguments, result):
                 call = from_json(record)
                 if not snippet.read(search.texts_of(call["name"], call.get("title"), arguments, result)).missing:
