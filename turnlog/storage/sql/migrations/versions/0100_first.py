@@ -439,8 +439,8 @@ def upgrade() -> None:
     for name in ("turnlog_search_runs", "turnlog_search_calls"):
         if op.get_bind().dialect.name == "sqlite":
             op.execute(f"CREATE VIRTUAL TABLE {name} USING fts5(body, content='', columnsize=0, tokenize=ascii)")
-            # Fewer and larger merges, which are most of what a big import costs.
-            for option in ("'hashsize', 33554432", "'automerge', 16", "'crisismerge', 32"):
+            # A search looks into each segment, so there are few. An import makes large ones, and no write merges all.
+            for option in ("'hashsize', 33554432", "'automerge', 4", "'crisismerge', 32"):
                 op.execute(f"INSERT INTO {name} ({name}, rank) VALUES ({option})")
         else:
             columns = 'rowid bigint PRIMARY KEY, words text[] COLLATE "C" NOT NULL, body text COLLATE "C" NOT NULL'
