@@ -62,8 +62,8 @@ def steps(store, monkeypatch):
     found, run = [], Transaction.run
 
     def explained(tx, statement, **values):
-        sql, constants = tx.db.compiled(statement)
-        found.extend(row[3] for row in tx.driver.execute(f"EXPLAIN QUERY PLAN {sql}", constants | values))
+        sql, bound = tx.db.compiled(statement)
+        found.extend(row[3] for row in tx.driver.execute(f"EXPLAIN QUERY PLAN {sql}", bound(values)))
         return run(tx, statement, **values)
 
     monkeypatch.setattr(Transaction, "run", explained)

@@ -2,18 +2,22 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
+from operator import itemgetter
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import ClauseElement, Connection, Engine
+from sqlalchemy import ClauseElement, Connection, Engine, Table
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage import haste
 from turnlog.storage.wake import Listeners
+
+from .statements import insert_row
 
 if TYPE_CHECKING:
     from turnlog.storage.logs import Logs
@@ -22,6 +26,10 @@ if TYPE_CHECKING:
 
 WAIT_SECONDS = 5.0
 """How long a call waits for a lock or a connection before it gives up."""
+
+Binder = Callable[[Mapping[str, Any]], Any]
+
+_INSERTS = cache(insert_row)
 
 
 def unavailable(message: str, *, retryable: bool = True) -> TurnlogError:
@@ -45,8 +53,8 @@ class Transaction:
         """If set, the index may leave its changes here, as a few large statements that the setter then runs."""
 
     def run(self, statement: ClauseElement, **values: Any) -> Any:
-        sql, constants = self.db.compiled(statement)
-        return self.driver.execute(sql, constants | values if constants else values)
+        sql, bound = self.db.compiled(statement)
+        return self.driver.execute(sql, bound(values))
 
     def all(self, statement: ClauseElement, **values: Any) -> list[Any]:
         rows: list[Any] = self.run(statement, **values).fetchall()
@@ -61,9 +69,14 @@ class Transaction:
         return rows[0][0] if rows else None
 
     def many(self, statement: ClauseElement, rows: Collection[Mapping[str, Any]]) -> None:
-        """Once for each row. The statement has no constants."""
+        """Once for each row."""
         if rows:
-            self.driver.cursor().executemany(self.db.compiled(statement)[0], rows)
+            sql, bound = self.db.compiled(statement)
+            self.driver.cursor().executemany(sql, map(bound, rows))
+
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Rows that have a value for each column."""
+        self.many(_INSERTS(table), self.db.insert_together(self, table, rows))
 
     def array(self, values: Iterable[Any]) -> Any:
         """The value for an `among` parameter."""
@@ -116,6 +129,14 @@ def _discard(connection: Connection) -> None:
     connection.close()
 
 
+def _binder(constants: dict[str, Any], order: Sequence[str] | None) -> Binder:
+    """`order` is for a driver that takes its parameters by position."""
+    arranged: Binder = dict
+    if order is not None:
+        arranged = itemgetter(*order) if len(order) > 1 else lambda values: [values[name] for name in order]
+    return (lambda values: arranged({**constants, **values})) if constants else arranged
+
+
 class Database(ABC):
     """A transaction that is opened inside another, on the same thread, joins it."""
 
@@ -129,7 +150,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self.listeners = Listeners()
-        self._compiled: WeakKeyDictionary[ClauseElement, tuple[str, dict[str, Any]]] = WeakKeyDictionary()
+        self._compiled: WeakKeyDictionary[ClauseElement, tuple[str, Binder]] = WeakKeyDictionary()
         self._local = threading.local()
         self._gate = threading.Condition()
         self._entered = 0
@@ -223,14 +244,20 @@ class Database(ABC):
                 if self._closed:
                     self._gate.notify_all()
 
-    def compiled(self, statement: ClauseElement) -> tuple[str, dict[str, Any]]:
-        """Its SQL, and the values of the constants in it."""
+    def compiled(self, statement: ClauseElement) -> tuple[str, Binder]:
+        """Its SQL, and what makes the driver's parameters from named values."""
         known = self._compiled.get(statement)
         if known is None:
             compiled: Any = statement.compile(dialect=self.engine.dialect)
             constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-            known = self._compiled[statement] = (compiled.string, constants)
+            known = self._compiled[statement] = (compiled.string, _binder(constants, compiled.positiontup))
         return known
+
+    def insert_together(
+        self, transaction: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]
+    ) -> Sequence[Mapping[str, Any]]:
+        """Insert those rows for which the database has a quicker way than one by one. Returns the others."""
+        return rows
 
     def close(self) -> None:
         with self._gate:

@@ -21,6 +21,7 @@ from .statements import insert_row, joined
 from .tables.history import calls, runs
 
 _ROWS_AT_ONCE = 2048
+_FEW_ROWS = 128
 _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
 _LAST_TICK = (1 << 42) - 1
@@ -86,10 +87,13 @@ class FtsIndex(SearchIndex):
         ]
         rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
         rows.sort(key=lambda row: row["rowid"])
-        if tx.postponed is None:
+        if tx.postponed is not None:
+            tx.postponed += statements.at_once(rows)
+        elif len(rows) < _FEW_ROWS:
             tx.many(statements.change, rows)
         else:
-            tx.postponed += statements.at_once(rows)
+            for sql, values in statements.at_once(rows):
+                tx.driver.execute(sql, values)
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]

@@ -4,12 +4,15 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import cache
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, Table, create_engine
 
 from turnlog.model.clock import Clock
 from turnlog.model.errors import TurnlogError
@@ -24,6 +27,7 @@ from .fts import INDEX_TABLES, FtsIndex
 
 _CREATING = threading.Lock()
 _READERS = 8
+_ROWS_TOGETHER = 20
 _STEPS_UNWATCHED = 4000
 """How many of SQLite's own steps a read in haste takes between two looks at the clock."""
 _OLDEST_SQLITE = (3, 35)
@@ -60,6 +64,15 @@ def _patiently(driver: sqlite3.Connection, sql: str) -> None:
             return
 
 
+@cache
+def _insert_many(table: Table) -> tuple[str, Callable[[Mapping[str, Any]], Any]]:
+    """`OR FAIL` spares SQLite a journal for the statement: a failure rolls the whole transaction back anyway."""
+    names = table.c.keys()
+    row = f"({','.join('?' * len(names))})"
+    columns = ",".join(f'"{name}"' for name in names)
+    return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {','.join([row] * _ROWS_TOGETHER)}", itemgetter(*names)
+
+
 class SqliteDatabase(Database):
     shared = False
     hasty = True
@@ -73,7 +86,8 @@ class SqliteDatabase(Database):
         self.path = path
         self.logs = FileLogs(files_beside(path))
         self.index = FtsIndex()
-        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="named")
+        # Parameters go by position: for each one that has a name, the driver lets go of the GIL.
+        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="qmark")
         self._clock = clock
         self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
         self._readers = Pool(self.engine, _READERS)
@@ -112,6 +126,16 @@ class SqliteDatabase(Database):
 
     def array(self, values: list[Any]) -> str:
         return json.dumps(values, ensure_ascii=False)
+
+    def insert_together(
+        self, transaction: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]
+    ) -> Sequence[Mapping[str, Any]]:
+        """`executemany` lets go of the GIL twice for each row, and beside a busy thread each time costs a switch."""
+        sql, values = _insert_many(table)
+        together = len(rows) - len(rows) % _ROWS_TOGETHER
+        for start in range(0, together, _ROWS_TOGETHER):
+            transaction.driver.execute(sql, [*chain.from_iterable(map(values, rows[start : start + _ROWS_TOGETHER]))])
+        return rows[together:]
 
     def compact(self) -> None:
         """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,

@@ -1,4 +1,4 @@
-"""Writing and erasing many runs at once: one `executemany` a table, with the search index kept in step."""
+"""Writing and erasing many runs at once: one batch a table, with the search index kept in step."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -13,7 +13,7 @@ from .database import Transaction
 from .entries import CallEntry, RunEntry, call_document, own_content, read_calls, read_parts, run_document
 from .payloads import Payload
 from .rows import Values, as_json, call_row, interaction_row, label, run_columns
-from .statements import among, having, insert_row, update_row
+from .statements import among, having, update_row
 from .tables.history import call_payloads, calls, interactions, parts, runs
 
 WHOLE_RUN_BYTES = 8 * MIB
@@ -21,7 +21,6 @@ WHOLE_RUN_BYTES = 8 * MIB
 
 _NO_PAYLOAD = (None, None, None)
 
-_INSERT = {table: insert_row(table) for table in (runs, parts, calls, call_payloads, interactions)}
 _DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
 _DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
 _DELETE_PART = parts.delete().where(having(parts, "run_key", "part"))
@@ -64,8 +63,8 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]])
             added[key] = call_document(owner, entry.run, each.call, content)
             rows.append(call_row(owner, key, run_key, entry.run, each.call))
             payload_rows.append(_payload_row(key, each))
-    tx.many(_INSERT[calls], rows)
-    tx.many(_INSERT[call_payloads], payload_rows)
+    tx.insert(calls, rows)
+    tx.insert(call_payloads, payload_rows)
     tx.db.index.change(tx, calls, removed, added)
     return contents
 
@@ -99,7 +98,7 @@ def _write_interactions(tx: Transaction, owner: str, keyed: list[tuple[int, RunE
     rows = [interaction_row(owner, key, each) for key, entry in keyed for each in entry.interactions.values()]
     if known := [label(name) for _, entry in keyed if entry.stored for name in entry.interactions]:
         tx.run(_DELETE_INTERACTIONS, owner=owner, ids=tx.array(known))
-    tx.many(_INSERT[interactions], rows)
+    tx.insert(interactions, rows)
 
 
 def _write_parts(tx: Transaction, keyed: list[tuple[int, RunEntry]]) -> None:
@@ -116,7 +115,7 @@ def _write_parts(tx: Transaction, keyed: list[tuple[int, RunEntry]]) -> None:
                 if part in entry.stored_parts:
                     stale.append({"run_key": key, "part": str(part)})
     tx.many(_DELETE_PART, stale)
-    tx.many(_INSERT[parts], rows)
+    tx.insert(parts, rows)
 
 
 def _index_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]], written: dict[int, list[str]]) -> None:
@@ -158,7 +157,7 @@ def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) 
     tx.many(_UPDATE_RECORD, touched)
     # A seat is given up before another run takes it.
     tx.many(_UPDATE_RUN, sorted(changed, key=lambda row: row["seat"] is not None))
-    tx.many(_INSERT[runs], new)
+    tx.insert(runs, new)
 
 
 def erase(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> list[str]:
