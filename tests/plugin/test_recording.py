@@ -1,11 +1,12 @@
 import json
+from contextlib import closing
 
 import anyio
 import anyio.to_thread
 import pytest
 from mcp import Client
 from mcp.shared.exceptions import MCPError
-from mcp.types import Implementation
+from mcp.types import CallToolRequestParams, CallToolResult, Implementation, TextContent
 
 from tests.history.asking import refused
 from tests.history.faults import FaultyStore, eventually
@@ -13,6 +14,9 @@ from tests.plugin.hosts import ERAS, answering, call, host, latest
 from tests.support.stores import OWNER, SetClock, run_ids
 from turnlog import History
 from turnlog.capabilities.history import embedded, writer
+from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.retention import Retention
+from turnlog.model.access import Caller
 from turnlog.server.plugin import calls
 
 both_eras = pytest.mark.parametrize("mode", ERAS)
@@ -224,3 +228,26 @@ async def test_a_call_that_is_recorded_after_the_fact_keeps_its_own_times_and_ar
     assert (run["createdAt"], run["durationMs"], run["result"]) == ("2025-06-15T15:06:40.000Z", 70, "tea")
     assert (made["startedAt"], made["durationMs"]) == (run["createdAt"], 70)
     assert made["arguments"] == json.loads(run["prompt"]) == {"order": {"items": ["tea"]}}
+
+
+@pytest.mark.parametrize("name", ["echo", "n" * 300, ""])
+@pytest.mark.parametrize("text", [None, "", " \n", "é " * 90, "a\0b", "password=hunter2hunter2", "x" * 5000])
+def test_a_call_is_recorded_alike_after_the_fact_and_as_it_goes(name, text, monkeypatch):
+    monkeypatch.setattr(writer, "FLUSH_SECONDS", 3600)
+    monkeypatch.setattr(embedded, "new_id", lambda prefix, at: f"{prefix}1")
+
+    def recorded(as_it_goes):
+        store = FaultyStore(clock := SetClock())
+        options = {"state": None, "published": False, "retention": Retention.parse(None), "losses": writer.Losses()}
+        with closing(embedded.Embedded(store, Redactor(), **options)) as history:
+            params = CallToolRequestParams(name=name, arguments={"text": text} if text else None)
+            made = calls.HostCall(history, Caller("host", "client_1", conversation_id="chat"), params)
+            assert not as_it_goes or made.run.id
+            clock.now += 70
+            made.returned(CallToolResult(content=[] if text is None else [TextContent(type="text", text=text)]))
+            clock.now += 5000
+        return store.get_detail(OWNER, "run_1", chars=9999, calls=9, call_chars=9999)
+
+    late = recorded(as_it_goes=False)
+    assert late == recorded(as_it_goes=True)
+    assert (late.run.status, late.run.duration_ms, "hunter2" in repr(late)) == ("completed", 70, False)

@@ -5,6 +5,11 @@ import os
 from enum import StrEnum
 from functools import lru_cache
 
+_DRAWN_AT_ONCE = 64
+_drawn: list[str] = []
+"""Random digits, drawn ahead: each draw lets go of the GIL, which beside a busy thread costs more than the id."""
+os.register_at_fork(after_in_child=_drawn.clear)
+
 
 class Prefix(StrEnum):
     RUN = "run_"
@@ -17,7 +22,11 @@ class Prefix(StrEnum):
 
 
 def new_id(prefix: Prefix, at: int) -> str:
-    return f"{prefix}{at:012x}{os.urandom(8).hex()}"
+    while True:
+        try:
+            return f"{prefix}{at:012x}{_drawn.pop()}"
+        except IndexError:
+            _drawn.extend(os.urandom(8 * _DRAWN_AT_ONCE).hex(" ", 8).split())
 
 
 def derived_id(prefix: Prefix, at: int, seed: str, ordinal: int = 0) -> str:

@@ -135,6 +135,18 @@ class Embedded:
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, f"Nothing more can be recorded: {_BEHIND}. Try again later.")
         return True
 
+    def new_run(self, at: int, **fields: Any) -> Run:
+        """One of this process's, not yet recorded."""
+        return Run(
+            id=new_id(Prefix.RUN, at),
+            status=RunStatus.RUNNING,
+            created_at=at,
+            started_at=at,
+            machine_id=self._machine_id,
+            lease_id=self._lease_id,
+            **fields,
+        )
+
     def begin_run(self, owner: str, prompt: str | None, clock: Clock | None = None, **fields: Any) -> OpenRun:
         """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already.
 
@@ -143,16 +155,7 @@ class Embedded:
         if not self.has_room():
             return OpenRun()
         clock = clock or self.store.now
-        now = clock()
-        run = Run(
-            id=new_id(Prefix.RUN, now),
-            status=RunStatus.RUNNING,
-            created_at=now,
-            started_at=now,
-            machine_id=self._machine_id,
-            lease_id=self._lease_id,
-            **fields,
-        )
+        run = self.new_run(clock(), **fields)
         recorder = Recorder(run, self.redactor, clock, opened=True, prompt=prompt)
         if self._published and not self._closing.is_set() and (opening := recorder.drain()):
             self.store.record(owner, [opening])

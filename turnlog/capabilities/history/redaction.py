@@ -77,6 +77,10 @@ class Redactor:
         spans = self.spans(data)
         return masked(data, spans, 0, len(data)).decode() if spans else text
 
+    def passes(self, text: str) -> bool:
+        """Whether one scan shows that no part of it needs any change."""
+        return not self._patterns and storable(text) == text and not self._suspect(text.encode())
+
     def label(self, text: str | None) -> str | None:
         """A name from outside, redacted and short enough for a slim row."""
         return self.text(text)[:_LABEL_CHARS] if text else None

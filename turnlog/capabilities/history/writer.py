@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 from turnlog.model import limits
@@ -22,8 +23,6 @@ BACKLOG_BYTES = 64 * limits.MIB
 BACKLOG_UPDATES = 10_000
 _LOG_SECONDS = 10.0
 _END_BYTES = 300
-_STEP_BYTES = 1200
-"""About what a recorder counts for a run with one call."""
 
 
 class Losses:
@@ -59,7 +58,8 @@ class Writer:
         self._live: dict[Recorder, str] = {}
         self._dirty: dict[Recorder, None] = {}
         self._backlog: list[Entry] = []
-        self._deferred: list[tuple[Callable[[], object], int]] = []
+        self._deferred: deque[Callable[[], object]] = deque()
+        self._deferred_bytes = 0
         self._stepping = threading.Lock()
         self._bytes = 0
         self._rounds_begun = self._rounds_ended = self._round_wanted = 0
@@ -81,9 +81,16 @@ class Writer:
         """Have `step`, which holds about `size` bytes, taken just before the next commit. False once it is closed."""
         with self._changed:
             if not self._closing:
-                self._deferred.append((step, size + _STEP_BYTES))
-                self._grow(size + _STEP_BYTES)
+                self._deferred.append(step)
+                self._deferred_bytes += size + _END_BYTES
+                self._grow(size + _END_BYTES)
             return not self._closing
+
+    def add(self, owner: str, update: RunUpdate, size: int) -> None:
+        """A whole run, from a deferred step."""
+        with self._changed:
+            self._backlog.append(Entry(owner, update, size + _END_BYTES))
+            self._grow(size + _END_BYTES)
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
         with self._changed:
@@ -185,15 +192,16 @@ class Writer:
     def _take_deferred(self) -> None:
         with self._stepping:
             with self._changed:
-                deferred, self._deferred = self._deferred, []
-            for step, _ in deferred:
+                steps, self._deferred = self._deferred, deque()
+                size, self._deferred_bytes = self._deferred_bytes, 0
+            while steps:
                 try:
-                    step()
+                    steps.popleft()()  # What it holds goes now, before the host's garbage collector finds it old.
                 except Exception as error:
                     logger.debug("A deferred step failed", exc_info=True)
                     self.losses.add(1, f"{type(error).__name__}: {error}")
             with self._changed:
-                self._bytes -= sum(size for _, size in deferred)
+                self._bytes -= size
 
     def _gather(self) -> None:
         for recorder in self._dirty:

@@ -13,12 +13,13 @@ from pydantic import BaseModel
 
 from turnlog.capabilities.history.embedded import Embedded
 from turnlog.capabilities.history.open_run import OpenCall, OpenInteraction, OpenRun, Reply
+from turnlog.capabilities.history.recorder import lone_call, title_of
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, COMPLETED, Outcome
-from turnlog.model.records import Trigger
+from turnlog.model.records import Json, Trigger
 
 ELICIT = "elicitation/create"
 UNANSWERED_AFTER = 10 * MINUTE
@@ -28,6 +29,7 @@ MOST_PAUSED = 1000
 _REPLIES: dict[object, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
 _TITLE_SOURCE_CHARS = 200
 _DEFERRED_CHARS = 4000
+_NO_CALL = OpenRun().tool_call("")
 
 
 class HostCall:
@@ -47,7 +49,7 @@ class HostCall:
         self._then: int | None = history.store.now()
         """When that happened which is being recorded late."""
         self._ending: tuple[int, Outcome, object] | None = None
-        if not history.writer.defer(self._catch_up, 2 * len(self._prompt)):
+        if not history.writer.defer(self._record_late, 2 * len(self._prompt)):
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, "its server has stopped")
 
     @property
@@ -73,21 +75,44 @@ class HostCall:
     def _clock(self) -> int:
         return self._then or self._history.store.now()
 
-    def _open(self) -> tuple[OpenRun, OpenCall]:
-        label, caller, arguments = self._redactor.label, self._caller, json.loads(self._prompt)
+    def _run_fields(self) -> Json:
+        label, caller = self._redactor.label, self._caller
         name = label(self._name)
-        run = self._history.begin_run(
-            caller.owner,
-            self._prompt,
-            self._clock,
-            trigger=Trigger.TOOL.value,
-            name=name,
-            title=f"{name} {self._prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
-            client=label(caller.client),
-            client_id=label(caller.client_id),
-            conversation_id=label(caller.conversation_id),
-        )
-        return run, run.tool_call(self._name, arguments)
+        return {
+            "trigger": Trigger.TOOL.value,
+            "name": name,
+            "title": name if self._prompt == "{}" else f"{name} {self._prompt[:_TITLE_SOURCE_CHARS]}",
+            "client": label(caller.client),
+            "client_id": label(caller.client_id),
+            "conversation_id": label(caller.conversation_id),
+        }
+
+    def _open(self) -> tuple[OpenRun, OpenCall]:
+        run = self._history.begin_run(self._caller.owner, self._prompt, self._clock, **self._run_fields())
+        return run, run.tool_call(self._name, json.loads(self._prompt))
+
+    def _record_whole(self) -> bool:
+        """The short way, for the usual call: it has completed, and holds no secret."""
+        match self._ending:
+            case (finished_at, outcome, str() | None as result) if outcome is COMPLETED:
+                texts = f"{self._name} {self._prompt}\n{result or ''}"
+            case _:
+                return False
+        if len(texts) > _DEFERRED_CHARS or not self._redactor.passes(texts):
+            return False
+        fields = self._run_fields()
+        if fields["name"] != self._name:  # it was empty, or too long
+            return False
+        run = self._history.new_run(self._clock(), **fields | {"title": title_of(fields["title"])})
+        self._history.writer.add(self._caller.owner, lone_call(run, self._prompt, result, finished_at), 2 * len(texts))
+        return True
+
+    def _record_late(self) -> None:
+        with self._lock:
+            if not self._opened and self._record_whole():
+                self._opened, self._ending = (OpenRun(), _NO_CALL), None
+                return
+        self._catch_up()
 
     def ask(self, key: str, params: Mapping[str, Any]) -> None:
         detail = params.get("url") or params.get("requestedSchema")
