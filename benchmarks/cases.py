@@ -11,7 +11,6 @@ from .history import END, RARE, RARE_PATH, RARE_TOOL, RARE_WORD, STEP, run_id
 from .text import vocabulary
 
 LIST, GET, CALLS = "`list`", "`get`", "`listToolCalls`"
-APART = "`list`, common values that never meet"
 WORD, WORDS, GROUPS = "`query`, one word", "`query`, two words", "`groupBy` over 30 days"
 _SAMPLES = 25
 
@@ -22,6 +21,7 @@ class Case:
     name: str
     tool: str
     arguments: list
+    finds_none: bool = False
 
 
 def _deep(walk, at):
@@ -99,13 +99,14 @@ def cases(runs, wire):
     month = rfc3339(END - 30 * DAY)
     return [
         *_lists(early),
-        _named(APART, "list", {"trigger": "import", "client": "ChatGPT"}),
+        Case(LIST, "common values that never meet", "list", [{"trigger": "import", "client": "ChatGPT"}], True),
         Case(GET, "a run", "get", [{"id": each} for each in ids]),
         Case(GET, "a tool call", "get", [{"id": each} for each in calls]),
         Case(GET, "a result", "get", [{"id": each, "part": "result"} for each in ids]),
         Case(GET, "a session", "get", [{"id": RARE["session_id"]}]),
         Case(GET, "20 runs", "get", [{"ids": ids[:20]}]),
         *_calls(early, ids),
+        Case(CALLS, "common values that never meet", "listToolCalls", [{"name": "Bash", "kind": "edit"}], True),
         *_searches(),
         *(Case(GROUPS, by, "list", [{"groupBy": by, "since": month}]) for by in ("provider", "workspace", "day")),
     ]

@@ -7,12 +7,12 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 from . import servers
-from .cases import APART, CALLS, GET, GROUPS, LIST, WORD, WORDS, cases
+from .cases import CALLS, GET, GROUPS, LIST, WORD, WORDS, cases
 from .figures import Figure, p99
 from .history import BLOCK
 from .wire import HANDSHAKE, MODERN
 
-_TARGETS = {LIST: 2, APART: 2, GET: 2, CALLS: 2, WORD: 3, WORDS: 5, GROUPS: 15}
+_TARGETS = {LIST: 2, GET: 2, CALLS: 2, WORD: 3, WORDS: 5, GROUPS: 15}
 _P99_TARGET, _GROWTH_TARGET = 5, 1.5
 _PAGES = (LIST, GET, CALLS)
 _SMALL = "small"
@@ -24,7 +24,8 @@ def _constants(wire, asked):
     for case in asked:
         requests.append([{"number": len(replies) + place} for place in range(len(case.arguments))])
         replies += [wire.call(case.tool, **arguments) for arguments in case.arguments]
-        if (case.kind == APART) != ([] in (replies[-1].get(name) for name in ("runs", "groups"))):
+        rows = ("toolCalls",) if case.kind == CALLS else ("runs", "groups")
+        if case.finds_none != ([] in map(replies[-1].get, rows)):
             raise AssertionError(f"{case.name} gave {replies[-1]}")
     return replies, requests
 
@@ -77,12 +78,10 @@ def figures(bench):
         modern = _compared(sampled, kind, MODERN, ("floor", MODERN), target)
         if bench.verbose:
             print(*(_as(kind, figure) for figure in modern), sep="\n", file=sys.stderr)
-        if len(modern) > 1:
-            yield _as(f"{kind}, typical", modern[len(modern) // 2])
-        yield _as(f"{kind}, worst" if len(modern) > 1 else kind, modern[-1])
-        if kind != APART:
-            older = _compared(sampled, kind, HANDSHAKE, ("floor", HANDSHAKE), target)
-            yield _as(f"{kind}, worst on {HANDSHAKE}", older[-1])
+        yield _as(f"{kind}, typical", modern[len(modern) // 2])
+        yield _as(f"{kind}, worst", modern[-1])
+        older = _compared(sampled, kind, HANDSHAKE, ("floor", HANDSHAKE), target)
+        yield _as(f"{kind}, worst on {HANDSHAKE}", older[-1])
         if kind in _PAGES:
             yield _as(f"{kind}, worst p99", _compared(sampled, kind, MODERN, ("floor", MODERN), _P99_TARGET, p99)[-1])
             yield _as(f"{kind}, worst against 1,000 runs", _compared(sampled, kind, MODERN, _SMALL, _GROWTH_TARGET)[-1])
