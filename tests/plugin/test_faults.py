@@ -53,6 +53,24 @@ async def test_a_store_that_hangs_stalls_no_tool_and_the_backlog_stays_bounded(m
     assert "too far behind" in caplog.text and f"Lost in all: {history.lost}" in caplog.text
 
 
+@pytest.mark.parametrize("made", [8, 14])
+async def test_calls_that_found_room_while_the_store_hung_are_all_recorded_whole(made, monkeypatch):
+    monkeypatch.setattr(writer, "BACKLOG_BYTES", 64_000)  # ten of these calls
+    store = FaultyStore()
+    server, history = host(store)
+    async with Client(server) as client:
+        store.flowing.clear()
+        await echoes(client, 1)
+        assert await anyio.to_thread.run_sync(store.entered.wait, 60)
+        for _ in range(made):
+            await client.call_tool("echo", {"text": "x" * 3000})
+        refused_at_once = history.lost
+        store.flowing.set()
+        rows = (await call(client, "history_list", name="echo", status="completed"))["runs"]
+    assert history.lost == refused_at_once == max(0, made - 10)
+    assert [row["toolCallCount"] for row in rows] == [1] * min(made, 10)
+
+
 async def test_shutdown_does_not_wait_for_ever_and_counts_what_it_leaves(monkeypatch):
     monkeypatch.setattr(writer, "PATIENCE_SECONDS", 0.05)
     store = FaultyStore()

@@ -1,5 +1,6 @@
 """History inside another program: its store, its lease, its writer and its upkeep, opened and closed as one."""
 
+import json
 import logging
 import threading
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 from turnlog.model.clock import SECOND, Clock
 from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import Event, Outcome
+from turnlog.model.events import Called, Event, Outcome
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run
 from turnlog.model.states import RunStatus
@@ -22,7 +23,7 @@ from turnlog.storage.open import sqlite_path
 from turnlog.storage.outbox import Ending, Outbox
 
 from . import retention as pruning
-from .open_run import OpenRun, Sink
+from .open_run import OpenCall, OpenRun, Sink
 from .orphans import Vanished, cut_off
 from .overlay import Overlay
 from .publication import Publisher
@@ -38,6 +39,7 @@ SWEEP_SECONDS = HEARTBEAT_SECONDS
 _DIED = Failure(Code.INTERRUPTED, "The process that ran this died before it ended.")
 _STOPPED = Outcome.failed(Failure(Code.INTERRUPTED, "The program that ran this stopped before it ended."))
 _BEHIND = "the store is too far behind"
+_OWN_CALL = "own"
 
 
 def end_of_dead(run: Run, failure: Failure) -> RunUpdate:
@@ -147,22 +149,27 @@ class Embedded:
             **fields,
         )
 
-    def begin_run(self, owner: str, prompt: str | None, clock: Clock | None = None, **fields: Any) -> OpenRun:
-        """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already.
-
-        `clock` is for a run that is recorded after the fact.
-        """
+    def begin_run(self, owner: str, prompt: str | None, **fields: Any) -> OpenRun:
+        """`fields` are those of a `Run`. Their texts, but for the title, must be redacted already."""
         if not self.has_room():
             return OpenRun()
-        clock = clock or self.store.now
-        run = self.new_run(clock(), **fields)
+        run = self.new_run(self.store.now(), **fields)
+        return OpenRun(run.id, self._begin(owner, run, prompt, self.store.now))
+
+    def begin_call(self, owner: str, run: Run, name: str, arguments: str, clock: Clock) -> tuple[OpenRun, OpenCall]:
+        """A run and its own tool call, after the fact. They found room when they began, and do not ask again."""
+        sink = self._begin(owner, run, arguments, clock)
+        sink.feed(Called(key=_OWN_CALL, name=name, arguments=json.loads(arguments)))
+        return OpenRun(run.id, sink), OpenCall(sink, _OWN_CALL)
+
+    def _begin(self, owner: str, run: Run, prompt: str | None, clock: Clock) -> Sink:
         recorder = Recorder(run, self.redactor, clock, opened=True, prompt=prompt)
         if self._published and not self._closing.is_set() and (opening := recorder.drain()):
             self.store.record(owner, [opening])
             recorder.note()  # wakes the writer, which owes each live run a heartbeat
         if not self.writer.begin(owner, recorder):
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, "This history is closed. Open it again.", retryable=False)
-        return OpenRun(run.id, _Recorded(self, owner, recorder))
+        return _Recorded(self, owner, recorder)
 
     def end_run(self, owner: str, recorder: Recorder, outcome: Outcome) -> None:
         if not (self._published and self._publisher):

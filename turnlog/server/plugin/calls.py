@@ -1,7 +1,6 @@
 """Turns one call of a host's tool into a run: its arguments, its elicitations and how it ended."""
 
 import hashlib
-import json
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -88,8 +87,8 @@ class HostCall:
         }
 
     def _open(self) -> tuple[OpenRun, OpenCall]:
-        run = self._history.begin_run(self._caller.owner, self._prompt, self._clock, **self._run_fields())
-        return run, run.tool_call(self._name, json.loads(self._prompt))
+        run = self._history.new_run(self._clock(), **self._run_fields())
+        return self._history.begin_call(self._caller.owner, run, self._name, self._prompt, self._clock)
 
     def _record_whole(self) -> bool:
         """The short way, for the usual call: it has completed, and holds no secret."""
