@@ -8,6 +8,8 @@ import pytest
 
 from tests.history.asking import Asker
 from tests.support.stores import OWNER, T0, add_run, fresh_store
+from turnlog.model.queries import CallFilter, RunFilter, Window
+from turnlog.model.search import Snippet
 from turnlog.storage import haste
 from turnlog.storage.open import open_store
 
@@ -78,6 +80,30 @@ def test_an_endless_statement_is_broken_off_and_its_connection_serves_on(store, 
     with store.db.reading() as tx:
         assert [tx.driver] == drivers
     assert store.get_run(OWNER, "run_1")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store: store.list_runs(OWNER, RunFilter(query="tea"), Window(limit=9)),
+        lambda store: store.list_runs(OWNER, RunFilter(query="scones"), Window(limit=1)),
+        lambda store: store.list_calls(OWNER, CallFilter(query="scones"), Window(limit=9), chars=9),
+    ],
+    ids=["runs", "a run's calls", "calls"],
+)
+def test_a_search_that_is_late_makes_no_more_snippets(store, read, monkeypatch):
+    def slowly(snippet, texts):
+        made.append(texts)
+        monkeypatch.setattr(haste, "is_late", lambda: True)
+        return real(snippet, texts)
+
+    for _ in range(3):
+        add_run(store, prompt="tea", calls=[{"result": "scones"}])
+    made, real = [], Snippet.read
+    monkeypatch.setattr(Snippet, "read", slowly)
+    with pytest.raises(haste.TooSlowError):
+        haste.attempt(lambda: read(store))
+    assert len(made) == 1
 
 
 def test_haste_waits_for_no_connection_and_opens_none(store):

@@ -37,6 +37,12 @@ def is_late() -> bool:
     return deadline is not None and time.monotonic() > deadline
 
 
+def check() -> None:
+    """Call it between pieces of work whose time a database does not watch."""
+    if is_late():
+        raise TooSlowError
+
+
 def refuse() -> None:
     """Call it before anything that waits, or is known to take long."""
     if is_on():

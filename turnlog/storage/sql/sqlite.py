@@ -168,8 +168,7 @@ class SqliteDatabase(Database):
         self._pipes.close()
 
     def _begin(self, pool: Pool, writes: bool) -> Transaction:
-        if haste.is_late():
-            raise haste.TooSlowError
+        haste.check()
         connection = pool.take()
         try:
             transaction = Transaction(self, connection, writes=writes)
