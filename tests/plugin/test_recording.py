@@ -17,7 +17,7 @@ from turnlog.capabilities.history import embedded, writer
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.capabilities.history.retention import Retention
 from turnlog.model.access import Caller
-from turnlog.server.plugin import calls
+from turnlog.server.plugin import calls, paused
 
 both_eras = pytest.mark.parametrize("mode", ERAS)
 
@@ -120,7 +120,7 @@ async def test_a_call_whose_client_never_comes_back_with_answers_is_cancelled(mo
     async with Client(host(store)[0], elicitation_callback=answering("accept")) as client:
         await client.session.call_tool("paint", {}, allow_input_required=True)
         assert (await latest(client))["run"]["status"] == "waiting"
-        clock.now += calls.UNANSWERED_AFTER + 1
+        clock.now += paused.UNANSWERED_AFTER + 1
         await anyio.to_thread.run_sync(eventually, lambda: not store.live_runs(OWNER))
         reply = await latest(client)
     assert reply["run"]["status"] == "cancelled"

@@ -1,6 +1,5 @@
 """Turns one call of a host's tool into a run: its arguments, its elicitations and how it ended."""
 
-import hashlib
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -15,15 +14,11 @@ from turnlog.capabilities.history.open_run import OpenCall, OpenInteraction, Ope
 from turnlog.capabilities.history.recorder import lone_call, title_of
 from turnlog.capabilities.history.redaction import Redactor
 from turnlog.model.access import Caller
-from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, COMPLETED, Outcome
 from turnlog.model.records import Json, Trigger
 
 ELICIT = "elicitation/create"
-UNANSWERED_AFTER = 10 * MINUTE
-"""As long as the SDK, by default, lets a client take between two rounds of a call."""
-MOST_PAUSED = 1000
 
 _REPLIES: dict[object, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
 _TITLE_SOURCE_CHARS = 200
@@ -183,48 +178,6 @@ class HostCall:
             if short and not self._opened:
                 return
         self._catch_up()
-
-
-class PausedCalls:
-    """From protocol 2026-07-28 on, a call that needs input returns, and is sent again with the answers.
-
-    The rounds are one run. They are matched by what the client must repeat, so the host's own state is not touched.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._calls: dict[HostCall, tuple[bytes, int]] = {}
-
-    def keep(self, call: HostCall, caller: Caller, params: CallToolRequestParams, state: str | None, now: int) -> None:
-        with self._lock:
-            self._calls[call] = _round_key(caller, params, state), now
-        self.expire(now)
-
-    def take(self, caller: Caller, params: CallToolRequestParams) -> HostCall | None:
-        if params.input_responses is None and params.request_state is None:
-            return None
-        wanted = _round_key(caller, params, params.request_state)
-        with self._lock:
-            # The newest: a client that starts the same call again has given up on the earlier one.
-            call = next((call for call, (key, _) in reversed(self._calls.items()) if key == wanted), None)
-            if call:
-                del self._calls[call]
-            return call
-
-    def expire(self, now: int) -> None:
-        with self._lock:
-            over = len(self._calls) - MOST_PAUSED
-            calls = enumerate(self._calls.items())
-            expired = [call for index, (call, (_, since)) in calls if index < over or now - since > UNANSWERED_AFTER]
-            for call in expired:
-                del self._calls[call]
-        for call in expired:
-            call.abandon()
-
-
-def _round_key(caller: Caller, params: CallToolRequestParams, state: str | None) -> bytes:
-    arguments = sorted((params.arguments or {}).items())
-    return hashlib.sha256(ascii((caller.owner, caller.client_id, params.name, arguments, state)).encode()).digest()
 
 
 def _fields(value: object) -> Mapping[str, Any]:

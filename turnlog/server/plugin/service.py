@@ -22,7 +22,7 @@ from turnlog.storage.contract import Store
 from turnlog.storage.open import MEMORY, check_url, open_store
 
 from . import opening
-from .calls import PausedCalls
+from .paused import PausedCalls
 
 _FLUSH_THREADS = 4
 

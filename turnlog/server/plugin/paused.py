@@ -1,0 +1,57 @@
+"""Calls that wait for their client to come back with answers."""
+
+import hashlib
+import threading
+
+from mcp.types import CallToolRequestParams
+
+from turnlog.model.access import Caller
+from turnlog.model.clock import MINUTE
+
+from .calls import HostCall
+
+UNANSWERED_AFTER = 10 * MINUTE
+"""As long as the SDK, by default, lets a client take between two rounds of a call."""
+MOST_PAUSED = 1000
+
+
+class PausedCalls:
+    """From protocol 2026-07-28 on, a call that needs input returns, and is sent again with the answers.
+
+    The rounds are one run. They are matched by what the client must repeat, so the host's own state is not touched.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._calls: dict[HostCall, tuple[bytes, int]] = {}
+
+    def keep(self, call: HostCall, caller: Caller, params: CallToolRequestParams, state: str | None, now: int) -> None:
+        with self._lock:
+            self._calls[call] = _round_key(caller, params, state), now
+        self.expire(now)
+
+    def take(self, caller: Caller, params: CallToolRequestParams) -> HostCall | None:
+        if params.input_responses is None and params.request_state is None:
+            return None
+        wanted = _round_key(caller, params, params.request_state)
+        with self._lock:
+            # The newest: a client that starts the same call again has given up on the earlier one.
+            call = next((call for call, (key, _) in reversed(self._calls.items()) if key == wanted), None)
+            if call:
+                del self._calls[call]
+            return call
+
+    def expire(self, now: int) -> None:
+        with self._lock:
+            over = len(self._calls) - MOST_PAUSED
+            calls = enumerate(self._calls.items())
+            expired = [call for index, (call, (_, since)) in calls if index < over or now - since > UNANSWERED_AFTER]
+            for call in expired:
+                del self._calls[call]
+        for call in expired:
+            call.abandon()
+
+
+def _round_key(caller: Caller, params: CallToolRequestParams, state: str | None) -> bytes:
+    arguments = sorted((params.arguments or {}).items())
+    return hashlib.sha256(ascii((caller.owner, caller.client_id, params.name, arguments, state)).encode()).digest()
