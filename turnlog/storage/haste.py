@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
-SECONDS = 0.01
+SECONDS = 0.02
+"""Twice what a search of a long history takes, since work that is given up is done again."""
 
 Reply = TypeVar("Reply")
 
