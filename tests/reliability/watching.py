@@ -15,7 +15,8 @@ LIVE = ["queued", "running", "waiting"]
 
 def is_alive(process):
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # A killed process shows as a zombie while its other threads still hold its files, and so its lease.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
 
