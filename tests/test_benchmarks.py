@@ -9,7 +9,7 @@ from benchmarks.__main__ import BENCHMARKS
 from tests.support.agents import ROOT
 
 ROWS = {
-    "reads": 25,
+    "reads": 24,
     "recording": 2,
     "plugin": 3,
     "turns": 2,
