@@ -81,7 +81,7 @@ class Reader:
         look = partial(read_get, self._sources, caller, arguments)
         if self._flush_log and arguments.id and arguments.part in (Part.OUTPUT, Part.STDERR):
             stored = await self._await(look, 0)
-            if not parts.ends_live_log(stored):  # only then can a commit add to the page
+            if not parts.ends_live_log(stored):  # a commit would add nothing to this page
                 return stored
             await self._flush_log(arguments.id)
         return await self._await(look, arguments.wait_seconds)

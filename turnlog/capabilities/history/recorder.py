@@ -38,7 +38,7 @@ def title_of(prompt: str) -> str | None:
 
 
 def lone_call(run: Run, arguments: str, result: str | None, finished_at: int) -> RunUpdate:
-    """What a `Recorder` makes of a run that was one completed call of its own name, at a third of the cost.
+    """What a `Recorder` makes of a run that was one completed call of its own name, without the events.
 
     The texts must be short, and need no redaction.
     """

@@ -89,7 +89,7 @@ class Pool:
     def __init__(self, engine: Engine, size: int) -> None:
         self._engine = engine
         self._idle: list[Connection] = []
-        self._places: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of the cost of `threading`'s
+        self._places: SimpleQueue[None] = SimpleQueue()  # a semaphore, written in C as `threading`'s is not
         for _ in range(size):
             self._places.put(None)
 
