@@ -5,8 +5,20 @@ from turnlog.cli import main
 from turnlog.server.settings import ProviderSettings, Settings, WorkspaceSettings, load_settings
 from turnlog.storage.auth import AuthStore
 from turnlog.storage.imports import ImportStore
+from turnlog.storage.sql.schema import MIGRATIONS
+from turnlog.storage.sql.tables import Row
 
-__all__ = ["SETTINGS_TABLES", "AuthStore", "ImportStore", "home_of", "load_settings", "main", "route_table"]
+__all__ = [
+    "MIGRATIONS",
+    "SETTINGS_TABLES",
+    "AuthStore",
+    "ImportStore",
+    "Row",
+    "home_of",
+    "load_settings",
+    "main",
+    "route_table",
+]
 
 SETTINGS_TABLES = {"": Settings, "workspaces.NAME.": WorkspaceSettings, "providers.NAME.": ProviderSettings}
 

@@ -1,5 +1,6 @@
 """Writes this version's data. Run it through `scripts/pin-release`."""
 
+import json
 import shutil
 import sys
 import tempfile
@@ -10,8 +11,8 @@ import anyio
 from tests.support.server import Home
 from turnlog import __version__
 
-from . import replies, surface
-from .releases import DATA, save
+from . import archives, replies, state, surface
+from .releases import DATA, checksums, save
 
 
 async def pin(scratch):
@@ -21,6 +22,11 @@ async def pin(scratch):
     save(__version__, "settings", surface.settings(scratch / "settings"))
     save(__version__, "routes", await surface.routes(scratch / "routes"))
     save(__version__, "python", surface.python(surface.python_names()))
+    for backend in archives.BACKENDS:
+        with state.empty_home(scratch / backend, backend) as home:
+            (home.root / "notes.json").write_text(json.dumps(await state.write(home)))
+            archives.pack(home, DATA / __version__ / f"{backend}.tar.gz")
+    save(__version__, "checksums", checksums())
 
 
 def main():

@@ -14,7 +14,7 @@ ATTACHMENT = {"name": "plan.txt", "mimeType": "text/plain", "data": "dGhlIHBsYW4
 
 
 def git(home, *arguments):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *arguments]
+    command = ["git", *arguments]
     return subprocess.run(command, cwd=home.shop, env=home.environment, check=True, text=True, stdout=subprocess.PIPE)
 
 
@@ -23,6 +23,8 @@ def make_repository(home):
     (home.shop / "src/app.py").write_text("print('shop')\n")
     (home.shop / "notes.txt").write_text("one\ntwo\n")
     git(home, "init", "-q", "--template=", "-b", "main")
+    git(home, "config", "user.name", "test")
+    git(home, "config", "user.email", "test@example.com")
     git(home, "add", ".")
     git(home, "commit", "-qm", "Begin")
 

@@ -1,52 +1,25 @@
-"""A history that the first version wrote, which every later one must open.
-
-Until that version is released, write it anew after a change of the tables or of the index's tokens:
-`scripts/offline .venv/bin/python -m tests.storage.sql.test_first_version`.
-"""
+"""A history that the first version wrote through the Store contract, which every later one must open."""
 
 import sqlite3
 import tarfile
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from tests.support.stores import (
     OWNER,
-    T0,
-    a_call,
-    a_session,
-    add_run,
     add_turn,
     an_admission,
-    an_interaction,
     digest_of,
     finish,
     run_ids,
-    start_turn,
     text_of,
-    update,
 )
 from turnlog.model.records import Part
-from turnlog.model.states import CallStatus
-from turnlog.model.updates import Append
 from turnlog.storage.open import open_store
 from turnlog.storage.sql.fts import INDEX_TABLES
 
 ARCHIVE = Path(__file__).parents[2] / "data/state-0100.tar.gz"
 LONG = "a long result\n" * 2000 + "Größe 数据库"
-
-
-def write(store):
-    add_turn(store, a_session("ses_1"), "run_1", key="once", fingerprint="same", files=[b"image"], result=LONG)
-    add_run(store, "run_2", owner="other", calls=[{"arguments": '{"x":"café\\nlatte"}', "paths": ("src/a.py",)}])
-    start_turn(store, "ses_1", "run_3", at=T0 + 5000)
-    update(
-        store,
-        "run_3",
-        calls=(a_call("run_3", "call_1", status=CallStatus.RUNNING, title="pytest"),),
-        interactions=(an_interaction("run_3"),),
-        appends=(Append(Part.OUTPUT, 0, "so far"),),
-    )
 
 
 def schema(path):
@@ -74,11 +47,3 @@ def test_it_opens_reads_and_goes_on(store, tmp_path):
             for name in INDEX_TABLES:
                 tx.driver.execute(f"CREATE VIRTUAL TABLE temp.{name}_terms USING fts5vocab(main, {name}, row)")
                 assert tx.driver.execute(f"SELECT term FROM {name}_terms").fetchall() == []
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(open_store(f"sqlite:///{folder}/turnlog.db")) as fresh:
-            write(fresh)
-        with tarfile.open(ARCHIVE, "w:gz") as written:
-            written.add(folder, ".")

@@ -1,4 +1,4 @@
-"""The tables. After changing one, run `scripts/make-migration`."""
+"""The tables. After changing one, run `scripts/make-migration NAME`."""
 
 import pkgutil
 from importlib import import_module
