@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from turnlog.capabilities.history.cursors import Cursors
+from turnlog.capabilities.history.query.cursors import Cursors
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY, rfc3339
 

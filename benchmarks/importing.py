@@ -120,9 +120,9 @@ def decode(logs, _home):
 
 def importer():
     from turnlog.capabilities.history.importers.engine import Options
-    from turnlog.server.importing import run_import
     from turnlog.server.settings import load_settings
-    from turnlog.server.stored import opened_store
+    from turnlog.server.wiring.importing import run_import
+    from turnlog.server.wiring.stores import opened_store
     from turnlog.storage.sql import imports, store  # noqa: F401 - loading code is not what is measured
 
     def work(logs, home):

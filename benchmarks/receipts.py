@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import time
 
-from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.files import Files
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.records import Run, Trigger

@@ -16,7 +16,7 @@ from turnlog.model.records import Run
 from turnlog.model.states import RunStatus
 from turnlog.storage.open import open_store
 from turnlog.storage.sql import entries
-from turnlog.storage.sql.sqlite import PRAGMAS
+from turnlog.storage.sql.engines.sqlite import PRAGMAS
 
 from .figures import Figure, timed
 from .history import tool_call

@@ -15,7 +15,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from turnlog.capabilities.history.redaction import Redactor, storable
+from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 
 from .figures import MB, Figure
 

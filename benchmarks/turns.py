@@ -3,7 +3,7 @@
 import subprocess
 from functools import partial
 
-from tests.files.desk import REPOSITORY, sh
+from tests.capabilities.subagents.files.machine import REPOSITORY, sh
 from tests.support import scripted_model
 from tests.support.agents import pinned
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 import zstandard
 
-from tests.files.desk import REPOSITORY, sh
-from tests.importers.logs import conversation
+from tests.capabilities.history.importers.logs import conversation
+from tests.capabilities.subagents.files.machine import REPOSITORY, sh
 from tests.reliability.watching import is_alive
 from tests.support import postgres
 from tests.support.agents import ROOT
@@ -21,9 +21,9 @@ from turnlog import __version__
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES, LOCAL_OWNER
 from turnlog.model.machines import Machine
-from turnlog.server.configured import agents_config, retention_of
 from turnlog.server.settings import load_settings
-from turnlog.server.stored import redactor_of
+from turnlog.server.wiring.delegation import agents_config, retention_of
+from turnlog.server.wiring.stores import redactor_of
 from turnlog.storage.open import open_store
 
 PAGES = [ROOT / "README.md", ROOT / "GUIDE.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -34,7 +34,7 @@ def blocks(language):
 
 
 def commands():
-    """The README's own two are CI's, and the hosts' are run in tests/setup."""
+    """The README's own two are CI's, and the hosts' are run in tests/server/setup."""
     lines = {re.sub(r"\s+# .*", "", line) for text in blocks("sh") for line in text.splitlines()}
     return sorted(line for line in lines if re.search(r"(^|\| |\$\()turnlog ", line))
 

@@ -5,7 +5,7 @@ import html
 import pytest
 
 from tests.support.web import CALLBACK, Form, OAuthHost, answer_of, register, rpc, served, submit
-from turnlog.auth.documents import FRESH_FOR
+from turnlog.auth.oauth.documents import FRESH_FOR
 from turnlog.model.clock import DAY, HOUR
 
 SCOPES = ["history:read", "agents:read", "agents:write", "agents:approve"]

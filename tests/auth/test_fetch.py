@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from turnlog.auth import documents
-from turnlog.auth.documents import MAX_DOCUMENT_BYTES, DocumentError, Documents, fetch_public
+from turnlog.auth.oauth import documents
+from turnlog.auth.oauth.documents import MAX_DOCUMENT_BYTES, DocumentError, Documents, fetch_public
 from turnlog.storage.memory import MemoryStore
 
 REPLIES = {

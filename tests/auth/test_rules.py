@@ -5,14 +5,14 @@ import json
 import pytest
 from starlette.requests import HTTPConnection
 
-from turnlog.auth.documents import DocumentError, check_url, is_public_address, parse_document
 from turnlog.auth.hosts import redirect_matches, redirect_refusal
 from turnlog.auth.keys import Key, new_key, new_password
 from turnlog.auth.login import local_path
-from turnlog.auth.metadata import clean_name
+from turnlog.auth.oauth.documents import DocumentError, check_url, is_public_address, parse_document
+from turnlog.auth.oauth.metadata import clean_name
 from turnlog.auth.owner import address_bucket
 from turnlog.auth.site import Site
-from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 
 URL = "https://app.example/client.json"
 

@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from turnlog.cli import asking, main
+from turnlog.cli import main
+from turnlog.cli.agents import prompts
 from turnlog.storage.open import open_store
 
 
@@ -33,7 +34,7 @@ class Shell:
 @pytest.fixture
 def turnlog(home, monkeypatch):
     monkeypatch.chdir(home.root)
-    monkeypatch.setattr(asking, "_DESCRIPTORS", ())  # the terminal of whoever runs the tests
+    monkeypatch.setattr(prompts, "_DESCRIPTORS", ())  # the terminal of whoever runs the tests
     return Shell(home)
 
 

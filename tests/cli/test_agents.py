@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.files.desk import REPOSITORY, sh
+from tests.capabilities.subagents.files.machine import REPOSITORY, sh
 from tests.support import standin
-from turnlog.cli.asking import understood
+from turnlog.cli.agents.prompts import understood
 
 
 def test_only_the_answer_is_on_stdout(turnlog):

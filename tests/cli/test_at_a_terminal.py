@@ -11,7 +11,7 @@ import pytest
 from tests.support.server import TURNLOG, until
 from tests.support.stores import OWNER, add_run
 from tests.support.terminal import terminal
-from turnlog.cli.asking import ask
+from turnlog.cli.agents.prompts import ask
 
 QUESTION = "Allow? "
 TITLE_CODE = "\x1b]0;owned\x07"

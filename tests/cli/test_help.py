@@ -11,8 +11,9 @@ import pytest
 
 from scripts.docgen.commands import walk
 from tests.support.stores import add_run
-from turnlog.capabilities.history.arguments import GetArguments
-from turnlog.cli import history, main
+from turnlog.capabilities.history.query.arguments import GetArguments
+from turnlog.cli import main
+from turnlog.cli.history import queries
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.queries import GroupBy
 from turnlog.model.records import ToolKind
@@ -46,8 +47,8 @@ def test_a_misspelt_command_gets_the_nearest(turnlog):
 
 def test_the_choices_are_the_tools_own():
     """They are spelt out in the command's module, which must not import what holds them."""
-    assert set(history.KINDS) == set(ToolKind) and set(history.GROUPINGS) == set(GroupBy)
-    assert get_args(get_args(GetArguments.model_fields["part"].annotation)[0]) == history.PARTS
+    assert set(queries.KINDS) == set(ToolKind) and set(queries.GROUPINGS) == set(GroupBy)
+    assert get_args(get_args(GetArguments.model_fields["part"].annotation)[0]) == queries.PARTS
 
 
 @pytest.mark.parametrize(

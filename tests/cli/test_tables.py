@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from turnlog.cli import formats
-from turnlog.cli.terminal import Column, table_lines
+from turnlog.cli.output import formats
+from turnlog.cli.output.terminal import Column, table_lines
 
 COLUMNS = (
     Column("RUN", "id"),

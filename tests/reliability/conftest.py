@@ -14,7 +14,7 @@ from tests.support.agents import bare_environment
 from tests.support.server import Served, until
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES
-from turnlog.server.stored import opened_store
+from turnlog.server.wiring.stores import opened_store
 
 
 @pytest.fixture(scope="session")

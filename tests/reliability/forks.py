@@ -15,11 +15,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from turnlog.capabilities.history.signals import Watch
+from turnlog.capabilities.history.query.signals import Watch
 from turnlog.cli import main
 from turnlog.storage import crashpoints
 from turnlog.storage.logs import FileLogs
-from turnlog.storage.sql import database
+from turnlog.storage.sql.engines import database
 from turnlog.storage.sql.turns import SqlTurns
 
 _NEEDED = (
@@ -27,11 +27,11 @@ _NEEDED = (
     "httptools",
     "uvloop",
     "turnlog.cli.serve",
-    "turnlog.server.runtime",
+    "turnlog.server.wiring.runtime",
     "turnlog.server.http.app",
     "turnlog.server.http.serving",
     "turnlog.storage.sql.auth",
-    "turnlog.storage.sql.sqlite",
+    "turnlog.storage.sql.engines.sqlite",
     "turnlog.storage.sql.store",
 )
 

@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 from tests.reliability.watching import attachment, eventually, soon, whole
-from turnlog.capabilities.subagents.arguments import SessionArguments
-from turnlog.capabilities.subagents.execution import Execution
+from turnlog.capabilities.subagents.operations.arguments import SessionArguments
 from turnlog.capabilities.subagents.providers.acp.driver import AcpDriver
+from turnlog.capabilities.subagents.turn.execution import Execution
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.model.events import Said

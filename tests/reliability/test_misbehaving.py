@@ -17,8 +17,9 @@ from tests.reliability.watching import attachment, guard_of, leftovers, locked, 
 from tests.support import standin
 from tests.support.server import TURNLOG, Host
 from tests.support.web import http_client, result_of, rpc
-from turnlog.capabilities.history import commits, hints, recorder
-from turnlog.capabilities.history.commits import GroupCommit
+from turnlog.capabilities.history.query.replies import hints
+from turnlog.capabilities.history.record import commits, recorder
+from turnlog.capabilities.history.record.commits import GroupCommit
 from turnlog.capabilities.subagents.providers.conversation import Conversation
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER

@@ -9,10 +9,10 @@ import pytest
 
 from tests.reliability.watching import LIVE, eventually, is_alive, locked, soon
 from tests.support.server import PATIENCE
-from turnlog.capabilities.subagents import timers
-from turnlog.capabilities.subagents.arguments import SessionArguments
 from turnlog.capabilities.subagents.files import Files
-from turnlog.capabilities.subagents.requests import add_job
+from turnlog.capabilities.subagents.operations.arguments import SessionArguments
+from turnlog.capabilities.subagents.operations.requests import add_job
+from turnlog.capabilities.subagents.turn import timers
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.storage import crashpoints

@@ -6,12 +6,12 @@ import anyio
 import pytest
 
 from tests.reliability.watching import soon
-from turnlog.capabilities.history.commits import GroupCommit
-from turnlog.capabilities.subagents.catalog import Catalog
-from turnlog.capabilities.subagents.supervisor import Supervisor
+from turnlog.capabilities.history.record.commits import GroupCommit
+from turnlog.capabilities.subagents.catalog.targets import Catalog
+from turnlog.capabilities.subagents.supervision.supervisor import Supervisor
 from turnlog.model.clock import SECOND
 from turnlog.model.machines import HEARTBEAT
-from turnlog.server.runtime import open_runtime
+from turnlog.server.wiring.runtime import open_runtime
 from turnlog.storage.leases import Role
 
 

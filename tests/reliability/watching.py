@@ -8,7 +8,7 @@ import anyio.to_thread
 import psutil
 
 from tests.support.server import PATIENCE, until
-from turnlog.storage.sql import database
+from turnlog.storage.sql.engines import database
 
 LIVE = ["queued", "running", "waiting"]
 

@@ -19,8 +19,8 @@ from tests.support import standin
 from tests.support.agents import bare_environment, pinned
 from tests.support.scripted_model import configure
 from turnlog.server.mcp import build_mcp
-from turnlog.server.runtime import open_runtime
 from turnlog.server.settings import load_settings
+from turnlog.server.wiring.runtime import open_runtime
 from turnlog.storage.leases import Role
 
 PASSWORD = "correct horse battery staple"

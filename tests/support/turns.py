@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 import anyio
 import psutil
 
-from turnlog.capabilities.history.recorder import Recorder
-from turnlog.capabilities.history.redaction import Redactor
-from turnlog.capabilities.subagents.policy import Policy
+from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.capabilities.subagents.approvals.policy import Policy
+from turnlog.capabilities.subagents.processes.survivors import processes_of
 from turnlog.capabilities.subagents.providers.base import AttachedFile, Resume, TurnSpec, Verdict
 from turnlog.capabilities.subagents.providers.conversation import Conversation
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
-from turnlog.capabilities.subagents.survivors import processes_of
 from turnlog.model.access import Access
 from turnlog.model.clock import wall_clock
 from turnlog.model.events import Reported

@@ -11,15 +11,15 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
-from turnlog.auth.documents import DocumentError
+from turnlog.auth.oauth.documents import DocumentError
 from turnlog.auth.passwords import set_password
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES
 from turnlog.server.console import console_routes
 from turnlog.server.http.app import App, open_app
 from turnlog.server.http.serving import listen, serving
-from turnlog.server.runtime import open_runtime
 from turnlog.server.settings import load_settings
+from turnlog.server.wiring.runtime import open_runtime
 from turnlog.storage.leases import Role
 
 PASSWORD = "correct horse battery"

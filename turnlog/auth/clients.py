@@ -5,7 +5,7 @@ from turnlog.model.records import Json
 from turnlog.storage.auth import ClientKind, Connection
 
 from .hosts import destination
-from .metadata import scope_text
+from .oauth.metadata import scope_text
 
 
 def connection_view(connection: Connection) -> Json:

@@ -12,7 +12,7 @@ from turnlog.storage.contract import Store
 
 from .hosts import needs_plain_tool_names
 from .keys import Key, digest, new_client_id, new_family, new_key
-from .metadata import MAX_NAME_CHARS, clean_name
+from .oauth.metadata import MAX_NAME_CHARS, clean_name
 
 TRUSTED_SECONDS = 0.8
 """How long a check is reused, and so the longest that a revoked token lives on in any process."""

@@ -114,7 +114,7 @@ def reporting_errors(words: Sequence[str]) -> Iterator[None]:
 
     def report(failure: Failure) -> None:
         if as_json:
-            from turnlog.capabilities.history.views import error_view
+            from turnlog.capabilities.history.query.replies.views import error_view
 
             print_json({"error": error_view(failure)})
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     import asyncio
     import socket
 
-    from turnlog.server.runtime import Runtime
     from turnlog.server.settings import Settings
+    from turnlog.server.wiring.runtime import Runtime
 
 _SUGGESTED_PROVIDERS = 2
 _REACH_LOOPBACK = ("127.0.0.1", "localhost", "0.0.0.0", "::")
@@ -41,8 +41,8 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
 
     import uvloop
 
-    from turnlog.server.first_start import make_database_apart
     from turnlog.server.http.serving import listen
+    from turnlog.server.wiring.first_start import make_database_apart
 
     # The port comes first: a second `serve` must fail before it claims a run or makes a password.
     with listen(settings.host, settings.port) as listener:
@@ -56,7 +56,7 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     from turnlog.server.console import console_routes
     from turnlog.server.http.app import open_app
     from turnlog.server.http.serving import serving
-    from turnlog.server.runtime import open_runtime
+    from turnlog.server.wiring.runtime import open_runtime
     from turnlog.storage.leases import Role
 
     async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, console_routes) as app:

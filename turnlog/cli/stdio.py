@@ -11,8 +11,8 @@ from .common import started, starting, workspace_option
 from .serve import log_to_stderr, stop_signal
 
 if TYPE_CHECKING:
-    from turnlog.server.runtime import Runtime
     from turnlog.server.settings import Settings
+    from turnlog.server.wiring.runtime import Runtime
 
 
 @click.command()
@@ -42,8 +42,8 @@ def stdio(workspaces: tuple[str, ...]) -> None:
 async def _stdio(settings: "Settings") -> None:
     import asyncio
 
-    from turnlog.capabilities.subagents.callers import run_above
-    from turnlog.server.runtime import open_runtime
+    from turnlog.capabilities.subagents.admission.callers import run_above
+    from turnlog.server.wiring.runtime import open_runtime
     from turnlog.storage.leases import Role
 
     run_id = run_above()

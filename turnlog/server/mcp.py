@@ -7,18 +7,18 @@ from mcp.server.auth.middleware.auth_context import get_access_token
 from starlette.requests import HTTPConnection
 
 from turnlog import __version__
-from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Caller, Scope
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
 
 from .plugin import History
 from .plugin.callers import conversation_of, host_of
-from .runtime import Runtime
 from .tools.base import Request
 from .tools.quirks import suit_host
 from .tools.session import session_tool
 from .tools.tasks import Tasks
+from .wiring.runtime import Runtime
 
 _CALL_KEY = "claudecode/toolUseId"
 

@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
-from turnlog.capabilities.history.times import find_zone
+from turnlog.capabilities.history.query.times import find_zone
 from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown

@@ -49,11 +49,11 @@ def open_store(url: str, *, clock: Clock | None = None) -> Store:
 
         return MemoryStore(clock or wall_clock)
     if path := sqlite_path(url):
-        from .sql.sqlite import SqliteDatabase
+        from .sql.engines.sqlite import SqliteDatabase
         from .sql.store import SqlStore
 
         return SqlStore(SqliteDatabase(path, clock or wall_clock))
-    from .sql.postgres import PostgresDatabase
+    from .sql.engines.postgres import PostgresDatabase
     from .sql.store import SqlStore
 
     return SqlStore(PostgresDatabase("postgresql://" + url.partition("://")[2], clock))

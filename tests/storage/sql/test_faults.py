@@ -12,7 +12,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Part
 from turnlog.model.updates import Append
 from turnlog.storage.open import open_store
-from turnlog.storage.sql import database
+from turnlog.storage.sql.engines import database
 from turnlog.storage.sql.tables.history import runs
 from turnlog.storage.sql.tables.turns import operations
 

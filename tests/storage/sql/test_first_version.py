@@ -16,7 +16,7 @@ from tests.support.stores import (
 )
 from turnlog.model.records import Part
 from turnlog.storage.open import open_store
-from turnlog.storage.sql.fts import INDEX_TABLES
+from turnlog.storage.sql.search.fts import INDEX_TABLES
 
 ARCHIVE = Path(__file__).parents[2] / "data/state-0100.tar.gz"
 LONG = "a long result\n" * 2000 + "Größe 数据库"

@@ -7,7 +7,7 @@ import pytest
 from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update
 from turnlog.model.queries import RunFilter, Window
 from turnlog.storage.open import open_store
-from turnlog.storage.sql import writer
+from turnlog.storage.sql.write import batches
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def store(empty_url):
 
 
 def test_a_run_too_big_for_one_document_is_found_like_any_other(store, monkeypatch):
-    monkeypatch.setattr(writer, "WHOLE_RUN_BYTES", 100)
+    monkeypatch.setattr(batches, "WHOLE_RUN_BYTES", 100)
     calls = [{"result": f"filler word{place}", "paths": (f"src/{place}.py",)} for place in range(30)]
     whole = add_run(store, prompt="migrate", result="done", calls=calls)
     grown = open_run(store, at=T0 + 1, prompt="migrate")

@@ -21,7 +21,7 @@ from tests.support.stores import (
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
-from turnlog.storage.sql.database import Transaction
+from turnlog.storage.sql.engines.database import Transaction
 from turnlog.storage.sql.tables.history import CALL_FACETS, RUN_FACETS
 
 RUN_FILTERS = {

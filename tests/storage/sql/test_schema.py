@@ -67,5 +67,5 @@ def test_opening_a_current_database_imports_neither_alembic_nor_another_backend(
     modules = subprocess.run(
         [sys.executable, "-c", code, url], capture_output=True, text=True, check=True
     ).stdout.split()
-    assert "turnlog.storage.sql.sqlite" in modules
+    assert "turnlog.storage.sql.engines.sqlite" in modules
     assert not {"alembic", "psycopg", "turnlog.storage.memory", "turnlog.storage.sql.auth"} & set(modules)

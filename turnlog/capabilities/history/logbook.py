@@ -17,18 +17,18 @@ from turnlog.model.records import Json, Trigger
 from turnlog.storage.contract import Store
 from turnlog.storage.open import open_store
 
-from . import listings
-from .arguments import Arguments, GetArguments, ListArguments, ListToolCallsArguments
-from .embedded import Embedded, state_beside
-from .hints import Hints
 from .open_run import OpenRun
+from .query import listings
+from .query.arguments import Arguments, GetArguments, ListArguments, ListToolCallsArguments
+from .query.replies.hints import Hints
+from .query.signals import SLOW_POLL_SECONDS
+from .query.sources import NotYet, Sources
+from .query.times import find_zone
 from .reader import read_get
-from .redaction import Redactor
-from .retention import Retention
-from .signals import SLOW_POLL_SECONDS
-from .sources import NotYet, Sources
-from .times import find_zone
-from .writer import Losses
+from .record.embedded import Embedded, state_beside
+from .record.writer import Losses
+from .redaction.redactor import Redactor
+from .upkeep.retention import Retention
 
 Names = str | Sequence[str]
 Parsed = TypeVar("Parsed", bound=Arguments)

@@ -22,7 +22,7 @@ from turnlog.model.events import (
 from turnlog.model.records import Answer, Ask, AskKind, Decision, ToolKind, Usage
 from turnlog.model.states import CallStatus, InteractionStatus
 
-from .redaction import Redactor, described
+from .redaction.redactor import Redactor, described
 
 Kind = Literal["execute", "read", "edit", "search", "fetch", "other"]
 Reply = Literal["accepted", "declined", "cancelled", "failed"]

@@ -15,14 +15,14 @@ from turnlog.model.records import Json, Part
 from turnlog.storage import haste
 from turnlog.storage.contract import Store
 
-from . import details, listings, parts
-from .arguments import GetArguments, ListArguments, ListToolCallsArguments
-from .hints import Hints
-from .overlay import Overlay
-from .redaction import Redactor
-from .signals import SLOW_POLL_SECONDS, Signals
-from .sources import NotYet, Sources
-from .sources import Surroundings as Surroundings
+from .query import details, listings, parts
+from .query.arguments import GetArguments, ListArguments, ListToolCallsArguments
+from .query.overlay import Overlay
+from .query.replies.hints import Hints
+from .query.signals import SLOW_POLL_SECONDS, Signals
+from .query.sources import NotYet, Sources
+from .query.sources import Surroundings as Surroundings
+from .redaction.redactor import Redactor
 
 Progress = Callable[[float, float, str], Awaitable[None]]
 on_progress: ContextVar[Progress | None] = ContextVar("on_progress", default=None)

@@ -12,6 +12,11 @@ import anyio.from_thread
 import anyio.to_thread
 from anyio.abc import TaskStatus
 
+from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.query.replies.truncation import fit
+from turnlog.capabilities.history.query.replies.views import file_view, present, session_view
+from turnlog.capabilities.history.query.signals import SLOW_POLL_SECONDS
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
@@ -20,22 +25,17 @@ from turnlog.model.records import Json
 from turnlog.model.turns import Admitted, Job, JobKind, JobResult
 from turnlog.storage.leases import Role
 
-from ..history.fitting import fit
-from ..history.hints import joined
-from ..history.overlay import Overlay
 from ..history.reader import Reader
-from ..history.signals import SLOW_POLL_SECONDS
-from ..history.views import file_view, present, session_view
-from . import requests
-from .arguments import Operation, SessionArguments
-from .catalog import Place, places_on
+from .admission.submit import Submitted, find_session, submit
+from .catalog.describe import Overview
+from .catalog.targets import Place, places_on
 from .machinery import Machinery
-from .notify import Notifier
-from .overview import Overview
-from .presence import announce, keep_announcing
-from .retries import RETRY_SECONDS
-from .submit import Submitted, find_session, submit
-from .supervisor import Supervisor
+from .machines.heartbeat import announce, keep_announcing
+from .operations import requests
+from .operations.arguments import Operation, SessionArguments
+from .supervision.notify import Notifier
+from .supervision.retries import RETRY_SECONDS
+from .supervision.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.record.commits import GroupCommit
+from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import Lease
 
-from ..history.commits import GroupCommit
-from ..history.publication import Publisher
-from ..history.redaction import Redactor
-from ..history.signals import Signals
-from .catalog import Catalog
-from .config import AgentsConfig
+from .catalog.config import AgentsConfig
+from .catalog.installed import Installed
+from .catalog.targets import Catalog
 from .files import Files
-from .installed import Installed
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,9 +2,9 @@
 
 from starlette.responses import Response
 
-from turnlog.capabilities.history.arguments import ListToolCallsArguments
-from turnlog.capabilities.history.patches import patch_page
-from turnlog.capabilities.history.viewing import stretch, whole_run
+from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
+from turnlog.capabilities.history.query.diff_pages import patch_page
+from turnlog.capabilities.history.query.text_pages import stretch, whole_run
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB

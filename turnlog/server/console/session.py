@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from turnlog.capabilities.history.patches import patch_page
+from turnlog.capabilities.history.query.diff_pages import patch_page
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import counted
 

@@ -2,8 +2,8 @@
 
 from starlette.responses import Response
 
-from turnlog.capabilities.history.patches import patch_page
-from turnlog.capabilities.history.viewing import stretch
+from turnlog.capabilities.history.query.diff_pages import patch_page
+from turnlog.capabilities.history.query.text_pages import stretch
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.limits import KIB

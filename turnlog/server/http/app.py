@@ -16,9 +16,9 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnlog.auth.documents import Fetch, fetch_public
 from turnlog.auth.login import LoginPages, OwnerOnly
-from turnlog.auth.oauth import OAuth
+from turnlog.auth.oauth.documents import Fetch, fetch_public
+from turnlog.auth.oauth.endpoints import OAuth
 from turnlog.auth.owner import Owner
 from turnlog.auth.pages import problem_page
 from turnlog.auth.site import MCP, Site
@@ -26,8 +26,8 @@ from turnlog.auth.tokens import TokenCheck
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
 from turnlog.server.mcp import build_mcp
-from turnlog.server.runtime import Runtime
 
+from ..wiring.runtime import Runtime
 from .bearer import BearerOnly
 from .edge import CrossOrigin, KnownHostsOnly, SameOrigin, may_be_client
 

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from turnlog.auth.metadata import SCOPES
+from turnlog.auth.oauth.metadata import SCOPES
 from turnlog.auth.site import MCP, RESOURCE_METADATA, Site
 from turnlog.auth.tokens import Identity, TokenCheck
 from turnlog.model.access import LOCAL_OWNER

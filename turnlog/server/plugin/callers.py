@@ -6,7 +6,7 @@ from urllib.parse import quote
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken, principal_components
 
-from turnlog.capabilities.history.redaction import storable
+from turnlog.capabilities.history.redaction.redactor import storable
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.tools.base import Request

@@ -9,10 +9,10 @@ from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, InputRequiredResult, TextContent
 from pydantic import BaseModel
 
-from turnlog.capabilities.history.embedded import Embedded
 from turnlog.capabilities.history.open_run import OpenCall, OpenInteraction, OpenRun, Reply
-from turnlog.capabilities.history.recorder import lone_call, title_of
-from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.record.embedded import Embedded
+from turnlog.capabilities.history.record.recorder import lone_call, title_of
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, COMPLETED, Outcome

@@ -18,10 +18,10 @@ from mcp.server.extension import Extension, ToolBinding
 from mcp.types import CallToolRequestParams, InputRequiredResult
 
 from turnlog.capabilities.history.open_run import OpenRun
+from turnlog.capabilities.history.query.times import find_zone
 from turnlog.capabilities.history.reader import Reader
-from turnlog.capabilities.history.redaction import Redactor, one_or_many
-from turnlog.capabilities.history.retention import Retention
-from turnlog.capabilities.history.times import find_zone
+from turnlog.capabilities.history.redaction.redactor import Redactor, one_or_many
+from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.server.tools.base import Identify, Request, Tool

@@ -11,12 +11,12 @@ from typing import cast
 import anyio
 import anyio.to_thread
 
-from turnlog.capabilities.history.embedded import Embedded, state_beside
+from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
-from turnlog.capabilities.history.redaction import Redactor
-from turnlog.capabilities.history.retention import Retention
-from turnlog.capabilities.history.signals import Signals
-from turnlog.capabilities.history.writer import Losses
+from turnlog.capabilities.history.record.embedded import Embedded, state_beside
+from turnlog.capabilities.history.record.writer import Losses
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
 from turnlog.storage.open import MEMORY, check_url, open_store

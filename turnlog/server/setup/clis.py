@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from turnlog.capabilities.subagents.config import AgentsConfig, ProviderSetup
-from turnlog.capabilities.subagents.environment import child_environment
-from turnlog.capabilities.subagents.installed import Installed
-from turnlog.capabilities.subagents.probing import probe
+from turnlog.capabilities.subagents.catalog.config import AgentsConfig, ProviderSetup
+from turnlog.capabilities.subagents.catalog.installed import Installed
+from turnlog.capabilities.subagents.processes.environment import child_environment
+from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.clock import rfc3339
 from turnlog.model.records import Run
 from turnlog.model.text import without_colour

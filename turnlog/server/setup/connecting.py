@@ -14,8 +14,8 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.records import Json
 
-from ..configured import workspaces_of
 from ..settings import Settings
+from ..wiring.delegation import workspaces_of
 from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
 
 _PLACEHOLDER = "https://YOUR-HOSTNAME"

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from turnlog.capabilities.subagents.config import AgentsConfig
-from turnlog.capabilities.subagents.installed import Installed
-from turnlog.capabilities.subagents.profiles import load_profiles
+from turnlog.capabilities.subagents.catalog.config import AgentsConfig
+from turnlog.capabilities.subagents.catalog.installed import Installed
+from turnlog.capabilities.subagents.catalog.profiles import load_profiles
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, TurnlogError, nearest
 from turnlog.model.limits import PAGE_ROWS
@@ -22,9 +22,9 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.open import is_postgres, sqlite_path
 
-from ..configured import checked_config
 from ..settings import KEYS, Settings, load_settings
-from ..stored import opened_store, using_state
+from ..wiring.delegation import checked_config
+from ..wiring.stores import opened_store, using_state
 from .checks import Check, Status
 from .clis import check_clis
 from .outside import check_server

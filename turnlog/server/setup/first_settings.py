@@ -12,8 +12,8 @@ from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import write_synced
 
-from ..configured import workspaces_of
 from ..settings import KEYS, ProviderSettings, Settings, WorkspaceSettings
+from ..wiring.delegation import workspaces_of
 
 _HEAD = """\
 # turnlog's settings. A flag beats a TURNLOG_* variable, which beats this file.

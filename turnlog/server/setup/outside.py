@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from turnlog.auth.documents import is_public_address
+from turnlog.auth.oauth.documents import is_public_address
 from turnlog.auth.site import MCP, RESOURCE_METADATA, SERVER_METADATA
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import quoted

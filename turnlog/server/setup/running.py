@@ -7,7 +7,7 @@ from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import is_served
 
 from ..settings import Settings
-from ..stored import opened_store
+from ..wiring.stores import opened_store
 
 
 def serving_machine(settings: Settings, store: Store) -> Machine | None:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from http.client import HTTPConnection, HTTPException
 
 from turnlog.auth.passwords import ensure_password
-from turnlog.capabilities.subagents.installed import Installed
+from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import StateFolder, write_synced
 from turnlog.storage.open import sqlite_path
 
-from ..configured import checked_config
 from ..settings import KEYS, Settings
-from ..stored import opened_store
+from ..wiring.delegation import checked_config
+from ..wiring.stores import opened_store
 from .clis import check_interpreter
 from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
 from .managers import MARK, Command, Manager

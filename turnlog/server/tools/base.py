@@ -13,10 +13,10 @@ from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
 
-from turnlog.capabilities.history.arguments import MIN_REPLY_CHARS, Arguments
-from turnlog.capabilities.history.fitting import encode, fit
+from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, Arguments
+from turnlog.capabilities.history.query.replies.truncation import encode, fit
+from turnlog.capabilities.history.query.replies.views import error_view
 from turnlog.capabilities.history.reader import on_progress
-from turnlog.capabilities.history.views import error_view
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import BUG, Failure, TurnlogError

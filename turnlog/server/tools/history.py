@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mcp.types import ToolAnnotations
 
-from turnlog.capabilities.history.arguments import GetArguments, ListArguments, ListToolCallsArguments
+from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
 from turnlog.capabilities.history.reader import Reader
 
 from .base import Tool

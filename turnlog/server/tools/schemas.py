@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from turnlog.capabilities.history.arguments import Arguments
+from turnlog.capabilities.history.query.arguments import Arguments
 from turnlog.model.records import Json
 
 _KEPT = ("type", "enum", "description", "minimum", "maximum", "required")

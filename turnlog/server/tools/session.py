@@ -3,7 +3,7 @@
 from mcp.types import ToolAnnotations
 
 from turnlog.capabilities.subagents.agents import Agents
-from turnlog.capabilities.subagents.arguments import SessionArguments
+from turnlog.capabilities.subagents.operations.arguments import SessionArguments
 
 from .base import Tool
 

@@ -16,16 +16,16 @@ from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, CallToolRequestParams, Eli
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from turnlog.capabilities.history.arguments import MIN_REPLY_CHARS, GetArguments
-from turnlog.capabilities.history.views import error_view
-from turnlog.capabilities.subagents.arguments import Operation, SessionArguments
+from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, GetArguments
+from turnlog.capabilities.history.query.replies.views import error_view
+from turnlog.capabilities.subagents.operations.arguments import Operation, SessionArguments
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError, quoted
 from turnlog.model.records import Interaction, Json
 from turnlog.model.states import RunStatus
 
-from ..runtime import Runtime
+from ..wiring.runtime import Runtime
 from .base import Identify, Request, Tool, success
 from .forms import answer_in, form_of
 

@@ -24,7 +24,7 @@ from turnlog.storage.auth import (
     spend,
 )
 
-from .database import Database
+from .engines.database import Database
 from .tables import table_of
 from .tables.auth import AttemptsRow, ClientRow, CredentialRow, LoginRow, PasswordRow
 

@@ -16,8 +16,8 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import private_folder
 from turnlog.storage.logs import DISPATCH
 
-from .database import unavailable
-from .sqlite import SqliteDatabase, files_beside
+from .engines.database import unavailable
+from .engines.sqlite import SqliteDatabase, files_beside
 from .store import SqlStore
 from .tables.turns import blobs
 from .upkeep import named_logs

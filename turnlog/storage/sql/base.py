@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from turnlog.storage.contract import Store
 
-from .database import Database
-from .ledger import Ledger
+from .engines.database import Database
+from .write.unit_of_work import Ledger
 
 
 class SqlBase(Store):

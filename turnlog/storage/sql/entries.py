@@ -14,10 +14,10 @@ from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.codec import decode
 from turnlog.model.records import Interaction, Part, Receipt, Run, ToolCall
 
-from .database import Transaction
-from .index import pair_tag, path_tags, tag
+from .engines.database import Transaction
 from .payloads import Payload
 from .rows import label
+from .search.index import pair_tag, path_tags, tag
 from .statements import among
 from .tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts
 

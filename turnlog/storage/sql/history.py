@@ -27,15 +27,17 @@ from turnlog.model.states import InteractionStatus
 from turnlog.model.updates import RunUpdate
 from turnlog.storage import haste
 
-from . import finding, groups, lifecycle, listing, payloads
+from . import payloads
 from .base import SqlBase
-from .database import Transaction
+from .engines.database import Transaction
 from .entries import PAYLOAD_COLUMNS, RECEIPT, CallEntry, payloads_of, read_parts, receipt_of
-from .listing import Selection
 from .payloads import Payload
+from .read import filters, groups, pages
+from .read.pages import Selection
 from .rows import decode_all, label, row_limit
 from .statements import among, having, joined_records, literal
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
+from .write import lifecycle
 
 _RUN = select(runs.c.key, runs.c.record).where(having(runs, "owner", "id"))
 _live = select(runs.c.record).where(having(runs, "owner"), runs.c.finished_at.is_(None))
@@ -109,8 +111,8 @@ class SqlHistory(SqlBase):
                 return None
             key, run = row[0], decode(Run, row[1])
             texts = read_parts(tx, [key], (Part.PROMPT, Part.RESULT, RECEIPT))[key]
-            own_calls = Selection(listed=finding.TOOL_CALLS, owner=owner, wanted={"run_key": [key]})
-            latest = listing.page(tx, own_calls, Window(limit=calls)) if run.tool_call_count and calls else []
+            own_calls = Selection(listed=filters.TOOL_CALLS, owner=owner, wanted={"run_key": [key]})
+            latest = pages.page(tx, own_calls, Window(limit=calls)) if run.tool_call_count and calls else []
             asked = []
             if run.had_interaction:
                 asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=row_limit(calls)))
@@ -127,26 +129,26 @@ class SqlHistory(SqlBase):
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         query, most = search.parse(where.query), limits.COUNTED_ROWS + 1
         with self.db.reading() as tx:
-            selections = finding.select_runs(tx, owner, where, query)
+            selections = filters.select_runs(tx, owner, where, query)
             if count:
-                pages = [listing.counted_page(tx, selection, window, most) for selection in selections]
+                found_pages = [pages.counted_page(tx, selection, window, most) for selection in selections]
             else:
-                pages = [(listing.page(tx, selection, window), 0) for selection in selections]
-            found = listing.first_of([run for records, _ in pages for run in records], finding.RUNS, window)
-            total = min(sum(number for _, number in pages), most) if count else None
+                found_pages = [(pages.page(tx, selection, window), 0) for selection in selections]
+            found = pages.first_of([run for records, _ in found_pages for run in records], filters.RUNS, window)
+            total = min(sum(number for _, number in found_pages), most) if count else None
             if query is None:
                 return RunPage([RunRow(run) for run in found], total)
-            return RunPage(list(map(RunRow, found, finding.run_snippets(tx, owner, found, query))), total)
+            return RunPage(list(map(RunRow, found, filters.run_snippets(tx, owner, found, query))), total)
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
         with self.db.reading() as tx:
-            return groups.group_runs(tx, finding.select_runs(tx, owner, where, search.parse(where.query)), by, zone)
+            return groups.group_runs(tx, filters.select_runs(tx, owner, where, search.parse(where.query)), by, zone)
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         query = search.parse(where.query)
         with self.db.reading() as tx:
-            selection = finding.select_calls(tx, owner, where, query)
-            return _call_rows(tx, owner, listing.page(tx, selection, window), chars, query) if selection else []
+            selection = filters.select_calls(tx, owner, where, query)
+            return _call_rows(tx, owner, pages.page(tx, selection, window), chars, query) if selection else []
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
         try:
@@ -178,7 +180,7 @@ class SqlHistory(SqlBase):
 
     def list_interactions(self, owner: str, run_id: str) -> list[Interaction]:
         with self.db.reading() as tx:
-            key = finding.run_key(tx, owner, run_id)
+            key = filters.run_key(tx, owner, run_id)
             return [] if key is None else read_interactions(tx, key)
 
     def get_session(self, owner: str, session_id: str) -> Session | None:
@@ -187,7 +189,7 @@ class SqlHistory(SqlBase):
 
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         with self.db.reading() as tx:
-            return listing.page(tx, finding.select_sessions(owner, where), window)
+            return pages.page(tx, filters.select_sessions(owner, where), window)
 
     def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
         values = {"owner": owner, "fragment": label(fragment), "limit": row_limit(limit)}

@@ -11,14 +11,14 @@ from turnlog.model.codec import decode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
-from . import lifecycle
 from .rows import as_json
 from .tables import imports as tables
 from .tables.history import runs
+from .write import lifecycle
 
 if TYPE_CHECKING:
-    from .ledger import Ledger
     from .store import SqlStore
+    from .write.unit_of_work import Ledger
 
 _KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)

@@ -10,11 +10,11 @@ from turnlog.model.machines import Machine
 from turnlog.model.turns import Job, JobResult
 
 from .base import SqlBase
-from .database import Transaction
-from .lifecycle import busy
+from .engines.database import Transaction
 from .rows import as_json, decode_all, label
 from .statements import having, insert_row, joined_records, literal, update_row
 from .tables.turns import jobs, machines
+from .write.lifecycle import busy
 
 _JOB = select(jobs.c.record).where(having(jobs, "owner", "id"))
 _open = select(jobs.c.record).where(having(jobs, "owner"), jobs.c.finished == literal("0"))

@@ -9,7 +9,7 @@ from turnlog.model import search
 from turnlog.model.queries import Excerpt
 from turnlog.storage.logs import TEXTS, DamagedLogError, Logs, new_name
 
-from .database import Transaction, unavailable
+from .engines.database import Transaction, unavailable
 
 
 class Payload(NamedTuple):

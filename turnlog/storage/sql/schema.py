@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 
 from turnlog.model.errors import TurnlogError
 
-from .database import Database, unavailable
+from .engines.database import Database, unavailable
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "turnlog_version"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .database import Database
+from .engines.database import Database
 from .history import SqlHistory
 from .jobs import SqlJobs
 from .schema import migrate

@@ -20,7 +20,7 @@ from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 from turnlog.storage.logs import DamagedLogError
 
-from .database import Transaction
+from .engines.database import Transaction
 from .entries import CallEntry, read_calls, read_parts
 from .history import read_interactions
 from .rows import label

@@ -21,15 +21,15 @@ from turnlog.model.turns import (
 )
 from turnlog.storage.logs import DamagedLogError
 
-from . import journal, lifecycle
 from .base import SqlBase
-from .database import Transaction, unavailable
+from .engines.database import Transaction, unavailable
 from .history import read_live, read_run, read_session
 from .jobs import open_job
-from .ledger import Ledger
 from .rows import decode_all, label
 from .statements import having, joined_records, literal
 from .tables.history import interactions, runs
+from .write import journal, lifecycle
+from .write.unit_of_work import Ledger
 
 _QUEUED = select(func.count()).where(having(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
 _ANSWERED = joined_records(

@@ -16,17 +16,18 @@ from turnlog.model.rewriting import Redact
 from turnlog.storage.contract import Footprint
 from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
 
-from . import lifecycle, payloads, writer
+from . import payloads
 from .base import SqlBase
-from .database import Transaction
+from .engines.database import Transaction
 from .entries import RECEIPT, CallEntry, RunEntry, read_calls, read_parts, receipt_of
 from .history import read_interactions
-from .ledger import Ledger
 from .payloads import Payload
 from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
 from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
+from .write import batches, lifecycle
+from .write.unit_of_work import Ledger
 
 LOG_COLUMNS = (
     parts.c.log,
@@ -189,7 +190,7 @@ def _rewrite_run(ledger: Ledger, entry: RunEntry, redact: Redact) -> bool:
     new_run = rewriting.rewritten_run(run, redact)
     if (new_run, new_parts, new_calls, new_asks) == (run, old_parts, old_calls, old_asks):
         return False
-    writer.erase(tx, ledger.owner, [entry])
+    batches.erase(tx, ledger.owner, [entry])
     anew = ledger.add(new_run)
     anew.parts = new_parts
     anew.calls = {each.call.id: each for each in new_calls}

@@ -17,7 +17,7 @@ from turnlog.model.limits import MIB
 from turnlog.storage.contract import Store
 from turnlog.storage.imports import Arrival, Mark, digest
 
-from .arrivals import Site, arrival
+from .conversion import Site, arrival
 from .discovery import File
 from .formats.base import Bookmark, Parser, Reread, Turn, Unreadable
 from .placement import Ledger, Verdict

@@ -4,7 +4,7 @@ Start at `service`. `receipts` compares `snapshots`; `reverts` and `applying` ch
 `rewrites`.
 """
 
-from .receipts import Changes
 from .service import Files
+from .snapshots.receipts import Changes
 
 __all__ = ["Changes", "Files"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from turnlog.capabilities.history.redaction import Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event
 from turnlog.model.records import FileChange, Run, Session
@@ -18,16 +18,16 @@ from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
-from . import applying
-from .activity import Activity
-from .entries import Edits, named
-from .patches import describe
-from .receipts import Changes, Receipts
-from .reverts import Reverts
-from .rewrites import Rewrite, Rewrites, owed
-from .setup import run_setup
-from .shelf import Shelf, remove_tree
-from .worktrees import WorktreeRecord, Worktrees
+from .snapshots.active_runs import Activity
+from .snapshots.file_state import Edits, named
+from .snapshots.folder import Shelf, remove_tree
+from .snapshots.patches import describe
+from .snapshots.receipts import Changes, Receipts
+from .undo.atomic_edits import Rewrite, Rewrites, owed
+from .undo.reverts import Reverts
+from .worktrees import applying
+from .worktrees.checkouts import WorktreeRecord, Worktrees
+from .worktrees.setup import run_setup
 
 _WORKTREE_ONLY = "This changed the worktree only. What was applied stays in the workspace until you apply again."
 

@@ -16,7 +16,7 @@ from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Event, Logged, Outcome
 from turnlog.model.records import Ask, Json
 
-from ..process import Guarded, guarded
+from ..processes.guarded import Guarded, guarded
 from .base import ContextLost, Provider, TurnSpec, Verdict
 from .lines import LineReader
 

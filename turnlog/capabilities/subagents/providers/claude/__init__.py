@@ -6,12 +6,12 @@ from pathlib import Path
 
 import psutil
 
+from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.clock import SECOND
 from turnlog.model.dialects.fields import as_int, object_in
 from turnlog.model.machines import Supports
 from turnlog.model.records import Native
 
-from ...probing import probe
 from ..base import Provider
 from ..common import home_of
 from .driver import ClaudeDriver

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.machines import Supports
 
-from ...probing import probe
 from ..base import Provider
 from ..common import home_of
 from .driver import CodexDriver

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.machines import Supports
 
-from ...probing import probe
 from ..base import Provider
 from .driver import PiDriver
 from .parser import LABEL, LOGIN

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 
+from turnlog.capabilities.subagents.processes.survivors import run_of
 from turnlog.model.dialects.fields import as_text, dig, object_in
 from turnlog.model.ids import Prefix
 from turnlog.model.records import Json, Native
 
-from ...survivors import run_of
 from ..base import ContextLost, Resume
 from ..tail import Tail
 

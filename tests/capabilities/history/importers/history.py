@@ -1,0 +1,77 @@
+"""Importing into a store, and reading back what it holds."""
+
+from dataclasses import replace
+
+from tests.support.stores import ALL, MACHINE, OWNER, text_of
+from turnlog.capabilities.history.importers.conversion import Site
+from turnlog.capabilities.history.importers.discovery import files_at
+from turnlog.capabilities.history.importers.engine import Options, import_files
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
+from turnlog.model.records import Part, Usage
+
+
+def used(requests, cost=None):
+    return Usage(100 * requests, 40 * requests, 20 * requests, cost)
+
+
+def counts(summary):
+    return {verdict.value: count for verdict, count in summary.turns.items()}
+
+
+def problems(summary):
+    return [(problem.line, problem.reason) for problem in summary.problems.values()]
+
+
+class History:
+    def __init__(self, store, folder):
+        self.store, self.folder = store, folder
+        self.site = Site(owner=OWNER, machine_id=MACHINE, redactor=Redactor())
+
+    def configure(self, **fields):
+        self.site = replace(self.site, **fields)
+
+    def read(self, *paths, **options):
+        return import_files(self.store, self.site, files_at(paths or [self.folder], []), Options(**options))
+
+    def take(self, *logs, **options):
+        """Write these logs, each named after its session, and import all that lie beside them."""
+        for log in logs:
+            log.write(self.folder / log.session)
+        return self.read(**options)
+
+    def runs(self, **where):
+        return [row.run for row in self.store.list_runs(OWNER, RunFilter(**where), ALL).rows]
+
+    def sessions(self):
+        return self.store.list_sessions(OWNER, SessionFilter(), ALL)
+
+    def prompt(self, run_id):
+        return run_id and text_of(self.store, run_id, Part.PROMPT)
+
+    def turns(self):
+        return [(self.prompt(run.id), text_of(self.store, run.id, Part.RESULT), run.status) for run in self.runs()]
+
+    def parents(self):
+        return {self.prompt(run.id): self.prompt(run.parent_run_id) for run in self.runs()}
+
+    def callers(self):
+        return {self.prompt(run.id): self.prompt(run.caller_run_id) for run in self.runs() if run.caller_run_id}
+
+    def leaves(self):
+        return [self.prompt(session.active_run_id) for session in self.sessions()]
+
+    def usage(self):
+        return [run.usage for run in self.runs()]
+
+    def call_rows(self, **where):
+        return self.store.list_calls(OWNER, CallFilter(**where), ALL, chars=10_000)
+
+    def calls(self):
+        return [
+            (row.call.title, row.call.status, row.call.exit_code, row.result and row.result.text)
+            for row in self.call_rows()
+        ]
+
+    def everything(self):
+        return self.runs(), self.turns(), self.call_rows(), self.sessions()

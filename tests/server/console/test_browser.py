@@ -1,0 +1,212 @@
+"""The console in real Chromium."""
+
+import asyncio
+
+import pytest
+from playwright.async_api import expect
+
+from tests.server.console import showcase
+from tests.server.console.owner import enter, holding, make_repository, serving
+from tests.support import stores, web
+from tests.support.agents import ROOT
+from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE
+from turnlog.auth.passwords import set_password
+from turnlog.model.records import Ask, AskKind, Part
+from turnlog.model.updates import Append
+
+expect.set_options(timeout=PATIENCE_MS)
+
+AXE = ROOT / ".tools/agents/node_modules/axe-core/axe.min.js"
+ASK = Ask(kind=AskKind.PERMISSION, title="Tidy", command="rm -r build")
+both_widths = pytest.mark.parametrize(
+    ("viewport", "scheme"), [(DESKTOP, "light"), (PHONE, "dark")], ids=["wide", "phone"]
+)
+
+
+async def check(page):
+    """No serious accessibility finding, no sideways scrolling, and nothing in the browser's console."""
+    if not await page.evaluate("'axe' in window"):
+        await page.evaluate(AXE.read_text())
+    report = await page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")
+    serious = [each for each in report["violations"] if each["impact"] in ("serious", "critical")]
+    assert [(each["id"], [node["html"] for node in each["nodes"]]) for each in serious] == [], page.url
+    assert await page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"], page.url
+    assert page.errors == []
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)
+
+
+@pytest.mark.real_cli
+@both_widths
+async def test_the_owner_starts_approves_reviews_and_reverts_a_task(home, model, open_page, viewport, scheme):
+    home.add_cli("claude", model)
+    make_repository(home)
+    async with serving(home) as server:
+        server.token("nightly")
+        page = await open_page(viewport, color_scheme=scheme)
+        await page.goto(f"{server.url}/new")
+        await page.get_by_label("Owner password").fill(web.PASSWORD)
+        await page.keyboard.press("Enter")
+
+        command = "sh -c 'echo marzipan >> README.md; until test -e ../go; do sleep 0.1; done; exit 3'"
+        await page.get_by_label("Prompt").fill(f"RUN {command}\nSAY All tests **pass**.")
+        await page.get_by_label("Agent").select_option("claude")
+        await button(page, "Start task").dblclick()
+        await expect(page.locator(".ask pre").first).to_have_text(command)
+        await check(page)
+        await button(page, "Allow").click()
+
+        await expect(page.locator(".pill")).to_have_text("Running")
+        await expect(page.get_by_role("group", name="Live output")).to_contain_text("echo marzipan")
+        (home.root / "go").touch()
+        await expect(page.locator("#answer strong")).to_have_text("pass")
+        await expect(page.locator("#warnings")).to_contain_text("The last command failed with exit code 3.")
+        await expect(page.locator("#diff .added code")).to_have_text("marzipan")
+        await page.locator(".call summary").click()
+        await expect(page.locator(".call pre").first).to_contain_text("README.md")
+        await check(page)
+
+        await button(page, "Revert").click()
+        await check(page)
+        await button(page.get_by_role("dialog"), "Revert").click()
+        await expect(page.get_by_text("Reverted 1 file.")).to_be_visible()
+        assert (home.shop / "README.md").read_text() == "A shop\n"
+        assert len(stores.run_ids(server.store, trigger=("subagent",))) == 1
+
+        await page.get_by_role("link", name="Status").click()
+        await button(page, "Revoke").press("Enter")
+        for key in ("Tab", "Tab", "Enter"):
+            await page.keyboard.press(key)
+        await expect(page.get_by_text("nightly no longer has access.")).to_be_visible()
+        assert (server.store.auth.connections(), page.errors) == ([], [])
+
+
+@both_widths
+async def test_every_page_is_accessible_and_fits(server, open_page, viewport, scheme):
+    page = await open_page(viewport, color_scheme=scheme)
+    await enter(page, server)
+    await page.goto(server.url)
+    await check(page)
+    paths = showcase.pages(showcase.fill(server.store))
+    wall = holding(server, Ask(kind=AskKind.PERMISSION, title="W" * 300, command="x" * 300), run={"title": "W" * 80})
+    for path in (*paths.values(), f"/runs/{wall.id}"):
+        await page.goto(server.url + path)
+        await check(page)
+
+
+async def test_it_works_without_javascript(server, home, open_page):
+    page = await open_page(PHONE, java_script_enabled=False)
+    await enter(page, server)
+    await page.goto(f"{server.url}/new")
+    await page.get_by_label("Prompt").fill("WRITE notes.txt hello")
+    await button(page, "Start task").click()
+    await page.wait_for_url("**/runs/*")
+    while await page.locator(".pill").inner_text() != "Completed":
+        await page.reload()
+    await button(page, "Revert").click()
+    await button(page.get_by_role("dialog"), "Revert").click()
+    await page.get_by_role("link", name="Runs", exact=True).click()
+    await page.get_by_role("searchbox").fill("hello")
+    await button(page, "Search").click()
+    await page.wait_for_url("**/?query=hello*")
+    assert (await page.locator(".row").count(), (home.shop / "notes.txt").exists()) == (1, False)
+
+
+async def test_updates_leave_alone_what_is_typed_opened_and_scrolled(server, open_page):
+    store, run = server.store, holding(server, ASK)
+    calls = [stores.a_call(run.id, at=stores.T0 + n, title=f"echo {n}", result="done") for n in range(40)]
+    log = "line\n" * 200
+    stores.update(store, run.id, calls=tuple(calls[:2]), appends=(Append(Part.OUTPUT, 0, log),))
+    page = await open_page()
+    await enter(page, server)
+    await page.goto(f"{server.url}/runs/{run.id}")
+    key = await page.locator("[name=operationId]").input_value()
+    await page.get_by_label("Reason").fill("Not that folder")
+    await page.locator(".call summary").first.click()
+    await page.locator(".log").evaluate("log => log.scrollTop = -500")
+    await page.get_by_role("textbox", name="Follow up").fill("And then")
+
+    stores.update(store, run.id, calls=tuple(calls[2:]), appends=(Append(Part.OUTPUT, len(log), "fresh\n"),))
+    await expect(page.locator(".call").last).to_contain_text("echo 39")
+    await expect(page.locator(".call[open]")).to_contain_text("echo 0")
+    assert (await page.locator(".call").count(), "fresh" in await page.locator(".log").inner_text()) == (31, False)
+
+    stores.finish(store, run.id, result="Finished")
+    await expect(page.locator("#answer")).to_contain_text("Finished")
+    await page.locator(".log").evaluate("log => log.scrollTop = 0")
+    await expect(page.locator(".log")).to_contain_text("fresh")
+    await page.keyboard.type(" some")
+    await expect(page.get_by_role("textbox", name="Follow up")).to_have_value("And then some")
+    await expect(page.get_by_label("Reason")).to_have_value("Not that folder")
+    await expect(button(page, "Allow")).to_be_disabled()
+    assert (await page.locator("[name=operationId]").input_value(), page.errors) == (key, [])
+
+
+@pytest.mark.parametrize("by", ["events", "polling"])
+async def test_rows_update_by_events_or_behind_a_tunnel_that_holds_them_back(server, open_page, by):
+    page = await open_page()
+    await enter(page, server)
+    held = []
+    if by == "polling":
+        await page.route("**/events", lambda route: held.append(route))
+    else:
+        await page.add_init_script("setInterval = () => {}")
+    await page.goto(server.url)
+    run = holding(server, ASK)
+    await expect(page.locator("#waiting")).to_contain_text("rm -r build")
+    await expect(page).to_have_title("(1) Runs · turnlog")
+    await page.get_by_role("searchbox").fill("half a wo")
+    stores.finish(server.store, run.id)
+    await expect(page.locator(f"#ended #{run.id}")).to_be_visible()
+    await expect(page.locator(".row")).to_have_count(1)
+    await expect(page.get_by_role("searchbox")).to_be_focused()
+    await expect(page.get_by_role("searchbox")).to_have_value("half a wo")
+    assert len(held) == (by == "polling")
+    if held:
+        await asyncio.to_thread(set_password, server.store.auth, "another password")
+        await expect(page.locator("#connection")).to_contain_text("You are logged out")
+        await held[0].abort()
+
+
+async def test_a_prompt_too_long_for_a_form_is_kept_and_not_sent(server, open_page):
+    page = await open_page()
+    await enter(page, server)
+    await page.goto(f"{server.url}/new")
+    await page.get_by_label("Prompt").fill("é" * 12_000)
+    await button(page, "Start task").click()
+    assert "too long" in await page.get_by_label("Prompt").evaluate("field => field.validationMessage")
+
+
+@pytest.mark.parametrize("end", ["password", "shutdown"])
+async def test_a_stream_tells_of_changes_and_ends_with_the_login_or_the_server(server, monkeypatch, end):
+    monkeypatch.setattr("turnlog.server.console.live.BEAT_SECONDS", 3600)
+    run = holding(server, ASK)
+    async with server.http.stream("GET", f"/events?run={run.id}") as stream:
+        events = (line async for line in stream.aiter_lines() if line)
+        assert await anext(events) == "data: changed"
+        stores.update(server.store, run.id, model="second")
+        assert await anext(events) == "data: changed"
+        if end == "password":
+            set_password(server.store.auth, "another password")
+            stores.finish(server.store, run.id)
+        else:
+            server.app.web.stopping.set()
+        assert len([event async for event in events]) <= 1
+
+
+async def test_a_request_that_has_only_just_appeared_takes_no_click(server, open_page):
+    page = await open_page()
+    await enter(page, server)
+    await page.goto(f"{server.url}/runs/{holding(server, ASK).id}")
+    is_hit = """button => {
+        const fresh = button.form.cloneNode(true), allow = fresh.querySelector("button");
+        button.form.replaceWith(fresh);
+        const box = allow.getBoundingClientRect();
+        const isHit = () => document.elementFromPoint(box.x + 9, box.y + 9) === allow;
+        const atFirst = isHit();
+        for (const animation of fresh.getAnimations({subtree: true})) animation.finish();
+        return [atFirst, isHit()];
+    }"""
+    assert await button(page, "Allow").evaluate(is_hit) == [False, True]

@@ -1,0 +1,83 @@
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+from tests.support.server import PATIENCE, TURNLOG
+from turnlog.server.settings import KEYS, load_settings
+from turnlog.server.wiring.delegation import checked_config
+
+
+def test_flags_become_settings_whatever_the_folders_are_called(shell):
+    odd, twin = shell.repository('a "b" \\ é😀.x'), shell.repository("src/shop")
+    folders = ("--workspace", odd, "--workspace", "src/shop", "--workspace", shell.repository("old/shop"))
+    shell.set("TURNLOG_MAX_RUNNING", "9")
+    shell.run("init", *folders, "--max-access", "full", "--public-url", "https://Desk.example.com/mcp", "--auto-import")
+    settings = load_settings(environment={"TURNLOG_HOME": str(shell.config.parent)})
+    assert [each.path for each in settings.workspaces.values()] == [odd, twin, shell.home / "old/shop"]
+    assert {each.max_access for each in settings.workspaces.values()} == {"full"}
+    assert (settings.public_url, settings.auto_import, settings.max_running) == ("https://desk.example.com", True, 4)
+    assert shell.config.stat().st_mode & 0o077 == 0
+
+
+def test_every_key_is_shown_and_each_example_is_valid(shell):
+    shell.run("init")
+    text = re.sub(r"^# (?=\w+ = |\[\w+\.\w+\]$)", "", shell.config.read_text(), flags=re.MULTILINE)
+    shell.config.write_text(text)
+    settings = load_settings()
+    assert set(KEYS) - settings.model_fields_set == {"owner_password"}
+    assert checked_config(settings).workspaces["shop"].allow == ("pytest *",)
+
+
+def test_nothing_is_overwritten_without_force_and_force_keeps_the_old_file(shell):
+    shell.config.write_text("not even toml")
+    assert "--force" in shell.run("init", "--port", 9000, code=1).stderr
+    assert shell.config.read_text() == "not even toml"
+    shell.run("init", "--port", 9000, "--force")
+    assert (load_settings().port, shell.config.with_suffix(".toml.bak").read_text()) == (9000, "not even toml")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("--workspace", "missing"), "is not a folder"),
+        (("--workspace-root", "missing"), "does not exist"),
+        (("--public-url", "http://desk.example.com"), "needs https"),
+        (("--port", "70000"), "--port"),
+        (("--max-access", "full"), "Give one"),
+    ],
+)
+def test_a_wrong_flag_writes_nothing(shell, flags, words):
+    assert words in shell.run("init", *flags, code=2 if words in ("does not exist", "Give one") else 1).stderr
+    assert not shell.config.exists()
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        (
+            "nowhere\n~src/shop\n~/src/shop\nRead\nhttp://desk.example.com\ndesk.example.com\ny\n",
+            ("read", "https://desk.example.com", True),
+        ),
+        ("src\n\n\n", ("edit", None, False)),
+    ],
+)
+def test_in_a_terminal_it_asks_until_the_answers_are_usable(shell, typed, expected):
+    shop = shell.repository("src/shop")
+    primary, secondary = pty.openpty()
+    try:
+        os.write(primary, typed.encode())
+        subprocess.run([*TURNLOG, "init"], stdin=secondary, capture_output=True, timeout=PATIENCE, check=True)
+    finally:
+        os.close(primary)
+        os.close(secondary)
+    settings = load_settings()
+    (workspace,) = checked_config(settings).workspaces.values()
+    assert (workspace.path, workspace.max_access, settings.public_url, settings.auto_import) == (shop, *expected)
+
+
+def test_a_relative_database_in_the_file_lies_beside_it(shell):
+    shell.config.write_text('database_url = "sqlite:///history.db"')
+    assert load_settings().store_url == f"sqlite:///{shell.config.parent}/history.db"

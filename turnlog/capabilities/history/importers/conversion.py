@@ -1,0 +1,98 @@
+"""A turn of a log becomes a run, through the recorder that live turns use."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path, PurePath
+
+from turnlog.model.events import CANCELLED, Reported
+from turnlog.model.records import Native, Run, Session, Trigger
+from turnlog.model.states import RunStatus
+from turnlog.storage.imports import Arrival, Entry
+
+from ..record.receipts import receipt_of
+from ..record.recorder import Recorder
+from ..redaction.redactor import Redactor, storable
+from .formats.base import Turn
+from .formats.opencode import OpenCodeParser
+from .sources import Log
+
+_FOLDER_CHARS = 4096
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Site:
+    """The machine that imports."""
+
+    owner: str
+    machine_id: str
+    redactor: Redactor
+    workspaces: Mapping[str, Path] = field(default_factory=dict)
+    exclude: Sequence[Path] = ()
+    resume_command: Callable[[str, Native, str | None], str | None] | None = None
+    """For a provider, a conversation and its folder."""
+
+    def workspace_of(self, folder: str | None) -> str | None:
+        holding = [(len(path.parts), name) for name, path in self.workspaces.items() if _inside(folder, path)]
+        return max(holding)[1] if holding else None
+
+    def excludes(self, folder: str | None) -> bool:
+        """A folder that the log does not name might be any, and case may mean nothing to the file system."""
+        return any(folder is None or _inside(folder, path, str.casefold) for path in self.exclude)
+
+
+@lru_cache(maxsize=4096)
+def _inside(folder: str | None, above: Path, fold: Callable[[str], str] = str) -> bool:
+    if not folder or not PurePath(folder).is_absolute():
+        return False
+    folder = storable(folder)[:_FOLDER_CHARS]
+    spellings = (os.path.normpath, os.path.realpath)
+    return any(PurePath(fold(spell(folder))).is_relative_to(fold(spell(str(above)))) for spell in spellings)
+
+
+def arrival(site: Site, log: Log, turn: Turn, entry: Entry, *, replaces: bool) -> Arrival:
+    provider, folder = log.parser.provider, turn.folder and storable(turn.folder)[:_FOLDER_CHARS]
+    run = Run(
+        id=entry.run_id,
+        status=RunStatus.RUNNING,
+        trigger=Trigger.IMPORT,
+        trigger_meta={"source": site.redactor.text(log.name), "line": turn.bookmark.line},
+        created_at=turn.at,
+        started_at=turn.at,
+        session_id=entry.session_id,
+        parent_run_id=entry.parent_run_id,
+        caller_run_id=entry.caller_run_id,
+        provider=provider,
+        workspace=site.workspace_of(folder),
+        folder=folder,
+        machine_id=site.machine_id,
+    )
+    recorder = Recorder(run, site.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
+    for event in turn.events:
+        recorder.feed(event)
+    path = None if log.parser is OpenCodeParser else log.file.path
+    native = None if turn.caller else Native(turn.session, path, turn.turn_id, turn.checkpoint)
+    recorder.feed(Reported(model=turn.model, usage=turn.total(), native=native))
+    outcome = turn.outcome or CANCELLED
+    update = recorder.finish(outcome, receipt_of(recorder.calls, recorder.ended_calls), turn.last_at)
+    if entry.session_id is None:
+        return Arrival(update, None, replaces)
+    leaf = None if turn.caller else run.id
+    command = site.resume_command(provider, update.native, folder) if site.resume_command and update.native else None
+    session = Session(
+        id=entry.session_id,
+        created_at=turn.at,
+        updated_at=turn.last_at,
+        provider=provider,
+        title=update.opened.title if update.opened else None,
+        workspace=run.workspace,
+        machine_id=site.machine_id,
+        folder=folder,
+        revision=1,
+        active_run_id=leaf,
+        last_run_id=leaf,
+        last_run_status=outcome.status if leaf else None,
+        resume_command=command,
+    )
+    return Arrival(update, session, replaces)

@@ -1,0 +1,177 @@
+"""The tools' arguments: their names, bounds and descriptions, and the errors that wrong ones get."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from turnlog.model import limits
+from turnlog.model.errors import Code, TurnlogError, nearest, quoted, unknown
+from turnlog.model.queries import GroupBy
+from turnlog.model.records import ToolKind
+from turnlog.model.states import CallStatus, RunStatus
+
+from ..redaction.redactor import storable
+
+MIN_REPLY_CHARS = 500
+MAX_IDS = 50
+_SHOWN_PROBLEMS = 3
+
+Item = TypeVar("Item")
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str) and value.startswith("["):  # some hosts send a list as its JSON text
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return [value]
+    return [item for item in value if item not in (None, "")] if isinstance(value, list | tuple) else [value]
+
+
+def _as_storable(value: object) -> object:
+    return storable(value) if isinstance(value, str) else value
+
+
+Many = Annotated[tuple[Item, ...], BeforeValidator(_as_list), Field(max_length=MAX_IDS)]
+"""A list, for which one value also serves."""
+Text = Annotated[str, Field(max_length=4096), BeforeValidator(_as_storable)]
+"""A short text that is compared with what is stored."""
+
+Limit = Annotated[int, Field(ge=1, le=limits.MAX_PAGE_ROWS, description="Rows per page: default 20, 1 to 200.")]
+Cursor = Annotated[Text | None, Field(description="The `nextCursor` of the previous reply.")]
+Since = Annotated[Text | None, Field(description="Inclusive: RFC 3339, a date (2026-03-14) or an age (2h, 7d).")]
+Until = Annotated[Text | None, Field(description="Inclusive; same forms as `since`.")]
+PathFilter = Annotated[Text | None, Field(description="A file or folder that was touched, relative to the workspace.")]
+
+
+class Arguments(BaseModel):
+    """The base of every tool's arguments. Validate with `parse`."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True
+    )
+
+    max_chars: int = Field(
+        limits.REPLY_CHARS,
+        ge=MIN_REPLY_CHARS,
+        le=limits.MAX_REPLY_CHARS,
+        description="Most JSON characters to reply: default 12000, 500 to 100000.",
+    )
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any] | None) -> Self:
+        """Raises `invalid_request`, with a message that says what to change."""
+        names = _names(cls)
+        given = {}
+        for name, value in (arguments or {}).items():
+            if name not in names:
+                raise TurnlogError(Code.INVALID_REQUEST, _unknown_argument(name, names))
+            if value is not None and value != "":
+                given[name] = value
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            problems = [_explained(problem) for problem in error.errors()[:_SHOWN_PROBLEMS]]
+            raise TurnlogError(Code.INVALID_REQUEST, " ".join(problems)) from None
+
+
+class ListArguments(Arguments):
+    query: Text | None = Field(
+        None, description="Words that must all occur in prompt, result or tool calls. Ignores case; no operators."
+    )
+    status: Many[RunStatus] = ()
+    trigger: Many[Text] = Field((), description="What started it: subagent, import, tool, or a program's own word.")
+    name: Many[Text] = Field((), description="A recorded tool's name.")
+    provider: Many[Text] = ()
+    workspace: Many[Text] = ()
+    client: Many[Text] = ()
+    path: PathFilter = None
+    session_id: Text | None = None
+    caller_run_id: Text | None = Field(None, description="Runs that this run's agent delegated.")
+    conversation_id: Text | None = Field(None, description="The host's own conversation.")
+    had_interaction: bool | None = Field(None, description="Whether it asked for a permission or an answer.")
+    since: Since = None
+    until: Until = None
+    order: Literal["desc", "asc"] = Field("desc", description="By creation time; default desc.")
+    limit: Limit = limits.PAGE_ROWS
+    cursor: Cursor = None
+    group_by: GroupBy | None = Field(None, description="Give counts, tokens, cost and durations per group instead.")
+
+
+class GetArguments(Arguments):
+    id: Text | None = Field(None, description="A run (run_), session (ses_) or tool call (call_).")
+    ids: Many[Text] = Field((), description="Up to 50 runs, shown briefly.")
+    wait_seconds: float = Field(
+        0,
+        ge=0,
+        le=limits.WAIT_SECONDS,
+        description="Wait until a run ends or needs an answer, or `output` grows: default 0, at most 45.",
+    )
+    part: Literal["prompt", "result", "output", "stderr", "diff", "arguments"] | None = Field(
+        None,
+        description="Page through one whole text. Run: prompt, result, output (live log), stderr, diff. "
+        "Session: diff. Tool call: arguments, result.",
+    )
+    cursor: Cursor = None
+
+    @model_validator(mode="after")
+    def _one_subject(self) -> Self:
+        if self.id and self.ids:
+            raise ValueError("Give `id` or `ids`, not both.")
+        if self.part and not self.id:
+            raise ValueError("`part` needs the `id` of one run, session or tool call.")
+        return self
+
+
+class ListToolCallsArguments(Arguments):
+    run_id: Text | None = Field(None, description="One run's calls. Leave it out to look across runs.")
+    session_id: Text | None = None
+    name: Many[Text] = Field((), description="The provider's own tool name, such as Bash.")
+    kind: Many[ToolKind] = ()
+    status: Many[CallStatus] = ()
+    path: PathFilter = None
+    query: Text | None = Field(None, description="Words that must all occur in the call. Ignores case; no operators.")
+    since: Since = None
+    until: Until = None
+    order: Literal["desc", "asc"] | None = Field(None, description="Default: asc with `runId`, else desc.")
+    limit: Limit = limits.PAGE_ROWS
+    cursor: Cursor = None
+
+
+@cache
+def _names(kind: type[Arguments]) -> frozenset[str]:
+    return frozenset(field.alias or name for name, field in kind.model_fields.items())
+
+
+def _unknown_argument(name: str, names: frozenset[str]) -> str:
+    message = unknown("argument", name, names)
+    if "Choose from" in message or nearest(name, names):
+        return message
+    return f"{message} The arguments are: {', '.join(sorted(names))}."
+
+
+def _explained(problem: ErrorDetails) -> str:
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in problem["loc"]).lstrip(".")
+    given, context = problem["input"], problem.get("ctx", {})
+    match problem["type"]:
+        case "value_error":
+            return f"`{where}`: {context['error']}" if where else str(context["error"])
+        case "missing":
+            return f"`{where}` is required."
+        case "extra_forbidden":
+            return f"`{where}` is not a known field. Leave it out."
+        case "enum" | "literal_error":
+            choices = str(context["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
+            return unknown(where.partition("[")[0], str(given)[:200], choices)
+        case "too_long":
+            return f"`{where}` takes at most {context['max_length']} values."
+    shown = quoted(given, 40) if isinstance(given, str) else type(given).__name__
+    if isinstance(given, float) or (isinstance(given, int) and given.bit_length() < 64):
+        shown = json.dumps(given)
+    rule = problem["msg"].removeprefix("Input ").removeprefix("String ").partition(", unable")[0]
+    return f"`{where}` {rule}; got {shown}."

@@ -1,0 +1,181 @@
+"""A run's or a session's patch, a page at a time, as files with numbered lines. Call it through `Reader.view`."""
+
+import codecs
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from turnlog.model.access import Caller
+from turnlog.model.ids import Prefix
+from turnlog.model.limits import KIB
+from turnlog.model.records import Change, Part
+
+from ..redaction.redactor import masked
+from .parts import session_diff_run
+from .sources import Sources
+
+PAGE_FILES = 20
+PAGE_LINES = 600
+_PAGE_BYTES = 48 * KIB
+_READ_BYTES = 128 * KIB
+_LINE_CHARS = 2000
+# How far beyond both edges of a page secrets are looked for.
+_MARGIN = 16 * KIB
+
+_FILE = b"diff --git "
+_HEADER = re.compile(rb"^diff --git .*\n(?:(?!@@ |diff --git |\[turnlog).*\n)*", re.MULTILINE)
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+
+Kind = Literal["added", "removed", "same", "hunk", "note"]
+_KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "same"}
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    kind: Kind
+    text: str
+    old: int | None = None
+    new: int | None = None
+    cut: bool = False
+
+
+@dataclass(slots=True)
+class FilePatch:
+    path: str = ""
+    """Empty for remarks that belong to no file."""
+    change: Change = Change.MODIFIED
+    old_path: str | None = None
+    continued: bool = False
+    """Whether it began on an earlier page."""
+    lines: list[Line] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class PatchPage:
+    """The bytes from `start` to `end` of a patch that has `total`. It is stored as `part` of the run `run_id`."""
+
+    files: list[FilePatch]
+    start: int
+    end: int
+    total: int
+    run_id: str
+    part: Part
+
+
+def patch_page(
+    sources: Sources, caller: Caller, subject_id: str, start: int = 0, path: str | None = None
+) -> PatchPage | None:
+    """From the line at byte `start`, or from the file `path`. A file that the patch lacks gives an empty page."""
+    if subject_id.startswith(Prefix.SESSION):
+        session = sources.session(caller, subject_id)
+        run_id, part = session_diff_run(sources.rows, caller.owner, session.id), Part.SESSION_DIFF
+    else:
+        run_id, part = sources.run(caller, subject_id).id, Part.DIFF
+    if not run_id or not (chunk := sources.rows.read_part(caller.owner, run_id, part, 0, start + _READ_BYTES)):
+        return None
+    if len(chunk.data) < chunk.size and (path or chunk.data.find(b"\n", start) < 0):
+        chunk = sources.rows.read_part(caller.owner, run_id, part, 0, chunk.size) or chunk
+    data = chunk.data
+    if len(data) < chunk.size:
+        data = data[: data.rfind(b"\n") + 1]
+    start = _offset_of(data, path) if path else data.rfind(b"\n", 0, start) + 1
+    end = _page_end(data, start)
+    base = max(0, start - _MARGIN)
+    around = data[base : end + _MARGIN]
+    text = masked(around, sources.redactor.spans(around), start - base, end - base).decode(errors="replace")
+    parser = _Parser()
+    if text and not data.startswith(_FILE, start):
+        parser.catch_up(data[:start])
+    parser.feed(text)
+    return PatchPage(parser.files, start, end, chunk.size, run_id, part)
+
+
+def _offset_of(data: bytes, path: str) -> int:
+    plain = path.encode(errors="replace")
+    for header in _HEADER.finditer(data):
+        if plain in header[0] or b'"' in header[0]:
+            parser = _Parser()
+            parser.feed(header[0].decode(errors="replace"))
+            if parser.files[0].path == path:
+                return header.start()
+    return len(data)
+
+
+def _page_end(data: bytes, start: int) -> int:
+    """Between two lines, and never inside a file's header."""
+    end, files, lines = start, 0, 0
+    while end < len(data) and lines < PAGE_LINES and end - start < _PAGE_BYTES:
+        header = _HEADER.match(data, end)
+        if header and files == PAGE_FILES:
+            break
+        files, lines = files + bool(header), lines + 1
+        end = header.end() if header else data.find(b"\n", end) + 1 or len(data)
+    return end
+
+
+def _unquoted(name: str) -> str:
+    """git quotes an unusual name as C does, and ends one that holds a space with a tab."""
+    name = name.removesuffix("\t")
+    if not name.startswith('"'):
+        return name
+    try:
+        return codecs.decode(name[1:-1].encode(), "unicode_escape").encode("latin-1").decode(errors="backslashreplace")
+    except UnicodeError:
+        return name
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.files: list[FilePatch] = []
+        self._in_header = False
+        self._old = self._new = 0
+
+    def catch_up(self, before: bytes) -> None:
+        """Learn the file and the line numbers at which `before` ends."""
+        if not (header := _HEADER.match(before, before.rfind(b"\n" + _FILE) + 1)):
+            return
+        self.feed(header[0].decode(errors="replace"))
+        if hunk := before.rfind(b"\n@@ ", header.start()) + 1:
+            self.feed(before[hunk : before.index(b"\n", hunk)].decode(errors="replace"))
+            same = before.count(b"\n ", hunk)
+            self._old += same + before.count(b"\n-", hunk)
+            self._new += same + before.count(b"\n+", hunk)
+        self.files[0].lines.clear()
+        self.files[0].continued = True
+
+    def feed(self, text: str) -> None:
+        for line in text.removesuffix("\n").split("\n") if text else ():
+            if line.startswith("diff --git "):
+                names = line.removeprefix("diff --git ")  # the same name twice, unless a rename follows
+                self.files.append(FilePatch(_unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")))
+                self._in_header = True
+            elif hunk := _HUNK.match(line):
+                self._old, self._new, self._in_header = int(hunk[1]), int(hunk[2]), False
+                self._add("hunk", line)
+            elif self._in_header:
+                self._header(self.files[-1], line)
+            elif kind := _KINDS.get(line[:1]):
+                old, new = kind != "added", kind != "removed"
+                self._add(kind, line[1:], self._old if old else None, self._new if new else None)
+                self._old, self._new = self._old + old, self._new + new
+            else:
+                self._add("note", line.removeprefix("\\ "))
+
+    def _header(self, file: FilePatch, line: str) -> None:
+        if line.startswith("new file "):
+            file.change = Change.ADDED
+        elif line.startswith("deleted file "):
+            file.change = Change.DELETED
+        elif line.startswith("rename from "):
+            file.change, file.old_path = Change.RENAMED, _unquoted(line.removeprefix("rename from "))
+        elif line.startswith("rename to "):
+            file.path = _unquoted(line.removeprefix("rename to "))
+        elif line.startswith("Binary files "):
+            self._add("note", "Binary file")
+        elif not line.startswith(("index ", "--- ", "+++ ", "similarity ")):
+            self._add("note", line)
+
+    def _add(self, kind: Kind, text: str, old: int | None = None, new: int | None = None) -> None:
+        if not self.files:
+            self.files.append(FilePatch())
+        self.files[-1].lines.append(Line(kind, text[:_LINE_CHARS], old, new, len(text) > _LINE_CHARS))

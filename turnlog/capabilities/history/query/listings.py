@@ -1,0 +1,159 @@
+"""The pages of `list` and `listToolCalls`, and of sessions. These block."""
+
+import posixpath
+from collections.abc import Callable, Sequence
+
+from turnlog.model import limits
+from turnlog.model.access import Caller, Scope
+from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFilter, Window
+from turnlog.model.records import Json
+
+from .arguments import ListArguments, ListToolCallsArguments
+from .cursors import Cursors
+from .replies import views
+from .replies.hints import MORE
+from .replies.no_results import why_no_calls, why_no_runs, why_no_sessions
+from .replies.truncation import fit_page
+from .sources import Sources
+from .times import parse_period
+
+_SHORTEST_EXCERPT = 300
+
+
+def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], Json]:
+    return lambda index: {"nextCursor": cursors.write(places[index]), "next": MORE}
+
+
+def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Json:
+    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
+    where = RunFilter(
+        query=_words(arguments.query),
+        status=arguments.status,
+        trigger=arguments.trigger,
+        name=arguments.name,
+        provider=arguments.provider,
+        workspace=arguments.workspace,
+        client=arguments.client,
+        path=_path(arguments.path),
+        session_id=arguments.session_id,
+        caller_run_id=arguments.caller_run_id,
+        conversation_id=arguments.conversation_id,
+        had_interaction=arguments.had_interaction,
+        since=since,
+        until=until,
+    )
+    if arguments.group_by:
+        return _list_groups(sources, caller, arguments, where, arguments.group_by)
+    cursors = Cursors(caller.owner, f"runs {arguments.order}")
+    after = cursors.read(arguments.cursor)
+    window = Window(limit=arguments.limit + 1, descending=arguments.order == "desc", after=after)
+    page = sources.rows.list_runs(caller.owner, where, window, count=after is None)
+    head: Json = {}
+    if page.total is not None:
+        head["total"] = min(page.total, limits.COUNTED_ROWS)
+        if page.total > limits.COUNTED_ROWS:
+            head["totalCapped"] = True
+    rows = page.rows[: arguments.limit]
+    if not rows and after is None:
+        head |= why_no_runs(sources, caller.owner, where)
+    shown = [views.row_view(row.run, row.snippet) for row in rows]
+    for row, view in zip(rows, shown, strict=True):
+        if row.run.finished_at is None:
+            sources.placed(view, row.run)
+    return fit_page(
+        head,
+        "runs",
+        shown,
+        more=len(page.rows) > len(rows),
+        after=leading_on(cursors, [(row.run.created_at, row.run.id) for row in rows]),
+        max_chars=arguments.max_chars,
+    )
+
+
+def _list_groups(sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy) -> Json:
+    """By key, and all that fit: the defaults of `order` and `limit` are meant for runs."""
+    given = arguments.model_fields_set
+    descending = "order" in given and arguments.order == "desc"
+    cursors = Cursors(caller.owner, f"groups {by} {descending}")
+    start = cursors.read_number(arguments.cursor)
+    groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
+    shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
+    return fit_page(
+        {} if groups or start else why_no_runs(sources, caller.owner, where),
+        "groups",
+        [views.group_view(group) for group in shown],
+        more=len(groups) > len(shown),
+        after=leading_on(cursors, [(start + count, "") for count in range(1, len(shown) + 1)]),
+        max_chars=arguments.max_chars,
+    )
+
+
+def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
+    where = CallFilter(
+        query=_words(arguments.query),
+        run_id=arguments.run_id,
+        session_id=arguments.session_id,
+        name=arguments.name,
+        kind=arguments.kind,
+        status=arguments.status,
+        path=_path(arguments.path),
+        since=since,
+        until=until,
+    )
+    order = arguments.order or ("asc" if arguments.run_id else "desc")
+    cursors = Cursors(caller.owner, f"calls {order}")
+    window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
+    chars = max(_SHORTEST_EXCERPT, arguments.max_chars // arguments.limit)
+    rows = sources.rows.list_calls(caller.owner, where, window, chars=chars)
+    if not rows and arguments.run_id:
+        sources.run(caller, arguments.run_id)
+    shown = [views.call_view(row) for row in rows[: arguments.limit]]
+    cut = sum("truncated" in view for view in shown)
+    if cut and len(rows) <= arguments.limit // 2:  # a short page has room for more of each payload
+        rows = sources.rows.list_calls(caller.owner, where, window, chars=arguments.max_chars // cut)
+        shown = [views.call_view(row) for row in rows[: arguments.limit]]
+
+    def page(head: Json) -> Json:
+        after = leading_on(cursors, [(row.call.started_at, row.call.id) for row in rows])
+        more = len(rows) > len(shown)
+        return fit_page(head, "toolCalls", shown, more=more, after=after, max_chars=arguments.max_chars)
+
+    reply = page({} if rows or window.after else why_no_calls(sources, caller.owner, where))
+    if "next" not in reply and any("truncated" in view for view in reply["toolCalls"]):
+        return page({"next": sources.hints.cut("arguments or result")})
+    return reply
+
+
+def list_sessions(
+    sources: Sources,
+    caller: Caller,
+    workspace: Sequence[str],
+    limit: int,
+    cursor: str | None,
+    max_chars: int,
+    head: Json,
+) -> Json:
+    """Newest first. Without `history:read`, the caller's own."""
+    own = None if Scope.HISTORY_READ in caller.scopes else caller.client_id
+    cursors = Cursors(caller.owner, "sessions")
+    window = Window(limit=limit + 1, after=cursors.read(cursor))
+    where = SessionFilter(workspace=tuple(workspace), client_id=own)
+    sessions = sources.rows.list_sessions(caller.owner, where, window)
+    return fit_page(
+        head if sessions or cursor else head | why_no_sessions(sources, caller.owner, where),
+        "sessions",
+        [views.session_view(session) for session in sessions[:limit]],
+        more=len(sessions) > limit,
+        after=leading_on(cursors, [(session.created_at, session.id) for session in sessions]),
+        max_chars=max_chars,
+    )
+
+
+def _words(query: str | None) -> str | None:
+    return (query or "").strip() or None
+
+
+def _path(path: str | None) -> str | None:
+    normal = posixpath.normpath(path or ".")
+    return None if normal in (".", "/") else normal

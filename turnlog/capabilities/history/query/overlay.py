@@ -1,0 +1,188 @@
+"""The store's reads, with the ends that it does not have yet laid over them.
+
+Each reads the outbox first and the store second. An end leaves the outbox only once it is stored, so none is missed.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import TypeVar
+
+from turnlog.model.queries import (
+    CallFilter,
+    CallRow,
+    Chunk,
+    Excerpt,
+    RunDetail,
+    RunFilter,
+    RunPage,
+    SessionFilter,
+    Window,
+)
+from turnlog.model.records import Answer, Interaction, Part, Run, Session
+from turnlog.model.states import CallStatus, InteractionStatus, advance
+from turnlog.model.updates import CallUpdate, updated
+from turnlog.storage.contract import Store
+from turnlog.storage.outbox import Ending
+
+from ..record.publication import Publisher
+
+Row = TypeVar("Row")
+
+
+def _laid_over(run: Run, ending: Ending | None) -> Run:
+    if ending is None or not run.live:
+        return run
+    return replace(
+        reduce(updated, ending.updates, run),
+        tool_call_count=max(run.tool_call_count, ending.tool_call_count),
+        had_interaction=run.had_interaction or any(update.interactions for update in ending.updates),
+    )
+
+
+def _excerpt(text: str | None, chars: int, stored: Excerpt | None = None) -> Excerpt | None:
+    return stored if text is None else Excerpt(text[:chars], len(text) <= chars)
+
+
+def _call_updates(ending: Ending) -> Iterator[CallUpdate]:
+    return (change for update in ending.updates for change in update.calls)
+
+
+def _call_key(row: CallRow) -> tuple[int, str]:
+    return row.call.started_at, row.call.id
+
+
+def _sealed_calls(stored: Iterable[CallRow], ending: Ending, chars: int) -> list[CallRow]:
+    """These calls of its run, and its own, as they are once it is stored. Oldest first."""
+    rows = {row.call.id: row for row in stored}
+    for change in _call_updates(ending):
+        old = rows.get(change.call.id) or CallRow(change.call)
+        arguments, result = _excerpt(change.arguments, chars, old.arguments), _excerpt(change.result, chars, old.result)
+        rows[change.call.id] = CallRow(change.call, arguments, result)
+    return [
+        replace(row, call=replace(row.call, status=advance(row.call.status, CallStatus.CANCELLED)))
+        for row in sorted(rows.values(), key=_call_key)
+    ]
+
+
+def _merged(rows: Iterable[Row], key: Callable[[Row], tuple[int, str]], window: Window) -> list[Row]:
+    after = window.after
+    shown = (row for row in rows if not after or (key(row) < after if window.descending else key(row) > after))
+    return sorted(shown, key=key, reverse=window.descending)[: window.limit]
+
+
+def _call_payload(endings: Iterable[Ending], call_id: str, part: Part) -> bytes | None:
+    """The latest that these ends hold."""
+    changes = (change for ending in endings for change in _call_updates(ending) if change.call.id == call_id)
+    texts = [{Part.ARGUMENTS: change.arguments, Part.RESULT: change.result}.get(part) for change in changes]
+    return next((text.encode() for text in reversed(texts) if text is not None), None)
+
+
+def _sealed_interactions(detail: RunDetail, ending: Ending, at: int) -> list[Interaction]:
+    known = {one.id: one for one in detail.interactions}
+    for one in (one for update in ending.updates for one in update.interactions):
+        if one.id not in known or known[one.id].answer is None:
+            known[one.id] = one
+    cancelled = Answer(status=InteractionStatus.CANCELLED, at=at)
+    return [replace(known[key], answer=known[key].answer or cancelled) for key in sorted(known)]
+
+
+class Overlay:
+    def __init__(self, store: Store, publisher: Publisher | None = None) -> None:
+        self._store = store
+        self._publisher = publisher
+
+    def _endings(self, owner: str) -> dict[str, Ending]:
+        endings = self._publisher.unpublished() if self._publisher else {}
+        return {run_id: ending for run_id, ending in endings.items() if ending.owner == owner}
+
+    def get_run(self, owner: str, run_id: str) -> Run | None:
+        ending = self._endings(owner).get(run_id)
+        run = self._store.get_run(owner, run_id)
+        return run and _laid_over(run, ending)
+
+    def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
+        ending = self._endings(owner).get(run_id)
+        detail = self._store.get_detail(owner, run_id, chars=chars, calls=calls, call_chars=call_chars)
+        if not (detail and detail.run.live and ending and (end := ending.updates[-1].end)):
+            return detail
+        latest = slice(-calls, None) if calls else slice(0)
+        return replace(
+            detail,
+            run=_laid_over(detail.run, ending),
+            result=_excerpt(end.result, chars),
+            receipt=end.receipt,
+            calls=tuple(_sealed_calls(detail.calls, ending, call_chars)[latest]),
+            interactions=tuple(_sealed_interactions(detail, ending, end.finished_at)[latest]),
+        )
+
+    def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
+        endings = self._endings(owner)
+        if (payload := _call_payload(endings.values(), subject_id, part)) is not None:
+            return Chunk(payload[offset : offset + size], len(payload))
+        ending = endings.get(subject_id)
+        stored = self._store.read_part(owner, subject_id, part, offset, size)
+        if ending is None:
+            return stored
+        end = ending.updates[-1].end
+        if part is Part.RESULT and stored is None and end and end.result is not None:
+            start, tail = 0, end.result.encode()
+        elif appends := [append for update in ending.updates for append in update.appends if append.part is part]:
+            start, tail = appends[0].offset, "".join(append.text for append in appends).encode()
+        else:
+            return stored
+        head = stored.data if stored else b""
+        at = offset + len(head) - start
+        return Chunk(head + (tail[at : at + size - len(head)] if at >= 0 else b""), start + len(tail))
+
+    def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
+        endings = self._endings(owner)
+        ids = tuple(run_id for run_id in endings if not where.ids or run_id in where.ids)
+        if not ids:
+            return self._store.list_runs(owner, where, window, count=count)
+        page = self._store.list_runs(owner, replace(where, except_ids=where.except_ids + ids), window, count=count)
+        stored = self._store.list_runs(owner, replace(where, status=(), ids=ids), Window(limit=len(ids)))
+        ended = [replace(row, run=_laid_over(row.run, endings[row.run.id])) for row in stored.rows]
+        ended = [row for row in ended if not where.status or row.run.status in where.status]
+        rows = _merged([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id), window)
+        return RunPage(rows, None if page.total is None else page.total + len(ended))
+
+    def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
+        """A `query` needs the index, so it sees only what is stored."""
+        endings = () if where.query else self._endings(owner).values()
+        changed = {row.call.id: row for ending in endings for row in self._changed_calls(ending, where, chars)}
+        stored = self._store.list_calls(owner, where, replace(window, limit=window.limit + len(changed)), chars=chars)
+        if not changed:
+            return stored
+        kept = [row for row in stored if row.call.id not in changed]
+        return _merged([*kept, *(row for row in changed.values() if where.admits(row.call))], _call_key, window)
+
+    def _changed_calls(self, ending: Ending, where: CallFilter, chars: int) -> list[CallRow]:
+        """The calls that storing this end will add or change."""
+        store, owner = self._store, ending.owner
+        run = store.get_run(owner, ending.run_id) if where.run_id in (None, ending.run_id) else None
+        if not (run and run.live and where.session_id in (None, run.session_id)):
+            return []
+        filters = [CallFilter(run_id=run.id, status=(CallStatus.RUNNING,))]
+        if ids := tuple({change.call.id for change in _call_updates(ending)}):
+            filters.append(CallFilter(run_id=run.id, ids=ids))
+        every = Window(limit=max(run.tool_call_count, ending.tool_call_count, 1))
+        stored = [row for each in filters for row in store.list_calls(owner, each, every, chars=chars)]
+        return _sealed_calls(stored, ending, chars)
+
+    def get_session(self, owner: str, session_id: str) -> Session | None:
+        endings = self._endings(owner)
+        session = self._store.get_session(owner, session_id)
+        return session and self._session(owner, session, endings)
+
+    def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
+        endings = self._endings(owner)
+        return [self._session(owner, session, endings) for session in self._store.list_sessions(owner, where, window)]
+
+    def _session(self, owner: str, session: Session, endings: dict[str, Ending]) -> Session:
+        ending = endings.get(session.live_run_id or "")
+        run = ending and self._store.get_run(owner, ending.run_id)
+        if not run:
+            return session
+        status = _laid_over(run, ending).status if run.id == session.last_run_id else session.last_run_status
+        return replace(session, live_run_id=None, last_run_status=status)

@@ -1,0 +1,1 @@
+"""The shape of a reply: its fields, its size limit and its `next` hint."""

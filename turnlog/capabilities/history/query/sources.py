@@ -1,0 +1,103 @@
+"""What every read draws on, and who may see what."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Protocol
+
+from turnlog.model.access import Caller, Scope
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.queries import CallFilter, CallRow, Window
+from turnlog.model.records import Interaction, Json, Run, Session
+from turnlog.storage.contract import Store
+
+from ..redaction.redactor import Redactor
+from .overlay import Overlay
+from .replies.hints import Hints
+
+
+class Surroundings(Protocol):
+    """What turnlog's own server adds to replies. A method that may take long calls `haste.refuse` first."""
+
+    def overview(self) -> Json:
+        """What `describe` gives."""
+
+    def run_url(self, run_id: str) -> str | None: ...
+
+    def hint(self, run: Run) -> str | None:
+        """One more sentence for `next`."""
+
+    def machine_fields(self, run: Run) -> Json: ...
+
+
+@dataclass(frozen=True, slots=True)
+class NotYet:
+    """What a read gives in place of a reply when it may wait, and what it waits for has not happened."""
+
+    run_ids: tuple[str, ...]
+    news: str
+
+    @staticmethod
+    def of(run: Run) -> "NotYet":
+        return NotYet((run.id,), f"{run.id} is {run.activity or run.status}; tool calls so far: {run.tool_call_count}")
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    rows: Overlay
+    store: Store
+    redactor: Redactor
+    zone: tzinfo
+    hints: Hints
+    surroundings: Surroundings | None
+
+    def check(self, caller: Caller, run: Run | None) -> None:
+        """Without the scope a client sees its own runs, and does not learn whether any other exists."""
+        if not run or run.client_id != caller.client_id:
+            caller.require(Scope.HISTORY_READ, "read runs other than its own")
+
+    def missing(self, what: str, subject_id: str) -> TurnlogError:
+        return TurnlogError(
+            Code.NOT_FOUND,
+            f"There is no {what} {quoted(subject_id)}: the id is wrong, or it was deleted. {self.hints.browse()}",
+        )
+
+    def visible(self, caller: Caller, run_id: str, run: Run | None) -> Run:
+        self.check(caller, run)
+        if not run:
+            raise self.missing("run", run_id)
+        return run
+
+    def run(self, caller: Caller, run_id: str) -> Run:
+        return self.visible(caller, run_id, self.rows.get_run(caller.owner, run_id))
+
+    def session(self, caller: Caller, session_id: str) -> Session:
+        caller.require(Scope.HISTORY_READ, "read a whole session")
+        if session := self.rows.get_session(caller.owner, session_id):
+            return session
+        raise self.missing("session", session_id)
+
+    def call(self, caller: Caller, call_id: str, chars: int) -> CallRow:
+        rows = self.rows.list_calls(caller.owner, CallFilter(ids=(call_id,)), Window(limit=1), chars=chars)
+        self._check_parent(caller, rows[0].call.run_id if rows else None)
+        if not rows:
+            raise self.missing("tool call", call_id)
+        return rows[0]
+
+    def interaction(self, caller: Caller, interaction_id: str) -> Interaction:
+        interaction = self.store.get_interaction(caller.owner, interaction_id)
+        self._check_parent(caller, interaction.run_id if interaction else None)
+        if not interaction:
+            raise self.missing("interaction", interaction_id)
+        return interaction
+
+    def placed(self, view: Json, run: Run) -> Json:
+        """A run's view with its address and its machine."""
+        if self.surroundings:
+            if url := self.surroundings.run_url(run.id):
+                view["url"] = url
+            view |= self.surroundings.machine_fields(run)
+        return view
+
+    def _check_parent(self, caller: Caller, run_id: str | None) -> None:
+        if Scope.HISTORY_READ not in caller.scopes:
+            self.check(caller, self.store.get_run(caller.owner, run_id) if run_id else None)

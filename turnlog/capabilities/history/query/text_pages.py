@@ -1,0 +1,76 @@
+"""Reads for a person, whom `maxChars` does not bind: a run with its requests whole, and any stretch of a text.
+
+These block. Call them through `Reader.view`.
+"""
+
+from dataclasses import dataclass
+
+from turnlog.model.access import Caller
+from turnlog.model.ids import Prefix
+from turnlog.model.records import Json, Part
+
+from ..redaction.redactor import boundary
+from .replies import views
+from .sources import Sources
+
+_INTERACTIONS = 30
+_CHARACTER_BYTES = 4
+# How far an edge may move so as to fall between two lines.
+_LINE_BYTES = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """The bytes from `start` to `end` of a text that has `total`."""
+
+    text: str
+    start: int
+    end: int
+    total: int
+
+
+def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Json:
+    """`run`, `session` and the latest `interactions`. Prompt and result alone end at `chars`: see `cut`."""
+    detail = sources.rows.get_detail(caller.owner, run_id, chars=chars, calls=_INTERACTIONS, call_chars=0)
+    if not detail:
+        raise sources.missing("run", run_id)
+    run = detail.run
+    session = sources.rows.get_session(caller.owner, run.session_id) if run.session_id else None
+    texts = {"prompt": detail.prompt, "result": detail.result}
+    view = views.run_view(detail) | {name: text.text for name, text in texts.items() if text}
+    return {
+        "run": sources.placed(view, run) | {"stopping": run.live and run.stop_requested_at is not None},
+        "cut": [name for name, text in texts.items() if text and not text.whole],
+        "session": session and views.session_view(session),
+        "interactions": [views.interaction_view(each) for each in detail.interactions if each.answer],
+    }
+
+
+def stretch(
+    sources: Sources, caller: Caller, subject_id: str, part: Part, size: int, start: int | None, end: int | None
+) -> Stretch | None:
+    """About `size` bytes of a run's or a tool call's part: from `start`, else up to `end`, else its last."""
+    if subject_id.startswith(Prefix.CALL):
+        sources.call(caller, subject_id, 0)
+    else:
+        sources.run(caller, subject_id)
+    if not (head := sources.rows.read_part(caller.owner, subject_id, part, 0, 1)):
+        return None
+    if start is None:
+        last = head.size if end is None else min(end, head.size)
+        first = max(0, last - size)
+    else:
+        first = min(start, head.size)
+        last = min(first + size, head.size)
+    chunk = sources.rows.read_part(caller.owner, subject_id, part, first, last - first + _CHARACTER_BYTES)
+    if chunk is None:
+        return None
+    data = chunk.data
+    left, right = 0, boundary(data, min(len(data), last - first))
+    while left < right and data[left] & 0xC0 == 0x80:
+        left += 1
+    if start is None and first and 0 < (line := data.find(b"\n", 0, _LINE_BYTES) + 1) < right:
+        left = line
+    if start is not None and last < head.size:
+        right = data.rfind(b"\n", max(left, right - _LINE_BYTES), right) + 1 or right
+    return Stretch(data[left:right].decode(errors="replace"), first + left, first + right, chunk.size)

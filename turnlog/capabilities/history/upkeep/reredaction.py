@@ -1,0 +1,86 @@
+"""Applying today's redaction to what is already stored, one run to a transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from turnlog.model.errors import TurnlogError
+from turnlog.model.limits import KIB
+from turnlog.model.queries import RunFilter
+from turnlog.model.records import Part, Run, Trigger
+from turnlog.model.rewriting import Redact
+from turnlog.storage.contract import Store
+from turnlog.storage.imports import seal_of
+
+from ..query.paging import walk_runs
+from ..record.recorder import title_of
+from ..redaction.redactor import SHORTEST_SECRET, Redactor
+
+_CUT = "…"
+_TITLE_SOURCE_BYTES = 16 * KIB
+
+
+@dataclass(slots=True)
+class Rewritten:
+    checked: int = 0
+    changed: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The runs that may still hold a secret, and why."""
+
+
+def with_more(usual: Redactor, patterns: Sequence[str], secrets: Sequence[str]) -> Redact:
+    """The usual redaction and these too, also where only the start of a secret was stored, in a text that was cut."""
+    more = Redactor(patterns, secrets)
+    starts = Redactor((), (secret[:size] + _CUT for secret in secrets for size in range(SHORTEST_SECRET, len(secret))))
+    return lambda text: usual.text(more.text(starts.text(text) if _CUT in text else text))
+
+
+def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool = False) -> Rewritten:
+    """Redact every ended run. The old text stays on disk until `Store.compact`."""
+    done = Rewritten()
+    for run in walk_runs(store, owner, RunFilter()):
+        if run.live:
+            done.skipped[run.id] = "It is live. Run this again once it has ended."
+            continue
+        try:
+            titled = _retitling(store, owner, run, redact)
+            if _would_change(store, owner, run.id, titled) if dry_run else _rewrite(store, owner, run, titled):
+                done.changed.append(run.id)
+            done.checked += 1
+        except TurnlogError as error:
+            if error.failure.retryable:  # the store itself is in trouble, not this one run
+                raise
+            done.skipped[run.id] = error.message
+    return done
+
+
+def _rewrite(store: Store, owner: str, run: Run, redact: Redact) -> bool:
+    """An imported run is sealed first, so that no kill leaves it redacted and open to an import of its secret."""
+    if run.trigger == Trigger.IMPORT:
+        if not _would_change(store, owner, run.id, redact):
+            return False
+        store.imports.commit(owner, run.machine_id or "", [], [seal_of(run.id)], [])
+    return store.rewrite(owner, run.id, redact)
+
+
+def _retitling(store: Store, owner: str, run: Run, redact: Redact) -> Redact:
+    """A title may end in half a secret, which no pattern knows. It is then made anew from the redacted prompt."""
+    if not (run.title and run.title.endswith(_CUT)):
+        return redact
+    chunk = store.read_part(owner, run.id, Part.PROMPT, 0, _TITLE_SOURCE_BYTES)
+    prompt = chunk.data.decode(errors="ignore") if chunk else ""
+    for source in (prompt, f"{run.name} {prompt}"):  # a plugin's run has its tool's name in front
+        if title_of(source) == run.title and (title := title_of(redact(source))):
+            return lambda text: title if text == run.title else redact(text)
+    return redact
+
+
+def _would_change(store: Store, owner: str, run_id: str, redact: Redact) -> bool:
+    found = False
+
+    def look(text: str) -> str:
+        nonlocal found
+        found = found or redact(text) != text
+        return text
+
+    store.rewrite(owner, run_id, look)
+    return found

@@ -1,0 +1,315 @@
+"""Deleting old history, a whole session at a time, in steps that each leave a consistent store."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+
+from turnlog.model.clock import HOUR, SECOND
+from turnlog.model.codec import decode, encode
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix, new_id
+from turnlog.model.queries import GroupBy, RunFilter
+from turnlog.model.records import Session
+from turnlog.model.turns import Job, JobKind
+from turnlog.storage import crashpoints
+from turnlog.storage.contract import Footprint, Store
+from turnlog.storage.folders import StateFolder, write_synced
+
+from ..query.paging import PAGE, walk
+from ..query.times import parse_age
+
+log = logging.getLogger(__name__)
+
+INTERVAL = HOUR
+_FEW_RUNS = 1000
+_WORTHWHILE = 10
+"""Runs that may remain for each one deleted."""
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,3})?) ?(?:([KMGT])(I?))?B", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """How much of one owner's history to keep. With neither limit, all of it."""
+
+    max_age: int | None = None
+    max_bytes: int | None = None
+
+    @staticmethod
+    def parse(text: str | None) -> "Retention":
+        """From `90d`, `5GB` or `90d, 5GB`. Nothing, or `all`, keeps everything."""
+        if text is None or text.strip().lower() in ("", "all"):
+            return Retention()
+        parts = [part.strip() for part in text.split(",")]
+        sizes = [parse_size(part) for part in parts if part.upper().endswith("B")]
+        ages = [parse_lifetime(part) for part in parts if not part.upper().endswith("B")]
+        if len(sizes) > 1 or len(ages) > 1:
+            message = f"The retention {quoted(text)} has two limits of one kind. Give one age, one size, or both."
+            raise TurnlogError(Code.INVALID_REQUEST, message)
+        return Retention(next(iter(ages), None), next(iter(sizes), None))
+
+    @property
+    def keeps_all(self) -> bool:
+        return self.max_age is None and self.max_bytes is None
+
+
+def parse_lifetime(text: str) -> int:
+    age = parse_age(text)
+    if age is None:
+        message = f"{quoted(text)} is not an age such as 12h, 90d or 4w. A size is written as 500MB or 5GB."
+        raise TurnlogError(Code.INVALID_REQUEST, message)
+    if text.strip().endswith("m"):  # whoever meant months would lose everything
+        message = f"{quoted(text)} could be minutes or months. Give it in s, h, d or w, such as 180d."
+        raise TurnlogError(Code.INVALID_REQUEST, message)
+    return age
+
+
+def parse_size(text: str) -> int:
+    match = _SIZE.fullmatch(text.strip().upper())
+    if match is None:
+        raise TurnlogError(Code.INVALID_REQUEST, f"{quoted(text)} is not a size such as 500MB, 5GB or 2GiB.")
+    power = "KMGT".index(match[2]) + 1 if match[2] else 0
+    unit: int = (1024 if match[3] else 1000) ** power
+    return round(float(match[1]) * unit)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionFiles:
+    """What this machine holds of its sessions outside the store."""
+
+    state: StateFolder
+    keep: Callable[[Session], str | None]
+    """Why the session must not be deleted, if so."""
+    forget: Callable[[Session], None]
+    """Removes the files of a deleted session. It may be repeated."""
+
+    @property
+    def notes(self) -> Path:
+        """One file for each session that is being deleted."""
+        return self.state.root / "pruning"
+
+
+@dataclass(slots=True)
+class Pruned:
+    sessions: int = 0
+    runs: int = 0
+    size: int = 0
+    kept: dict[str, str] = field(default_factory=dict)
+    """The sessions that were due but stay, and why."""
+
+
+def prune(
+    store: Store,
+    owner: str,
+    retention: Retention,
+    *,
+    workspaces: Collection[str] = (),
+    files: SessionFiles | None = None,
+    dry_run: bool = False,
+    on_deleted: Callable[[Footprint], None] = lambda footprint: None,
+) -> Pruned:
+    """Delete what is over the limits, oldest first. `Store.compact` then gives the space back.
+
+    With `workspaces`, only their history is weighed and deleted, and with no limit all of it goes.
+    """
+    pruning = _Pruning(store, owner, files, dry_run, on_deleted)
+    if files and not dry_run:
+        pruning.forget_deleted(files)
+    if retention.keeps_all and not workspaces:
+        return pruning.pruned
+    now = store.now()
+    age = 0 if retention.keeps_all else retention.max_age
+    excess = 0
+    if retention.max_bytes is not None:
+        excess = sum(each.size for each in _oldest_first(store, owner, workspaces)) - retention.max_bytes
+    for footprint in _oldest_first(store, owner, workspaces):
+        expired = age is not None and footprint.updated_at <= now - age
+        if not expired and excess <= 0:
+            break
+        if pruning.take(footprint):
+            excess -= footprint.size
+    pruning.flush()
+    return pruning.pruned
+
+
+def enforce(
+    store: Store,
+    retention: Retention,
+    *,
+    owner: str | None = None,
+    files: SessionFiles | None = None,
+    on_deleted: Callable[[Footprint], None] = lambda footprint: None,
+) -> None:
+    """Prune one owner's history, or each owner's by itself.
+
+    Compacting holds up writers for as long as it takes to copy what remains. So it is done only when that is
+    little, or when much was deleted. Otherwise new runs take up the freed space.
+    """
+    owners = store.owners() if owner is None else [owner]
+    runs = sum(prune(store, each, retention, files=files, on_deleted=on_deleted).runs for each in owners)
+    if not runs:
+        return
+    log.info("Retention deleted %d runs", runs)
+    groups = (group for each in store.owners() for group in store.group_runs(each, RunFilter(), GroupBy.STATUS, UTC))
+    if sum(group.runs for group in groups) <= max(_FEW_RUNS, runs * _WORTHWHILE):
+        store.compact()
+
+
+async def enforce_forever(
+    store: Store, retention: Retention, *, owner: str | None = None, files: SessionFiles | None = None
+) -> NoReturn:
+    """`enforce` now and every `INTERVAL`, until cancelled. A failure is logged and tried again the next time."""
+    once = partial(
+        enforce, store, retention, owner=owner, files=files, on_deleted=lambda _: anyio.from_thread.check_cancelled()
+    )
+    while True:
+        try:
+            await anyio.to_thread.run_sync(once)
+        except Exception:
+            log.exception("Retention failed, and will be tried again")
+        await anyio.sleep(INTERVAL / SECOND)
+
+
+def _oldest_first(store: Store, owner: str, workspaces: Collection[str]) -> Iterator[Footprint]:
+    footprints = walk(partial(store.footprints, owner), lambda each: (each.updated_at, each.id))
+    return (each for each in footprints if not workspaces or each.workspace in workspaces)
+
+
+class _Pruning:
+    def __init__(
+        self,
+        store: Store,
+        owner: str,
+        files: SessionFiles | None,
+        dry_run: bool,
+        on_deleted: Callable[[Footprint], None],
+    ) -> None:
+        self.pruned = Pruned()
+        self._store = store
+        self._owner = owner
+        self._files = files
+        self._machine_id = files.state.machine_id() if files else None
+        self._dry_run = dry_run
+        self._on_deleted = on_deleted
+        self._lone_runs: list[Footprint] = []
+        self._jobs: dict[str, set[str]] = {}
+
+    def take(self, footprint: Footprint) -> bool:
+        """Delete it, or queue it for `flush`. False if it stays."""
+        session = self._store.get_session(self._owner, footprint.id)
+        if session is None:
+            self._lone_runs.append(footprint)
+            if len(self._lone_runs) >= PAGE:
+                self.flush()
+            return True
+        if session.updated_at != footprint.updated_at:  # someone has gone on with it since it was listed
+            return False
+        if reason := self._reason_to_keep(session):
+            self.pruned.kept[session.id] = reason
+            return False
+        if not self._dry_run and not self._delete(session):
+            return False
+        self.pruned.sessions += 1
+        self._count(footprint)
+        return True
+
+    def flush(self) -> None:
+        due, self._lone_runs = {each.id: each for each in self._lone_runs}, []
+        for run_id in due if self._dry_run or not due else self._store.delete(self._owner, list(due)):
+            self._count(due[run_id])
+
+    def forget_deleted(self, files: SessionFiles) -> None:
+        """Finish what a killed prune left: the files of sessions that are already gone from the store."""
+        for note in sorted(files.notes.glob("*.json")):
+            try:
+                doomed = decode(_Doomed, note.read_bytes())
+            except (FileNotFoundError, ValueError):
+                note.unlink(missing_ok=True)
+                continue
+            if self._store.get_session(doomed.owner, doomed.session.id) is None:
+                _forget(files, doomed.session, note)
+
+    def _reason_to_keep(self, session: Session) -> str | None:
+        if session.machine_id and session.id in self._with_jobs(session.machine_id):
+            return "A request on its files has not finished."
+        if self._files and session.machine_id == self._machine_id:
+            return self._files.keep(session)
+        if session.worktree:
+            return "Its worktree may hold unapplied work. Prune on the machine that has it, or discard it first."
+        return None
+
+    def _with_jobs(self, machine_id: str) -> set[str]:
+        """Another machine's are read once, since ours pile up there, and `add_job` refuses a newer one's session."""
+        if machine_id == self._machine_id or machine_id not in self._jobs:
+            self._jobs[machine_id] = {job.session_id for job in self._store.open_jobs(self._owner, machine_id)}
+        return self._jobs[machine_id]
+
+    def _delete(self, session: Session) -> bool:
+        files = self._files
+        # Only a delegated turn gives a session an access, or files.
+        if self._store.shared and session.access and session.machine_id not in (None, self._machine_id):
+            return self._delete_elsewhere(session)
+        if not files or not (session.worktree or (files.state.sessions / session.id).exists()):
+            return bool(self._store.delete(self._owner, [session.id]))
+        # The rows go first, since only that transaction can refuse a session that has just become live.
+        # The note is what still names the files if this process dies in between.
+        note = files.notes / f"{session.id}.json"
+        with suppress(OSError):  # a full disk is just when pruning must work
+            write_synced(note, encode(_Doomed(self._owner, session)))
+        crashpoints.reached("prune.noted")
+        if not self._store.delete(self._owner, [session.id]):
+            note.unlink(missing_ok=True)
+            return False
+        crashpoints.reached("prune.deleted")
+        _forget(files, session, note)
+        return True
+
+    def _delete_elsewhere(self, session: Session) -> bool:
+        """The job outlasts the rows, and has the session's own machine remove its files whenever that is there."""
+        store, now = self._store, self._store.now()
+        job = Job(
+            id=new_id(Prefix.JOB, now),
+            kind=JobKind.DELETE,
+            machine_id=session.machine_id or "",
+            session_id=session.id,
+            created_at=now,
+            client="prune",
+            client_id="prune",
+        )
+        try:
+            store.add_job(self._owner, job)
+        except TurnlogError as error:
+            if error.code not in (Code.BUSY, Code.NOT_FOUND):
+                raise
+            return False
+        store.delete(self._owner, [session.id])  # unless that machine was quicker
+        return True
+
+    def _count(self, footprint: Footprint) -> None:
+        self.pruned.runs += footprint.runs
+        self.pruned.size += footprint.size
+        self._on_deleted(footprint)
+
+
+@dataclass(frozen=True, slots=True)
+class _Doomed:
+    owner: str
+    session: Session
+
+
+def _forget(files: SessionFiles, session: Session, note: Path) -> None:
+    try:
+        files.forget(session)
+    except (OSError, TurnlogError) as error:
+        log.warning("The files of %s could not be removed, so the next prune tries again: %s", session.id, error)
+    else:
+        note.unlink(missing_ok=True)

@@ -1,0 +1,80 @@
+"""How much one caller may have an agent do: by its scopes, and, if it is an agent itself, by its own access."""
+
+from dataclasses import dataclass
+
+from turnlog.model.access import SCOPE_OF_ACCESS, Access, Caller, Scope
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Run, Session
+
+from ..catalog.targets import Place
+from ..machinery import Machinery
+from .callers import run_behind
+
+
+def least(*levels: Access) -> Access:
+    return min(levels, key=lambda level: level.rank)
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    caller: Caller
+    agent: Run | None
+    """The live run whose agent is the caller."""
+
+    @staticmethod
+    def of(caller: Caller, parts: Machinery) -> "Authority":
+        """It blocks."""
+        run_id = caller.run_id
+        if run_id is None and (caller.local_port or caller.conversation_id):
+            live = [run for run in parts.store.live_runs(caller.owner, parts.machine_id) if run.dispatched_at]
+            # Behind a tunnel the connection is the tunnel's, but Codex names its conversation in each call.
+            named = (run.id for run in live if run.native and run.native.session_id == caller.conversation_id)
+            run_id = next(named, None)
+            if run_id is None and live and caller.local_port:
+                run_id = run_behind(caller.local_port, {run.id for run in live})
+        run = parts.store.get_run(caller.owner, run_id) if run_id else None
+        return Authority(caller, run if run and run.live else None)
+
+    @property
+    def ceiling(self) -> Access:
+        """The scope of a level covers those below it. With none of them, this is `forbidden`."""
+        granted = [level for level in Access if SCOPE_OF_ACCESS[level] in self.caller.scopes]
+        if not granted:
+            self.caller.require(Scope.AGENTS_READ, "work with agents")
+        return least(granted[-1], (self.agent and self.agent.access) or Access.FULL)
+
+    def require(self, level: Access, to: str) -> None:
+        if level.rank <= self.ceiling.rank:
+            return
+        if self.agent and self.agent.access and level.rank > self.agent.access.rank:
+            raise TurnlogError(
+                Code.FORBIDDEN, f"An agent that runs at `{self.agent.access}` access cannot {to}. Ask your user."
+            )
+        self.caller.require(SCOPE_OF_ACCESS[level], to)
+
+    def require_for(self, session: Session) -> None:
+        level = session.access or Access.READ
+        self.require(level, f"act on a session that has `{level}` access")
+        self.require_sight_of(session)
+
+    def require_sight_of(self, session: Session) -> None:
+        """A reply shows a session's runs, and its agent would repeat them."""
+        if session.client_id != self.caller.client_id:
+            self.caller.require(Scope.HISTORY_READ, "work with another client's session")
+
+    def grant(self, place: Place, asked: Access | None, preferred: Access | None) -> Access:
+        """What was `asked` for is given or refused. What is only `preferred` is lowered to what is allowed."""
+        most = place.workspace.max_access
+        if asked is None:
+            return least(preferred or Access.EDIT, self.ceiling, most)
+        self.require(asked, f"delegate at `{asked}` access")
+        if asked.rank > most.rank:
+            raise TurnlogError(Code.FORBIDDEN, above_max_access(place.workspace.name, most, asked))
+        return asked
+
+
+def above_max_access(workspace: str, most: Access, asked: Access) -> str:
+    return (
+        f"The workspace {workspace} allows at most `{most}` access. Ask for that, or have its owner set "
+        f'`max_access = "{asked}"` under [workspaces.{workspace}] in config.toml.'
+    )

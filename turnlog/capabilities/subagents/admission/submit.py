@@ -1,0 +1,277 @@
+"""The one way in for a turn: check it, then admit it or replay it. The supervisor takes it from there."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.record.recorder import title_of
+from turnlog.model import limits
+from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Advice
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix, new_id
+from turnlog.model.records import Run, Session, Trigger
+from turnlog.model.states import RunStatus
+from turnlog.model.turns import Admission, Admitted, Attachment, Submit, Turn
+from turnlog.storage import crashpoints
+from turnlog.storage.contract import Store
+
+from ..catalog.targets import Place, Target
+from ..machinery import Machinery
+from ..operations.arguments import SessionArguments
+from ..turn.context import latest_turn
+from .attachments import decode_attachments, file_name
+from .permissions import Authority, least
+
+_WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    admitted: Admitted
+    note: str | None = None
+
+
+def find_session(store: Store, owner: str, session_id: str) -> Session:
+    if session := store.get_session(owner, session_id):
+        return session
+    raise TurnlogError(Code.NOT_FOUND, f"There is no session {quoted(session_id)}. {Advice.FIND_SESSIONS}")
+
+
+def unless_busy(attempt: Callable[[], Result], reconcile: Callable[[], object]) -> Result:
+    """The run in the way may be a dead process's, or have its end in the outbox, so look before saying `busy`."""
+    try:
+        return attempt()
+    except TurnlogError as refusal:
+        if refusal.code is not Code.BUSY:
+            raise
+    reconcile()
+    return attempt()
+
+
+def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: Callable[[], object]) -> Submitted:
+    """It blocks. Nothing is stored unless the turn is admitted."""
+    store, owner = parts.store, caller.owner
+    authority = Authority.of(caller, parts)
+    authority.require(args.access or Access.READ, f"delegate at `{args.access or Access.READ}` access")
+    if len(args.prompt or "") > limits.PROMPT_CHARS:
+        raise TurnlogError(
+            Code.LIMIT_EXCEEDED,
+            f"The prompt is over the limit of {limits.PROMPT_CHARS:,} characters. Send the bulk as an attachment.",
+        )
+    attachments, blobs = decode_attachments(args.attachments)
+
+    # A retry gets its run even if what it named has gone since, so replay comes before any look-up.
+    identity = Submit(
+        key=args.operation_id,
+        fingerprint=_fingerprint(args, attachments, authority),
+        client_id=caller.client_id,
+        session_id=args.session_id,
+    )
+    if known := store.replay(owner, identity):
+        if known.run.client_id != caller.client_id:
+            authority.require_for(known.session)
+        return Submitted(known)
+
+    if parts.publisher.behind and not parts.publisher.replay():
+        raise TurnlogError(
+            Code.STORAGE_UNAVAILABLE,
+            "Finished runs are still waiting to be stored, so no new one is taken. Check the disk and the "
+            "database, then send this again.",
+        )
+    admission, note = _Draft(parts, authority, args).admission(identity, attachments, blobs)
+    admitted = unless_busy(lambda: store.admit_turn(owner, admission), reconcile)
+    crashpoints.reached("admit")
+    return Submitted(admitted, None if admitted.replayed else note)
+
+
+def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], authority: Authority) -> str:
+    content = args.model_dump(
+        exclude={"wait_seconds", "max_chars", "operation_id", "attachments"}, exclude_defaults=True
+    )
+    files = [(one.name, one.mime_type, one.digest) for one in attachments]
+    agent = authority.agent and authority.agent.id
+    return hashlib.sha256(json.dumps([content, files, agent], sort_keys=True).encode()).hexdigest()
+
+
+class _Draft:
+    """Works out what a request leaves unsaid: where, by whom, and with how much access."""
+
+    def __init__(self, parts: Machinery, authority: Authority, args: SessionArguments) -> None:
+        self._parts = parts
+        self._authority = authority
+        self._args = args
+        self._caller = authority.caller
+        self._resumed = self._session(args.session_id)
+        self._reviewed = self._session(args.from_session_id)
+
+    def _session(self, session_id: str | None) -> Session | None:
+        if session_id is None:
+            return None
+        session = find_session(self._parts.store, self._caller.owner, session_id)
+        if self._args.session_id:
+            self._authority.require_for(session)
+        else:
+            self._authority.require_sight_of(session)
+        return session
+
+    def admission(
+        self, identity: Submit, attachments: tuple[Attachment, ...], blobs: dict[str, bytes]
+    ) -> tuple[Admission, str | None]:
+        parts, args, caller, resumed = self._parts, self._args, self._caller, self._resumed
+        place = self._place()
+        target = parts.catalog.target(args.target or (resumed and (resumed.profile or resumed.provider)) or "", place)
+        access = self._access(place, target)
+        turn = self._turn(target, attachments)
+        _check_supported(target, access, turn)
+        now = parts.store.now()
+        prompt = parts.redactor.text(args.prompt or "")
+        session = resumed or self._new_session(place, target, now, title_of(prompt))
+        run = Run(
+            id=new_id(Prefix.RUN, now),
+            status=RunStatus.QUEUED,
+            trigger=Trigger.SUBAGENT,
+            trigger_meta=_trigger_meta(turn, args, parts.redactor.text),
+            created_at=now,
+            title=title_of(prompt),
+            session_id=session.id,
+            caller_run_id=self._authority.agent.id if self._authority.agent else None,
+            conversation_id=caller.conversation_id,
+            provider=target.provider.name,
+            model=turn.model and parts.redactor.text(turn.model),
+            workspace=place.name,
+            client=caller.client,
+            client_id=caller.client_id,
+            access=access,
+            folder=None if session.isolated else session.folder,
+            machine_id=place.machine.id,
+        )
+        admission = Admission(
+            submit=identity,
+            run=run,
+            turn=turn,
+            prompt=prompt,
+            dispatch=(args.prompt or "").encode(),
+            new_session=None if resumed else session,
+            branch_from=args.parent_run_id,
+            expected_revision=args.expected_revision,
+            interrupt=args.interrupt,
+            blobs=blobs,
+        )
+        gone = self._reviewed and self._reviewed.isolated and not self._reviewed.worktree
+        return admission, joined(self._check_folder(session), _WORKTREE_GONE if gone else None)
+
+    def _place(self) -> Place:
+        catalog, args = self._parts.catalog, self._args
+        if not (session := self._resumed or self._reviewed):
+            return catalog.place(args.workspace)
+        place = catalog.place_of(session)
+        if self._reviewed and not place.answers_to(args.workspace):
+            raise TurnlogError(
+                Code.INVALID_REQUEST, f"That session's work is in the workspace {place.name}. Leave `workspace` out."
+            )
+        if self._reviewed and args.isolation != "none":
+            raise TurnlogError(
+                Code.INVALID_REQUEST, "`fromSessionId` works in that session's own folder. Leave `isolation` out."
+            )
+        return place
+
+    def _access(self, place: Place, target: Target) -> Access:
+        asked, preferred = self._args.access, self._resumed.access if self._resumed else None
+        profile = target.profile
+        if profile and profile.access and self._args.target:
+            if profile.workspace or preferred:  # neither a repository nor a hand-over raises access unasked
+                preferred = least(profile.access, preferred or Access.EDIT)
+            else:
+                asked = asked or profile.access
+        return self._authority.grant(place, asked, preferred)
+
+    def _turn(self, target: Target, attachments: tuple[Attachment, ...]) -> Turn:
+        parts, args, owner = self._parts, self._args, self._caller.owner
+        last = self._resumed and latest_turn(parts.store, owner, self._resumed.id)
+        profile = target.profile
+        same = last if self._resumed and self._resumed.provider == target.provider.name else None
+        # A profile that is named now brings its own settings. Later turns inherit them with the rest.
+        sources = [args, profile if args.target or not same else None, same]
+        agent = self._authority.agent
+        above = agent and parts.store.get_turn(owner, agent.id)
+        if above and above.depth >= limits.DELEGATION_DEPTH:
+            raise TurnlogError(
+                Code.LIMIT_EXCEEDED,
+                f"Agents may delegate at most {limits.DELEGATION_DEPTH} deep. Do this part of the task yourself.",
+            )
+        return Turn(
+            origin_machine_id=parts.machine_id,
+            origin_lease_id=parts.lease.id,
+            timeout_seconds=args.timeout_seconds or (last.timeout_seconds if last else limits.RUN_SECONDS),
+            model=next((source.model for source in sources if source and source.model), None),
+            thinking=next((source.thinking for source in sources if source and source.thinking), None),
+            profile=profile.name if profile else None,
+            from_session_id=last.from_session_id if last else args.from_session_id,
+            attachments=attachments,
+            depth=above.depth + 1 if above else 0,
+        )
+
+    def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
+        folder: str | None = place.workspace.path
+        if reviewed := self._reviewed:
+            if reviewed.isolated and reviewed.live_run_id and not reviewed.worktree:
+                raise TurnlogError(
+                    Code.BUSY, f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, then try again."
+                )
+            leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
+            leaf = reviewed.worktree and self._parts.store.get_run(self._caller.owner, leaf_id)
+            folder = (leaf and leaf.folder) or reviewed.folder
+        return Session(
+            id=new_id(Prefix.SESSION, now),
+            created_at=now,
+            updated_at=now,
+            provider=target.provider.name,
+            title=title,
+            machine_id=place.machine.id,
+            folder=folder,
+            client_id=self._caller.client_id,
+            isolated=self._args.isolation == "worktree",
+        )
+
+    def _check_folder(self, session: Session) -> str | None:
+        """Refuse now what would only fail later. Another machine checks its own folders."""
+        if session.machine_id != self._parts.machine_id or session.worktree:
+            return None
+        folder = Path(session.folder or "")
+        if not folder.is_dir():
+            raise TurnlogError(Code.NOT_FOUND, f"The folder {folder} is gone. Restore it, or use another workspace.")
+        return self._parts.files.check_isolation(folder) if session.isolated else None
+
+
+def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], str]) -> dict[str, object] | None:
+    """For history. The true values, which the launch and a replay need, stay in the journal that no query reads."""
+    meta = {
+        "operationId": args.operation_id and redact(args.operation_id),
+        "profile": turn.profile,
+        "thinking": turn.thinking and redact(turn.thinking),
+        "fromSessionId": turn.from_session_id,
+        "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
+    }
+    return {key: value for key, value in meta.items() if value} or None
+
+
+def _check_supported(target: Target, access: Access, turn: Turn) -> None:
+    name, supports = target.provider.name, target.provider.supports
+    if access not in supports.access:
+        levels = " or ".join(f"`{level}`" for level in supports.access)
+        raise TurnlogError(
+            Code.UNSUPPORTED, f"{name} cannot enforce `{access}` access. Use {levels}, or another provider."
+        )
+    for option, given, supported in (
+        ("model", turn.model, supports.model),
+        ("thinking", turn.thinking, supports.thinking),
+    ):
+        if given and not supported:
+            raise TurnlogError(Code.UNSUPPORTED, f"{name} has no way to set `{option}`. Leave it out.")

@@ -1,0 +1,104 @@
+"""One run's requests: policy answers what it can at once, and the rest wait in the store for a person."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.model import limits
+from turnlog.model.clock import HOUR
+from turnlog.model.events import Asked, Decided, Event
+from turnlog.model.records import Answer, Ask, Decision
+from turnlog.model.states import InteractionStatus
+
+from ..machinery import Machinery
+from ..providers.base import Verdict
+from .policy import Policy, refusal_to_show
+
+_MOST_OPEN = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    interaction_id: str
+    since: int
+    grants: tuple[str, ...]
+    reply: Callable[[Verdict], None]
+
+
+def answer_of(decision: Decision, message: str | None, by: str, at: int) -> Answer:
+    status = InteractionStatus.DECLINED if decision is Decision.DENY else InteractionStatus.ACCEPTED
+    return Answer(status=status, at=at, decision=decision, message=message, decided_by=by)
+
+
+class Approvals:
+    def __init__(
+        self,
+        parts: Machinery,
+        policy: Policy,
+        recorder: Recorder,
+        tasks: TaskGroup,
+        emit: Callable[[Event], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        self._parts = parts
+        self._policy = policy
+        self._recorder = recorder
+        self._tasks = tasks
+        self._emit = emit
+        self._on_change = on_change
+        self._open: dict[str, _Open] = {}
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._open)
+
+    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None:
+        self.withdraw(key)
+        now = self._parts.store.now()
+        verdict = self._policy.decide(ask) or refusal_to_show(ask, self._parts.redactor)
+        if verdict is None and len(self._open) >= _MOST_OPEN:
+            verdict = Verdict(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
+        if verdict is None:
+            grants = self._policy.grants(ask)
+            self._emit(Asked(key=key, ask=ask, call_key=call_key, grants=grants))
+            self._open[key] = _Open(self._recorder.interaction_id(key), now, grants, reply)
+            self._on_change()
+            return
+        answer = answer_of(Decision.ALLOW if verdict.allowed else Decision.DENY, verdict.message, "policy", now)
+        self._emit(Asked(key=key, ask=ask, call_key=call_key, answer=answer))
+        self._tasks.start_soon(self._reply_once_recorded, reply, verdict)
+
+    async def _reply_once_recorded(self, reply: Callable[[Verdict], None], verdict: Verdict) -> None:
+        await self._parts.commits.flush(self._recorder.run.id)
+        reply(verdict)
+
+    def withdraw(self, key: str) -> None:
+        if self._open.pop(key, None):
+            self._emit(Decided(key, Answer(status=InteractionStatus.CANCELLED, at=self._parts.store.now())))
+            self._on_change()
+
+    async def deliver(self) -> None:
+        """Pass the answers that were stored, by any process, on to the CLI."""
+        for key, (waiting, answer) in (await anyio.to_thread.run_sync(self._answers, dict(self._open))).items():
+            if self._open.get(key) is waiting:
+                del self._open[key]
+                self._emit(Decided(key, answer))
+                if answer.decision is Decision.ALLOW_SESSION:
+                    self._policy.granted.update(waiting.grants)
+                waiting.reply(Verdict(answer.status is InteractionStatus.ACCEPTED, answer.message))
+                self._on_change()
+
+    def _answers(self, open_ones: dict[str, _Open]) -> dict[str, tuple[_Open, Answer]]:
+        store, owner = self._parts.store, self._parts.owner
+        answers = {}
+        for key, waiting in open_ones.items():
+            if store.now() - waiting.since > limits.UNANSWERED_AGE:
+                reason = f"Nobody answered within {limits.UNANSWERED_AGE // HOUR} hours."
+                declined = answer_of(Decision.DENY, reason, "timeout", store.now())
+                store.answer_interaction(owner, waiting.interaction_id, declined)
+            if (stored := store.get_interaction(owner, waiting.interaction_id)) and stored.answer:
+                answers[key] = (waiting, stored.answer)
+        return answers

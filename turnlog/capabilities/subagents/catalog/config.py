@@ -1,0 +1,43 @@
+"""What the owner has set up on this machine for delegation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from turnlog.model.access import Access
+
+from ..providers.base import Provider
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workspace:
+    name: str
+    path: Path
+    max_access: Access = Access.EDIT
+    allow: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProviderSetup:
+    provider: Provider
+    command: tuple[str, ...] = ()
+    """Without one, its program is looked for on PATH."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    pass_env: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentsConfig:
+    machine_name: str
+    workspaces: Mapping[str, Workspace]
+    providers: Mapping[str, ProviderSetup]
+    profiles_folder: Path
+    environment: Mapping[str, str]
+    """turnlog's own, from which its children's are made."""
+    guide: str = ""
+    console_url: str | None = None
+    max_running: int = 4
+    notify: tuple[str, ...] = ()
+    launch_seconds: float = 60
+    dispatch_seconds: float = 60

@@ -1,0 +1,1 @@
+"""Running git, and asking it about the user's repository."""

@@ -1,0 +1,105 @@
+"""Questions to the user's repository. None of them changes it or runs its code."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .runner import Git, fields
+
+# `rev-parse` echoes an option that it does not know, which parts its answers even if a path holds a newline.
+_NEXT = "--next-answer"
+_PLACES = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
+_SETTINGS = r"^core\.(excludesfile|ignorecase|precomposeunicode|autocrlf)$"
+_FILTERS = "!filter !ident !working-tree-encoding"
+_UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]+)")  # assume-unchanged, or skip-worktree
+_FEW = 500
+_REFTABLE = "ref: refs/heads/.invalid"  # all that the file HEAD says where refs are not kept in files
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    commit: str | None
+    branch: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Repository:
+    top: str
+    prefix: str
+    """From `top` to the folder that was asked about: empty, or ending in a slash."""
+    directory: str
+    common: str
+    object_format: str
+    head: Head
+    settings: dict[str, str]
+    """The few that decide which files git sees."""
+
+    @property
+    def git(self) -> Git:
+        return Git(Path(self.top))
+
+    def current_head(self) -> Head:
+        return _head(self.directory, Git(Path(self.top), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
+
+    def doubtful_paths(self) -> list[str]:
+        """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
+
+        Where line endings alone would make that a great many, those are left to `borrowed`.
+        """
+        with self.git.start("ls-files", "-z", "-v") as tagged:
+            everything = self.settings.get("core.autocrlf", "false").lower() not in ("false", "no", "off", "0")
+            converted = self._tracked_without(None if everything else f"{_FILTERS} !text !eol !crlf")
+            if len(converted) > _FEW:
+                converted = self._tracked_without(_FILTERS)
+            unwatched = self._inside(map(os.fsdecode, _UNWATCHED.findall(b"\0" + tagged.reply().checked())))
+        # Many unwatched files are a sparse checkout, and are not on disk.
+        return converted + unwatched if len(unwatched) <= _FEW else converted
+
+    def _tracked_without(self, attributes: str | None) -> list[str]:
+        # Asked at the top: below it, older versions of git look attributes up under the wrong path.
+        listed = self.git.run("ls-files", "-z", "--", *([f":(exclude,attr:{attributes})"] if attributes else []))
+        return self._inside(fields(listed))
+
+    def _inside(self, paths: Iterable[str]) -> list[str]:
+        return [path.removeprefix(self.prefix) for path in paths if path.startswith(self.prefix)]
+
+
+def _head(directory: str, commit: str) -> Head:
+    try:
+        pointer = Path(directory, "HEAD").read_text(errors="replace").strip()
+    except OSError:
+        pointer = ""
+    if pointer == _REFTABLE:
+        named = Git(Path(directory), {"GIT_DIR": directory}).attempt("symbolic-ref", "-q", "HEAD").output
+        pointer = f"ref: {named.decode(errors='replace')}".strip()
+    branch = pointer.removeprefix("ref: refs/heads/") if pointer.startswith("ref: ") else None
+    return Head(commit.strip() or None, branch)
+
+
+def find_repository(folder: Path) -> Repository | None:
+    """The repository whose work tree holds `folder`, which is a resolved path, unless it ignores that folder."""
+    git = Git(folder)
+    questions = [word for place in _PLACES for word in (place, _NEXT)]
+    with git.start("config", "-z", "--get-regexp", _SETTINGS) as configured:
+        answers = os.fsdecode(git.attempt("rev-parse", *questions, "-q", "--verify", "HEAD").output)
+        settings = [setting.partition("\n") for setting in fields(configured.reply().output)]
+    if answers.count(f"\n{_NEXT}\n") != len(_PLACES):
+        return None
+    top, directory, common, object_format, commit = answers.split(f"\n{_NEXT}\n")
+    if not folder.is_relative_to(top):
+        return None
+    # Asked at the top: inside the folder, a rule for its contents would count as one for itself.
+    below = f"./{folder.relative_to(top)}"
+    if folder != Path(top) and Git(Path(top)).attempt("check-ignore", "-q", "--no-index", below).code == 0:
+        return None
+    return Repository(
+        top=top,
+        prefix="".join(f"{part}/" for part in folder.relative_to(top).parts),
+        directory=directory,
+        common=str((folder / common).resolve()),
+        object_format=object_format,
+        head=_head(directory, commit),
+        settings={name: value if has_value else "true" for name, has_value, value in settings},
+    )

@@ -1,0 +1,99 @@
+"""Which runs are at work in which folders, among all processes of this machine."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from turnlog.model.access import Access
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Run, Trigger
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+from turnlog.storage.leases import locked
+
+from .folder import load, save
+
+
+@dataclass(frozen=True, slots=True)
+class Writer:
+    run_id: str
+    session_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Presence:
+    owner: str
+    who: Writer
+    folder: str
+    may_write: bool
+    met: tuple[Writer, ...] = ()
+
+
+def share_files(state: StateFolder, one: Path, other: Path) -> bool:
+    """Whether one folder holds the other. A workspace does not hold the worktrees in a state folder inside it."""
+    apart = one.is_relative_to(state.worktrees) != other.is_relative_to(state.worktrees)
+    return not apart and (one.is_relative_to(other) or other.is_relative_to(one))
+
+
+class Activity:
+    def __init__(self, store: Store, state: StateFolder) -> None:
+        self._store = store
+        self._state = state
+        self._present = state.root / "at-work"
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Held to enter or leave a folder, and all the while that turnlog itself changes a user's files."""
+        return locked(self._state.locks / "files.lock")
+
+    def enter(self, owner: str, run: Run, folder: Path) -> None:
+        """Under the lock. Runs that meet note each other, so each knows it at its end, without the database."""
+        me = _Presence(owner, Writer(run.id, run.session_id or ""), str(folder), run.access is not Access.READ)
+        for path, other in self._others(folder, run.id):
+            if me.may_write:
+                save(path, replace(other, met=(*other.met, me.who)))
+            if other.may_write:
+                me = replace(me, met=(*me.met, other.who))
+        save(self._present / run.id, me)
+
+    def _others(self, folder: Path, run_id: str) -> Iterator[tuple[Path, _Presence]]:
+        for path in sorted(self._present.glob("[!.]*")):
+            other = load(_Presence, path)
+            if other and other.who.run_id != run_id and share_files(self._state, folder, Path(other.folder)):
+                if self._is_live(other):
+                    yield path, other
+                else:
+                    path.unlink(missing_ok=True)
+
+    def _is_live(self, presence: _Presence) -> bool:
+        try:
+            run = self._store.get_run(presence.owner, presence.who.run_id)
+        except TurnlogError:
+            return True
+        return run is not None and run.live
+
+    def met(self, run_id: str) -> tuple[Writer, ...]:
+        presence = load(_Presence, self._present / run_id)
+        return presence.met if presence else ()
+
+    def leave(self, run_id: str) -> None:
+        with self.lock():
+            (self._present / run_id).unlink(missing_ok=True)
+
+    def check_idle(self, owner: str, machine_id: str, *folders: Path) -> None:
+        """Under the lock, which keeps a run that is admitted after this from beginning."""
+        for run in self._store.live_runs(owner, machine_id):
+            place = self._folder_of(owner, run)
+            if place and any(share_files(self._state, place, folder) for folder in folders):
+                raise TurnlogError(
+                    Code.BUSY, f"{run.id} is live in {place}. Wait for it to end, or stop it, and then try again."
+                )
+
+    def _folder_of(self, owner: str, run: Run) -> Path | None:
+        if run.trigger != Trigger.SUBAGENT or not run.session_id:
+            return None
+        session = self._store.get_session(owner, run.session_id)
+        if session and session.isolated:
+            return self._state.worktrees / session.id
+        folder = run.folder or (session and session.folder)
+        return Path(folder).resolve() if folder else None

@@ -1,0 +1,162 @@
+"""The state of a folder at one moment, and what has changed since.
+
+A snapshot is a baseline, which stands for every clean tracked file, and a copy of each file that differs from it.
+"""
+
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import MIB
+
+from ..git.repository import find_repository
+from .baseline import Baseline
+from .disk import Disk
+from .file_state import Edit, Edits, Entry, parents, real
+from .git_copies import make_own
+from .objects import Objects
+
+FILE_BYTES = 16 * MIB
+TOTAL_BYTES = 256 * MIB
+SAVED_FILES = 25_000
+_COARSEST_TICK_NS = 2_000_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """Files as they were read at one time, so that those untouched since need not be read again."""
+
+    at: int
+    files: dict[str, Entry | None]
+
+    def still(self, path: str, now: Entry) -> Entry | None:
+        known = self.files.get(path)
+        if known is None or known._replace(oid=None) != now:
+            return None
+        # A write within the same tick of the file system's clock leaves no trace in the times.
+        return known if known.oid is None or known.ctime < self.at - _COARSEST_TICK_NS else None
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    baseline: Baseline
+    seen: Seen
+    repositories: list[str]
+    folders: list[str]
+    ignored: list[str]
+    """Ignored files, and with a slash ignored folders. Only their names are kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    edits: Edits
+    seen: Seen
+    repositories: list[str]
+    unignored: list[str]
+    """Files that were ignored at the start and have been written since. What they held is not known."""
+    complaint: str
+
+
+def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: Seen | None = None) -> Snapshot:
+    """Snapshot `folder`, with its baseline in `directory`. Both `folder` and `state` are resolved paths."""
+    if folder == state:
+        raise TurnlogError(Code.UNSUPPORTED, "the workspace is turnlog's own state folder.")
+    at = time.time_ns()
+    repository = find_repository(folder)
+    hidden = str(state.relative_to(folder)) if state.is_relative_to(folder) else None
+    baseline = Baseline(directory=str(directory), folder=str(folder), repository=repository, hidden=hidden)
+    with ThreadPoolExecutor(2) as beside:
+        doubtful = beside.submit(repository.doubtful_paths if repository else list)
+        baseline.freeze()
+        ignored = beside.submit(baseline.ignored)
+        listing = baseline.listing(with_folders=True)
+    paths = dict.fromkeys(doubtful.result()) | listing.differing
+    files = _read(Disk(folder), paths, objects, earlier or Seen(0, {}), fresh=True, whole=False)
+    return Snapshot(baseline, Seen(at, files), listing.repositories, listing.folders, ignored.result())
+
+
+def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: Collection[str] = ()) -> Difference:
+    """What has changed. With `whole`, every new file is saved, however large. `also` counts even if ignored."""
+    at, baseline = time.time_ns(), snapshot.baseline
+    disk, listing = Disk(Path(baseline.folder)), baseline.listing()
+    paths = dict.fromkeys([*also, *snapshot.seen.files]) | listing.differing
+    if unseen := set(snapshot.repositories):
+        paths = {
+            path: entry
+            for path, entry in paths.items()
+            if entry or path in snapshot.seen.files or unseen.isdisjoint([path, *parents(path)])
+        }
+    files = _read(disk, paths, objects, snapshot.seen, fresh=False, whole=whole)
+    edits = real({path: Edit(snapshot.seen.files.get(path, paths[path]), files[path]) for path in paths})
+    edits = {path: edits[path] for path in edits.keys() - _respelled(edits, files)}
+    edits = make_own(edits, baseline, objects)
+    edits = real({path: edit for path, edit in edits.items() if not _only_touched(disk, path, edit)})
+    unignored = _unignored(edits, set(snapshot.ignored))
+    written = [path for path in unignored if (entry := files[path]) and entry.ctime >= snapshot.seen.at]
+    edits = {path: edit for path, edit in edits.items() if path not in unignored}
+    repositories = sorted({*snapshot.repositories, *listing.repositories})
+    return Difference(edits, Seen(at, files), repositories, written, listing.complaint)
+
+
+def _read(
+    disk: Disk, paths: Mapping[str, Entry | None], objects: Objects, earlier: Seen, *, fresh: bool, whole: bool
+) -> dict[str, Entry | None]:
+    """Read `paths`, given with their entries in the index, and save as many as the limits allow, smallest first.
+
+    Unless the snapshot is `fresh`, files that are as `earlier` saw them stay so, and count towards no limit.
+    """
+    files = {path: _look(disk, path) for path in paths}
+    room, slots = TOTAL_BYTES, SAVED_FILES
+    for _, path, entry in sorted((entry.size, path, entry) for path, entry in files.items() if entry):
+        known, indexed = earlier.still(path, entry), paths[path]
+        borrowed = indexed.oid if indexed else None
+        if known and not fresh:
+            files[path] = known
+            continue
+        if known and known.oid and (known.oid == borrowed or objects.has(known.oid)):
+            entry = known
+        elif whole or (0 <= entry.size <= min(FILE_BYTES, room) and slots > 0):
+            with suppress(OSError):
+                entry = disk.save(path, entry, objects, borrowed)
+        elif fresh and borrowed and entry.size <= TOTAL_BYTES:
+            with suppress(OSError):
+                entry = identified if (identified := disk.identify(path, entry)).oid == borrowed else entry
+        files[path] = entry
+        if entry.oid and entry.oid != borrowed:
+            room, slots = room - entry.size, slots - 1
+    return files
+
+
+def _look(disk: Disk, path: str) -> Entry | None:
+    try:
+        return disk.look(path)
+    except OSError:
+        return Entry(0o100644, None)
+
+
+def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:
+    """Whether a file that is too large to save has a new time but the same bytes."""
+    before, after = edit
+    if not (before and after and before.oid) or after.oid:
+        return False
+    with suppress(OSError):
+        alike = (before.git_mode, before.size) == (after.git_mode, after.size)
+        return alike and disk.identify(path, after).oid == before.oid
+    return False
+
+
+def _respelled(edits: Edits, files: Mapping[str, Entry | None]) -> set[str]:
+    """New names that are an old one in another case, where the file system ignores case. It is one file, not two."""
+    added = {path for path, edit in edits.items() if edit.before is None}
+    old = {(path.casefold(), entry) for path, entry in files.items() if path not in added} if added else set()
+    return {path for path in added if (path.casefold(), files[path]) in old}
+
+
+def _unignored(edits: Edits, ignored: set[str]) -> set[str]:
+    """Files that look new only because a rule that ignored them has changed. Undoing that must not delete a `.env`."""
+    added = (path for path, edit in edits.items() if edit.before is None)
+    return {path for path in added if path in ignored or any(f"{parent}/" in ignored for parent in parents(path))}

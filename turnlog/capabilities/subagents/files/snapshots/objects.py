@@ -1,0 +1,112 @@
+"""A session's private copies of file contents, kept as loose git objects so that git can compare them.
+
+They are written here rather than by git, so that they hold the very bytes that were on disk.
+"""
+
+import hashlib
+import io
+import os
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import MIB
+from turnlog.storage.folders import private_folder
+
+from ..git.runner import Git, make_private_git, private_git
+from .file_state import Entry
+
+
+def _chunks(source: IO[bytes], size: int, kind: str) -> Iterator[bytes]:
+    yield f"{kind} {size}\0".encode()
+    while size:
+        if not (chunk := source.read(min(size, MIB))):
+            raise OSError("it shrank while it was read")
+        size -= len(chunk)
+        yield chunk
+
+
+def object_id(source: IO[bytes], size: int, kind: str = "blob") -> str:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for chunk in _chunks(source, size, kind):
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+class Objects:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def git(self) -> Git:
+        if not (self.directory / "HEAD").exists():
+            make_private_git(private_folder(self.directory))
+        return private_git(self.directory, self.directory)
+
+    def _path(self, oid: str) -> Path:
+        return Path(f"{self.directory}/objects/{oid[:2]}/{oid[2:]}")
+
+    def has(self, oid: str) -> bool:
+        return self._path(oid).exists()
+
+    def add(self, source: IO[bytes], size: int, kind: str = "blob") -> str:
+        """Keep the next `size` bytes, and give their id."""
+        digest, packer = hashlib.sha1(usedforsecurity=False), zlib.compressobj(1)
+        descriptor, name = tempfile.mkstemp(dir=private_folder(self.directory))
+        try:
+            with os.fdopen(descriptor, "wb") as draft:
+                for chunk in _chunks(source, size, kind):
+                    digest.update(chunk)
+                    draft.write(packer.compress(chunk))
+                draft.write(packer.flush())
+            path = self._path(digest.hexdigest())
+            private_folder(path.parent)
+            Path(name).replace(path)
+        except BaseException:
+            Path(name).unlink(missing_ok=True)
+            raise
+        return digest.hexdigest()
+
+    def add_bytes(self, data: bytes, kind: str = "blob") -> str:
+        oid = object_id(io.BytesIO(data), len(data), kind)
+        return oid if self.has(oid) else self.add(io.BytesIO(data), len(data), kind)
+
+    def add_tree(self, files: Mapping[str, Entry]) -> str:
+        rows: dict[bytes, bytes] = {}
+        folders: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for path, entry in files.items():
+            name, _, rest = path.partition("/")
+            if rest:
+                folders[name][rest] = entry
+            elif entry.oid:
+                rows[os.fsencode(name)] = b"%o %s\0%s" % (entry.git_mode, os.fsencode(name), bytes.fromhex(entry.oid))
+        for name, inside in folders.items():
+            # git sorts a folder as if its name ended in a slash.
+            rows[os.fsencode(name + "/")] = b"40000 %s\0%s" % (os.fsencode(name), bytes.fromhex(self.add_tree(inside)))
+        return self.add_bytes(b"".join(rows[name] for name in sorted(rows)), "tree")
+
+    def sync(self, oid: str) -> None:
+        with self._path(oid).open("rb") as file:
+            os.fsync(file.fileno())
+
+    def stream(self, entry: Entry) -> Iterator[bytes]:
+        """An entry's bytes. It raises, at the latest after the last of them, if they are not what was saved."""
+        digest, unpacker = hashlib.sha1(usedforsecurity=False), zlib.decompressobj()
+        damaged = TurnlogError(Code.CONFLICT, f"A snapshot in {self.directory} is missing or damaged.")
+        in_header = True
+        try:
+            with self._path(entry.oid or "").open("rb") as file:
+                while chunk := unpacker.decompress(unpacker.unconsumed_tail or file.read(MIB), MIB):
+                    digest.update(chunk)
+                    yield chunk.partition(b"\0")[2] if in_header else chunk
+                    in_header = False
+        except (OSError, zlib.error) as error:
+            raise damaged from error
+        if digest.hexdigest() != entry.oid:
+            raise damaged
+
+    def read(self, entry: Entry) -> bytes:
+        return b"".join(self.stream(entry))

@@ -1,0 +1,150 @@
+"""Undoing what one run did to files, and recording that as a run."""
+
+import time
+from pathlib import Path
+
+from turnlog.model.advice import Advice
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import Prefix, derived_id
+from turnlog.model.queries import CallFilter, Window
+from turnlog.model.records import Part, Receipt, Run, ToolKind, Trigger
+from turnlog.model.states import CallStatus, RunStatus
+from turnlog.model.text import counted
+from turnlog.model.turns import Job, JobResult
+from turnlog.model.updates import Append, RunEnd, RunUpdate
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+
+from ..snapshots.active_runs import Activity
+from ..snapshots.disk import Disk
+from ..snapshots.file_state import Edit, named, same
+from ..snapshots.folder import Shelf, load, save
+from ..snapshots.receipts import Changes, Receipts, RunRecord
+from .atomic_edits import Rewrite, Rewrites, obstacles, owed
+
+_WRITING = (ToolKind.EXECUTE, ToolKind.EDIT, ToolKind.OTHER)
+_NOT_DENIED = tuple(status for status in CallStatus if status is not CallStatus.DENIED)
+
+
+class Reverts:
+    def __init__(
+        self, store: Store, state: StateFolder, activity: Activity, rewrites: Rewrites, receipts: Receipts, lease: str
+    ) -> None:
+        self._store = store
+        self._state = state
+        self._activity = activity
+        self._rewrites = rewrites
+        self._receipts = receipts
+        self._lease_id = lease
+
+    def perform(self, owner: str, job: Job) -> JobResult:
+        run = self._store.get_run(owner, job.run_id or "")
+        if run is None:
+            raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. {Advice.FIND_RUNS}")
+        shelf = Shelf.of(self._state, job.session_id)
+        with self._activity.lock():
+            if (rewrite := self._rewrites.finished(job.session_id, job.id)) is None:
+                record = _revertable(run, shelf)
+                if not record.edits:
+                    return JobResult(note=f"{run.id} changed no files, so there was nothing to revert.")
+                if (rewrite := self._plan(owner, job, record, shelf)) is None:
+                    return JobResult(note=f"{run.id} is already reverted: its files are as they were before it.")
+                self._rewrites.perform(rewrite)
+        with owed():
+            return self._record(owner, job, run, rewrite, shelf)
+
+    def _plan(self, owner: str, job: Job, record: RunRecord, shelf: Shelf) -> Rewrite | None:
+        def refuse(why: str) -> TurnlogError:
+            return TurnlogError(Code.CONFLICT, f"{job.run_id} was not reverted, and nothing was touched: {why}")
+
+        folder = Path(record.folder)
+        if not folder.is_dir() or folder.resolve() != folder:
+            raise refuse(f"its folder {folder} is gone or has been moved.")
+        self._activity.check_idle(owner, job.machine_id, folder)
+        self._rewrites.settle(folder)
+        if rivals := self._writers(owner, job.run_id or "", self._receipts.rivals(record)):
+            raise refuse(
+                f"it overlapped another run that wrote in the same folder ({', '.join(rivals)}), and their changes "
+                "cannot be told apart. Read its diff, and undo by hand what you do not want."
+            )
+        if lost := [path for path, (before, _) in record.edits.items() if before and not before.oid]:
+            raise refuse(f"the earlier contents of {named(lost)} could not be snapshotted. Undo the rest by hand.")
+        disk = Disk(folder)
+        edits = {path: Edit(disk.saved(path, shelf.objects), before) for path, (before, _) in record.edits.items()}
+        if all(same(*edit) for edit in edits.values()):
+            return None
+        if changed := [path for path, edit in edits.items() if not same(edit.before, record.edits[path].after)]:
+            raise refuse(f"{named(changed)} changed since. Revert the later runs first, or undo those changes.")
+        if blocking := obstacles(disk, edits):
+            raise refuse(f"{named(blocking)} stands where a file or folder has to go. Move it away, and try again.")
+        shelf.objects.git().run("version")  # the revert's own receipt needs git: better to miss it now than after
+        kept = record.earlier_folders
+        return Rewrite(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
+
+    def _writers(self, owner: str, run_id: str, rivals: list[str]) -> list[str]:
+        """Without those that only read or talked, as long as the run's own tool calls can account for the changes."""
+        if rivals and self._may_have_written(owner, run_id):
+            return [rival for rival in rivals if self._may_have_written(owner, rival)]
+        return rivals
+
+    def _may_have_written(self, owner: str, run_id: str) -> bool:
+        run = self._store.get_run(owner, run_id)
+        if run is None or (run.error and run.error.code is Code.INTERRUPTED):
+            return True  # its last calls may not have been recorded
+        where = CallFilter(run_id=run_id, kind=_WRITING, status=_NOT_DENIED)
+        return bool(self._store.list_calls(owner, where, Window(limit=1), chars=0))
+
+    def _record(self, owner: str, job: Job, reverted: Run, rewrite: Rewrite, shelf: Shelf) -> JobResult:
+        """Opened and ended in one update, so no revert is ever left live. A repeat of it changes nothing."""
+        run_id = derived_id(Prefix.RUN, job.created_at, job.id)
+        if (record := load(RunRecord, shelf.run(run_id))) is None:
+            record = RunRecord(folder=rewrite.folder, at=time.time_ns(), edits=rewrite.edits)
+            save(shelf.run(run_id), record, synced=True)
+        changes = self._receipts.changes(shelf, record)
+        run = Run(
+            id=run_id,
+            status=RunStatus.RUNNING,
+            trigger=Trigger.REVERT,
+            trigger_meta={"revertedRunId": reverted.id},
+            title=f"Revert {reverted.id}",
+            created_at=job.created_at,
+            started_at=job.created_at,
+            session_id=job.session_id,
+            workspace=reverted.workspace,
+            client=job.client,
+            client_id=job.client_id,
+            access=reverted.access,
+            folder=reverted.folder,
+            machine_id=job.machine_id,
+            lease_id=self._lease_id,
+        )
+        self._store.record(owner, [_whole_run(run, changes, self._store.now())])
+        return JobResult(files=changes.files or (), run_id=run_id)
+
+
+def _revertable(run: Run, shelf: Shelf) -> RunRecord:
+    if run.live:
+        raise TurnlogError(Code.BUSY, f"{run.id} is still live. Wait for it to end, or stop it, and then try again.")
+    if run.trigger == Trigger.IMPORT:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"{run.id} was imported from a CLI's own log, so turnlog has no snapshots of it and cannot revert it.",
+        )
+    if (record := load(RunRecord, shelf.run(run.id))) is None:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"{run.id} cannot be reverted, since there are no snapshots of it: its files were not tracked (its "
+            "receipt says why), or its worktree was discarded.",
+        )
+    return record
+
+
+def _whole_run(run: Run, changes: Changes, now: int) -> RunUpdate:
+    diffs = (Append(Part.DIFF, 0, changes.diff or ""), Append(Part.SESSION_DIFF, 0, changes.session_diff or ""))
+    end = RunEnd(
+        status=RunStatus.COMPLETED,
+        finished_at=now,
+        result=f"Restored {counted(len(changes.files or ()), 'file')}.",
+        receipt=Receipt(files=changes.files, warnings=changes.warnings),
+    )
+    return RunUpdate(run_id=run.id, at=now, opened=run, prompt=run.title, appends=diffs, end=end)

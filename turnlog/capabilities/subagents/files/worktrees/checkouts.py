@@ -1,0 +1,178 @@
+"""A session's own worktree and branch: making them, finding them again, and removing them."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Session, Worktree
+from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.leases import locked
+
+from ..git.repository import Repository, find_repository
+from ..git.runner import Git
+from ..snapshots import capture
+from ..snapshots.capture import Snapshot
+from ..snapshots.file_state import Edits, Entry
+from ..snapshots.folder import Shelf, load, remove_tree, save
+
+_CHECKOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorktreeRecord:
+    """Written before git is asked for anything, so that whatever a killed process left can be removed."""
+
+    worktree: Worktree
+    common: str
+    """The repository's own folder."""
+    prefix: str
+    """Where the workspace lies in the repository."""
+    start: Snapshot | None = None
+    ready: bool = False
+    """Whether it is checked out and set up."""
+    settled: dict[str, Entry | None] = field(default_factory=dict)
+    """Files as the setup left them or as they were last applied: only what differs from these is new."""
+    from_setup: list[str] = field(default_factory=list)
+    """Files that the setup made, and that have never been applied."""
+    applied_commit: str | None = None
+    shared_commit: str | None = None
+    """The newest commit that both it and the workspace had at the last apply, if that is not where it started."""
+
+    @property
+    def root(self) -> Path:
+        return Path(self.worktree.path)
+
+    @property
+    def present(self) -> bool:
+        return (self.root / ".git").is_file()
+
+    @property
+    def repository_git(self) -> Git:
+        return Git(Path(self.common), {"GIT_DIR": self.common})
+
+
+def _origin(folder: Path) -> tuple[Repository, str]:
+    repository = find_repository(folder.resolve())
+    if repository is None:
+        complaint = Git(folder).attempt("rev-parse", "--show-toplevel").errors
+        cause = f"git said: {complaint}" if complaint else "the repository around it ignores it"
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"A worktree needs a git repository, and {folder} has none that can be used ({cause}). Use isolation "
+            "none, or run `git init` there and commit.",
+        )
+    if repository.head.commit is None:
+        raise TurnlogError(
+            Code.UNSUPPORTED,
+            f"A worktree starts from HEAD, and the git repository {repository.top} has no commit yet. Commit first, "
+            "or use isolation none.",
+        )
+    return repository, repository.head.commit
+
+
+class Worktrees:
+    def __init__(self, state: StateFolder) -> None:
+        self._state = state
+
+    def check(self, folder: Path) -> str | None:
+        repository, commit = _origin(folder)
+        # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
+        filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output
+        unfiltered = [word for name in os.fsdecode(filters).splitlines() for word in ("-c", f"{name}=")]
+        where = ["."]
+        if self._state.root.is_relative_to(repository.top):
+            where.append(f":(top,exclude,literal){self._state.root.relative_to(repository.top)}")
+        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty", "--no-renames")
+        with Git(folder).start(*unfiltered, *status, "--", *where) as running:
+            if not running.reply(1).checked():
+                return None
+        return f"The workspace has uncommitted changes, which the worktree lacks: it starts from HEAD ({commit[:12]})."
+
+    def record(self, session_id: str) -> WorktreeRecord | None:
+        return load(WorktreeRecord, Shelf.of(self._state, session_id).worktree / "record.json")
+
+    def keep(self, session_id: str, record: WorktreeRecord) -> None:
+        save(Shelf.of(self._state, session_id).worktree / "record.json", record, synced=True)
+
+    def stage(self, session_id: str, record: WorktreeRecord) -> None:
+        """Keep the record that is to hold once an apply has succeeded, which another process may have to finish."""
+        save(Shelf.of(self._state, session_id).worktree / "staged.json", record, synced=True)
+
+    def promote(self, session_id: str) -> None:
+        folder = Shelf.of(self._state, session_id).worktree
+        with suppress(FileNotFoundError):
+            (folder / "staged.json").replace(folder / "record.json")
+
+    def existing(self, session: Session) -> WorktreeRecord:
+        if session.worktree is None:
+            cause = "was discarded, or has not been made" if session.isolated else "was not asked for at its start"
+            raise TurnlogError(Code.INVALID_REQUEST, f"{session.id} has no worktree: it {cause}.")
+        record = self.record(session.id)
+        if record is None or not record.present:
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"The worktree {session.worktree.path} of {session.id} is missing: it was removed outside turnlog. "
+                f"The history stays, and any commits are on the branch {session.worktree.branch}. Discard the "
+                "worktree to go on in a new one, or start a new session.",
+            )
+        if not (record.start and (own := record.start.baseline.repository) and Path(own.directory).is_dir()):
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"The repository {record.common} no longer knows the worktree of {session.id}: it was moved or "
+                f"replaced. The session's files are still in {record.root}. Copy what you want, and then discard it.",
+            )
+        return record
+
+    def create(self, session_id: str, folder: Path) -> WorktreeRecord:
+        """The caller removes it again if this, or anything after it, fails."""
+        self.remove(session_id)
+        repository, commit = _origin(folder)
+        shelf, root = Shelf.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
+        remove_tree(shelf.runs)  # they tell of a worktree that was discarded
+        # git cannot have both a branch `turnlog` and branches below it.
+        branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
+        record = WorktreeRecord(
+            worktree=Worktree(str(root), branch, commit), common=repository.common, prefix=repository.prefix
+        )
+        self.keep(session_id, record)
+        # git trips over another worktree that is half made. The slow part, the checkout, needs no lock.
+        with locked(self._state.locks / "worktrees.lock"):
+            repository.git.run("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
+        Git(root).run("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", seconds=_CHECKOUT_SECONDS)
+        (root / record.prefix).mkdir(parents=True, exist_ok=True)
+        start = capture.take(root, shelf.worktree / "start", shelf.objects, self._state.root)
+        record = replace(record, start=start)
+        self.keep(session_id, record)
+        return record
+
+    def finish(self, session_id: str, record: WorktreeRecord, *, after_setup: bool) -> None:
+        """Mark it ready, and note what the setup wrote, which is not the session's work."""
+        assert record.start
+        edits: Edits = {}
+        if after_setup:
+            with suppress(TurnlogError):
+                edits = capture.compare(record.start, Shelf.of(self._state, session_id).objects).edits
+        made = [path for path, edit in edits.items() if edit.before is None]
+        settled = {path: edit.after for path, edit in edits.items()}
+        self.keep(session_id, replace(record, ready=True, settled=settled, from_setup=made))
+
+    def take_away(self, session_id: str) -> None:
+        """Move it out of reach at one stroke. `remove`, which may take long, does the rest."""
+        with suppress(OSError):
+            (self._state.worktrees / session_id).rename(Shelf.of(self._state, session_id).worktree / "discarded")
+
+    def remove(self, session_id: str) -> str | None:
+        """Remove whatever there is of worktree and branch. Says so if the branch has to stay."""
+        remove_tree(self._state.worktrees / session_id)
+        record, note = self.record(session_id), None
+        if record and Path(record.common).is_dir():
+            git, branch = record.repository_git, record.worktree.branch
+            with locked(self._state.locks / "worktrees.lock"):
+                git.attempt("worktree", "remove", "--force", "--force", record.worktree.path)
+                if git.commit_of(f"refs/heads/{branch}"):
+                    refusal = git.attempt("branch", "-D", branch)
+                    note = f"The branch {branch} stays. git said: {refusal.errors}" if refusal.code else None
+        remove_tree(Shelf.of(self._state, session_id).worktree)
+        return note

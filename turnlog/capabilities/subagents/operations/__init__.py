@@ -1,0 +1,1 @@
+"""The operations of `subagent.session`: their arguments, and what each one does."""

@@ -1,0 +1,137 @@
+"""The arguments of `subagent.session`: one flat set, of which each operation takes its own."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from turnlog.capabilities.history.query.arguments import Arguments, Cursor, Limit, Many, Text
+from turnlog.model import limits
+from turnlog.model.access import Access
+from turnlog.model.records import Decision
+
+
+class Operation(StrEnum):
+    DESCRIBE = "describe"
+    START = "start"
+    RESUME = "resume"
+    STATUS = "status"
+    RESPOND = "respond"
+    STOP = "stop"
+    LIST = "list"
+    REVERT = "revert"
+    APPLY = "apply"
+    DISCARD = "discard"
+    DELETE = "delete"
+
+
+_OPTIONS = ("access", "model", "thinking", "attachments", "timeout_seconds", "operation_id")
+_ON_SESSION = (("session_id",), ())
+
+# For each operation: what it needs, and what else it takes.
+ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    Operation.DESCRIBE: ((), ()),
+    Operation.START: (("target", "prompt"), ("workspace", "isolation", "from_session_id", *_OPTIONS)),
+    Operation.RESUME: (
+        ("session_id", "prompt"),
+        ("parent_run_id", "expected_revision", "target", "interrupt", *_OPTIONS),
+    ),
+    Operation.STATUS: _ON_SESSION,
+    Operation.RESPOND: (("interaction_id", "decision"), ("message", "session_id")),
+    Operation.STOP: (("session_id",), ("run_id",)),
+    Operation.LIST: ((), ("workspace", "limit", "cursor")),
+    Operation.REVERT: (("run_id",), ("session_id",)),
+    Operation.APPLY: _ON_SESSION,
+    Operation.DISCARD: _ON_SESSION,
+    Operation.DELETE: _ON_SESSION,
+}
+_ALWAYS = ("operation", "max_chars", "wait_seconds")
+_WAIT_SECONDS = {Operation.STATUS: 0}
+
+
+def _encodable(value: object) -> object:
+    """A lone surrogate cannot be sent to any CLI."""
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
+Prose = Annotated[str, BeforeValidator(_encodable)]
+Setting = Annotated[str, Field(max_length=200)]
+
+
+class AttachmentArgument(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+
+    name: Text
+    mime_type: Text
+    data: str = Field(description="Base64.")
+
+
+class SessionArguments(Arguments):
+    operation: Operation
+    target: Text | None = Field(None, description="A provider or profile. On resume, another one takes over.")
+    prompt: Prose | None = Field(None, description="The whole task: the agent does not see your conversation.")
+    session_id: Text | None = None
+    workspace: Text | None = Field(None, description="Its name. Optional when there is one.")
+    access: Access | None = Field(
+        None, description="read: changes nothing. edit (default): edits files, asks for the rest. full: never asks."
+    )
+    isolation: Literal["none", "worktree"] = Field("none", description="worktree: its own git branch. Default none.")
+    from_session_id: Text | None = Field(None, description="start: review that session's work, given its diff.")
+    model: Setting | None = None
+    thinking: Setting | None = Field(None, description="The provider's own effort level, such as high.")
+    attachments: Many[AttachmentArgument] = Field((), description="Images or files: 8 MiB each, 12 MiB in all.")
+    timeout_seconds: float | None = Field(
+        None, gt=0, le=7 * 86400, description="For the turn, waiting aside: default 3600, at most 604800."
+    )
+    operation_id: Annotated[Text, Field(max_length=200)] | None = Field(
+        None, description="A unique key of yours. A retry with it never runs the prompt twice."
+    )
+    wait_seconds: float | None = Field(
+        None, ge=0, le=limits.WAIT_SECONDS, description="Wait for the end: default 30 (status: 0), at most 45."
+    )
+    parent_run_id: Text | None = Field(None, description='resume: branch after this run, or "root".')
+    expected_revision: int | None = Field(None, ge=0, lt=2**31, description="The session's; needed to branch.")
+    interrupt: bool = Field(False, description="resume: stop the live turn first. Default false.")
+    interaction_id: Text | None = Field(None, description="From the run's `pending`.")
+    decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
+    message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
+        None, description="respond: the reason, or a question's answer."
+    )
+    run_id: Text | None = Field(None, description="revert: the run to undo. stop: only if this is the live one.")
+    limit: Limit = limits.PAGE_ROWS
+    cursor: Cursor = None
+
+    @property
+    def wait(self) -> float:
+        return _WAIT_SECONDS.get(self.operation, 30) if self.wait_seconds is None else self.wait_seconds
+
+    @model_validator(mode="after")
+    def _fit_the_operation(self) -> Self:
+        needed, optional = ARGUMENTS[self.operation]
+        if missing := [name for name in needed if getattr(self, name) is None]:
+            raise ValueError(f"`{self.operation}` needs {_listed(missing)}.")
+        # A host that fills in every default asks for nothing by that.
+        given = {name for name in self.model_fields_set if getattr(self, name) != type(self).model_fields[name].default}
+        if strays := sorted(given.difference(needed, optional, _ALWAYS)):
+            takes = _listed([*needed, *optional]) or "no arguments"
+            raise ValueError(f"`{self.operation}` does not take {_listed(strays)}. It takes {takes}.")
+        if self.prompt is not None and self.prompt.isspace():
+            raise ValueError("`prompt` is empty. Say what the agent should do.")
+        if self.parent_run_id and self.expected_revision is None:
+            raise ValueError("`parentRunId` needs `expectedRevision`: the session's `revision`, which `status` gives.")
+        for name in ("model", "thinking"):
+            if (value := getattr(self, name)) and not is_plain_setting(value):
+                raise ValueError(f"`{name}` must be a name on one line that does not start with `-`.")
+        return self
+
+
+def is_plain_setting(value: str) -> bool:
+    """It becomes an argument of a CLI, so it may not look like a switch."""
+    return value.isprintable() and not value.lstrip().startswith("-")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{to_camel(name)}`" for name in names)

@@ -1,0 +1,15 @@
+"""The environment of turnlog's children. Variables are dropped by exact name, since a CLI's login must pass."""
+
+from ..catalog.config import AgentsConfig, ProviderSetup
+from .survivors import RUN_VARIABLE
+
+_OWN = frozenset({"TURNLOG_OWNER_PASSWORD", "TURNLOG_DATABASE_URL", RUN_VARIABLE})
+
+
+def child_environment(config: AgentsConfig, setup: ProviderSetup | None = None) -> dict[str, str]:
+    """The user's ordinary environment. Any CLI may take another's key, so those of all are dropped."""
+    providers = [each.provider for each in config.providers.values()]
+    dropped = {name for provider in providers for name in (*provider.key_variables, *provider.nesting_variables)}
+    dropped = dropped.difference(setup.pass_env if setup else ()) | _OWN
+    kept = {name: value for name, value in config.environment.items() if name not in dropped}
+    return {**kept, **setup.env} if setup else kept

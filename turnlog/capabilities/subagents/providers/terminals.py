@@ -1,0 +1,32 @@
+"""A conversation outside turnlog: the command that opens it, and whether it is open."""
+
+import shlex
+from contextlib import suppress
+
+from turnlog.model.records import Native
+
+from ..catalog.config import ProviderSetup
+from .base import Provider
+
+
+def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | None:
+    """What opens that conversation in a terminal."""
+    provider = setup.provider
+    if provider.resume_arguments is None:
+        return None
+    words = [*(setup.command or provider.programs[:1]), *provider.resume_arguments(native)]
+    return f"cd {shlex.quote(folder)} && {shlex.join(words)}"
+
+
+def named_by_a_process(native: Native, provider: Provider) -> bool:
+    """Whether any process has what resumes it on its command line. It blocks."""
+    import psutil
+
+    if provider.resume_arguments is None:
+        return False
+    wanted = provider.resume_arguments(native)[-1]
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if any(word == wanted or word.endswith(f"={native.session_id}") for word in psutil.Process(pid).cmdline()):
+                return True
+    return False

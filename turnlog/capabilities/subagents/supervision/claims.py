@@ -1,0 +1,109 @@
+"""One look at this machine's runs and jobs, which claims those that are this process's to take. It all blocks.
+
+A `serve` takes everything. With no `serve`, a process takes what it asked for, and a stdio server also takes the work
+of askers that died. A command does not, so that it can exit.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from turnlog.capabilities.history.record.publication import failed_update
+from turnlog.model import limits
+from turnlog.model.errors import Code, Failure
+from turnlog.model.records import Run
+from turnlog.model.turns import Job, claimable
+from turnlog.storage import crashpoints
+from turnlog.storage.leases import Role
+
+from ..machinery import Machinery
+
+_NEVER_CLAIMED = Failure(
+    Code.TIMEOUT,
+    "No turnlog process was there to start this run within an hour, so it was never sent. Send it again.",
+    retryable=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    live: list[Run]
+    expired: list[Run]
+    """Those that it found too old to start."""
+    jobs: list[Job]
+    """Those that this process has claimed."""
+    unfinished: frozenset[str]
+    """The ids of all live runs and open jobs of the machine."""
+    served: bool
+    """Whether another process takes the machine's work."""
+    orphans: bool
+
+
+class Surveyor:
+    def __init__(self, parts: Machinery) -> None:
+        self._parts = parts
+        self._in_line: set[str] = set()
+        """Queued runs that were not forgotten when first seen. They wait for a slot, however long that takes."""
+
+    def survey(self, asked: frozenset[str], is_closing: Callable[[], bool]) -> Survey:
+        parts = self._parts
+        store, owner, lease = parts.store, parts.owner, parts.lease
+        if parts.publisher.behind:
+            parts.publisher.replay()
+        served = lease.role is not Role.SERVE and lease.another_serves()
+
+        live = store.live_runs(owner, parts.machine_id)
+        queued = [run for run in live if run.lease_id is None]
+        self._in_line = {run.id for run in queued if run.id in self._in_line or not self._forgotten(run)}
+        expired = [run for run in queued if run.id not in self._in_line]
+        if expired and (served or lease.an_older_serves()):
+            expired = []  # that one may have them in line
+        if expired:
+            self._expire(expired)
+            live = store.live_runs(owner, parts.machine_id)
+
+        closing = is_closing()  # asked after the read, or a slot that the shutdown has freed would be filled
+        takes = not (served or closing or parts.publisher.behind)
+        mine = {run.id for run in queued if takes and run.id in self._in_line and self._is_mine(run, asked)}
+        if claimable(live, parts.config.max_running, mine):
+            live = store.claim_turns(owner, parts.machine_id, lease.id, parts.config.max_running, mine)
+            crashpoints.reached("claim")
+
+        jobs = store.open_jobs(owner, parts.machine_id)
+        stays = lease.role is not Role.COMMAND
+        return Survey(
+            live=live,
+            expired=expired,
+            jobs=[job for job in jobs if self._claim(job, takes and (stays or job.id in asked), closing)],
+            unfinished=frozenset(work.id for works in (live, jobs) for work in works),
+            served=served,
+            orphans=any(run.lease_id and not lease.alive(run.lease_id) for run in live),
+        )
+
+    def _asker(self, run: Run) -> str | None:
+        """The lease of the process that took the request, if that was on this machine."""
+        turn = self._parts.store.get_turn(self._parts.owner, run.id)
+        return turn.origin_lease_id if turn and turn.origin_machine_id == self._parts.machine_id else None
+
+    def _forgotten(self, run: Run) -> bool:
+        if self._parts.store.now() - run.created_at <= limits.UNCLAIMED_AGE:
+            return False
+        return not ((asker := self._asker(run)) and self._parts.lease.alive(asker))
+
+    def _expire(self, runs: Sequence[Run]) -> None:
+        store = self._parts.store
+        updates = [replace(failed_update(run, _NEVER_CLAIMED, store.now()), if_unclaimed=True) for run in runs]
+        store.record(self._parts.owner, updates)
+
+    def _is_mine(self, run: Run, asked: frozenset[str]) -> bool:
+        lease = self._parts.lease
+        if lease.role is Role.SERVE or run.id in asked:
+            return True
+        return lease.role is Role.STDIO and (asker := self._asker(run)) is not None and not lease.alive(asker)
+
+    def _claim(self, job: Job, wanted: bool, closing: bool) -> bool:
+        """A job that was cut off is finished by whoever finds it."""
+        parts = self._parts
+        if job.lease_id == parts.lease.id:
+            return True
+        free = wanted if job.lease_id is None else not (closing or parts.lease.alive(job.lease_id))
+        return free and parts.store.claim_job(parts.owner, job.id, parts.lease.id, job.lease_id)

@@ -1,0 +1,86 @@
+"""The owner's `notify` command: once for each wait and each end. Nothing that it does touches a run."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import anyio
+import anyio.to_thread
+
+from turnlog.model.records import Json
+from turnlog.storage.folders import private_folder
+
+from ..machinery import Machinery
+from ..processes.environment import child_environment
+from ..processes.guarded import Pipe, guarded
+
+logger = logging.getLogger(__name__)
+
+_TIME_LIMIT = 30
+_MARK_SECONDS = 2 * 24 * 3600
+_AT_ONCE = 4
+
+
+class Notifier:
+    def __init__(self, parts: Machinery, show_run: Callable[[str], Awaitable[Json]]) -> None:
+        self._parts = parts
+        self._show_run = show_run
+        self._marks = parts.state.root / "notified"
+        self._slots = anyio.Semaphore(_AT_ONCE)
+        self._swept = 0.0
+
+    async def tell(self, run_id: str) -> None:
+        """Tell of the run's end, or of its open requests, unless some process of this machine already has."""
+        try:
+            reply = await self._show_run(run_id)
+            run = reply["run"]
+            if run["status"] in ("queued", "running"):
+                return
+            waits = run["status"] == "waiting"
+            news = [request["id"] for request in run.get("pending", ())] if waits else [run_id]
+            if await anyio.to_thread.run_sync(self._first_to_tell, news):
+                async with self._slots:
+                    await self._send(run_id, {"event": "waiting" if waits else "ended", **reply})
+        except Exception as error:  # noqa: BLE001
+            logger.warning("`notify` failed for %s: %s", run_id, error)
+
+    def _first_to_tell(self, news: list[str]) -> bool:
+        private_folder(self._marks)
+        if (now := time.time()) - self._swept > _MARK_SECONDS / 10:
+            self._swept = now
+            for mark in self._marks.iterdir():
+                with suppress(OSError):
+                    if now - mark.stat().st_mtime > _MARK_SECONDS:
+                        mark.unlink()
+        first = False
+        for name in news:
+            with suppress(FileExistsError):
+                os.close(os.open(self._marks / name, os.O_CREAT | os.O_EXCL, 0o600))
+                first = True
+        return first
+
+    async def _send(self, run_id: str, payload: Json) -> None:
+        config = self._parts.config
+        code: int | str | None = f"no exit within {_TIME_LIMIT} s"
+        # Its own mark, so that it is not taken for the run's agent, nor ended with the run.
+        async with guarded(
+            config.notify, self._parts.state.root, child_environment(config), f"notify-{run_id}"
+        ) as command:
+            with anyio.move_on_after(_TIME_LIMIT):
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(_discard, command.stdout)
+                    tasks.start_soon(_discard, command.stderr)
+                    await command.stdin.write(json.dumps(payload).encode() + b"\n")
+                    command.stdin.close()
+                    code = await command.exit_code()
+                    tasks.cancel_scope.cancel()
+        if code != 0:
+            logger.warning("`notify` failed for %s: %s", run_id, f"exit code {code}" if isinstance(code, int) else code)
+
+
+async def _discard(pipe: Pipe) -> None:
+    while await pipe.read():
+        continue

@@ -1,0 +1,1 @@
+"""One claimed run, from its launch to its end. Start at `execution`."""

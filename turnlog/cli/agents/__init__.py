@@ -1,0 +1,1 @@
+"""`turnlog agents`: the operations of `subagent.session` as commands."""

@@ -1,0 +1,96 @@
+"""The runtime for one command, on a thread of its own.
+
+A turn may run in this process. With the event loop apart, a full pipe or a question at the terminal holds up
+only the showing of it, and Ctrl-C lands in code that is ready for it.
+"""
+
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from turnlog.capabilities.subagents.admission.callers import run_above
+from turnlog.capabilities.subagents.catalog.profiles import load_profiles
+from turnlog.capabilities.subagents.operations.arguments import SessionArguments
+from turnlog.model import limits
+from turnlog.model.records import Json
+from turnlog.server.settings import load_settings
+from turnlog.server.wiring.read_only import Browser
+from turnlog.server.wiring.runtime import Runtime, open_runtime
+from turnlog.storage.leases import Role, is_served
+
+from ..common import command_caller
+
+
+class Desk:
+    def __init__(self, portal: BlockingPortal, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._portal = portal
+        self._caller = command_caller(run_id=run_above())
+        self.store, self.owner = runtime.store, self._caller.owner
+        self.browser = Browser(runtime.settings, runtime.store, self._caller, own=True)
+
+    def perform(self, operation: str, **arguments: Any) -> Json:
+        """One call of `subagent.session`, which does not wait for a turn."""
+        return self._portal.call(self.runtime.agents.perform, self._caller, _parsed(operation, arguments))
+
+    def submit(self, operation: str, **arguments: Any) -> tuple[Json, str | None]:
+        """As `perform`, for a turn. Beside the reply, what a person should be told."""
+        return self._portal.call(self.runtime.agents.submit, self._caller, _parsed(operation, arguments))
+
+    def needs_this_process(self, run_id: str) -> bool:
+        """Whether no server, here or on another machine, takes the run."""
+        run, state = self.store.get_run(self.owner, run_id), self.runtime.state
+        return bool(run and run.live and run.machine_id == state.machine_id()) and not is_served(state.leases)
+
+    def show_turn(self, run_id: str, head: Json) -> Json:
+        """What `start` would reply of this run now."""
+        most = limits.MAX_REPLY_CHARS
+        show = partial(self.runtime.reader.show_turn, self._caller, run_id, wait_seconds=0, max_chars=most, head=head)
+        return self._portal.call(show)
+
+    def is_target(self, name: str) -> bool:
+        config = self.runtime.config
+        return name in config.providers or any(name == each.info.name for each in load_profiles(config).profiles)
+
+    def workspace_holding(self, folder: Path) -> str | None:
+        """The innermost of this machine's that holds the folder, unless two are equally so."""
+        holding = [place for place in self.runtime.agents.places_here() if place.holds(str(folder))]
+        deepest = max((len(place.workspace.path) for place in holding), default=0)
+        names = [place.name for place in holding if len(place.workspace.path) == deepest]
+        return names[0] if len(names) == 1 else None
+
+
+def _parsed(operation: str, arguments: Json) -> SessionArguments:
+    usual = {"operation": operation, "maxChars": limits.MAX_REPLY_CHARS, "waitSeconds": 0}
+    return SessionArguments.parse(usual | arguments)
+
+
+@contextmanager
+def opened_desk(folders: Sequence[Path] = ()) -> Iterator[Desk]:
+    """`folders` are workspaces for this command. The block's end waits for the work that needs this process."""
+    settings = load_settings(workspaces=folders)
+    opening, raised = open_runtime(settings, Role.COMMAND), None
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as runtime:
+        try:
+            yield Desk(portal, runtime)
+            portal.call(runtime.agents.drain)
+        except BaseException as error:  # noqa: BLE001 - raised below: a KeyboardInterrupt would stop the loop
+            raised = error
+    if raised:
+        raise raised
+
+
+@contextmanager
+def interrupts_held() -> Iterator[list[int]]:
+    """Within the block, Ctrl-C only adds to the list."""
+    held: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, frame: held.append(number))
+    try:
+        yield held
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -1,0 +1,204 @@
+"""The commands of `turnlog agents` that act on a session or a request that exists."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import Prefix
+from turnlog.model.text import counted
+
+from ..common import json_option, print_json, reworded
+from ..ids import resolve, session_holding, short
+from ..output import tables
+from ..output.details import file_lines
+from ..output.terminal import note, one_line, say
+from ..setup.completion import recent_ids
+
+if TYPE_CHECKING:
+    from turnlog.model.records import Json
+
+    from .runtime_thread import Desk
+
+_session = click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.SESSION))
+
+
+@click.command()
+@_session
+@json_option
+def stop(typed: str, as_json: bool) -> None:
+    """Stop a session's live turn.
+
+    ID is the session's, or one of its runs'. It returns once the agent's processes are gone.
+
+    \b
+    Example:
+      turnlog agents stop ses_8c41d2e7
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        session_id = session_holding(desk.store, desk.owner, typed)
+        before = desk.browser.rows.get_session(desk.owner, session_id)
+        reply = desk.perform("stop", sessionId=session_id)
+    run, live = reply.get("run"), reply["session"]["status"] == "running"
+    if as_json:
+        print_json(reply)
+    elif live:
+        say("The stop is stored, but the run has not ended yet.", "alert")
+    elif run and before and before.live_run_id:
+        say(f"{short(run['id'])} {run['status']}.")
+    else:
+        say(f"{short(session_id)} has no live turn.")
+    if live:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.INTERACTION))
+@click.argument("decision", type=click.Choice(["allow", "allow_session", "deny"], case_sensitive=False))
+@click.option("-m", "--message", metavar="TEXT", help="The reason, or the answer to a question.")
+@json_option
+def respond(typed: str, decision: str, message: str | None, as_json: bool) -> None:
+    """Answer a waiting run's request.
+
+    ID is the request's, or that of a run or session with only one. allow_session also allows the same again.
+
+    \b
+    Examples:
+      turnlog agents respond int_2b7e90aa allow
+      turnlog agents respond int_2b7e90aa deny --message "Use the staging database"
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        request_id = _request_meant(desk, typed)
+        reply = desk.perform("respond", interactionId=request_id, decision=decision, message=message)
+        request = desk.browser.get(id=request_id)["interaction"]
+    if as_json:
+        print_json(reply)
+    else:
+        say(f"{request['status'].capitalize()}: {one_line(request.get('command') or request['title'])}")
+
+
+def _request_meant(desk: "Desk", typed: str) -> str:
+    whole = resolve(desk.store, desk.owner, typed, (Prefix.INTERACTION, Prefix.RUN, Prefix.SESSION))
+    if whole.startswith(Prefix.INTERACTION):
+        return whole
+    session = desk.browser.rows.get_session(desk.owner, whole)
+    run_id = session.live_run_id if session else whole
+    pending: list[Json] = desk.browser.get(id=run_id)["run"].get("pending", []) if run_id else []
+    if len(pending) > 1:
+        ids = ", ".join(short(each["id"]) for each in pending)
+        raise TurnlogError(Code.INVALID_REQUEST, f"{short(whole)} has several requests: {ids}. Give the id of one.")
+    if not pending:
+        raise TurnlogError(Code.NOT_FOUND, f"{short(whole)} is not waiting for an answer.")
+    return str(pending[0]["id"])
+
+
+@click.command()
+@click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.RUN))
+@json_option
+def revert(typed: str, as_json: bool) -> None:
+    """Undo a run's file changes, all or none.
+
+    The revert is itself a run, which can be reverted in turn.
+
+    \b
+    Example:
+      turnlog agents revert run_5f3a9c1e
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        reply = desk.perform("revert", runId=resolve(desk.store, desk.owner, typed, (Prefix.RUN,)))
+    _report(reply, as_json, "Reverted {files}")
+
+
+@click.command()
+@_session
+@json_option
+def apply(typed: str, as_json: bool) -> None:
+    """Merge a session's worktree into its workspace.
+
+    Your own uncommitted edits stay. A conflict lists the files and changes nothing.
+
+    \b
+    Example:
+      turnlog agents apply ses_8c41d2e7
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        reply = desk.perform("apply", sessionId=session_holding(desk.store, desk.owner, typed))
+    _report(reply, as_json, "Applied {files}")
+
+
+@click.command()
+@_session
+@json_option
+def discard(typed: str, as_json: bool) -> None:
+    """Drop a session's worktree and branch. Its history stays.
+
+    \b
+    Example:
+      turnlog agents discard ses_8c41d2e7
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        reply = desk.perform("discard", sessionId=session_holding(desk.store, desk.owner, typed))
+    _report(reply, as_json, "Discarded the changes to {files}")
+
+
+@click.command()
+@_session
+@json_option
+def delete(typed: str, as_json: bool) -> None:
+    """Delete an idle session with all its history.
+
+    The CLI's own files stay. A session with unapplied work is refused.
+
+    \b
+    Example:
+      turnlog agents delete ses_8c41d2e7
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        session_id = resolve(desk.store, desk.owner, typed, (Prefix.SESSION,))
+        reply = desk.perform("delete", sessionId=session_id)
+    _report(reply, as_json, f"Deleted {session_id}")
+
+
+def _report(reply: "Json", as_json: bool, done: str) -> None:
+    """A job that is only queued exits with 1, so that a script does not go on as if it were done."""
+    files, queued = reply.get("files", ()), reply.get("queued")
+    if as_json:
+        print_json(reply)
+    else:
+        if not queued:
+            many = f"{'more than ' * reply.get('truncated', False)}{counted(len(files), 'file')}"
+            say(done.format(files=many) + (":" if files else "."))
+        for line in file_lines(files):
+            say(*line)
+        if "next" in reply:
+            note(reworded(reply["next"]))
+    if queued:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@json_option
+def describe(as_json: bool) -> None:
+    """List the providers, profiles and workspaces.
+
+    \b
+    Example:
+      turnlog agents describe
+    """
+    from .runtime_thread import opened_desk
+
+    with opened_desk() as desk:
+        reply = desk.perform("describe")
+    (print_json if as_json else tables.print_overview)(reply)

@@ -1,0 +1,218 @@
+"""One turn of `turnlog agents run`: the answer goes to stdout, and all else to stderr."""
+
+import os
+import shlex
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+import click
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Json
+from turnlog.model.states import RunStatus
+from turnlog.model.text import counted
+
+from ..common import INTERRUPTED, harmless, print_json, reworded
+from ..history.reading import Pages, watching
+from ..ids import short
+from ..output.details import how_to_answer, outcome_lines, plain, request_lines
+from ..output.formats import dollars, duration, listed
+from ..output.terminal import Tone, painted, tone_of
+from .prompts import ask, find_terminal
+from .runtime_thread import Desk, interrupts_held
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": INTERRUPTED}
+_ANSWER_TAIL = 2000
+_NOBODY_THERE = "Nobody is there to approve this. Go on without it, or say what you need."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Manner:
+    as_json: bool
+    quiet: bool
+    detach: bool
+    requests: Literal["ask", "wait", "deny"]
+
+
+def play(desk: Desk, operation: str, arguments: Json, manner: Manner) -> int:
+    """Submit the turn and stay with it. Returns the exit code."""
+    with interrupts_held() as interrupts:  # until the run's id is known, there is nothing to stop
+        first, news = desk.submit(operation, **arguments)
+    turn = _Turn(desk, first, manner)
+    try:
+        if interrupts:
+            raise KeyboardInterrupt
+        if manner.detach and not desk.needs_this_process(turn.run_id):
+            turn.leave()
+            return 0
+        turn.introduce(news)
+        turn.follow()
+    except KeyboardInterrupt:
+        turn.stop()
+    return turn.conclude()
+
+
+def _holdup(run: Json, *, silent: bool) -> str | None:
+    if "machineLastHeardAt" in run:
+        return f"The machine {run['machine']} is offline, last heard from at {run['machineLastHeardAt']}."
+    if silent and run["status"] == RunStatus.QUEUED:
+        return "Queued: it starts when the turns before it have ended."
+    return run.get("activity")
+
+
+class _Turn:
+    def __init__(self, desk: Desk, first: Json, manner: Manner) -> None:
+        self.run_id: str = first["run"]["id"]
+        self._desk = desk
+        self._first = first
+        self._manner = manner
+        self._output = Pages(desk.browser, self.run_id, "output")
+        self._tail = "\n"
+        self._shown_requests: set[str] = set()
+        self._holdup: str | None = None
+
+    def _write(self, text: str) -> None:
+        """A reader that has gone must not end the turn."""
+        try:
+            click.echo(text, nl=False, err=True)
+        except BrokenPipeError:
+            with open(os.devnull, "w") as nowhere:  # noqa: PTH123 - the name is a string
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+
+    def _end_line(self) -> None:
+        if not self._tail.endswith("\n"):
+            self._tail += "\n"
+            self._write("\n")
+
+    def _say(self, text: str, tone: Tone = "dim") -> None:
+        if not (self._manner.quiet and tone in ("dim", "good")):
+            self._end_line()
+            self._write(painted(text, tone, err=True) + "\n")
+
+    def _run(self) -> Json:
+        run: Json = self._desk.browser.get(id=self.run_id)["run"]
+        return run
+
+    def leave(self) -> None:
+        if self._manner.as_json:
+            print_json(self._first)
+        else:
+            click.echo(self.run_id)
+        self._say(f"To watch it: turnlog show {short(self.run_id)} --follow")
+
+    def introduce(self, news: str | None) -> None:
+        run = self._first["run"]
+        self._say(f"{short(self.run_id)}: {run['provider']} in {run['workspace']}, with {run['access']} access")
+        if news:
+            self._say(reworded(news), "alert")
+        if self._manner.detach:
+            self._say("No `turnlog serve` is running to take the turn, so this command stays until it ends.", "alert")
+
+    def follow(self) -> None:
+        """Until the run has ended. Giving up on a store that is away would interrupt a turn that runs here."""
+        with watching(self._desk.store, self.run_id) as changes:
+            while True:
+                try:
+                    run = self._run()
+                    self._show_output()
+                    if run["status"] in _EXIT_CODES:
+                        return
+                    if request := next((each for each in run.get("pending", ()) if self._is_new(each)), None):
+                        self._handle(request)
+                    else:
+                        self._tell(_holdup(run, silent=not changes.wait()))
+                except TurnlogError as error:
+                    if error.code is not Code.STORAGE_UNAVAILABLE:
+                        raise
+                    self._tell(error.message)
+                    self._output.whole |= not error.failure.retryable  # a damaged log will not mend
+                    changes.wait()
+
+    def _show_output(self) -> None:
+        for text in () if self._manner.quiet else self._output:
+            self._write(shown := harmless(plain(text)))
+            self._tail = (self._tail + shown)[-2 * _ANSWER_TAIL :]
+
+    def _tell(self, holdup: str | None) -> None:
+        if holdup and holdup != self._holdup:
+            self._holdup = holdup
+            self._say(holdup)
+
+    def _is_new(self, request: Json) -> bool:
+        return request["id"] not in self._shown_requests
+
+    def _is_open(self, request: Json) -> bool:
+        stored = self._desk.store.get_interaction(self._desk.owner, request["id"])
+        return bool(stored and not stored.answer)
+
+    def _handle(self, request: Json) -> None:
+        self._shown_requests.add(request["id"])
+        self._end_line()
+        if self._manner.requests == "ask" and (terminal := find_terminal()) is not None:
+            with suppress(OSError):  # the terminal has gone, or cannot be read
+                self._respond(request, ask(terminal, request, lambda: self._is_open(request)))
+                return
+        for text, tone in request_lines(request):
+            self._say(text, "plain" if tone == "good" else tone)
+        if self._manner.requests == "deny":
+            self._say("Denied, because of --requests deny.", "alert")
+            self._respond(request, {"decision": "deny", "message": _NOBODY_THERE})
+        else:
+            self._say(f"Waiting. {how_to_answer(request)}", "alert")
+
+    def _respond(self, request: Json, answer: Json | None) -> None:
+        try:
+            if answer:
+                self._desk.perform("respond", interactionId=request["id"], **answer)
+                return
+        except TurnlogError as error:
+            if error.code is not Code.CONFLICT:
+                self._say(f"{reworded(error.message)} {how_to_answer(request)}", "bad")
+                return
+        settled = self._desk.browser.get(id=request["id"])["interaction"]
+        self._say(f"Meanwhile it was {listed(settled['status'], settled.get('decidedBy'), by=' by ')}.", "alert")
+
+    def stop(self) -> None:
+        """A second Ctrl-C leaves without waiting, but only once the stop is stored."""
+        with interrupts_held():
+            self._desk.store.request_stop(self._desk.owner, self.run_id)
+            self._tail += "^C"
+            self._say("Stopping the turn.", "alert")
+        self.follow()
+
+    def conclude(self) -> int:
+        reply = self._desk.show_turn(self.run_id, {name: self._first[name] for name in ("operation", "replayed")})
+        run = reply["run"]
+        self._end_line()
+        if self._manner.as_json:
+            print_json(reply)
+        else:
+            self._print_answer()
+        usage = run.get("usage", {})
+        facts = listed(
+            duration(run.get("durationMs")),
+            counted(run["toolCallCount"], "tool call"),
+            counted(len(files), "file") + " changed" if (files := run.get("receipt", {}).get("files")) else None,
+            dollars(usage.get("costUsd")),
+        )
+        self._say("")
+        self._say(f"{short(self.run_id)} {run['status']}: {facts}", tone_of(run["status"]))
+        for text, tone in outcome_lines(run):
+            self._say(text, "dim" if tone == "plain" and self._manner.quiet else tone)
+        session = short(run["sessionId"])
+        if "worktree" in reply["session"]:
+            self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
+        folders = (f"--workspace {shlex.quote(str(each))}" for each in self._desk.runtime.settings.workspace_flags)
+        self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
+        return _EXIT_CODES[run["status"]]
+
+    def _print_answer(self) -> None:
+        """Not twice in one place: the log that was just shown usually ends with it."""
+        answer = harmless(plain("".join(Pages(self._desk.browser, self.run_id, "result"))))
+        together = False
+        with suppress(OSError):
+            together = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+        if answer and not (together and answer.strip()[-_ANSWER_TAIL:] in self._tail):
+            click.echo(answer, nl=not answer.endswith("\n"))

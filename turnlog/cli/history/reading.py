@@ -1,0 +1,121 @@
+"""What the commands that read history share: opening it, paging, and following a live log."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from turnlog.model import limits
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.errors import unknown
+
+from ..common import command_caller, print_json, settings_for
+from ..output.terminal import note
+
+if TYPE_CHECKING:
+    from turnlog.model.records import Json
+    from turnlog.server.wiring.read_only import Browser
+    from turnlog.storage.contract import Store
+
+_SLOW_POLL_SECONDS = 2.0
+
+limit_option = click.option(
+    "-n", "--limit", type=click.IntRange(1), default=limits.PAGE_ROWS, metavar="N", help="Rows to show.  [default: 20]"
+)
+cursor_option = click.option("--cursor", metavar="CURSOR", help="Go on where an earlier listing ended.")
+
+
+@contextmanager
+def opened_history(database: str | None = None, owner: str = LOCAL_OWNER) -> Iterator["Browser"]:
+    from turnlog.server.wiring.read_only import browsing
+
+    settings = settings_for(database)
+    own = database is None or settings.store_url == settings_for().store_url
+    with browsing(settings, command_caller(owner), own=own) as browser:
+        if database or owner != LOCAL_OWNER:
+            _mention_unknown_owner(browser.store, owner)
+        yield browser
+
+
+def _mention_unknown_owner(store: "Store", owner: str) -> None:
+    """An owner with no history is no error, but it may well be a slip."""
+    owners = store.owners()
+    if owners and owner not in owners:
+        note(unknown("owner", owner, owners))
+
+
+def gathered(read: Callable[..., "Json"], name: str, limit: int, cursor: str | None) -> "Json":
+    """One reply with up to `limit` rows, however many pages they take."""
+    page = read(limit=min(limit, limits.MAX_PAGE_ROWS), cursor=cursor)
+    head, rows = {key: value for key, value in page.items() if not key.startswith("next")}, page[name]
+    while len(rows) < limit and "nextCursor" in page:
+        page = read(limit=min(limit - len(rows), limits.MAX_PAGE_ROWS), cursor=page["nextCursor"])
+        rows += page[name]
+    return head | page | {name: rows}
+
+
+def print_listing(reply: "Json", name: str, as_json: bool, table: Callable[[list["Json"]], None], nothing: str) -> None:
+    if as_json:
+        print_json(reply)
+        return
+    if not reply[name]:
+        note(f"{nothing} {reply.get('next', '')}".rstrip())
+    table(reply[name])
+    if cursor := reply.get("nextCursor"):
+        total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else None
+        note(f"{f'{len(reply[name]):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")
+
+
+class Pages:
+    """One part of a run, session or call, read from where the last reading ended."""
+
+    def __init__(self, browser: "Browser", subject_id: str, part: str, cursor: str | None = None) -> None:
+        self._read = partial(browser.get, id=subject_id, part=part)
+        self._cursor = cursor
+        self.whole = False
+        """Whether all has been read and no more can come."""
+
+    def __iter__(self) -> Iterator[str]:
+        """What there is now."""
+        from turnlog.capabilities.history.query.replies.hints import MORE
+
+        while not self.whole:
+            page = self._read(cursor=self._cursor)
+            self._cursor = page.get("nextCursor")
+            self.whole = self._cursor is None
+            if page["text"]:
+                yield page["text"]
+            if page.get("next") != MORE:
+                return
+
+
+class Changes:
+    """Tells when a run may have changed, whichever process changed it."""
+
+    def __init__(self) -> None:
+        self._event = threading.Event()
+
+    def signal(self) -> None:
+        self._event.set()
+
+    def wait(self, seconds: float = _SLOW_POLL_SECONDS) -> bool:
+        """False if the time ran out. Delivery is not certain, so look again even then."""
+        came = self._event.wait(seconds)
+        if came:
+            self._event.clear()
+        return came
+
+
+@contextmanager
+def watching(store: "Store", run_id: str) -> Iterator[Changes]:
+    from turnlog.storage.contract import EVERYTHING
+
+    changes = Changes()
+    unsubscribe = store.subscribe(lambda topic: changes.signal() if topic in (run_id, EVERYTHING) else None)
+    try:
+        yield changes
+    finally:
+        unsubscribe()

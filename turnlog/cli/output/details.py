@@ -1,0 +1,211 @@
+"""One run, session, tool call or request, laid out for a person."""
+
+import json
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from typing import TYPE_CHECKING
+
+from turnlog.model.text import counted, without_colour
+
+from ..ids import short
+from . import tables
+from .formats import dollars, duration, listed, moment, tokens
+from .terminal import Tone, indented, note, one_line, print_fields, say, tone_of
+
+if TYPE_CHECKING:
+    from turnlog.model.records import Json
+
+Line = tuple[str, Tone]
+
+_SHOWN_FILES = 40
+_SHOWN_LINES = 20
+
+
+def plain(text: str) -> str:
+    """A program's output without its colours and carriage returns, which would only be noise once escaped."""
+    return without_colour(text).replace("\r\n", "\n")
+
+
+def file_lines(files: Sequence["Json"], count: int | None = None, most: int | None = None) -> Iterator[Line]:
+    for file in files[:most]:
+        counts = listed(*(f"{sign}{file[name]}" for sign, name in (("+", "added"), ("-", "removed")) if file.get(name)))
+        path = one_line(listed(file.get("oldPath"), file["path"], by=" -> "))
+        yield f"  {file['change']:<9}{path}  {counts.replace(',', '')}".rstrip(), "plain"
+    if more := (count or len(files)) - len(files[:most]):
+        yield f"  and {counted(more, 'more file')}", "dim"
+
+
+def outcome_lines(run: "Json") -> Iterator[Line]:
+    """What a reader must not miss: the changed files, the warnings and the error."""
+    receipt = run.get("receipt", {})
+    yield from file_lines(receipt.get("files", ()), receipt.get("fileCount"), _SHOWN_FILES)
+    for warning in receipt.get("warnings", ()):
+        yield f"Warning: {one_line(warning)}", "alert"
+    if error := run.get("error"):
+        again = f" Try again at {error['retryAt']}." if "retryAt" in error else ""
+        yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
+
+
+def request_lines(request: "Json") -> Iterator[Line]:
+    """All of what is asked, since it is about to be approved."""
+    asks = "The agent asks" if request["kind"] == "question" else "The agent asks for permission"
+    yield f"{asks} ({short(request['id'])}):", "alert"
+    command = request.get("command")
+    if request["title"] != command:
+        yield indented(request["title"]), "bold"
+    if command:
+        yield "  $ " + indented(command, "    ")[4:], "bold"
+    for path in request.get("paths", ()):
+        yield indented(path, "    "), "plain"
+    if detail := request.get("detail"):
+        yield indented(detail), "plain"
+    for line in indented(request["diff"]).split("\n") if request.get("diff") else ():
+        yield line, "good" if line.startswith("  +") else "bad" if line.startswith("  -") else "plain"
+    for number, option in enumerate(request.get("options", ()), 1):
+        yield f"  {number}. {one_line(option)}", "plain"
+    if request.get("truncated"):
+        yield f"  Cut short. See `turnlog show {short(request['id'])} --part prompt`, and `--part diff`.", "alert"
+
+
+def how_to_answer(request: "Json") -> str:
+    answer = "allow --message ANSWER" if request["kind"] == "question" else "allow|deny"
+    return f"To answer: turnlog agents respond {short(request['id'])} {answer}"
+
+
+def _heading(title: str) -> None:
+    say()
+    say(title, "bold")
+
+
+def _text(subject: "Json", part: str, text: str | None, most: int | None = None) -> None:
+    if text:
+        _heading(part.capitalize())
+        lines = indented(plain(text)).split("\n")
+        say("\n".join(lines[:most]))
+        if lines[:most] != lines or subject.get("truncated"):
+            say(f"  All of it: turnlog show {short(subject['id'])} --part {part}", "dim")
+
+
+def print_detail(reply: "Json", zone: tzinfo) -> None:
+    """Whatever `get` gave for one id."""
+    if "run" in reply:
+        _print_run(reply, zone)
+    elif "session" in reply:
+        _print_session(reply, zone)
+    elif "toolCall" in reply:
+        _print_call(reply["toolCall"], zone)
+    else:
+        _print_request(reply["interaction"], zone)
+
+
+def _print_run(reply: "Json", zone: tzinfo) -> None:
+    run = reply["run"]
+    usage, receipt = run.get("usage", {}), run.get("receipt", {})
+    meta = {name: value for name, value in run.get("triggerMeta", {}).items() if name != "operationId"}
+    say(f"{run['id']}  {run['status']}", tone_of(run["status"]))
+    print_fields(
+        {
+            "Title": None if "prompt" in run else run.get("title"),
+            "Name": run.get("name"),
+            "Doing": run.get("activity"),
+            "Agent": listed(run.get("provider"), run.get("model"), run.get("access") and f"{run['access']} access"),
+            "Workspace": run.get("workspace"),
+            "Machine": listed(run.get("machine"), "offline" if "machineLastHeardAt" in run else None),
+            "Session": listed(run.get("sessionId"), run.get("context") and f"{run['context']} context"),
+            "After": run.get("parentRunId"),
+            "Asked by": listed(run.get("client"), run.get("callerRunId")),
+            "Trigger": listed(run["trigger"], json.dumps(meta, ensure_ascii=False) if meta else None, by=" "),
+            "Created": moment(run["createdAt"], zone),
+            "Took": duration(run.get("durationMs")),
+            "Last active": None if "finishedAt" in run else _moment(run.get("lastActivityAt"), zone),
+            "Tokens": tokens(usage),
+            "Cost": dollars(usage.get("costUsd")),
+            "Console": run.get("url"),
+        }.items()
+    )
+    _text(run, "prompt", run.get("prompt"), _SHOWN_LINES)
+    if calls := reply.get("toolCalls"):
+        say()
+        tables.print_calls(calls, zone, of_run=True)
+        if earlier := run["toolCallCount"] - len(calls):
+            say(f"{earlier:,} more: turnlog calls --run {short(run['id'])}", "dim")
+    if answered := [each for each in reply.get("interactions", ()) if each["status"] != "pending"]:
+        say()
+        tables.print_interactions(answered)
+    _text(run, "result", run.get("result"))
+    if "files" in receipt:
+        _heading("Changed files" if receipt["files"] else "No files changed")
+    elif "error" in run or receipt.get("warnings"):
+        say()
+    for line in outcome_lines(run):
+        say(*line)
+    for request in run.get("pending", ()):
+        say()
+        for line in request_lines(request):
+            say(*line)
+        if run["trigger"] == "subagent":
+            say(how_to_answer(request), "dim")
+
+
+def _moment(time: str | None, zone: tzinfo) -> str | None:
+    return time and moment(time, zone)
+
+
+def _print_session(reply: "Json", zone: tzinfo) -> None:
+    session = reply["session"]
+    tree = session.get("worktree", {})
+    say(f"{session['id']}  {session['status']}", "bold")
+    print_fields(
+        {
+            "Title": session.get("title"),
+            "Agent": listed(session["provider"], session.get("profile") and f"profile {session['profile']}"),
+            "Workspace": session.get("workspace"),
+            "Worktree": tree.get("path"),
+            "Branch": tree and f"{tree['branch']}, from {tree['baseCommit'][:12]}",
+            "Created": moment(session["createdAt"], zone),
+            "Updated": moment(session["updatedAt"], zone),
+            "Revision": str(session["revision"]),
+            "Goes on from": session.get("activeRunId"),
+            "In its own CLI": session.get("resumeCommand"),
+        }.items()
+    )
+    say()
+    tables.print_runs(reply["runs"], zone, of_session=True)
+    if "nextCursor" in reply:
+        note(f"For earlier runs: turnlog runs --session {short(session['id'])}")
+
+
+def _print_call(call: "Json", zone: tzinfo) -> None:
+    say(f"{call['id']}  {call['status']}", tone_of(call["status"]))
+    print_fields(
+        {
+            "Title": call.get("title"),
+            "Tool": listed(call["name"], call["kind"], call.get("provider")),
+            "Run": call["runId"],
+            "Paths": listed(*call.get("paths", ())),
+            "Started": moment(call["startedAt"], zone),
+            "Took": duration(call.get("durationMs")),
+            "Exit code": str(call["exitCode"]) if "exitCode" in call else None,
+        }.items()
+    )
+    arguments = call.get("arguments")
+    whole = arguments is not None and not isinstance(arguments, str)
+    _text(call, "arguments", json.dumps(arguments, indent=2, ensure_ascii=False) if whole else arguments)
+    _text(call, "result", call.get("result"))
+
+
+def _print_request(request: "Json", zone: tzinfo) -> None:
+    say(f"{request['id']}  {request['status']}", tone_of(request["status"]))
+    print_fields(
+        {
+            "Run": request["runId"],
+            "Tool call": request.get("toolCallId"),
+            "Asked": moment(request["createdAt"], zone),
+            "Decided": _moment(request.get("decidedAt"), zone),
+            "Decision": listed(request.get("decision"), request.get("decidedBy"), by=", by "),
+            "Message": request.get("message"),
+        }.items()
+    )
+    say()
+    for line in request_lines(request):
+        say(*line)

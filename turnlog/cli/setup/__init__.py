@@ -1,0 +1,1 @@
+"""The commands that set turnlog up, and give or take away access."""

@@ -1,0 +1,195 @@
+"""`turnlog init`, `connect` and `doctor`."""
+
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from turnlog.model.access import Access
+from turnlog.model.errors import TurnlogError
+from turnlog.model.text import counted
+
+from ..common import print_json, workspace_option
+from ..output.terminal import Tone, indented, one_line, painted, say
+
+if TYPE_CHECKING:
+    from turnlog.server.settings import Settings
+
+_HOSTS = ("chatgpt", "claude", "claude-code", "codex", "cursor", "vscode", "inspector")
+_ACCESS = click.Choice([level.value for level in Access], case_sensitive=False)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+_TONES: dict[str, Tone] = {"ok": "good", "note": "dim", "warn": "alert", "fail": "bad"}
+_NAME_WIDTH = 11
+
+public_url_option = click.option("--public-url", metavar="URL", help="The https address of your tunnel.")
+
+
+@click.command()
+@workspace_option
+@click.option(
+    "--workspace-root",
+    "roots",
+    multiple=True,
+    type=_FOLDER,
+    metavar="DIR",
+    help="A folder of git repositories. Repeatable.",
+)
+@click.option("--max-access", type=_ACCESS, help="The most that hosts may ask for in a --workspace.  [default: edit]")
+@public_url_option
+@click.option("--port", type=int, metavar="PORT", help="The port to listen on.  [default: 7878]")
+@click.option("--auto-import", is_flag=True, help="Keep your terminal sessions in the history too.")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
+@click.option("--force", is_flag=True, help="Replace config.toml, and keep the old one as config.toml.bak.")
+def init(
+    workspaces: tuple[str, ...],
+    roots: tuple[Path, ...],
+    max_access: str | None,
+    public_url: str | None,
+    port: int | None,
+    auto_import: bool,
+    yes: bool,
+    force: bool,
+) -> None:
+    """Write a commented config.toml.
+
+    In a terminal it asks a few questions, unless flags give the settings.
+
+    \b
+    Example:
+      turnlog init --workspace ~/src/shop --public-url https://desk.example.com
+    """
+    from turnlog.server.settings import flag_settings
+    from turnlog.server.setup import first_settings
+
+    path = flag_settings().homes.config_file
+    if not force:
+        first_settings.refuse_to_overwrite(path)
+    if sys.stdin.isatty() and not any((workspaces, roots, max_access, public_url, port, auto_import, yes)):
+        workspaces, roots, max_access = _ask_for_folders()
+        public_url = _ask_for_url()
+        auto_import = click.confirm("Keep your terminal sessions with the coding CLIs in the history too?")
+    if max_access and not workspaces:
+        raise click.UsageError("--max-access applies to each --workspace. Give one.")
+    settings = flag_settings(
+        workspaces, workspace_roots=roots, public_url=public_url, port=port, auto_import=auto_import
+    )
+    kept = first_settings.save(path, first_settings.render(settings, Access(max_access or Access.EDIT)), force=force)
+    say(f"Wrote {path}" + (f"\nThe old one is now {kept.name}." if kept else ""))
+    say("\nNext:")
+    say("  turnlog doctor          check the settings and the coding CLIs")
+    say("  turnlog serve           start it, or `turnlog service install` to start it at each login")
+    say(f"  turnlog connect HOST    the steps for {', '.join(_HOSTS)}")
+
+
+def _ask_for_folders() -> tuple[tuple[str, ...], tuple[Path, ...], str | None]:
+    from turnlog.storage.folders import expanded
+
+    def folder(typed: str) -> Path | str:
+        return _FOLDER(expanded(typed.strip())) if typed.strip() not in ("", "none") else ""
+
+    here = str(Path.cwd()) if Path(".git").exists() else "none"
+    chosen = click.prompt("Which folder may agents work in? A repository, or a folder of them", here, value_proc=folder)
+    if not isinstance(chosen, Path):
+        return (), (), None
+    if not (chosen / ".git").exists() and (found := len(list(chosen.glob("*/.git")))):
+        say(f"Each git repository directly below it is a workspace: {found} now.")
+        return (), (chosen,), None
+    say("read: agents change nothing. edit: they edit files, and ask before commands. full: they never ask.")
+    return (str(chosen),), (), click.prompt("What is the most that a host may ask for?", "edit", type=_ACCESS)
+
+
+def _ask_for_url() -> str | None:
+    from turnlog.server.settings import flag_settings
+
+    def checked(typed: str) -> str:
+        url = typed.strip()
+        try:
+            return "" if url == "none" else flag_settings(public_url=url if "://" in url else f"https://{url}").base_url
+        except TurnlogError as error:
+            raise click.UsageError(error.message.removeprefix("--public-url: ")) from None
+
+    question = "What is your tunnel's https address? Only ChatGPT and claude.ai need one"
+    return click.prompt(question, "none", value_proc=checked) or None
+
+
+@click.command()
+@click.argument("host", type=click.Choice(_HOSTS, case_sensitive=False), metavar="HOST")
+@click.option("--stdio", is_flag=True, help="Let the host start turnlog itself: no server, and no password.")
+@workspace_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def connect(host: str, stdio: bool, workspaces: tuple[str, ...], as_json: bool) -> None:
+    """Print the steps that connect a host. It changes nothing.
+
+    HOST is chatgpt, claude (claude.ai and Claude Desktop), claude-code, codex, cursor, vscode or inspector.
+
+    \b
+    Example:
+      turnlog connect chatgpt
+      turnlog connect claude-code --stdio --workspace ~/src/shop
+    """
+    from turnlog.server.settings import load_settings
+    from turnlog.server.setup.connecting import HOSTS, steps_over_http, steps_over_stdio
+    from turnlog.server.setup.running import served
+
+    settings, chosen = load_settings(workspaces=[_FOLDER(each) for each in workspaces]), HOSTS[host]
+    steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served(settings))
+    if as_json:
+        print_json({"host": host, "steps": [_present(asdict(step)) for step in steps]})
+        return
+    say(f"To connect {chosen.label}:", "bold")
+    for number, step in enumerate(steps, 1):
+        say(f"\n{number}. {step.say}")
+        if exact := step.command or step.paste:
+            say(indented(exact, " " * 5), "good")
+    if advice := _other_way(host, settings, stdio=stdio, offers_stdio=chosen.over_stdio is not None):
+        say(f"\n{advice}", "dim")
+
+
+def _other_way(host: str, settings: "Settings", *, stdio: bool, offers_stdio: bool) -> str | None:
+    if not stdio:
+        return f"On this machine it also works with no server: turnlog connect {host} --stdio" if offers_stdio else None
+    if not (settings.workspaces or settings.workspace_roots or settings.workspace_flags):
+        return "There is no workspace yet. Add --workspace DIR to this command, or run `turnlog init`."
+    return "Runs end with the host, unless `turnlog serve` is running too."
+
+
+@click.command()
+@workspace_option
+@public_url_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def doctor(workspaces: tuple[str, ...], public_url: str | None, as_json: bool) -> None:
+    """Check settings, database, coding CLIs, workspaces, profiles and the public URL.
+
+    It calls no model. The exit code is 1 if a check fails; warnings leave it at 0.
+
+    \b
+    Example:
+      turnlog doctor
+    """
+    from turnlog.server.settings import Homes
+    from turnlog.server.setup.doctor import examine
+
+    homes, checks = Homes.find(os.environ), []
+    if not as_json:
+        say(f"Settings: {homes.config_file}\nState:    {homes.state}\n")
+    for check in examine(workspaces, public_url):
+        checks.append(check)
+        if not as_json:
+            status = painted(check.status.ljust(4), _TONES[check.status])
+            click.echo(f"{status}  {one_line(check.name):{_NAME_WIDTH}}  {one_line(check.found)}")
+            if check.fix:
+                click.echo(f"{'':{_NAME_WIDTH + 8}}{one_line(check.fix)}")
+    failed = sum(check.status == "fail" for check in checks)
+    if as_json:
+        places = {"settings": str(homes.config_file), "state": str(homes.state)}
+        print_json({"ok": not failed, **places, "checks": [_present(asdict(check)) for check in checks]})
+    else:
+        say(f"\n{counted(failed, 'check')} failed." if failed else "\nNo check failed.")
+    sys.exit(1 if failed else 0)
+
+
+def _present(fields: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,107 @@
+"""The three queries for a short-lived process: no event loop, and nothing of delegation unless a run needs ending."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from turnlog.capabilities.history.query import details, listings, parts
+from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
+from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.replies.hints import Hints
+from turnlog.capabilities.history.query.sources import NotYet, Sources
+from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.capabilities.subagents.machines.location import Whereabouts
+from turnlog.model import limits
+from turnlog.model.access import Caller
+from turnlog.model.records import Json
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+from turnlog.storage.leases import Lease, Role, is_alive, is_served
+from turnlog.storage.outbox import Outbox
+
+from ..settings import Settings
+from .stores import opened_store, redactor_of
+
+_WHOLE = {"maxChars": limits.MAX_REPLY_CHARS}
+
+
+class Browser:
+    """Each query takes the tool's own arguments and gives its own reply, as large as a reply can be."""
+
+    def __init__(self, settings: Settings, store: Store, caller: Caller, *, own: bool) -> None:
+        """A history that is not this machine's `own` is a plugin's, whose leases and outbox lie beside its file."""
+        self.store = store
+        self.owner = caller.owner
+        self.zone = settings.zone
+        self._settings = settings
+        self._caller = caller
+        self._own = own
+        self._state = StateFolder(settings.homes.state) if own else _plugin_state(settings.store_url)
+        self._machine_id = self._state.machine_id() if self._state else None
+        self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
+        around = Whereabouts(store, caller.owner, self._machine_id, settings.public_url) if own else None
+        self.rows = Overlay(store, self._publisher)
+        self._sources = Sources(self.rows, store, redactor_of(settings), self.zone, Hints(), around)
+
+    def list_runs(self, **arguments: Any) -> Json:
+        return listings.list_runs(self._sources, self._caller, ListArguments.parse(_WHOLE | arguments))
+
+    def list_tool_calls(self, **arguments: Any) -> Json:
+        return listings.list_tool_calls(self._sources, self._caller, ListToolCallsArguments.parse(_WHOLE | arguments))
+
+    def list_sessions(self, *, workspace: tuple[str, ...], limit: int, cursor: str | None) -> Json:
+        head = {"operation": "list"}
+        most = limits.MAX_REPLY_CHARS
+        return listings.list_sessions(self._sources, self._caller, workspace, limit, cursor, most, head)
+
+    def get(self, **arguments: Any) -> Json:
+        parsed = GetArguments.parse(_WHOLE | arguments)
+        reply = (parts.get_part if parsed.part else details.get)(self._sources, self._caller, parsed, False)
+        assert not isinstance(reply, NotYet)  # it was not allowed to wait
+        return reply
+
+    def settle(self) -> None:
+        """End the runs whose process has died, which with no server running nobody else would."""
+        state, machine_id, publisher = self._state, self._machine_id, self._publisher
+        if not (state and machine_id and publisher):
+            return
+        too_old = 0 if is_served(state.leases) else self.store.now() - limits.UNCLAIMED_AGE
+        if all(
+            is_alive(state.leases, run.lease_id) if run.lease_id else run.created_at >= too_old
+            for run in self.store.live_runs(self.owner, machine_id)
+        ):
+            return
+        if self._own:
+            import anyio
+
+            anyio.run(_supervise_once, self._settings)
+            return
+        from turnlog.capabilities.history.record.embedded import end_of_dead
+
+        lease = Lease(state.leases, Role.COMMAND)
+        try:
+            publisher.reconcile(self.owner, machine_id, lease, closing=end_of_dead)
+        finally:
+            lease.release()
+
+
+def _plugin_state(url: str) -> StateFolder | None:
+    from turnlog.capabilities.history.record.embedded import state_beside
+
+    folder = state_beside(url)
+    return StateFolder(folder) if folder and folder.is_dir() else None
+
+
+async def _supervise_once(settings: Settings) -> None:
+    from .runtime import open_runtime
+
+    async with open_runtime(settings, Role.COMMAND) as runtime:
+        await runtime.agents.drain()
+
+
+@contextmanager
+def browsing(settings: Settings, caller: Caller, *, own: bool) -> Iterator[Browser]:
+    with opened_store(settings) as store:
+        browser = Browser(settings, store, caller, own=own)
+        browser.settle()
+        yield browser

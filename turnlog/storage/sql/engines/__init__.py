@@ -1,0 +1,1 @@
+"""Connections and transactions, and what differs between SQLite and PostgreSQL."""

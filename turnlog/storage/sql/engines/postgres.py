@@ -1,0 +1,202 @@
+"""PostgreSQL: one database for several machines."""
+
+import hashlib
+import re
+import sys
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Dumper, Loader
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import NullPool, create_engine
+
+from turnlog.model.clock import MINUTE, SECOND, Clock
+from turnlog.model.errors import Code, TurnlogError
+
+from ..search.gin import INDEX_TABLES, GinIndex
+from ..tables import all_tables
+from . import database
+from .chunks import ChunkLogs
+from .database import Database, Pool, Transaction, unavailable
+from .notifications import Notifications
+
+_READERS, _WRITERS = 4, 3
+_OLDEST_SERVER = 15
+
+# The URL overrides each of these. With them, a server that has vanished is noticed within half a minute.
+_DEFAULTS = {
+    "application_name": "turnlog",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+# A machine that falls asleep inside a transaction must not keep its locks. Filters are skewed, so plans are not kept.
+_SETTINGS = (
+    "SET idle_in_transaction_session_timeout = '30s'; SET plan_cache_mode = force_custom_plan; SET jit = off; "
+    "SET lock_timeout = {wait}"
+)
+# Unlike `time.monotonic`, these go on while the machine sleeps.
+_STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
+_ESCAPE = re.compile(b"\x01([\x01\x02])")
+_BLAMELESS = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
+
+
+class _TextDumper(Dumper):
+    """PostgreSQL's text cannot hold NUL. This escape keeps the bytewise order."""
+
+    def dump(self, obj: str) -> bytes:
+        return obj.encode().replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01")
+
+
+class _TextLoader(Loader):
+    def load(self, data: Buffer) -> str:
+        return _ESCAPE.sub(lambda escape: bytes([escape[1][0] - 1]), bytes(data)).decode()
+
+
+def _steady() -> int:
+    return time.clock_gettime_ns(_STEADY) // 1_000_000
+
+
+def _parse(url: str) -> dict[str, Any]:
+    # libpq takes what follows a password's own `@` or `/` for a host or a database, and would print it in errors.
+    user = url.partition("://")[2].rpartition("@")[0]
+    try:
+        if not re.search("[@/]", user):
+            return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+    except psycopg.ProgrammingError:
+        pass
+    raise TurnlogError(
+        Code.INVALID_REQUEST,
+        "The PostgreSQL URL is malformed. Write it as postgresql://user:password@host:5432/name, "
+        "with signs such as @, / and % in the password as %40, %2F and %25.",
+    )
+
+
+class PostgresDatabase(Database):
+    shared = True
+
+    def __init__(self, url: str, clock: Clock | None = None) -> None:
+        super().__init__()
+        self._settings = _parse(url)
+        self.logs = ChunkLogs(self)
+        self.index = GinIndex()
+        self.engine = create_engine(
+            "postgresql+psycopg://", creator=self._connect, poolclass=NullPool, use_native_hstore=False
+        )
+        self._clock = clock
+        self._offset = self._synced_at = 0
+        self._notifications = Notifications(self._connect, self.listeners)
+        self._readers = Pool(self.engine, _READERS)
+        self._writers = Pool(self.engine, _WRITERS)
+        try:
+            self._check_server()
+        except BaseException:
+            self.close()
+            raise
+
+    def _check_server(self) -> None:
+        with self.reading() as tx:
+            info = tx.driver.info
+            if info.server_version < _OLDEST_SERVER * 10_000:
+                message = f"{self._place} is older than PostgreSQL {_OLDEST_SERVER}. Upgrade it."
+                raise unavailable(message, retryable=False)
+            if (encoding := info.parameter_status("server_encoding")) != "UTF8":
+                message = f"{self._place} has the encoding {encoding}. Create the database with ENCODING 'UTF8'."
+                raise unavailable(message, retryable=False)
+
+    @property
+    def _place(self) -> str:
+        host, port, name = (self._settings.get(each) for each in ("host", "port", "dbname"))
+        return f"PostgreSQL at {host or 'the local socket'}{f':{port}' if port else ''}{f'/{name}' if name else ''}"
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        driver = psycopg.connect(autocommit=True, **self._settings)
+        try:
+            driver.adapters.register_dumper(str, _TextDumper)
+            driver.adapters.register_loader("text", _TextLoader)
+            driver.execute(_SETTINGS.format(wait=int(database.WAIT_SECONDS * SECOND)))
+            self._sync_clock(driver)
+        except BaseException:
+            driver.close()
+            raise
+        return driver
+
+    def _sync_clock(self, driver: Any) -> None:
+        asked = _steady()
+        [(answer,)] = driver.execute("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint").fetchall()
+        heard = _steady()
+        # The server read its clock between the two. An offset that agrees with that stays, so time does not jitter.
+        if not self._synced_at:
+            self._offset = answer - (asked + heard) // 2
+        self._offset = min(max(self._offset, answer - heard - 1), answer - asked + 1)
+        self._synced_at = heard
+
+    def now(self) -> int:
+        return self._clock() if self._clock else _steady() + self._offset
+
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        with self.entered():
+            self._notifications.listen()
+            return self.listeners.add(listener)
+
+    def array(self, values: list[Any]) -> list[Any]:
+        return values
+
+    def compact(self) -> None:
+        """Dead rows' space can be used again. What stays in the server's own files is its administrator's."""
+        with self.entered(), self._connect() as driver:
+            driver.execute("SET lock_timeout = 0")
+            driver.execute(f"VACUUM (ANALYZE) {', '.join([*all_tables().tables, *INDEX_TABLES])}".encode())
+
+    def close(self) -> None:
+        super().close()
+        self._notifications.close()
+
+    def _begin(self, pool: Pool, writes: bool) -> Transaction:
+        begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ READ ONLY")
+        stale = False
+        while True:
+            connection = pool.take()
+            try:
+                transaction = Transaction(self, connection, writes=writes)
+                if _steady() - self._synced_at > MINUTE:
+                    self._sync_clock(transaction.driver)
+                transaction.driver.execute(begin, prepare=False)
+            except BaseException as error:
+                pool.give(connection, sound=False)
+                if stale or not self._is_fault(error):
+                    raise
+                # The server was restarted, or closed what was idle. Nothing has been done yet, so ask again.
+                pool.empty()
+                stale = True
+            else:
+                return transaction
+
+    def _lock(self, transaction: Transaction, lock: str) -> None:
+        if lock not in transaction.locks:
+            digest = hashlib.blake2b(lock.encode(), digest_size=8, person=b"turnlog").digest()
+            transaction.driver.execute("SELECT pg_advisory_xact_lock(%s)", (int.from_bytes(digest, signed=True),))
+            transaction.locks.add(lock)
+
+    def _commit(self, transaction: Transaction) -> None:
+        if transaction.topics:
+            self._notifications.send(transaction.driver, transaction.topics)
+        transaction.driver.commit()
+
+    def _announce(self, topics: Collection[str]) -> None:
+        self.listeners.tell(topics)
+
+    def _is_fault(self, error: BaseException) -> bool:
+        return isinstance(error, (*_BLAMELESS, psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName))
+
+    def _explain(self, fault: BaseException) -> TurnlogError:
+        if isinstance(fault, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+            return unavailable(f"{self._place} is locked by another transaction. Try again.")
+        cause = (str(fault).splitlines() or [type(fault).__name__])[0].rpartition("failed: ")[2]
+        message = f"{self._place} cannot be used: {' '.join(cause.split())}. "
+        return unavailable(message + "Check that it runs, and the address, user, password and rights, then try again.")

@@ -1,0 +1,210 @@
+"""SQLite: one file in WAL mode, with its logs and wake-up pipes in a folder beside it."""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import cache
+from itertools import chain
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import NullPool, Table, create_engine
+
+from turnlog.model.clock import Clock
+from turnlog.model.errors import TurnlogError
+from turnlog.storage import haste
+from turnlog.storage.folders import private_folder
+from turnlog.storage.logs import FileLogs
+from turnlog.storage.wake import Pipes
+
+from ..search.fts import INDEX_TABLES, FtsIndex
+from . import database
+from .database import Database, Pool, Transaction, unavailable
+
+_CREATING = threading.Lock()
+_READERS = 8
+_ROWS_TOGETHER = 20
+_STEPS_UNWATCHED = 4000
+"""How many of SQLite's own steps a read in haste takes between two looks at the clock."""
+_OLDEST_SQLITE = (3, 35)
+PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = NORMAL",
+    "secure_delete = FAST",
+    f"journal_size_limit = {64 << 20}",
+    "wal_autocheckpoint = 4000",
+)
+
+
+def files_beside(path: Path) -> Path:
+    return path.with_name(path.name + "-files")
+
+
+def _code(error: BaseException) -> int:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF
+
+
+def _patiently(driver: sqlite3.Connection, sql: str) -> None:
+    """SQLite's own waiting sleeps ever longer, and would starve beside a busy writer. This asks again often."""
+    deadline = time.monotonic() + database.WAIT_SECONDS
+    while True:
+        try:
+            driver.execute(sql).fetchall()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            haste.refuse()
+            time.sleep(0.001)
+        else:
+            return
+
+
+@cache
+def _insert_many(table: Table) -> tuple[str, Callable[[Mapping[str, Any]], Any]]:
+    """`OR FAIL` spares SQLite a journal for the statement: a failure rolls the whole transaction back anyway."""
+    names = table.c.keys()
+    row = f"({','.join('?' * len(names))})"
+    columns = ",".join(f'"{name}"' for name in names)
+    return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {','.join([row] * _ROWS_TOGETHER)}", itemgetter(*names)
+
+
+class SqliteDatabase(Database):
+    shared = False
+    hasty = True
+    logs: FileLogs
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        super().__init__()
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            message = f"This Python has SQLite {sqlite3.sqlite_version}, and turnlog needs 3.35. Use a newer Python."
+            raise unavailable(message, retryable=False)
+        self.path = path
+        self.logs = FileLogs(files_beside(path))
+        self.index = FtsIndex()
+        # Parameters go by position: for each one that has a name, the driver lets go of the GIL.
+        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="qmark")
+        self._clock = clock
+        self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
+        self._readers = Pool(self.engine, _READERS)
+        self._writers = Pool(self.engine, 1)
+        with self.entered():
+            private_folder(path.parent)
+            # Made here for its mode, which SQLite gives its other files too. Closing any descriptor of a file
+            # drops this process's locks on it, so it is opened only if it is new and no other thread has it yet.
+            with _CREATING, suppress(FileExistsError):
+                path.touch(mode=0o600, exist_ok=False)
+
+    def _connect(self) -> sqlite3.Connection:
+        driver = sqlite3.connect(
+            f"{self.path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=0.02,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        try:
+            for pragma in PRAGMAS:
+                _patiently(driver, f"PRAGMA {pragma}")
+        except BaseException:
+            driver.close()
+            raise
+        return driver
+
+    def now(self) -> int:
+        return self._clock()
+
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        with self.entered():
+            self._pipes.listen()
+            return self.listeners.add(listener)
+
+    def array(self, values: list[Any]) -> str:
+        return json.dumps(values, ensure_ascii=False)
+
+    def insert_together(
+        self, transaction: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]
+    ) -> Sequence[Mapping[str, Any]]:
+        """`executemany` lets go of the GIL twice for each row, and beside a busy thread each time costs a switch."""
+        sql, values = _insert_many(table)
+        together = len(rows) - len(rows) % _ROWS_TOGETHER
+        for start in range(0, together, _ROWS_TOGETHER):
+            transaction.driver.execute(sql, [*chain.from_iterable(map(values, rows[start : start + _ROWS_TOGETHER]))])
+        return rows[together:]
+
+    def compact(self) -> None:
+        """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,
+        and in the write-ahead log until that is emptied.
+        """
+        for name in INDEX_TABLES:
+            with self.writing("") as tx:
+                tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
+        with self.entered(), closing(self._connect()) as driver:
+            _patiently(driver, "VACUUM")
+            deadline = time.monotonic() + database.WAIT_SECONDS
+            while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise unavailable(
+                        f"Another program keeps using {self.path}, so its write-ahead log may still hold "
+                        "deleted text. Try again when that program is done."
+                    )
+                time.sleep(0.01)
+
+    def copy_into(self, path: Path) -> None:
+        """One snapshot, into an empty file. Writers go on meanwhile."""
+        with self.entered(), closing(self._connect()) as driver:
+            try:
+                driver.execute("VACUUM INTO ?", (str(path),))
+            except sqlite3.OperationalError as error:
+                raise unavailable(f"{self.path} cannot be copied to {path.parent}: {error}.") from None
+
+    def close(self) -> None:
+        super().close()
+        self._pipes.close()
+
+    def _begin(self, pool: Pool, writes: bool) -> Transaction:
+        haste.check()
+        connection = pool.take()
+        try:
+            transaction = Transaction(self, connection, writes=writes)
+            if writes:
+                _patiently(transaction.driver, "BEGIN IMMEDIATE")
+            else:
+                # Each look takes the GIL, which a read on a thread should not have to wait for.
+                transaction.driver.set_progress_handler(haste.is_late if haste.is_on() else None, _STEPS_UNWATCHED)
+                # The snapshot is taken by the first read, and that is the one that can find the file locked.
+                transaction.driver.execute("BEGIN")
+                _patiently(transaction.driver, "PRAGMA schema_version")
+        except BaseException:
+            pool.give(connection, sound=False)
+            raise
+        return transaction
+
+    def _lock(self, transaction: Transaction, lock: str) -> None:
+        """A writer already has the whole database to itself."""
+
+    def _commit(self, transaction: Transaction) -> None:
+        transaction.driver.commit()
+
+    def _announce(self, topics: Collection[str]) -> None:
+        self.listeners.tell(topics)
+        self._pipes.tell(topics)
+
+    def _is_fault(self, error: BaseException) -> bool:
+        return isinstance(error, OSError) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+    def _explain(self, fault: BaseException) -> TurnlogError:
+        if _code(fault) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            message = f"{self.path} is damaged, or is no SQLite database ({fault}). Restore it from a backup."
+            return unavailable(message, retryable=False)
+        if _code(fault) == sqlite3.SQLITE_BUSY:
+            return unavailable(f"The database {self.path} is locked by another program. Try again when that is done.")
+        return unavailable(
+            f"The database {self.path} cannot be read or written: {fault}. "
+            "Check that its disk has space and that you may write there, then try again."
+        )

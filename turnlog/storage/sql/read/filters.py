@@ -1,0 +1,178 @@
+"""From the contract's filters to selections, and the parts of a search that the index alone cannot answer."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Select, bindparam, func, select
+
+from turnlog.model import search
+from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
+from turnlog.model.records import Part, Run, Session, ToolCall
+from turnlog.model.search import Query, Snippet
+from turnlog.storage import haste
+
+from ..engines.database import Transaction
+from ..entries import CALLS, CallEntry
+from ..rows import LATEST, label
+from ..search.index import tag
+from ..statements import among, having, literal
+from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
+from . import pages
+from .pages import Listed, Selection, span, wanted
+
+RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
+TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
+SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
+
+_TIME = itemgetter(0)
+_CALLS_A_ROUND = 100
+_FEW_CALLS = 60
+"""Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
+
+_RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
+_texts = call_payloads.c
+_own = (
+    select(parts.c.text).where(parts.c.run_key == runs.c.key, parts.c.part == literal(f"'{part}'")).scalar_subquery()
+    for part in (Part.PROMPT, Part.RESULT)
+)
+_OWN_TEXTS = select(runs.c.id, runs.c.key, *_own).where(having(runs, "owner"), among(runs.c.id, "ids"))
+_LOOSE = select(runs.c.key).where(
+    having(runs, "owner"),
+    runs.c.loose == literal("1"),
+    runs.c.created_at.between(bindparam("since"), bindparam("until")),
+)
+_TEXTS_BY_TIME = (
+    CALLS.with_only_columns(calls.c.started_at, calls.c.id, calls.c.record, _texts.arguments, _texts.result)
+    .where(having(calls, "run_key"))
+    .order_by(calls.c.started_at)  # With the id too, SQLite would set up a sort for each row.
+)
+_CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
+
+
+def run_key(tx: Transaction, owner: str, run_id: str) -> int | None:
+    key: int | None = tx.scalar(_RUN_KEY, owner=owner, id=label(run_id))
+    return key
+
+
+def _terms(owner: str, query: Query | None, path: str | None) -> list[str]:
+    return [*(query.phrases if query else ()), *([tag(owner, "path", path)] if path else ())]
+
+
+def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | None) -> list[Selection]:
+    """Selections that share no run, and together hold those that pass the filter."""
+    if query and not query.phrases:
+        return []
+    values = wanted(
+        id=where.ids,
+        session_id=where.session_id,
+        caller_run_id=where.caller_run_id,
+        conversation_id=where.conversation_id,
+        status=where.status,
+        trigger=where.trigger,
+        name=where.name,
+        provider=where.provider,
+        workspace=where.workspace,
+        client=where.client,
+    )
+    if where.had_interaction is not None:
+        values["had_interaction"] = [int(where.had_interaction)]
+    terms = _terms(owner, query, where.path)
+    times = span(where.since, where.until)
+    indexed = Selection(listed=RUNS, owner=owner, wanted=values, except_ids=where.except_ids, terms=terms, **times)
+    loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if pages.is_search(tx, indexed) else []
+    if not loose:
+        return [indexed]
+    rows = list(pages.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _with_first_calls))
+    hits = {key: name for key, name, _ in rows}
+    since = min((at for *_, at in rows if at is not None), default=LATEST)
+    for term in terms:
+        without = _loose_runs_without(tx, owner, hits, term, since)
+        hits = {key: name for key, name in hits.items() if key not in without}
+    return [indexed, indexed.narrowed(wanted={"key": list(hits)}, terms=())] if hits else [indexed]
+
+
+def _with_first_calls(rows: Select[Any]) -> Select[Any]:
+    first = select(func.min(calls.c.started_at)).where(calls.c.run_key == runs.c.key).scalar_subquery()
+    return rows.with_only_columns(runs.c.key, runs.c.id, first)
+
+
+def _some_run_keys(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(calls.c.run_key).limit(bindparam("most"))
+
+
+def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str, since: int) -> dict[int, str]:
+    """Of these runs' `ids` by key, those that have the term neither in their own texts nor in a call.
+
+    Asking for a run's calls costs a look-up of its tag, so the first round asks for all calls `since` their first.
+    One run may have thousands of such calls, so each later round asks only about the runs not yet found.
+    """
+    own = tx.db.index.holding(tx, runs, [~key for key in ids], term) if ids else set()
+    left = {key: name for key, name in ids.items() if ~key not in own}
+    asked = Selection(listed=TOOL_CALLS, owner=owner, terms=[term], since=since)
+    while left:
+        found = list(pages.gather(tx, asked, _some_run_keys, most=_CALLS_A_ROUND))
+        left = {key: name for key, name in left.items() if (key,) not in found}
+        if len(found) < _CALLS_A_ROUND:
+            break
+        asked = _calls_holding(owner, left, term)
+    return left
+
+
+def _calls_holding(owner: str, ids: dict[int, str], term: str) -> Selection:
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [*ids]}, run_ids=[*ids.values()], terms=[term])
+
+
+def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | None) -> Selection | None:
+    values = wanted(id=where.ids, session_id=where.session_id, name=where.name, kind=where.kind, status=where.status)
+    if where.run_id:
+        values["run_key"] = [run_key(tx, owner, where.run_id)]
+    if (query and not query.phrases) or values.get("run_key") == [None]:
+        return None
+    terms, times = _terms(owner, query, where.path), span(where.since, where.until)
+    run_ids = [label(where.run_id)] if where.run_id else []
+    return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_ids=run_ids, **times)
+
+
+def select_sessions(owner: str, where: SessionFilter) -> Selection:
+    values = wanted(workspace=where.workspace, client_id=where.client_id)
+    return Selection(listed=SESSIONS, owner=owner, wanted=values)
+
+
+def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query) -> list[str | None]:
+    if not found:
+        return []
+    names = [label(run.id) for run in found]
+    stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
+    snippets = []
+    for name, run in zip(names, found, strict=True):
+        haste.check()
+        _, key, prompt, result = stored[name]
+        snippet = Snippet(query).read(search.texts_of(prompt, result))
+        if snippet.missing and run.tool_call_count > _FEW_CALLS:
+            _read_matching_calls(tx, owner, {key: name}, snippet)
+        elif snippet.missing:
+            _read_calls(tx, key, snippet)
+        snippets.append(snippet.line())
+    return snippets
+
+
+def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
+    with closing(tx.run(_TEXTS_BY_TIME, run_key=run_key)) as rows:
+        for _, _, record, arguments, result in chain.from_iterable(sorted(tied) for _, tied in groupby(rows, _TIME)):
+            haste.check()
+            if snippet.may_gain_from(record, arguments, result):
+                call = from_json(record)
+                if not snippet.read(search.texts_of(call["name"], call.get("title"), arguments, result)).missing:
+                    return
+
+
+def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snippet: Snippet) -> None:
+    first = Window(limit=1, descending=False)
+    pages = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
+    found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
+    for each in sorted(map(CallEntry.of, found), key=lambda each: (each.call.started_at, each.call.id)):
+        snippet.read(each.texts())

@@ -1,0 +1,259 @@
+"""Filters as statements: which index leads, and the page, count or rows that follow from it.
+
+Indexes end in time and not in the id, which keeps them small. The database sorts each millisecond's few rows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, Table, bindparam, func, or_, select
+
+from turnlog.model.queries import Window
+
+from ..engines.database import Transaction
+from ..rows import EARLIEST, LATEST, bounded, decode_all, label, row_limit
+from ..search.index import Search, pair_tag, tag
+from ..statements import Column, among, joined_records, literal, unindexed
+
+_MOST_PAIRS = 16
+_SEARCH = "search"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Listed:
+    """A table that is listed by time and id."""
+
+    table: Table
+    kind: type
+    time: str
+    links: tuple[str, ...]
+    """Columns whose values each have few rows, the narrowest first."""
+    facets: tuple[str, ...] = ()
+    """Columns with few values, whose pairs have tags."""
+
+
+class Shape(NamedTuple):
+    """All that a statement's text depends on."""
+
+    listed: Listed
+    lead: str | None
+    """The column whose index is read, or the search index, or with `None` the index on time."""
+    single: tuple[str, ...]
+    several: tuple[str, ...]
+    excepting: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Selection:
+    listed: Listed
+    owner: str
+    wanted: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """Column values, any of which will do."""
+    except_ids: Sequence[str] = ()
+    since: int = EARLIEST
+    until: int = LATEST
+    terms: Sequence[str] = ()
+    """Phrases and tags to search for."""
+    run_ids: Sequence[str] = ()
+    """For a search among some runs' calls, whose tags name their run by id."""
+
+    def search(self) -> Search:
+        owner = self.owner
+        filters = [[tag(owner, "run_id", each) for each in self.run_ids]] if self.run_ids else []
+        tagged = {
+            name: [(name, value) for value in values]
+            for name, values in self.wanted.items()
+            if name not in ("id", "key", "run_key")
+        }
+        alone = dict(tagged)
+        for one, other in combinations((name for name in tagged if name in self.listed.facets), 2):
+            if len(tagged[one]) * len(tagged[other]) <= _MOST_PAIRS:
+                filters.append([pair_tag(owner, *pair) for pair in product(tagged[one], tagged[other])])
+                alone = {name: values for name, values in alone.items() if name not in (one, other)}
+        filters += ([tag(owner, *each) for each in values] for values in alone.values())
+        return Search(owner, self.terms, filters, self.since, self.until)
+
+    def narrowed(self, **changes: Any) -> "Selection":
+        return replace(self, **changes)
+
+
+def wanted(**filters: Sequence[str] | str | None) -> dict[str, Sequence[Any]]:
+    """The filters that restrict something, as their columns hold them."""
+    return {
+        name: [label(values)] if isinstance(values, str) else list(dict.fromkeys(map(label, values)))
+        for name, values in filters.items()
+        if values
+    }
+
+
+def span(since: int | None, until: int | None) -> dict[str, Any]:
+    return {
+        "since": EARLIEST if since is None else bounded(since),
+        "until": LATEST if until is None else bounded(until),
+    }
+
+
+def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dict[str, Any]]]:
+    """Statements' shapes and values whose rows, together, are the selection's.
+
+    An index gives one value's rows in order, so each value of the leading filter is a branch of its own.
+    """
+    lead = _choose_lead(tx, selection)
+    split = lead if lead in selection.wanted and lead not in ("id", "key") else None
+    values: dict[str, Any] = {"owner": selection.owner, "since": selection.since, "until": selection.until}
+    single, several = [], []
+    for name, choices in selection.wanted.items():
+        if len(choices) == 1 or name == split:
+            single.append(name)
+            values[name] = choices[0]
+        else:
+            several.append(name)
+            values[name] = tx.array(choices)
+    if selection.except_ids:
+        values["except_ids"] = tx.array(map(label, selection.except_ids))
+    shape = Shape(selection.listed, lead, tuple(single), tuple(several), bool(selection.except_ids))
+    if split is None:
+        yield shape, values
+    else:
+        for choice in selection.wanted[split]:
+            yield shape, values | {split: choice}
+
+
+def is_search(tx: Transaction, selection: Selection) -> bool:
+    """Whether the search index leads. It has no document for a loose run."""
+    if selection.terms:
+        return True
+    names = selection.wanted
+    return len(names) > 1 and tx.db.index.in_time_order and all(name in selection.listed.facets for name in names)
+
+
+def _choose_lead(tx: Transaction, selection: Selection) -> str | None:
+    if is_search(tx, selection):
+        return _SEARCH
+    return next((name for name in (*selection.listed.links, *selection.wanted) if name in selection.wanted), None)
+
+
+def _column(shape: Shape, name: str) -> Column:
+    """Only the leading index's columns are offered to the planner."""
+    leading: tuple[str | None, ...] = ("owner", shape.lead, shape.listed.time)
+    if shape.lead in (_SEARCH, "key"):
+        leading = (shape.lead,)
+    elif shape.lead == "id":
+        leading = ("owner", "id")
+    column = shape.listed.table.c[name]
+    return column if name in leading else unindexed(column)
+
+
+def conditions(shape: Shape) -> list[Column]:
+    # A run's key was found by its owner, and the index on it has no owner.
+    found = [_column(shape, "owner") == bindparam("owner")] if shape.lead != "run_key" else []
+    found.append(_column(shape, shape.listed.time).between(bindparam("since"), bindparam("until")))
+    found += [_column(shape, name) == bindparam(name) for name in shape.single]
+    found += [among(_column(shape, name), name) for name in shape.several]
+    if shape.excepting:
+        found.append(~among(unindexed(shape.listed.table.c.id), "except_ids"))
+    return found
+
+
+def _paged(shape: Shape, columns: Sequence[Column], descending: bool, after: bool) -> Select[Any]:
+    rows = select(*columns).where(*conditions(shape))
+    if not after:
+        return rows
+    time, name = unindexed(shape.listed.table.c[shape.listed.time]), unindexed(shape.listed.table.c.id)
+    beyond = name < bindparam("after_id") if descending else name > bindparam("after_id")
+    return rows.where(or_(time != bindparam("after_time"), beyond))
+
+
+def _ordered(shape: Shape, rows: Select[Any], descending: bool) -> Select[Any]:
+    order = _column(shape, shape.listed.time), _column(shape, "id")
+    return rows.order_by(*(column.desc() if descending else column for column in order)).limit(bindparam("limit"))
+
+
+@lru_cache(maxsize=256)
+def _page_statement(shape: Shape, descending: bool, after: bool) -> Select[Any]:
+    return joined_records(_ordered(shape, _paged(shape, [shape.listed.table.c.record], descending, after), descending))
+
+
+@lru_cache(maxsize=128)
+def _search_statement(index: Any, shape: Shape, descending: bool, after: bool) -> Select[Any]:
+    table = shape.listed.table
+    rows = _paged(shape, [table.c[shape.listed.time], table.c.id, table.c.record], descending, after)
+    statement: Select[Any] = index.page_statement(table, rows, descending=descending)
+    return statement
+
+
+def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
+    """The window's records, in its order."""
+    paging: dict[str, Any] = {"limit": row_limit(window.limit)}
+    if after := window.after:
+        at = bounded(after[0])
+        edge = {"until": min(selection.until, at)} if window.descending else {"since": max(selection.since, at)}
+        selection = selection.narrowed(**edge)
+        paging |= {"after_time": at, "after_id": after[1].encode(errors="replace").decode()}
+    records: list[Any] = []
+    for shape, values in branches(tx, selection):
+        if shape.lead == _SEARCH:
+            statement = _search_statement(tx.db.index, shape, window.descending, bool(after))
+            rows = tx.db.index.page(tx, statement, selection.search(), window, values | paging)
+            joined = ",".join(row[2] for row in sorted(rows, reverse=window.descending)[: window.limit])
+        else:
+            joined = tx.scalar(_page_statement(shape, window.descending, bool(after)), **values, **paging)
+        records += decode_all(selection.listed.kind, joined)
+    return first_of(records, selection.listed, window)
+
+
+def first_of(records: list[Any], listed: Listed, window: Window) -> list[Any]:
+    records.sort(key=lambda record: (getattr(record, listed.time), record.id), reverse=window.descending)
+    return records[: window.limit]
+
+
+Build = Callable[[Select[Any]], Select[Any]]
+
+
+@lru_cache(maxsize=256)
+def _built(index: Any, shape: Shape, build: Build) -> Select[Any]:
+    table = shape.listed.table
+    rows: Select[Any] = select(literal("1")).select_from(table).where(*conditions(shape))
+    return build(index.narrowed(table, rows) if shape.lead == _SEARCH else rows)
+
+
+def gather(tx: Transaction, selection: Selection, build: Build, **more: Any) -> Iterator[Any]:
+    """The rows, for each branch, of the statement that `build` makes from one that selects the selection's."""
+    if is_search(tx, selection):
+        more |= tx.db.index.values(selection.search())
+    for shape, values in branches(tx, selection):
+        yield from tx.all(_built(tx.db.index, shape, build), **values, **more)
+
+
+def _counted(rows: Select[Any]) -> Select[Any]:
+    return select(func.count()).select_from(rows.limit(bindparam("most")).subquery())
+
+
+def counted_page(tx: Transaction, selection: Selection, window: Window, most: int) -> tuple[list[Any], int]:
+    """The window's records, and how many the whole selection has, up to `most`."""
+    first = window.after is None
+    if first and is_search(tx, selection) and not selection.except_ids and "id" not in selection.wanted:
+        # Looking the terms up is most of a search, and this does it once.
+        found = tx.db.index.first_page(tx, selection.listed.table, selection.search(), window, most)
+        if found is not None:
+            keys, total = found
+            return page(tx, selection.narrowed(wanted={"key": keys}, terms=()), window) if keys else [], total
+    records = page(tx, selection, window)
+    return records, min(len(records), most) if first and len(records) < window.limit else _count(tx, selection, most)
+
+
+def _count(tx: Transaction, selection: Selection, most: int) -> int:
+    total = 0
+    for (found,) in gather(tx, selection, _counted, most=most):
+        total += found
+        if total >= most:
+            return most
+    return total
+
+
+def earliest(tx: Transaction, selection: Selection) -> int | None:
+    first = page(tx, selection, Window(limit=1, descending=False))
+    return int(getattr(first[0], selection.listed.time)) if first else None

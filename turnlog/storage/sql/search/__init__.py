@@ -1,0 +1,1 @@
+"""The search index: what it holds, and its two implementations."""

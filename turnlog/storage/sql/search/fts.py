@@ -1,0 +1,139 @@
+"""The search index on SQLite: FTS5, without a copy of the text.
+
+FTS5 is quick only in the order of its keys, so a key is made of its row's time and a number that tells the rows of
+one millisecond apart. A late import then lands in its place. One more bit keeps the local owner's rows apart from
+all others', so that its searches need no owner's tag.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from pydantic_core import from_json
+from sqlalchemy import Select, Table, TableClause, bindparam, column, select, table, text
+
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.queries import Window
+
+from ..engines.database import Transaction
+from ..statements import insert_row, joined
+from ..tables.history import calls, runs
+from .index import Search, SearchIndex, tag
+
+_ROWS_AT_ONCE = 2048
+_FEW_ROWS = 128
+_PLACE_BITS = 20
+_PLACES = (1 << _PLACE_BITS) - 1
+_LAST_TICK = (1 << 42) - 1
+_OTHER_OWNERS = 1 << 62
+
+
+def _first_key(owner: str, at: int) -> int:
+    return (0 if owner == LOCAL_OWNER else _OTHER_OWNERS) | min(max(at, 0), _LAST_TICK) << _PLACE_BITS
+
+
+class _Statements:
+    def __init__(self, rows: Table, name: str) -> None:
+        self.index: TableClause = table(name, column("rowid"), column("body"), column(name))
+        match = self.index.c[name].match(bindparam("match"))
+        self.found = match & self.index.c.rowid.between(bindparam("low"), bindparam("high"))
+        self.change = insert_row(self.index)
+        self.name = name
+        self.hits = select(self.index.c.rowid).where(self.found)
+        orders = {False: self.index.c.rowid, True: self.index.c.rowid.desc()}
+        self.first_keys = {
+            descending: select(joined(self.hits.order_by(order).limit(bindparam("most")).subquery().c.rowid))
+            for descending, order in orders.items()
+        }
+        self.taken = text(
+            f"SELECT group_concat((SELECT max(key) FROM {rows.name} WHERE key BETWEEN value AND value + {_PLACES})) "
+            "FROM json_each(:firsts)"
+        )
+
+    def at_once(self, rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
+        """Unlike `executemany`, one statement does not take the GIL again for each row.
+
+        It is padded to one size, since the driver keeps each statement that it has seen, with its last values.
+        """
+        padded = f"(VALUES {','.join(['(?,?,?)'] * _ROWS_AT_ONCE)}) WHERE column2 IS NOT NULL"
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            values = [row[name] for row in rows[start : start + _ROWS_AT_ONCE] for name in (self.name, "rowid", "body")]
+            values += [None] * (3 * _ROWS_AT_ONCE - len(values))
+            yield f"INSERT INTO {self.name} ({self.name}, rowid, body) SELECT * FROM {padded}", values
+
+
+_STATEMENTS = {runs: _Statements(runs, "turnlog_search_runs"), calls: _Statements(calls, "turnlog_search_calls")}
+INDEX_TABLES = [statements.name for statements in _STATEMENTS.values()]
+
+
+class FtsIndex(SearchIndex):
+    in_time_order = True
+
+    def new_keys(self, tx: Transaction, table: Table, owner: str, times: Sequence[int]) -> list[int]:
+        firsts = [_first_key(owner, at) for at in times]
+        taken = tx.scalar(_STATEMENTS[table].taken, firsts=tx.array(set(firsts))) if firsts else None
+        last = {key & ~_PLACES: key for key in map(int, taken.split(","))} if taken else {}
+        keys = []
+        for first in firsts:
+            key = last[first] = last.get(first, first - 1) + 1
+            keys.append(key)
+        return keys
+
+    def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
+        # FTS5 writes a new segment whenever a key is lower than the one before it.
+        statements = _STATEMENTS[table]
+        rows: list[dict[str, Any]] = [
+            {statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()
+        ]
+        rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
+        rows.sort(key=lambda row: row["rowid"])
+        if tx.postponed is not None:
+            tx.postponed += statements.at_once(rows)
+        elif len(rows) < _FEW_ROWS:
+            tx.many(statements.change, rows)
+        else:
+            for sql, values in statements.at_once(rows):
+                tx.driver.execute(sql, values)
+
+    def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
+        statements = _STATEMENTS[table]
+        return rows.where(table.c.key == statements.index.c.rowid, statements.found)
+
+    def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
+        key = _STATEMENTS[table].index.c.rowid
+        return self.narrowed(table, rows).order_by(key.desc() if descending else key)
+
+    def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
+        # Keys are not in the order of ids, so the page's last millisecond is read to its end.
+        rows: list[Any] = []
+        with closing(tx.run(statement, **values, **self.values(search))) as cursor:
+            for row in cursor:
+                if rows and len(rows) >= window.limit and _first_key("", row[0]) != _first_key("", rows[-1][0]):
+                    break
+                rows.append(row)
+        return rows
+
+    def values(self, search: Search) -> dict[str, Any]:
+        parts = [f'"{term}"' for term in search.terms]
+        parts += ["(" + " OR ".join(f'"{each}"' for each in tags) + ")" for tags in search.filters]
+        if search.owner != LOCAL_OWNER and not search.filters:
+            parts.append(f'"{tag(search.owner, "owner", "")}"')
+        low, high = _first_key(search.owner, search.since), _first_key(search.owner, search.until) | _PLACES
+        return {"match": " AND ".join(parts), "low": low, "high": high}
+
+    def first_page(
+        self, tx: Transaction, table: Table, search: Search, window: Window, most: int
+    ) -> tuple[list[int], int] | None:
+        # Times outside the keys' range share its first and last tick, where keys cannot tell them apart.
+        if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_TICK for bound in (search.since, search.until)):
+            return None
+        found = tx.scalar(_STATEMENTS[table].first_keys[window.descending], most=most, **self.values(search))
+        keys = sorted(from_json(f"[{found or ''}]"), reverse=window.descending)
+        end = min(window.limit, len(keys))
+        while 0 < end < len(keys) and keys[end] >> _PLACE_BITS == keys[end - 1] >> _PLACE_BITS:
+            end += 1
+        return None if end == most else (keys[:end], len(keys))
+
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+        rows = tx.all(_STATEMENTS[table].hits, match=f'"{term}"', low=min(keys), high=max(keys))
+        return {key for (key,) in rows}.intersection(keys)

@@ -1,0 +1,1 @@
+"""Writes: a `unit_of_work` reads runs once, `lifecycle` changes them, and `batches` stores them table by table."""

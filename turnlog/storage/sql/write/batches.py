@@ -1,0 +1,183 @@
+"""Writing and erasing many runs at once: one batch a table, with the search index kept in step."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import Table, case, func, select
+
+from turnlog.model import search
+from turnlog.model.limits import MIB
+
+from .. import payloads
+from ..engines.database import Transaction
+from ..entries import CallEntry, RunEntry, call_document, own_content, read_calls, read_parts, run_document
+from ..payloads import Payload
+from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
+from ..statements import among, having, update_row
+from ..tables.history import call_payloads, calls, interactions, parts, runs
+
+WHOLE_RUN_BYTES = 8 * MIB
+"""A run whose calls have more indexed text than this stays loose."""
+
+_NO_PAYLOAD = (None, None, None)
+
+_DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
+_DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
+_DELETE_PART = parts.delete().where(having(parts, "run_key", "part"))
+_DELETE_INTERACTIONS = interactions.delete().where(having(interactions, "owner"), among(interactions.c.id, "ids"))
+_UPDATE_RECORD = update_row(runs, ["key"], ["record"])
+_UPDATE_RUN = update_row(runs, ["key"], (name for name in runs.c.keys() if name not in ("key", "owner", "id")))  # noqa: SIM118
+_indexed = [
+    func.coalesce(func.sum(case((size > search.INDEXED_CHARS, search.INDEXED_CHARS), else_=size)), 0)
+    for size in (call_payloads.c.arguments_size, call_payloads.c.result_size)
+]
+_INDEXED_BYTES = select(_indexed[0] + _indexed[1]).where(having(calls, "run_key"), call_payloads.c.key == calls.c.key)
+
+
+def write(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> None:
+    new = [entry for entry in entries if entry.key is None]
+    times = [entry.run.created_at for entry in new]
+    for entry, key in zip(new, tx.db.index.new_keys(tx, runs, owner, times), strict=True):
+        entry.key = key
+    keyed = [(entry.key or 0, entry) for entry in entries]
+    contents = _write_calls(tx, owner, keyed)
+    _write_interactions(tx, owner, keyed)
+    _write_parts(tx, keyed)
+    _index_runs(tx, owner, keyed, contents)
+    _write_runs(tx, owner, keyed)
+
+
+def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> dict[int, list[str]]:
+    """Returns the contents of the calls that it wrote, by run."""
+    new = [each for _, entry in keyed for each in entry.calls.values() if each.key is None]
+    times = [each.call.started_at for each in new]
+    for each, key in zip(new, tx.db.index.new_keys(tx, calls, owner, times), strict=True):
+        each.key = key
+    removed = _delete_calls(tx, owner, [(entry, each) for _, entry in keyed for each in entry.replaced_calls])
+    contents: dict[int, list[str]] = defaultdict(list)
+    rows, payload_rows, added = [], [], {}
+    for run_key, entry in keyed:
+        for each in entry.calls.values():
+            key, content = each.key or 0, each.content(owner)
+            contents[run_key].append(content)
+            added[key] = call_document(owner, entry.run, each.call, content)
+            rows.append(call_row(owner, key, run_key, entry.run, each.call))
+            payload_rows.append(_payload_row(key, each))
+    tx.insert(calls, rows)
+    tx.insert(call_payloads, payload_rows)
+    tx.db.index.change(tx, calls, removed, added)
+    return contents
+
+
+def _payload_row(key: int, entry: CallEntry) -> Values:
+    arguments, result = entry.arguments or _NO_PAYLOAD, entry.result or _NO_PAYLOAD
+    return {
+        "key": key,
+        "arguments_size": arguments[0],
+        "arguments_log": arguments[1],
+        "arguments": arguments[2],
+        "result_size": result[0],
+        "result_log": result[1],
+        "result": result[2],
+    }
+
+
+def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[RunEntry, CallEntry]]) -> dict[int, str]:
+    """Returns their documents, which are still in the index."""
+    removed = {each.key or 0: call_document(owner, entry.run, each.call, each.content(owner)) for entry, each in stored}
+    _delete(tx, removed, calls, call_payloads)
+    return removed
+
+
+def _delete(tx: Transaction, keys: Collection[int], *tables: Table) -> None:
+    for table in tables if keys else ():
+        tx.run(_DELETE[table], keys=tx.array(keys))
+
+
+def _write_interactions(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> None:
+    rows = [interaction_row(owner, key, each) for key, entry in keyed for each in entry.interactions.values()]
+    if known := [label(name) for _, entry in keyed if entry.stored for name in entry.interactions]:
+        tx.run(_DELETE_INTERACTIONS, owner=owner, ids=tx.array(known))
+    tx.insert(interactions, rows)
+
+
+def _write_parts(tx: Transaction, keyed: list[tuple[int, RunEntry]]) -> None:
+    rows, stale = [], []
+    for key, entry in keyed:
+        if entry.parts is None:
+            continue
+        for part, data in entry.appended.items():
+            known = entry.parts.get(part) or Payload(0, None, "")
+            entry.parts[part] = payloads.extend(tx, part, known, bytes(data), last=not entry.run.live)
+        for part, payload in entry.parts.items():
+            if payload != entry.stored_parts.get(part):
+                rows.append({"run_key": key, "part": str(part), **payload._asdict()})
+                if part in entry.stored_parts:
+                    stale.append({"run_key": key, "part": str(part)})
+    tx.many(_DELETE_PART, stale)
+    tx.insert(parts, rows)
+
+
+def _index_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]], written: dict[int, list[str]]) -> None:
+    """A run's document is written when it is added, and once more when it ends."""
+    removed, added = {}, {}
+    for key, entry in keyed:
+        if entry.parts is None or (entry.stored and (entry.run.live or not entry.stored[0].live)):
+            continue
+        contents = written.get(key, [])
+        if entry.stored:
+            removed[~key] = own_content(owner, entry.stored_parts)
+        if entry.run.live:
+            entry.loose = True
+        elif len(contents) >= entry.run.tool_call_count:
+            entry.loose = sum(map(len, contents)) > WHOLE_RUN_BYTES
+        else:
+            entry.loose = tx.scalar(_INDEXED_BYTES, run_key=key) > WHOLE_RUN_BYTES
+            contents = [] if entry.loose else [each.content(owner) for each in read_calls(tx, [key])]
+        if entry.loose:
+            added[~key] = own_content(owner, entry.parts)
+        else:
+            added[key] = run_document(owner, entry.run, entry.parts, contents)
+    tx.db.index.change(tx, runs, removed, added)
+
+
+def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> None:
+    new, changed, touched = [], [], []
+    for key, entry in keyed:
+        if entry.stored == (entry.run, entry.seat):
+            continue
+        columns, record = run_columns(entry.run), as_json(entry.run)
+        row = columns | {"seat": entry.seat, "loose": int(entry.loose), "record": record}
+        if entry.stored is None:
+            new.append(row | {"key": key, "owner": owner})
+        elif (run_columns(entry.stored[0]), entry.stored[1]) == (columns, entry.seat):
+            touched.append({"at_key": key, "record": record})  # Most updates of a live run, and they spare every index.
+        else:
+            changed.append(row | {"at_key": key})
+    tx.many(_UPDATE_RECORD, touched)
+    # A seat is given up before another run takes it.
+    tx.many(_UPDATE_RUN, sorted(changed, key=lambda row: row["seat"] is not None))
+    tx.insert(runs, new)
+
+
+def erase(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> list[str]:
+    """Remove stored runs, with their calls, interactions, parts and documents. Returns the logs that they named."""
+    by_key = {entry.key or 0: entry for entry in entries}
+    run_parts = read_parts(tx, list(by_key))
+    stored = [(by_key[each.run_key or 0], each) for each in read_calls(tx, by_key)]
+    tx.db.index.change(tx, calls, _delete_calls(tx, owner, stored), {})
+    contents: dict[int | None, list[str]] = defaultdict(list)
+    for entry, each in stored:
+        if not entry.loose:
+            contents[entry.key].append(each.content(owner))
+    removed = {~key: own_content(owner, run_parts[key]) for key, entry in by_key.items() if entry.loose}
+    for key, entry in by_key.items():
+        if not entry.loose:
+            removed[key] = run_document(owner, entry.run, run_parts[key], contents[key])
+    tx.db.index.change(tx, runs, removed, {})
+    for statement in _DELETE_OF_RUNS:
+        tx.run(statement, keys=tx.array(by_key))
+    _delete(tx, by_key, runs)
+    held = [payload for each in run_parts.values() for payload in each.values()]
+    held += [payload for _, each in stored for payload in (each.arguments, each.result) if payload]
+    return [payload.log for payload in held if payload.log]

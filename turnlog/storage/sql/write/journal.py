@@ -1,0 +1,150 @@
+"""The operation journal, and the dispatch records and attachments that its turns bring."""
+
+import hashlib
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from sqlalchemy import exists, select
+
+from turnlog.model.codec import decode
+from turnlog.model.states import OperationStatus
+from turnlog.model.turns import Admission, Operation, Submit, Turn
+from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new_name
+
+from ..engines.database import Transaction
+from ..payloads import create_log, drop_log
+from ..rows import as_json, label
+from ..statements import among, having, insert_row, literal, update_row
+from ..tables.turns import attachments, blobs, operations
+
+_op = operations.c
+_ENTRY = select(_op.record, _op.follows_leaf, _op.dispatch, _op.dispatch_size, _op.turn)
+_BY_RUN = _ENTRY.where(having(operations, "owner", "run_id"))
+_BY_KEY = select(_op.record).where(having(operations, "owner", "key"))
+_BY_CONTENT = (
+    select(_op.record)
+    .where(having(operations, "owner", "content"))
+    .order_by(_op.created_at.desc(), _op.run_id.desc())
+    .limit(literal("1"))
+)
+_INSERT = insert_row(operations)
+_SET_RECORD = update_row(operations, ["owner", "run_id"], ["record"])
+_SET_DISPATCH = update_row(operations, ["owner", "run_id"], ["dispatch"])
+_DISPATCHES = select(_op.dispatch).where(_op.dispatch.is_not(None))
+_DELETE_KEYLESS = operations.delete().where(having(operations, "owner"), among(_op.run_id, "ids"), _op.key.is_(None))
+_ERASE_TURNS = update_row(operations, ["owner"], ["turn"]).where(among(_op.run_id, "ids"))
+
+_BLOB = select(blobs.c.log, blobs.c.size).where(having(blobs, "owner", "digest"))
+_INSERT_BLOB = insert_row(blobs)
+_DELETE_BLOB = blobs.delete().where(having(blobs, "owner", "digest"))
+_ATTACH = insert_row(attachments)
+_DETACH = (
+    attachments.delete()
+    .where(having(attachments, "owner"), among(attachments.c.run_id, "ids"))
+    .returning(attachments.c.digest)
+)
+_DELETE_UNUSED = (
+    blobs.delete()
+    .where(having(blobs, "owner"), among(blobs.c.digest, "digests"))
+    .where(~exists().where(attachments.c.owner == blobs.c.owner, attachments.c.digest == blobs.c.digest))
+    .returning(blobs.c.log)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    operation: Operation
+    follows_leaf: bool
+    dispatch: str | None
+    dispatch_size: int
+    turn: Turn | None
+
+
+def _content(submit: Submit) -> str:
+    return label(f"\n{len(submit.client_id)}:{submit.client_id}{submit.fingerprint}")
+
+
+def of_run(tx: Transaction, owner: str, run_id: str) -> Entry | None:
+    row = tx.first(_BY_RUN, owner=owner, run_id=label(run_id))
+    if row is None:
+        return None
+    return Entry(decode(Operation, row[0]), bool(row[1]), row[2], row[3], decode(Turn, row[4]) if row[4] else None)
+
+
+def find(tx: Transaction, owner: str, submit: Submit) -> Operation | None:
+    """By its key, or without one the newest that has the same content."""
+    if submit.key is None:
+        record = tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit))
+    else:
+        record = tx.scalar(_BY_KEY, owner=owner, key=label(submit.key))
+    return None if record is None else decode(Operation, record)
+
+
+def add(tx: Transaction, owner: str, admission: Admission, session_id: str) -> None:
+    submit, run = admission.submit, admission.run
+    _sweep_dispatches(tx)
+    tx.run(
+        _INSERT,
+        owner=owner,
+        run_id=label(run.id),
+        key=None if submit.key is None else label(submit.key),
+        content=_content(submit),
+        created_at=run.created_at,
+        follows_leaf=int(admission.branch_from is None),
+        dispatch=create_log(tx, new_name(DISPATCH), admission.dispatch),
+        dispatch_size=len(admission.dispatch),
+        turn=as_json(admission.turn),
+        record=as_json(Operation(submit, run.id, session_id, OperationStatus.OPEN)),
+    )
+    for digest, data in admission.blobs.items():
+        if read_blob(tx, owner, digest) is None:
+            _put_blob(tx, owner, digest, data)
+    digests = {label(attachment.digest) for attachment in admission.turn.attachments}
+    tx.many(_ATTACH, [{"owner": owner, "run_id": label(run.id), "digest": digest} for digest in digests])
+
+
+def _sweep_dispatches(tx: Transaction) -> None:
+    """A kill can leave a prompt's file without its row. It holds true text, so it does not wait for `compact`."""
+    if isinstance(logs := tx.db.logs, FileLogs) and (found := set(logs.names(DISPATCH))):
+        for name in found - {name for (name,) in tx.all(_DISPATCHES)}:
+            drop_log(tx, name)
+
+
+def settle(tx: Transaction, owner: str, operation: Operation, status: OperationStatus) -> None:
+    record = as_json(replace(operation, status=status))
+    tx.run(_SET_RECORD, at_owner=owner, at_run_id=label(operation.run_id), record=record)
+
+
+def erase_dispatch(tx: Transaction, owner: str, entry: Entry) -> None:
+    if entry.dispatch:
+        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(entry.operation.run_id), dispatch=None)
+        drop_log(tx, entry.dispatch)
+
+
+def forget(tx: Transaction, owner: str, run_ids: Collection[str]) -> None:
+    """For deleted runs. An operation that has a key stays, so that it never runs again."""
+    ids = tx.array(map(label, run_ids))
+    tx.run(_DELETE_KEYLESS, owner=owner, ids=ids)
+    tx.run(_ERASE_TURNS, at_owner=owner, ids=ids, turn=None)
+    if digests := {digest for (digest,) in tx.all(_DETACH, owner=owner, ids=ids)}:
+        for (log,) in tx.all(_DELETE_UNUSED, owner=owner, digests=tx.array(digests)):
+            drop_log(tx, log)
+
+
+def read_blob(tx: Transaction, owner: str, digest: str) -> bytes | None:
+    """`None` if it is missing, or is not what its digest says."""
+    if row := tx.first(_BLOB, owner=owner, digest=label(digest)):
+        with suppress(DamagedLogError):
+            data = tx.db.logs.read(row[0], 0, row[1])
+            if hashlib.sha256(data).hexdigest() == digest:
+                return data
+    return None
+
+
+def _put_blob(tx: Transaction, owner: str, digest: str, data: bytes) -> None:
+    if damaged := tx.first(_BLOB, owner=owner, digest=label(digest)):
+        drop_log(tx, damaged[0])
+        tx.run(_DELETE_BLOB, owner=owner, digest=label(digest))
+    log = create_log(tx, new_name(BLOBS, hashlib.sha256(data).hexdigest()), data)
+    tx.run(_INSERT_BLOB, owner=owner, digest=label(digest), size=len(data), log=log)
