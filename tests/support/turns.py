@@ -12,7 +12,7 @@ from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.approvals.policy import Policy
 from turnlog.capabilities.subagents.processes.survivors import processes_of
-from turnlog.capabilities.subagents.providers.base import AttachedFile, Resume, TurnSpec, Verdict
+from turnlog.capabilities.subagents.providers.base import AskResponse, AttachedFile, Resume, TurnSpec
 from turnlog.capabilities.subagents.providers.conversation import Conversation
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.access import Access
@@ -23,8 +23,8 @@ from turnlog.model.states import RunStatus
 
 from .agents import agent_environment, pinned
 
-ALLOW = Verdict(True)
-DENY = Verdict(False)
+ALLOW = AskResponse(True)
+DENY = AskResponse(False)
 _PATIENCE = 200
 
 

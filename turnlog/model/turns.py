@@ -52,13 +52,16 @@ class Submit:
 
 
 @dataclass(frozen=True, slots=True)
-class Operation:
+class JournalEntry:
     """The journal entry of one submit. One that has a key outlives its run, so that it never runs again."""
 
     submit: Submit
     run_id: str
     session_id: str
     status: OperationStatus
+
+
+Operation = JournalEntry  # its name in 0.1.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -120,7 +123,7 @@ class Job:
     result: JobResult | None = None
 
 
-def check_same_submit(known: Operation, submit: Submit) -> None:
+def check_same_submit(known: JournalEntry, submit: Submit) -> None:
     """Refuse a submit that has the key of `known` but is no retry of it."""
     key = quoted(submit.key or "")
     if submit.session_id not in (known.submit.session_id, known.session_id):

@@ -24,7 +24,7 @@ from .documents import DocumentError, Documents, Fetch
 from .metadata import resource_metadata, server_metadata
 
 if TYPE_CHECKING:
-    from .server import Authority, Consent
+    from .server import Consent, OAuthServer
 
 Result = TypeVar("Result")
 
@@ -64,12 +64,12 @@ class OAuth:
         return Route(paths.AUTHORIZE, self._authorize, methods=["GET", "POST"])
 
     @cached_property
-    def _authority(self) -> "Authority":
-        from .server import Authority
+    def _authority(self) -> "OAuthServer":
+        from .server import OAuthServer
 
-        return Authority(self._store, self._site)
+        return OAuthServer(self._store, self._site)
 
-    async def _ask(self, question: Callable[["Authority"], Result]) -> Result:
+    async def _ask(self, question: Callable[["OAuthServer"], Result]) -> Result:
         return await to_thread.run_sync(lambda: question(self._authority), limiter=self._threads)
 
     async def _resource_metadata(self, request: Request) -> Response:

@@ -105,7 +105,7 @@ def _new_pair(scope: str, request: Request | None = None, **_: object) -> dict[s
     }
 
 
-class Authority(Issuer):
+class OAuthServer(Issuer):
     def __init__(self, store: Store, site: Site) -> None:
         super().__init__()
         self.store = store

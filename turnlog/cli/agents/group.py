@@ -26,7 +26,7 @@ from .sessions import apply, delete, describe, discard, respond, revert, stop
 if TYPE_CHECKING:
     from turnlog.model.records import Json
 
-    from .runtime_thread import Desk
+    from .runtime_thread import RuntimeThread
 
 _ID_DIGITS = re.compile(r"[0-9a-f]{4,}")
 _BYTES_PER_CHARACTER = 4
@@ -117,7 +117,7 @@ def run(
 
     from turnlog.storage.folders import expanded
 
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
     from .turn import Manner, play
 
     arguments = {
@@ -132,7 +132,7 @@ def run(
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
     is_folder = workspace is not None and ("/" in workspace or workspace in (".", ".."))
     folder = Path(expanded(workspace)).resolve() if workspace and is_folder else None
-    with opened_desk([folder] if folder else []) as desk:
+    with opened_runtime([folder] if folder else []) as desk:
         if folder:
             workspace = desk.workspace_holding(folder)
         if session_id := _session_meant(desk, who):
@@ -168,7 +168,7 @@ def _attachment(path: Path) -> "Json":
     return {"name": path.name, "mimeType": mime_type, "data": base64.b64encode(data).decode()}
 
 
-def _session_meant(desk: "Desk", who: str) -> str | None:
+def _session_meant(desk: "RuntimeThread", who: str) -> str | None:
     if who.startswith((Prefix.SESSION, Prefix.RUN)):
         return session_holding(desk.store, desk.owner, who)
     if _ID_DIGITS.fullmatch(who) and not desk.is_target(who):
@@ -182,7 +182,7 @@ def _refuse(flags: dict[str, Any], names: tuple[str, ...], purpose: str) -> None
             raise click.UsageError(f"--{name} is only for {purpose} session.")
 
 
-def _starting(desk: "Desk", target: str, workspace: str | None, flags: dict[str, Any]) -> "Json":
+def _starting(desk: "RuntimeThread", target: str, workspace: str | None, flags: dict[str, Any]) -> "Json":
     reviewed = flags["review"] and session_holding(desk.store, desk.owner, flags["review"])
     if not (workspace or reviewed):
         with suppress(FileNotFoundError):  # the current folder has been removed
@@ -190,7 +190,7 @@ def _starting(desk: "Desk", target: str, workspace: str | None, flags: dict[str,
     return {"target": target, "workspace": workspace, "isolation": flags["isolation"], "fromSessionId": reviewed}
 
 
-def _resuming(desk: "Desk", session_id: str, flags: dict[str, Any]) -> "Json":
+def _resuming(desk: "RuntimeThread", session_id: str, flags: dict[str, Any]) -> "Json":
     after, revision = flags["after"], flags["revision"]
     if after and after != "root":
         after = resolve(desk.store, desk.owner, after, (Prefix.RUN,))

@@ -26,7 +26,7 @@ from turnlog.storage.leases import Role, is_served
 from ..common import command_caller
 
 
-class Desk:
+class RuntimeThread:
     def __init__(self, portal: BlockingPortal, runtime: Runtime) -> None:
         self.runtime = runtime
         self._portal = portal
@@ -71,13 +71,13 @@ def _parsed(operation: str, arguments: Json) -> SessionArguments:
 
 
 @contextmanager
-def opened_desk(folders: Sequence[Path] = ()) -> Iterator[Desk]:
+def opened_runtime(folders: Sequence[Path] = ()) -> Iterator[RuntimeThread]:
     """`folders` are workspaces for this command. The block's end waits for the work that needs this process."""
     settings = load_settings(workspaces=folders)
     opening, raised = open_runtime(settings, Role.COMMAND), None
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as runtime:
         try:
-            yield Desk(portal, runtime)
+            yield RuntimeThread(portal, runtime)
             portal.call(runtime.agents.drain)
         except BaseException as error:  # noqa: BLE001 - raised below: a KeyboardInterrupt would stop the loop
             raised = error

@@ -18,7 +18,7 @@ from ..setup.completion import recent_ids
 if TYPE_CHECKING:
     from turnlog.model.records import Json
 
-    from .runtime_thread import Desk
+    from .runtime_thread import RuntimeThread
 
 _session = click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.SESSION))
 
@@ -35,9 +35,9 @@ def stop(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents stop ses_8c41d2e7
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         session_id = session_holding(desk.store, desk.owner, typed)
         before = desk.browser.rows.get_session(desk.owner, session_id)
         reply = desk.perform("stop", sessionId=session_id)
@@ -69,9 +69,9 @@ def respond(typed: str, decision: str, message: str | None, as_json: bool) -> No
       turnlog agents respond int_2b7e90aa allow
       turnlog agents respond int_2b7e90aa deny --message "Use the staging database"
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         request_id = _request_meant(desk, typed)
         reply = desk.perform("respond", interactionId=request_id, decision=decision, message=message)
         request = desk.browser.get(id=request_id)["interaction"]
@@ -81,7 +81,7 @@ def respond(typed: str, decision: str, message: str | None, as_json: bool) -> No
         say(f"{request['status'].capitalize()}: {one_line(request.get('command') or request['title'])}")
 
 
-def _request_meant(desk: "Desk", typed: str) -> str:
+def _request_meant(desk: "RuntimeThread", typed: str) -> str:
     whole = resolve(desk.store, desk.owner, typed, (Prefix.INTERACTION, Prefix.RUN, Prefix.SESSION))
     if whole.startswith(Prefix.INTERACTION):
         return whole
@@ -108,9 +108,9 @@ def revert(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents revert run_5f3a9c1e
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         reply = desk.perform("revert", runId=resolve(desk.store, desk.owner, typed, (Prefix.RUN,)))
     _report(reply, as_json, "Reverted {files}")
 
@@ -127,9 +127,9 @@ def apply(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents apply ses_8c41d2e7
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         reply = desk.perform("apply", sessionId=session_holding(desk.store, desk.owner, typed))
     _report(reply, as_json, "Applied {files}")
 
@@ -144,9 +144,9 @@ def discard(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents discard ses_8c41d2e7
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         reply = desk.perform("discard", sessionId=session_holding(desk.store, desk.owner, typed))
     _report(reply, as_json, "Discarded the changes to {files}")
 
@@ -163,9 +163,9 @@ def delete(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents delete ses_8c41d2e7
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         session_id = resolve(desk.store, desk.owner, typed, (Prefix.SESSION,))
         reply = desk.perform("delete", sessionId=session_id)
     _report(reply, as_json, f"Deleted {session_id}")
@@ -197,8 +197,8 @@ def describe(as_json: bool) -> None:
     Example:
       turnlog agents describe
     """
-    from .runtime_thread import opened_desk
+    from .runtime_thread import opened_runtime
 
-    with opened_desk() as desk:
+    with opened_runtime() as desk:
         reply = desk.perform("describe")
     (print_json if as_json else tables.print_overview)(reply)

@@ -21,7 +21,7 @@ from ..output.details import how_to_answer, outcome_lines, plain, request_lines
 from ..output.formats import dollars, duration, listed
 from ..output.terminal import Tone, painted, tone_of
 from .prompts import ask, find_terminal
-from .runtime_thread import Desk, interrupts_held
+from .runtime_thread import RuntimeThread, interrupts_held
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": INTERRUPTED}
 _ANSWER_TAIL = 2000
@@ -36,7 +36,7 @@ class Manner:
     requests: Literal["ask", "wait", "deny"]
 
 
-def play(desk: Desk, operation: str, arguments: Json, manner: Manner) -> int:
+def play(desk: RuntimeThread, operation: str, arguments: Json, manner: Manner) -> int:
     """Submit the turn and stay with it. Returns the exit code."""
     with interrupts_held() as interrupts:  # until the run's id is known, there is nothing to stop
         first, news = desk.submit(operation, **arguments)
@@ -63,7 +63,7 @@ def _holdup(run: Json, *, silent: bool) -> str | None:
 
 
 class _Turn:
-    def __init__(self, desk: Desk, first: Json, manner: Manner) -> None:
+    def __init__(self, desk: RuntimeThread, first: Json, manner: Manner) -> None:
         self.run_id: str = first["run"]["id"]
         self._desk = desk
         self._first = first

@@ -92,7 +92,7 @@ class Pages:
                 return
 
 
-class Changes:
+class ChangeFeed:
     """Tells when a run may have changed, whichever process changed it."""
 
     def __init__(self) -> None:
@@ -110,10 +110,10 @@ class Changes:
 
 
 @contextmanager
-def watching(store: "Store", run_id: str) -> Iterator[Changes]:
+def watching(store: "Store", run_id: str) -> Iterator[ChangeFeed]:
     from turnlog.storage.contract import EVERYTHING
 
-    changes = Changes()
+    changes = ChangeFeed()
     unsubscribe = store.subscribe(lambda topic: changes.signal() if topic in (run_id, EVERYTHING) else None)
     try:
         yield changes

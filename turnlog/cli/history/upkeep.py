@@ -126,7 +126,7 @@ def redact(
     Example:
       turnlog redact --pattern 'acme-[0-9a-f]{32}' --dry-run
     """
-    from turnlog.capabilities.history.upkeep.reredaction import rewrite_history, with_more
+    from turnlog.capabilities.history.upkeep.reredaction import reredact_history, with_more
     from turnlog.server.wiring.stores import import_lock, redactor_of
 
     settings = settings_for(database)
@@ -134,7 +134,7 @@ def redact(
     with opened_history(database, owner) as browser:
         # A batch that an import placed before a run was sealed would bring the secret back.
         with nullcontext() if dry_run else import_lock(settings, say_waiting):
-            done = rewrite_history(browser.store, owner, cleaned, dry_run=dry_run)
+            done = reredact_history(browser.store, owner, cleaned, dry_run=dry_run)
         if not dry_run:
             browser.store.compact()
     if as_json:

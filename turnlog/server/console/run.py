@@ -3,8 +3,8 @@
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
-from turnlog.capabilities.history.query.diff_pages import patch_page
-from turnlog.capabilities.history.query.text_pages import stretch, whole_run
+from turnlog.capabilities.history.query.diff_pages import diff_page
+from turnlog.capabilities.history.query.text_pages import text_page, whole_run
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
@@ -30,9 +30,9 @@ async def show(visit: Visit) -> Response:
         "run.html",
         **whole,
         calls=calls,
-        output=await visit.unless_damaged(view(CONSOLE, stretch, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
-        stderr=await visit.unless_damaged(view(CONSOLE, stretch, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
-        patch=await visit.unless_damaged(view(CONSOLE, patch_page, run_id)),
+        output=await visit.unless_damaged(view(CONSOLE, text_page, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
+        stderr=await visit.unless_damaged(view(CONSOLE, text_page, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
+        patch=await visit.unless_damaged(view(CONSOLE, diff_page, run_id)),
         delegated=(await visit.list_runs(callerRunId=run_id, limit=1))["total"],
         targets=targets_of(await visit.perform("describe")) if whole["session"] and not visit.is_refresh else {},
     )

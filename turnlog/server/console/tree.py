@@ -7,7 +7,7 @@ from turnlog.model.records import Json, Trigger
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class TreeRow:
     run: Json
     depth: int
     starts_branch: bool = False
@@ -16,7 +16,7 @@ class Turn:
     """The provider of the turn before, where this is a hand-over."""
 
 
-def laid_out(runs: list[Json], leaf: str | None) -> list[Turn]:
+def laid_out(runs: list[Json], leaf: str | None) -> list[TreeRow]:
     """`runs` are oldest first. One whose parent is on an earlier page counts as a first turn."""
     by_id = {run["id"]: run for run in runs}
     children: dict[str | None, list[Json]] = defaultdict(list)
@@ -33,19 +33,19 @@ def laid_out(runs: list[Json], leaf: str | None) -> list[Turn]:
         trunk.add(leaf)
         leaf = by_id[leaf].get("parentRunId")
 
-    def following(parent: Json | None, depth: int) -> list[Turn]:
+    def following(parent: Json | None, depth: int) -> list[TreeRow]:
         """In reverse order, for the stack."""
         later = sorted(children[parent["id"] if parent else None], key=lambda run: run["id"] in trunk)
         before = parent.get("provider") if parent else None
         return [
-            Turn(run, depth + (place > 0), place > 0, taken_from=before if before != run.get("provider") else None)
+            TreeRow(run, depth + (place > 0), place > 0, taken_from=before if before != run.get("provider") else None)
             for place, run in enumerate(reversed(later))
         ]
 
-    rows, stack = [Turn(run, 0) for run in reverts[None]], following(None, 0)
+    rows, stack = [TreeRow(run, 0) for run in reverts[None]], following(None, 0)
     while stack:
         turn = stack.pop()
-        rows += [turn, *(Turn(run, turn.depth) for run in reverts[turn.run["id"]])]
+        rows += [turn, *(TreeRow(run, turn.depth) for run in reverts[turn.run["id"]])]
         stack += (later := following(turn.run, turn.depth))
         rows[-1] = replace(rows[-1], ends_branch=not later)
     return rows

@@ -40,12 +40,12 @@ _FLAGS = ("host", "port", "public_url")
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ServicePlan:
     text: str
     warnings: list[str]
 
 
-def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> Plan:
+def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> ServicePlan:
     """Only flags and variables are fixed in it. `config.toml` is read at each start."""
     config = checked_config(settings)
     if settings.port == 0:
@@ -74,7 +74,7 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> P
             f"A service file holds no secrets, so the agents will not get {', '.join(left_out)}. "
             "Log in to their CLIs, or set that in `env` under [providers.NAME] in config.toml."
         )
-    return Plan(text, warnings)
+    return ServicePlan(text, warnings)
 
 
 def _variables(settings: Settings) -> dict[str, str]:

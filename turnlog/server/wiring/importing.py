@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from turnlog.capabilities.history.importers.conversion import Site
+from turnlog.capabilities.history.importers.conversion import Destination
 from turnlog.capabilities.history.importers.discovery import File, files_at, files_in, places
 from turnlog.capabilities.history.importers.engine import Options, import_files
 from turnlog.capabilities.history.importers.formats import PARSERS
@@ -79,13 +79,13 @@ def _discover(settings: Settings, options: Options, unreadable: list[OSError]) -
     return files_in(dict.fromkeys([*places(terminal), *places(own)]), unreadable)
 
 
-def _site(settings: Settings, machine_id: str) -> Site:
+def _site(settings: Settings, machine_id: str) -> Destination:
     setups = cache(partial(providers_of, settings))  # only a new turn needs them
 
     def command(provider: str, native: Native, folder: str | None) -> str | None:
         return resume_command(setups()[provider], native, folder) if folder and provider in setups() else None
 
-    return Site(
+    return Destination(
         owner=LOCAL_OWNER,
         machine_id=machine_id,
         redactor=redactor_of(settings),

@@ -10,7 +10,7 @@ from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.replies.hints import Hints
 from turnlog.capabilities.history.query.sources import NotYet, Sources
 from turnlog.capabilities.history.record.publication import Publisher
-from turnlog.capabilities.subagents.machines.location import Whereabouts
+from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.records import Json
@@ -39,7 +39,7 @@ class Browser:
         self._state = StateFolder(settings.homes.state) if own else _plugin_state(settings.store_url)
         self._machine_id = self._state.machine_id() if self._state else None
         self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
-        around = Whereabouts(store, caller.owner, self._machine_id, settings.public_url) if own else None
+        around = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
         self.rows = Overlay(store, self._publisher)
         self._sources = Sources(self.rows, store, redactor_of(settings), self.zone, Hints(), around)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from turnlog.model.machines import Machine
 from turnlog.model.records import Interaction, Part, Receipt, Run, Session, ToolCall
-from turnlog.model.turns import Job, Operation, Turn
+from turnlog.model.turns import Job, JournalEntry, Turn
 
 Name = TypeVar("Name")
 Value = TypeVar("Value")
@@ -75,7 +75,7 @@ class Rows:
         self.receipts = Table[str, Receipt](journal)
         self.turns = Table[str, Turn](journal)
         self.dispatches = Table[str, bytes](journal)
-        self.operations = Table[str, Operation](journal)
+        self.operations = Table[str, JournalEntry](journal)
         self.admitted_at = Table[str, int](journal)
         self.following_leaf = Table[str, None](journal)
 

@@ -16,7 +16,7 @@ from turnlog.model.turns import (
     Admitted,
     Job,
     JobResult,
-    Operation,
+    JournalEntry,
     Submit,
     Turn,
     check_same_submit,
@@ -61,7 +61,7 @@ class MemoryTurns(MemoryBase):
                 rows.following_leaf[run.id] = None
             rows.turns[run.id] = admission.turn
             rows.dispatches[run.id] = admission.dispatch
-            rows.operations[run.id] = Operation(admission.submit, run.id, session.id, OperationStatus.OPEN)
+            rows.operations[run.id] = JournalEntry(admission.submit, run.id, session.id, OperationStatus.OPEN)
             rows.admitted_at[run.id] = run.created_at
             rows.blobs.update(admission.blobs)
             return Admitted(rows.sessions[session.id], run, replayed=False)

@@ -26,13 +26,13 @@ from turnlog.storage.auth import (
 
 from .engines.database import Database
 from .tables import table_of
-from .tables.auth import AttemptsRow, ClientRow, CredentialRow, LoginRow, PasswordRow
+from .tables.auth import AttemptsTable, ClientTable, CredentialTable, LoginTable, PasswordTable
 
-passwords = table_of(PasswordRow)
-attempts = table_of(AttemptsRow)
-logins = table_of(LoginRow)
-clients = table_of(ClientRow)
-credentials = table_of(CredentialRow)
+passwords = table_of(PasswordTable)
+attempts = table_of(AttemptsTable)
+logins = table_of(LoginTable)
+clients = table_of(ClientTable)
+credentials = table_of(CredentialTable)
 
 _UNEXPIRED = credentials.c.expires_at.is_(None) | (credentials.c.expires_at > sa.bindparam("now"))
 _UNUSED = clients.c.approved_at.is_(None)

@@ -18,7 +18,7 @@ from .write import lifecycle
 
 if TYPE_CHECKING:
     from .store import SqlStore
-    from .write.unit_of_work import Ledger
+    from .write.unit_of_work import UnitOfWork
 
 _KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
@@ -116,7 +116,7 @@ def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
     _upsert(conn, tables.remains, owner, rows)
 
 
-def _add(ledger: "Ledger", arrivals: Sequence[Arrival]) -> None:
+def _add(ledger: "UnitOfWork", arrivals: Sequence[Arrival]) -> None:
     names = {arrival.session.id for arrival in arrivals if arrival.session}
     sessions: dict[str, Session | None] = {name: ledger.session(name) for name in names}
     leaves = [session.active_run_id for session in sessions.values() if session and session.active_run_id]

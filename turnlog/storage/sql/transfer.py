@@ -27,7 +27,7 @@ from .rows import label
 from .statements import among, having
 from .store import SqlStore
 from .tables import all_tables, table_of
-from .tables.auth import PasswordRow
+from .tables.auth import PasswordTable
 from .tables.history import call_payloads, calls, chunks, interactions, parts, runs, sessions
 from .tables.turns import blobs
 
@@ -88,7 +88,7 @@ def _copy_table(tx: Transaction, target: SqlStore, table: Table, copied: Copied)
     for batch in _batches(iter(tx.connection.execute(select(table)).mappings()), _ROWS_AT_ONCE):
         present = select(func.count()).where(tuple_(*keys).in_([[row[key.name] for key in keys] for row in batch]))
         with target.db.write() as connection:
-            if table is table_of(PasswordRow) and connection.scalar(select(func.count()).select_from(table)):
+            if table is table_of(PasswordTable) and connection.scalar(select(func.count()).select_from(table)):
                 copied.kept_password = not connection.scalar(present)
                 continue
             if table is blobs:

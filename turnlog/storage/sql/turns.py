@@ -29,7 +29,7 @@ from .rows import decode_all, label
 from .statements import having, joined_records, literal
 from .tables.history import interactions, runs
 from .write import journal, lifecycle
-from .write.unit_of_work import Ledger
+from .write.unit_of_work import UnitOfWork
 
 _QUEUED = select(func.count()).where(having(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
 _ANSWERED = joined_records(
@@ -191,7 +191,7 @@ def _replayed(tx: Transaction, owner: str, run_id: str) -> Admitted | None:
     return Admitted(session, run, replayed=True) if run and session else None
 
 
-def _check(ledger: Ledger, session: Session, admission: Admission) -> None:
+def _check(ledger: UnitOfWork, session: Session, admission: Admission) -> None:
     tx, owner = ledger.tx, ledger.owner
     if (branch := admission.branch_from) and branch != ROOT:
         parent = read_run(tx, owner, branch)

@@ -27,7 +27,7 @@ from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 from .write import batches, lifecycle
-from .write.unit_of_work import Ledger
+from .write.unit_of_work import UnitOfWork
 
 LOG_COLUMNS = (
     parts.c.log,
@@ -159,7 +159,7 @@ class SqlUpkeep(SqlBase):
             self.db.compact()
 
 
-def _rewrite_run(ledger: Ledger, entry: RunEntry, redact: Redact) -> bool:
+def _rewrite_run(ledger: UnitOfWork, entry: RunEntry, redact: Redact) -> bool:
     """If anything changes, the run is erased and written anew, which keeps the index in step."""
     tx, key, run = ledger.tx, entry.key or 0, entry.run
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.support.stores import ALL, MACHINE, OWNER, text_of
-from turnlog.capabilities.history.importers.conversion import Site
+from turnlog.capabilities.history.importers.conversion import Destination
 from turnlog.capabilities.history.importers.discovery import files_at
 from turnlog.capabilities.history.importers.engine import Options, import_files
 from turnlog.capabilities.history.redaction.redactor import Redactor
@@ -26,7 +26,7 @@ def problems(summary):
 class History:
     def __init__(self, store, folder):
         self.store, self.folder = store, folder
-        self.site = Site(owner=OWNER, machine_id=MACHINE, redactor=Redactor())
+        self.site = Destination(owner=OWNER, machine_id=MACHINE, redactor=Redactor())
 
     def configure(self, **fields):
         self.site = replace(self.site, **fields)

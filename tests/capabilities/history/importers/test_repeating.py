@@ -10,7 +10,7 @@ from tests.capabilities.history.importers.logs import FOLDER, FORMATS, T0, Claud
 from tests.support.stores import LEASE, MACHINE, OWNER, a_session, finish, fresh_store, start_turn, update
 from turnlog.capabilities.history.importers import engine
 from turnlog.capabilities.history.redaction.redactor import Redactor
-from turnlog.capabilities.history.upkeep.reredaction import rewrite_history
+from turnlog.capabilities.history.upkeep.reredaction import reredact_history
 from turnlog.model.records import Native
 from turnlog.model.states import RunStatus
 
@@ -94,7 +94,7 @@ def test_a_session_that_begins_in_mid_conversation_is_titled_by_its_first_prompt
 def test_what_redact_took_out_does_not_come_back_when_the_turn_is_read_again(kept):
     log = Claude().turn("first").user("log in as hunter2hunter2")
     kept.take(log)
-    rewrite_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
+    reredact_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
 
     assert counts(kept.take(log.say("done").turn("third"))) == {"redacted": 1, "added": 1}
     assert counts(kept.read(reparse=True)) == {"redacted": 1, "updated": 2}
@@ -112,7 +112,7 @@ def test_a_redact_that_is_killed_just_after_its_rewrite_is_not_undone_by_an_impo
 
     monkeypatch.setattr(kept.store, "rewrite", rewrite_and_die)
     with pytest.raises(KeyboardInterrupt):
-        rewrite_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
+        reredact_history(kept.store, OWNER, Redactor(secrets=["hunter2hunter2"]).text)
     kept.take(log.say("done"))
 
     assert kept.parents() == {"first": None, "log in as [REDACTED]": "first"}

@@ -19,7 +19,7 @@ from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiPar
 from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
 from turnlog.capabilities.subagents.providers.acp.options import options_of
 from turnlog.capabilities.subagents.providers.acp.own_files import settings_in
-from turnlog.capabilities.subagents.providers.base import TurnSpec, Verdict
+from turnlog.capabilities.subagents.providers.base import AskResponse, TurnSpec
 from turnlog.capabilities.subagents.providers.lines import LineReader
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.access import Access
@@ -112,7 +112,7 @@ def test_a_damaged_turn_raises_nothing_and_every_request_is_answered(name, data,
     sources = [name] if (TRANSCRIPTS / name).exists() else ["opencode", "copilot", "gemini"]
     recorded = data.draw(st.sampled_from([turn for cli in sources for turn in turns(cli)]))
     spec = TurnSpec(run_id="r", command=(), environment={}, folder=Path(), scratch=Path(), prompt="", access=access)
-    link = CheckingLink(Verdict(allowed, "A\nA"))
+    link = CheckingLink(AskResponse(allowed, "A\nA"))
     driver = PROVIDERS.get(name, plain_provider(name)).driver(spec, link)
     driver.prompted = True
     driver.session_id = next((m["params"]["sessionId"] for m in recorded if "params" in m), "")

@@ -15,7 +15,7 @@ from turnlog.capabilities.subagents.providers.acp.opencode_parser import OpenCod
 from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
 from turnlog.capabilities.subagents.providers.acp.options import options_of
 from turnlog.capabilities.subagents.providers.acp.own_files import settings_in
-from turnlog.capabilities.subagents.providers.acp.parser import Parser
+from turnlog.capabilities.subagents.providers.acp.parser import AcpParser
 from turnlog.capabilities.subagents.providers.tail import Tail
 from turnlog.model.access import Access
 from turnlog.model.dialects import gemini
@@ -178,38 +178,38 @@ def test_retries_are_shown(cli, scenario, retries):
     ],
 )
 def test_any_agents_usage_is_read_by_its_total(figures, expected):
-    assert usage(Parser().end(ended(usage=figures))[0]) == expected
+    assert usage(AcpParser().end(ended(usage=figures))[0]) == expected
 
 
 def test_a_sessions_cost_is_not_taken_for_a_resumed_turns():
     cost = {"sessionUpdate": "usage_update", "cost": {"amount": 0.5, "currency": "USD"}}
-    fresh, resumed = Parser(), Parser(resumed=True)
+    fresh, resumed = AcpParser(), AcpParser(resumed=True)
     feed(fresh, cost), feed(resumed, cost)
     assert (usage(fresh.end(ended())[0]), usage(resumed.end(ended())[0])) == (Usage(cost_usd=0.5), None)
 
 
 def test_an_unknown_stop_reason_only_warns():
-    (warning,), outcome = Parser().end(ended("paused"))
+    (warning,), outcome = AcpParser().end(ended("paused"))
     assert outcome == COMPLETED
     assert isinstance(warning, Warned)
     assert "paused" in warning.text
 
 
 def test_a_tool_call_or_a_new_id_starts_a_new_message():
-    assert answer(feed(Parser(), chunk("first"), call(), chunk("sec"), chunk(""), chunk("ond"))) == "second"
-    assert answer(feed(Parser(), chunk("a", messageId="1"), chunk("b", messageId="2"), chunk("c"))) == "bc"
+    assert answer(feed(AcpParser(), chunk("first"), call(), chunk("sec"), chunk(""), chunk("ond"))) == "second"
+    assert answer(feed(AcpParser(), chunk("a", messageId="1"), chunk("b", messageId="2"), chunk("c"))) == "bc"
 
 
 def test_an_update_may_come_first_and_an_id_may_be_used_again():
     first = call(update="tool_call_update", title="one", status="completed")
     late = call(update="tool_call_update", status="completed", rawOutput="late")
-    one, two = calls(feed(Parser(), first, late, call(title="two")))
+    one, two = calls(feed(AcpParser(), first, late, call(title="two")))
     assert (one.title, one.result, two.title, two.status) == ("one", "late", "two", CallStatus.RUNNING)
 
 
 def test_only_the_latest_ids_are_remembered(monkeypatch):
     monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
-    parser = Parser()
+    parser = AcpParser()
     feed(parser, *(call(key, status="completed") for key in "abc"))
     assert [parser.knows(key) for key in "abc"] == [False, True, True]
 
@@ -225,7 +225,7 @@ def test_geminis_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch
 
 
 def test_a_call_that_never_ends_keeps_its_output_and_memory_stays_bounded():
-    parser = Parser()
+    parser = AcpParser()
     output = [{"type": "content", "content": {"type": "text", "text": "so far"}}]
     feed(parser, *(call(str(number), status="in_progress", content=output) for number in range(1000)))
     assert len(parser.open_calls) < 300
@@ -237,19 +237,19 @@ def test_a_call_that_never_ends_keeps_its_output_and_memory_stays_bounded():
     [({"command": ["rm", "a b"]}, "rm 'a b'"), ({"command": "pytest", "args": ["; rm x"]}, None), (None, None)],
 )
 def test_only_a_command_that_is_stated_whole_can_match_a_pattern(arguments, command):
-    _, _, ask = Parser().request({"kind": "execute", "title": "pytest", "rawInput": arguments}, "1")
+    _, _, ask = AcpParser().request({"kind": "execute", "title": "pytest", "rawInput": arguments}, "1")
     assert ask.command == command
 
 
 def test_leaving_a_mode_is_asked_as_a_plan():
-    _, _, ask = Parser().request({"kind": "switch_mode", "title": "Ready?", "rawInput": {"plan": "1. Do it"}}, "1")
+    _, _, ask = AcpParser().request({"kind": "switch_mode", "title": "Ready?", "rawInput": {"plan": "1. Do it"}}, "1")
     assert (ask.kind, ask.detail) == (AskKind.PLAN, "1. Do it")
 
 
 def test_a_change_that_gets_through_at_read_is_recorded_and_ends_the_turn():
     events = []
     with pytest.raises(TurnlogError, match="did not take the access level"):
-        events.extend(Parser(read_only=True).feed(call(kind="edit", status="completed")))
+        events.extend(AcpParser(read_only=True).feed(call(kind="edit", status="completed")))
     assert events[-1].status is CallStatus.COMPLETED
 
 
@@ -359,8 +359,8 @@ def test_a_log_gives_each_whole_line_once(tmp_path):
 @pytest.mark.parametrize(
     ("parser", "told", "asked", "folder"),
     [
-        (Parser, {}, {"rawInput": {"command": "ls"}}, "."),
-        (Parser, {}, {"rawInput": {"command": "ls", "cwd": "/etc"}}, "/etc"),
+        (AcpParser, {}, {"rawInput": {"command": "ls"}}, "."),
+        (AcpParser, {}, {"rawInput": {"command": "ls", "cwd": "/etc"}}, "/etc"),
         (OpenCodeParser, {"status": "in_progress", "rawInput": {"command": "ls", "workdir": "out"}}, {}, "out"),
         (OpenCodeParser, {"status": "pending"}, {}, None),
         (GeminiParser, {}, {"content": "[in src] (Lists files)"}, "src"),

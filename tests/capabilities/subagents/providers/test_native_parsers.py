@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.agents import TRANSCRIPTS, transcript
 from tests.support.turns import record
 from turnlog.capabilities.subagents.providers import recent
-from turnlog.capabilities.subagents.providers.base import Verdict
+from turnlog.capabilities.subagents.providers.base import AskResponse
 from turnlog.capabilities.subagents.providers.claude import requests as claude_requests
 from turnlog.capabilities.subagents.providers.claude.parser import ClaudeParser
 from turnlog.capabilities.subagents.providers.codex.parser import CodexParser
@@ -265,7 +265,7 @@ def places(value):
 
 def take(cli, parser, message):
     """All that a driver does with a message, short of I/O."""
-    events, verdict = list(parser.feed(message)), Verdict(True, "yes")
+    events, verdict = list(parser.feed(message)), AskResponse(True, "yes")
     if cli == "codex" and (request := request_of(message, parser.running, FOLDER)):
         json.dumps(request.result(verdict))
     elif cli == "claude" and isinstance(request := message.get("request"), dict):

@@ -15,7 +15,7 @@ import pytest
 from tests.support.scripted_model import INPUT_TOKENS, UNKNOWN_MODEL, script
 from tests.support.turns import ALLOW, DENY, Cli, alive, call, files_in, until, write
 from turnlog.capabilities.subagents.processes.guarded import Pipe
-from turnlog.capabilities.subagents.providers.base import ContextLost, Verdict
+from turnlog.capabilities.subagents.providers.base import AskResponse, ContextLost
 from turnlog.model.access import Access
 from turnlog.model.errors import Code
 from turnlog.model.events import CANCELLED
@@ -119,7 +119,7 @@ async def test_the_reason_for_a_denial_reaches_the_model_and_tools_see_no_unlist
     turn = await cli.play(
         "RUN env > seen\nRUN touch no\nSEEN bergamot",
         access=Access.EDIT,
-        user=lambda ask: ALLOW if "env" in ask.command else Verdict(False, "Use bergamot."),
+        user=lambda ask: ALLOW if "env" in ask.command else AskResponse(False, "Use bergamot."),
     )
     assert (turn.answer, turn.calls[1].status) == ("yes", "denied")
     names = set(re.findall(r"^(\w*(?:SESSION|THREAD|MESSAGING)\w*)=", (cli.folder / "seen").read_text(), re.MULTILINE))
@@ -235,7 +235,7 @@ async def test_claudes_question_plan_and_edit_are_shown_and_answered(claude, mon
     turn = await claude.play(
         "\n".join([*steps, "SEEN bergamot"]),
         access=Access.EDIT,
-        user=lambda ask: DENY if ask.command else Verdict(True, "bergamot"),
+        user=lambda ask: DENY if ask.command else AskResponse(True, "bergamot"),
     )
     asked, early, plan, edit = turn.asks
     assert (asked.kind, asked.title, asked.options) == (AskKind.QUESTION, "Which colour?", ("Red", "Blue"))
@@ -298,7 +298,7 @@ async def test_codexs_question_and_mcp_calls_are_put_to_the_user(codex):
         "\n".join([*steps, "SEEN bergamot"]),
         access=Access.EDIT,
         model="scripted",  # its own models find MCP tools by a search
-        user=lambda ask: DENY if "gin" in ask.detail else Verdict(True, "bergamot"),
+        user=lambda ask: DENY if "gin" in ask.detail else AskResponse(True, "bergamot"),
     )
     assert turn.answer == "yes"
     assert (turn.asks[0].kind, turn.asks[0].options) == (AskKind.QUESTION, ("Red", "Blue"))
@@ -340,7 +340,7 @@ async def test_pis_templates_stay_text_and_its_extensions_may_ask(pi):
         f"/greet now\n{call('read', path=notes)}\n{edit}\nSAY plain",
         access=Access.EDIT,
         thinking="max",
-        user=lambda ask: Verdict(True, "Blue") if ask.options else None,
+        user=lambda ask: AskResponse(True, "Blue") if ask.options else None,
     )
     played = await turn.play()
     assert (played.answer, played.calls[0].result, len(turn.withdrawn)) == ("plain", "Blue", 1)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.server import until
 from turnlog.capabilities.subagents.processes.probe import Printed, probe
 from turnlog.capabilities.subagents.providers.asks import Replacement, answers, edit_diff
-from turnlog.capabilities.subagents.providers.base import Verdict
+from turnlog.capabilities.subagents.providers.base import AskResponse
 from turnlog.capabilities.subagents.providers.common import unified_diff
 from turnlog.capabilities.subagents.providers.lines import LineReader
 from turnlog.capabilities.subagents.providers.tail import Tail
@@ -116,9 +116,9 @@ def test_an_edit_is_shown_in_its_file_or_else_by_itself():
 
 
 def test_several_questions_get_a_line_each_or_all_the_whole_answer():
-    assert answers(Verdict(True, "red\n\nblue"), 2) == ["red", "blue"]
-    assert answers(Verdict(True, "you choose"), 2) == ["you choose"] * 2
-    assert answers(Verdict(True, "two\nlines"), 1) == ["two\nlines"]
+    assert answers(AskResponse(True, "red\n\nblue"), 2) == ["red", "blue"]
+    assert answers(AskResponse(True, "you choose"), 2) == ["you choose"] * 2
+    assert answers(AskResponse(True, "two\nlines"), 1) == ["two\nlines"]
 
 
 def test_a_probe_runs_outside_any_repository_and_leaves_no_child():

@@ -14,15 +14,15 @@ from turnlog.storage.imports import Arrival, Entry
 from ..record.receipts import receipt_of
 from ..record.recorder import Recorder
 from ..redaction.redactor import Redactor, storable
-from .formats.base import Turn
-from .formats.opencode import OpenCodeParser
+from .formats.base import LoggedTurn
+from .formats.opencode import OpenCodeLogParser
 from .sources import Log
 
 _FOLDER_CHARS = 4096
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Site:
+class Destination:
     """The machine that imports."""
 
     owner: str
@@ -51,7 +51,7 @@ def _inside(folder: str | None, above: Path, fold: Callable[[str], str] = str) -
     return any(PurePath(fold(spell(folder))).is_relative_to(fold(spell(str(above)))) for spell in spellings)
 
 
-def arrival(site: Site, log: Log, turn: Turn, entry: Entry, *, replaces: bool) -> Arrival:
+def arrival(site: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, replaces: bool) -> Arrival:
     provider, folder = log.parser.provider, turn.folder and storable(turn.folder)[:_FOLDER_CHARS]
     run = Run(
         id=entry.run_id,
@@ -71,7 +71,7 @@ def arrival(site: Site, log: Log, turn: Turn, entry: Entry, *, replaces: bool) -
     recorder = Recorder(run, site.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
     for event in turn.events:
         recorder.feed(event)
-    path = None if log.parser is OpenCodeParser else log.file.path
+    path = None if log.parser is OpenCodeLogParser else log.file.path
     native = None if turn.caller else Native(turn.session, path, turn.turn_id, turn.checkpoint)
     recorder.feed(Reported(model=turn.model, usage=turn.total(), native=native))
     outcome = turn.outcome or CANCELLED

@@ -14,7 +14,7 @@ _LINES = ("*.jsonl", "*.jsonl.zst", "*.jsonl.gz")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class LogLocation:
     folder: Path
     names: tuple[str, ...]
     """Patterns for the paths below it. Only one with a slash, or a leading star, reaches into folders."""
@@ -31,12 +31,12 @@ class File:
         return f"{self.size}:{self.modified_ns}"
 
 
-def places(environments: Mapping[str, Mapping[str, str]]) -> list[Place]:
+def places(environments: Mapping[str, Mapping[str, str]]) -> list[LogLocation]:
     """The stores of these providers, each by the environment that it runs in."""
     return [place for provider, variables in environments.items() for place in _places(provider, variables)]
 
 
-def _places(provider: str, variables: Mapping[str, str]) -> Iterator[Place]:
+def _places(provider: str, variables: Mapping[str, str]) -> Iterator[LogLocation]:
     home = Path(variables.get("HOME") or Path.home())
 
     def folder(variable: str, default: Path) -> Path:
@@ -47,25 +47,25 @@ def _places(provider: str, variables: Mapping[str, str]) -> Iterator[Place]:
         case "claude":
             shared = folder("XDG_CONFIG_HOME", home / ".config") / "claude"  # some versions of 1.0
             for root in {folder("CLAUDE_CONFIG_DIR", default) for default in (home / ".claude", shared)}:
-                yield Place(root / "projects", _LINES)
+                yield LogLocation(root / "projects", _LINES)
         case "codex":
             for name in ("sessions", "archived_sessions"):
-                yield Place(folder("CODEX_HOME", home / ".codex") / name, _LINES)
+                yield LogLocation(folder("CODEX_HOME", home / ".codex") / name, _LINES)
         case "pi":
             sessions = folder("PI_CODING_AGENT_DIR", home / ".pi/agent") / "sessions"
-            yield Place(folder("PI_CODING_AGENT_SESSION_DIR", sessions), _LINES)
+            yield LogLocation(folder("PI_CODING_AGENT_SESSION_DIR", sessions), _LINES)
         case "gemini":
-            yield Place(folder("GEMINI_CLI_HOME", home) / ".gemini/tmp", ("*/chats/*.json", "*/chats/*.jsonl"))
+            yield LogLocation(folder("GEMINI_CLI_HOME", home) / ".gemini/tmp", ("*/chats/*.json", "*/chats/*.jsonl"))
         case "copilot":
-            yield Place(folder("COPILOT_HOME", home / ".copilot") / "session-state", _LINES)
+            yield LogLocation(folder("COPILOT_HOME", home / ".copilot") / "session-state", _LINES)
         case "opencode":
             data = folder("XDG_DATA_HOME", home / ".local/share") / "opencode"
             database = data / (variables.get("OPENCODE_DB") or "opencode*.db")
-            yield Place(database.parent, (database.name,))
-            yield Place(data / "storage/session", ("*.json",))
+            yield LogLocation(database.parent, (database.name,))
+            yield LogLocation(data / "storage/session", ("*.json",))
 
 
-def files_in(stores: Iterable[Place], unreadable: list[OSError]) -> list[File]:
+def files_in(stores: Iterable[LogLocation], unreadable: list[OSError]) -> list[File]:
     found: list[File] = []
     for place in stores:
         root = os.path.realpath(place.folder)

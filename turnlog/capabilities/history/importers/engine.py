@@ -17,10 +17,10 @@ from turnlog.model.limits import MIB
 from turnlog.storage.contract import Store
 from turnlog.storage.imports import Arrival, Mark, digest
 
-from .conversion import Site, arrival
+from .conversion import Destination, arrival
 from .discovery import File
-from .formats.base import Bookmark, Parser, Reread, Turn, Unreadable
-from .placement import Ledger, Verdict
+from .formats.base import Bookmark, LoggedTurn, LogParser, Reread, Unreadable
+from .placement import Placement, Placer
 from .sources import Log, NoLog, logs_in
 from .summary import Summary
 
@@ -56,7 +56,7 @@ class _Progress:
 
 def import_files(
     store: Store,
-    site: Site,
+    site: Destination,
     files: Sequence[File],
     options: Options,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -73,7 +73,7 @@ def import_files(
 
 class _Import:
     def __init__(
-        self, store: Store, site: Site, options: Options, progress: Callable[[int, int], None], writer: Executor
+        self, store: Store, site: Destination, options: Options, progress: Callable[[int, int], None], writer: Executor
     ) -> None:
         self._writer = writer
         self._committing: Future[None] | None = None
@@ -82,10 +82,10 @@ class _Import:
         self._options = options
         self._progress = progress
         self._summary = Summary(dry_run=options.dry_run)
-        self._ledger = Ledger(store, site.owner, reparse=options.reparse, strict=bool(site.exclude))
+        self._ledger = Placer(store, site.owner, reparse=options.reparse, strict=bool(site.exclude))
         self._filters = digest(str(options.since), *sorted(map(str, site.exclude)))
         self._marks = {} if options.reparse else store.imports.marks(site.owner, site.machine_id)
-        self._turns: list[tuple[Log, Turn]] = []
+        self._turns: list[tuple[Log, LoggedTurn]] = []
         self._finished: list[tuple[Log, Bookmark | None]] = []
         self._filtered: set[str] = set()
         self._batch_bytes = self._done = self._total = 0
@@ -154,7 +154,7 @@ class _Import:
             self._filtered.add(log.name)
         return last.bookmark if last.check == log.check(last.bookmark.offset) else None
 
-    def _parse(self, log: Log, start: Bookmark | None) -> tuple[Parser, int]:
+    def _parse(self, log: Log, start: Bookmark | None) -> tuple[LogParser, int]:
         known = [str(path) for path in (*self._site.workspaces.values(), *self._site.exclude)]
         parser = log.parser(start.context if start else log.context, resumed=start is not None)
         parser.known_folders = known
@@ -179,7 +179,7 @@ class _Import:
             self._summary.skip(problem.file, problem.line, problem.reason, problem.count)
         return parser, turns
 
-    def _take(self, log: Log, parser: Parser, size: int) -> int:
+    def _take(self, log: Log, parser: LogParser, size: int) -> int:
         turns, parser.done = parser.done, []
         self._turns += ((log, turn) for turn in turns)
         self._batch_bytes += size
@@ -209,24 +209,24 @@ class _Import:
         if self._committing:
             self._committing.result()
 
-    def _place(self, log: Log, turn: Turn) -> Arrival | None:
+    def _place(self, log: Log, turn: LoggedTurn) -> Arrival | None:
         unwanted = None
         if any(map(self._site.excludes, (turn.folder, *turn.visited))):
-            unwanted = Verdict.EXCLUDED
+            unwanted = Placement.EXCLUDED
         elif turn.at < (self._options.since or 0):
-            unwanted = Verdict.TOO_OLD
+            unwanted = Placement.TOO_OLD
         verdict, entry = self._ledger.place(turn, unwanted)
         summary = self._summary
         summary.turns[verdict] += 1
-        if verdict in (Verdict.EXCLUDED, Verdict.TOO_OLD):
+        if verdict in (Placement.EXCLUDED, Placement.TOO_OLD):
             self._filtered.add(log.name)
-        if verdict is Verdict.ADDED:
+        if verdict is Placement.ADDED:
             summary.added_by_provider[log.parser.provider] += 1
             summary.tool_calls += len(turn.calls)
             summary.sessions.update(filter(None, [entry.session_id]))
-        if self._options.dry_run or verdict not in (Verdict.ADDED, Verdict.UPDATED):
+        if self._options.dry_run or verdict not in (Placement.ADDED, Placement.UPDATED):
             return None
-        return arrival(self._site, log, turn, entry, replaces=verdict is Verdict.UPDATED)
+        return arrival(self._site, log, turn, entry, replaces=verdict is Placement.UPDATED)
 
     def _new_marks(self) -> Iterator[Mark]:
         for log, bookmark in self._finished:

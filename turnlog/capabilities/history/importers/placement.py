@@ -11,14 +11,14 @@ from turnlog.model.ids import Prefix, derived_id
 from turnlog.storage.contract import Store
 from turnlog.storage.imports import Entry, Trace, digest, nearest, seal_of
 
-from .formats.base import Turn
+from .formats.base import LoggedTurn
 
 _PROMPT_DELAY = 10 * MINUTE
 """The longest that a CLI may take to log a prompt that it was sent."""
 _SHARED_CLOCK_ERROR = SECOND // 4
 
 
-class Verdict(StrEnum):
+class Placement(StrEnum):
     ADDED = "added"
     UPDATED = "updated"
     KNOWN = "known"
@@ -29,7 +29,7 @@ class Verdict(StrEnum):
     TOO_OLD = "tooOld"
 
 
-class Ledger:
+class Placer:
     """The stored entries, with those of this import laid over them. It only reads the store."""
 
     def __init__(self, store: Store, owner: str, *, reparse: bool, strict: bool) -> None:
@@ -55,7 +55,7 @@ class Ledger:
             self._by_conversation[entry.conversation].append(entry)
         return list(self._saving.values())
 
-    def load(self, provider: str, turns: Sequence[Turn]) -> None:
+    def load(self, provider: str, turns: Sequence[LoggedTurn]) -> None:
         """Fetch what placing these turns needs. They were read first, so any run that wrote one is found."""
         self._provider, imports = provider, self._store.imports
         keys = {self._key(key) for turn in turns for key in (turn.key, *turn.aliases, turn.parent) if key}
@@ -65,7 +65,7 @@ class Ledger:
         self._traces = imports.traces(self._owner, provider, min(times) - DAY, max(times) + DAY)
         self._deleted_until = imports.deleted_until(self._owner, {self._key(turn.session) for turn in turns})
 
-    def place(self, turn: Turn, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+    def place(self, turn: LoggedTurn, unwanted: Placement | None) -> tuple[Placement, Entry]:
         """An `unwanted` turn is still recognised as turnlog's own, since later ones may follow it."""
         key = self._key(turn.key)
         known = next(filter(None, map(self._entry, (turn.key, *turn.aliases))), None)
@@ -82,39 +82,41 @@ class Ledger:
             verdict, entry = self._new(turn, entry, unwanted)
         else:
             verdict, entry = self._known(turn, entry, known, unwanted)
-        if verdict not in (Verdict.EXCLUDED, Verdict.TOO_OLD):
+        if verdict not in (Placement.EXCLUDED, Placement.TOO_OLD):
             for name in (turn.key, *turn.aliases):
                 self._keep(name, entry)
         return verdict, entry
 
-    def _new(self, turn: Turn, entry: Entry, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+    def _new(self, turn: LoggedTurn, entry: Entry, unwanted: Placement | None) -> tuple[Placement, Entry]:
         if trace := None if turn.caller else self._claim(turn, entry):
             own = replace(entry, run_id=trace.run_id, session_id=trace.session_id, deleted=trace.deleted)
-            return Verdict.DELEGATED, replace(own, delegated=True)
+            return Placement.DELEGATED, replace(own, delegated=True)
         if turn.at <= self._deleted_until.get(entry.conversation, 0):
-            return Verdict.DELETED, replace(entry, deleted=True)
+            return Placement.DELETED, replace(entry, deleted=True)
         if unwanted:
             return unwanted, entry
         if turn.copied and self._strict:
-            return Verdict.EXCLUDED, entry
+            return Placement.EXCLUDED, entry
         if turn.caller:
             caller = self._near(self._key(turn.caller), turn.at)
             if caller and caller.delegated:  # all that happened inside such a turn was recorded then
-                return Verdict.DELEGATED, replace(caller, conversation=entry.conversation, at=turn.at)
+                return Placement.DELEGATED, replace(caller, conversation=entry.conversation, at=turn.at)
             if caller and caller.deleted:
-                return Verdict.DELETED, replace(entry, deleted=True)
+                return Placement.DELETED, replace(entry, deleted=True)
             if caller is None and self._strict:
-                return Verdict.EXCLUDED, entry
-        return Verdict.ADDED, self._linked(turn, entry)
+                return Placement.EXCLUDED, entry
+        return Placement.ADDED, self._linked(turn, entry)
 
-    def _known(self, turn: Turn, entry: Entry, known: Entry, unwanted: Verdict | None) -> tuple[Verdict, Entry]:
+    def _known(
+        self, turn: LoggedTurn, entry: Entry, known: Entry, unwanted: Placement | None
+    ) -> tuple[Placement, Entry]:
         if known.delegated or known.deleted:
-            return Verdict.DELEGATED if known.delegated else Verdict.DELETED, known
+            return Placement.DELEGATED if known.delegated else Placement.DELETED, known
         same = known.conversation == entry.conversation
         mere_end = known.key != entry.key and turn.prompt is None
         # A sub-agent may begin with a copy of its caller's turns.
         if mere_end or (turn.caller and not same and not known.caller_run_id):
-            return Verdict.KNOWN, known
+            return Placement.KNOWN, known
         entry = replace(
             entry, session_id=known.session_id, parent_run_id=known.parent_run_id, caller_run_id=known.caller_run_id
         )
@@ -122,12 +124,12 @@ class Ledger:
         # A stale copy never shortens a run, though a newer importer may count the rows of a whole turn otherwise.
         whole = entry.rows == known.rows or (self._reparse and turn.outcome is not None)
         if not (entry.rows > known.rows or (same and whole and (self._reparse or linked != entry))):
-            return Verdict.KNOWN, known
+            return Placement.KNOWN, known
         if seal_of(known.run_id).key in self._seals:
-            return Verdict.REDACTED, known
-        return unwanted or Verdict.UPDATED, linked
+            return Placement.REDACTED, known
+        return unwanted or Placement.UPDATED, linked
 
-    def _linked(self, turn: Turn, entry: Entry) -> Entry:
+    def _linked(self, turn: LoggedTurn, entry: Entry) -> Entry:
         """With the session, parent and caller that it lacks, as far as they are in history."""
         parent = self._entry(turn.parent)
         if parent and (parent.deleted or parent.run_id == entry.run_id or parent.at > turn.at):
@@ -143,7 +145,7 @@ class Ledger:
             entry = replace(entry, parent_run_id=parent.run_id)
         return entry
 
-    def _session(self, turn: Turn, entry: Entry, parent: Entry | None) -> str:
+    def _session(self, turn: LoggedTurn, entry: Entry, parent: Entry | None) -> str:
         """A fork into another folder has a session of its own, since a session is resumed in one folder."""
         nearby = (self._near(self._key(session), turn.at) for session in (turn.session, turn.origin) if session)
         for near in filter(None, chain([parent], nearby)):
@@ -152,7 +154,7 @@ class Ledger:
                 return near.session_id
         return derived_id(Prefix.SESSION, turn.at, entry.key)
 
-    def _claim(self, turn: Turn, entry: Entry) -> Trace | None:
+    def _claim(self, turn: LoggedTurn, entry: Entry) -> Trace | None:
         """The run of turnlog's own that this turn is."""
         if not self._traces:
             return None

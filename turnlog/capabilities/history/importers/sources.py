@@ -16,9 +16,9 @@ from turnlog.model.records import Json
 from . import opencode_store, rows
 from .discovery import File
 from .formats import PARSERS
-from .formats.base import Parser, time_of
-from .formats.gemini import GeminiParser
-from .formats.opencode import OpenCodeParser
+from .formats.base import LogParser, time_of
+from .formats.gemini import GeminiLogParser
+from .formats.opencode import OpenCodeLogParser
 from .rows import Row
 
 _SQLITE = b"SQLite format 3\0"
@@ -40,7 +40,7 @@ class Log:
     file: File
     stamp: str
     size: int
-    parser: type[Parser]
+    parser: type[LogParser]
     read: Callable[[int, int], Iterator[Row]]
     """From an offset and a line number on."""
     seekable: bool = False
@@ -75,7 +75,7 @@ def logs_in(file: File) -> list[Log]:
     if parser := _parser_for(first):
         return [_log(file, parser, first, partial(_whole, path))]
     if first and opencode_store.is_session_file(path, first[0]):
-        return [_log(file, OpenCodeParser, [{"info": first[0]}], lambda *_: opencode_store.file_rows(path))]
+        return [_log(file, OpenCodeLogParser, [{"info": first[0]}], lambda *_: opencode_store.file_rows(path))]
     raise NoLog("not a log of any CLI that turnlog can import")
 
 
@@ -83,7 +83,7 @@ def _recognized(row: Json) -> bool:
     return _parser_for([row]) is not None
 
 
-def _parser_for(first: list[Json]) -> type[Parser] | None:
+def _parser_for(first: list[Json]) -> type[LogParser] | None:
     return next((parser for row in first for parser in PARSERS.values() if parser.recognizes(row)), None)
 
 
@@ -108,7 +108,7 @@ def _whole(path: Path, _offset: int, _line: int) -> Iterator[Row]:
 
 def _log(
     file: File,
-    parser: type[Parser],
+    parser: type[LogParser],
     first: list[Json],
     read: Callable[[int, int], Iterator[Row]],
     *,
@@ -117,7 +117,7 @@ def _log(
     path = Path(file.path)
     named = _SESSION_ID.search(path.name) or _SESSION_ID.fullmatch(path.parent.name)
     context: Json = {"session": named[0] if named else file.path}
-    if parser is GeminiParser:
+    if parser is GeminiLogParser:
         context |= _gemini_surroundings(path, as_text(first[0].get("projectHash")))
     return Log(
         name=file.path,
@@ -144,7 +144,7 @@ def _gemini_surroundings(path: Path, project_hash: str) -> Json:
     with suppress(OSError, ValueError):
         registry = rows.decoded((project.parent.parent / "projects.json").read_bytes())
         folders += as_object(as_object(registry).get("projects"))
-    context["folders"] = [folder for folder in folders if GeminiParser.hash_of(folder) == project_hash][:1]
+    context["folders"] = [folder for folder in folders if GeminiLogParser.hash_of(folder) == project_hash][:1]
     return context
 
 
@@ -160,7 +160,7 @@ def _database(file: File) -> list[Log]:
             file=file,
             stamp=stamp,
             size=file.size // len(sessions),
-            parser=OpenCodeParser,
+            parser=OpenCodeLogParser,
             read=partial(_session, path, info),
             began=time_of(info["time"]["created"]) or 0,
             delegated=bool(info["parentID"]),
@@ -169,7 +169,7 @@ def _database(file: File) -> list[Log]:
     ]
     if newer:
         logs.append(
-            Log(name=f"{file.path}#session_v2", file=file, stamp="", size=0, parser=OpenCodeParser, read=_newer)
+            Log(name=f"{file.path}#session_v2", file=file, stamp="", size=0, parser=OpenCodeLogParser, read=_newer)
         )
     return logs
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from turnlog.model.records import Json
 
-from .placement import Verdict
+from .placement import Placement
 
 _LISTED = 1000
 
@@ -27,7 +27,7 @@ class Summary:
     logs_skipped: int = 0
     lines_skipped: int = 0
     tool_calls: int = 0
-    turns: Counter[Verdict] = field(default_factory=Counter)
+    turns: Counter[Placement] = field(default_factory=Counter)
     added_by_provider: Counter[str] = field(default_factory=Counter)
     sessions: set[str] = field(default_factory=set)
     """Those that runs were added to."""
@@ -47,7 +47,7 @@ class Summary:
     def as_json(self) -> Json:
         return {
             "dryRun": self.dry_run,
-            "runs": {verdict.value: self.turns[verdict] for verdict in Verdict},
+            "runs": {verdict.value: self.turns[verdict] for verdict in Placement},
             "providers": dict(sorted(self.added_by_provider.items())),
             "sessions": len(self.sessions),
             "toolCalls": self.tool_calls,

@@ -40,7 +40,7 @@ class Line:
 
 
 @dataclass(slots=True)
-class FilePatch:
+class FileDiff:
     path: str = ""
     """Empty for remarks that belong to no file."""
     change: Change = Change.MODIFIED
@@ -51,10 +51,10 @@ class FilePatch:
 
 
 @dataclass(frozen=True, slots=True)
-class PatchPage:
+class DiffPage:
     """The bytes from `start` to `end` of a patch that has `total`. It is stored as `part` of the run `run_id`."""
 
-    files: list[FilePatch]
+    files: list[FileDiff]
     start: int
     end: int
     total: int
@@ -62,9 +62,9 @@ class PatchPage:
     part: Part
 
 
-def patch_page(
+def diff_page(
     sources: Sources, caller: Caller, subject_id: str, start: int = 0, path: str | None = None
-) -> PatchPage | None:
+) -> DiffPage | None:
     """From the line at byte `start`, or from the file `path`. A file that the patch lacks gives an empty page."""
     if subject_id.startswith(Prefix.SESSION):
         session = sources.session(caller, subject_id)
@@ -87,7 +87,7 @@ def patch_page(
     if text and not data.startswith(_FILE, start):
         parser.catch_up(data[:start])
     parser.feed(text)
-    return PatchPage(parser.files, start, end, chunk.size, run_id, part)
+    return DiffPage(parser.files, start, end, chunk.size, run_id, part)
 
 
 def _offset_of(data: bytes, path: str) -> int:
@@ -126,7 +126,7 @@ def _unquoted(name: str) -> str:
 
 class _Parser:
     def __init__(self) -> None:
-        self.files: list[FilePatch] = []
+        self.files: list[FileDiff] = []
         self._in_header = False
         self._old = self._new = 0
 
@@ -147,7 +147,7 @@ class _Parser:
         for line in text.removesuffix("\n").split("\n") if text else ():
             if line.startswith("diff --git "):
                 names = line.removeprefix("diff --git ")  # the same name twice, unless a rename follows
-                self.files.append(FilePatch(_unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")))
+                self.files.append(FileDiff(_unquoted(names[len(names) // 2 + 1 :]).removeprefix("b/")))
                 self._in_header = True
             elif hunk := _HUNK.match(line):
                 self._old, self._new, self._in_header = int(hunk[1]), int(hunk[2]), False
@@ -161,7 +161,7 @@ class _Parser:
             else:
                 self._add("note", line.removeprefix("\\ "))
 
-    def _header(self, file: FilePatch, line: str) -> None:
+    def _header(self, file: FileDiff, line: str) -> None:
         if line.startswith("new file "):
             file.change = Change.ADDED
         elif line.startswith("deleted file "):
@@ -177,5 +177,5 @@ class _Parser:
 
     def _add(self, kind: Kind, text: str, old: int | None = None, new: int | None = None) -> None:
         if not self.files:
-            self.files.append(FilePatch())
+            self.files.append(FileDiff())
         self.files[-1].lines.append(Line(kind, text[:_LINE_CHARS], old, new, len(text) > _LINE_CHARS))

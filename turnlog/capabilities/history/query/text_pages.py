@@ -20,7 +20,7 @@ _LINE_BYTES = 500
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class TextPage:
     """The bytes from `start` to `end` of a text that has `total`."""
 
     text: str
@@ -46,9 +46,9 @@ def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Json
     }
 
 
-def stretch(
+def text_page(
     sources: Sources, caller: Caller, subject_id: str, part: Part, size: int, start: int | None, end: int | None
-) -> Stretch | None:
+) -> TextPage | None:
     """About `size` bytes of a run's or a tool call's part: from `start`, else up to `end`, else its last."""
     if subject_id.startswith(Prefix.CALL):
         sources.call(caller, subject_id, 0)
@@ -73,4 +73,4 @@ def stretch(
         left = line
     if start is not None and last < head.size:
         right = data.rfind(b"\n", max(left, right - _LINE_BYTES), right) + 1 or right
-    return Stretch(data[left:right].decode(errors="replace"), first + left, first + right, chunk.size)
+    return TextPage(data[left:right].decode(errors="replace"), first + left, first + right, chunk.size)

@@ -24,7 +24,7 @@ _TRANSACTION_UPDATES = 1000
 
 
 @dataclass(slots=True)
-class Entry:
+class PendingUpdate:
     owner: str
     update: RunUpdate
     size: int
@@ -38,9 +38,9 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, TurnlogError) and error.code is Code.STORAGE_UNAVAILABLE and error.failure.retryable
 
 
-def write_entries(store: Store, entries: list[Entry]) -> None:
+def write_entries(store: Store, entries: list[PendingUpdate]) -> None:
     """Mark each entry that is done. It blocks, and raises only what `is_passing`."""
-    by_owner: dict[str, list[Entry]] = {}
+    by_owner: dict[str, list[PendingUpdate]] = {}
     for entry in entries:
         by_owner.setdefault(entry.owner, []).append(entry)
     for group in by_owner.values():
@@ -48,7 +48,7 @@ def write_entries(store: Store, entries: list[Entry]) -> None:
             _write_together(store, group[start : start + _TRANSACTION_UPDATES])
 
 
-def _write_together(store: Store, entries: list[Entry]) -> None:
+def _write_together(store: Store, entries: list[PendingUpdate]) -> None:
     try:
         store.record(entries[0].owner, [entry.update for entry in entries])
     except Exception as error:
@@ -73,7 +73,7 @@ class GroupCommit:
         self._dirty: dict[str, tuple[str, Recorder]] = {}
         self._hurried: set[str] = set()
         """The runs that a round before its time is for. The others go on gathering."""
-        self._backlog: list[Entry] = []
+        self._backlog: list[PendingUpdate] = []
         self._work = anyio.Event()
         self._urgent = anyio.Event()
         self._next_round = anyio.Event()
@@ -135,7 +135,7 @@ class GroupCommit:
             owner, recorder = self._dirty.pop(run_id)
             size = recorder.pending_bytes
             if update := recorder.drain():
-                self._backlog.append(Entry(owner, update, size))
+                self._backlog.append(PendingUpdate(owner, update, size))
                 self.backlog_bytes += size
         self._work, self._urgent = anyio.Event(), anyio.Event()
         this_round, self._next_round = self._next_round, anyio.Event()

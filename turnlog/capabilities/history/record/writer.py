@@ -12,7 +12,7 @@ from turnlog.model.events import Event, Outcome
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 
-from .commits import FLUSH_BYTES, FLUSH_SECONDS, Entry, write_entries
+from .commits import FLUSH_BYTES, FLUSH_SECONDS, PendingUpdate, write_entries
 from .recorder import Recorder
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Writer:
         self._changed = threading.Condition()
         self._live: dict[Recorder, str] = {}
         self._dirty: dict[Recorder, None] = {}
-        self._backlog: list[Entry] = []
+        self._backlog: list[PendingUpdate] = []
         self._deferred: deque[Callable[[], object]] = deque()
         self._deferred_bytes = 0
         self._stepping = threading.Lock()
@@ -89,7 +89,7 @@ class Writer:
     def add(self, owner: str, update: RunUpdate, size: int) -> None:
         """A whole run, from a deferred step."""
         with self._changed:
-            self._backlog.append(Entry(owner, update, size + _END_BYTES))
+            self._backlog.append(PendingUpdate(owner, update, size + _END_BYTES))
             self._grow(size + _END_BYTES)
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
@@ -121,7 +121,7 @@ class Writer:
                 before = recorder.pending_bytes
                 update = recorder.finish(outcome)
                 added = _END_BYTES + len(update.end.result or "" if update.end else "")
-                self._backlog.append(Entry(owner, update, before + added))
+                self._backlog.append(PendingUpdate(owner, update, before + added))
                 self._grow(added)
 
     def release(self, recorder: Recorder, outcome: Outcome) -> tuple[RunUpdate, ...]:
@@ -207,15 +207,15 @@ class Writer:
         for recorder in self._dirty:
             size = recorder.pending_bytes
             if update := recorder.drain():
-                self._backlog.append(Entry(self._live[recorder], update, size))
+                self._backlog.append(PendingUpdate(self._live[recorder], update, size))
         self._dirty.clear()
         if time.monotonic() >= self._beat_at and not self._failing:
             self._beat_at, now = time.monotonic() + HEARTBEAT_SECONDS, self._store.now()
             for recorder, owner in self._live.items():
-                self._backlog.append(Entry(owner, RunUpdate(run_id=recorder.run.id, at=now), _END_BYTES))
+                self._backlog.append(PendingUpdate(owner, RunUpdate(run_id=recorder.run.id, at=now), _END_BYTES))
                 self._bytes += _END_BYTES
 
-    def _write(self, entries: list[Entry]) -> None:
+    def _write(self, entries: list[PendingUpdate]) -> None:
         try:
             write_entries(self._store, entries)
         except TurnlogError as error:

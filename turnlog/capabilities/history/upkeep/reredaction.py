@@ -20,7 +20,7 @@ _TITLE_SOURCE_BYTES = 16 * KIB
 
 
 @dataclass(slots=True)
-class Rewritten:
+class Reredacted:
     checked: int = 0
     changed: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -34,9 +34,9 @@ def with_more(usual: Redactor, patterns: Sequence[str], secrets: Sequence[str]) 
     return lambda text: usual.text(more.text(starts.text(text) if _CUT in text else text))
 
 
-def rewrite_history(store: Store, owner: str, redact: Redact, *, dry_run: bool = False) -> Rewritten:
+def reredact_history(store: Store, owner: str, redact: Redact, *, dry_run: bool = False) -> Reredacted:
     """Redact every ended run. The old text stays on disk until `Store.compact`."""
-    done = Rewritten()
+    done = Reredacted()
     for run in walk_runs(store, owner, RunFilter()):
         if run.live:
             done.skipped[run.id] = "It is live. Run this again once it has ended."

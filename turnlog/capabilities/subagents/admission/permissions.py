@@ -16,13 +16,13 @@ def least(*levels: Access) -> Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Authority:
+class Permissions:
     caller: Caller
     agent: Run | None
     """The live run whose agent is the caller."""
 
     @staticmethod
-    def of(caller: Caller, parts: Machinery) -> "Authority":
+    def of(caller: Caller, parts: Machinery) -> "Permissions":
         """It blocks."""
         run_id = caller.run_id
         if run_id is None and (caller.local_port or caller.conversation_id):
@@ -33,7 +33,7 @@ class Authority:
             if run_id is None and live and caller.local_port:
                 run_id = run_behind(caller.local_port, {run.id for run in live})
         run = parts.store.get_run(caller.owner, run_id) if run_id else None
-        return Authority(caller, run if run and run.live else None)
+        return Permissions(caller, run if run and run.live else None)
 
     @property
     def ceiling(self) -> Access:

@@ -25,7 +25,7 @@ from ..machinery import Machinery
 from ..operations.arguments import SessionArguments
 from ..turn.context import latest_turn
 from .attachments import decode_attachments, file_name
-from .permissions import Authority, least
+from .permissions import Permissions, least
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
 
@@ -58,7 +58,7 @@ def unless_busy(attempt: Callable[[], Result], reconcile: Callable[[], object]) 
 def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: Callable[[], object]) -> Submitted:
     """It blocks. Nothing is stored unless the turn is admitted."""
     store, owner = parts.store, caller.owner
-    authority = Authority.of(caller, parts)
+    authority = Permissions.of(caller, parts)
     authority.require(args.access or Access.READ, f"delegate at `{args.access or Access.READ}` access")
     if len(args.prompt or "") > limits.PROMPT_CHARS:
         raise TurnlogError(
@@ -91,7 +91,7 @@ def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: 
     return Submitted(admitted, None if admitted.replayed else note)
 
 
-def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], authority: Authority) -> str:
+def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], authority: Permissions) -> str:
     content = args.model_dump(
         exclude={"wait_seconds", "max_chars", "operation_id", "attachments"}, exclude_defaults=True
     )
@@ -103,7 +103,7 @@ def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], au
 class _Draft:
     """Works out what a request leaves unsaid: where, by whom, and with how much access."""
 
-    def __init__(self, parts: Machinery, authority: Authority, args: SessionArguments) -> None:
+    def __init__(self, parts: Machinery, authority: Permissions, args: SessionArguments) -> None:
         self._parts = parts
         self._authority = authority
         self._args = args

@@ -14,7 +14,7 @@ from turnlog.model.records import Answer, Ask, Decision
 from turnlog.model.states import InteractionStatus
 
 from ..machinery import Machinery
-from ..providers.base import Verdict
+from ..providers.base import AskResponse
 from .policy import Policy, refusal_to_show
 
 _MOST_OPEN = 100
@@ -25,7 +25,7 @@ class _Open:
     interaction_id: str
     since: int
     grants: tuple[str, ...]
-    reply: Callable[[Verdict], None]
+    reply: Callable[[AskResponse], None]
 
 
 def answer_of(decision: Decision, message: str | None, by: str, at: int) -> Answer:
@@ -55,12 +55,12 @@ class Approvals:
     def waiting(self) -> bool:
         return bool(self._open)
 
-    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None:
+    def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None:
         self.withdraw(key)
         now = self._parts.store.now()
         verdict = self._policy.decide(ask) or refusal_to_show(ask, self._parts.redactor)
         if verdict is None and len(self._open) >= _MOST_OPEN:
-            verdict = Verdict(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
+            verdict = AskResponse(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
         if verdict is None:
             grants = self._policy.grants(ask)
             self._emit(Asked(key=key, ask=ask, call_key=call_key, grants=grants))
@@ -71,7 +71,7 @@ class Approvals:
         self._emit(Asked(key=key, ask=ask, call_key=call_key, answer=answer))
         self._tasks.start_soon(self._reply_once_recorded, reply, verdict)
 
-    async def _reply_once_recorded(self, reply: Callable[[Verdict], None], verdict: Verdict) -> None:
+    async def _reply_once_recorded(self, reply: Callable[[AskResponse], None], verdict: AskResponse) -> None:
         await self._parts.commits.flush(self._recorder.run.id)
         reply(verdict)
 
@@ -88,7 +88,7 @@ class Approvals:
                 self._emit(Decided(key, answer))
                 if answer.decision is Decision.ALLOW_SESSION:
                     self._policy.granted.update(waiting.grants)
-                waiting.reply(Verdict(answer.status is InteractionStatus.ACCEPTED, answer.message))
+                waiting.reply(AskResponse(answer.status is InteractionStatus.ACCEPTED, answer.message))
                 self._on_change()
 
     def _answers(self, open_ones: dict[str, _Open]) -> dict[str, tuple[_Open, Answer]]:

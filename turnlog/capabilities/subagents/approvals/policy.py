@@ -13,7 +13,7 @@ from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
 
-from ..providers.base import Verdict
+from ..providers.base import AskResponse
 from .shell import covers, literal_parts, only_reads
 
 # An edit here would let an agent run code, or widen its own rights, without being asked.
@@ -27,17 +27,17 @@ _PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
 _MORE_THAN_A_WORD = re.compile(rb"""[\s$`;&|<>(){}'"\\]""")
 
 
-def refusal_to_show(ask: Ask, redactor: Redactor) -> Verdict | None:
+def refusal_to_show(ask: Ask, redactor: Redactor) -> AskResponse | None:
     """The user sees a request as it is stored. One whose stored form would hide what it does is denied."""
     if ask.kind is not AskKind.PERMISSION:
         return None
     runs = (ask.command or "", (ask.detail or "") if ask.tool_kind is ToolKind.EXECUTE else "")
     if max(map(len, runs)) > limits.ASK_CHARS:
-        return Verdict(False, "It is too long to show to the user for approval. Put it in a script file.")
+        return AskResponse(False, "It is too long to show to the user for approval. Put it in a script file.")
     for text in (*runs, ask.diff or "", *ask.paths):
         data = storable(text).encode()
         if any(_MORE_THAN_A_WORD.search(data, *span) for span in redactor.spans(data)):
-            return Verdict(
+            return AskResponse(
                 False,
                 "It cannot be shown to the user for approval: a part of it looks like a secret and would be hidden, "
                 "but has spaces or shell syntax. Take that value from a file or a variable.",
@@ -70,16 +70,16 @@ class Policy:
             return tuple(_digest(use, str(self._resolved(path) or path)) for path in ask.paths)
         return (_digest("call", repr((ask.tool, ask.title, ask.detail, ask.paths))),)
 
-    def decide(self, ask: Ask) -> Verdict | None:
+    def decide(self, ask: Ask) -> AskResponse | None:
         """`None` puts it to the user."""
         if self._only_reads_attachments(ask):
-            return Verdict(True)
+            return AskResponse(True)
         if self.access is Access.READ:
-            return Verdict(False, "This turn has read-only access. Answer with what you can find by reading.")
+            return AskResponse(False, "This turn has read-only access. Answer with what you can find by reading.")
         if ask.kind is AskKind.QUESTION:
             return None
         if self.access is Access.FULL or self._allowed(ask):
-            return Verdict(True)
+            return AskResponse(True)
         return None
 
     def _allowed(self, ask: Ask) -> bool:

@@ -11,7 +11,7 @@ from turnlog.storage import haste
 
 from ..machinery import Machinery
 from ..machines.forget import machine_view
-from ..machines.location import Whereabouts
+from ..machines.location import Locator
 from .profiles import load_profiles
 from .targets import places_on
 
@@ -35,7 +35,7 @@ def profile_view(profile: ProfileInfo) -> Json:
     return present(asdict(profile))
 
 
-class Overview(Whereabouts):
+class Overview(Locator):
     """The reader's `Surroundings`. All methods block."""
 
     def __init__(self, parts: Machinery) -> None:

@@ -18,12 +18,12 @@ from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
-from .snapshots.active_runs import Activity
+from .snapshots.active_runs import ActiveRuns
 from .snapshots.file_state import Edits, named
-from .snapshots.folder import Shelf, remove_tree
+from .snapshots.folder import SnapshotFolder, remove_tree
 from .snapshots.patches import describe
 from .snapshots.receipts import Changes, Receipts
-from .undo.atomic_edits import Rewrite, Rewrites, owed
+from .undo.atomic_edits import AtomicEdits, EditBatch, owed
 from .undo.reverts import Reverts
 from .worktrees import applying
 from .worktrees.checkouts import WorktreeRecord, Worktrees
@@ -39,8 +39,8 @@ class Files:
         self._store = store
         self._state = state = StateFolder(state.root.resolve())
         self._redactor = redactor
-        self._activity = Activity(store, state)
-        self._rewrites = Rewrites(state)
+        self._activity = ActiveRuns(store, state)
+        self._rewrites = AtomicEdits(state)
         self._worktrees = Worktrees(state)
         self._receipts = Receipts(state, redactor, self._activity, self._rewrites)
         self._reverts = Reverts(store, state, self._activity, self._rewrites, self._receipts, lease_id)
@@ -124,13 +124,13 @@ class Files:
         return result
 
     def _new_work(self, session: Session) -> tuple[WorktreeRecord, applying.Work]:
-        objects = Shelf.of(self._state, session.id).objects
+        objects = SnapshotFolder.of(self._state, session.id).objects
         record = applying.caught_up(self._worktrees.existing(session), Path(session.folder or ""), objects)
         return record, applying.new_work(record, objects)
 
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
         root, workspace = self._worktrees.existing(session).root, _workspace(session).resolve()
-        objects = Shelf.of(self._state, session.id).objects
+        objects = SnapshotFolder.of(self._state, session.id).objects
         with self._activity.lock():
             if (earlier := self._rewrites.finished(session.id, job.id)) is None:
                 self._activity.check_idle(owner, job.machine_id, workspace, root)
@@ -145,7 +145,7 @@ class Files:
             if earlier is None:
                 self._worktrees.stage(session.id, applying.applied(record, work))
                 self._rewrites.perform(
-                    Rewrite(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits)
+                    EditBatch(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits)
                 )
             with owed():
                 self._worktrees.promote(session.id)
@@ -188,7 +188,7 @@ class Files:
         return JobResult(note=self._forget(job.session_id))
 
     def _listed(self, session: Session, edits: Edits) -> tuple[FileChange, ...]:
-        return describe(edits, Shelf.of(self._state, session.id).objects, self._redactor).files
+        return describe(edits, SnapshotFolder.of(self._state, session.id).objects, self._redactor).files
 
     def unapplied(self, session: Session) -> str | None:
         """Why the session must not be deleted: work that exists only in its worktree or on its branch."""
@@ -206,7 +206,7 @@ class Files:
         record = self._worktrees.record(session.id)
         if not Path(session.worktree.path).exists() and record:
             return list(filter(None, [applying.stray_commits(record)]))
-        (record, work), objects = self._new_work(session), Shelf.of(self._state, session.id).objects
+        (record, work), objects = self._new_work(session), SnapshotFolder.of(self._state, session.id).objects
         # What the user has brought over in some other way, such as a merge of the branch, is not lost.
         plan = applying.plan(work, record, Path(session.folder or "").resolve(), objects)
         pending = {*plan.edits, *plan.conflicts}

@@ -10,7 +10,7 @@ from turnlog.storage.contract import Store
 _FRESH = SECOND
 
 
-class Whereabouts:
+class Locator:
     """The reader's `Surroundings` in a process that does not delegate. All methods block."""
 
     def __init__(self, store: Store, owner: str, machine_id: str | None, console_url: str | None) -> None:

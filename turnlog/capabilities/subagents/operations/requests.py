@@ -10,7 +10,7 @@ from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import AskKind, Decision, Interaction, Run, Session, Trigger
 from turnlog.model.turns import Job, JobKind
 
-from ..admission.permissions import Authority
+from ..admission.permissions import Permissions
 from ..admission.submit import find_session, unless_busy
 from ..approvals.pending import answer_of
 from ..machinery import Machinery
@@ -49,7 +49,7 @@ def request_stop(
                 return run
             raise
 
-    authority = Authority.of(caller, parts)
+    authority = Permissions.of(caller, parts)
     authority.require(Access.READ, "stop a turn")
     session = _session_named(parts, args)
     authority.require_for(session)
@@ -62,7 +62,7 @@ def request_stop(
 def answer(parts: Machinery, caller: Caller, args: SessionArguments) -> Run:
     """Store the answer, and return the run that it is for. The same answer again is a retry, and succeeds."""
     store, owner, decision = parts.store, parts.owner, args.decision or Decision.DENY
-    authority = Authority.of(caller, parts)
+    authority = Permissions.of(caller, parts)
     interaction = store.get_interaction(owner, args.interaction_id or "")
     run = interaction and store.get_run(owner, interaction.run_id)
     if authority.agent and run and authority.agent.id == run.id:
@@ -90,7 +90,7 @@ def _already_answered(interaction: Interaction) -> str:
 
 def add_job(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: Callable[[], object]) -> Job:
     store, owner, kind = parts.store, parts.owner, JobKind(args.operation)
-    authority = Authority.of(caller, parts)
+    authority = Permissions.of(caller, parts)
     authority.require(Access.READ if kind in (JobKind.DELETE, JobKind.DISCARD) else Access.EDIT, str(kind))
     session = _session_named(parts, args)
     authority.require_for(session)

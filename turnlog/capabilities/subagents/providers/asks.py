@@ -10,7 +10,7 @@ from turnlog.model.events import Called
 from turnlog.model.records import Ask, AskKind, ToolKind
 from turnlog.model.states import CallStatus
 
-from .base import Link, Verdict
+from .base import AskResponse, Link
 from .common import as_json, unified_diff
 
 DENIED = "The user denied this."
@@ -82,7 +82,7 @@ def questions(asked: Sequence[Question], tool: str | None = None) -> Ask:
     )
 
 
-def answers(verdict: Verdict, count: int) -> list[str]:
+def answers(verdict: AskResponse, count: int) -> list[str]:
     """One for each question: a line each where the lines match up, else the whole message for all."""
     message = verdict.message or NO_ANSWER
     lines = [line.strip() for line in message.splitlines() if line.strip()]
@@ -96,8 +96,8 @@ class Requests:
         self._link = link
         self._open: set[str] = set()
 
-    def put(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None = None) -> None:
-        def decided(verdict: Verdict) -> None:
+    def put(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None = None) -> None:
+        def decided(verdict: AskResponse) -> None:
             self._open.discard(key)
             if call_key and not verdict.allowed:
                 self._link.emit(Called(key=call_key, status=CallStatus.DENIED))
@@ -107,7 +107,7 @@ class Requests:
         self._link.ask(key, ask, decided, call_key)
 
     def put_soon(
-        self, key: str, describe: Callable[[], Ask], reply: Callable[[Verdict], None], call_key: str | None
+        self, key: str, describe: Callable[[], Ask], reply: Callable[[AskResponse], None], call_key: str | None
     ) -> None:
         """`describe` may read files, to make a diff."""
 

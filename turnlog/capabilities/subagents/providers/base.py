@@ -66,7 +66,7 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class AskResponse:
     """The reply to a request. `message` is the reason for a denial, or the answer to a question."""
 
     allowed: bool
@@ -84,7 +84,7 @@ class Link(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
-    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None = None) -> None:
+    def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None = None) -> None:
         """Put a request to policy or to the user. `reply` is called later, at most once."""
 
     def withdraw(self, key: str) -> None:

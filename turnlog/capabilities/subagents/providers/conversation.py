@@ -17,7 +17,7 @@ from turnlog.model.events import CANCELLED, Event, Logged, Outcome
 from turnlog.model.records import Ask, Json
 
 from ..processes.guarded import Guarded, guarded
-from .base import ContextLost, Provider, TurnSpec, Verdict
+from .base import AskResponse, ContextLost, Provider, TurnSpec
 from .lines import LineReader
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Listener(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
-    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None: ...
+    def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None: ...
 
     def withdraw(self, key: str) -> None: ...
 
@@ -88,7 +88,7 @@ class Conversation:
     def emit(self, event: Event) -> None:
         self._listener.emit(event)
 
-    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None = None) -> None:
+    def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None = None) -> None:
         self._listener.ask(key, ask, reply, call_key)
 
     def withdraw(self, key: str) -> None:

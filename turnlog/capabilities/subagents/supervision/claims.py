@@ -25,7 +25,7 @@ _NEVER_CLAIMED = Failure(
 
 
 @dataclass(frozen=True, slots=True)
-class Survey:
+class Workload:
     live: list[Run]
     expired: list[Run]
     """Those that it found too old to start."""
@@ -38,13 +38,13 @@ class Survey:
     orphans: bool
 
 
-class Surveyor:
+class Claimer:
     def __init__(self, parts: Machinery) -> None:
         self._parts = parts
         self._in_line: set[str] = set()
         """Queued runs that were not forgotten when first seen. They wait for a slot, however long that takes."""
 
-    def survey(self, asked: frozenset[str], is_closing: Callable[[], bool]) -> Survey:
+    def survey(self, asked: frozenset[str], is_closing: Callable[[], bool]) -> Workload:
         parts = self._parts
         store, owner, lease = parts.store, parts.owner, parts.lease
         if parts.publisher.behind:
@@ -70,7 +70,7 @@ class Surveyor:
 
         jobs = store.open_jobs(owner, parts.machine_id)
         stays = lease.role is not Role.COMMAND
-        return Survey(
+        return Workload(
             live=live,
             expired=expired,
             jobs=[job for job in jobs if self._claim(job, takes and (stays or job.id in asked), closing)],

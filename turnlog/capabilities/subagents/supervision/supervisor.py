@@ -21,7 +21,7 @@ from turnlog.storage.outbox import Ending
 
 from ..machinery import Machinery
 from ..turn.execution import Execution
-from .claims import Survey, Surveyor
+from .claims import Claimer, Workload
 from .notify import Notifier
 from .reconcile import reconcile
 from .retries import RETRY_SECONDS, persistently
@@ -38,7 +38,7 @@ class Supervisor:
     def __init__(self, parts: Machinery, notifier: Notifier | None) -> None:
         self._parts = parts
         self._notifier = notifier
-        self._surveyor = Surveyor(parts)
+        self._surveyor = Claimer(parts)
         self._tasks: TaskGroup
         self._executions: dict[str, Execution] = {}
         self._begun: set[str] = set()
@@ -146,7 +146,7 @@ class Supervisor:
             return RETRY_SECONDS
         return _BUSY_POLL_SECONDS if survey.unfinished else _IDLE_POLL_SECONDS
 
-    def _act(self, survey: Survey) -> None:
+    def _act(self, survey: Workload) -> None:
         lease_id = self._parts.lease.id
         self._begun &= survey.unfinished
         turns = {run.id: run for run in survey.live if run.trigger == Trigger.SUBAGENT}

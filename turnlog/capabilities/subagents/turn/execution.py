@@ -26,7 +26,7 @@ from ..approvals.policy import Policy
 from ..files import Changes
 from ..machinery import Machinery
 from ..processes.environment import child_environment
-from ..providers.base import ContextLost, Verdict
+from ..providers.base import AskResponse, ContextLost
 from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
@@ -227,7 +227,7 @@ class Execution:
         urgent = native is not None or isinstance(event, Called | Asked | Decided)
         self._parts.commits.touch(self._parts.owner, self._recorder, urgent=urgent)
 
-    def ask(self, key: str, ask: Ask, reply: Callable[[Verdict], None], call_key: str | None) -> None:
+    def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None:
         if self._approvals:
             self._approvals.ask(key, ask, reply, call_key)
 

@@ -32,7 +32,7 @@ def _first_key(owner: str, at: int) -> int:
     return (0 if owner == LOCAL_OWNER else _OTHER_OWNERS) | min(max(at, 0), _LAST_TICK) << _PLACE_BITS
 
 
-class _Statements:
+class _FtsStatements:
     def __init__(self, rows: Table, name: str) -> None:
         self.index: TableClause = table(name, column("rowid"), column("body"), column(name))
         match = self.index.c[name].match(bindparam("match"))
@@ -62,7 +62,7 @@ class _Statements:
             yield f"INSERT INTO {self.name} ({self.name}, rowid, body) SELECT * FROM {padded}", values
 
 
-_STATEMENTS = {runs: _Statements(runs, "turnlog_search_runs"), calls: _Statements(calls, "turnlog_search_calls")}
+_STATEMENTS = {runs: _FtsStatements(runs, "turnlog_search_runs"), calls: _FtsStatements(calls, "turnlog_search_calls")}
 INDEX_TABLES = [statements.name for statements in _STATEMENTS.values()]
 
 

@@ -32,7 +32,7 @@ def _values(terms: Sequence[str]) -> dict[str, Any]:
     return {"words": _words(" ".join(terms).split(" ")), "phrases": unsure}
 
 
-class _Statements:
+class _GinStatements:
     def __init__(self, name: str) -> None:
         self.index: TableClause = table(name, column("rowid"), column("words"), column("body"))
         words, key = func.string_to_array(bindparam("words"), literal("' '")), self.index.c.rowid
@@ -42,7 +42,7 @@ class _Statements:
         self.holding = select(key).where(among(key, "keys"), self.found)
 
 
-_STATEMENTS = {runs: _Statements("turnlog_search_runs"), calls: _Statements("turnlog_search_calls")}
+_STATEMENTS = {runs: _GinStatements("turnlog_search_runs"), calls: _GinStatements("turnlog_search_calls")}
 INDEX_TABLES = [statements.index.name for statements in _STATEMENTS.values()]
 
 

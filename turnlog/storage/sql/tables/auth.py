@@ -5,7 +5,7 @@ from sqlmodel import Field
 from .base import Row
 
 
-class PasswordRow(Row, table=True):
+class PasswordTable(Row, table=True):
     """At most one row."""
 
     __tablename__ = "turnlog_password"
@@ -13,7 +13,7 @@ class PasswordRow(Row, table=True):
     hash: str = Field(primary_key=True)
 
 
-class AttemptsRow(Row, table=True):
+class AttemptsTable(Row, table=True):
     __tablename__ = "turnlog_password_attempts"
 
     source: str = Field(primary_key=True)
@@ -21,14 +21,14 @@ class AttemptsRow(Row, table=True):
     next_at: int
 
 
-class LoginRow(Row, table=True):
+class LoginTable(Row, table=True):
     __tablename__ = "turnlog_logins"
 
     hash: str = Field(primary_key=True)
     expires_at: int
 
 
-class ClientRow(Row, table=True):
+class ClientTable(Row, table=True):
     __tablename__ = "turnlog_clients"
 
     id: str = Field(primary_key=True)
@@ -40,7 +40,7 @@ class ClientRow(Row, table=True):
     approved_at: int | None
 
 
-class CredentialRow(Row, table=True):
+class CredentialTable(Row, table=True):
     __tablename__ = "turnlog_credentials"
 
     hash: str = Field(primary_key=True)

@@ -34,7 +34,7 @@ def _by(table: str, column: str, time: str, facets: tuple[str, ...] = ()) -> Ind
     return Index(f"ix_turnlog_{table}_{column}", "owner", column, time, *others, **sparse)
 
 
-class RunRow(Row, table=True):
+class RunTable(Row, table=True):
     __tablename__ = "turnlog_runs"
     __table_args__ = (
         Index("uq_turnlog_runs_id", "owner", "id", unique=True),
@@ -79,7 +79,7 @@ class RunRow(Row, table=True):
     record: str
 
 
-class PartRow(Row, table=True):
+class PartTable(Row, table=True):
     """One of a run's long texts, or its receipt. The columns are those of a `payloads.Payload`."""
 
     __tablename__ = "turnlog_parts"
@@ -91,7 +91,7 @@ class PartRow(Row, table=True):
     text: str
 
 
-class CallRow(Row, table=True):
+class CallTable(Row, table=True):
     __tablename__ = "turnlog_calls"
     __table_args__ = (
         Index("uq_turnlog_calls_id", "owner", "id", unique=True),
@@ -113,7 +113,7 @@ class CallRow(Row, table=True):
     record: str
 
 
-class CallPayloadsRow(Row, table=True):
+class CallPayloadsTable(Row, table=True):
     """Each call has one, under its own key."""
 
     __tablename__ = "turnlog_call_payloads"
@@ -127,7 +127,7 @@ class CallPayloadsRow(Row, table=True):
     result: str | None
 
 
-class InteractionRow(Row, table=True):
+class InteractionTable(Row, table=True):
     __tablename__ = "turnlog_interactions"
     __table_args__ = (Index("ix_turnlog_interactions_run_key", "run_key", "created_at", "status"),)
 
@@ -139,7 +139,7 @@ class InteractionRow(Row, table=True):
     record: str
 
 
-class SessionRow(Row, table=True):
+class SessionTable(Row, table=True):
     __tablename__ = "turnlog_sessions"
     __table_args__ = (
         Index("ix_turnlog_sessions_time", "owner", "created_at"),
@@ -158,7 +158,7 @@ class SessionRow(Row, table=True):
     record: str
 
 
-class ChunkRow(Row, table=True):
+class ChunkTable(Row, table=True):
     """A piece of a log, where the database has no files beside it."""
 
     __tablename__ = "turnlog_chunks"
@@ -168,10 +168,10 @@ class ChunkRow(Row, table=True):
     data: bytes
 
 
-runs = table_of(RunRow)
-parts = table_of(PartRow)
-calls = table_of(CallRow)
-call_payloads = table_of(CallPayloadsRow)
-interactions = table_of(InteractionRow)
-sessions = table_of(SessionRow)
-chunks = table_of(ChunkRow)
+runs = table_of(RunTable)
+parts = table_of(PartTable)
+calls = table_of(CallTable)
+call_payloads = table_of(CallPayloadsTable)
+interactions = table_of(InteractionTable)
+sessions = table_of(SessionTable)
+chunks = table_of(ChunkTable)

@@ -6,7 +6,7 @@ from sqlmodel import Field
 from .base import Row, table_of
 
 
-class MarkRow(Row, table=True):
+class MarkTable(Row, table=True):
     __tablename__ = "turnlog_import_marks"
 
     owner: str = Field(primary_key=True)
@@ -16,7 +16,7 @@ class MarkRow(Row, table=True):
     progress: str
 
 
-class EntryRow(Row, table=True):
+class EntryTable(Row, table=True):
     __tablename__ = "turnlog_import_entries"
     __table_args__ = (Index("ix_turnlog_import_entries_conversation", "owner", "conversation", "at"),)
 
@@ -28,7 +28,7 @@ class EntryRow(Row, table=True):
     record: str
 
 
-class RemainsRow(Row, table=True):
+class RemainsTable(Row, table=True):
     """The trace of a deleted run."""
 
     __tablename__ = "turnlog_import_remains"
@@ -44,6 +44,6 @@ class RemainsRow(Row, table=True):
     record: str
 
 
-marks = table_of(MarkRow)
-entries = table_of(EntryRow)
-remains = table_of(RemainsRow)
+marks = table_of(MarkTable)
+entries = table_of(EntryTable)
+remains = table_of(RemainsTable)

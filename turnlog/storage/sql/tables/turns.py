@@ -7,7 +7,7 @@ from .base import Row, table_of
 from .history import partial
 
 
-class OperationRow(Row, table=True):
+class OperationTable(Row, table=True):
     __tablename__ = "turnlog_operations"
     __table_args__ = (
         Index("uq_turnlog_operations_key", "owner", "key", unique=True, **partial('"key" IS NOT NULL')),
@@ -30,7 +30,7 @@ class OperationRow(Row, table=True):
     record: str
 
 
-class BlobRow(Row, table=True):
+class BlobTable(Row, table=True):
     __tablename__ = "turnlog_blobs"
 
     owner: str = Field(primary_key=True)
@@ -39,7 +39,7 @@ class BlobRow(Row, table=True):
     log: str
 
 
-class AttachmentRow(Row, table=True):
+class AttachmentTable(Row, table=True):
     """A blob is deleted with the last of these that names it."""
 
     __tablename__ = "turnlog_attachments"
@@ -50,7 +50,7 @@ class AttachmentRow(Row, table=True):
     digest: str = Field(primary_key=True)
 
 
-class JobRow(Row, table=True):
+class JobTable(Row, table=True):
     __tablename__ = "turnlog_jobs"
     __table_args__ = (
         Index("uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0")),
@@ -66,7 +66,7 @@ class JobRow(Row, table=True):
     record: str
 
 
-class MachineRow(Row, table=True):
+class MachineTable(Row, table=True):
     __tablename__ = "turnlog_machines"
 
     owner: str = Field(primary_key=True)
@@ -74,8 +74,8 @@ class MachineRow(Row, table=True):
     record: str
 
 
-operations = table_of(OperationRow)
-blobs = table_of(BlobRow)
-attachments = table_of(AttachmentRow)
-jobs = table_of(JobRow)
-machines = table_of(MachineRow)
+operations = table_of(OperationTable)
+blobs = table_of(BlobTable)
+attachments = table_of(AttachmentTable)
+jobs = table_of(JobTable)
+machines = table_of(MachineTable)

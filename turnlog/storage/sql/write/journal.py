@@ -9,7 +9,7 @@ from sqlalchemy import exists, select
 
 from turnlog.model.codec import decode
 from turnlog.model.states import OperationStatus
-from turnlog.model.turns import Admission, Operation, Submit, Turn
+from turnlog.model.turns import Admission, JournalEntry, Submit, Turn
 from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new_name
 
 from ..engines.database import Transaction
@@ -53,8 +53,8 @@ _DELETE_UNUSED = (
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    operation: Operation
+class JournalRow:
+    operation: JournalEntry
     follows_leaf: bool
     dispatch: str | None
     dispatch_size: int
@@ -65,20 +65,22 @@ def _content(submit: Submit) -> str:
     return label(f"\n{len(submit.client_id)}:{submit.client_id}{submit.fingerprint}")
 
 
-def of_run(tx: Transaction, owner: str, run_id: str) -> Entry | None:
+def of_run(tx: Transaction, owner: str, run_id: str) -> JournalRow | None:
     row = tx.first(_BY_RUN, owner=owner, run_id=label(run_id))
     if row is None:
         return None
-    return Entry(decode(Operation, row[0]), bool(row[1]), row[2], row[3], decode(Turn, row[4]) if row[4] else None)
+    return JournalRow(
+        decode(JournalEntry, row[0]), bool(row[1]), row[2], row[3], decode(Turn, row[4]) if row[4] else None
+    )
 
 
-def find(tx: Transaction, owner: str, submit: Submit) -> Operation | None:
+def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
     """By its key, or without one the newest that has the same content."""
     if submit.key is None:
         record = tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit))
     else:
         record = tx.scalar(_BY_KEY, owner=owner, key=label(submit.key))
-    return None if record is None else decode(Operation, record)
+    return None if record is None else decode(JournalEntry, record)
 
 
 def add(tx: Transaction, owner: str, admission: Admission, session_id: str) -> None:
@@ -95,7 +97,7 @@ def add(tx: Transaction, owner: str, admission: Admission, session_id: str) -> N
         dispatch=create_log(tx, new_name(DISPATCH), admission.dispatch),
         dispatch_size=len(admission.dispatch),
         turn=as_json(admission.turn),
-        record=as_json(Operation(submit, run.id, session_id, OperationStatus.OPEN)),
+        record=as_json(JournalEntry(submit, run.id, session_id, OperationStatus.OPEN)),
     )
     for digest, data in admission.blobs.items():
         if read_blob(tx, owner, digest) is None:
@@ -111,12 +113,12 @@ def _sweep_dispatches(tx: Transaction) -> None:
             drop_log(tx, name)
 
 
-def settle(tx: Transaction, owner: str, operation: Operation, status: OperationStatus) -> None:
+def settle(tx: Transaction, owner: str, operation: JournalEntry, status: OperationStatus) -> None:
     record = as_json(replace(operation, status=status))
     tx.run(_SET_RECORD, at_owner=owner, at_run_id=label(operation.run_id), record=record)
 
 
-def erase_dispatch(tx: Transaction, owner: str, entry: Entry) -> None:
+def erase_dispatch(tx: Transaction, owner: str, entry: JournalRow) -> None:
     if entry.dispatch:
         tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(entry.operation.run_id), dispatch=None)
         drop_log(tx, entry.dispatch)

@@ -13,7 +13,7 @@ from ..entries import RECEIPT, CallEntry, RunEntry
 from ..payloads import Payload
 from ..rows import as_json
 from . import batches, journal
-from .unit_of_work import Ledger
+from .unit_of_work import UnitOfWork
 
 _ERASED_AT_ONCE = 50
 
@@ -22,7 +22,7 @@ def busy(session_id: str, with_what: str) -> TurnlogError:
     return TurnlogError(Code.BUSY, f"The session {session_id} is busy with {with_what}. Wait for it to end.")
 
 
-def record(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
+def record(ledger: UnitOfWork, updates: Sequence[RunUpdate]) -> None:
     _load(ledger, updates)
     for update in updates:
         if (opened := update.opened) and ledger.entry(opened.id) is None:
@@ -33,7 +33,7 @@ def record(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
             _apply(ledger, entry, update)
 
 
-def add_finished(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
+def add_finished(ledger: UnitOfWork, updates: Sequence[RunUpdate]) -> None:
     """Store runs from the updates that both open and end them, and leave their sessions alone."""
     _load(ledger, updates)
     for update in updates:
@@ -43,12 +43,12 @@ def add_finished(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
             entry.run = replace(entry.run, session_id=opened.session_id)
 
 
-def erase_runs(ledger: Ledger, ids: Collection[str]) -> None:
+def erase_runs(ledger: UnitOfWork, ids: Collection[str]) -> None:
     """Remove ended runs and all that is their own. Their sessions stay as they are."""
     ledger.flush()
     names = list(ids)
     for start in range(0, len(names), _ERASED_AT_ONCE):
-        entries = Ledger(ledger.tx, ledger.owner, locked=True).entries(names[start : start + _ERASED_AT_ONCE])
+        entries = UnitOfWork(ledger.tx, ledger.owner, locked=True).entries(names[start : start + _ERASED_AT_ONCE])
         if gone := [entry.run.id for entry in entries]:
             for log in batches.erase(ledger.tx, ledger.owner, entries):
                 payloads.drop_log(ledger.tx, log)
@@ -56,7 +56,7 @@ def erase_runs(ledger: Ledger, ids: Collection[str]) -> None:
             ledger.signal(*gone)
 
 
-def add_run(ledger: Ledger, run: Run, prompt: str | None) -> RunEntry:
+def add_run(ledger: UnitOfWork, run: Run, prompt: str | None) -> RunEntry:
     entry = ledger.add(run)
     if run.session_id:
         session = ledger.find_session(run.session_id)
@@ -77,7 +77,7 @@ def add_run(ledger: Ledger, run: Run, prompt: str | None) -> RunEntry:
     return entry
 
 
-def stop(ledger: Ledger, entry: RunEntry) -> None:
+def stop(ledger: UnitOfWork, entry: RunEntry) -> None:
     run, now = entry.run, ledger.tx.db.now()
     if not run.live or run.stop_requested_at is not None:
         return
@@ -87,7 +87,7 @@ def stop(ledger: Ledger, entry: RunEntry) -> None:
         _apply(ledger, entry, RunUpdate(run_id=run.id, at=now, end=RunEnd(status=RunStatus.CANCELLED, finished_at=now)))
 
 
-def derived_fields(ledger: Ledger, entry: RunEntry) -> Json:
+def derived_fields(ledger: UnitOfWork, entry: RunEntry) -> Json:
     """The run's fields that follow from its tool calls and interactions."""
     run, stored = entry.run, entry.stored[0] if entry.stored else None
     status = run.status
@@ -100,12 +100,12 @@ def derived_fields(ledger: Ledger, entry: RunEntry) -> Json:
     return {"status": status, "tool_call_count": count, "had_interaction": asked}
 
 
-def _load(ledger: Ledger, updates: Sequence[RunUpdate]) -> None:
+def _load(ledger: UnitOfWork, updates: Sequence[RunUpdate]) -> None:
     ledger.load_runs(update.run_id for update in updates)
     ledger.load_calls(each.call.id for update in updates for each in update.calls)
 
 
-def _apply(ledger: Ledger, entry: RunEntry, update: RunUpdate) -> None:
+def _apply(ledger: UnitOfWork, entry: RunEntry, update: RunUpdate) -> None:
     if not applies(entry.run, update):
         return
     for call in update.calls:
@@ -121,7 +121,7 @@ def _apply(ledger: Ledger, entry: RunEntry, update: RunUpdate) -> None:
         _seal(ledger, entry, update.end)
 
 
-def _put_call(ledger: Ledger, entry: RunEntry, update: CallUpdate) -> None:
+def _put_call(ledger: UnitOfWork, entry: RunEntry, update: CallUpdate) -> None:
     call, tx = update.call, ledger.tx
     if known := ledger.call(call.id):
         if known.call.run_id != entry.run.id:
@@ -143,7 +143,7 @@ def _put_call(ledger: Ledger, entry: RunEntry, update: CallUpdate) -> None:
     ledger.put_call(entry, each)
 
 
-def _put_interaction(ledger: Ledger, entry: RunEntry, interaction: Interaction) -> None:
+def _put_interaction(ledger: UnitOfWork, entry: RunEntry, interaction: Interaction) -> None:
     known = entry.interactions.get(interaction.id) or ledger.interaction(interaction.id)
     if known is None:
         entry.interactions[interaction.id] = interaction
@@ -151,7 +151,7 @@ def _put_interaction(ledger: Ledger, entry: RunEntry, interaction: Interaction) 
         entry.interactions[known.id] = replace(known, answer=interaction.answer)
 
 
-def _append(ledger: Ledger, entry: RunEntry, append: Append) -> None:
+def _append(ledger: UnitOfWork, entry: RunEntry, append: Append) -> None:
     parts, part = ledger.parts(entry), append.part
     if part in parts and part not in entry.appended:
         parts[part] = payloads.repaired(ledger.tx.db.logs, parts[part])
@@ -160,7 +160,7 @@ def _append(ledger: Ledger, entry: RunEntry, append: Append) -> None:
         entry.appended.setdefault(part, bytearray()).extend(append.text.encode()[size - append.offset :])
 
 
-def _seal(ledger: Ledger, entry: RunEntry, end: RunEnd) -> None:
+def _seal(ledger: UnitOfWork, entry: RunEntry, end: RunEnd) -> None:
     run, parts = entry.run, ledger.parts(entry)
     for part in entry.stored_parts.keys() - entry.appended.keys():
         parts[part] = payloads.repaired(ledger.tx.db.logs, parts[part])
@@ -180,7 +180,7 @@ def _seal(ledger: Ledger, entry: RunEntry, end: RunEnd) -> None:
         stop(ledger, child)
 
 
-def _leave_session(ledger: Ledger, entry: RunEntry, session_id: str, at: int) -> None:
+def _leave_session(ledger: UnitOfWork, entry: RunEntry, session_id: str, at: int) -> None:
     tx, owner, session = ledger.tx, ledger.owner, ledger.find_session(session_id)
     entry.seat = None
     if own := journal.of_run(tx, owner, entry.run.id):

@@ -49,7 +49,7 @@ def _links(run: Run) -> _Links:
     return _Links(run.session_id and label(run.session_id), run.caller_run_id and label(run.caller_run_id))
 
 
-class Ledger:
+class UnitOfWork:
     """Runs are guarded by their rows' locks, and everything else by the owner's."""
 
     def __init__(self, tx: Transaction, owner: str, *, locked: bool) -> None:

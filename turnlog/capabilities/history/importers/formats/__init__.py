@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
-from .base import Parser
-from .claude import ClaudeParser
-from .codex import CodexParser
-from .copilot import CopilotParser
-from .gemini import GeminiParser
-from .opencode import OpenCodeParser
-from .pi import PiParser
+from .base import LogParser
+from .claude import ClaudeLogParser
+from .codex import CodexLogParser
+from .copilot import CopilotLogParser
+from .gemini import GeminiLogParser
+from .opencode import OpenCodeLogParser
+from .pi import PiLogParser
 
-PARSERS: Mapping[str, type[Parser]] = {
+PARSERS: Mapping[str, type[LogParser]] = {
     parser.provider: parser
-    for parser in (ClaudeParser, CodexParser, CopilotParser, GeminiParser, OpenCodeParser, PiParser)
+    for parser in (ClaudeLogParser, CodexLogParser, CopilotLogParser, GeminiLogParser, OpenCodeLogParser, PiLogParser)
 }

@@ -36,7 +36,7 @@ class Bookmark:
 
 
 @dataclass(slots=True, kw_only=True)
-class Turn:
+class LoggedTurn:
     key: str
     """The same in every copy of the turn, however much of it has been written."""
     at: int
@@ -99,7 +99,7 @@ class Turn:
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
 
 
-class Parser(ABC):
+class LogParser(ABC):
     """Feed it rows, take turns from `done`, and `close` it.
 
     Given a bookmark's context and the rows from that bookmark on, it finds the same turns as from the start.
@@ -117,8 +117,8 @@ class Parser(ABC):
         self.gap = False
         """Whether a line was lost since the agent last spoke."""
         self.messages = 0
-        self.turn: Turn | None = None
-        self.done: list[Turn] = []
+        self.turn: LoggedTurn | None = None
+        self.done: list[LoggedTurn] = []
         self.bookmark: Bookmark | None = None
         """That of the last turn."""
         self._earlier_calls: dict[str, Called] = {}
@@ -152,7 +152,7 @@ class Parser(ABC):
             self.done += agent.done
         self._agents.clear()
 
-    def settle(self, turn: Turn) -> bool:
+    def settle(self, turn: LoggedTurn) -> bool:
         """Complete a turn that gets no more rows. False if it was none after all."""
         return turn.prompt is not None or bool(turn.events) or turn.outcome is not None
 
@@ -168,7 +168,7 @@ class Parser(ABC):
         *,
         after: str | None = "",
         place: tuple[int, int] | None = None,
-    ) -> Turn:
+    ) -> LoggedTurn:
         """Open a turn. `after` is its parent's key, where that is not simply the turn before.
 
         `place` is its first row's offset and line, where that is not the current row.
@@ -182,7 +182,7 @@ class Parser(ABC):
             context["previous"] = after
         self.bookmark = Bookmark(*(place or (self.offset, self.line)), dict(context))
         self.gap = False
-        self.turn = Turn(
+        self.turn = LoggedTurn(
             key=key or f"{context.get('session')}:{at}:{self.bookmark.line}",
             at=at,
             last_at=at,
@@ -199,7 +199,7 @@ class Parser(ABC):
         )
         return self.turn
 
-    def answering(self, key: str, at: int | None) -> Turn:
+    def answering(self, key: str, at: int | None) -> LoggedTurn:
         """The turn that the agent's row belongs to: one without a prompt, if that was cut off or damaged."""
         turn, gap, self.gap = self.turn, self.gap, False
         if turn is None or (gap and turn.outcome):
@@ -227,7 +227,7 @@ class Parser(ABC):
 class Tree:
     """Which turn each row belongs to, in a log whose rows name their parents. Hashes keep it small."""
 
-    def __init__(self, parser: Parser) -> None:
+    def __init__(self, parser: LogParser) -> None:
         self._parser = parser
         self._turns: dict[int, str | None] = {}
 

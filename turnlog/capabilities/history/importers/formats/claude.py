@@ -9,7 +9,7 @@ from turnlog.model.dialects.fields import as_int, as_number, as_object, as_objec
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json
 
-from .base import Parser, Tree, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Tree, Unreadable, time_of
 
 _BOOKKEEPING = re.compile(
     r"system|attachment|progress|summary|tag|mode|queue-operation|last-prompt|call-started|tools-used"
@@ -43,7 +43,7 @@ class _Command:
     place: tuple[int, int]
 
 
-class ClaudeParser(Parser):
+class ClaudeLogParser(LogParser):
     provider = "claude"
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
@@ -51,7 +51,7 @@ class ClaudeParser(Parser):
         self._tree = Tree(self)
         self._chains: dict[str, str] = {}
         self._command: _Command | None = None
-        self._inherited: Turn | None = None
+        self._inherited: LoggedTurn | None = None
         """What a sub-agent's log has before any prompt: if one follows, this was the end of its caller's turn."""
 
     @staticmethod
@@ -85,7 +85,7 @@ class ClaudeParser(Parser):
         if not known:
             raise Unreadable.kind(kind)
 
-    def settle(self, turn: Turn) -> bool:
+    def settle(self, turn: LoggedTurn) -> bool:
         if turn.checkpoint:  # a fork of a compacted session has a turn's last rows without its prompt
             turn.aliases.append(f"end:{turn.checkpoint}")
         if turn.usage:  # some forks give their rows new ids, but none its requests
@@ -216,7 +216,7 @@ class ClaudeParser(Parser):
             turn.end(claude.stop_failure(reason))
         return turn.key
 
-    def _answering(self, row_id: str, at: int | None) -> Turn:
+    def _answering(self, row_id: str, at: int | None) -> LoggedTurn:
         first = self.turn is None and not self.gap
         turn = self.answering(row_id, at)
         if first and turn.caller:

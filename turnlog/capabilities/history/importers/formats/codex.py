@@ -12,7 +12,7 @@ from turnlog.model.errors import Failure
 from turnlog.model.events import CANCELLED, Answered, Said
 from turnlog.model.records import Json, Usage
 
-from .base import Parser, Reread, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Reread, Unreadable, time_of
 from .codex_calls import CALL_ITEMS, Calls
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context")
@@ -25,7 +25,7 @@ _FROM_ANOTHER_CLI = "external-import-turn-"
 """Codex's own import of a Claude Code session. These ids are the same in every such thread."""
 
 
-class CodexParser(Parser):
+class CodexLogParser(LogParser):
     provider = "codex"
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
@@ -78,7 +78,7 @@ class CodexParser(Parser):
         elif kind not in _BOOKKEEPING and "record_type" not in row:
             raise Unreadable.kind(kind)
 
-    def settle(self, turn: Turn) -> bool:
+    def settle(self, turn: LoggedTurn) -> bool:
         self._calls.settle(turn)
         if turn.outcome is not CANCELLED:  # a request is counted only once its tools have run
             turn.usage = turn.usage or self._counted

@@ -11,7 +11,7 @@ from turnlog.model.events import Called
 from turnlog.model.records import Json, ToolKind
 from turnlog.model.states import CallStatus
 
-from .base import Turn
+from .base import LoggedTurn
 
 CALL_ITEMS = (
     *("function_call", "custom_tool_call", "local_shell_call", "web_search_call"),
@@ -28,7 +28,7 @@ class Calls:
         self._searches = False
         """Whether web searches come as items, which their raw calls cannot be matched with."""
 
-    def raw(self, turn: Turn, item: Json, at: int | None) -> Called | None:
+    def raw(self, turn: LoggedTurn, item: Json, at: int | None) -> Called | None:
         """Starts a call, or gives its end."""
         kind, key = item["type"], as_text(item.get("call_id")) or as_text(item.get("id")) or f"call {turn.rows}"
         if kind == "web_search_call":
@@ -46,7 +46,7 @@ class Calls:
             return _raw_end(item, started.kind if started else None, at)
         return None
 
-    def completed(self, turn: Turn, item: Json, began: int | None, at: int | None) -> None:
+    def completed(self, turn: LoggedTurn, item: Json, began: int | None, at: int | None) -> None:
         if (call := _call_of(item, at)) is None or item.get("source") == "user_shell":
             return
         if call.key in turn.calls and call.status is CallStatus.FAILED and call.exit_code is None and call.result == "":
@@ -60,7 +60,7 @@ class Calls:
         if call.result is not None:  # otherwise the raw output has it
             self._ended.add(call.key)
 
-    def settle(self, turn: Turn) -> None:
+    def settle(self, turn: LoggedTurn) -> None:
         """A script is shown as the calls that it made."""
         hidden = {key for key, items in self._inner.items() if codex.script_is_shown(turn.calls[key], items)}
         turn.events = [event for event in turn.events if not (isinstance(event, Called) and event.key in hidden)]

@@ -9,7 +9,7 @@ from turnlog.model.errors import Failure
 from turnlog.model.events import CANCELLED, Called
 from turnlog.model.records import Json, Usage
 
-from .base import Parser, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Unreadable, time_of
 
 _FAMILIES = (
     *("session", "user", "assistant", "tool", "system", "permission", "subagent", "skill", "hook", "abort"),
@@ -18,7 +18,7 @@ _FAMILIES = (
 _EXIT_CODE = re.compile(r" with exit code (-?\d{1,9})>\s*\Z")
 
 
-class CopilotParser(Parser):
+class CopilotLogParser(LogParser):
     provider = "copilot"
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
@@ -50,7 +50,7 @@ class CopilotParser(Parser):
         elif self.turn:
             self._progress(self.turn, kind, key, at, data)
 
-    def settle(self, turn: Turn) -> bool:
+    def settle(self, turn: LoggedTurn) -> bool:
         """Earlier versions keep no usage for each request, but for the tokens of its output."""
         turn.usage, self._outputs = turn.usage or self._outputs, {}
         return super().settle(turn)
@@ -67,7 +67,7 @@ class CopilotParser(Parser):
         else:
             self.begin(key, at, text).turn_id = key or None
 
-    def _assistant(self, turn: Turn, at: int | None, data: Json) -> None:
+    def _assistant(self, turn: LoggedTurn, at: int | None, data: Json) -> None:
         self.messages += 1
         turn.model = as_text(data.get("model")) or turn.model
         self._outputs[str(turn.rows)] = Usage(output_tokens=as_int(data.get("outputTokens")))
@@ -78,7 +78,7 @@ class CopilotParser(Parser):
             _start(turn, request, at)
             turn.outcome = None
 
-    def _progress(self, turn: Turn, kind: str, key: str, at: int | None, data: Json) -> None:
+    def _progress(self, turn: LoggedTurn, kind: str, key: str, at: int | None, data: Json) -> None:
         if kind == "tool.execution_start":
             _start(turn, data, at)
         elif kind == "tool.execution_complete":
@@ -101,12 +101,12 @@ class CopilotParser(Parser):
             turn.touch(at)
 
 
-def _start(turn: Turn, data: Json, at: int | None) -> None:
+def _start(turn: LoggedTurn, data: Json, at: int | None) -> None:
     name = first_text(data, "toolName", "name")
     turn.start(copilot.call_started(as_text(data.get("toolCallId")), name, data.get("arguments"), at))
 
 
-def _ended(turn: Turn, data: Json, at: int | None) -> Called:
+def _ended(turn: LoggedTurn, data: Json, at: int | None) -> Called:
     key = as_text(data.get("toolCallId"))
     end = copilot.call_ended(key, turn.name_of(key), data, at)
     # Earlier versions give the exit code only in words.

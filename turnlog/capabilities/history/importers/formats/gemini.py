@@ -11,7 +11,7 @@ from turnlog.model.events import CANCELLED, Called
 from turnlog.model.records import Json
 from turnlog.model.states import CallStatus
 
-from .base import Parser, Reread, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Reread, Unreadable, time_of
 
 _KINDS = ("user", "gemini", "info", "warning", "error")
 _INJECTED = ("<session_context>", "<hook_context>", "<state_snapshot>", "System: ", "This is the Gemini CLI.")
@@ -23,7 +23,7 @@ _INTERRUPTED = "[The previous response was interrupted before it completed.]"
 _INLINED = "--- Content from referenced files ---"
 
 
-class GeminiParser(Parser):
+class GeminiLogParser(LogParser):
     provider = "gemini"
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
@@ -63,7 +63,7 @@ class GeminiParser(Parser):
         elif "$patch" not in row:
             raise Unreadable.kind(row.get("type"))
 
-    def settle(self, turn: Turn) -> bool:
+    def settle(self, turn: LoggedTurn) -> bool:
         for key, reply in self._replies.items():
             text = _text(reply.get("content"))
             if text == _INTERRUPTED:
@@ -151,7 +151,7 @@ def _answered(replies: dict[str, Json]) -> bool:
     return bool(last and not last.get("toolCalls") and _text(last.get("content")))
 
 
-def _reply(turn: Turn, key: str, reply: Json, text: str, responses: dict[str, object]) -> None:
+def _reply(turn: LoggedTurn, key: str, reply: Json, text: str, responses: dict[str, object]) -> None:
     at, calls = time_of(reply.get("timestamp")), as_objects(reply.get("toolCalls"))
     turn.model = as_text(reply.get("model")) or turn.model
     if reply.get("tokens") or reply.get("model"):

@@ -7,10 +7,10 @@ from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json, Usage
 
-from .base import Parser, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Unreadable, time_of
 
 
-class OpenCodeParser(Parser):
+class OpenCodeLogParser(LogParser):
     provider = "opencode"
 
     @staticmethod
@@ -44,7 +44,7 @@ class OpenCodeParser(Parser):
         if self.turn:
             self.turn.checkpoint = key or None
 
-    def _assistant(self, turn: Turn, info: Json, parts: list[Json], at: int | None) -> None:
+    def _assistant(self, turn: LoggedTurn, info: Json, parts: list[Json], at: int | None) -> None:
         # A fork gives its copies new ids, but keeps their times.
         turn.aliases = turn.aliases or [f"{turn.at}:{at}:{turn.prompt}"]
         ended_at, summary = time_of(dig(info, "time", "completed")), info.get("summary") is True
@@ -78,7 +78,7 @@ class OpenCodeParser(Parser):
             turn.outcome = None
 
 
-def _call(turn: Turn, part: Json, at: int | None) -> None:
+def _call(turn: LoggedTurn, part: Json, at: int | None) -> None:
     began, ended = (time_of(dig(part, "state", "time", edge)) for edge in ("start", "end"))
     key, name, state = first_text(part, "callID", "id"), as_text(part.get("tool")), as_object(part.get("state"))
     turn.start(opencode.call_started(key, name, state.get("input"), began or at))

@@ -5,7 +5,7 @@ from turnlog.model.dialects.fields import as_object, as_objects, as_text, conten
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json, Usage
 
-from .base import Parser, Tree, Turn, Unreadable, time_of
+from .base import LoggedTurn, LogParser, Tree, Unreadable, time_of
 
 _BOOKKEEPING = (
     *("model_change", "thinking_level_change", "context_edit", "compaction", "branch_summary"),
@@ -14,7 +14,7 @@ _BOOKKEEPING = (
 _OTHER_ROLES = ("system", "bashExecution", "custom", "hookMessage", "branchSummary", "compactionSummary")
 
 
-class PiParser(Parser):
+class PiLogParser(LogParser):
     provider = "pi"
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
@@ -63,7 +63,7 @@ class PiParser(Parser):
         elif kind != "message" and kind not in _BOOKKEEPING:
             raise Unreadable.kind(kind)
 
-    def _user(self, key: str, entry_id: str, message: Json, at: int | None, after: str | None) -> Turn:
+    def _user(self, key: str, entry_id: str, message: Json, at: int | None, after: str | None) -> LoggedTurn:
         text, typed_at = content_text(message.get("content")), time_of(message.get("timestamp"))
         turn = self.turn
         if turn and not turn.outcome and after == turn.key and typed_at and turn.at < typed_at < turn.last_at:
@@ -75,7 +75,7 @@ class PiParser(Parser):
         turn.aliases = [f"{turn.session}:{turn.at}:{text}"]  # loading a file of version 1 gives its entries ids
         return turn
 
-    def _assistant(self, key: str, message: Json, at: int | None) -> Turn:
+    def _assistant(self, key: str, message: Json, at: int | None) -> LoggedTurn:
         turn = self.answering(key, at)
         turn.model = first_text(message, "responseModel", "model") or turn.model
         for block in as_objects(message.get("content")):

@@ -16,7 +16,7 @@ from .folder import load, save
 
 
 @dataclass(frozen=True, slots=True)
-class Writer:
+class ActiveRun:
     run_id: str
     session_id: str
 
@@ -24,10 +24,10 @@ class Writer:
 @dataclass(frozen=True, slots=True)
 class _Presence:
     owner: str
-    who: Writer
+    who: ActiveRun
     folder: str
     may_write: bool
-    met: tuple[Writer, ...] = ()
+    met: tuple[ActiveRun, ...] = ()
 
 
 def share_files(state: StateFolder, one: Path, other: Path) -> bool:
@@ -36,7 +36,7 @@ def share_files(state: StateFolder, one: Path, other: Path) -> bool:
     return not apart and (one.is_relative_to(other) or other.is_relative_to(one))
 
 
-class Activity:
+class ActiveRuns:
     def __init__(self, store: Store, state: StateFolder) -> None:
         self._store = store
         self._state = state
@@ -48,7 +48,7 @@ class Activity:
 
     def enter(self, owner: str, run: Run, folder: Path) -> None:
         """Under the lock. Runs that meet note each other, so each knows it at its end, without the database."""
-        me = _Presence(owner, Writer(run.id, run.session_id or ""), str(folder), run.access is not Access.READ)
+        me = _Presence(owner, ActiveRun(run.id, run.session_id or ""), str(folder), run.access is not Access.READ)
         for path, other in self._others(folder, run.id):
             if me.may_write:
                 save(path, replace(other, met=(*other.met, me.who)))
@@ -72,7 +72,7 @@ class Activity:
             return True
         return run is not None and run.live
 
-    def met(self, run_id: str) -> tuple[Writer, ...]:
+    def met(self, run_id: str) -> tuple[ActiveRun, ...]:
         presence = load(_Presence, self._present / run_id)
         return presence.met if presence else ()
 

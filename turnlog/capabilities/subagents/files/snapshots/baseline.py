@@ -18,7 +18,7 @@ from turnlog.storage.folders import private_folder
 
 from ..git.repository import Repository
 from ..git.runner import Git, Running, fields, joined, make_private_git, private_git
-from .file_state import Entry, parents
+from .file_state import FileState, parents
 
 MOST_FILES = 100_000
 _LISTING_BYTES = 16 * MIB
@@ -30,7 +30,7 @@ _SIZES = re.compile(rb"([^\0]+)\0(?:  .*\n){4}  size: (\d+)\t.*\n")
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    differing: dict[str, Entry | None]
+    differing: dict[str, FileState | None]
     """Paths that may not be as in the index, with what the index has for them."""
     repositories: list[str]
     """Submodules and nested repositories, which git does not look into."""
@@ -104,7 +104,7 @@ class Baseline:
         nested = {path.rstrip("/") for path in untracked if path.endswith("/")}.union(self._submodules())
         return Listing(differing, sorted(nested), self._folders_below(folders, untracked), complaint)
 
-    def _modified(self) -> Iterator[tuple[str, Entry | None]]:
+    def _modified(self) -> Iterator[tuple[str, FileState | None]]:
         reply = self.git.attempt("diff-files", "-z", "-0", "--relative", "--ignore-submodules=all", "--", ".")
         rows = fields(reply.checked())
         found = [(path, *row[1:].split()[0:3:2]) for row, path in zip(rows[::2], rows[1::2], strict=True)]
@@ -115,7 +115,7 @@ class Baseline:
                     found.append((row.partition("\t")[2], *row.split()[1:3]))
         for path, mode, oid in found:
             if mode != _GITLINK:
-                yield path, Entry(int(mode, 8), oid) if int(mode, 8) else None
+                yield path, FileState(int(mode, 8), oid) if int(mode, 8) else None
 
     def _paths(self, walk: Running) -> tuple[list[str], str]:
         reply = walk.reply(_LISTING_BYTES)

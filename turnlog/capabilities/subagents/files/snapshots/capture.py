@@ -16,7 +16,7 @@ from turnlog.model.limits import MIB
 from ..git.repository import find_repository
 from .baseline import Baseline
 from .disk import Disk
-from .file_state import Edit, Edits, Entry, parents, real
+from .file_state import Edit, Edits, FileState, parents, real
 from .git_copies import make_own
 from .objects import Objects
 
@@ -31,9 +31,9 @@ class Seen:
     """Files as they were read at one time, so that those untouched since need not be read again."""
 
     at: int
-    files: dict[str, Entry | None]
+    files: dict[str, FileState | None]
 
-    def still(self, path: str, now: Entry) -> Entry | None:
+    def still(self, path: str, now: FileState) -> FileState | None:
         known = self.files.get(path)
         if known is None or known._replace(oid=None) != now:
             return None
@@ -103,8 +103,8 @@ def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: 
 
 
 def _read(
-    disk: Disk, paths: Mapping[str, Entry | None], objects: Objects, earlier: Seen, *, fresh: bool, whole: bool
-) -> dict[str, Entry | None]:
+    disk: Disk, paths: Mapping[str, FileState | None], objects: Objects, earlier: Seen, *, fresh: bool, whole: bool
+) -> dict[str, FileState | None]:
     """Read `paths`, given with their entries in the index, and save as many as the limits allow, smallest first.
 
     Unless the snapshot is `fresh`, files that are as `earlier` saw them stay so, and count towards no limit.
@@ -131,11 +131,11 @@ def _read(
     return files
 
 
-def _look(disk: Disk, path: str) -> Entry | None:
+def _look(disk: Disk, path: str) -> FileState | None:
     try:
         return disk.look(path)
     except OSError:
-        return Entry(0o100644, None)
+        return FileState(0o100644, None)
 
 
 def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:
@@ -149,7 +149,7 @@ def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:
     return False
 
 
-def _respelled(edits: Edits, files: Mapping[str, Entry | None]) -> set[str]:
+def _respelled(edits: Edits, files: Mapping[str, FileState | None]) -> set[str]:
     """New names that are an old one in another case, where the file system ignores case. It is one file, not two."""
     added = {path for path, edit in edits.items() if edit.before is None}
     old = {(path.casefold(), entry) for path, entry in files.items() if path not in added} if added else set()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from .file_state import Entry, parents
+from .file_state import FileState, parents
 from .objects import Objects, object_id
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -49,15 +49,15 @@ class Disk:
                 return None
             raise
 
-    def look(self, path: str) -> Entry | None:
+    def look(self, path: str) -> FileState | None:
         """The file or symlink there, without its bytes."""
         found = self.status(path)
         if found is None or not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
             return None
-        return Entry(found.st_mode, None, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return FileState(found.st_mode, None, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     @contextmanager
-    def _open(self, path: str, entry: Entry) -> Iterator[tuple[IO[bytes], int]]:
+    def _open(self, path: str, entry: FileState) -> Iterator[tuple[IO[bytes], int]]:
         with self._folder_of(path) as (folder, name):
             if entry.is_link:
                 target = os.fsencode(os.readlink(name, dir_fd=folder))
@@ -66,12 +66,12 @@ class Disk:
                 with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
                     yield file, entry.size
 
-    def identify(self, path: str, entry: Entry) -> Entry:
+    def identify(self, path: str, entry: FileState) -> FileState:
         """With the id of its bytes, which are not kept."""
         with self._open(path, entry) as (source, size):
             return entry._replace(oid=object_id(source, size))
 
-    def save(self, path: str, entry: Entry, objects: Objects, known: str | None = None) -> Entry:
+    def save(self, path: str, entry: FileState, objects: Objects, known: str | None = None) -> FileState:
         """With its bytes kept in `objects`, unless their id is `known`."""
         with self._open(path, entry) as (source, size):
             oid = object_id(source, size)
@@ -80,12 +80,12 @@ class Disk:
                 oid = objects.add(source, size)
         return entry._replace(oid=oid)
 
-    def saved(self, path: str, objects: Objects) -> Entry | None:
+    def saved(self, path: str, objects: Objects) -> FileState | None:
         """Whatever file is there now, however large."""
         entry = self.look(path)
         return entry and self.save(path, entry, objects)
 
-    def write(self, path: str, entry: Entry, content: Iterable[bytes], draft: str) -> None:
+    def write(self, path: str, entry: FileState, content: Iterable[bytes], draft: str) -> None:
         """Put a file in place at one stroke. `draft` is its name meanwhile."""
         present = self.look(path)
         with self._folder_of(path, make=True) as (folder, name):
@@ -139,7 +139,7 @@ class Disk:
         return None
 
 
-def _permissions(entry: Entry, present: Entry | None) -> int | None:
+def _permissions(entry: FileState, present: FileState | None) -> int | None:
     """Those that were saved, or else those of the file that is replaced, with the right executable bit."""
     if entry.mtime:
         return stat.S_IMODE(entry.mode)

@@ -10,7 +10,7 @@ from turnlog.model.errors import quoted
 _NAMED = 10
 
 
-class Entry(NamedTuple):
+class FileState(NamedTuple):
     """A regular file or a symlink."""
 
     mode: int
@@ -33,8 +33,8 @@ class Entry(NamedTuple):
 class Edit(NamedTuple):
     """One path before and after. `None` means that no file was there."""
 
-    before: Entry | None
-    after: Entry | None
+    before: FileState | None
+    after: FileState | None
 
     @property
     def saved(self) -> bool:
@@ -44,7 +44,7 @@ class Edit(NamedTuple):
 Edits = dict[str, Edit]
 
 
-def same(one: Entry | None, other: Entry | None) -> bool:
+def same(one: FileState | None, other: FileState | None) -> bool:
     if one is None or other is None:
         return one is other
     if one.git_mode != other.git_mode:

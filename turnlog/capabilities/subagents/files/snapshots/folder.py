@@ -20,12 +20,12 @@ Record = TypeVar("Record")
 
 
 @dataclass(frozen=True, slots=True)
-class Shelf:
+class SnapshotFolder:
     root: Path
 
     @staticmethod
-    def of(state: StateFolder, session_id: str) -> "Shelf":
-        return Shelf(state.sessions / session_id / "snapshots")
+    def of(state: StateFolder, session_id: str) -> "SnapshotFolder":
+        return SnapshotFolder(state.sessions / session_id / "snapshots")
 
     @property
     def objects(self) -> Objects:

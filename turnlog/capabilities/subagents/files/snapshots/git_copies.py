@@ -10,7 +10,7 @@ from pathlib import Path
 from turnlog.model.limits import MIB
 
 from .baseline import Baseline
-from .file_state import Edit, Edits, Entry
+from .file_state import Edit, Edits, FileState
 from .objects import Objects
 
 _TEXT_BYTES = 64 * MIB
@@ -26,7 +26,7 @@ def make_own(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
     unmeasured = [path for path, edit in edits.items() if edit.before and edit.before.size < 0]
     sizes = baseline.sizes(unmeasured) if unmeasured else {}
 
-    def own(path: str, entry: Entry | None) -> Entry | None:
+    def own(path: str, entry: FileState | None) -> FileState | None:
         if entry is None or entry.oid not in wanted:
             return entry
         if (copy := copies.get(entry.oid)) is None:
@@ -38,21 +38,21 @@ def make_own(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
     return {path: Edit(own(path, before), own(path, after)) for path, (before, after) in edits.items()}
 
 
-def fetch(oids: list[str], baseline: Baseline, objects: Objects) -> Mapping[str, Entry]:
+def fetch(oids: list[str], baseline: Baseline, objects: Objects) -> Mapping[str, FileState]:
     """Our own copies of those blobs that the repository still has, by their ids there."""
-    copies: dict[str, Entry] = {}
+    copies: dict[str, FileState] = {}
     if not (baseline.repository and Path(baseline.repository.common).is_dir()):
         return copies
     with baseline.git.start("cat-file", "--batch", stdin="\n".join([*oids, ""]).encode()) as running:
         for oid in oids:
             match running.output.readline().split():
                 case [_, b"blob", size]:
-                    copies[oid] = Entry(0, objects.add(running.output, int(size)), int(size))
+                    copies[oid] = FileState(0, objects.add(running.output, int(size)), int(size))
                     running.output.readline()
     return copies
 
 
-def _as_on_disk(copy: Entry, size: int, objects: Objects) -> Entry:
+def _as_on_disk(copy: FileState, size: int, objects: Objects) -> FileState:
     """Undo git's conversion of line endings. The size that the file had on disk tells whether there was one."""
     if size in (0, copy.size % 2**32):
         return copy

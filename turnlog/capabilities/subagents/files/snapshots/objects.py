@@ -18,7 +18,7 @@ from turnlog.model.limits import MIB
 from turnlog.storage.folders import private_folder
 
 from ..git.runner import Git, make_private_git, private_git
-from .file_state import Entry
+from .file_state import FileState
 
 
 def _chunks(source: IO[bytes], size: int, kind: str) -> Iterator[bytes]:
@@ -74,9 +74,9 @@ class Objects:
         oid = object_id(io.BytesIO(data), len(data), kind)
         return oid if self.has(oid) else self.add(io.BytesIO(data), len(data), kind)
 
-    def add_tree(self, files: Mapping[str, Entry]) -> str:
+    def add_tree(self, files: Mapping[str, FileState]) -> str:
         rows: dict[bytes, bytes] = {}
-        folders: dict[str, dict[str, Entry]] = defaultdict(dict)
+        folders: dict[str, dict[str, FileState]] = defaultdict(dict)
         for path, entry in files.items():
             name, _, rest = path.partition("/")
             if rest:
@@ -92,7 +92,7 @@ class Objects:
         with self._path(oid).open("rb") as file:
             os.fsync(file.fileno())
 
-    def stream(self, entry: Entry) -> Iterator[bytes]:
+    def stream(self, entry: FileState) -> Iterator[bytes]:
         """An entry's bytes. It raises, at the latest after the last of them, if they are not what was saved."""
         digest, unpacker = hashlib.sha1(usedforsecurity=False), zlib.decompressobj()
         damaged = TurnlogError(Code.CONFLICT, f"A snapshot in {self.directory} is missing or damaged.")
@@ -108,5 +108,5 @@ class Objects:
         if digest.hexdigest() != entry.oid:
             raise damaged
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: FileState) -> bytes:
         return b"".join(self.stream(entry))

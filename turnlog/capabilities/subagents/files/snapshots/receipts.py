@@ -14,12 +14,12 @@ from turnlog.model.records import FileChange, Run
 from turnlog.storage.folders import StateFolder
 
 from ..git.repository import Head
-from ..undo.atomic_edits import Rewrites
+from ..undo.atomic_edits import AtomicEdits
 from . import capture
-from .active_runs import Activity, Writer
+from .active_runs import ActiveRun, ActiveRuns
 from .capture import Difference, Seen, Snapshot
 from .file_state import Edit, Edits, named, parents, real
-from .folder import Shelf, load, remove_tree, save
+from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class RunRecord:
     edits: Edits
     earlier_folders: list[str] = field(default_factory=list)
     """Folders above its new files that were there before it, though no tracked file shows it."""
-    met: tuple[Writer, ...] = ()
+    met: tuple[ActiveRun, ...] = ()
     warnings: tuple[str, ...] = ()
 
 
@@ -59,14 +59,14 @@ class _Opening:
 
 
 class Receipts:
-    def __init__(self, state: StateFolder, redactor: Redactor, activity: Activity, rewrites: Rewrites) -> None:
+    def __init__(self, state: StateFolder, redactor: Redactor, activity: ActiveRuns, rewrites: AtomicEdits) -> None:
         self._state = state
         self._redactor = redactor
         self._activity = activity
         self._rewrites = rewrites
 
     def begin(self, owner: str, run: Run, folder: Path) -> None:
-        shelf = Shelf.of(self._state, run.session_id or run.id)
+        shelf = SnapshotFolder.of(self._state, run.session_id or run.id)
         directory = shelf.opening(run.id)
         try:
             folder = folder.resolve()
@@ -81,7 +81,7 @@ class Receipts:
             save(directory / "opening.json", opening)
 
     def close(self, run: Run, *, late: bool, edited: Collection[str]) -> Changes:
-        shelf = Shelf.of(self._state, run.session_id or run.id)
+        shelf = SnapshotFolder.of(self._state, run.session_id or run.id)
         try:
             # A process may have died between closing the run and publishing its end.
             record = load(RunRecord, shelf.run(run.id)) or self._record(run, shelf, late, edited)
@@ -94,7 +94,7 @@ class Receipts:
             with suppress(OSError):
                 remove_tree(shelf.opening(run.id))
 
-    def _record(self, run: Run, shelf: Shelf, late: bool, edited: Collection[str]) -> RunRecord:
+    def _record(self, run: Run, shelf: SnapshotFolder, late: bool, edited: Collection[str]) -> RunRecord:
         opening = load(_Opening, shelf.opening(run.id) / "opening.json")
         if opening is None or (snapshot := opening.snapshot) is None:
             problem = opening and opening.problem
@@ -120,7 +120,7 @@ class Receipts:
             save(shelf.seen, difference.seen)
         return record
 
-    def changes(self, shelf: Shelf, record: RunRecord) -> Changes:
+    def changes(self, shelf: SnapshotFolder, record: RunRecord) -> Changes:
         warnings = list(record.warnings)
         if rivals := self.rivals(record):
             warnings.append(
@@ -138,13 +138,13 @@ class Receipts:
         """The runs that it met, but for those whose own snapshots show that they changed nothing in its folder."""
         rivals = []
         for writer in record.met if record.edits else ():
-            theirs = load(RunRecord, Shelf.of(self._state, writer.session_id).run(writer.run_id))
+            theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
             if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
                 rivals.append(writer.run_id)
         return rivals
 
 
-def _session_edits(shelf: Shelf) -> Edits:
+def _session_edits(shelf: SnapshotFolder) -> Edits:
     """Each file that a run of the session changed, from before the first such run to after the last."""
     records = [record for path in shelf.runs.glob("[!.]*") if (record := load(RunRecord, path))]
     total: Edits = {}

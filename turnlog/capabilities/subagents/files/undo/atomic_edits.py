@@ -16,12 +16,12 @@ from turnlog.storage.folders import StateFolder
 from ..snapshots.active_runs import share_files
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edit, Edits, named, same
-from ..snapshots.folder import Shelf, load, save
+from ..snapshots.folder import SnapshotFolder, load, save
 from ..snapshots.objects import Objects
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Rewrite:
+class EditBatch:
     job_id: str
     session_id: str
     folder: str
@@ -47,7 +47,7 @@ def obstacles(disk: Disk, edits: Mapping[str, Edit]) -> set[str]:
     return {found for path, edit in edits.items() if edit.after and (found := disk.obstacle(path, leaving))}
 
 
-class Rewrites:
+class AtomicEdits:
     def __init__(self, state: StateFolder) -> None:
         self._state = state
         self._plans = state.root / "rewrites"
@@ -55,21 +55,21 @@ class Rewrites:
     def settle(self, *folders: Path) -> None:
         """Finish what a dead process left half done in these folders."""
         for path in sorted(self._plans.glob("[!.]*")):
-            rewrite = load(Rewrite, path)
+            rewrite = load(EditBatch, path)
             if rewrite and any(share_files(self._state, Path(rewrite.folder), folder) for folder in folders):
                 self._carry_out(rewrite)
 
-    def finished(self, session_id: str, job_id: str) -> Rewrite | None:
+    def finished(self, session_id: str, job_id: str) -> EditBatch | None:
         """What an earlier attempt at this job did. It raises if that failed."""
-        if rewrite := load(Rewrite, self._plans / job_id):
+        if rewrite := load(EditBatch, self._plans / job_id):
             self._carry_out(rewrite)
-        rewrite = load(Rewrite, Shelf.of(self._state, session_id).job(job_id))
+        rewrite = load(EditBatch, SnapshotFolder.of(self._state, session_id).job(job_id))
         if rewrite and rewrite.failure:
             raise TurnlogError(Code.CONFLICT, rewrite.failure)
         return rewrite
 
-    def perform(self, rewrite: Rewrite) -> None:
-        objects = Shelf.of(self._state, rewrite.session_id).objects
+    def perform(self, rewrite: EditBatch) -> None:
+        objects = SnapshotFolder.of(self._state, rewrite.session_id).objects
         for before, _ in rewrite.edits.values():
             if before and before.oid:
                 objects.sync(before.oid)
@@ -79,8 +79,8 @@ class Rewrites:
             raise TurnlogError(Code.CONFLICT, failure)
         crashpoints.reached("rewrite.finished")
 
-    def _carry_out(self, rewrite: Rewrite) -> Rewrite:
-        shelf, plan = Shelf.of(self._state, rewrite.session_id), self._plans / rewrite.job_id
+    def _carry_out(self, rewrite: EditBatch) -> EditBatch:
+        shelf, plan = SnapshotFolder.of(self._state, rewrite.session_id), self._plans / rewrite.job_id
         if rewrite.failure is None and (stuck := _write(rewrite, rewrite.edits, shelf.objects, persist=False)):
             [(path, cause)] = stuck.items()
             rewrite = replace(rewrite, failure=f"Could not write {named([path])}: {cause.rstrip('.')}.")
@@ -97,7 +97,7 @@ class Rewrites:
         return rewrite
 
 
-def _write(rewrite: Rewrite, edits: Edits, objects: Objects, *, persist: bool) -> dict[str, str]:
+def _write(rewrite: EditBatch, edits: Edits, objects: Objects, *, persist: bool) -> dict[str, str]:
     """Make the edits that are not made yet, and give the paths that failed, with the cause.
 
     It stops at the first, unless it is to `persist`: then a file that somebody else has changed is left to them.

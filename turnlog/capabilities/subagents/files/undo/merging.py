@@ -5,7 +5,7 @@ from pathlib import Path
 
 from turnlog.model.limits import MIB
 
-from ..snapshots.file_state import Entry, same
+from ..snapshots.file_state import FileState, same
 from ..snapshots.objects import Objects
 
 _TEXT_BYTES = 64 * MIB
@@ -15,7 +15,9 @@ class Unmergeable(Exception):
     pass
 
 
-def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None, objects: Objects) -> Entry | None:
+def merge(
+    base: FileState | None, ours: FileState | None, theirs: FileState | None, objects: Objects
+) -> FileState | None:
     """`ours`, with what `theirs` changed since `base`. An entry that replaces ours leaves its permissions alone."""
     if same(ours, theirs):
         return ours
@@ -27,16 +29,16 @@ def merge(base: Entry | None, ours: Entry | None, theirs: Entry | None, objects:
         raise Unmergeable
     mode = ours.git_mode if theirs.git_mode == base.git_mode else theirs.git_mode
     if theirs.oid in (base.oid, ours.oid):
-        return Entry(mode, ours.oid, ours.size)
+        return FileState(mode, ours.oid, ours.size)
     if ours.oid == base.oid:
-        return Entry(mode, theirs.oid, theirs.size)
+        return FileState(mode, theirs.oid, theirs.size)
     if max(base.size, ours.size, theirs.size) > _TEXT_BYTES:
         raise Unmergeable
     text = _merge_text(objects.read(base), objects.read(ours), objects.read(theirs), objects)
-    return Entry(mode, objects.add_bytes(text), len(text))
+    return FileState(mode, objects.add_bytes(text), len(text))
 
 
-def _same_text(one: Entry, other: Entry, objects: Objects) -> bool:
+def _same_text(one: FileState, other: FileState, objects: Objects) -> bool:
     """Two checkouts of one commit may differ in line endings and executable bits, though nobody edited either."""
     if one.is_link or other.is_link or not (one.oid and other.oid):
         return False

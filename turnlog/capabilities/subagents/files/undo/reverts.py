@@ -15,12 +15,12 @@ from turnlog.model.updates import Append, RunEnd, RunUpdate
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
-from ..snapshots.active_runs import Activity
+from ..snapshots.active_runs import ActiveRuns
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edit, named, same
-from ..snapshots.folder import Shelf, load, save
+from ..snapshots.folder import SnapshotFolder, load, save
 from ..snapshots.receipts import Changes, Receipts, RunRecord
-from .atomic_edits import Rewrite, Rewrites, obstacles, owed
+from .atomic_edits import AtomicEdits, EditBatch, obstacles, owed
 
 _WRITING = (ToolKind.EXECUTE, ToolKind.EDIT, ToolKind.OTHER)
 _NOT_DENIED = tuple(status for status in CallStatus if status is not CallStatus.DENIED)
@@ -28,7 +28,13 @@ _NOT_DENIED = tuple(status for status in CallStatus if status is not CallStatus.
 
 class Reverts:
     def __init__(
-        self, store: Store, state: StateFolder, activity: Activity, rewrites: Rewrites, receipts: Receipts, lease: str
+        self,
+        store: Store,
+        state: StateFolder,
+        activity: ActiveRuns,
+        rewrites: AtomicEdits,
+        receipts: Receipts,
+        lease: str,
     ) -> None:
         self._store = store
         self._state = state
@@ -41,7 +47,7 @@ class Reverts:
         run = self._store.get_run(owner, job.run_id or "")
         if run is None:
             raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. {Advice.FIND_RUNS}")
-        shelf = Shelf.of(self._state, job.session_id)
+        shelf = SnapshotFolder.of(self._state, job.session_id)
         with self._activity.lock():
             if (rewrite := self._rewrites.finished(job.session_id, job.id)) is None:
                 record = _revertable(run, shelf)
@@ -53,7 +59,7 @@ class Reverts:
         with owed():
             return self._record(owner, job, run, rewrite, shelf)
 
-    def _plan(self, owner: str, job: Job, record: RunRecord, shelf: Shelf) -> Rewrite | None:
+    def _plan(self, owner: str, job: Job, record: RunRecord, shelf: SnapshotFolder) -> EditBatch | None:
         def refuse(why: str) -> TurnlogError:
             return TurnlogError(Code.CONFLICT, f"{job.run_id} was not reverted, and nothing was touched: {why}")
 
@@ -79,7 +85,7 @@ class Reverts:
             raise refuse(f"{named(blocking)} stands where a file or folder has to go. Move it away, and try again.")
         shelf.objects.git().run("version")  # the revert's own receipt needs git: better to miss it now than after
         kept = record.earlier_folders
-        return Rewrite(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
+        return EditBatch(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
 
     def _writers(self, owner: str, run_id: str, rivals: list[str]) -> list[str]:
         """Without those that only read or talked, as long as the run's own tool calls can account for the changes."""
@@ -94,7 +100,7 @@ class Reverts:
         where = CallFilter(run_id=run_id, kind=_WRITING, status=_NOT_DENIED)
         return bool(self._store.list_calls(owner, where, Window(limit=1), chars=0))
 
-    def _record(self, owner: str, job: Job, reverted: Run, rewrite: Rewrite, shelf: Shelf) -> JobResult:
+    def _record(self, owner: str, job: Job, reverted: Run, rewrite: EditBatch, shelf: SnapshotFolder) -> JobResult:
         """Opened and ended in one update, so no revert is ever left live. A repeat of it changes nothing."""
         run_id = derived_id(Prefix.RUN, job.created_at, job.id)
         if (record := load(RunRecord, shelf.run(run_id))) is None:
@@ -122,7 +128,7 @@ class Reverts:
         return JobResult(files=changes.files or (), run_id=run_id)
 
 
-def _revertable(run: Run, shelf: Shelf) -> RunRecord:
+def _revertable(run: Run, shelf: SnapshotFolder) -> RunRecord:
     if run.live:
         raise TurnlogError(Code.BUSY, f"{run.id} is still live. Wait for it to end, or stop it, and then try again.")
     if run.trigger == Trigger.IMPORT:

@@ -11,7 +11,7 @@ from turnlog.model.errors import Code, TurnlogError
 from ..git.runner import Git, fields
 from ..snapshots import capture
 from ..snapshots.disk import Disk
-from ..snapshots.file_state import Edit, Edits, Entry, named, real, same
+from ..snapshots.file_state import Edit, Edits, FileState, named, real, same
 from ..snapshots.git_copies import fetch
 from ..snapshots.objects import Objects
 from ..snapshots.patches import renames
@@ -32,7 +32,7 @@ class Work:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ApplyPlan:
     edits: Edits
     conflicts: list[str]
 
@@ -59,7 +59,7 @@ def caught_up(record: WorktreeRecord, workspace: Path, objects: Objects) -> Work
     changed = {path: row[1:].split() for row, path in zip(rows[::2], rows[1::2], strict=True)}
     copies = fetch(sorted({oid for row in changed.values() for oid in row[2:4]}), record.start.baseline, objects)
 
-    def entry(mode: str, oid: str) -> Entry | None:
+    def entry(mode: str, oid: str) -> FileState | None:
         return copies[oid]._replace(mode=int(mode, 8)) if oid in copies else None
 
     settled = dict(record.settled)
@@ -89,7 +89,7 @@ def new_work(record: WorktreeRecord, objects: Objects) -> Work:
     return Work(inside, [path for path in edits if not path.startswith(record.prefix)], difference.repositories)
 
 
-def plan(work: Work, record: WorktreeRecord, workspace: Path, objects: Objects) -> Plan:
+def plan(work: Work, record: WorktreeRecord, workspace: Path, objects: Objects) -> ApplyPlan:
     disk, from_setup = Disk(workspace), set(record.from_setup)
     edits: Edits = {}
     conflicts = []
@@ -111,10 +111,10 @@ def plan(work: Work, record: WorktreeRecord, workspace: Path, objects: Objects) 
                     edits[old] = Edit(ours, None)
                     conflicts.remove(old)
     edits = real(edits)
-    return Plan(edits, sorted({*conflicts, *obstacles(disk, edits)}))
+    return ApplyPlan(edits, sorted({*conflicts, *obstacles(disk, edits)}))
 
 
-def _readable(entry: Entry | None) -> Entry | None:
+def _readable(entry: FileState | None) -> FileState | None:
     if entry and not entry.oid:
         raise Unmergeable
     return entry

@@ -14,8 +14,8 @@ from ..git.repository import Repository, find_repository
 from ..git.runner import Git
 from ..snapshots import capture
 from ..snapshots.capture import Snapshot
-from ..snapshots.file_state import Edits, Entry
-from ..snapshots.folder import Shelf, load, remove_tree, save
+from ..snapshots.file_state import Edits, FileState
+from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 
 _CHECKOUT_SECONDS = 1800
 
@@ -32,7 +32,7 @@ class WorktreeRecord:
     start: Snapshot | None = None
     ready: bool = False
     """Whether it is checked out and set up."""
-    settled: dict[str, Entry | None] = field(default_factory=dict)
+    settled: dict[str, FileState | None] = field(default_factory=dict)
     """Files as the setup left them or as they were last applied: only what differs from these is new."""
     from_setup: list[str] = field(default_factory=list)
     """Files that the setup made, and that have never been applied."""
@@ -91,17 +91,17 @@ class Worktrees:
         return f"The workspace has uncommitted changes, which the worktree lacks: it starts from HEAD ({commit[:12]})."
 
     def record(self, session_id: str) -> WorktreeRecord | None:
-        return load(WorktreeRecord, Shelf.of(self._state, session_id).worktree / "record.json")
+        return load(WorktreeRecord, SnapshotFolder.of(self._state, session_id).worktree / "record.json")
 
     def keep(self, session_id: str, record: WorktreeRecord) -> None:
-        save(Shelf.of(self._state, session_id).worktree / "record.json", record, synced=True)
+        save(SnapshotFolder.of(self._state, session_id).worktree / "record.json", record, synced=True)
 
     def stage(self, session_id: str, record: WorktreeRecord) -> None:
         """Keep the record that is to hold once an apply has succeeded, which another process may have to finish."""
-        save(Shelf.of(self._state, session_id).worktree / "staged.json", record, synced=True)
+        save(SnapshotFolder.of(self._state, session_id).worktree / "staged.json", record, synced=True)
 
     def promote(self, session_id: str) -> None:
-        folder = Shelf.of(self._state, session_id).worktree
+        folder = SnapshotFolder.of(self._state, session_id).worktree
         with suppress(FileNotFoundError):
             (folder / "staged.json").replace(folder / "record.json")
 
@@ -129,7 +129,7 @@ class Worktrees:
         """The caller removes it again if this, or anything after it, fails."""
         self.remove(session_id)
         repository, commit = _origin(folder)
-        shelf, root = Shelf.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
+        shelf, root = SnapshotFolder.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
         remove_tree(shelf.runs)  # they tell of a worktree that was discarded
         # git cannot have both a branch `turnlog` and branches below it.
         branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
@@ -153,7 +153,7 @@ class Worktrees:
         edits: Edits = {}
         if after_setup:
             with suppress(TurnlogError):
-                edits = capture.compare(record.start, Shelf.of(self._state, session_id).objects).edits
+                edits = capture.compare(record.start, SnapshotFolder.of(self._state, session_id).objects).edits
         made = [path for path, edit in edits.items() if edit.before is None]
         settled = {path: edit.after for path, edit in edits.items()}
         self.keep(session_id, replace(record, ready=True, settled=settled, from_setup=made))
@@ -161,7 +161,9 @@ class Worktrees:
     def take_away(self, session_id: str) -> None:
         """Move it out of reach at one stroke. `remove`, which may take long, does the rest."""
         with suppress(OSError):
-            (self._state.worktrees / session_id).rename(Shelf.of(self._state, session_id).worktree / "discarded")
+            (self._state.worktrees / session_id).rename(
+                SnapshotFolder.of(self._state, session_id).worktree / "discarded"
+            )
 
     def remove(self, session_id: str) -> str | None:
         """Remove whatever there is of worktree and branch. Says so if the branch has to stay."""
@@ -174,5 +176,5 @@ class Worktrees:
                 if git.commit_of(f"refs/heads/{branch}"):
                     refusal = git.attempt("branch", "-D", branch)
                     note = f"The branch {branch} stays. git said: {refusal.errors}" if refusal.code else None
-        remove_tree(Shelf.of(self._state, session_id).worktree)
+        remove_tree(SnapshotFolder.of(self._state, session_id).worktree)
         return note

@@ -27,7 +27,7 @@ from . import calls
 from .driver import AcpDriver
 from .options import MODE, options_of
 from .own_files import project_folders, settings_in, small_file, would_run
-from .parser import Call, Parser
+from .parser import AcpParser, Call
 
 _LABEL = "GitHub Copilot CLI"
 _LOGIN = "copilot login"
@@ -48,7 +48,7 @@ _NAMES = {
 """ACP omits the tool's name. A kind and an argument tell the commonest until the log is read."""
 
 
-class CopilotParser(Parser):
+class CopilotParser(AcpParser):
     label, login = _LABEL, _LOGIN
 
     def __init__(self, *, resumed: bool = False, read_only: bool = False) -> None:

@@ -6,17 +6,17 @@ from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json
 
 from .. import asks
-from ..base import Launch, Provider, Verdict
+from ..base import AskResponse, Launch, Provider
 from ..common import not_enforced
 from .driver import AcpDriver
 from .options import MODE
-from .parser import Parser
+from .parser import AcpParser
 
 _LABEL = "Cursor CLI"
 _LOGIN = "cursor-agent login"
 
 
-class CursorParser(Parser):
+class CursorParser(AcpParser):
     label, login = _LABEL, _LOGIN
 
 
@@ -54,7 +54,7 @@ class CursorDriver(AcpDriver):
             super().answer(method, request_id, params)
 
 
-def _plan_reply(verdict: Verdict) -> Json:
+def _plan_reply(verdict: AskResponse) -> Json:
     rejected = {"outcome": "rejected", "reason": verdict.message or asks.DENIED}
     return {"outcome": {"outcome": "accepted"} if verdict.allowed else rejected}
 
@@ -63,7 +63,7 @@ def _question(questions: list[Json]) -> Ask:
     return asks.questions([asks.Question(first_text(q, "prompt"), as_objects(q.get("options"))) for q in questions])
 
 
-def _question_reply(questions: list[Json], verdict: Verdict) -> Json:
+def _question_reply(questions: list[Json], verdict: AskResponse) -> Json:
     """Cursor takes only options, so other words reach the agent as the reason for skipping."""
     answers = [
         {"questionId": question.get("id"), "selectedOptionIds": [option.get("id")]}

@@ -11,11 +11,11 @@ from turnlog.model.errors import Code, Failure, TurnlogError, quoted, unknown
 from turnlog.model.events import CANCELLED, Event, Outcome, Reported, Warned
 from turnlog.model.records import Ask, Json, Native
 
-from ..base import AttachedFile, ContextLost, Driver, Launch, Link, TurnSpec, Verdict
+from ..base import AskResponse, AttachedFile, ContextLost, Driver, Launch, Link, TurnSpec
 from ..common import encoded, images_of, with_files
 from ..rpc import Rpc, RpcError
 from .options import MODE, MODEL, THINKING, Option, options_of
-from .parser import Parser, session_cost
+from .parser import AcpParser, session_cost
 
 _VERSION = 1
 _SIGILS = ("/", "@", "!", "$", "?")
@@ -27,7 +27,7 @@ _WORDS = {MODEL: "model", THINKING: "level of thinking", MODE: "mode"}
 class AcpDriver(Driver):
     """Drives any agent. A variant adds its CLI's switches, and what only that CLI's own store holds."""
 
-    parser_type: ClassVar[type[Parser]] = Parser
+    parser_type: ClassVar[type[AcpParser]] = AcpParser
     instructions_in_prompt: ClassVar[bool] = True
     """ACP has no place for instructions."""
     links_files: ClassVar[bool] = True
@@ -214,7 +214,7 @@ class AcpDriver(Driver):
             first_text(option, "kind"): option.get("optionId") for option in as_objects(params.get("options"))[::-1]
         }
 
-        def reply(verdict: Verdict) -> Json:
+        def reply(verdict: AskResponse) -> Json:
             # Never `allow_always`: it grants more than was approved, and some CLIs write it to the user's settings.
             choice = offered.get("allow_once" if verdict.allowed else "reject_once")
             call.denied = call.denied or not verdict.allowed or choice is None
@@ -226,12 +226,14 @@ class AcpDriver(Driver):
 
         self.put(request_id, ask, reply, call.key)
 
-    def put(self, request_id: object, ask: Ask, reply: Callable[[Verdict], Json], call_key: str | None = None) -> None:
+    def put(
+        self, request_id: object, ask: Ask, reply: Callable[[AskResponse], Json], call_key: str | None = None
+    ) -> None:
         """Ask policy or the user, and answer the request with what `reply` makes of the verdict."""
         key = f"ask-{next(self._asks)}"
         self._unanswered[key] = request_id
 
-        def decided(verdict: Verdict) -> None:
+        def decided(verdict: AskResponse) -> None:
             if key in self._unanswered:
                 self.rpc.respond(self._unanswered.pop(key), reply(verdict))
 

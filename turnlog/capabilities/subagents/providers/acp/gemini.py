@@ -21,7 +21,7 @@ from turnlog.model.events import COMPLETED, Event, Outcome, Reported
 from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json, Native
 
-from ..base import ContextLost, Launch, Provider, Verdict
+from ..base import AskResponse, ContextLost, Launch, Provider
 from ..common import current_text, home_of, not_enforced
 from ..rpc import RpcError
 from ..tail import Tail
@@ -163,7 +163,9 @@ class GeminiDriver(AcpDriver):
     def _new_facts(self) -> list[Json]:
         return [fact for row in self._log.rows() for fact in facts_in(row, self.prompt_text)] if self._log else []
 
-    def put(self, request_id: object, ask: Ask, reply: Callable[[Verdict], Json], call_key: str | None = None) -> None:
+    def put(
+        self, request_id: object, ask: Ask, reply: Callable[[AskResponse], Json], call_key: str | None = None
+    ) -> None:
         """A request to approve a plan gives only the name of its file."""
         put = super().put
 

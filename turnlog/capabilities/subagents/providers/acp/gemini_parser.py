@@ -16,7 +16,7 @@ from ..common import not_enforced
 from ..recent import RecentIds
 from ..rpc import RpcError
 from . import calls
-from .parser import AUTH_REQUIRED, Call, Parser
+from .parser import AUTH_REQUIRED, AcpParser, Call
 
 LABEL = "Gemini CLI"
 LOGIN = "gemini"
@@ -62,7 +62,7 @@ def loses_prompt(row: Json) -> bool:
     return any(len(parts) > 1 and first_text(parts[0], "text").startswith(dialect.CONTEXT) for parts in contents)
 
 
-class GeminiParser(Parser):
+class GeminiParser(AcpParser):
     label, login = LABEL, LOGIN
 
     def __init__(self, *, resumed: bool = False, read_only: bool = False) -> None:

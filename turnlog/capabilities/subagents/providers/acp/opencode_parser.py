@@ -11,7 +11,7 @@ from turnlog.model.records import Ask, AskKind, Json, Native, ToolKind, Usage
 
 from ..common import as_json
 from . import calls
-from .parser import Call, Parser
+from .parser import AcpParser, Call
 
 LABEL = "OpenCode"
 LOGIN = "opencode auth login"
@@ -19,7 +19,7 @@ LOGIN = "opencode auth login"
 _READING = (ToolKind.READ, ToolKind.SEARCH)
 
 
-class OpenCodeParser(Parser):
+class OpenCodeParser(AcpParser):
     label, login = LABEL, LOGIN
 
     def feed(self, update: Json) -> Iterator[Event]:

@@ -35,7 +35,7 @@ class Call:
     denied: bool = False
 
 
-class Parser:
+class AcpParser:
     """A variant overrides what its CLI spells in its own way."""
 
     label, login = "The agent", ""

@@ -7,7 +7,7 @@ from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_tex
 from turnlog.model.records import Ask, AskKind, Json, ToolKind
 
 from .. import asks
-from ..base import Verdict
+from ..base import AskResponse
 from ..common import unified_diff
 
 _QUESTION = "AskUserQuestion"
@@ -35,7 +35,7 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
     return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read) if call.paths else None)
 
 
-def response_to(request: Json, verdict: Verdict) -> Json:
+def response_to(request: Json, verdict: AskResponse) -> Json:
     """It never holds `updatedPermissions`, which would be written to the user's settings."""
     if not verdict.allowed:
         return {"behavior": "deny", "message": verdict.message or asks.DENIED}

@@ -15,7 +15,7 @@ from turnlog.model.events import Event, Outcome, Reported
 from turnlog.model.records import AskKind, Json, Native
 
 from ..asks import Requests
-from ..base import ContextLost, Driver, Launch, Link, Resume, TurnSpec, Verdict
+from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnSpec
 from ..common import images_of, key_is_billed, prompt_text
 from ..rpc import Rpc, RpcError
 from ..tail import Tail
@@ -157,7 +157,7 @@ class CodexDriver(Driver):
             self._rpc.refuse(message["id"])
             return
 
-        def reply(verdict: Verdict) -> None:
+        def reply(verdict: AskResponse) -> None:
             if verdict.message and not verdict.allowed and request.ask.kind is AskKind.PERMISSION:
                 reason = [{"type": "text", "text": f"That request was denied: {verdict.message}"}]
                 self._rpc.request("turn/steer", {**self._where("expectedTurnId"), "input": reason}, lambda _: None)

@@ -10,14 +10,14 @@ from turnlog.model.events import Called
 from turnlog.model.records import Ask, Json, ToolKind
 
 from .. import asks
-from ..base import Verdict
+from ..base import AskResponse
 from ..common import as_json, unified_diff
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     ask: Ask
-    result: Callable[[Verdict], Json]
+    result: Callable[[AskResponse], Json]
     call_key: str | None = None
 
 
@@ -46,7 +46,7 @@ def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -
     return None
 
 
-def _decision(verdict: Verdict) -> Json:
+def _decision(verdict: AskResponse) -> Json:
     """Never an amendment of Codex's rules, which it would write to the user's settings."""
     return {"decision": "accept" if verdict.allowed else "decline"}
 
@@ -76,7 +76,7 @@ def _diff(change: Json) -> str:
 
 
 def _questions(asked: list[Json]) -> Request:
-    def result(verdict: Verdict) -> Json:
+    def result(verdict: AskResponse) -> Json:
         answers = zip(asked, asks.answers(verdict, len(asked)), strict=True)
         return {"answers": {as_text(question.get("id")): {"answers": [answer]} for question, answer in answers}}
 
@@ -88,7 +88,7 @@ def _elicitation(params: Json, running: Mapping[str, Called]) -> Request:
     """With no fields to fill in, it is Codex asking whether an MCP tool may be called."""
     text, fields = first_text(params, "message", "description"), as_object(dig(params, "requestedSchema", "properties"))
 
-    def result(verdict: Verdict) -> Json:
+    def result(verdict: AskResponse) -> Json:
         if not verdict.allowed:
             return {"action": "decline"}
         answers = zip(fields.items(), asks.answers(verdict, len(fields)), strict=True)

@@ -7,7 +7,7 @@ from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_tex
 from turnlog.model.records import Ask, AskKind, Json, ToolKind
 
 from .. import asks
-from ..base import Verdict
+from ..base import AskResponse
 from ..common import unified_diff
 
 GATE = "turnlog-gate"
@@ -36,7 +36,7 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
     return asks.questions([asks.Question(f"{title}\n{more}".strip(), options)])
 
 
-def response_to(request: Json, verdict: Verdict) -> Json:
+def response_to(request: Json, verdict: AskResponse) -> Json:
     if request.get("title") == GATE:
         reason = f"{pi.DENIED} {verdict.message or ''}".rstrip()
         return {"value": json.dumps({"allowed": verdict.allowed, "reason": reason})}
