@@ -56,7 +56,11 @@ def test_the_choices_are_the_tools_own():
     [
         ("--help", r"turnlog\.(?!cli$)|pydantic|sqlalchemy|rich|anyio"),
         ("agents run --help", r"turnlog\.(server|storage|capabilities)|pydantic|sqlalchemy|rich|anyio"),
-        ("runs", r"mcp|alembic|authlib|starlette|psutil|yaml|rich|turnlog\.auth|.*\.subagents\.(?!whereabouts)"),
+        (
+            "runs",
+            r"mcp|alembic|authlib|starlette|psutil|yaml|rich|turnlog\.auth"
+            r"|.*\.subagents\.(?!machines$|machines\.location)",
+        ),
     ],
 )
 def test_a_command_imports_only_what_it_needs(home, store, words, unwanted):

@@ -172,7 +172,7 @@ def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
 
 def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snippet: Snippet) -> None:
     first = Window(limit=1, descending=False)
-    pages = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
-    found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*pages)))
+    matches = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
+    found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*matches)))
     for each in sorted(map(CallEntry.of, found), key=lambda each: (each.call.started_at, each.call.id)):
         snippet.read(each.texts())
