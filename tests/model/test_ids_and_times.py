@@ -31,3 +31,9 @@ def test_a_machine_is_online_until_it_misses_three_heartbeats_or_leaves():
     machine = Machine(id="m", name="desk", last_seen_at=0)
     assert [machine.online(now) for now in (3 * HEARTBEAT - 1, 3 * HEARTBEAT)] == [True, False]
     assert not Machine(id="m", name="desk", last_seen_at=0, serving=False).online(0)
+
+
+def test_ids_of_one_millisecond_sort_as_they_were_made(monkeypatch):
+    monkeypatch.setattr("turnlog.model.ids._order", iter(range(1000)))
+    made = [new_id(Prefix.RUN, 5) for _ in range(200)]
+    assert made == sorted(made)

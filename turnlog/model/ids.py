@@ -1,11 +1,13 @@
 """Ids: a prefix, then 12 hex digits of time and 16 that tell ids of one millisecond apart."""
 
 import hashlib
+import itertools
 import os
 from enum import StrEnum
 from functools import lru_cache
 
 _DRAWN_AT_ONCE = 64
+_order = itertools.count()
 _drawn: list[str] = []
 """Random digits, drawn ahead: each draw lets go of the GIL, which beside a busy thread costs more than the id."""
 os.register_at_fork(after_in_child=_drawn.clear)
@@ -22,11 +24,12 @@ class Prefix(StrEnum):
 
 
 def new_id(prefix: Prefix, at: int) -> str:
+    """Ids that one process makes in one millisecond sort in the order in which they were made."""
     while True:
         try:
-            return f"{prefix}{at:012x}{_drawn.pop()}"
+            return f"{prefix}{at:012x}{next(_order) % 0x10000:04x}{_drawn.pop()}"
         except IndexError:
-            _drawn.extend(os.urandom(8 * _DRAWN_AT_ONCE).hex(" ", 8).split())
+            _drawn.extend(os.urandom(6 * _DRAWN_AT_ONCE).hex(" ", 6).split())
 
 
 def derived_id(prefix: Prefix, at: int, seed: str, ordinal: int = 0) -> str:
