@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from pydantic.alias_generators import to_camel
 
-from turnlog.capabilities.subagents.operations.arguments import ARGUMENTS
+from turnlog.capabilities.subagents.admission.arguments import ARGUMENTS
 from turnlog.server.tools.history import history_tools
 from turnlog.server.tools.schemas import input_schema
 from turnlog.server.tools.session import DOTTED_NAME, session_tool

@@ -232,7 +232,7 @@ async def test_shutdown_does_not_wait_for_a_database_that_is_away(home, monkeypa
         await soon((home.root / "performing").exists)
         with locked(home):
             (home.root / "locked").touch()
-            await host.runtime.agents.shut_down()
+            await host.runtime.supervisor.shut_down()
             assert ((await deleting)["queued"], home.processes()) == (True, [])
     async with home.host() as host:
         assert "shut down" in (await host.call("get", id=run["id"]))["run"]["error"]["message"]

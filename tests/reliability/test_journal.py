@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from tests.reliability.watching import attachment, eventually, soon, whole
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.providers.acp.driver import AcpDriver
 from turnlog.capabilities.subagents.turn.execution import Execution
 from turnlog.model import limits
@@ -193,7 +193,7 @@ async def test_a_bug_ends_the_run_and_its_operation_once(home, host, monkeypatch
 
     monkeypatch.setattr(crashpoints, "reached", fail)
     run = await host.start("SAY hi")
-    await host.runtime.agents.drain()
+    await host.runtime.supervisor.drain()
     session = await session_of(host, run)
     assert (session["lastRunStatus"], session["revision"], home.prompts()) == ("failed", 1, prompts)
     assert (await host.resume(run, "SAY on"))["result"] == "on"
@@ -202,7 +202,7 @@ async def test_a_bug_ends_the_run_and_its_operation_once(home, host, monkeypatch
 async def test_a_cut_over_that_the_store_never_got_is_made_with_the_end(host, monkeypatch):
     monkeypatch.setattr(Execution, "_commit_cut_over", lambda execution: anyio.sleep_forever())
     run = await host.start("SAY hi")
-    await host.runtime.agents.drain()
+    await host.runtime.supervisor.drain()
     session = await session_of(host, run)
     assert (session.get("activeRunId"), session["revision"]) == (run["id"], 1)
 

@@ -10,6 +10,7 @@ import tracemalloc
 from collections import Counter
 from contextlib import ExitStack
 
+import anyio.to_thread
 import mcp
 import pytest
 
@@ -18,9 +19,10 @@ from tests.support import standin
 from tests.support.server import TURNLOG, Host
 from tests.support.web import http_client, result_of, rpc
 from turnlog.capabilities.history.query.replies import hints
-from turnlog.capabilities.history.record import commits, recorder
-from turnlog.capabilities.history.record.commits import GroupCommit
+from turnlog.capabilities.history.record import recorder
+from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.subagents.providers.conversation import Conversation
+from turnlog.capabilities.subagents.turn.recording import BACKLOG_BYTES
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.records import Part
@@ -88,19 +90,19 @@ async def test_a_line_may_have_64_mib_and_no_more(host):
 
 
 async def test_output_is_cut_at_256_mib_and_the_turn_goes_on(host, monkeypatch):
-    most, commit = [], GroupCommit.commit
+    most, commit = [], Writer._commit
 
-    async def measured(group, **options):
-        most.append(group.backlog_bytes + sum(each.pending_bytes for _, each in group._dirty.values()))
-        await commit(group, **options)
+    def measured(writer, recordings):
+        most.append(writer.backlog_bytes)
+        commit(writer, recordings)
 
-    monkeypatch.setattr(GroupCommit, "commit", measured)
+    monkeypatch.setattr(Writer, "_commit", measured)
     run = await host.start(f"PRINT {limits.OUTPUT_BYTES + limits.MIB}\nSAY done")
     assert (run["status"], run["result"]) == ("completed", "done")
     tail = host.runtime.store.read_part(LOCAL_OWNER, run["id"], Part.OUTPUT, limits.OUTPUT_BYTES - 3, 1000)
     assert tail.data.decode().endswith("\n[cut: a run stores at most 256 MiB of output]\n")
     assert tail.size < limits.OUTPUT_BYTES + 100
-    assert max(most) < commits.BACKLOG_BYTES
+    assert max(most) < BACKLOG_BYTES
     await host.session("delete", sessionId=run["sessionId"])
 
 
@@ -110,22 +112,22 @@ async def test_a_long_answer_is_let_go_when_its_turn_ends(host, request):
     request.addfinalizer(gc.enable)
     request.addfinalizer(tracemalloc.stop)
     await host.start(f"PRINT {3 * limits.MIB}")
-    await host.runtime.agents.drain()
+    await host.runtime.supervisor.drain()
     parsed = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, json.decoder.__file__)])
     assert sum(trace.size for trace in parsed.traces) < limits.MIB
 
 
 async def test_a_flood_waits_for_a_locked_database_and_none_of_it_is_lost(home, host):
-    size = 3 * commits.BACKLOG_BYTES
+    size = 3 * BACKLOG_BYTES
     run = await host.begin(f"SAY begun\nWAIT {home.root}/go\nPRINT {size}\nRUN touch through")
     await host.output_shows(run, "begun")
-    group = host.runtime.agents._parts.commits
+    writer = host.runtime.writer
     with locked(home):
         (home.root / "go").touch()
-        await soon(lambda: group.backlog_bytes > commits.BACKLOG_BYTES)
+        await soon(lambda: writer.backlog_bytes > BACKLOG_BYTES)
         for _ in range(2):
-            await group._next_round.wait()
-        assert group.backlog_bytes < 2 * commits.BACKLOG_BYTES
+            await anyio.to_thread.run_sync(writer.flush)
+        assert writer.backlog_bytes < 2 * BACKLOG_BYTES
         assert not (home.shop / "through").exists()
     assert (await host.settled(run))["status"] == "completed"
     page = await host.call("get", id=run["id"], part="output")

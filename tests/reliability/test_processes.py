@@ -9,12 +9,13 @@ import pytest
 
 from tests.reliability.watching import LIVE, eventually, is_alive, locked, soon
 from tests.support.server import PATIENCE
+from tests.support.stores import a_job
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.files import Files
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
-from turnlog.capabilities.subagents.operations.requests import add_job
 from turnlog.capabilities.subagents.turn import timers
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Caller
+from turnlog.model.turns import JobKind
 from turnlog.storage import crashpoints
 from turnlog.storage.leases import Role
 
@@ -116,7 +117,7 @@ async def test_a_stop_that_is_committed_once_the_outbox_shows_the_end_changes_no
 
     monkeypatch.setattr(crashpoints, "reached", stop_late)
     run = await host.start("SAY done")
-    await host.runtime.agents.drain()
+    await host.runtime.supervisor.drain()
     assert run["status"] == (await host.call("get", id=run["id"]))["run"]["status"] == "completed"
 
 
@@ -180,7 +181,7 @@ async def test_a_run_waits_for_a_slot_however_long_whoever_looks(home, monkeypat
         if keeper is Role.SERVE:
             async with home.host(Role.COMMAND) as asker:
                 run = await asker.begin("SAY hi")
-            await soon(lambda: run["id"] in host.runtime.agents._supervisor._surveyor._in_line)
+            await soon(lambda: run["id"] in host.runtime.supervisor._claimer._in_line)
         else:
             run = await host.begin("SAY hi")
         monkeypatch.setattr(limits, "UNCLAIMED_AGE", 0)
@@ -216,7 +217,7 @@ async def test_a_serve_runs_what_a_stdio_server_asked_for_and_outlives_it(home, 
     server = servers.start()
     async with home.host(Role.STDIO) as host:
         run = await host.begin(f"SAY begun\nWAIT {home.root}/go\nSAY done")
-        await host.runtime.agents.drain()
+        await host.runtime.supervisor.drain()
     (home.root / "go").touch()
     async with server.host(servers.token) as host:
         assert (await host.settled(run))["result"] == "done"
@@ -229,7 +230,7 @@ async def test_the_asker_takes_its_queued_run_when_the_serve_goes(home, servers,
     async with home.host(role) as host:
         await host.output_shows(await host.begin("SAY begun\nHANG"), "begun")
         run = await host.begin("SAY hi")
-        await host.runtime.agents.drain()
+        await host.runtime.supervisor.drain()
         server.kill()
         assert (await host.settled(run))["result"] == "hi"
 
@@ -240,9 +241,9 @@ async def test_a_stdio_server_takes_the_work_of_an_asker_that_died(home):
         idle = await host.start("SAY idle")
         await host.output_shows(await host.begin("SAY begun\nHANG"), "begun")
         run = await host.begin("SAY hi")
-        await host.runtime.agents.shut_down()
-        delete = SessionArguments.parse({"operation": "delete", "sessionId": idle["sessionId"]})
-        add_job(host.runtime.agents._parts, Caller("gone", "gone", LOCAL_OWNER), delete, list)
+        await host.runtime.supervisor.shut_down()
+        delete = a_job(idle["sessionId"], kind=JobKind.DELETE, machine_id=host.runtime.catalog.machine_id)
+        host.runtime.store.add_job(LOCAL_OWNER, delete)
     async with home.host(Role.STDIO) as host:
         assert (await host.settled(run))["result"] == "hi"
         await soon(lambda: host.runtime.store.get_session(LOCAL_OWNER, idle["sessionId"]) is None)

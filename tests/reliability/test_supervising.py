@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from tests.reliability.watching import soon
-from turnlog.capabilities.history.record.commits import GroupCommit
+from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.subagents.catalog.targets import Catalog
 from turnlog.capabilities.subagents.supervision.supervisor import Supervisor
 from turnlog.model.clock import SECOND
@@ -18,14 +18,14 @@ from turnlog.storage.leases import Role
 async def test_a_bug_in_a_background_task_is_logged_and_ends_no_run(home, host, monkeypatch, caplog):
     run = await host.begin(f"SAY begun\nWAIT {home.root}/go\nSAY again\nWAIT {home.root}/end\nSAY done")
     await host.output_shows(run, "begun")
-    commit, once = GroupCommit.commit, threading.Lock()
+    commit, once = Writer._commit, threading.Lock()
 
-    async def fail_once(commits, **options):
+    def fail_once(writer, recordings):
         if once.acquire(blocking=False):
             raise RuntimeError("a bug")
-        await commit(commits, **options)
+        commit(writer, recordings)
 
-    monkeypatch.setattr(GroupCommit, "commit", fail_once)
+    monkeypatch.setattr(Writer, "_commit", fail_once)
     (home.root / "go").touch()
     await host.output_shows(run, "again")
     (home.root / "end").touch()
@@ -40,8 +40,8 @@ async def test_shutdown_does_not_wait_for_a_supervisor_that_has_failed(home, mon
     async def use():
         async with open_runtime(home.settings(), Role.COMMAND) as runtime:
             monkeypatch.setattr(Supervisor, "_round", fail)
-            await runtime.agents.drain()
-            await runtime.agents.drain()
+            await runtime.supervisor.drain()
+            await runtime.supervisor.drain()
 
     with pytest.RaisesGroup(RuntimeError, flatten_subgroups=True):
         await use()

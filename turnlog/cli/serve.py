@@ -125,7 +125,7 @@ def _offer(runtime: "Runtime") -> list[str]:
 
 
 def _agents(runtime: "Runtime") -> list[str]:
-    providers, setups = runtime.agents.providers(), runtime.config.providers
+    providers, setups = runtime.catalog.installed.all(ask=False), runtime.config.providers
     found = [f"{each.name} {each.version or ''}".strip() for each in providers if not each.problem]
     broken = [f"  {each.problem}" for each in providers if each.problem and setups[each.name].command]
     if found:

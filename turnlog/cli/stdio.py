@@ -68,4 +68,4 @@ async def _work(runtime: "Runtime", run_id: str | None) -> None:
     except* ConnectionError:
         with suppress(OSError):
             click.echo("The host has stopped reading.", err=True)
-    await runtime.agents.drain()
+    await runtime.supervisor.drain()

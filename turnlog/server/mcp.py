@@ -1,4 +1,4 @@
-"""turnlog's MCP server: the History extension with no prefix and one owner, and `subagent.session` beside it."""
+"""turnlog's MCP server: the three history tools with no prefix and one owner, and `subagent.session` beside them."""
 
 from functools import partial
 
@@ -12,9 +12,10 @@ from turnlog.model.access import Caller, Scope
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
 
-from .plugin import History
 from .plugin.callers import conversation_of, host_of
 from .tools.base import Request
+from .tools.extension import MountedTools
+from .tools.history import history_tools
 from .tools.quirks import suit_host
 from .tools.session import session_tool
 from .tools.tasks import Tasks
@@ -51,12 +52,12 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
 def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
     """`run_id` is the run in which a stdio server was started."""
     identify, session = partial(_caller, redactor=runtime.redactor, run_id=run_id), session_tool(runtime.agents)
-    history = History(runtime.reader, prefix="", caller=identify, tools=[session])
+    tools = MountedTools([*history_tools(lambda: runtime.reader, ""), session], identify)
     return MCPServer(
         "turnlog",
         version=__version__,
         instructions=runtime.config.guide,
-        extensions=[Tasks(runtime, session, identify), history],  # History answers its tools itself, so it is last
+        extensions=[Tasks(runtime, session, identify), tools],  # the tools answer for themselves, so they are last
         middleware=[partial(suit_host, runtime.settings)],
         subscriptions=False,
         log_level=None,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
-from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction.redactor import Redactor
@@ -29,9 +29,9 @@ def refused(code, saying=""):
 
 
 class Asker:
-    def __init__(self, store, redactor=None, **options):
+    def __init__(self, store, redactor=None, publisher=None, **options):
         self.signals = Signals(store)
-        self.reader = Reader(Overlay(store), store, self.signals, redactor or Redactor(), **options)
+        self.reader = Reader(Queries(store, publisher, redactor or Redactor(), **options), self.signals)
 
     async def list(self, caller=TESTER, **arguments):
         return await self._ask(self.reader.list_runs, caller, ListArguments.parse(arguments))

@@ -10,9 +10,9 @@ from tests.capabilities.history.asking import refused
 from tests.capabilities.history.faults import FaultyStore, eventually
 from tests.support.stores import OWNER, T0, SetClock, add_run, open_run, run_ids, update
 from turnlog import Logbook, Usage
+from turnlog.capabilities.history import embedded
 from turnlog.capabilities.history.logbook import CallQuery, GetQuery, RunQuery
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
-from turnlog.capabilities.history.record import writer
 from turnlog.capabilities.history.record.orphans import VANISHED_AFTER, Vanished
 from turnlog.model.errors import Code, TurnlogError
 
@@ -148,7 +148,7 @@ def test_retention_prunes_in_the_background():
 
 
 def test_a_silent_run_still_shows_a_heartbeat(monkeypatch):
-    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(embedded, "HEARTBEAT_SECONDS", 0.01)
     clock = SetClock()
     store = FaultyStore(clock)
     with Logbook(store) as logbook, logbook.run("cron") as run:

@@ -13,6 +13,7 @@ from tests.capabilities.history.faults import FaultyStore, eventually
 from tests.server.plugin.hosts import call, host
 from tests.support import postgres
 from tests.support.stores import run_ids
+from turnlog.capabilities.history import embedded
 from turnlog.capabilities.history.record import writer
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.plugin import opening
@@ -38,7 +39,7 @@ async def test_calls_made_while_the_store_is_down_are_recorded_once_it_is_back(c
 
 
 async def test_a_store_that_hangs_stalls_no_tool_and_the_backlog_stays_bounded(monkeypatch, caplog):
-    monkeypatch.setattr(writer, "BACKLOG_UPDATES", 5)
+    monkeypatch.setattr(embedded, "BACKLOG_RUNS", 5)
     store = FaultyStore()
     server, history = host(store)
     async with Client(server) as client:
@@ -55,7 +56,7 @@ async def test_a_store_that_hangs_stalls_no_tool_and_the_backlog_stays_bounded(m
 
 @pytest.mark.parametrize("made", [8, 14])
 async def test_calls_that_found_room_while_the_store_hung_are_all_recorded_whole(made, monkeypatch):
-    monkeypatch.setattr(writer, "BACKLOG_BYTES", 64_000)  # ten of these calls
+    monkeypatch.setattr(embedded, "BACKLOG_BYTES", 96_000)  # ten of these calls
     store = FaultyStore()
     server, history = host(store)
     async with Client(server) as client:
@@ -170,6 +171,8 @@ async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
                 assert (await call(first, "history_list"))["error"]["code"] == "storage_unavailable"
                 database.start()
                 replicas = [each._service.opened.history for each in (early_history, late_history)]
-                await anyio.to_thread.run_sync(eventually, lambda: not any(each.behind for each in replicas))
+                await anyio.to_thread.run_sync(
+                    eventually, lambda: not any(each.writer.backlog_runs for each in replicas)
+                )
                 assert (await call(second, "history_list", status="completed"))["total"] == 4
     assert (early_history.lost, late_history.lost) == (0, 0)

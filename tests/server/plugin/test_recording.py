@@ -13,8 +13,10 @@ from tests.capabilities.history.faults import FaultyStore, eventually
 from tests.server.plugin.hosts import ERAS, answering, call, host, latest
 from tests.support.stores import OWNER, SetClock, run_ids
 from turnlog import History
-from turnlog.capabilities.history.record import embedded, writer
+from turnlog.capabilities.history import embedded
+from turnlog.capabilities.history.record import writer
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.capabilities.history.upkeep import housekeeper
 from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.model.access import Caller
 from turnlog.server.plugin import calls, paused
@@ -114,7 +116,7 @@ async def test_a_refused_elicitation_is_recorded(mode, action, status):
 
 
 async def test_a_call_whose_client_never_comes_back_with_answers_is_cancelled(monkeypatch):
-    monkeypatch.setattr(embedded, "UPKEEP_SECONDS", 0.02)
+    monkeypatch.setattr(housekeeper, "UPKEEP_SECONDS", 0.02)
     clock = SetClock()
     store = FaultyStore(clock)
     async with Client(host(store)[0], elicitation_callback=answering("accept")) as client:
@@ -210,7 +212,7 @@ async def test_secret_named_fields_leave_a_result_that_has_no_schema(shape):
     assert result == {"user": "ann", "password": "[REDACTED]", "credentials": {"pin": "[REDACTED]"}}
 
 
-async def test_a_call_that_is_recorded_after_the_fact_keeps_its_own_times_and_arguments(monkeypatch):
+async def test_a_call_that_is_committed_later_keeps_its_own_times_and_arguments(monkeypatch):
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 3600)
     clock = SetClock()
     server, _ = host(FaultyStore(clock))
@@ -232,22 +234,15 @@ async def test_a_call_that_is_recorded_after_the_fact_keeps_its_own_times_and_ar
 
 @pytest.mark.parametrize("name", ["echo", "n" * 300, ""])
 @pytest.mark.parametrize("text", [None, "", " \n", "é " * 90, "a\0b", "password=hunter2hunter2", "x" * 5000])
-def test_a_call_is_recorded_alike_after_the_fact_and_as_it_goes(name, text, monkeypatch):
+def test_any_name_and_text_make_one_completed_call_with_no_secret(name, text, monkeypatch):
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 3600)
-    monkeypatch.setattr(embedded, "new_id", lambda prefix, at: f"{prefix}1")
-
-    def recorded(as_it_goes):
-        store = FaultyStore(clock := SetClock())
-        options = {"state": None, "published": False, "retention": Retention.parse(None), "losses": writer.Losses()}
-        with closing(embedded.Embedded(store, Redactor(), **options)) as history:
-            params = CallToolRequestParams(name=name, arguments={"text": text} if text else None)
-            made = calls.HostCall(history, Caller("host", "client_1", conversation_id="chat"), params)
-            assert not as_it_goes or made.run.id
-            clock.now += 70
-            made.returned(CallToolResult(content=[] if text is None else [TextContent(type="text", text=text)]))
-            clock.now += 5000
-        return store.get_detail(OWNER, "run_1", chars=9999, calls=9, call_chars=9999)
-
-    late = recorded(as_it_goes=False)
-    assert late == recorded(as_it_goes=True)
-    assert (late.run.status, late.run.duration_ms, "hunter2" in repr(late)) == ("completed", 70, False)
+    store = FaultyStore(clock := SetClock())
+    with closing(embedded.BestEffortHistory(store, Redactor(), state=None, retention=Retention())) as history:
+        params = CallToolRequestParams(name=name, arguments={"text": text} if text else None)
+        made = calls.HostCall(history, Caller("host", "client_1", conversation_id="chat"), params)
+        clock.now += 70
+        made.returned(CallToolResult(content=[] if text is None else [TextContent(type="text", text=text)]))
+        clock.now += 5000
+    detail = store.get_detail(OWNER, made.run.id, chars=9999, calls=9, call_chars=9999)
+    assert (detail.run.status, detail.run.duration_ms, "hunter2" in repr(detail)) == ("completed", 70, False)
+    assert [(row.call.status, row.call.duration_ms) for row in detail.calls] == [("completed", 70)]

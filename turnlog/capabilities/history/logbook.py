@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypedDict, TypeVar, Unpack
@@ -17,16 +15,10 @@ from turnlog.model.records import Json, Trigger
 from turnlog.storage.contract import Store
 from turnlog.storage.open import open_store
 
+from .embedded import DurableHistory, state_beside
 from .open_run import OpenRun
-from .query import listings
 from .query.arguments import Arguments, GetArguments, ListArguments, ListToolCallsArguments
-from .query.replies.hints import Hints
-from .query.signals import SLOW_POLL_SECONDS
-from .query.sources import NotYet, Sources
 from .query.times import find_zone
-from .reader import read_get
-from .record.embedded import Embedded, state_beside
-from .record.writer import Losses
 from .redaction.redactor import Redactor
 from .upkeep.retention import Retention
 
@@ -97,13 +89,13 @@ class Logbook:
         self._own_store = isinstance(database, str)
         folder = Path(state) if state else state_beside(database) or _shared_state(database, store)
         try:
-            self._history = Embedded(store, redactor, state=folder, published=True, retention=kept, losses=Losses())
+            self._history = DurableHistory(store, redactor, state=folder, retention=kept)
         except TurnlogError:
             if self._own_store:
                 store.close()
             raise
         self._caller = Caller(client="", client_id="", owner=owner)
-        self._sources = Sources(self._history.rows, store, redactor, zone, Hints(), None)
+        self._queries = self._history.queries(zone)
         self._closed = False
 
     def run(
@@ -125,7 +117,8 @@ class Logbook:
             message = f"Give the run a trigger of your own, such as `cron`. {', '.join(_OWN_TRIGGERS)} are turnlog's."
             raise TurnlogError(Code.INVALID_REQUEST, message)
         redactor = self._history.redactor
-        return self._history.begin_run(
+        self._history.has_room()  # it waits for room, or raises
+        run_id, sink = self._history.begin_run(
             self._caller.owner,
             prompt,
             title=title,
@@ -138,30 +131,16 @@ class Logbook:
             conversation_id=redactor.label(conversation_id),
             caller_run_id=redactor.label(caller_run_id),
         )
+        return OpenRun(run_id, sink)
 
     def list(self, **query: Unpack[RunQuery]) -> Json:
-        return listings.list_runs(self._sources, self._caller, self._before_read(ListArguments, query))
+        return self._queries.list_runs(self._caller, _parsed(ListArguments, query))
 
     def list_tool_calls(self, **query: Unpack[CallQuery]) -> Json:
-        return listings.list_tool_calls(self._sources, self._caller, self._before_read(ListToolCallsArguments, query))
+        return self._queries.list_tool_calls(self._caller, _parsed(ListToolCallsArguments, query))
 
     def get(self, id: str | None = None, **query: Unpack[GetQuery]) -> Json:
-        arguments = self._before_read(GetArguments, {"id": id, **query})
-        deadline = time.monotonic() + arguments.wait_seconds
-        reply = read_get(self._sources, self._caller, arguments, arguments.wait_seconds > 0)
-        if not isinstance(reply, NotYet):
-            return reply
-        changed = threading.Event()
-        unsubscribe = self._history.store.subscribe(lambda topic: changed.set())
-        try:
-            while True:
-                changed.clear()
-                left = deadline - time.monotonic()
-                if not isinstance(reply := read_get(self._sources, self._caller, arguments, left > 0), NotYet):
-                    return reply
-                changed.wait(min(left, SLOW_POLL_SECONDS))
-        finally:
-            unsubscribe()
+        return self._queries.get(self._caller, _parsed(GetArguments, {"id": id, **query}))
 
     def flush(self) -> None:
         """Commit what has been recorded now, and not within the next half second."""
@@ -179,10 +158,9 @@ class Logbook:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _before_read(self, kind: type[Parsed], query: Mapping[str, object]) -> Parsed:
-        arguments = kind.parse({to_camel(name): value for name, value in query.items()})
-        self._history.catch_up()
-        return arguments
+
+def _parsed(kind: type[Parsed], query: Mapping[str, object]) -> Parsed:
+    return kind.parse({to_camel(name): value for name, value in query.items()})
 
 
 def _shared_state(database: str | Store, store: Store) -> Path | None:

@@ -1,16 +1,5 @@
 """Handing turns to coding CLIs, and supervising them.
 
-Start at `agents`, the front that tools, commands and pages call. A turn goes from there through `submit`, the store,
-`supervisor` and `execution`, in that order. The other modules serve one of those steps:
-
-- Asking: `arguments`, `authority`, `callers`, `attachments`, `requests`.
-- What is on offer: `config`, `installed`, `probing`, `profiles`, `catalog`, `overview`.
-- Taking work: `survey`, `machinery`, `retries`.
-- Before a launch: `preparation`, `context`, `digest`, `terminals`, `environment`.
-- During a turn: `approvals`, `policy`, `commands`, `timers`, `notify`.
-- Ending it: `children`, `receipts`, and after a crash `reconcile`.
-- Processes: `process`, `guard`, `survivors`.
-- Several machines: `presence`, `machines`, `whereabouts`.
-
-`providers` speaks to each CLI, and `files` has snapshots, undo and worktrees.
+Start at `agents`, which tools, commands and pages call. A turn goes from `operations` through `admission` into the
+store, where `supervision` claims it and `turn` executes it with one of the `providers`.
 """

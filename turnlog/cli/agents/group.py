@@ -199,7 +199,7 @@ def _resuming(desk: "RuntimeThread", session_id: str, flags: dict[str, Any]) -> 
             raise click.UsageError(
                 "With --operation-id, --after needs --revision, or a retry would be another request."
             )
-        revision = desk.browser.get(id=session_id)["session"]["revision"]
+        revision = desk.history.get(id=session_id)["session"]["revision"]
     branch = {"parentRunId": after, "expectedRevision": revision}
     return {"sessionId": session_id, "target": flags["target"], "interrupt": flags["interrupt"], **branch}
 
@@ -218,9 +218,9 @@ def list_sessions(workspace: tuple[str, ...], limit: int, cursor: str | None, as
     Example:
       turnlog agents ls --workspace shop
     """
-    with opened_history() as browser:
-        reply = gathered(partial(browser.list_sessions, workspace=workspace), "sessions", limit, cursor)
-    table = partial(tables.print_sessions, zone=browser.zone)
+    with opened_history() as history:
+        reply = gathered(partial(history.list_sessions, workspace=workspace), "sessions", limit, cursor)
+    table = partial(tables.print_sessions, zone=history.zone)
     print_listing(reply, "sessions", as_json, table, "No sessions found. `turnlog agents run` starts one.")
 
 

@@ -13,13 +13,13 @@ from typing import Any
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.admission.callers import run_above
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
 from turnlog.model import limits
 from turnlog.model.records import Json
 from turnlog.server.settings import load_settings
-from turnlog.server.wiring.read_only import Browser
+from turnlog.server.wiring.read_only import CommandHistory
 from turnlog.server.wiring.runtime import Runtime, open_runtime
 from turnlog.storage.leases import Role, is_served
 
@@ -32,7 +32,7 @@ class RuntimeThread:
         self._portal = portal
         self._caller = command_caller(run_id=run_above())
         self.store, self.owner = runtime.store, self._caller.owner
-        self.browser = Browser(runtime.settings, runtime.store, self._caller, own=True)
+        self.history = CommandHistory(runtime.settings, runtime.store, self._caller, own=True)
 
     def perform(self, operation: str, **arguments: Any) -> Json:
         """One call of `subagent.session`, which does not wait for a turn."""
@@ -59,7 +59,7 @@ class RuntimeThread:
 
     def workspace_holding(self, folder: Path) -> str | None:
         """The innermost of this machine's that holds the folder, unless two are equally so."""
-        holding = [place for place in self.runtime.agents.places_here() if place.holds(str(folder))]
+        holding = [place for place in self.runtime.catalog.places_here() if place.holds(str(folder))]
         deepest = max((len(place.workspace.path) for place in holding), default=0)
         names = [place.name for place in holding if len(place.workspace.path) == deepest]
         return names[0] if len(names) == 1 else None
@@ -78,7 +78,7 @@ def opened_runtime(folders: Sequence[Path] = ()) -> Iterator[RuntimeThread]:
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as runtime:
         try:
             yield RuntimeThread(portal, runtime)
-            portal.call(runtime.agents.drain)
+            portal.call(runtime.supervisor.drain)
         except BaseException as error:  # noqa: BLE001 - raised below: a KeyboardInterrupt would stop the loop
             raised = error
     if raised:

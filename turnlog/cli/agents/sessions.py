@@ -39,7 +39,7 @@ def stop(typed: str, as_json: bool) -> None:
 
     with opened_runtime() as desk:
         session_id = session_holding(desk.store, desk.owner, typed)
-        before = desk.browser.rows.get_session(desk.owner, session_id)
+        before = desk.history.rows.get_session(desk.owner, session_id)
         reply = desk.perform("stop", sessionId=session_id)
     run, live = reply.get("run"), reply["session"]["status"] == "running"
     if as_json:
@@ -74,7 +74,7 @@ def respond(typed: str, decision: str, message: str | None, as_json: bool) -> No
     with opened_runtime() as desk:
         request_id = _request_meant(desk, typed)
         reply = desk.perform("respond", interactionId=request_id, decision=decision, message=message)
-        request = desk.browser.get(id=request_id)["interaction"]
+        request = desk.history.get(id=request_id)["interaction"]
     if as_json:
         print_json(reply)
     else:
@@ -85,9 +85,9 @@ def _request_meant(desk: "RuntimeThread", typed: str) -> str:
     whole = resolve(desk.store, desk.owner, typed, (Prefix.INTERACTION, Prefix.RUN, Prefix.SESSION))
     if whole.startswith(Prefix.INTERACTION):
         return whole
-    session = desk.browser.rows.get_session(desk.owner, whole)
+    session = desk.history.rows.get_session(desk.owner, whole)
     run_id = session.live_run_id if session else whole
-    pending: list[Json] = desk.browser.get(id=run_id)["run"].get("pending", []) if run_id else []
+    pending: list[Json] = desk.history.get(id=run_id)["run"].get("pending", []) if run_id else []
     if len(pending) > 1:
         ids = ", ".join(short(each["id"]) for each in pending)
         raise TurnlogError(Code.INVALID_REQUEST, f"{short(whole)} has several requests: {ids}. Give the id of one.")

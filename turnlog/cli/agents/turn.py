@@ -9,13 +9,14 @@ from typing import Literal
 
 import click
 
+from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
 from turnlog.model.text import counted
 
 from ..common import INTERRUPTED, harmless, print_json, reworded
-from ..history.reading import Pages, watching
+from ..history.reading import Pages
 from ..ids import short
 from ..output.details import how_to_answer, outcome_lines, plain, request_lines
 from ..output.formats import dollars, duration, listed
@@ -68,7 +69,7 @@ class _Turn:
         self._desk = desk
         self._first = first
         self._manner = manner
-        self._output = Pages(desk.browser, self.run_id, "output")
+        self._output = Pages(desk.history, self.run_id, "output")
         self._tail = "\n"
         self._shown_requests: set[str] = set()
         self._holdup: str | None = None
@@ -92,7 +93,7 @@ class _Turn:
             self._write(painted(text, tone, err=True) + "\n")
 
     def _run(self) -> Json:
-        run: Json = self._desk.browser.get(id=self.run_id)["run"]
+        run: Json = self._desk.history.get(id=self.run_id)["run"]
         return run
 
     def leave(self) -> None:
@@ -112,7 +113,7 @@ class _Turn:
 
     def follow(self) -> None:
         """Until the run has ended. Giving up on a store that is away would interrupt a turn that runs here."""
-        with watching(self._desk.store, self.run_id) as changes:
+        with subscribed(self._desk.store, self.run_id) as changes:
             while True:
                 try:
                     run = self._run()
@@ -171,7 +172,7 @@ class _Turn:
             if error.code is not Code.CONFLICT:
                 self._say(f"{reworded(error.message)} {how_to_answer(request)}", "bad")
                 return
-        settled = self._desk.browser.get(id=request["id"])["interaction"]
+        settled = self._desk.history.get(id=request["id"])["interaction"]
         self._say(f"Meanwhile it was {listed(settled['status'], settled.get('decidedBy'), by=' by ')}.", "alert")
 
     def stop(self) -> None:
@@ -210,7 +211,7 @@ class _Turn:
 
     def _print_answer(self) -> None:
         """Not twice in one place: the log that was just shown usually ends with it."""
-        answer = harmless(plain("".join(Pages(self._desk.browser, self.run_id, "result"))))
+        answer = harmless(plain("".join(Pages(self._desk.history, self.run_id, "result"))))
         together = False
         with suppress(OSError):
             together = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())

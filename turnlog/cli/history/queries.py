@@ -17,11 +17,11 @@ from ..output import tables
 from ..output.details import plain, print_detail
 from ..output.terminal import note
 from ..setup.completion import recent_ids, workspace_names
-from .reading import Pages, cursor_option, gathered, limit_option, opened_history, print_listing, watching
+from .reading import Pages, cursor_option, gathered, limit_option, opened_history, print_listing
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
-    from turnlog.server.wiring.read_only import Browser
+    from turnlog.server.wiring.read_only import CommandHistory
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,9 +70,9 @@ _order = click.option("--order", type=click.Choice(["desc", "asc"]), help="Newes
 _source = _options(database_option, owner_option, json_option)
 
 
-def _filters(browser: "Browser", words: tuple[str, ...], flags: dict[str, Any]) -> "Json":
+def _filters(history: "CommandHistory", words: tuple[str, ...], flags: dict[str, Any]) -> "Json":
     """The tool's arguments for these flags."""
-    store, owner = browser.store, browser.owner
+    store, owner = history.store, history.owner
     arguments: Json = {"query": " ".join(words)}
     for flag, value in flags.items():
         if value is None:
@@ -108,9 +108,9 @@ def runs(
       turnlog runs --status failed --since 12h
       turnlog runs alembic upgrade
     """
-    with opened_history(database, owner) as browser:
-        reply = gathered(partial(browser.list_runs, **_filters(browser, words, flags)), "runs", limit, cursor)
-    table = partial(tables.print_runs, zone=browser.zone, words=words)
+    with opened_history(database, owner) as history:
+        reply = gathered(partial(history.list_runs, **_filters(history, words, flags)), "runs", limit, cursor)
+    table = partial(tables.print_runs, zone=history.zone, words=words)
     print_listing(reply, "runs", as_json, table, "No runs found.")
 
 
@@ -137,10 +137,10 @@ def calls(
       turnlog calls --kind execute --status failed --since 1d
       turnlog calls --run run_5f3a9c1e
     """
-    with opened_history(database, owner) as browser:
-        read = partial(browser.list_tool_calls, **_filters(browser, words, flags))
+    with opened_history(database, owner) as history:
+        read = partial(history.list_tool_calls, **_filters(history, words, flags))
         reply = gathered(read, "toolCalls", limit, cursor)
-    table = partial(tables.print_calls, zone=browser.zone, of_run=flags["run"] is not None, words=words)
+    table = partial(tables.print_calls, zone=history.zone, of_run=flags["run"] is not None, words=words)
     print_listing(reply, "toolCalls", as_json, table, "No tool calls found.")
 
 
@@ -165,8 +165,8 @@ def usage(words: tuple[str, ...], by: str, database: str | None, owner: str, as_
       turnlog usage --since 7d
       turnlog usage --by day --provider codex
     """
-    with opened_history(database, owner) as browser:
-        read = partial(browser.list_runs, groupBy=by, **_filters(browser, words, flags))
+    with opened_history(database, owner) as history:
+        read = partial(history.list_runs, groupBy=by, **_filters(history, words, flags))
         reply = gathered(lambda limit, cursor: read(cursor=cursor), "groups", sys.maxsize, None)
     print_listing(reply, "groups", as_json, partial(tables.print_groups, by=by), "No runs found.")
 
@@ -204,46 +204,48 @@ def show(
       turnlog show run_5f3a9c1e --part diff --raw | git apply
     """
     part = part or ("output" if follow and not as_json else None)
-    with opened_history(database, owner) as browser:
-        subject = resolve(browser.store, owner, typed)
-        run_id = _run_to_follow(browser, subject) if follow else None
+    with opened_history(database, owner) as history:
+        subject = resolve(history.store, owner, typed)
+        run_id = _run_to_follow(history, subject) if follow else None
         if run_id and part in _LOGS:
             subject = run_id
         streams = part in _LOGS and not as_json
         if run_id and not streams:
-            for _ in _while_live(browser, run_id):
+            for _ in _while_live(history, run_id):
                 pass
         if as_json:
-            print_json(browser.get(id=subject, part=part, cursor=cursor))
+            print_json(history.get(id=subject, part=part, cursor=cursor))
         elif part:
-            _print_part(browser, Pages(browser, subject, part, cursor), part, run_id if streams else None, raw)
+            _print_part(history, Pages(history, subject, part, cursor), part, run_id if streams else None, raw)
         else:
-            print_detail(browser.get(id=subject, cursor=cursor), browser.zone)
+            print_detail(history.get(id=subject, cursor=cursor), history.zone)
 
 
-def _run_to_follow(browser: "Browser", subject: str) -> str:
+def _run_to_follow(history: "CommandHistory", subject: str) -> str:
     if subject.startswith(Prefix.RUN):
         return subject
-    session = browser.rows.get_session(browser.owner, subject)
+    session = history.rows.get_session(history.owner, subject)
     if run_id := session and (session.live_run_id or session.last_run_id):
         return run_id
     raise TurnlogError(Code.INVALID_REQUEST, "--follow needs the id of a run, or of a session that has one.")
 
 
-def _while_live(browser: "Browser", run_id: str) -> Iterator[None]:
+def _while_live(history: "CommandHistory", run_id: str) -> Iterator[None]:
     """Yields whenever the run may have changed."""
+    from turnlog.capabilities.history.query.subscriptions import subscribed
+
     waited = False
-    with watching(browser.store, run_id) as changes:
-        while (run := browser.rows.get_run(browser.owner, run_id)) and run.live:
+    with subscribed(history.store, run_id) as changes:
+        while (run := history.rows.get_run(history.owner, run_id)) and run.live:
             yield
             if run.status is RunStatus.WAITING and not waited:
                 note(f"The run waits for an answer. `turnlog show {run_id}` shows the request.")
             waited = run.status is RunStatus.WAITING
             if not changes.wait():
-                browser.settle()
+                history.settle()
 
 
-def _print_part(browser: "Browser", pages: Pages, part: str, followed: str | None, raw: bool) -> None:
+def _print_part(history: "CommandHistory", pages: Pages, part: str, followed: str | None, raw: bool) -> None:
     terminal, last, altered = sys.stdout.isatty(), "", False
 
     def print_more() -> None:
@@ -255,7 +257,7 @@ def _print_part(browser: "Browser", pages: Pages, part: str, followed: str | Non
                 click.echo(last := harmless(text if part == "diff" else plain(text)), nl=False)
             altered |= last != text
 
-    for _ in _while_live(browser, followed) if followed else ():
+    for _ in _while_live(history, followed) if followed else ():
         print_more()
     print_more()
     if not last:

@@ -1,6 +1,5 @@
 """What the commands that read history share: opening it, paging, and following a live log."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,10 +16,9 @@ from ..output.terminal import note
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
-    from turnlog.server.wiring.read_only import Browser
+    from turnlog.server.wiring.read_only import CommandHistory
     from turnlog.storage.contract import Store
 
-_SLOW_POLL_SECONDS = 2.0
 
 limit_option = click.option(
     "-n", "--limit", type=click.IntRange(1), default=limits.PAGE_ROWS, metavar="N", help="Rows to show.  [default: 20]"
@@ -29,15 +27,15 @@ cursor_option = click.option("--cursor", metavar="CURSOR", help="Go on where an 
 
 
 @contextmanager
-def opened_history(database: str | None = None, owner: str = LOCAL_OWNER) -> Iterator["Browser"]:
-    from turnlog.server.wiring.read_only import browsing
+def opened_history(database: str | None = None, owner: str = LOCAL_OWNER) -> Iterator["CommandHistory"]:
+    from turnlog.server.wiring.read_only import command_history
 
     settings = settings_for(database)
     own = database is None or settings.store_url == settings_for().store_url
-    with browsing(settings, command_caller(owner), own=own) as browser:
+    with command_history(settings, command_caller(owner), own=own) as history:
         if database or owner != LOCAL_OWNER:
-            _mention_unknown_owner(browser.store, owner)
-        yield browser
+            _mention_unknown_owner(history.store, owner)
+        yield history
 
 
 def _mention_unknown_owner(store: "Store", owner: str) -> None:
@@ -72,8 +70,8 @@ def print_listing(reply: "Json", name: str, as_json: bool, table: Callable[[list
 class Pages:
     """One part of a run, session or call, read from where the last reading ended."""
 
-    def __init__(self, browser: "Browser", subject_id: str, part: str, cursor: str | None = None) -> None:
-        self._read = partial(browser.get, id=subject_id, part=part)
+    def __init__(self, history: "CommandHistory", subject_id: str, part: str, cursor: str | None = None) -> None:
+        self._read = partial(history.get, id=subject_id, part=part)
         self._cursor = cursor
         self.whole = False
         """Whether all has been read and no more can come."""
@@ -90,32 +88,3 @@ class Pages:
                 yield page["text"]
             if page.get("next") != MORE:
                 return
-
-
-class ChangeFeed:
-    """Tells when a run may have changed, whichever process changed it."""
-
-    def __init__(self) -> None:
-        self._event = threading.Event()
-
-    def signal(self) -> None:
-        self._event.set()
-
-    def wait(self, seconds: float = _SLOW_POLL_SECONDS) -> bool:
-        """False if the time ran out. Delivery is not certain, so look again even then."""
-        came = self._event.wait(seconds)
-        if came:
-            self._event.clear()
-        return came
-
-
-@contextmanager
-def watching(store: "Store", run_id: str) -> Iterator[ChangeFeed]:
-    from turnlog.storage.contract import EVERYTHING
-
-    changes = ChangeFeed()
-    unsubscribe = store.subscribe(lambda topic: changes.signal() if topic in (run_id, EVERYTHING) else None)
-    try:
-        yield changes
-    finally:
-        unsubscribe()

@@ -73,8 +73,8 @@ def prune(
             facts = rfc3339(footprint.updated_at), counted(footprint.runs, "run"), _size(footprint.size)
             click.echo(harmless("  ".join((footprint.id, *facts, footprint.workspace or "")).rstrip()))
 
-    with opened_history(database, owner) as browser:
-        store = browser.store
+    with opened_history(database, owner) as history:
+        store = history.store
         _mention_unknown(store, owner, workspaces)
         files = _session_files(settings, store) if own_history else None
         pruned = retention.prune(
@@ -131,12 +131,12 @@ def redact(
 
     settings = settings_for(database)
     cleaned = with_more(redactor_of(settings), patterns, _read_secrets() if ask else ())
-    with opened_history(database, owner) as browser:
+    with opened_history(database, owner) as history:
         # A batch that an import placed before a run was sealed would bring the secret back.
         with nullcontext() if dry_run else import_lock(settings, say_waiting):
-            done = reredact_history(browser.store, owner, cleaned, dry_run=dry_run)
+            done = reredact_history(history.store, owner, cleaned, dry_run=dry_run)
         if not dry_run:
-            browser.store.compact()
+            history.store.compact()
     if as_json:
         skipped = [{"runId": run_id, "reason": reason} for run_id, reason in done.skipped.items()]
         print_json({"dryRun": dry_run, "checked": done.checked, "changedRunIds": done.changed, "skipped": skipped})
@@ -207,15 +207,15 @@ def export(
         raise click.UsageError(
             "A Markdown transcript is of one whole SESSION: give its id, and no filter, --logs or --json."
         )
-    with opened_history(database, owner) as browser:
-        store = browser.store
+    with opened_history(database, owner) as history:
+        store = history.store
         _mention_unknown(store, owner, workspaces)
-        source = Export(browser.rows, store, owner)
+        source = Export(history.rows, store, owner)
         session = _find_session(store, owner, session_id) if session_id else None
         if session and form == "markdown":
             _write(transcript(source, session))
         else:
-            first, last = parse_period(since, until, now=store.now(), zone=browser.zone)
+            first, last = parse_period(since, until, now=store.now(), zone=history.zone)
             where = RunFilter(session_id=session.id if session else None, workspace=workspaces, since=first, until=last)
             _write(json.dumps(record, separators=(",", ":")) + "\n" for record in source.records(where, logs=logs))
     if source.damaged:

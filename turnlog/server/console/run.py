@@ -3,8 +3,7 @@
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
-from turnlog.capabilities.history.query.diff_pages import diff_page
-from turnlog.capabilities.history.query.text_pages import text_page, whole_run
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
@@ -23,16 +22,16 @@ _SETTLE_SECONDS = 1
 
 
 async def show(visit: Visit) -> Response:
-    run_id, view = visit.subject, visit.reader.view
-    whole = await view(CONSOLE, whole_run, run_id, _TEXT_CHARS)
+    run_id, read = visit.subject, visit.reader.read
+    whole = await read(Queries.whole_run, CONSOLE, run_id, _TEXT_CHARS)
     calls = (await _calls(visit, order="desc", limit=_LATEST_CALLS))["toolCalls"][::-1]
     return await visit.page(
         "run.html",
         **whole,
         calls=calls,
-        output=await visit.unless_damaged(view(CONSOLE, text_page, run_id, Part.OUTPUT, _TAIL_BYTES, None, None)),
-        stderr=await visit.unless_damaged(view(CONSOLE, text_page, run_id, Part.STDERR, _TAIL_BYTES, None, None)),
-        patch=await visit.unless_damaged(view(CONSOLE, diff_page, run_id)),
+        output=await visit.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.OUTPUT, _TAIL_BYTES)),
+        stderr=await visit.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.STDERR, _TAIL_BYTES)),
+        patch=await visit.unless_damaged(read(Queries.diff_page, CONSOLE, run_id)),
         delegated=(await visit.list_runs(callerRunId=run_id, limit=1))["total"],
         targets=targets_of(await visit.perform("describe")) if whole["session"] and not visit.is_refresh else {},
     )

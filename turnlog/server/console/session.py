@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from turnlog.capabilities.history.query.diff_pages import diff_page
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import counted
 
@@ -18,7 +18,7 @@ async def show(visit: Visit) -> Response:
         session=found["session"],
         turns=laid_out(found["runs"], found["session"].get("activeRunId")),
         earlier=found.get("nextCursor"),
-        patch=await visit.unless_damaged(visit.reader.view(CONSOLE, diff_page, visit.subject)),
+        patch=await visit.unless_damaged(visit.reader.read(Queries.diff_page, CONSOLE, visit.subject)),
     )
 
 

@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from turnlog.capabilities.history.query.diff_pages import diff_page
-from turnlog.capabilities.history.query.text_pages import text_page
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.limits import KIB
@@ -26,7 +25,7 @@ _SUBJECT_CHARS = 4000
 
 async def show_diff(visit: Visit) -> Response:
     start, path = visit.number("from") or 0, visit.query("file")
-    patch = await visit.reader.view(CONSOLE, diff_page, visit.subject, start, path)
+    patch = await visit.reader.read(Queries.diff_page, CONSOLE, visit.subject, start, path)
     return await visit.page("diff.html", patch=patch, **await _origin(visit))
 
 
@@ -35,7 +34,7 @@ async def show_text(visit: Visit) -> Response:
     if (name := visit.request.path_params["part"]) not in _NAMES:
         raise TurnlogError(Code.NOT_FOUND, "There is no such text.")
     start, end = visit.number("from"), visit.number("to")
-    text = await visit.reader.view(CONSOLE, text_page, visit.subject, Part(name), _PAGE_BYTES, start, end)
+    text = await visit.reader.read(Queries.text_page, CONSOLE, visit.subject, Part(name), _PAGE_BYTES, start, end)
     is_last = start is None and end is None
     return await visit.page("text.html", text=text, heading=_NAMES[name], is_last=is_last, **await _origin(visit))
 

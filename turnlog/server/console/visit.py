@@ -17,7 +17,7 @@ from turnlog.auth.login import current_login
 from turnlog.auth.owner import form_text
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments
 from turnlog.capabilities.history.reader import Reader
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted

@@ -67,7 +67,7 @@ async def serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
         yield  # the socket already queues connections
     finally:
         try:
-            await app.web.runtime.agents.shut_down()
+            await app.web.runtime.supervisor.shut_down()
         finally:
             app.web.stopping.set()
             server.should_exit = True

@@ -1,6 +1,5 @@
 """Turns one call of a host's tool into a run: its arguments, its elicitations and how it ended."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,104 +8,43 @@ from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, InputRequiredResult, TextContent
 from pydantic import BaseModel
 
+from turnlog.capabilities.history.embedded import Embedded
 from turnlog.capabilities.history.open_run import OpenCall, OpenInteraction, OpenRun, Reply
-from turnlog.capabilities.history.record.embedded import Embedded
-from turnlog.capabilities.history.record.recorder import lone_call, title_of
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Caller
-from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import CANCELLED, COMPLETED, Outcome
-from turnlog.model.records import Json, Trigger
+from turnlog.model.errors import Code, Failure
+from turnlog.model.events import CANCELLED, COMPLETED, Called, Outcome
+from turnlog.model.records import Trigger
 
 ELICIT = "elicitation/create"
 
 _REPLIES: dict[object, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
 _TITLE_SOURCE_CHARS = 200
-_DEFERRED_CHARS = 4000
-_NO_CALL = OpenRun().tool_call("")
+_OWN_CALL = "own"
 
 
 class HostCall:
-    """A tool's reply should not wait for its record. So a call only notes what happened and when, and the writer's
-    thread makes a run of that before its next commit. Whoever needs the run sooner makes it then.
-    """
+    """A run with one tool call of the same name. The tool may add more through `History.current`."""
 
     def __init__(self, history: Embedded, caller: Caller, params: CallToolRequestParams) -> None:
-        self._history = history
-        self._redactor = history.redactor
-        self._caller = caller
+        redactor = self._redactor = history.redactor
         self._name = params.name
-        self._prompt = history.redactor.json(params.arguments or {})  # now, since the tool may change its arguments
+        self._client = redactor.label(caller.client)
         self._questions: dict[str, OpenInteraction] = {}
-        self._lock = threading.Lock()
-        self._opened: tuple[OpenRun, OpenCall] | None = None
-        self._then: int | None = history.store.now()
-        """When that happened which is being recorded late."""
-        self._ending: tuple[int, Outcome, object] | None = None
-        if not history.writer.defer(self._record_late, 2 * len(self._prompt)):
-            raise TurnlogError(Code.STORAGE_UNAVAILABLE, "its server has stopped")
-
-    @property
-    def run(self) -> OpenRun:
-        return self._catch_up()
-
-    def _catch_up(self) -> OpenRun:
-        with self._lock:
-            try:
-                if not self._opened:
-                    self._opened = self._open()
-                run, call = self._opened
-                if self._ending:
-                    (self._then, outcome, result), self._ending = self._ending, None
-                    call.result = result
-                    call.end("failed" if outcome.error else "completed" if outcome is COMPLETED else "cancelled")
-                    run.result = None if outcome.error else result
-                    run.end(outcome)
-                return run
-            finally:
-                self._then = None
-
-    def _clock(self) -> int:
-        return self._then or self._history.store.now()
-
-    def _run_fields(self) -> Json:
-        label, caller = self._redactor.label, self._caller
-        name = label(self._name)
-        return {
-            "trigger": Trigger.TOOL.value,
-            "name": name,
-            "title": name if self._prompt == "{}" else f"{name} {self._prompt[:_TITLE_SOURCE_CHARS]}",
-            "client": label(caller.client),
-            "client_id": label(caller.client_id),
-            "conversation_id": label(caller.conversation_id),
-        }
-
-    def _open(self) -> tuple[OpenRun, OpenCall]:
-        run = self._history.new_run(self._clock(), **self._run_fields())
-        return self._history.begin_call(self._caller.owner, run, self._name, self._prompt, self._clock)
-
-    def _record_whole(self) -> bool:
-        """The short way, for the usual call: it has completed, and holds no secret."""
-        match self._ending:
-            case (finished_at, outcome, str() | None as result) if outcome is COMPLETED:
-                texts = f"{self._name} {self._prompt}\n{result or ''}"
-            case _:
-                return False
-        if len(texts) > _DEFERRED_CHARS or not self._redactor.passes(texts):
-            return False
-        fields = self._run_fields()
-        if fields["name"] != self._name:  # it was empty, or too long
-            return False
-        run = self._history.new_run(self._clock(), **fields | {"title": title_of(fields["title"])})
-        self._history.writer.add(self._caller.owner, lone_call(run, self._prompt, result, finished_at), 2 * len(texts))
-        return True
-
-    def _record_late(self) -> None:
-        with self._lock:
-            if not self._opened and self._record_whole():
-                self._opened, self._ending = (OpenRun(), _NO_CALL), None
-                return
-        self._catch_up()
+        name, arguments = redactor.label(params.name), params.arguments or {}
+        prompt = redactor.json(arguments)
+        run_id, sink = history.begin_run(
+            caller.owner,
+            prompt,
+            trigger=Trigger.TOOL.value,
+            name=name,
+            title=f"{name} {prompt[:_TITLE_SOURCE_CHARS]}" if arguments else name,
+            client=self._client,
+            client_id=redactor.label(caller.client_id),
+            conversation_id=redactor.label(caller.conversation_id),
+        )
+        sink.feed(Called(key=_OWN_CALL, name=params.name, arguments=arguments))
+        self.run, self._call = OpenRun(run_id, sink), OpenCall(sink, _OWN_CALL)
 
     def ask(self, key: str, params: Mapping[str, Any]) -> None:
         detail = params.get("url") or params.get("requestedSchema")
@@ -114,8 +52,7 @@ class HostCall:
 
     def answer(self, key: str, response: HandlerResult) -> None:
         fields = _fields(response)
-        by = self._redactor.label(self._caller.client)
-        self.drop(key, _REPLIES.get(fields.get("action"), "failed"), fields.get("content"), by=by)
+        self.drop(key, _REPLIES.get(fields.get("action"), "failed"), fields.get("content"), by=self._client)
 
     def drop(self, key: str, status: Reply, message: object = None, *, by: str | None = None) -> None:
         if question := self._questions.pop(key, None):
@@ -171,13 +108,10 @@ class HostCall:
         return Failure(Code.INVALID_REQUEST if invalid else Code.PROVIDER_ERROR, text)
 
     def _end(self, outcome: Outcome, result: object) -> None:
-        # The backlog's bound does not know of a result that waits here, so only a short one may.
-        short = result is None or (isinstance(result, str) and len(result) <= _DEFERRED_CHARS)
-        with self._lock:
-            self._ending = self._history.store.now(), outcome, result
-            if short and not self._opened:
-                return
-        self._catch_up()
+        self._call.result = result
+        self._call.end("failed" if outcome.error else "completed" if outcome is COMPLETED else "cancelled")
+        self.run.result = None if outcome.error else result
+        self.run.end(outcome)
 
 
 def _fields(value: object) -> Mapping[str, Any]:

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 from mcp.server import OutgoingMiddleware
 from mcp.server.context import CallNext, HandlerResult
-from mcp.server.extension import Extension, ToolBinding
 from mcp.types import CallToolRequestParams, InputRequiredResult
 
 from turnlog.capabilities.history.open_run import OpenRun
@@ -28,6 +27,7 @@ from turnlog.server.tools.base import Identify, Request, Tool
 from turnlog.server.tools.history import history_tools
 from turnlog.storage.contract import Store
 
+from ..tools.extension import MountedTools
 from .callers import OwnerRule, identify
 from .calls import ELICIT, HostCall
 from .service import Service
@@ -40,7 +40,7 @@ _PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,48}")
 _current: ContextVar[tuple["History", HostCall] | None] = ContextVar("current_call", default=None)
 
 
-class History(Extension):
+class History(MountedTools):
     """Records each call of a server's tools as a run, and adds three tools that query them.
 
     Args:
@@ -58,8 +58,6 @@ class History(Extension):
         caller: Tells the whole `Caller` from a request, in place of `owner`.
         tools: More tools to mount, under their own names. They are not recorded.
     """
-
-    identifier = "io.turnlog/history"
 
     def __init__(
         self,
@@ -80,16 +78,15 @@ class History(Extension):
             message = f"The prefix {quoted(prefix)} cannot begin a tool's name. Use up to 48 letters, digits, _ and -."
             raise TurnlogError(Code.INVALID_REQUEST, message)
         self._service: Service | None = None
+        identify_caller = caller or partial(identify, rule=owner)
         if isinstance(database, Reader):
-            self._tools = [*history_tools(lambda: database, prefix), *tools]
+            super().__init__([*history_tools(lambda: database, prefix), *tools], identify_caller)
         else:
             redactor, kept, zone = Redactor(redact, secrets), Retention.parse(retention), find_zone(timezone)
             self._service = Service(database, redactor, kept, zone, prefix, Path(state) if state else None)
-            self._tools = [*history_tools(self._service.reader, prefix), *tools]
-        self._identify: Identify = caller or partial(identify, rule=owner)
-        self._answered_here = {alias: tool for tool in self._tools for alias in tool.aliases}
-        if not self._service:  # The SDK would only go over their arguments once more, for a tenth of a read's time.
-            self._answered_here |= {tool.name: tool for tool in self._tools}
+            super().__init__([*history_tools(self._service.reader, prefix), *tools], identify_caller)
+            for tool in self._tools:  # the host's other extensions, such as its rate limits, see these calls too
+                del self._answered_here[tool.name]
         unrecorded = [*map(translate, one_or_many(exclude)), *(re.escape(tool.name) for tool in self._tools)]
         self._excluded = re.compile("|".join(unrecorded)).fullmatch
 
@@ -101,11 +98,7 @@ class History(Extension):
     def current(self) -> OpenRun:
         """The run of the tool call that is being handled. Where there is none, one that records nothing."""
         current = _current.get()
-        run = self._safely(lambda: current[1].run) if current and current[0] is self else None
-        return run or OpenRun()
-
-    def tools(self) -> Sequence[ToolBinding]:
-        return [tool.binding(self._identify) for tool in self._tools]
+        return current[1].run if current and current[0] is self else OpenRun()
 
     def extension_lifespan(self) -> AbstractAsyncContextManager[Any]:
         return self._service.lifespan() if self._service else nullcontext()
@@ -113,10 +106,8 @@ class History(Extension):
     async def intercept_tool_call(
         self, params: CallToolRequestParams, ctx: Request, call_next: CallNext
     ) -> HandlerResult:
-        if tool := self._answered_here.get(params.name):
-            return await tool.call(ctx, params.arguments, self._identify)
-        if not self._service or self._excluded(params.name):
-            return await call_next(ctx)
+        if not self._service or params.name in self._answered_here or self._excluded(params.name):
+            return await super().intercept_tool_call(params, ctx, call_next)
         begun = self._safely(self._begin, self._service, params, ctx)
         if not begun:
             return await call_next(ctx)

@@ -1,7 +1,7 @@
 """One open history for all of a server's lifespans: the first opens it, and the last closes it."""
 
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -11,9 +11,9 @@ from typing import cast
 import anyio
 import anyio.to_thread
 
+from turnlog.capabilities.history.embedded import BestEffortHistory, state_beside
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
-from turnlog.capabilities.history.record.embedded import Embedded, state_beside
 from turnlog.capabilities.history.record.writer import Losses
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep.retention import Retention
@@ -24,12 +24,10 @@ from turnlog.storage.open import MEMORY, check_url, open_store
 from . import opening
 from .paused import PausedCalls
 
-_FLUSH_THREADS = 4
-
 
 @dataclass(frozen=True, slots=True)
 class Opened:
-    history: Embedded
+    history: BestEffortHistory
     reader: Reader
     signals: Signals
     paused: PausedCalls
@@ -95,11 +93,10 @@ class Service:
         store = cast("Store", opening.OpeningStore(database)) if isinstance(database, str) else database
         paused = PausedCalls()
         try:
-            history = Embedded(
+            history = BestEffortHistory(
                 store,
                 self._redactor,
                 state=self._state,
-                published=False,
                 retention=self._retention,
                 losses=self.losses,
                 chore=lambda: paused.expire(store.now()),
@@ -108,8 +105,7 @@ class Service:
             self._close_store(store)
             raise
         signals = Signals(store)
-        flush = _flusher(history)
-        reader = Reader(history.rows, store, signals, self._redactor, zone=self._zone, flush=flush, prefix=self._prefix)
+        reader = Reader(history.queries(self._zone, self._prefix, before=lambda: _await_opening(store)), signals)
         return Opened(history, reader, signals, paused)
 
     def _close_store(self, store: Store) -> None:
@@ -120,17 +116,3 @@ class Service:
 def _await_opening(store: object) -> None:
     if isinstance(store, opening.OpeningStore):
         store.wait()
-
-
-def _flusher(history: Embedded) -> Callable[[], Awaitable[None]]:
-    threads = anyio.CapacityLimiter(_FLUSH_THREADS)
-
-    def catch_up() -> None:
-        _await_opening(history.store)
-        history.catch_up()
-
-    async def flush() -> None:
-        if history.behind:
-            await anyio.to_thread.run_sync(catch_up, limiter=threads)
-
-    return flush

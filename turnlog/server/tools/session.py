@@ -2,8 +2,8 @@
 
 from mcp.types import ToolAnnotations
 
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.agents import Agents
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
 
 from .base import Tool
 

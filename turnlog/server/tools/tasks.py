@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, GetArguments
 from turnlog.capabilities.history.query.replies.views import error_view
-from turnlog.capabilities.subagents.operations.arguments import Operation, SessionArguments
+from turnlog.capabilities.subagents.admission.arguments import Operation, SessionArguments
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError, quoted

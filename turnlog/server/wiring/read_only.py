@@ -1,14 +1,12 @@
-"""The three queries for a short-lived process: no event loop, and nothing of delegation unless a run needs ending."""
+"""History for a short-lived command: no event loop, and nothing of delegation unless a run needs ending."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from turnlog.capabilities.history.query import details, listings, parts
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
-from turnlog.capabilities.history.query.overlay import Overlay
-from turnlog.capabilities.history.query.replies.hints import Hints
-from turnlog.capabilities.history.query.sources import NotYet, Sources
+from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
@@ -25,8 +23,8 @@ from .stores import opened_store, redactor_of
 _WHOLE = {"maxChars": limits.MAX_REPLY_CHARS}
 
 
-class Browser:
-    """Each query takes the tool's own arguments and gives its own reply, as large as a reply can be."""
+class CommandHistory:
+    """`Queries` with keyword arguments, for one caller, and with replies as large as they can be."""
 
     def __init__(self, settings: Settings, store: Store, caller: Caller, *, own: bool) -> None:
         """A history that is not this machine's `own` is a plugin's, whose leases and outbox lie beside its file."""
@@ -40,25 +38,21 @@ class Browser:
         self._machine_id = self._state.machine_id() if self._state else None
         self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
         around = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
-        self.rows = Overlay(store, self._publisher)
-        self._sources = Sources(self.rows, store, redactor_of(settings), self.zone, Hints(), around)
+        self._queries = Queries(store, self._publisher, redactor_of(settings), zone=self.zone, surroundings=around)
+        self.rows = self._queries.rows
 
     def list_runs(self, **arguments: Any) -> Json:
-        return listings.list_runs(self._sources, self._caller, ListArguments.parse(_WHOLE | arguments))
+        return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))
 
     def list_tool_calls(self, **arguments: Any) -> Json:
-        return listings.list_tool_calls(self._sources, self._caller, ListToolCallsArguments.parse(_WHOLE | arguments))
+        return self._queries.list_tool_calls(self._caller, ListToolCallsArguments.parse(_WHOLE | arguments))
 
     def list_sessions(self, *, workspace: tuple[str, ...], limit: int, cursor: str | None) -> Json:
         head = {"operation": "list"}
-        most = limits.MAX_REPLY_CHARS
-        return listings.list_sessions(self._sources, self._caller, workspace, limit, cursor, most, head)
+        return self._queries.list_sessions(self._caller, workspace, limit, cursor, limits.MAX_REPLY_CHARS, head)
 
     def get(self, **arguments: Any) -> Json:
-        parsed = GetArguments.parse(_WHOLE | arguments)
-        reply = (parts.get_part if parsed.part else details.get)(self._sources, self._caller, parsed, False)
-        assert not isinstance(reply, NotYet)  # it was not allowed to wait
-        return reply
+        return self._queries.get(self._caller, GetArguments.parse(_WHOLE | arguments))
 
     def settle(self) -> None:
         """End the runs whose process has died, which with no server running nobody else would."""
@@ -76,8 +70,6 @@ class Browser:
 
             anyio.run(_supervise_once, self._settings)
             return
-        from turnlog.capabilities.history.record.embedded import end_of_dead
-
         lease = Lease(state.leases, Role.COMMAND)
         try:
             publisher.reconcile(self.owner, machine_id, lease, closing=end_of_dead)
@@ -86,7 +78,7 @@ class Browser:
 
 
 def _plugin_state(url: str) -> StateFolder | None:
-    from turnlog.capabilities.history.record.embedded import state_beside
+    from turnlog.capabilities.history.embedded import state_beside
 
     folder = state_beside(url)
     return StateFolder(folder) if folder and folder.is_dir() else None
@@ -96,12 +88,12 @@ async def _supervise_once(settings: Settings) -> None:
     from .runtime import open_runtime
 
     async with open_runtime(settings, Role.COMMAND) as runtime:
-        await runtime.agents.drain()
+        await runtime.supervisor.drain()
 
 
 @contextmanager
-def browsing(settings: Settings, caller: Caller, *, own: bool) -> Iterator[Browser]:
+def command_history(settings: Settings, caller: Caller, *, own: bool) -> Iterator[CommandHistory]:
     with opened_store(settings) as store:
-        browser = Browser(settings, store, caller, own=own)
-        browser.settle()
-        yield browser
+        history = CommandHistory(settings, store, caller, own=own)
+        history.settle()
+        yield history

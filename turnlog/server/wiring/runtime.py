@@ -2,25 +2,36 @@
 
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
-from turnlog.capabilities.history.record.commits import GroupCommit
 from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep.retention import SessionFiles, enforce_forever
-from turnlog.capabilities.subagents.agents import Agents, Chore
+from turnlog.capabilities.subagents.admission.submit import Submitter
+from turnlog.capabilities.subagents.agents import Agents
 from turnlog.capabilities.subagents.catalog.config import AgentsConfig
 from turnlog.capabilities.subagents.catalog.describe import Overview
 from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.targets import Catalog
 from turnlog.capabilities.subagents.files import Files
-from turnlog.capabilities.subagents.machinery import Machinery
+from turnlog.capabilities.subagents.machines.heartbeat import Heartbeat
+from turnlog.capabilities.subagents.operations.jobs import Jobs
+from turnlog.capabilities.subagents.operations.steering import Steering
+from turnlog.capabilities.subagents.operations.turns import Turns
+from turnlog.capabilities.subagents.supervision.claims import Claimer
+from turnlog.capabilities.subagents.supervision.lifespan import Chore, supervising
+from turnlog.capabilities.subagents.supervision.notify import Notifier
+from turnlog.capabilities.subagents.supervision.reconcile import reconcile
+from turnlog.capabilities.subagents.supervision.supervisor import Supervisor
+from turnlog.capabilities.subagents.turn.execution import Execution
+from turnlog.capabilities.subagents.turn.recording import flush_briefly
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
@@ -35,81 +46,97 @@ from .stores import opened_store, redactor_of, using_state
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Runtime:
     settings: Settings
-    config: AgentsConfig
     state: StateFolder
     store: Store
     redactor: Redactor
     signals: Signals
+    catalog: Catalog
     reader: Reader
+    writer: Writer
+    supervisor: Supervisor
     agents: Agents
 
-
-def _machinery(settings: Settings, role: Role, stack: ExitStack) -> Machinery:
-    config, redactor = agents_config(settings, serves_console=role is Role.SERVE), redactor_of(settings)
-    store = stack.enter_context(opened_store(settings))
-    with using_state(settings) as state:
-        installed = Installed(config, state.versions)
-        if settings.store_url.startswith("memory:"):
-            # Its history dies with it, so it must not replay, or serve, what other processes keep here.
-            state = StateFolder(
-                Path(stack.enter_context(tempfile.TemporaryDirectory(dir=state.root, prefix="memory-")))
-            )
-        machine_id, lease = state.machine_id(), Lease(state.leases, role)
-    stack.callback(lease.release)
-    signals = Signals(store)
-    stack.callback(signals.close)
-    return Machinery(
-        owner=LOCAL_OWNER,
-        machine_id=machine_id,
-        config=config,
-        state=state,
-        lease=lease,
-        store=store,
-        signals=signals,
-        commits=GroupCommit(store),
-        publisher=Publisher(store, Outbox(state.outbox)),
-        redactor=redactor,
-        installed=installed,
-        catalog=Catalog(config, installed, store, lease, machine_id),
-        files=Files(store, state, redactor, lease.id),
-    )
+    @property
+    def config(self) -> AgentsConfig:
+        return self.catalog.config
 
 
 @asynccontextmanager
 async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]:
-    """Reconciles before it yields. Leaving it interrupts live runs: to let them end, first `agents.drain()`."""
-    retention = retention_of(settings)
-    with ExitStack() as stack:
-        parts = _machinery(settings, role, stack)  # nothing is served yet, so it may block
-        overview = Overview(parts)
-        rows = Overlay(parts.store, parts.publisher)
-        reader = Reader(
-            rows,
-            parts.store,
-            parts.signals,
-            parts.redactor,
-            zone=settings.zone,
-            flush_log=parts.commits.flush,
-            surroundings=overview,
-            owns_loop=True,
+    """Reconciles before it yields. Leaving it interrupts live runs: to let them end, first `supervisor.drain()`."""
+    retention, redactor = retention_of(settings), redactor_of(settings)
+    config = agents_config(settings, serves_console=role is Role.SERVE)
+    with ExitStack() as stack:  # nothing is served yet, so all of this may block
+        store = stack.enter_context(opened_store(settings))
+        with using_state(settings) as state:
+            installed = Installed(config, state.versions)
+            if settings.store_url.startswith("memory:"):
+                # Its history dies with it, so it must not replay, or serve, what other processes keep here.
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=state.root, prefix="memory-"))
+                state = StateFolder(Path(scratch))
+            machine_id, lease = state.machine_id(), Lease(state.leases, role)
+        stack.callback(lease.release)
+        signals = stack.enter_context(closing(Signals(store)))
+        writer = stack.enter_context(closing(Writer(store)))
+        publisher = Publisher(store, Outbox(state.outbox))
+        catalog = Catalog(config, installed, store, lease, machine_id)
+        files = Files(store, state, redactor, lease.id)
+        overview = Overview(store, catalog)
+
+        flush_log = partial(flush_briefly, writer)
+        queries = Queries(store, publisher, redactor, zone=settings.zone, surroundings=overview, flush_log=flush_log)
+        reader = Reader(queries, signals)
+        supervisor = Supervisor(
+            store=store,
+            signals=signals,
+            publisher=publisher,
+            files=files,
+            machine_id=machine_id,
+            lease_id=lease.id,
+            claimer=Claimer(store, publisher, catalog, lease),
+            execution_of=partial(
+                Execution,
+                store=store,
+                writer=writer,
+                publisher=publisher,
+                signals=signals,
+                redactor=redactor,
+                catalog=catalog,
+                files=files,
+                state=state,
+            ),
+            reconcile=partial(reconcile, store, publisher, files, redactor, state, lease),
+            notifier=Notifier(catalog, state, reader) if config.notify else None,
         )
-        agents = Agents(parts, reader, overview)
+        submitter = Submitter(store, catalog, publisher, redactor, files, lease.id, supervisor.reconcile)
+        agents = Agents(
+            reader,
+            overview,
+            supervisor,
+            Turns(store, reader, submitter, supervisor, overview),
+            Steering(store, machine_id, reader, signals, redactor, supervisor, overview),
+            Jobs(store, queries.rows, signals, catalog, supervisor, overview),
+        )
+
         chores: list[Chore] = []
         if role is not Role.COMMAND and not retention.keeps_all:
-            files = SessionFiles(parts.state, keep=parts.files.unapplied, forget=parts.files.forget)
-            chores.append(partial(enforce_forever, parts.store, retention, owner=parts.owner, files=files))
+            session_files = SessionFiles(state, keep=files.unapplied, forget=files.forget)
+            chores.append(partial(enforce_forever, store, retention, owner=LOCAL_OWNER, files=session_files))
         if role is Role.SERVE and settings.auto_import:
             from .importing import keep_importing
 
-            chores.append(partial(keep_importing, settings, parts.store, parts.machine_id))
-        async with agents.supervising(chores):
+            chores.append(partial(keep_importing, settings, store, machine_id))
+        heartbeat = Heartbeat(store, catalog, lease) if role is Role.SERVE else None
+        async with supervising(supervisor, chores, heartbeat):
             yield Runtime(
                 settings=settings,
-                config=parts.config,
-                state=parts.state,
-                store=parts.store,
-                redactor=parts.redactor,
-                signals=parts.signals,
+                state=state,
+                store=store,
+                redactor=redactor,
+                signals=signals,
+                catalog=catalog,
                 reader=reader,
+                writer=writer,
+                supervisor=supervisor,
                 agents=agents,
             )

@@ -240,9 +240,10 @@ async def test_a_live_log_always_leads_on_and_wakes_on_more(store, ask, no_poll)
 
 
 async def test_only_a_read_that_reaches_the_end_of_a_live_log_waits_for_a_commit(store):
-    async def flush_log(run_id):
+    def flush_log(run_id):
         flushed.append(run_id)
         update(store, run.id, appends=(Append(Part.OUTPUT, 600, "new"),))
+        return True
 
     run, flushed, ask = start_turn(store), [], Asker(store, flush_log=flush_log)
     append(store, run, Part.OUTPUT, "x" * 600)

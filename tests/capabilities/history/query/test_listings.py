@@ -176,7 +176,7 @@ async def test_an_empty_page_names_the_slip_and_only_the_owners_own_choices(stor
         assert "whole word" in (await query(query="migrat"))["next"]
         assert "relative" in (await query(path="/home/ann/shop/a.py"))["next"]
     assert await ask.list(workspace="shop", status="failed") == {"total": 0, "runs": []}
-    sessions = await ask.reader.list_sessions(TESTER, "shpo", 20, None, 1000, {})
+    sessions = ask.reader.queries.list_sessions(TESTER, ["shpo"], 20, None, 1000, {})
     assert sessions == {"sessions": [], "next": "No session has the workspace 'shpo'."}
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from turnlog.capabilities.subagents.operations.arguments import SessionArguments
+from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import TurnlogError

@@ -1,4 +1,4 @@
-"""A run's or a session's patch, a page at a time, as files with numbered lines. Call it through `Reader.view`."""
+"""A run's or a session's patch, a page at a time, as files with numbered lines."""
 
 import codecs
 import re

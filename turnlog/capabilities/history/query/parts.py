@@ -54,10 +54,6 @@ def get_part(sources: Sources, caller: Caller, arguments: GetArguments, may_wait
     return pager.page(_reading(text), absent="This request has no diff.")
 
 
-def ends_live_log(page: Json) -> bool:
-    return "nextCursor" in page and page["next"] != MORE
-
-
 def _reading(text: str | None) -> Read:
     data = (text or "").encode()
     return lambda offset, count: None if text is None else Chunk(data[offset : offset + count], len(data))
@@ -136,6 +132,8 @@ class _Pager:
         else:
             hint = joined(hints.follow_log(), hints.silence(run, self._sources.store.now())) or ""
         reply = self.page(read, live=hint)
+        if reply["next"] != MORE and self._sources.flush_log(run.id):
+            reply = self.page(read, live=hint)
         return NotYet.of(run) if may_wait and is_going(run) and not reply["text"] else reply
 
     def _cursor(self, offset: int) -> str:

@@ -3,14 +3,17 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import anyio.lowlevel
+import anyio.to_thread
 
 from turnlog.storage.contract import EVERYTHING, Store
 
-SLOW_POLL_SECONDS = 2.0
+from .subscriptions import SLOW_POLL_SECONDS
+
+Found = TypeVar("Found")
 
 
 class Watch:
@@ -61,6 +64,16 @@ class Signals:
                     self._watches[topic].remove(watch)
                     if not self._watches[topic]:
                         del self._watches[topic]
+
+    async def until(self, look: Callable[[], Found], topics: list[str], seconds: float) -> Found:
+        """Call `look` on a thread after each change, until it finds something or the time is up."""
+        deadline = anyio.current_time() + seconds
+        with self.watch(*topics) as watch:
+            while True:
+                last = self.waits_ended or anyio.current_time() >= deadline
+                if (found := await anyio.to_thread.run_sync(look)) or last:
+                    return found
+                await watch.wait(min(deadline - anyio.current_time(), SLOW_POLL_SECONDS))
 
     def send(self, topic: str) -> None:
         """Wake this process's watchers of a topic. From any thread."""

@@ -1,5 +1,6 @@
 """What every read draws on, and who may see what."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Protocol
@@ -16,7 +17,7 @@ from .replies.hints import Hints
 
 
 class Surroundings(Protocol):
-    """What turnlog's own server adds to replies. A method that may take long calls `haste.refuse` first."""
+    """What turnlog's own server adds to replies."""
 
     def overview(self) -> Json:
         """What `describe` gives."""
@@ -49,6 +50,7 @@ class Sources:
     zone: tzinfo
     hints: Hints
     surroundings: Surroundings | None
+    flush_log: Callable[[str], bool]
 
     def check(self, caller: Caller, run: Run | None) -> None:
         """Without the scope a client sees its own runs, and does not learn whether any other exists."""

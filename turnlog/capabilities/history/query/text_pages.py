@@ -1,7 +1,4 @@
-"""Reads for a person, whom `maxChars` does not bind: a run with its requests whole, and any stretch of a text.
-
-These block. Call them through `Reader.view`.
-"""
+"""Reads for pages, which `maxChars` does not bind: a run with its requests whole, and any page of a text."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Ends the runs of plugin hosts that vanished for good, as containers do, and took their lease with them."""
+"""The runs of embedding programs that died, or that vanished together with their lease, as containers do."""
 
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, Failure
@@ -9,8 +9,10 @@ from turnlog.storage.leases import Role
 
 from .publication import failed_update
 
+HEARTBEAT_SECONDS = 30.0
 VANISHED_AFTER = 5 * MINUTE
 
+_DIED = Failure(Code.INTERRUPTED, "The process that ran this died before it ended.")
 _VANISHED = Failure(
     Code.INTERRUPTED,
     f"The server that ran this was not heard from for {VANISHED_AFTER // MINUTE} minutes. How it ended is not known.",
@@ -26,8 +28,13 @@ def cut_off(run: Run, failure: Failure) -> RunUpdate:
     return failed_update(run, failure, last_heard(run))
 
 
+def end_of_dead(run: Run, failure: Failure) -> RunUpdate:
+    """The last update of a run whose program has died."""
+    return cut_off(run, _DIED if failure.code is Code.INTERRUPTED else failure)
+
+
 class Vanished:
-    """A run must be found silent by two sweeps in a row.
+    """Ends the runs of plugin hosts that send no heartbeat. A run must be found silent by two sweeps in a row.
 
     After an outage of the database every run is silent, and the pause lets their live hosts speak first.
     """

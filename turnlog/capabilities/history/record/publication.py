@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.records import Run
@@ -14,7 +13,7 @@ from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease
 from turnlog.storage.outbox import Ending, Outbox
 
-from .commits import is_passing
+from .commits import commit
 
 logger = logging.getLogger(__name__)
 
@@ -98,14 +97,7 @@ class Publisher:
     def _record(self, ending: Ending) -> None:
         if ending.cut_over:
             self._store.cut_over(ending.owner, ending.run_id)
-        try:
-            self._store.record(ending.owner, ending.updates)
-        except Exception as error:
-            if is_passing(error):
-                raise
-            # A damaged log must not keep the run live for ever, nor cost it its status and answer.
-            logger.exception("The last output of %s could not be recorded", ending.run_id)
-            self._store.record(ending.owner, [replace(ending.updates[-1], calls=(), interactions=(), appends=())])
+        commit(self._store, ending.owner, ending.updates)
 
     def reconcile(
         self,

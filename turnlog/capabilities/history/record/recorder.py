@@ -12,7 +12,7 @@ from turnlog.model.errors import Failure
 from turnlog.model.events import Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said, Warned
 from turnlog.model.ids import Prefix, derived_id
 from turnlog.model.records import Answer, Ask, Interaction, Part, Receipt, Run, ToolCall, ToolKind, Trigger, Usage
-from turnlog.model.states import CallStatus, RunStatus, advance, is_live
+from turnlog.model.states import CallStatus, advance, is_live
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 
 from ..redaction.redactor import Redactor
@@ -35,30 +35,6 @@ def title_of(prompt: str) -> str | None:
     """The start of a redacted prompt, on one line."""
     words = " ".join(prompt.lstrip()[: 4 * _TITLE_CHARS].split())
     return _cut(words, _TITLE_CHARS) or None
-
-
-def lone_call(run: Run, arguments: str, result: str | None, finished_at: int) -> RunUpdate:
-    """What a `Recorder` makes of a run that was one completed call of its own name, without the events.
-
-    The texts must be short, and need no redaction.
-    """
-    call = ToolCall(
-        id=derived_id(Prefix.CALL, run.created_at, run.id),
-        run_id=run.id,
-        name=run.name or "tool",
-        status=CallStatus.COMPLETED,
-        started_at=run.created_at,
-        finished_at=finished_at,
-    )
-    answer = result if result and not result.isspace() else None
-    return RunUpdate(
-        run_id=run.id,
-        at=finished_at,
-        opened=run,
-        prompt=arguments,
-        calls=(CallUpdate(call, arguments, result),),
-        end=RunEnd(status=RunStatus.COMPLETED, finished_at=finished_at, result=answer),
-    )
 
 
 def _cut(text: str, most: int, mark: str = "…") -> str:
@@ -212,11 +188,15 @@ class Recorder:
             case Reported():
                 self._report(event)
             case Warned(text):
-                if (warning := self._clean(text, _LINE_CHARS)) not in self.warnings:
-                    self.warnings = [*self.warnings, warning][:_WARNINGS]
+                self._warn(self._clean(text, _LINE_CHARS))
         if self._held_up and isinstance(event, Said | Called):
             self._held_up = False
             self.note(activity="")
+
+    def beat(self) -> None:
+        """Make the next update a sign of life, even if nothing has happened."""
+        self._at = self._clock()
+        self.note()
 
     def drain(self) -> RunUpdate | None:
         """What has happened since the last update, if anything."""
@@ -247,6 +227,10 @@ class Recorder:
         self._facts, self._new_calls, self._new_interactions, self._new_appends = {}, {}, {}, []
         self.pending_bytes = 0
         return update
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings = [*self.warnings, warning][:_WARNINGS]
 
     def _clean(self, text: str, most: int, mark: str = "…") -> str:
         """Redacted before it is cut, since half a secret is not recognised."""

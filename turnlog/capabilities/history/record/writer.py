@@ -1,28 +1,31 @@
-"""Group commits for a program that embeds turnlog. They have their own thread, so any thread or loop may record."""
+"""The one writer: a thread that commits the updates of all live runs together, and keeps them until they are stored."""
 
 import logging
+import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from turnlog.model import limits
 from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome
 from turnlog.model.updates import RunUpdate
+from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
-from .commits import FLUSH_BYTES, FLUSH_SECONDS, PendingUpdate, write_entries
+from .commits import commit
 from .recorder import Recorder
 
 logger = logging.getLogger(__name__)
 
-HEARTBEAT_SECONDS = 30.0
+FLUSH_BYTES = 256 * limits.KIB
+FLUSH_SECONDS = 0.5
 PATIENCE_SECONDS = 10.0
-BACKLOG_BYTES = 64 * limits.MIB
-BACKLOG_UPDATES = 10_000
+"""The longest that anyone waits for a store that hangs."""
+_TRANSACTION_UPDATES = 1000
 _LOG_SECONDS = 10.0
-_END_BYTES = 300
 
 
 class Losses:
@@ -48,180 +51,224 @@ class Losses:
             logger.warning("History could not record everything. Lost in all: %d", self.count)
 
 
-class Writer:
-    """Only `flush` and `close` ever wait for the store."""
+@dataclass(slots=True)
+class _Recording:
+    """One run in the writer's care.
 
-    def __init__(self, store: Store, losses: Losses) -> None:
-        self.losses = losses
+    It has at most one update on its way to the store. Later events gather in its recorder, which can therefore
+    still make up for that update if the store refuses it.
+    """
+
+    owner: str
+    recorder: Recorder
+    sent: RunUpdate | None = None
+    sent_bytes: int = 0
+    ending: tuple[Outcome, int] | None = None
+    """How and when it ended, until its last update is made."""
+    ended: bool = False
+
+
+class Writer:
+    """Any thread or event loop may call it. Only `flush` and `close` wait for the store.
+
+    With `heartbeat`, each live run is given a sign of life every so many seconds.
+    """
+
+    def __init__(self, store: Store, losses: Losses | None = None, *, heartbeat: float = math.inf) -> None:
+        self.losses = losses or Losses()
+        self.backlog_bytes = 0
+        """Roughly how much is not committed yet."""
+        self.failing = False
+        """Whether the last commit found the store unavailable."""
         self._store = store
+        self._heartbeat = heartbeat
         self._changed = threading.Condition()
-        self._live: dict[Recorder, str] = {}
-        self._dirty: dict[Recorder, None] = {}
-        self._backlog: list[PendingUpdate] = []
-        self._deferred: deque[Callable[[], object]] = deque()
-        self._deferred_bytes = 0
-        self._stepping = threading.Lock()
-        self._bytes = 0
-        self._rounds_begun = self._rounds_ended = self._round_wanted = 0
-        self._failing = self._closing = False
-        self._beat_at = time.monotonic() + HEARTBEAT_SECONDS
+        self._runs: dict[str, _Recording] = {}
+        self._behind: dict[str, _Recording] = {}
+        """The runs that have something to commit."""
+        self._urgent: set[str] = set()
+        """The runs to commit before the next regular round. The others go on gathering."""
+        self._due = math.inf
+        self._beat_at = time.monotonic() + heartbeat
+        self._rounds_begun = self._rounds_ended = 0
+        self._closing = False
         self._thread = threading.Thread(target=self._run, name="turnlog-writer", daemon=True)
         self._thread.start()
 
     @property
-    def pending(self) -> bool:
-        return self._bytes > 0
+    def backlog_runs(self) -> int:
+        return len(self._behind)
 
-    @property
-    def full(self) -> bool:
-        """Whether nothing new should begin. What has begun can always end."""
-        return self._bytes > BACKLOG_BYTES or len(self._backlog) + len(self._deferred) > BACKLOG_UPDATES
-
-    def defer(self, step: Callable[[], object], size: int) -> bool:
-        """Have `step`, which holds about `size` bytes, taken just before the next commit. False once it is closed."""
-        with self._changed:
-            if not self._closing:
-                self._deferred.append(step)
-                self._deferred_bytes += size + _END_BYTES
-                self._grow(size + _END_BYTES)
-            return not self._closing
-
-    def add(self, owner: str, update: RunUpdate, size: int) -> None:
-        """A whole run, from a deferred step."""
-        with self._changed:
-            self._backlog.append(PendingUpdate(owner, update, size + _END_BYTES))
-            self._grow(size + _END_BYTES)
+    def is_behind(self, run_id: str) -> bool:
+        return run_id in self._behind
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
+        """From here on, change the recorder only through this writer. False once the writer is closed."""
         with self._changed:
             if self._closing:
                 return False
-            self._live[recorder] = owner
-            self._dirty[recorder] = None
-            self._grow(recorder.pending_bytes)
+            if not self._runs:
+                self._beat_at = time.monotonic() + self._heartbeat
+            recording = self._runs[recorder.run.id] = _Recording(owner, recorder)
+            self._grew(recording, 0)
             return True
 
-    def feed(self, recorder: Recorder, *events: Event) -> None:
-        """Events for a run that has ended are dropped."""
+    def feed(self, recorder: Recorder, *events: Event, urgent: bool = False, **facts: Any) -> None:
+        """Commit these within half a second, or with `urgent` at once. `facts` are those of `Recorder.note`.
+
+        What comes after the run's end is dropped.
+        """
         with self._changed:
-            if recorder in self._live:
-                before = recorder.pending_bytes
-                self._dirty[recorder] = None
-                try:
-                    for event in events:
-                        recorder.feed(event)
-                finally:
-                    self._grow(recorder.pending_bytes - before)
+            if not (recording := self._live(recorder)):
+                return
+            before = recorder.pending_bytes
+            try:
+                for event in events:
+                    recorder.feed(event)
+                if facts:
+                    recorder.note(**facts)
+            finally:
+                self._grew(recording, before, urgent=urgent)
 
     def finish(self, recorder: Recorder, outcome: Outcome) -> None:
         """End the run with the next commit. The first end wins."""
         with self._changed:
-            if (owner := self._live.pop(recorder, None)) is not None:
-                self._dirty.pop(recorder, None)
-                before = recorder.pending_bytes
-                update = recorder.finish(outcome)
-                added = _END_BYTES + len(update.end.result or "" if update.end else "")
-                self._backlog.append(PendingUpdate(owner, update, before + added))
-                self._grow(added)
+            if recording := self._live(recorder):
+                recording.ending, recording.ended = (outcome, self._store.now()), True
+                self._grew(recording, recorder.pending_bytes)
 
-    def release(self, recorder: Recorder, outcome: Outcome) -> tuple[RunUpdate, ...]:
-        """End the run, and hand over its updates that are not known to be committed. None if it had ended."""
+    def release(self, recorder: Recorder) -> tuple[RunUpdate, ...] | None:
+        """Give a live run back to a caller that will store its end, with the update that may not be committed."""
         with self._changed:
-            if self._live.pop(recorder, None) is None:
-                return ()
-            self._dirty.pop(recorder, None)
-            mine = [entry for entry in self._backlog if entry.update.run_id == recorder.run.id]
-            self._backlog = [entry for entry in self._backlog if entry.update.run_id != recorder.run.id]
-            self._bytes -= recorder.pending_bytes + sum(entry.size for entry in mine)
-            return (*(entry.update for entry in mine), recorder.finish(outcome))
+            if not (recording := self._live(recorder)):
+                return None
+            del self._runs[recorder.run.id]
+            self._behind.pop(recorder.run.id, None)
+            self.backlog_bytes -= recorder.pending_bytes + recording.sent_bytes
+            return (recording.sent,) if recording.sent else ()
 
-    def flush(self) -> None:
-        """Wait for one attempt to commit all that is known so far, but not for ever."""
+    def flush(self, run_id: str | None = None, patience: float | None = None) -> bool:
+        """Wait for one attempt to commit that run, or all of them. False if there was nothing to commit."""
         with self._changed:
-            if self.pending and self._thread.is_alive():
-                wanted = self._round_wanted = self._rounds_begun + 1
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: self._rounds_ended >= wanted, PATIENCE_SECONDS)
+            if not (self.is_behind(run_id) if run_id else self._behind):
+                return False
+            if run_id:
+                self._urgent.add(run_id)
+            else:
+                self._due = 0
+            self._changed.notify_all()
+            wanted = self._rounds_begun + 1
+            self._changed.wait_for(lambda: self._rounds_ended >= wanted, patience or PATIENCE_SECONDS)
+            return True
 
-    def close(self, end: Callable[[str, Recorder], None]) -> bool:
-        """`end` is given each run that is still live, with its owner. False if the store has not let go yet."""
-        self._take_deferred()
+    def close(self, end: Callable[[str, Recorder], None] = lambda owner, recorder: None) -> bool:
+        """`end` is given each run that is still live, with its owner. False if a call to the store still hangs."""
         with self._changed:
-            live = list(self._live.items())
-        for recorder, owner in live:
-            end(owner, recorder)
+            live = [recording for recording in self._runs.values() if not recording.ended]
+        for recording in live:
+            end(recording.owner, recording.recorder)
         with self._changed:
-            self._closing = True
+            self._closing, self._due = True, 0
             self._changed.notify_all()
         self._thread.join(PATIENCE_SECONDS)
-        with self._changed:
-            unwritten = {entry.update.run_id for entry in self._backlog if not entry.done}
-        self.losses.add(len(unwritten), "the store was unavailable at shutdown")
+        self.losses.add(self.backlog_runs, "the store was unavailable at shutdown")
         return not self._thread.is_alive()
 
-    def _grow(self, size: int) -> None:
-        before, self._bytes = self._bytes, self._bytes + size
-        if not before or before < FLUSH_BYTES <= self._bytes:
-            self._changed.notify_all()
+    def _live(self, recorder: Recorder) -> _Recording | None:
+        recording = self._runs.get(recorder.run.id)
+        return None if recording is None or recording.ended else recording
 
-    def _wanted(self) -> bool:
-        return self._closing or self._round_wanted > self._rounds_begun
+    def _grew(self, recording: _Recording, before: int, *, urgent: bool = False) -> None:
+        """Schedule the commit of a recorder that had `before` pending bytes."""
+        recorder = recording.recorder
+        self.backlog_bytes += recorder.pending_bytes - before
+        self._behind[recorder.run.id] = recording
+        if (urgent or recorder.pending_bytes >= FLUSH_BYTES) and not self.failing:
+            self._urgent.add(recorder.run.id)
+            self._changed.notify_all()
+        if self._due == math.inf:
+            self._due = time.monotonic() + FLUSH_SECONDS
+            self._changed.notify_all()
 
     def _run(self) -> None:
         last = False
         while not last:
             with self._changed:
-                idle = self._beat_at - time.monotonic() if self._live else None
-                self._changed.wait_for(lambda: self.pending or self._wanted(), idle)
-                self._changed.wait_for(
-                    lambda: self._wanted() or (self._bytes >= FLUSH_BYTES and not self._failing), FLUSH_SECONDS
-                )
+                while not self._urgent and (pause := self._next_round() - time.monotonic()) > 0:
+                    self._changed.wait(None if pause == math.inf else pause)
                 last = self._closing
                 self._rounds_begun += 1
-            self._take_deferred()
+                chosen = self._choose()
+            try:
+                # A run's update from a failed round goes first, and what has gathered behind it second.
+                for _ in range(2 if self.failing else 1):
+                    self._commit(chosen)
+                self.failing = False
+            except TurnlogError as error:
+                if not self.failing:
+                    logger.warning("Recording is held up, and will go on once the store is back: %s", error)
+                self.failing = True
+            except Exception:
+                logger.exception("Recording hit a bug, and will be tried again")
+                self.failing = True
             with self._changed:
-                self._gather()
-                entries = list(self._backlog)
-            self._write(entries)
-            with self._changed:
-                self._bytes -= sum(entry.size for entry in self._backlog if entry.done)
-                self._backlog = [entry for entry in self._backlog if not entry.done]
+                if self._behind:
+                    self._due = min(self._due, time.monotonic() + FLUSH_SECONDS)
                 self._rounds_ended += 1
                 self._changed.notify_all()
 
-    def _take_deferred(self) -> None:
-        with self._stepping:
-            with self._changed:
-                steps, self._deferred = self._deferred, deque()
-                size, self._deferred_bytes = self._deferred_bytes, 0
-            while steps:
-                try:
-                    steps.popleft()()  # What it holds goes now, before the host's garbage collector finds it old.
-                except Exception as error:
-                    logger.debug("A deferred step failed", exc_info=True)
-                    self.losses.add(1, f"{type(error).__name__}: {error}")
-            with self._changed:
-                self._bytes -= size
+    def _next_round(self) -> float:
+        return min(self._due, self._beat_at if self._runs else math.inf)
 
-    def _gather(self) -> None:
-        for recorder in self._dirty:
-            size = recorder.pending_bytes
-            if update := recorder.drain():
-                self._backlog.append(PendingUpdate(self._live[recorder], update, size))
-        self._dirty.clear()
-        if time.monotonic() >= self._beat_at and not self._failing:
-            self._beat_at, now = time.monotonic() + HEARTBEAT_SECONDS, self._store.now()
-            for recorder, owner in self._live.items():
-                self._backlog.append(PendingUpdate(owner, RunUpdate(run_id=recorder.run.id, at=now), _END_BYTES))
-                self._bytes += _END_BYTES
+    def _choose(self) -> list[_Recording]:
+        """The runs of this round."""
+        urgent, self._urgent, now = self._urgent, set(), time.monotonic()
+        if now < self._next_round() and not self.failing:
+            return [self._behind[run_id] for run_id in urgent if run_id in self._behind]
+        if now >= self._beat_at:
+            self._beat_at = now + self._heartbeat
+            for recording in self._runs.values():
+                if not (recording.ended or recording.sent):
+                    before = recording.recorder.pending_bytes
+                    recording.recorder.beat()
+                    self._grew(recording, before)
+        self._due = math.inf
+        return list(self._behind.values())
 
-    def _write(self, entries: list[PendingUpdate]) -> None:
-        try:
-            write_entries(self._store, entries)
-        except TurnlogError as error:
-            if not self._failing:
-                logger.warning("Recording is held up, and will go on once the store is back: %s", error)
-            self._failing = True
-        else:
-            self._failing = False
-        self.losses.add(sum(entry.refused for entry in entries), "the store refused it")
+    def _commit(self, recordings: list[_Recording]) -> None:
+        by_owner: dict[str, list[tuple[_Recording, RunUpdate]]] = {}
+        for recording in recordings:
+            if update := self._next_update(recording):
+                by_owner.setdefault(recording.owner, []).append((recording, update))
+        for owner, all_of_owner in by_owner.items():
+            for start in range(0, len(all_of_owner), _TRANSACTION_UPDATES):
+                batch = all_of_owner[start : start + _TRANSACTION_UPDATES]
+                refused = {update.run_id for update in commit(self._store, owner, [update for _, update in batch])}
+                crashpoints.reached("record")
+                self.losses.add(len(refused), "the store refused it")
+                with self._changed:
+                    for recording, update in batch:
+                        self._settle(recording, update)
+
+    def _next_update(self, recording: _Recording) -> RunUpdate | None:
+        recorder = recording.recorder
+        with self._changed:
+            if recorder.run.id not in self._behind:
+                return None
+            if not recording.sent:
+                recording.sent_bytes, ending, recording.ending = recorder.pending_bytes, recording.ending, None
+                recording.sent = recorder.finish(ending[0], at=ending[1]) if ending else recorder.drain()
+            if not recording.sent:
+                del self._behind[recorder.run.id]
+            return recording.sent
+
+    def _settle(self, recording: _Recording, update: RunUpdate) -> None:
+        recorder = recording.recorder
+        if update.run_id not in self._runs:  # it was released meanwhile
+            return
+        self.backlog_bytes -= recording.sent_bytes
+        recording.sent, recording.sent_bytes = None, 0
+        if update.end:
+            del self._runs[update.run_id]
+        if not (recorder.pending_bytes or recording.ending):
+            del self._behind[update.run_id]

@@ -13,8 +13,8 @@ from turnlog.model.turns import Attachment
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import write_synced
 
-from ..operations.arguments import AttachmentArgument
 from ..providers.base import AttachedFile
+from .arguments import AttachmentArgument
 
 _MIME_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _UNSAFE = re.compile(r"[^\w.-]+")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from turnlog.model.access import SCOPE_OF_ACCESS, Access, Caller, Scope
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Run, Session
+from turnlog.storage.contract import Store
 
 from ..catalog.targets import Place
-from ..machinery import Machinery
 from .callers import run_behind
 
 
@@ -22,17 +22,17 @@ class Permissions:
     """The live run whose agent is the caller."""
 
     @staticmethod
-    def of(caller: Caller, parts: Machinery) -> "Permissions":
-        """It blocks."""
+    def of(caller: Caller, store: Store, machine_id: str) -> "Permissions":
+        """It blocks, since it finds out whether the caller is one of this machine's agents."""
         run_id = caller.run_id
         if run_id is None and (caller.local_port or caller.conversation_id):
-            live = [run for run in parts.store.live_runs(caller.owner, parts.machine_id) if run.dispatched_at]
+            live = [run for run in store.live_runs(caller.owner, machine_id) if run.dispatched_at]
             # Behind a tunnel the connection is the tunnel's, but Codex names its conversation in each call.
             named = (run.id for run in live if run.native and run.native.session_id == caller.conversation_id)
             run_id = next(named, None)
             if run_id is None and live and caller.local_port:
                 run_id = run_behind(caller.local_port, {run.id for run in live})
-        run = parts.store.get_run(caller.owner, run_id) if run_id else None
+        run = store.get_run(caller.owner, run_id) if run_id else None
         return Permissions(caller, run if run and run.live else None)
 
     @property

@@ -5,14 +5,14 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.history.record.recorder import title_of
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
-from turnlog.model.advice import Advice
-from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run, Session, Trigger
 from turnlog.model.states import RunStatus
@@ -20,16 +20,15 @@ from turnlog.model.turns import Admission, Admitted, Attachment, Submit, Turn
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
-from ..catalog.targets import Place, Target
-from ..machinery import Machinery
-from ..operations.arguments import SessionArguments
+from ..catalog.targets import Catalog, Place, Target
+from ..files import Files
 from ..turn.context import latest_turn
+from .arguments import SessionArguments
 from .attachments import decode_attachments, file_name
+from .lookups import find_session, unless_busy
 from .permissions import Permissions, least
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,113 +37,107 @@ class Submitted:
     note: str | None = None
 
 
-def find_session(store: Store, owner: str, session_id: str) -> Session:
-    if session := store.get_session(owner, session_id):
-        return session
-    raise TurnlogError(Code.NOT_FOUND, f"There is no session {quoted(session_id)}. {Advice.FIND_SESSIONS}")
+@dataclass(frozen=True, slots=True)
+class Submitter:
+    store: Store
+    catalog: Catalog
+    publisher: Publisher
+    redactor: Redactor
+    files: Files
+    lease_id: str
+    reconcile: Callable[[], object]
 
+    def submit(self, caller: Caller, args: SessionArguments) -> Submitted:
+        """It blocks. Nothing is stored unless the turn is admitted."""
+        store, owner = self.store, caller.owner
+        permissions = Permissions.of(caller, store, self.catalog.machine_id)
+        permissions.require(args.access or Access.READ, f"delegate at `{args.access or Access.READ}` access")
+        if len(args.prompt or "") > limits.PROMPT_CHARS:
+            raise TurnlogError(
+                Code.LIMIT_EXCEEDED,
+                f"The prompt is over the limit of {limits.PROMPT_CHARS:,} characters. Send the bulk as an attachment.",
+            )
+        attachments, blobs = decode_attachments(args.attachments)
 
-def unless_busy(attempt: Callable[[], Result], reconcile: Callable[[], object]) -> Result:
-    """The run in the way may be a dead process's, or have its end in the outbox, so look before saying `busy`."""
-    try:
-        return attempt()
-    except TurnlogError as refusal:
-        if refusal.code is not Code.BUSY:
-            raise
-    reconcile()
-    return attempt()
-
-
-def submit(parts: Machinery, caller: Caller, args: SessionArguments, reconcile: Callable[[], object]) -> Submitted:
-    """It blocks. Nothing is stored unless the turn is admitted."""
-    store, owner = parts.store, caller.owner
-    authority = Permissions.of(caller, parts)
-    authority.require(args.access or Access.READ, f"delegate at `{args.access or Access.READ}` access")
-    if len(args.prompt or "") > limits.PROMPT_CHARS:
-        raise TurnlogError(
-            Code.LIMIT_EXCEEDED,
-            f"The prompt is over the limit of {limits.PROMPT_CHARS:,} characters. Send the bulk as an attachment.",
+        # A retry gets its run even if what it named has gone since, so replay comes before any look-up.
+        identity = Submit(
+            key=args.operation_id,
+            fingerprint=_fingerprint(args, attachments, permissions),
+            client_id=caller.client_id,
+            session_id=args.session_id,
         )
-    attachments, blobs = decode_attachments(args.attachments)
+        if known := store.replay(owner, identity):
+            if known.run.client_id != caller.client_id:
+                permissions.require_for(known.session)
+            return Submitted(known)
 
-    # A retry gets its run even if what it named has gone since, so replay comes before any look-up.
-    identity = Submit(
-        key=args.operation_id,
-        fingerprint=_fingerprint(args, attachments, authority),
-        client_id=caller.client_id,
-        session_id=args.session_id,
-    )
-    if known := store.replay(owner, identity):
-        if known.run.client_id != caller.client_id:
-            authority.require_for(known.session)
-        return Submitted(known)
-
-    if parts.publisher.behind and not parts.publisher.replay():
-        raise TurnlogError(
-            Code.STORAGE_UNAVAILABLE,
-            "Finished runs are still waiting to be stored, so no new one is taken. Check the disk and the "
-            "database, then send this again.",
-        )
-    admission, note = _Draft(parts, authority, args).admission(identity, attachments, blobs)
-    admitted = unless_busy(lambda: store.admit_turn(owner, admission), reconcile)
-    crashpoints.reached("admit")
-    return Submitted(admitted, None if admitted.replayed else note)
+        if self.publisher.behind and not self.publisher.replay():
+            raise TurnlogError(
+                Code.STORAGE_UNAVAILABLE,
+                "Finished runs are still waiting to be stored, so no new one is taken. Check the disk and the "
+                "database, then send this again.",
+            )
+        admission, note = _Draft(self, permissions, args).admission(identity, attachments, blobs)
+        admitted = unless_busy(lambda: store.admit_turn(owner, admission), self.reconcile)
+        crashpoints.reached("admit")
+        return Submitted(admitted, None if admitted.replayed else note)
 
 
-def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], authority: Permissions) -> str:
+def _fingerprint(args: SessionArguments, attachments: tuple[Attachment, ...], permissions: Permissions) -> str:
     content = args.model_dump(
         exclude={"wait_seconds", "max_chars", "operation_id", "attachments"}, exclude_defaults=True
     )
     files = [(one.name, one.mime_type, one.digest) for one in attachments]
-    agent = authority.agent and authority.agent.id
+    agent = permissions.agent and permissions.agent.id
     return hashlib.sha256(json.dumps([content, files, agent], sort_keys=True).encode()).hexdigest()
 
 
 class _Draft:
     """Works out what a request leaves unsaid: where, by whom, and with how much access."""
 
-    def __init__(self, parts: Machinery, authority: Permissions, args: SessionArguments) -> None:
-        self._parts = parts
-        self._authority = authority
+    def __init__(self, submitter: Submitter, permissions: Permissions, args: SessionArguments) -> None:
+        self._submitter = submitter
+        self._store, self._catalog = submitter.store, submitter.catalog
+        self._permissions = permissions
         self._args = args
-        self._caller = authority.caller
+        self._caller = permissions.caller
         self._resumed = self._session(args.session_id)
         self._reviewed = self._session(args.from_session_id)
 
     def _session(self, session_id: str | None) -> Session | None:
         if session_id is None:
             return None
-        session = find_session(self._parts.store, self._caller.owner, session_id)
+        session = find_session(self._store, self._caller.owner, session_id)
         if self._args.session_id:
-            self._authority.require_for(session)
+            self._permissions.require_for(session)
         else:
-            self._authority.require_sight_of(session)
+            self._permissions.require_sight_of(session)
         return session
 
     def admission(
         self, identity: Submit, attachments: tuple[Attachment, ...], blobs: dict[str, bytes]
     ) -> tuple[Admission, str | None]:
-        parts, args, caller, resumed = self._parts, self._args, self._caller, self._resumed
+        redact, args, caller, resumed = self._submitter.redactor.text, self._args, self._caller, self._resumed
         place = self._place()
-        target = parts.catalog.target(args.target or (resumed and (resumed.profile or resumed.provider)) or "", place)
+        target = self._catalog.target(args.target or (resumed and (resumed.profile or resumed.provider)) or "", place)
         access = self._access(place, target)
         turn = self._turn(target, attachments)
         _check_supported(target, access, turn)
-        now = parts.store.now()
-        prompt = parts.redactor.text(args.prompt or "")
+        now = self._store.now()
+        prompt = redact(args.prompt or "")
         session = resumed or self._new_session(place, target, now, title_of(prompt))
         run = Run(
             id=new_id(Prefix.RUN, now),
             status=RunStatus.QUEUED,
             trigger=Trigger.SUBAGENT,
-            trigger_meta=_trigger_meta(turn, args, parts.redactor.text),
+            trigger_meta=_trigger_meta(turn, args, redact),
             created_at=now,
             title=title_of(prompt),
             session_id=session.id,
-            caller_run_id=self._authority.agent.id if self._authority.agent else None,
+            caller_run_id=self._permissions.agent.id if self._permissions.agent else None,
             conversation_id=caller.conversation_id,
             provider=target.provider.name,
-            model=turn.model and parts.redactor.text(turn.model),
+            model=turn.model and redact(turn.model),
             workspace=place.name,
             client=caller.client,
             client_id=caller.client_id,
@@ -168,7 +161,7 @@ class _Draft:
         return admission, joined(self._check_folder(session), _WORKTREE_GONE if gone else None)
 
     def _place(self) -> Place:
-        catalog, args = self._parts.catalog, self._args
+        catalog, args = self._catalog, self._args
         if not (session := self._resumed or self._reviewed):
             return catalog.place(args.workspace)
         place = catalog.place_of(session)
@@ -190,25 +183,25 @@ class _Draft:
                 preferred = least(profile.access, preferred or Access.EDIT)
             else:
                 asked = asked or profile.access
-        return self._authority.grant(place, asked, preferred)
+        return self._permissions.grant(place, asked, preferred)
 
     def _turn(self, target: Target, attachments: tuple[Attachment, ...]) -> Turn:
-        parts, args, owner = self._parts, self._args, self._caller.owner
-        last = self._resumed and latest_turn(parts.store, owner, self._resumed.id)
+        args, owner = self._args, self._caller.owner
+        last = self._resumed and latest_turn(self._store, owner, self._resumed.id)
         profile = target.profile
         same = last if self._resumed and self._resumed.provider == target.provider.name else None
         # A profile that is named now brings its own settings. Later turns inherit them with the rest.
         sources = [args, profile if args.target or not same else None, same]
-        agent = self._authority.agent
-        above = agent and parts.store.get_turn(owner, agent.id)
+        agent = self._permissions.agent
+        above = agent and self._store.get_turn(owner, agent.id)
         if above and above.depth >= limits.DELEGATION_DEPTH:
             raise TurnlogError(
                 Code.LIMIT_EXCEEDED,
                 f"Agents may delegate at most {limits.DELEGATION_DEPTH} deep. Do this part of the task yourself.",
             )
         return Turn(
-            origin_machine_id=parts.machine_id,
-            origin_lease_id=parts.lease.id,
+            origin_machine_id=self._catalog.machine_id,
+            origin_lease_id=self._submitter.lease_id,
             timeout_seconds=args.timeout_seconds or (last.timeout_seconds if last else limits.RUN_SECONDS),
             model=next((source.model for source in sources if source and source.model), None),
             thinking=next((source.thinking for source in sources if source and source.thinking), None),
@@ -226,7 +219,7 @@ class _Draft:
                     Code.BUSY, f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, then try again."
                 )
             leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
-            leaf = reviewed.worktree and self._parts.store.get_run(self._caller.owner, leaf_id)
+            leaf = reviewed.worktree and self._store.get_run(self._caller.owner, leaf_id)
             folder = (leaf and leaf.folder) or reviewed.folder
         return Session(
             id=new_id(Prefix.SESSION, now),
@@ -242,12 +235,12 @@ class _Draft:
 
     def _check_folder(self, session: Session) -> str | None:
         """Refuse now what would only fail later. Another machine checks its own folders."""
-        if session.machine_id != self._parts.machine_id or session.worktree:
+        if session.machine_id != self._catalog.machine_id or session.worktree:
             return None
         folder = Path(session.folder or "")
         if not folder.is_dir():
             raise TurnlogError(Code.NOT_FOUND, f"The folder {folder} is gone. Restore it, or use another workspace.")
-        return self._parts.files.check_isolation(folder) if session.isolated else None
+        return self._submitter.files.check_isolation(folder) if session.isolated else None
 
 
 def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], str]) -> dict[str, object] | None:

@@ -1,19 +1,21 @@
 """One run's requests: policy answers what it can at once, and the rest wait in the store for a person."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import HOUR
 from turnlog.model.events import Asked, Decided, Event
 from turnlog.model.records import Answer, Ask, Decision
 from turnlog.model.states import InteractionStatus
+from turnlog.storage.contract import Store
 
-from ..machinery import Machinery
 from ..providers.base import AskResponse
 from .policy import Policy, refusal_to_show
 
@@ -36,18 +38,23 @@ def answer_of(decision: Decision, message: str | None, by: str, at: int) -> Answ
 class Approvals:
     def __init__(
         self,
-        parts: Machinery,
+        store: Store,
+        redactor: Redactor,
         policy: Policy,
         recorder: Recorder,
         tasks: TaskGroup,
+        *,
         emit: Callable[[Event], None],
+        flush: Callable[[], Awaitable[None]],
         on_change: Callable[[], None],
     ) -> None:
-        self._parts = parts
+        self._store = store
+        self._redactor = redactor
         self._policy = policy
         self._recorder = recorder
         self._tasks = tasks
         self._emit = emit
+        self._flush = flush
         self._on_change = on_change
         self._open: dict[str, _Open] = {}
 
@@ -57,27 +64,27 @@ class Approvals:
 
     def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None:
         self.withdraw(key)
-        now = self._parts.store.now()
-        verdict = self._policy.decide(ask) or refusal_to_show(ask, self._parts.redactor)
-        if verdict is None and len(self._open) >= _MOST_OPEN:
-            verdict = AskResponse(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
-        if verdict is None:
+        now = self._store.now()
+        response = self._policy.decide(ask) or refusal_to_show(ask, self._redactor)
+        if response is None and len(self._open) >= _MOST_OPEN:
+            response = AskResponse(False, f"{_MOST_OPEN} requests are already waiting for an answer.")
+        if response is None:
             grants = self._policy.grants(ask)
             self._emit(Asked(key=key, ask=ask, call_key=call_key, grants=grants))
             self._open[key] = _Open(self._recorder.interaction_id(key), now, grants, reply)
             self._on_change()
             return
-        answer = answer_of(Decision.ALLOW if verdict.allowed else Decision.DENY, verdict.message, "policy", now)
+        answer = answer_of(Decision.ALLOW if response.allowed else Decision.DENY, response.message, "policy", now)
         self._emit(Asked(key=key, ask=ask, call_key=call_key, answer=answer))
-        self._tasks.start_soon(self._reply_once_recorded, reply, verdict)
+        self._tasks.start_soon(self._reply_once_recorded, reply, response)
 
-    async def _reply_once_recorded(self, reply: Callable[[AskResponse], None], verdict: AskResponse) -> None:
-        await self._parts.commits.flush(self._recorder.run.id)
-        reply(verdict)
+    async def _reply_once_recorded(self, reply: Callable[[AskResponse], None], response: AskResponse) -> None:
+        await self._flush()
+        reply(response)
 
     def withdraw(self, key: str) -> None:
         if self._open.pop(key, None):
-            self._emit(Decided(key, Answer(status=InteractionStatus.CANCELLED, at=self._parts.store.now())))
+            self._emit(Decided(key, Answer(status=InteractionStatus.CANCELLED, at=self._store.now())))
             self._on_change()
 
     async def deliver(self) -> None:
@@ -92,7 +99,7 @@ class Approvals:
                 self._on_change()
 
     def _answers(self, open_ones: dict[str, _Open]) -> dict[str, tuple[_Open, Answer]]:
-        store, owner = self._parts.store, self._parts.owner
+        store, owner = self._store, LOCAL_OWNER
         answers = {}
         for key, waiting in open_ones.items():
             if store.now() - waiting.since > limits.UNANSWERED_AGE:

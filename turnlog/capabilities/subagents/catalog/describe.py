@@ -3,17 +3,17 @@
 from dataclasses import asdict, replace
 
 from turnlog.capabilities.history.query.replies.views import present
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
 from turnlog.model.records import Json, Run
-from turnlog.storage import haste
+from turnlog.storage.contract import Store
 
-from ..machinery import Machinery
 from ..machines.forget import machine_view
 from ..machines.location import Locator
 from .profiles import load_profiles
-from .targets import places_on
+from .targets import Catalog, places_on
 
 
 def provider_view(provider: ProviderInfo) -> Json:
@@ -38,16 +38,15 @@ def profile_view(profile: ProfileInfo) -> Json:
 class Overview(Locator):
     """The reader's `Surroundings`. All methods block."""
 
-    def __init__(self, parts: Machinery) -> None:
-        super().__init__(parts.store, parts.owner, parts.machine_id, parts.config.console_url)
-        self._parts = parts
+    def __init__(self, store: Store, catalog: Catalog) -> None:
+        super().__init__(store, LOCAL_OWNER, catalog.machine_id, catalog.config.console_url)
+        self._catalog = catalog
 
     def overview(self) -> Json:
-        haste.refuse()  # it may ask each CLI for its version
-        parts = self._parts
-        loaded, now = load_profiles(parts.config), parts.store.now()
-        bare, *others = parts.catalog.machines()
-        here = replace(bare, providers=parts.installed.all(), profiles=tuple(each.info for each in loaded.profiles))
+        catalog = self._catalog
+        loaded, now = load_profiles(catalog.config), self._store.now()
+        bare, *others = catalog.machines()
+        here = replace(bare, providers=catalog.installed.all(), profiles=tuple(each.info for each in loaded.profiles))
         # An endpoint that is replaced at each start, as a container is, would fill the reply with its old selves.
         machines = [here, *(each for each in others if each.workspaces or now - each.last_seen_at < DAY)]
 
@@ -70,7 +69,7 @@ class Overview(Locator):
             for place in places_on(machines)
         ]
         extras = {
-            "machines": [machine_view(machine, now) for machine in machines if parts.store.shared],
+            "machines": [machine_view(machine, now) for machine in machines if self._store.shared],
             "profileErrors": loaded.errors,
             "profileWarnings": loaded.warnings,
         }
@@ -79,14 +78,13 @@ class Overview(Locator):
             "profiles": profiles,
             "workspaces": workspaces,
             **{name: value for name, value in extras.items() if value},
-            "guide": parts.config.guide,
+            "guide": catalog.config.guide,
         }
 
     def hint(self, run: Run) -> str | None:
         if run.error and run.error.code is Code.PROVIDER_RATE_LIMITED and run.session_id:
-            haste.refuse()  # it looks through PATH
-            machine = next((each for each in self._parts.catalog.machines() if each.id == run.machine_id), None)
-            able = self._parts.catalog.available(machine, run.access) if machine else []
+            machine = next((each for each in self._catalog.machines() if each.id == run.machine_id), None)
+            able = self._catalog.available(machine, run.access) if machine else []
             if other := next((name for name in able if name != run.provider), None):
                 return f"To hand the session over now, resume it with target {other}."
         return super().hint(run)

@@ -11,7 +11,7 @@ from turnlog.model.errors import quoted, unknown
 from turnlog.model.machines import ProfileInfo
 from turnlog.model.text import decoded
 
-from ..operations.arguments import is_plain_setting
+from ..admission.arguments import is_plain_setting
 from .config import AgentsConfig
 
 WORKSPACE_FOLDER = Path(".turnlog/agents")

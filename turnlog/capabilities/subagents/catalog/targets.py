@@ -58,28 +58,28 @@ class Catalog:
     """All methods block."""
 
     def __init__(self, config: AgentsConfig, installed: Installed, store: Store, lease: Lease, machine_id: str) -> None:
-        self._config = config
-        self._installed = installed
+        self.config = config
+        self.installed = installed
         self._store = store
         self._lease = lease
-        self._machine_id = machine_id
+        self.machine_id = machine_id
 
     def _bare(self) -> Machine:
         workspaces = tuple(
             WorkspaceInfo(name=workspace.name, path=str(workspace.path), max_access=workspace.max_access)
-            for workspace in self._config.workspaces.values()
+            for workspace in self.config.workspaces.values()
         )
         return Machine(
-            id=self._machine_id,
-            name=self._config.machine_name,
+            id=self.machine_id,
+            name=self.config.machine_name,
             last_seen_at=self._store.now(),
-            console_url=self._config.console_url,
+            console_url=self.config.console_url,
             workspaces=workspaces,
         )
 
     def this_machine(self) -> Machine:
-        profiles = tuple(profile.info for profile in load_profiles(self._config).profiles)
-        return replace(self._bare(), providers=self._installed.all(ask=False), profiles=profiles)
+        profiles = tuple(profile.info for profile in load_profiles(self.config).profiles)
+        return replace(self._bare(), providers=self.installed.all(ask=False), profiles=profiles)
 
     def machines(self) -> list[Machine]:
         """This one first, without providers and profiles. It also has the workspaces of a `serve` that runs here."""
@@ -89,9 +89,13 @@ class Catalog:
         announced = self._store.list_machines(LOCAL_OWNER)
         served = next((machine for machine in announced if machine.id == here.id), None)
         if served and self._lease.role is not Role.SERVE and self._lease.another_serves():
-            more = tuple(each for each in served.workspaces if each.name not in self._config.workspaces)
+            more = tuple(each for each in served.workspaces if each.name not in self.config.workspaces)
             here = replace(here, workspaces=here.workspaces + more)
         return [here, *(machine for machine in announced if machine.id != here.id and self._store.shared)]
+
+    def places_here(self) -> list[Place]:
+        """This machine's workspaces, with those of a `serve` that runs here."""
+        return [place for place in places_on(self.machines()) if place.machine.id == self.machine_id]
 
     def place(self, name: str | None) -> Place:
         places = places_on(self.machines())
@@ -138,12 +142,12 @@ class Catalog:
 
     def target(self, name: str, place: Place) -> Target:
         """A provider that is available there, or a profile of one."""
-        here = place.machine.id == self._machine_id
+        here = place.machine.id == self.machine_id
         announced = {provider.name: provider for provider in place.machine.providers}
-        names = {each.casefold(): each for each in (self._config.providers if here else announced)}
+        names = {each.casefold(): each for each in (self.config.providers if here else announced)}
         profile = None if name.casefold() in names else self._profile(name, place, list(names.values()))
         chosen = names[(profile.provider if profile else name).casefold()]
-        provider = self._installed.info(chosen) if here else announced[chosen]
+        provider = self.installed.info(chosen) if here else announced[chosen]
         if provider.problem:
             others = self.available(place.machine)
             also = f" Available now: {', '.join(others)}." if others else ""
@@ -152,18 +156,18 @@ class Catalog:
         return Target(provider, profile)
 
     def available(self, machine: Machine, access: Access | None = None) -> list[str]:
-        providers = self._installed.all(ask=False) if machine.id == self._machine_id else machine.providers
+        providers = self.installed.all(ask=False) if machine.id == self.machine_id else machine.providers
         able = (provider for provider in providers if access is None or access in provider.supports.access)
         return [provider.name for provider in able if not provider.problem]
 
     def _profile(self, name: str, place: Place, providers: list[str]) -> ProfileInfo:
         profiles, errors = list(place.machine.profiles), []
-        if place.machine.id == self._machine_id:
-            loaded = load_profiles(self._config)
+        if place.machine.id == self.machine_id:
+            loaded = load_profiles(self.config)
             profiles, errors = [profile.info for profile in loaded.profiles], loaded.errors
-            if place.workspace.name not in self._config.workspaces:  # it is a `serve`'s, and so are its profiles
+            if place.workspace.name not in self.config.workspaces:  # it is a `serve`'s, and so are its profiles
                 announced = self._store.list_machines(LOCAL_OWNER)
-                profiles += [p for machine in announced if machine.id == self._machine_id for p in machine.profiles]
+                profiles += [p for machine in announced if machine.id == self.machine_id for p in machine.profiles]
         usable = [p for p in profiles if p.workspace in (None, place.workspace.name) and p.provider in providers]
         for profile in usable:
             if profile.name.casefold() == name.casefold():

@@ -7,33 +7,43 @@ from dataclasses import replace
 
 import anyio
 import anyio.to_thread
+from anyio.abc import TaskStatus
 
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import TurnlogError
 from turnlog.model.machines import HEARTBEAT
+from turnlog.storage.contract import Store
+from turnlog.storage.leases import Lease
 
-from ..machinery import Machinery
+from ..catalog.targets import Catalog
 
 logger = logging.getLogger(__name__)
 
 
-def announce(parts: Machinery, *, serving: bool = True) -> None:
-    """It blocks. A store that is away is told at the next heartbeat."""
-    with suppress(TurnlogError):
-        machine = parts.catalog.this_machine()
-        parts.store.announce(parts.owner, replace(machine, serving=serving))
+class Heartbeat:
+    def __init__(self, store: Store, catalog: Catalog, lease: Lease) -> None:
+        self._store = store
+        self._catalog = catalog
+        self._lease = lease
 
+    def announce(self, *, serving: bool = True) -> None:
+        """It blocks. A store that is away is told at the next heartbeat."""
+        with suppress(TurnlogError):
+            self._store.announce(LOCAL_OWNER, replace(self._catalog.this_machine(), serving=serving))
 
-async def keep_announcing(parts: Machinery) -> None:
-    """The heartbeats that follow a first `announce`.
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        await anyio.to_thread.run_sync(self.announce)
+        task_status.started()
+        async with anyio.create_task_group() as tasks:
+            if self._store.shared:  # other machines cannot ask our CLIs for their versions
+                tasks.start_soon(_repeat, lambda: self._catalog.installed.all())
+            await anyio.sleep(HEARTBEAT / SECOND)
+            await _repeat(self.announce)
 
-    Other machines cannot ask our CLIs for their versions, so with a shared store we do, beside the heartbeat.
-    """
-    async with anyio.create_task_group() as tasks:
-        if parts.store.shared:
-            tasks.start_soon(_repeat, parts.installed.all)
-        await anyio.sleep(HEARTBEAT / SECOND)
-        await _repeat(lambda: announce(parts))
+    def sign_off(self) -> None:
+        if not self._lease.another_serves():
+            self.announce(serving=False)
 
 
 async def _repeat(work: Callable[[], object]) -> None:

@@ -4,16 +4,17 @@ import json
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import anyio
 import anyio.to_thread
 
+from turnlog.capabilities.history.reader import Reader
+from turnlog.model.access import Caller
 from turnlog.model.records import Json
-from turnlog.storage.folders import private_folder
+from turnlog.storage.folders import StateFolder, private_folder
 
-from ..machinery import Machinery
+from ..catalog.targets import Catalog
 from ..processes.environment import child_environment
 from ..processes.guarded import Pipe, guarded
 
@@ -22,20 +23,23 @@ logger = logging.getLogger(__name__)
 _TIME_LIMIT = 30
 _MARK_SECONDS = 2 * 24 * 3600
 _AT_ONCE = 4
+_REPLY_CHARS = 12_000
+_OWNER = Caller("notify", "notify")
 
 
 class Notifier:
-    def __init__(self, parts: Machinery, show_run: Callable[[str], Awaitable[Json]]) -> None:
-        self._parts = parts
-        self._show_run = show_run
-        self._marks = parts.state.root / "notified"
+    def __init__(self, catalog: Catalog, state: StateFolder, reader: Reader) -> None:
+        self._catalog = catalog
+        self._state = state
+        self._reader = reader
+        self._marks = state.root / "notified"
         self._slots = anyio.Semaphore(_AT_ONCE)
         self._swept = 0.0
 
     async def tell(self, run_id: str) -> None:
         """Tell of the run's end, or of its open requests, unless some process of this machine already has."""
         try:
-            reply = await self._show_run(run_id)
+            reply = await self._reader.show_turn(_OWNER, run_id, wait_seconds=0, max_chars=_REPLY_CHARS, head={})
             run = reply["run"]
             if run["status"] in ("queued", "running"):
                 return
@@ -63,12 +67,10 @@ class Notifier:
         return first
 
     async def _send(self, run_id: str, payload: Json) -> None:
-        config = self._parts.config
+        config = self._catalog.config
         code: int | str | None = f"no exit within {_TIME_LIMIT} s"
         # Its own mark, so that it is not taken for the run's agent, nor ended with the run.
-        async with guarded(
-            config.notify, self._parts.state.root, child_environment(config), f"notify-{run_id}"
-        ) as command:
+        async with guarded(config.notify, self._state.root, child_environment(config), f"notify-{run_id}") as command:
             with anyio.move_on_after(_TIME_LIMIT):
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(_discard, command.stdout)

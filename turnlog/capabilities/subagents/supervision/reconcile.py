@@ -5,38 +5,43 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnlog.capabilities.history.record.orphans import last_heard
-from turnlog.capabilities.history.record.publication import failed_update
+from turnlog.capabilities.history.record.publication import Publisher, failed_update
 from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Failure
 from turnlog.model.events import Outcome
 from turnlog.model.records import Run, Trigger
 from turnlog.model.updates import RunUpdate
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
+from turnlog.storage.leases import Lease
 
-from ..files import Changes
-from ..machinery import Machinery
+from ..files import Changes, Files
 from ..processes.survivors import end_survivors
 from ..turn.receipts import closing_update, edited_paths, stored_calls
 
 
-def reconcile(parts: Machinery) -> list[Run]:
+def reconcile(
+    store: Store, publisher: Publisher, files: Files, redactor: Redactor, state: StateFolder, lease: Lease
+) -> list[Run]:
     """End the processes of dead leases, replay the outbox, and fail what is left of their runs. It blocks."""
-    store, owner = parts.store, parts.owner
 
     def end_processes(runs: Sequence[Run]) -> None:
         end_survivors({run.id for run in runs})
         for run in runs:
-            shutil.rmtree(parts.state.scratch / run.id, ignore_errors=True)
+            shutil.rmtree(state.scratch / run.id, ignore_errors=True)
 
     def closing(run: Run, failure: Failure) -> RunUpdate:
         if run.trigger != Trigger.SUBAGENT:
             return failed_update(run, failure, store.now())
-        calls = list(stored_calls(store, owner, run.id))
+        calls = list(stored_calls(store, LOCAL_OWNER, run.id))
         # Also for a run that was never dispatched: this clears its opening snapshot away.
-        changes = parts.files.close(run, late=True, edited=edited_paths(calls))
+        changes = files.close(run, late=True, edited=edited_paths(calls))
         if run.dispatched_at is None:
             changes = Changes(files=())
-        recorder = Recorder(run, parts.redactor, store.now)
+        recorder = Recorder(run, redactor, store.now)
         update = closing_update(recorder, Outcome.failed(failure), changes, calls)
         return replace(update, at=last_heard(run))  # being found dead is no sign of life
 
-    return parts.publisher.reconcile(owner, parts.machine_id, parts.lease, end_processes=end_processes, closing=closing)
+    return publisher.reconcile(LOCAL_OWNER, state.machine_id(), lease, end_processes=end_processes, closing=closing)

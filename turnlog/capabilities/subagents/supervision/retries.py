@@ -7,7 +7,7 @@ from typing import TypeVar, TypeVarTuple
 import anyio
 import anyio.to_thread
 
-from turnlog.capabilities.history.record.commits import is_passing
+from turnlog.capabilities.history.record.commits import is_temporary
 from turnlog.model.errors import TurnlogError
 
 RETRY_SECONDS = 0.5
@@ -25,7 +25,7 @@ async def persistently(
         try:
             return await anyio.to_thread.run_sync(call, *arguments)
         except TurnlogError as error:
-            if not is_passing(error) or give_up():
+            if not is_temporary(error) or give_up():
                 raise
         await anyio.sleep(RETRY_SECONDS)
 

@@ -10,20 +10,23 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
-from turnlog.capabilities.history.record.commits import is_passing
-from turnlog.model.errors import BUG, TurnlogError
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.record.commits import is_temporary
+from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.errors import BUG, Code, TurnlogError
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Run, Trigger
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import Job, JobResult
 from turnlog.model.updates import RunEnd, RunUpdate
+from turnlog.storage.contract import Store
 from turnlog.storage.outbox import Ending
 
-from ..machinery import Machinery
+from ..files import Files
 from ..turn.execution import Execution
 from .claims import Claimer, Workload
 from .notify import Notifier
-from .reconcile import reconcile
 from .retries import RETRY_SECONDS, persistently
 
 logger = logging.getLogger(__name__)
@@ -35,14 +38,34 @@ _IDLE_POLL_SECONDS = 10.0
 
 
 class Supervisor:
-    def __init__(self, parts: Machinery, notifier: Notifier | None) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        *,
+        store: Store,
+        signals: Signals,
+        publisher: Publisher,
+        files: Files,
+        machine_id: str,
+        lease_id: str,
+        claimer: Claimer,
+        execution_of: Callable[[Run], Execution],
+        reconcile: Callable[[], list[Run]],
+        notifier: Notifier | None,
+    ) -> None:
+        self._store = store
+        self._signals = signals
+        self._publisher = publisher
+        self._files = files
+        self._machine_id = machine_id
+        self._lease_id = lease_id
+        self._claimer = claimer
+        self._execution_of = execution_of
+        self._end_orphans = reconcile
         self._notifier = notifier
-        self._surveyor = Claimer(parts)
         self._tasks: TaskGroup
         self._executions: dict[str, Execution] = {}
         self._begun: set[str] = set()
-        """Kept until a survey no longer lists them, since one that began before their end still does."""
+        """Kept until a round no longer lists them, since a round that began before their end still does."""
         self._asked: set[str] = set()
         """Kept until they end, since the `serve` that was to take them may go first."""
         self._served = False
@@ -53,18 +76,24 @@ class Supervisor:
         self._gone = False
         self._round_done = anyio.Event()
 
-    def adopt(self, work_id: str) -> None:
-        """This process asked for that run or job, and takes it itself if no `serve` does."""
-        self._asked.add(work_id)
-        self._wake()
+    async def accept(self, store_work: Callable[[], Subject], id_of: Callable[[Subject], str]) -> Subject:
+        """Store a run or a job, which this process then takes itself if no `serve` does."""
+        if self._closing:
+            raise TurnlogError(Code.BUSY, "turnlog is shutting down. Send this again once it is back.")
+        # A request that is cancelled half-way must not leave work stored that nobody takes.
+        with anyio.CancelScope(shield=True):
+            stored = await anyio.to_thread.run_sync(store_work)
+            self._asked.add(id_of(stored))
+            self._wake()
+        return stored
 
-    def tell(self, run_id: str) -> None:
+    def notify(self, run_id: str) -> None:
         if self._notifier:
             self._spawn(self._notifier.tell, run_id)
 
     def reconcile(self) -> list[Run]:
-        """It blocks. The next survey tells of the runs that it ended."""
-        ended = reconcile(self._parts)
+        """It blocks. The next round notifies of the runs that it ended."""
+        ended = self._end_orphans()
         self._seen_live.update([run.id for run in ended])
         return ended
 
@@ -78,12 +107,13 @@ class Supervisor:
         """Which of the runs that this process is playing has announced a tool call with this id of its CLI's."""
         return next((run_id for run_id, execution in self._executions.items() if execution.has_call(key)), None)
 
-    def interrupt(self) -> None:
-        """Take no more work, and end the live runs."""
+    async def shut_down(self) -> None:
+        """Take no more work, and return once the live runs have ended as `interrupted` and their processes gone."""
         self._closing = True
         for execution in self._executions.values():
             execution.interrupt()
-        self._wake()
+        await self.drain()
+        self._signals.end_waits()  # for runs that are queued, or another process's
 
     async def drain(self) -> None:
         """Return once nothing is left that needs this process, or `run` has ended."""
@@ -93,10 +123,10 @@ class Supervisor:
             await self._round_done.wait()
 
     def _owes_work(self) -> bool:
-        return self._parts.publisher.behind or bool(self._asked and not self._served)
+        return self._publisher.behind or bool(self._asked and not self._served)
 
     def _wake(self) -> None:
-        self._parts.signals.send(self._parts.machine_id)
+        self._signals.send(self._machine_id)
 
     def _spawn(self, work: Callable[[Subject], Awaitable[None]], subject: Subject) -> None:
         async def counted() -> None:
@@ -112,10 +142,9 @@ class Supervisor:
         self._tasks.start_soon(counted)
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        parts = self._parts
         try:
             async with anyio.create_task_group() as self._tasks:
-                with parts.signals.watch(parts.machine_id) as watch:
+                with self._signals.watch(self._machine_id) as watch:
                     task_status.started()
                     while True:
                         pause = await self._round()
@@ -130,10 +159,10 @@ class Supervisor:
         """Returns how long to wait for a signal before looking again anyway."""
         asked = frozenset(self._asked)
         try:
-            survey = await anyio.to_thread.run_sync(self._surveyor.survey, asked, lambda: self._closing)
-            self._asked -= asked - survey.unfinished
-            self._served = survey.served
-            self._act(survey)
+            workload = await anyio.to_thread.run_sync(self._claimer.claim, asked, lambda: self._closing)
+            self._asked -= asked - workload.unfinished
+            self._served = workload.served
+            self._act(workload)
             for execution in [execution for execution in self._executions.values() if execution.waiting]:
                 await execution.deliver_answers()
         except TurnlogError as error:
@@ -142,32 +171,31 @@ class Supervisor:
         except Exception:
             logger.exception("Supervising hit a bug")
             return _BUSY_POLL_SECONDS
-        if self._parts.publisher.behind:
+        if self._publisher.behind:
             return RETRY_SECONDS
-        return _BUSY_POLL_SECONDS if survey.unfinished else _IDLE_POLL_SECONDS
+        return _BUSY_POLL_SECONDS if workload.unfinished else _IDLE_POLL_SECONDS
 
-    def _act(self, survey: Workload) -> None:
-        lease_id = self._parts.lease.id
-        self._begun &= survey.unfinished
-        turns = {run.id: run for run in survey.live if run.trigger == Trigger.SUBAGENT}
+    def _act(self, workload: Workload) -> None:
+        self._begun &= workload.unfinished
+        turns = {run.id: run for run in workload.live if run.trigger == Trigger.SUBAGENT}
         for run in turns.values():
-            if run.lease_id == lease_id and run.id not in self._begun:
+            if run.lease_id == self._lease_id and run.id not in self._begun:
                 self._begun.add(run.id)
-                self._executions[run.id] = execution = Execution(self._parts, run)
+                self._executions[run.id] = execution = self._execution_of(run)
                 if self._closing:
                     execution.interrupt()
                 self._spawn(self._execute, run.id)
         for run_id, execution in self._executions.items():
             if run_id not in turns or turns[run_id].stop_requested_at is not None:
                 execution.abort(CANCELLED)
-        for job in survey.jobs:
+        for job in workload.jobs:
             if job.id not in self._begun:
                 self._begun.add(job.id)
                 self._spawn(self._perform, job)
-        if survey.orphans and not self._reconciling:
+        if workload.orphans and not self._reconciling:
             self._reconciling = True
             self._tasks.start_soon(self._reconcile)
-        self._seen_live.update(run.id for run in survey.expired)
+        self._seen_live.update(run.id for run in workload.expired)
         self._notice(turns)
 
     def _notice(self, turns: dict[str, Run]) -> None:
@@ -175,7 +203,7 @@ class Supervisor:
         self._seen_live.difference_update(gone)
         self._seen_live.update(turns)
         for run_id in gone:
-            self.tell(run_id)
+            self.notify(run_id)
         if self._notifier:
             for run in turns.values():
                 if run.status is RunStatus.WAITING and run.id in self._executions:
@@ -189,28 +217,26 @@ class Supervisor:
             await self._fail(run_id)
         finally:
             del self._executions[run_id]
-        self.tell(run_id)
+        self.notify(run_id)
 
     async def _fail(self, run_id: str) -> None:
-        parts = self._parts
-        end = RunEnd(status=RunStatus.FAILED, finished_at=parts.store.now(), error=BUG)
-        ending = Ending(parts.owner, (RunUpdate(run_id=run_id, at=end.finished_at, end=end),))
-        await anyio.to_thread.run_sync(parts.publisher.publish, ending)
+        end = RunEnd(status=RunStatus.FAILED, finished_at=self._store.now(), error=BUG)
+        ending = Ending(LOCAL_OWNER, (RunUpdate(run_id=run_id, at=end.finished_at, end=end),))
+        await anyio.to_thread.run_sync(self._publisher.publish, ending)
 
     async def _perform(self, job: Job) -> None:
-        parts = self._parts
         try:
-            mine = replace(job, lease_id=parts.lease.id)
-            result = await persistently(parts.files.perform, parts.owner, mine, give_up=lambda: self._closing)
+            mine = replace(job, lease_id=self._lease_id)
+            result = await persistently(self._files.perform, LOCAL_OWNER, mine, give_up=lambda: self._closing)
         except TurnlogError as error:
-            if is_passing(error):
+            if is_temporary(error):
                 return  # the next process repeats it
             result = JobResult(error=error.failure)
         except Exception:
             logger.exception("The job %s hit a bug", job.id)
             result = JobResult(error=BUG)
         with suppress(TurnlogError):
-            await persistently(parts.store.finish_job, parts.owner, job.id, result, give_up=lambda: self._closing)
+            await persistently(self._store.finish_job, LOCAL_OWNER, job.id, result, give_up=lambda: self._closing)
 
     async def _reconcile(self) -> None:
         try:

@@ -6,23 +6,27 @@ Any that this misses are still asked to stop when the run's end is stored.
 
 import anyio
 
-from ..machinery import Machinery
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.records import Run
+from turnlog.storage.contract import Store
+
 from ..supervision.retries import briefly
 
 _STOP_SECONDS = 20
 
 
-async def end_children(parts: Machinery, run_id: str, *, shutting_down: bool) -> None:
-    """In a shutdown, those that this process plays are already ending, as `interrupted`."""
-    store, owner = parts.store, parts.owner
+async def end_children(store: Store, publisher: Publisher, signals: Signals, run: Run, *, shutting_down: bool) -> None:
+    """In a shutdown, those that this process executes are already ending, as `interrupted`."""
 
     def stop_them() -> bool:
-        children = [run for run in store.live_runs(owner, parts.machine_id) if run.caller_run_id == run_id]
+        children = [each for each in store.live_runs(LOCAL_OWNER, run.machine_id) if each.caller_run_id == run.id]
         for child in children:
-            if child.stop_requested_at is None and not (shutting_down and child.lease_id == parts.lease.id):
-                store.request_stop(owner, child.id)
-        return bool(children) and not parts.publisher.behind
+            if child.stop_requested_at is None and not (shutting_down and child.lease_id == run.lease_id):
+                store.request_stop(LOCAL_OWNER, child.id)
+        return bool(children) and not publisher.behind
 
-    with parts.signals.watch(parts.machine_id) as watch, anyio.move_on_after(_STOP_SECONDS):
+    with signals.watch(run.machine_id or "") as watch, anyio.move_on_after(_STOP_SECONDS):
         while await briefly(stop_them):
             await watch.wait()

@@ -11,20 +11,26 @@ import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from turnlog.capabilities.history.record.publication import interruption
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.record.publication import Publisher, interruption
 from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.capabilities.history.record.writer import Writer
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said
 from turnlog.model.records import Ask, Native, Run
 from turnlog.model.states import RunStatus
 from turnlog.model.updates import settled
 from turnlog.storage import crashpoints
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder
 from turnlog.storage.outbox import Ending
 
 from ..approvals.pending import Approvals
 from ..approvals.policy import Policy
-from ..files import Changes
-from ..machinery import Machinery
+from ..catalog.targets import Catalog
+from ..files import Changes, Files
 from ..processes.environment import child_environment
 from ..providers.base import AskResponse, ContextLost
 from ..providers.conversation import Conversation
@@ -33,18 +39,38 @@ from ..supervision.retries import briefly, persistently
 from .children import end_children
 from .preparation import Prepared, briefed, prepare
 from .receipts import closing_update, edited_paths
+from .recording import TurnRecording
 from .timers import Timer
 
 logger = logging.getLogger(__name__)
 
 
 class Execution:
-    """It is its conversation's `Listener`. It is never cancelled in the ordinary course: `abort` ends it."""
+    """Receives its CLI's events as the `Listener` of a `Conversation`. End it with `abort`, not by cancelling it."""
 
-    def __init__(self, parts: Machinery, run: Run) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        run: Run,
+        *,
+        store: Store,
+        writer: Writer,
+        publisher: Publisher,
+        signals: Signals,
+        redactor: Redactor,
+        catalog: Catalog,
+        files: Files,
+        state: StateFolder,
+    ) -> None:
         self._run = run
-        self._recorder = Recorder(run, parts.redactor, parts.store.now)
+        self._store = store
+        self._publisher = publisher
+        self._signals = signals
+        self._redactor = redactor
+        self._catalog = catalog
+        self._files = files
+        self._state = state
+        self._recorder = Recorder(run, redactor, store.now)
+        self._recording = TurnRecording(writer, self._recorder)
         self._aborted: Outcome | None = None
         self._preparing = anyio.CancelScope()
         self._conversation: Conversation | None = None
@@ -84,6 +110,12 @@ class Execution:
         self.abort(Outcome.failed(interruption(run, "turnlog was shut down")))
 
     async def run(self) -> None:
+        try:
+            await self._publish(await self._execute())
+        finally:
+            self._recording.release()  # after a bug, the supervisor ends the run
+
+    async def _execute(self) -> Outcome:
         async with anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._step_timer.run)
             self._tasks.start_soon(self._run_timer.run)
@@ -93,8 +125,10 @@ class Execution:
                 await self._snapshot.wait()
             self._tasks.cancel_scope.cancel()
         if self._sent:
-            await end_children(self._parts, self._run.id, shutting_down=self._shutting_down)
-        await self._publish(outcome)
+            await end_children(
+                self._store, self._publisher, self._signals, self._run, shutting_down=self._shutting_down
+            )
+        return outcome
 
     async def _outcome(self) -> Outcome:
         try:
@@ -110,7 +144,7 @@ class Execution:
 
     async def _play(self) -> Outcome:
         with self._preparing:
-            prepared = self._prepared = await persistently(prepare, self._parts, self._run)
+            prepared = self._prepared = await persistently(prepare, self._store, self._catalog, self._state, self._run)
             folder = await self._folder(prepared)
         if self._aborted:
             return self._aborted
@@ -123,10 +157,10 @@ class Execution:
             return await self._converse(prepared, folder, native=False)
 
     async def _folder(self, prepared: Prepared) -> Path:
-        parts, seconds = self._parts, prepared.turn.timeout_seconds
-        environment = child_environment(parts.config)
-        folder = await parts.files.prepare(
-            parts.owner,
+        seconds = prepared.turn.timeout_seconds
+        environment = child_environment(self._catalog.config)
+        folder = await self._files.prepare(
+            LOCAL_OWNER,
             self._run,
             prepared.session,
             setup=prepared.workspace.setup,
@@ -134,7 +168,7 @@ class Execution:
             emit=self.emit,
         )
         self._run = self._recorder.run = replace(self._run, folder=str(folder))
-        self._recorder.note(folder=str(folder))
+        self._recording.feed(folder=str(folder))
         late = (
             f"The turn ran past its limit of {seconds:g} s. Read the receipt, then resume with more `timeoutSeconds`."
         )
@@ -142,32 +176,39 @@ class Execution:
         policy = Policy(
             access=prepared.spec.access,
             folder=folder,
-            attachments=parts.state.attachments(prepared.session.id),
+            attachments=self._state.attachments(prepared.session.id),
             allow=prepared.workspace.allow,
             granted=set(prepared.granted),
         )
         self._approvals = Approvals(
-            parts, policy, self._recorder, self._tasks, self.emit, lambda: self._run_timer.hold(self.waiting)
+            self._store,
+            self._redactor,
+            policy,
+            self._recorder,
+            self._tasks,
+            emit=self.emit,
+            flush=self._recording.flush,
+            on_change=lambda: self._run_timer.hold(self.waiting),
         )
         return folder
 
     async def _take_snapshot(self, folder: Path, taken: anyio.Event) -> None:
         """Beside the CLI's start-up. The prompt waits for it."""
         try:
-            await anyio.to_thread.run_sync(self._parts.files.begin, self._parts.owner, self._run, folder)
+            await anyio.to_thread.run_sync(self._files.begin, LOCAL_OWNER, self._run, folder)
         finally:
             taken.set()
 
     async def _converse(self, prepared: Prepared, folder: Path, *, native: bool) -> Outcome:
         with anyio.CancelScope() as self._preparing:
             if not self._aborted:
-                spec, context = await persistently(briefed, self._parts, prepared, folder, native)
+                spec, context = await persistently(briefed, self._store, prepared, folder, native)
         if self._aborted:
             return self._aborted
-        self._recorder.note(context=context)
+        self._recording.feed(context=context)
         if spec.resume and not spec.resume.fork:
             self.emit(Reported(native=Native(spec.resume.native.session_id, spec.resume.native.path)))
-        seconds = self._parts.config.launch_seconds
+        seconds = self._catalog.config.launch_seconds
         slow = f"{prepared.setup.provider.label} was not ready within {seconds:g} s. Run `turnlog doctor`."
         self._step_timer.set(seconds, lambda: self._time_out(slow))
         self._conversation = Conversation(prepared.setup.provider, spec, self)
@@ -177,24 +218,23 @@ class Execution:
         self.abort(Outcome.failed(Failure(Code.TIMEOUT, message, retryable=not self._sent)))
 
     async def dispatching(self) -> None:
-        parts = self._parts
         self._step_timer.set(math.inf)
         crashpoints.reached("launch")
         if self._snapshot:
             await self._snapshot.wait()
-        await parts.commits.flush(self._run.id)
-        if not await persistently(parts.store.mark_dispatched, parts.owner, self._run.id, parts.lease.id):
+        await self._recording.flush()
+        if not await persistently(self._store.mark_dispatched, LOCAL_OWNER, self._run.id, self._run.lease_id or ""):
             self.abort(CANCELLED)
             await anyio.sleep_forever()
         self._sent = True
         crashpoints.reached("dispatch")
-        self._step_timer.set(parts.config.dispatch_seconds, self._dispatch_overdue)
+        self._step_timer.set(self._catalog.config.dispatch_seconds, self._dispatch_overdue)
 
     def _dispatch_overdue(self) -> None:
         if self._seen_running:
             self._accept()
         else:
-            seconds = self._parts.config.dispatch_seconds
+            seconds = self._catalog.config.dispatch_seconds
             self._time_out(f"The CLI did not take the prompt within {seconds:g} s. Check the receipt, then resume.")
 
     async def accepted(self) -> None:
@@ -208,7 +248,7 @@ class Execution:
 
     async def _commit_cut_over(self) -> None:
         try:
-            await persistently(self._parts.store.cut_over, self._parts.owner, self._run.id)
+            await persistently(self._store.cut_over, LOCAL_OWNER, self._run.id)
         except Exception:
             logger.exception("The cut-over of %s is left to its publication", self._run.id)
             return
@@ -217,15 +257,13 @@ class Execution:
 
     def emit(self, event: Event) -> None:
         if self._ended:
-            return  # a late answer: the recorder now belongs to the thread that publishes
-        self._recorder.feed(event)
+            return  # a late answer, which must not change the receipt that is being made
         native = event.native if isinstance(event, Reported) else None
         if native and self._prepared:
             command = resume_command(self._prepared.setup, native, self._run.folder or "")
-            self._recorder.note(resume_command=command and self._parts.redactor.text(command))
+            self._recording.feed(resume_command=command and self._redactor.text(command))
         self._seen_running |= self._sent and isinstance(event, Said | Answered | Called | Asked)
-        urgent = native is not None or isinstance(event, Called | Asked | Decided)
-        self._parts.commits.touch(self._parts.owner, self._recorder, urgent=urgent)
+        self._recording.feed(event, urgent=native is not None or isinstance(event, Called | Asked | Decided))
 
     def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None:
         if self._approvals:
@@ -236,25 +274,25 @@ class Execution:
             self._approvals.withdraw(key)
 
     async def room(self) -> None:
-        await self._parts.commits.room(self._recorder)
+        await self._recording.room()
 
     async def _publish(self, outcome: Outcome) -> None:
-        parts, recorder = self._parts, self._recorder
+        recorder = self._recorder
         if outcome.error and outcome.error.retryable and self._sent and recorder.call_count:
             outcome = Outcome.failed(replace(outcome.error, retryable=False))  # its tools would run again
         changes = Changes(files=())
         if self._snapshot:
             edited = edited_paths(recorder.calls)
-            changes = await anyio.to_thread.run_sync(lambda: parts.files.close(self._run, edited=edited))
-        stored = await briefly(parts.store.get_run, parts.owner, self._run.id)
-        earlier = parts.commits.release(recorder)
+            changes = await anyio.to_thread.run_sync(lambda: self._files.close(self._run, edited=edited))
+        stored = await briefly(self._store.get_run, LOCAL_OWNER, self._run.id)
+        earlier = self._recording.release()
         accepted = self._accepted or self._seen_running or outcome.status is RunStatus.COMPLETED
 
         def publish() -> None:
-            shutil.rmtree(parts.state.scratch / self._run.id, ignore_errors=True)
+            shutil.rmtree(self._state.scratch / self._run.id, ignore_errors=True)
             last = closing_update(recorder, outcome, changes)
             updates = (*earlier, settled(last, stored) if stored else last)
-            parts.publisher.publish(Ending(parts.owner, updates, recorder.call_count, accepted and not self._cut_over))
+            self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))
 
         await anyio.to_thread.run_sync(publish)
-        parts.signals.send(self._run.id)  # the store does not, if it is down
+        self._signals.send(self._run.id)  # the store does not, if it is down

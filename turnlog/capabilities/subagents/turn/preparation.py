@@ -3,19 +3,20 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from turnlog.model.access import Access
+from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.records import Context, Native, Run, Session
 from turnlog.model.turns import Turn
-from turnlog.storage.folders import private_folder
+from turnlog.storage.contract import Store
+from turnlog.storage.folders import StateFolder, private_folder
 
 from ..admission.attachments import lay_out
+from ..admission.lookups import find_session
 from ..admission.permissions import above_max_access
-from ..admission.submit import find_session
 from ..catalog.config import ProviderSetup, Workspace
 from ..catalog.profiles import load_profiles
-from ..machinery import Machinery
+from ..catalog.targets import Catalog
 from ..processes.environment import child_environment
 from ..providers.base import TurnSpec
 from ..providers.terminals import named_by_a_process
@@ -34,28 +35,28 @@ class Prepared:
     granted: frozenset[str]
 
 
-def prepare(parts: Machinery, run: Run) -> Prepared:
-    store, owner = parts.store, parts.owner
+def prepare(store: Store, catalog: Catalog, state: StateFolder, run: Run) -> Prepared:
+    owner = LOCAL_OWNER
     turn, dispatch = store.get_turn(owner, run.id), store.get_dispatch(owner, run.id)
     if turn is None or dispatch is None:
         raise TurnlogError(
             Code.STORAGE_UNAVAILABLE, "The prompt was lost before it was sent. Send it again.", retryable=False
         )
     session = find_session(store, owner, run.session_id or "")
-    workspace = _workspace(parts, run, turn, session)
-    setup, command = _provider(parts, run.provider or "")
-    attachments = parts.state.attachments(session.id)
+    workspace = _workspace(catalog, state, run, turn, session)
+    setup, command = _provider(catalog, run.provider or "")
+    attachments = state.attachments(session.id)
     spec = TurnSpec(
         run_id=run.id,
         command=command,
-        environment=child_environment(parts.config, setup),
+        environment=child_environment(catalog.config, setup),
         folder=Path(session.folder or ""),
-        scratch=parts.state.scratch / run.id,
+        scratch=state.scratch / run.id,
         prompt=dispatch.decode(),
         access=run.access or Access.READ,
         model=turn.model,
         thinking=turn.thinking,
-        instructions=_instructions(parts, turn, workspace),
+        instructions=_instructions(catalog, turn, workspace),
         attachments=lay_out(store, owner, turn.attachments, attachments),
         attachments_folder=attachments if attachments.exists() else None,
     )
@@ -63,7 +64,7 @@ def prepare(parts: Machinery, run: Run) -> Prepared:
     return Prepared(run=run, turn=turn, session=session, workspace=workspace, setup=setup, spec=spec, granted=granted)
 
 
-def briefed(parts: Machinery, prepared: Prepared, folder: Path, native: bool) -> tuple[TurnSpec, Context]:
+def briefed(store: Store, prepared: Prepared, folder: Path, native: bool) -> tuple[TurnSpec, Context]:
     """The turn as its CLI gets it. Without `native`, the CLI's own memory is not used."""
     spec, provider = prepared.spec, prepared.setup.provider
 
@@ -72,47 +73,47 @@ def briefed(parts: Machinery, prepared: Prepared, folder: Path, native: bool) ->
         return by_its_files or named_by_a_process(conversation, provider)
 
     supports = provider.supports if native else replace(provider.supports, resume=False)
-    briefing = brief(parts.store, parts.owner, prepared.run, prepared.turn, spec.prompt, supports, is_open)
+    briefing = brief(store, LOCAL_OWNER, prepared.run, prepared.turn, spec.prompt, supports, is_open)
     scratch = private_folder(spec.scratch / ("native" if native else "digest"))
     return replace(
         spec, folder=folder, scratch=scratch, prompt=briefing.prompt, resume=briefing.resume
     ), briefing.context
 
 
-def _workspace(parts: Machinery, run: Run, turn: Turn, session: Session) -> Workspace:
+def _workspace(catalog: Catalog, state: StateFolder, run: Run, turn: Turn, session: Session) -> Workspace:
     name = (run.workspace or "").partition("@")[0]
     access = run.access or Access.READ
     folder = Path(session.folder or "")
-    workspace = parts.config.workspaces.get(name)
-    if workspace and (folder.is_relative_to(workspace.path) or folder.is_relative_to(parts.state.worktrees)):
+    workspace = catalog.config.workspaces.get(name)
+    if workspace and (folder.is_relative_to(workspace.path) or folder.is_relative_to(state.worktrees)):
         if access.rank > workspace.max_access.rank:
             raise TurnlogError(Code.FORBIDDEN, above_max_access(name, workspace.max_access, access))
         return workspace
-    if turn.origin_machine_id == parts.machine_id:
+    if turn.origin_machine_id == catalog.machine_id:
         return Workspace(name=name, path=folder)  # another process here has it as a flag, and checked it
     raise TurnlogError(
-        Code.FORBIDDEN, f"{parts.config.machine_name} no longer has {folder} as the workspace {quoted(name)}."
+        Code.FORBIDDEN, f"{catalog.config.machine_name} no longer has {folder} as the workspace {quoted(name)}."
     )
 
 
-def _provider(parts: Machinery, name: str) -> tuple[ProviderSetup, tuple[str, ...]]:
-    setup = parts.config.providers.get(name)
+def _provider(catalog: Catalog, name: str) -> tuple[ProviderSetup, tuple[str, ...]]:
+    setup = catalog.config.providers.get(name)
     if setup is None:
         raise TurnlogError(
             Code.PROVIDER_UNAVAILABLE,
             f"The process that runs this turn has no provider {quoted(name)}. Restart `turnlog serve` to read its "
             "settings again.",
         )
-    problem, command = parts.installed.info(name).problem, parts.installed.command(name)
+    problem, command = catalog.installed.info(name).problem, catalog.installed.command(name)
     if problem or not command:
         raise TurnlogError(Code.PROVIDER_UNAVAILABLE, problem or f"{setup.provider.label} has just been removed.")
     return setup, command
 
 
-def _instructions(parts: Machinery, turn: Turn, workspace: Workspace) -> str | None:
+def _instructions(catalog: Catalog, turn: Turn, workspace: Workspace) -> str | None:
     if turn.profile is None:
         return None
-    for profile in load_profiles(replace(parts.config, workspaces={workspace.name: workspace})).profiles:
+    for profile in load_profiles(replace(catalog.config, workspaces={workspace.name: workspace})).profiles:
         if profile.info.name == turn.profile:
             return profile.instructions or None
     raise TurnlogError(

@@ -1,0 +1,96 @@
+"""Every read of history, for tools, `Logbook`, commands and pages alike. All methods block."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, tzinfo
+
+from turnlog.model.access import Caller, Scope
+from turnlog.model.records import Json, Part
+from turnlog.storage.contract import Store
+
+from ..record.publication import Publisher
+from ..redaction.redactor import Redactor
+from . import details, diff_pages, listings, parts, text_pages
+from .arguments import GetArguments, ListArguments, ListToolCallsArguments
+from .overlay import Overlay
+from .replies.hints import Hints
+from .sources import NotYet, Sources, Surroundings
+from .subscriptions import SLOW_POLL_SECONDS, subscribed
+
+
+class Queries:
+    def __init__(
+        self,
+        store: Store,
+        publisher: Publisher | None,
+        redactor: Redactor,
+        *,
+        zone: tzinfo = UTC,
+        prefix: str = "",
+        surroundings: Surroundings | None = None,
+        before_read: Callable[[], None] = lambda: None,
+        flush_log: Callable[[str], bool] = lambda run_id: False,
+    ) -> None:
+        """`publisher` has the ends that the store may lack, and `prefix` is that of the tools' names in hints.
+
+        A process that records can show its own latest events: all of them with `before_read`, or with `flush_log`
+        only those of a run whose log is read to its end. That one says whether it committed anything.
+        """
+        self.store = store
+        self.zone = zone
+        self.rows = Overlay(store, publisher)
+        self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), surroundings, flush_log)
+        self._before_read = before_read
+
+    def list_runs(self, caller: Caller, arguments: ListArguments) -> Json:
+        return listings.list_runs(self._for(caller, "list runs"), caller, arguments)
+
+    def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+        return listings.list_tool_calls(self._for(caller, "list tool calls"), caller, arguments)
+
+    def list_sessions(
+        self, caller: Caller, workspaces: Sequence[str], limit: int, cursor: str | None, max_chars: int, head: Json
+    ) -> Json:
+        """Newest first. Without `history:read`, the caller's own."""
+        return listings.list_sessions(self._current(), caller, workspaces, limit, cursor, max_chars, head)
+
+    def get(self, caller: Caller, arguments: GetArguments) -> Json:
+        """It waits on this thread for up to `waitSeconds`."""
+        deadline = time.monotonic() + arguments.wait_seconds
+        if not isinstance(reply := self.try_get(caller, arguments, arguments.wait_seconds > 0), NotYet):
+            return reply
+        with subscribed(self.store) as changes:
+            while isinstance(reply := self.try_get(caller, arguments, time.monotonic() < deadline), NotYet):
+                changes.wait(min(deadline - time.monotonic(), SLOW_POLL_SECONDS))
+        return reply
+
+    def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+        """One look at what `get` asks for, for a caller that does its own waiting."""
+        return (parts.get_part if arguments.part else details.get)(self._current(), caller, arguments, may_wait)
+
+    def try_show_turn(
+        self, caller: Caller, run_id: str, max_chars: int, head: Json, note: str | None, may_wait: bool
+    ) -> Json | NotYet:
+        """`head`, `session`, `run` and `next`, which begins with `note`. The caller's right to it is not checked."""
+        return details.show_turn(self._current(), caller, run_id, max_chars, head, note, may_wait)
+
+    def whole_run(self, caller: Caller, run_id: str, chars: int) -> Json:
+        return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
+
+    def text_page(
+        self, caller: Caller, subject_id: str, part: Part, size: int, start: int | None = None, end: int | None = None
+    ) -> text_pages.TextPage | None:
+        return text_pages.text_page(self._for(caller, "read history"), caller, subject_id, part, size, start, end)
+
+    def diff_page(
+        self, caller: Caller, subject_id: str, start: int = 0, path: str | None = None
+    ) -> diff_pages.DiffPage | None:
+        return diff_pages.diff_page(self._for(caller, "read history"), caller, subject_id, start, path)
+
+    def _for(self, caller: Caller, to: str) -> Sources:
+        caller.require(Scope.HISTORY_READ, to)
+        return self._current()
+
+    def _current(self) -> Sources:
+        self._before_read()
+        return self._sources

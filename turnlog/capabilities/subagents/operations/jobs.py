@@ -1,0 +1,93 @@
+"""`revert`, `apply`, `discard` and `delete`. Each is stored as a job, which the session's machine carries out."""
+
+from functools import partial
+
+import anyio.to_thread
+
+from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.query.replies.truncation import fit
+from turnlog.capabilities.history.query.replies.views import file_view, present, session_view
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Advice
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import Prefix, new_id
+from turnlog.model.records import Json
+from turnlog.model.turns import Job, JobKind, JobResult
+from turnlog.storage.contract import Store
+
+from ..admission.arguments import SessionArguments
+from ..admission.lookups import session_named, unless_busy
+from ..admission.permissions import Permissions
+from ..catalog.targets import Catalog
+from ..machines.location import Locator
+from ..supervision.supervisor import Supervisor
+
+_WAIT_SECONDS = 30
+
+
+class Jobs:
+    def __init__(
+        self, store: Store, rows: Overlay, signals: Signals, catalog: Catalog, supervisor: Supervisor, locator: Locator
+    ) -> None:
+        self._store = store
+        self._rows = rows
+        self._signals = signals
+        self._catalog = catalog
+        self._supervisor = supervisor
+        self._locator = locator
+
+    async def perform(self, caller: Caller, args: SessionArguments) -> Json:
+        job = await self._supervisor.accept(partial(self.add, caller, args), lambda job: job.id)
+        offline = await anyio.to_thread.run_sync(self._locator.offline_note, job.machine_id)
+
+        def result() -> JobResult | None:
+            return (self._store.get_job(caller.owner, job.id) or job).result
+
+        # Unlike a turn, a job has no handle to poll, so `waitSeconds` cannot shorten the wait.
+        done = await self._signals.until(result, [job.id], 0 if offline else max(args.wait, _WAIT_SECONDS))
+        if done and done.error:
+            raise TurnlogError.of(done.error)
+        reply = await anyio.to_thread.run_sync(self._reply, caller.owner, job, done, offline)
+        return fit({"operation": args.operation} | reply, args.max_chars)
+
+    def add(self, caller: Caller, args: SessionArguments) -> Job:
+        """Check the request and store it. It blocks."""
+        store, kind, here = self._store, JobKind(args.operation), self._catalog.machine_id
+        permissions = Permissions.of(caller, store, here)
+        permissions.require(Access.READ if kind in (JobKind.DELETE, JobKind.DISCARD) else Access.EDIT, str(kind))
+        session = session_named(store, caller.owner, args)
+        permissions.require_for(session)
+        machine_id = session.machine_id or here
+        if machine_id != here and all(machine.id != machine_id for machine in self._catalog.machines()):
+            if kind not in (JobKind.DELETE, JobKind.DISCARD):
+                raise TurnlogError(
+                    Code.NOT_FOUND, "That session's machine is not known here. Run `turnlog serve` on it."
+                )
+            machine_id = here  # its files are out of reach, but its history is not
+        now = store.now()
+        job = Job(
+            id=new_id(Prefix.JOB, now),
+            kind=kind,
+            machine_id=machine_id,
+            session_id=session.id,
+            created_at=now,
+            client=caller.client,
+            client_id=caller.client_id,
+            run_id=args.run_id,
+        )
+        return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
+
+    def _reply(self, owner: str, job: Job, done: JobResult | None, offline: str | None) -> Json:
+        session = self._rows.get_session(owner, job.session_id)
+        reply: Json = {"session": session_view(session)} if session else {}
+        if done is None:
+            queued = f"The {job.kind} is queued and not done yet. {Advice.REPEAT} to wait for it: it happens once."
+            return reply | {"queued": True, "next": joined(offline, queued)}
+        if job.kind is JobKind.DELETE:
+            reply = {"deletedSessionId": job.session_id}
+        else:
+            reply["files"] = [file_view(file) for file in done.files]
+        undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
+        return reply | present({"runId": done.run_id, "next": joined(done.note, undo)})

@@ -1,0 +1,117 @@
+"""`stop` and `respond`. Each stores a row, which the process that has the run then acts on."""
+
+from dataclasses import replace
+
+import anyio.from_thread
+import anyio.to_thread
+
+from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.reader import Reader
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Advice
+from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.records import AskKind, Decision, Interaction, Json, Run, Session, Trigger
+from turnlog.storage.contract import Store
+
+from ..admission.arguments import SessionArguments
+from ..admission.lookups import session_named, session_of
+from ..admission.permissions import Permissions
+from ..approvals.pending import answer_of
+from ..machines.location import Locator
+from ..supervision.supervisor import Supervisor
+from .turns import show_turn
+
+_STOP_SECONDS = 30
+
+
+class Steering:
+    def __init__(
+        self,
+        store: Store,
+        machine_id: str,
+        reader: Reader,
+        signals: Signals,
+        redactor: Redactor,
+        supervisor: Supervisor,
+        locator: Locator,
+    ) -> None:
+        self._store = store
+        self._machine_id = machine_id
+        self._reader = reader
+        self._signals = signals
+        self._redactor = redactor
+        self._supervisor = supervisor
+        self._locator = locator
+
+    async def stop(self, caller: Caller, args: SessionArguments) -> Json:
+        session, runs = await anyio.to_thread.run_sync(self._request_stop, caller, args)
+        offline = await anyio.to_thread.run_sync(self._locator.offline_note, session.machine_id)
+
+        def ended() -> bool:
+            now = (self._reader.queries.rows.get_run(caller.owner, run.id) for run in runs)
+            return not any(run and run.live for run in now)
+
+        stopped = await self._signals.until(ended, [run.id for run in runs], 0 if offline else _STOP_SECONDS)
+        for run in runs:
+            if run.machine_id == self._machine_id:
+                self._supervisor.notify(run.id)
+        note = None if stopped else "The stop is stored, but the run has not ended yet."
+        if session.live_run_id and args.run_id and not runs:
+            note = "That run had already ended, so the session's later turn goes on. To stop it, leave `runId` out."
+        return await show_turn(self._reader, caller, args, args.run_id or session.last_run_id, note=note, wait=False)
+
+    def _request_stop(self, caller: Caller, args: SessionArguments) -> tuple[Session, list[Run]]:
+        """The session, and the turns that were asked to stop."""
+        store, owner = self._store, caller.owner
+
+        def stop(run: Run) -> Run | None:
+            try:
+                return store.request_stop(owner, run.id)
+            except TurnlogError:
+                # It may be this very agent that is filling the disk.
+                if anyio.from_thread.run_sync(self._supervisor.stop, run.id):
+                    return run
+                raise
+
+        permissions = Permissions.of(caller, store, self._machine_id)
+        permissions.require(Access.READ, "stop a turn")
+        session = session_named(store, owner, args)
+        permissions.require_for(session)
+        live = store.live_runs(owner, session.machine_id) if session.live_run_id else []
+        # Newest first, or a turn that waits to interrupt another would start.
+        turns = [run for run in reversed(live) if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
+        return session, [stopped for run in turns if args.run_id in (None, run.id) and (stopped := stop(run))]
+
+    async def respond(self, caller: Caller, args: SessionArguments) -> Json:
+        run = await anyio.to_thread.run_sync(self._answer, caller, args)
+        offline = await anyio.to_thread.run_sync(self._locator.offline_note, run.machine_id)
+        return await show_turn(self._reader, caller, args, run.id, wait=not offline)
+
+    def _answer(self, caller: Caller, args: SessionArguments) -> Run:
+        """Store the answer, and return the run that it is for. The same answer again is a retry, and succeeds."""
+        store, owner, decision = self._store, caller.owner, args.decision or Decision.DENY
+        permissions = Permissions.of(caller, store, self._machine_id)
+        interaction = store.get_interaction(owner, args.interaction_id or "")
+        run = interaction and store.get_run(owner, interaction.run_id)
+        if permissions.agent and run and permissions.agent.id == run.id:
+            raise TurnlogError(Code.FORBIDDEN, "An agent cannot answer its own request. Its user does.")
+        permissions.require(Access.READ if decision is Decision.DENY else Access.FULL, f"answer `{decision}`")
+        if not (interaction and run):
+            asked = quoted(args.interaction_id or "")
+            raise TurnlogError(
+                Code.NOT_FOUND, f"There is no interaction {asked}. A waiting run lists its own in `pending`."
+            )
+        permissions.require_for(session_of(store, owner, run, args))
+        if interaction.ask.kind is AskKind.QUESTION and decision is not Decision.DENY and not args.message:
+            raise TurnlogError(Code.INVALID_REQUEST, "This is a question. Give its answer as `message`, or `deny` it.")
+        given = answer_of(decision, args.message and self._redactor.text(args.message), caller.client, store.now())
+        stands = (store.answer_interaction(owner, interaction.id, given) or interaction).answer
+        if stands is None or (stands.decision, stands.message) != (given.decision, given.message):
+            raise TurnlogError(Code.CONFLICT, _already_answered(replace(interaction, answer=stands)))
+        return run
+
+
+def _already_answered(interaction: Interaction) -> str:
+    by = f" by {interaction.answer.decided_by}" if interaction.answer and interaction.answer.decided_by else ""
+    return f"{interaction.id} was already {interaction.status}{by}. {Advice.SEE_RUN} {interaction.run_id}"
