@@ -7,6 +7,7 @@ from tests.capabilities.history.faults import FaultyStore
 from tests.support.stores import OWNER, a_run, run_ids, text_of
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.capabilities.history.record import writer as writing
+from turnlog.capabilities.history.record.commits import GAP_MARK, GAP_WARNING
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.turn.recording import BACKLOG_BYTES, TurnRecording, flush_briefly
@@ -99,3 +100,40 @@ async def test_a_turn_waits_for_room_until_the_backlog_is_written(faulty, writer
         tasks.start_soon(anyio.to_thread.run_sync, faulty.flowing.set)
         await turn.room()
         assert writer.backlog_bytes == 0
+
+
+def refusing(store, monkeypatch, word):
+    record = store.record
+
+    def refuse(owner, updates):
+        if word in repr(updates):
+            raise ValueError("this update is no good")
+        record(owner, updates)
+
+    monkeypatch.setattr(store, "record", refuse)
+
+
+@pytest.mark.parametrize("word", ["poison", "Append"], ids=["its text", "even the mark"])
+def test_output_goes_on_after_a_refused_update_and_the_gap_is_marked(store, monkeypatch, word):
+    with closing(writing.Writer(store)) as writer:
+        recorder = recording(store, writer, "before\n")
+        writer.flush()
+        with monkeypatch.context() as patch:
+            refusing(store, patch, word)
+            writer.feed(recorder, Logged("poison " * 50 + "\n"))
+            writer.flush()
+        writer.feed(recorder, Logged("after\n"))
+        writer.finish(recorder, COMPLETED)
+    assert text_of(store, recorder.run.id, Part.OUTPUT) == f"before\n{GAP_MARK}after\n"
+    assert (store.get_run(OWNER, recorder.run.id).status, writer.losses.count) == ("completed", 1)
+
+
+@pytest.mark.parametrize("then", ["WAIT go", "SAY at once"], ids=["in mid-turn", "at the end"])
+async def test_a_turn_with_a_refused_update_keeps_its_calls_and_says_what_is_missing(home, host, monkeypatch, then):
+    refusing(host.runtime.store, monkeypatch, "POISON")
+    run = await host.begin(f"RUN echo poison | tr a-z A-Z\n{then}\nSAY done")
+    await host.output_shows(run, GAP_MARK)
+    (home.shop / "go").touch()
+    run = await host.settled(run)
+    assert (run["status"], run["toolCallCount"], run["receipt"]["warnings"]) == ("completed", 1, [GAP_WARNING])
+    assert run["result"].endswith("done")

@@ -16,6 +16,7 @@ from turnlog.model.states import CallStatus, advance, is_live
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 
 from ..redaction.redactor import Redactor
+from .commits import GAP_MARK, GAP_WARNING
 
 # What a source may send is unbounded. These keep a run's memory, and its slim rows, bounded.
 _TITLE_CHARS = 80
@@ -61,6 +62,7 @@ class _Log:
         self._pieces: list[str] = []
         self._offset = 0
         self._full = False
+        self._gap = False
         self.mid_line = False
 
     def add(self, text: str) -> int:
@@ -71,6 +73,10 @@ class _Log:
         self.mid_line = not text.endswith("\n")
         return len(text)
 
+    def rewind(self, offset: int) -> None:
+        """Go on from `offset`, after a mark. If the store already has the mark, it passes over it."""
+        self._offset, self._full, self._gap = offset, False, True
+
     def drain(self, *, last: bool) -> Append | None:
         if self._full:
             return None
@@ -78,6 +84,8 @@ class _Log:
         self._pieces = []
         if last:
             text += self._stream.close()
+        if self._gap and (text or last):
+            text, self._gap = GAP_MARK + text, False
         size = len(text) if text.isascii() else len(text.encode())
         if self._offset + size > limits.OUTPUT_BYTES:
             text = f"{text.encode()[: limits.OUTPUT_BYTES - self._offset].decode(errors='ignore')}\n{_OUTPUT_CUT}\n"
@@ -197,6 +205,13 @@ class Recorder:
         """Make the next update a sign of life, even if nothing has happened."""
         self._at = self._clock()
         self.note()
+
+    def mark_gap(self, refused: RunUpdate) -> None:
+        """The store refused the latest update. Without this, it would drop all later output as leaving a hole."""
+        for append in refused.appends:
+            if log := self._logs.get(append.part):
+                log.rewind(append.offset)
+        self._warn(GAP_WARNING)
 
     def drain(self) -> RunUpdate | None:
         """What has happened since the last update, if anything."""

@@ -248,7 +248,7 @@ class Writer:
                 self.losses.add(len(refused), "the store refused it")
                 with self._changed:
                     for recording, update in batch:
-                        self._settle(recording, update)
+                        self._settle(recording, update, refused=update.run_id in refused)
 
     def _next_update(self, recording: _Recording) -> RunUpdate | None:
         recorder = recording.recorder
@@ -262,12 +262,14 @@ class Writer:
                 del self._behind[recorder.run.id]
             return recording.sent
 
-    def _settle(self, recording: _Recording, update: RunUpdate) -> None:
+    def _settle(self, recording: _Recording, update: RunUpdate, *, refused: bool) -> None:
         recorder = recording.recorder
         if update.run_id not in self._runs:  # it was released meanwhile
             return
         self.backlog_bytes -= recording.sent_bytes
         recording.sent, recording.sent_bytes = None, 0
+        if refused:
+            recorder.mark_gap(update)
         if update.end:
             del self._runs[update.run_id]
         if not (recorder.pending_bytes or recording.ending):
