@@ -186,3 +186,9 @@ def test_only_a_plugin_run_that_two_sweeps_find_silent_is_ended(monkeypatch):
 def test_the_example_runs(tmp_path):
     printed = subprocess.run([sys.executable, ROOT / "examples/nightly.py"], cwd=tmp_path, stdout=subprocess.PIPE)
     assert json.loads(printed.stdout)["run"]["result"].startswith("Found Python 3.")
+
+
+def test_a_run_with_no_folder_keeps_its_paths_as_given():
+    with Logbook("memory://") as logbook, logbook.run("cron") as run:
+        run.tool_call("write", paths=["None/report.txt", "/srv/report.txt"]).end()
+        assert logbook.list_tool_calls()["toolCalls"][0]["paths"] == ["None/report.txt", "/srv/report.txt"]

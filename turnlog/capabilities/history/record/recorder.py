@@ -262,7 +262,7 @@ class Recorder:
         self.pending_bytes += log.add(f"\n{text}" if own_line and log.mid_line else text)
 
     def _paths(self, paths: Iterable[str]) -> tuple[str, ...]:
-        inside = f"{self.run.folder}{os.sep}"
+        inside = f"{self.run.folder}{os.sep}" if self.run.folder else ""
         relative = (os.path.normpath(path).removeprefix(inside) for path in paths if path)
         return tuple(dict.fromkeys(self._clean(path, _LINE_CHARS) for path in relative))[:_PATHS]
 
