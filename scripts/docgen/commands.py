@@ -11,7 +11,7 @@ from turnlog.cli import main
 
 def walk(context: click.Context | None = None) -> Iterator[click.Context]:
     """Every command, each group before those below it."""
-    context = context or click.Context(main, info_name="turnlog")
+    context = context or click.Context(main, info_name="turnlog", **main.context_settings)
     yield context
     if isinstance(group := context.command, click.Group):
         for name in group.list_commands(context):

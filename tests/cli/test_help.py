@@ -21,7 +21,7 @@ from turnlog.model.records import ToolKind
 
 def check_example(command, words):
     """Its commands and options exist, and each has its values. Nothing is run."""
-    context = click.Context(command, resilient_parsing=False)
+    context = click.Context(command, **main.context_settings)
     context.allow_interspersed_args = not isinstance(command, click.Group)
     given, rest, _ = command.make_parser(context).parse_args(list(words))
     for parameter in command.params:
