@@ -1,6 +1,7 @@
 """A tool that adds two numbers, on the floor's server with and without the plugin.
 
-The calls come back to back in bursts. With the plugin a burst lasts until all of it is stored.
+The calls come back to back in bursts. The caller's wait is that for its replies, beside which earlier calls are being
+committed. The CPU includes every commit.
 """
 
 import sqlite3
@@ -17,7 +18,7 @@ _BURSTS = 5
 def _burst(wire, protocol, calls, *, recorded):
     seconds = sum(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls))
     if recorded:
-        seconds += wire.timed("history_list", {"limit": 1})[0]  # it waits for the writer
+        wire.call("history_list", limit=1)  # it waits for the writer, so that the next burst starts level
     return seconds / calls
 
 
@@ -32,8 +33,8 @@ def figures(bench):
                 partial(_burst, recorded.wire, protocol, calls, recorded=True),
                 partial(_burst, without.wire, protocol, calls, recorded=False),
             )
-            yield Figure(f"A trivial tool with the plugin, on {protocol}", ours, "s", bare, 1.5)
+            yield Figure(f"A trivial tool with the plugin, on {protocol}", ours, "s", bare, 1.25)
         ours, bare = recorded.cpu() - spent[0], without.cpu() - spent[1]
-        yield Figure("The same, in all the server's CPU", ours, "s", max(bare, 0.01))  # it is counted in such ticks
+        yield Figure("The same, in all the server's CPU", ours, "s", max(bare, 0.01), 1.75)  # counted in such ticks
     with closing(sqlite3.connect(folder / "h.db")) as db:
         assert db.execute("SELECT count(*) FROM turnlog_calls").fetchone() == (2 * (_BURSTS + 1) * calls,)

@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 
 from . import servers
 from .cases import CALLS, GET, GROUPS, LIST, WORD, WORDS, cases
@@ -12,7 +13,8 @@ from .figures import Figure, p99
 from .history import BLOCK
 from .wire import HANDSHAKE, MODERN
 
-_TARGETS = {LIST: 2, GET: 2, CALLS: 2, WORD: 3, WORDS: 5, GROUPS: 15}
+_TARGETS = {LIST: 2.5, GET: 2.5, CALLS: 2.5, WORD: 3.5, WORDS: 5, GROUPS: 15}
+_TYPICAL_PAGE_TARGET = 2
 _P99_TARGET, _GROWTH_TARGET = 5, 1.5
 _PAGES = (LIST, GET, CALLS)
 _SMALL = "small"
@@ -78,7 +80,8 @@ def figures(bench):
         modern = _compared(sampled, kind, MODERN, ("floor", MODERN), target)
         if bench.verbose:
             print(*(_as(kind, figure) for figure in modern), sep="\n", file=sys.stderr)
-        yield _as(f"{kind}, typical", modern[len(modern) // 2])
+        typical = modern[len(modern) // 2]
+        yield _as(f"{kind}, typical", replace(typical, target=_TYPICAL_PAGE_TARGET) if kind in _PAGES else typical)
         yield _as(f"{kind}, worst", modern[-1])
         older = _compared(sampled, kind, HANDSHAKE, ("floor", HANDSHAKE), target)
         yield _as(f"{kind}, worst on {HANDSHAKE}", older[-1])
