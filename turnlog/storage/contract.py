@@ -1,6 +1,6 @@
 """The Store contract: whole domain transactions, each scoped to an owner.
 
-Every method blocks and is thread-safe, so async code calls it in a worker thread, or in `haste`. Each is atomic,
+Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic,
 and a write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
 be reached, read or written raises `storage_unavailable`, and works again once the cause is gone.
 
@@ -284,7 +284,7 @@ class Store(HistoryStore, TurnStore, UpkeepStore):
     shared: bool = False
     """Whether other machines can use it too."""
     hasty: bool = False
-    """Whether its reads give up when `haste` says so."""
+    """Unused. It stays because 0.1.0 had it."""
 
     @property
     @abstractmethod

@@ -25,7 +25,6 @@ from turnlog.model.queries import (
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.states import InteractionStatus
 from turnlog.model.updates import RunUpdate
-from turnlog.storage import haste
 
 from . import payloads
 from .base import SqlBase
@@ -215,7 +214,6 @@ def _call_rows(
     stored = {row[0]: payloads_of(row[1:]) for row in tx.all(_PAYLOADS, owner=owner, ids=tx.array(names))}
     logs, rows = tx.db.logs, []
     for name, call in zip(names, found, strict=True):
-        haste.check()
         arguments, result = stored[name]
         snippet = search.snippet(query, CallEntry(call, arguments, result).texts()) if query else None
         rows.append(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class SqlStore(SqlHistory, SqlTurns, SqlJobs, SqlUpkeep):
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.shared, self.hasty = db.shared, db.hasty
+        self.shared = db.shared
         try:
             migrate(db)
         except BaseException:

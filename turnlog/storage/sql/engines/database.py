@@ -14,7 +14,6 @@ from sqlalchemy import ClauseElement, Connection, Engine, Table
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage import haste
 from turnlog.storage.wake import Listeners
 
 from ..statements import insert_row
@@ -95,15 +94,12 @@ class Pool:
 
     def take(self) -> Connection:
         try:
-            self._places.get(not haste.is_on(), WAIT_SECONDS)
+            self._places.get(timeout=WAIT_SECONDS)
         except Empty:
-            haste.refuse()
             raise unavailable(f"The database was busy or locked for {WAIT_SECONDS:.0f} s. Try again.") from None
         try:
-            try:
+            with suppress(IndexError):
                 return self._idle.pop()
-            except IndexError:
-                haste.refuse()
             connection = self._engine.connect()
             connection.begin()  # The drivers are in autocommit, so this only keeps SQLAlchemy from ending ours.
             return connection
@@ -141,7 +137,6 @@ class Database(ABC):
     """A transaction that is opened inside another, on the same thread, joins it."""
 
     shared: bool
-    hasty = False
     engine: Engine
     logs: "Logs"
     index: "SearchIndex"
@@ -200,7 +195,7 @@ class Database(ABC):
                 if committing and not fault:
                     # Ctrl-C during a commit is raised once that is done, and its rows then name the new logs.
                     transaction.on_rollback.clear()
-                sound = self._roll_back(transaction) and (not fault or haste.is_late())
+                sound = self._roll_back(transaction) and not fault
                 raise
             finally:
                 self._local.transaction = None
@@ -234,7 +229,6 @@ class Database(ABC):
         except Exception as error:
             cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
             if self._is_fault(cause):
-                haste.refuse()
                 raise self._explain(cause) from None
             raise
         finally:

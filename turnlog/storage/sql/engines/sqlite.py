@@ -16,7 +16,6 @@ from sqlalchemy import NullPool, Table, create_engine
 
 from turnlog.model.clock import Clock
 from turnlog.model.errors import TurnlogError
-from turnlog.storage import haste
 from turnlog.storage.folders import private_folder
 from turnlog.storage.logs import FileLogs
 from turnlog.storage.wake import Pipes
@@ -28,8 +27,6 @@ from .database import Database, Pool, Transaction, unavailable
 _CREATING = threading.Lock()
 _READERS = 8
 _ROWS_TOGETHER = 20
-_STEPS_UNWATCHED = 4000
-"""How many of SQLite's own steps a read in haste takes between two looks at the clock."""
 _OLDEST_SQLITE = (3, 35)
 PRAGMAS = (
     "journal_mode = WAL",
@@ -58,7 +55,6 @@ def _patiently(driver: sqlite3.Connection, sql: str) -> None:
         except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            haste.refuse()
             time.sleep(0.001)
         else:
             return
@@ -75,7 +71,6 @@ def _insert_many(table: Table) -> tuple[str, Callable[[Mapping[str, Any]], Any]]
 
 class SqliteDatabase(Database):
     shared = False
-    hasty = True
     logs: FileLogs
 
     def __init__(self, path: Path, clock: Clock) -> None:
@@ -168,15 +163,12 @@ class SqliteDatabase(Database):
         self._pipes.close()
 
     def _begin(self, pool: Pool, writes: bool) -> Transaction:
-        haste.check()
         connection = pool.take()
         try:
             transaction = Transaction(self, connection, writes=writes)
             if writes:
                 _patiently(transaction.driver, "BEGIN IMMEDIATE")
             else:
-                # Each look takes the GIL, which a read on a thread should not have to wait for.
-                transaction.driver.set_progress_handler(haste.is_late if haste.is_on() else None, _STEPS_UNWATCHED)
                 # The snapshot is taken by the first read, and that is the one that can find the file locked.
                 transaction.driver.execute("BEGIN")
                 _patiently(transaction.driver, "PRAGMA schema_version")

@@ -13,7 +13,6 @@ from turnlog.model import search
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet
-from turnlog.storage import haste
 
 from ..engines.database import Transaction
 from ..entries import CALLS, CallEntry
@@ -149,7 +148,6 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
     stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
     snippets = []
     for name, run in zip(names, found, strict=True):
-        haste.check()
         _, key, prompt, result = stored[name]
         snippet = Snippet(query).read(search.texts_of(prompt, result))
         if snippet.missing and run.tool_call_count > _FEW_CALLS:
@@ -163,7 +161,6 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
 def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
     with closing(tx.run(_TEXTS_BY_TIME, run_key=run_key)) as rows:
         for _, _, record, arguments, result in chain.from_iterable(sorted(tied) for _, tied in groupby(rows, _TIME)):
-            haste.check()
             if snippet.may_gain_from(record, arguments, result):
                 call = from_json(record)
                 if not snippet.read(search.texts_of(call["name"], call.get("title"), arguments, result)).missing:
