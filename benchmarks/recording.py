@@ -15,8 +15,9 @@ from turnlog.model.codec import decode
 from turnlog.model.records import Run
 from turnlog.model.states import RunStatus
 from turnlog.storage.open import open_store
-from turnlog.storage.sql import entries
+from turnlog.storage.sql import lookups
 from turnlog.storage.sql.engines.sqlite import PRAGMAS
+from turnlog.storage.sql.search import documents
 
 from .figures import Figure, timed
 from .history import tool_call
@@ -52,13 +53,13 @@ def _add_stored(tx, key, run, batch):
     for table, condition in _ROWS.items():
         rows = tx.driver.execute(f"SELECT * FROM {table} WHERE {condition}", [key]).fetchall()
         batch.setdefault(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", []).extend(rows)
-    calls = sorted(entries.read_calls(tx, [key]), key=lambda each: each.key)
-    contents = [each.content(LOCAL_OWNER) for each in calls]
+    calls = sorted(lookups.read_calls(tx, [key]), key=lambda each: each.key)
+    contents = [documents.call_content(LOCAL_OWNER, each) for each in calls]
     batch.setdefault(_INDEX.format("calls"), []).extend(
-        (each.key, entries.call_document(LOCAL_OWNER, run, each.call, content))
+        (each.key, documents.call_document(LOCAL_OWNER, run, each.call, content))
         for each, content in zip(calls, contents, strict=True)
     )
-    document = entries.run_document(LOCAL_OWNER, run, entries.read_parts(tx, [key])[key], contents)
+    document = documents.run_document(LOCAL_OWNER, run, lookups.read_parts(tx, [key])[key], contents)
     batch.setdefault(_INDEX.format("runs"), []).append((key, document))
 
 

@@ -16,7 +16,7 @@ from tests.support.stores import (
 )
 from turnlog.model.records import Part
 from turnlog.storage.open import open_store
-from turnlog.storage.sql.search.fts import INDEX_TABLES
+from turnlog.storage.sql.tables.history import SEARCH_TABLES
 
 ARCHIVE = Path(__file__).parents[2] / "data/state-0100.tar.gz"
 LONG = "a long result\n" * 2000 + "Größe 数据库"
@@ -44,6 +44,6 @@ def test_it_opens_reads_and_goes_on(store, tmp_path):
         # A document leaves the index only by the very tokens that it was added with.
         assert old.delete(OWNER, ["ses_1"]) + old.delete("other", ["run_2"]) == ["ses_1", "run_2"]
         with old.db.writing(OWNER) as tx:
-            for name in INDEX_TABLES:
+            for name in SEARCH_TABLES.values():
                 tx.driver.execute(f"CREATE VIRTUAL TABLE temp.{name}_terms USING fts5vocab(main, {name}, row)")
                 assert tx.driver.execute(f"SELECT term FROM {name}_terms").fetchall() == []

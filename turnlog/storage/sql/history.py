@@ -23,18 +23,17 @@ from turnlog.model.queries import (
     Window,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
-from turnlog.model.states import InteractionStatus
 from turnlog.model.updates import RunUpdate
 
-from . import payloads
+from . import lookups, payloads
 from .base import SqlBase
 from .engines.database import Transaction
-from .entries import PAYLOAD_COLUMNS, RECEIPT, CallEntry, payloads_of, read_parts, receipt_of
+from .lookups import PAYLOAD_COLUMNS, RECEIPT, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
 from .read import filters, groups, pages
 from .read.pages import Selection
 from .rows import decode_all, label, row_limit
-from .statements import among, having, joined_records, literal
+from .statements import among, having, joined_records
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 from .write import lifecycle
 
@@ -42,19 +41,17 @@ _RUN = select(runs.c.key, runs.c.record).where(having(runs, "owner", "id"))
 _live = select(runs.c.record).where(having(runs, "owner"), runs.c.finished_at.is_(None))
 _LIVE = joined_records(_live)
 _LIVE_ON_MACHINE = joined_records(_live.where(having(runs, "machine_id")))
-_SESSION = select(sessions.c.record).where(having(sessions, "owner", "id"))
 _PART = select(parts.c.size, parts.c.log, parts.c.text).where(
     having(runs, "owner", "id"), parts.c.run_key == runs.c.key, having(parts, "part")
 )
 _PAYLOADS = select(calls.c.id, *PAYLOAD_COLUMNS).where(
     having(calls, "owner"), among(calls.c.id, "ids"), call_payloads.c.key == calls.c.key
 )
-_INTERACTION = select(interactions.c.record).where(having(interactions, "owner", "id"))
-_asked = select(interactions.c.record).where(having(interactions, "run_key"))
-_INTERACTIONS = joined_records(_asked)
-_PENDING = joined_records(_asked.where(interactions.c.status == literal(f"'{InteractionStatus.PENDING}'")))
 _LATEST_INTERACTIONS = joined_records(
-    _asked.order_by(interactions.c.created_at.desc(), interactions.c.id.desc()).limit(bindparam("limit"))
+    select(interactions.c.record)
+    .where(having(interactions, "run_key"))
+    .order_by(interactions.c.created_at.desc(), interactions.c.id.desc())
+    .limit(bindparam("limit"))
 )
 _IDS = {
     kind: select(table.c.id)
@@ -70,26 +67,12 @@ _IDS = {
 }
 
 
-def read_run(tx: Transaction, owner: str, run_id: str) -> Run | None:
-    row = tx.first(_RUN, owner=owner, id=label(run_id))
-    return None if row is None else decode(Run, row[1])
-
-
-def read_session(tx: Transaction, owner: str, session_id: str) -> Session | None:
-    record = tx.scalar(_SESSION, owner=owner, id=label(session_id))
-    return None if record is None else decode(Session, record)
-
-
 def read_live(tx: Transaction, owner: str, machine_id: str | None) -> list[Run]:
     if machine_id is None:
         joined = tx.scalar(_LIVE, owner=owner)
     else:
         joined = tx.scalar(_LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
     return sorted(decode_all(Run, joined), key=lambda run: (run.created_at, run.id))
-
-
-def read_interactions(tx: Transaction, run_key: int) -> list[Interaction]:
-    return _oldest_first(decode_all(Interaction, tx.scalar(_INTERACTIONS, run_key=run_key)))
 
 
 class SqlHistory(SqlBase):
@@ -101,7 +84,7 @@ class SqlHistory(SqlBase):
 
     def get_run(self, owner: str, run_id: str) -> Run | None:
         with self.db.reading() as tx:
-            return read_run(tx, owner, run_id)
+            return lookups.read_run(tx, owner, run_id)
 
     def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
         with self.db.reading() as tx:
@@ -115,7 +98,7 @@ class SqlHistory(SqlBase):
             asked = []
             if run.had_interaction:
                 asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=row_limit(calls)))
-                asked += decode_all(Interaction, tx.scalar(_PENDING, run_key=key)) if run.live else []
+                asked += lookups.read_interactions(tx, key, only_pending=True) if run.live else []
             return RunDetail(
                 run=run,
                 prompt=payloads.excerpt(self.db.logs, texts.get(Part.PROMPT), chars),
@@ -174,17 +157,16 @@ class SqlHistory(SqlBase):
 
     def get_interaction(self, owner: str, interaction_id: str) -> Interaction | None:
         with self.db.reading() as tx:
-            record = tx.scalar(_INTERACTION, owner=owner, id=label(interaction_id))
-        return None if record is None else decode(Interaction, record)
+            return lookups.read_interaction(tx, owner, interaction_id)
 
     def list_interactions(self, owner: str, run_id: str) -> list[Interaction]:
         with self.db.reading() as tx:
             key = filters.run_key(tx, owner, run_id)
-            return [] if key is None else read_interactions(tx, key)
+            return [] if key is None else lookups.read_interactions(tx, key)
 
     def get_session(self, owner: str, session_id: str) -> Session | None:
         with self.db.reading() as tx:
-            return read_session(tx, owner, session_id)
+            return lookups.read_session(tx, owner, session_id)
 
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         with self.db.reading() as tx:
@@ -215,7 +197,7 @@ def _call_rows(
     logs, rows = tx.db.logs, []
     for name, call in zip(names, found, strict=True):
         arguments, result = stored[name]
-        snippet = search.snippet(query, CallEntry(call, arguments, result).texts()) if query else None
+        snippet = search.snippet(query, StoredCall(call, arguments, result).texts()) if query else None
         rows.append(
             CallRow(call, payloads.excerpt(logs, arguments, chars), payloads.excerpt(logs, result, chars), snippet)
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -11,14 +11,12 @@ from turnlog.model.codec import decode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
+from .base import SqlBase
 from .rows import as_json
 from .tables import imports as tables
 from .tables.history import runs
 from .write import lifecycle
-
-if TYPE_CHECKING:
-    from .store import SqlStore
-    from .write.unit_of_work import UnitOfWork
+from .write.unit_of_work import UnitOfWork
 
 _KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
@@ -48,7 +46,7 @@ _DELETED_UNTIL = (
 
 
 class SqlImportStore(ImportStore):
-    def __init__(self, store: "SqlStore") -> None:
+    def __init__(self, store: SqlBase) -> None:
         self._store = store
         self._db = store.db
 
@@ -116,7 +114,7 @@ def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
     _upsert(conn, tables.remains, owner, rows)
 
 
-def _add(ledger: "UnitOfWork", arrivals: Sequence[Arrival]) -> None:
+def _add(ledger: UnitOfWork, arrivals: Sequence[Arrival]) -> None:
     names = {arrival.session.id for arrival in arrivals if arrival.session}
     sessions: dict[str, Session | None] = {name: ledger.session(name) for name in names}
     leaves = [session.active_run_id for session in sessions.values() if session and session.active_run_id]

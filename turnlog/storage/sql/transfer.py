@@ -21,8 +21,7 @@ from turnlog.storage.contract import Store
 from turnlog.storage.logs import DamagedLogError
 
 from .engines.database import Transaction
-from .entries import CallEntry, read_calls, read_parts
-from .history import read_interactions
+from .lookups import StoredCall, read_calls, read_interactions, read_parts
 from .rows import label
 from .statements import among, having
 from .store import SqlStore
@@ -102,7 +101,7 @@ def _copy_table(tx: Transaction, target: SqlStore, table: Table, copied: Copied)
 def _copy_runs(tx: Transaction, target: SqlStore, owner: str, batch: dict[int, Run], copied: Copied) -> None:
     run_parts, run_calls = read_parts(tx, list(batch)), defaultdict(list)
     for each in read_calls(tx, batch):
-        run_calls[each.run_key].append(CallEntry(each.call, each.arguments, each.result))
+        run_calls[each.run_key].append(StoredCall(each.call, each.arguments, each.result))
     with target.ledger(owner) as ledger:
         known = ledger.runs([run.id for run in batch.values()])
         for key, run in batch.items():

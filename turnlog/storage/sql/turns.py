@@ -23,8 +23,9 @@ from turnlog.storage.logs import DamagedLogError
 
 from .base import SqlBase
 from .engines.database import Transaction, unavailable
-from .history import read_live, read_run, read_session
+from .history import read_live
 from .jobs import open_job
+from .lookups import read_run, read_session
 from .rows import decode_all, label
 from .statements import having, joined_records, literal
 from .tables.history import interactions, runs

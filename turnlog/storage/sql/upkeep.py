@@ -19,14 +19,14 @@ from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
 from . import payloads
 from .base import SqlBase
 from .engines.database import Transaction
-from .entries import RECEIPT, CallEntry, RunEntry, read_calls, read_parts, receipt_of
-from .history import read_interactions
+from .lookups import RECEIPT, StoredCall, read_calls, read_interactions, read_parts, receipt_of
 from .payloads import Payload
 from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
 from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 from .write import batches, lifecycle
+from .write.batches import TrackedRun
 from .write.unit_of_work import UnitOfWork
 
 LOG_COLUMNS = (
@@ -159,7 +159,7 @@ class SqlUpkeep(SqlBase):
             self.db.compact()
 
 
-def _rewrite_run(ledger: UnitOfWork, entry: RunEntry, redact: Redact) -> bool:
+def _rewrite_run(ledger: UnitOfWork, entry: TrackedRun, redact: Redact) -> bool:
     """If anything changes, the run is erased and written anew, which keeps the index in step."""
     tx, key, run = ledger.tx, entry.key or 0, entry.run
 
@@ -176,9 +176,9 @@ def _rewrite_run(ledger: UnitOfWork, entry: RunEntry, redact: Redact) -> bool:
     if receipt := receipt_of(old_parts):
         after = rewriting.rewritten_receipt(receipt, redact)
         new_parts[RECEIPT] = old_parts[RECEIPT] if after == receipt else Payload(0, None, as_json(after))
-    old_calls = [CallEntry(each.call, each.arguments, each.result) for each in read_calls(tx, [key])]
+    old_calls = [StoredCall(each.call, each.arguments, each.result) for each in read_calls(tx, [key])]
     new_calls = [
-        CallEntry(
+        StoredCall(
             rewriting.rewritten_call(each.call, redact),
             each.arguments and rewritten(each.arguments, Part.ARGUMENTS, each.call.id),
             each.result and rewritten(each.result, Part.RESULT, each.call.id),

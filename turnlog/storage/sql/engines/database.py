@@ -7,21 +7,17 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from operator import itemgetter
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import ClauseElement, Connection, Engine, Table
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.storage.logs import Logs
 from turnlog.storage.wake import Listeners
 
 from ..statements import insert_row
-
-if TYPE_CHECKING:
-    from turnlog.storage.logs import Logs
-
-    from ..search.index import SearchIndex
 
 WAIT_SECONDS = 5.0
 """How long a call waits for a lock or a connection before it gives up."""
@@ -138,8 +134,7 @@ class Database(ABC):
 
     shared: bool
     engine: Engine
-    logs: "Logs"
-    index: "SearchIndex"
+    logs: Logs
     _readers: Pool
     _writers: Pool
 

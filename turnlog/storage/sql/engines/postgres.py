@@ -16,8 +16,8 @@ from sqlalchemy import NullPool, create_engine
 from turnlog.model.clock import MINUTE, SECOND, Clock
 from turnlog.model.errors import Code, TurnlogError
 
-from ..search.gin import INDEX_TABLES, GinIndex
 from ..tables import all_tables
+from ..tables.history import SEARCH_TABLES
 from . import database
 from .chunks import ChunkLogs
 from .database import Database, Pool, Transaction, unavailable
@@ -84,7 +84,6 @@ class PostgresDatabase(Database):
         super().__init__()
         self._settings = _parse(url)
         self.logs = ChunkLogs(self)
-        self.index = GinIndex()
         self.engine = create_engine(
             "postgresql+psycopg://", creator=self._connect, poolclass=NullPool, use_native_hstore=False
         )
@@ -151,7 +150,7 @@ class PostgresDatabase(Database):
         """Dead rows' space can be used again. What stays in the server's own files is its administrator's."""
         with self.entered(), self._connect() as driver:
             driver.execute("SET lock_timeout = 0")
-            driver.execute(f"VACUUM (ANALYZE) {', '.join([*all_tables().tables, *INDEX_TABLES])}".encode())
+            driver.execute(f"VACUUM (ANALYZE) {', '.join([*all_tables().tables, *SEARCH_TABLES.values()])}".encode())
 
     def close(self) -> None:
         super().close()

@@ -20,7 +20,7 @@ from turnlog.storage.folders import private_folder
 from turnlog.storage.logs import FileLogs
 from turnlog.storage.wake import Pipes
 
-from ..search.fts import INDEX_TABLES, FtsIndex
+from ..tables.history import SEARCH_TABLES
 from . import database
 from .database import Database, Pool, Transaction, unavailable
 
@@ -80,7 +80,6 @@ class SqliteDatabase(Database):
             raise unavailable(message, retryable=False)
         self.path = path
         self.logs = FileLogs(files_beside(path))
-        self.index = FtsIndex()
         # Parameters go by position: for each one that has a name, the driver lets go of the GIL.
         self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="qmark")
         self._clock = clock
@@ -136,7 +135,7 @@ class SqliteDatabase(Database):
         """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,
         and in the write-ahead log until that is emptied.
         """
-        for name in INDEX_TABLES:
+        for name in SEARCH_TABLES.values():
             with self.writing("") as tx:
                 tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         with self.entered(), closing(self._connect()) as driver:

@@ -15,9 +15,10 @@ from turnlog.model.records import Part, Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet
 
 from ..engines.database import Transaction
-from ..entries import CALLS, CallEntry
+from ..lookups import CALLS, StoredCall
 from ..rows import LATEST, label
-from ..search.index import tag
+from ..search import index_of
+from ..search.documents import tag
 from ..statements import among, having, literal
 from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
 from . import pages
@@ -109,7 +110,7 @@ def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: 
     Asking for a run's calls costs a look-up of its tag, so the first round asks for all calls `since` their first.
     One run may have thousands of such calls, so each later round asks only about the runs not yet found.
     """
-    own = tx.db.index.holding(tx, runs, [~key for key in ids], term) if ids else set()
+    own = index_of(tx).holding(tx, runs, [~key for key in ids], term) if ids else set()
     left = {key: name for key, name in ids.items() if ~key not in own}
     asked = Selection(listed=TOOL_CALLS, owner=owner, terms=[term], since=since)
     while left:
@@ -171,5 +172,5 @@ def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snipp
     first = Window(limit=1, descending=False)
     matches = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
     found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*matches)))
-    for each in sorted(map(CallEntry.of, found), key=lambda each: (each.call.started_at, each.call.id)):
+    for each in sorted(map(StoredCall.of, found), key=lambda each: (each.call.started_at, each.call.id)):
         snippet.read(each.texts())

@@ -15,7 +15,9 @@ from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
 from ..rows import EARLIEST, LATEST, bounded, decode_all, label, row_limit
-from ..search.index import Search, pair_tag, tag
+from ..search import index_of
+from ..search.documents import pair_tag, tag
+from ..search.index import Search, SearchIndex
 from ..statements import Column, among, joined_records, literal, unindexed
 
 _MOST_PAIRS = 16
@@ -127,7 +129,7 @@ def is_search(tx: Transaction, selection: Selection) -> bool:
     if selection.terms:
         return True
     names = selection.wanted
-    return len(names) > 1 and tx.db.index.in_time_order and all(name in selection.listed.facets for name in names)
+    return len(names) > 1 and index_of(tx).in_time_order and all(name in selection.listed.facets for name in names)
 
 
 def _choose_lead(tx: Transaction, selection: Selection) -> str | None:
@@ -178,11 +180,10 @@ def _page_statement(shape: Shape, descending: bool, after: bool) -> Select[Any]:
 
 
 @lru_cache(maxsize=128)
-def _search_statement(index: Any, shape: Shape, descending: bool, after: bool) -> Select[Any]:
+def _search_statement(index: SearchIndex, shape: Shape, descending: bool, after: bool) -> Select[Any]:
     table = shape.listed.table
     rows = _paged(shape, [table.c[shape.listed.time], table.c.id, table.c.record], descending, after)
-    statement: Select[Any] = index.page_statement(table, rows, descending=descending)
-    return statement
+    return index.page_statement(table, rows, descending=descending)
 
 
 def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
@@ -196,8 +197,8 @@ def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
     records: list[Any] = []
     for shape, values in branches(tx, selection):
         if shape.lead == _SEARCH:
-            statement = _search_statement(tx.db.index, shape, window.descending, bool(after))
-            rows = tx.db.index.page(tx, statement, selection.search(), window, values | paging)
+            statement = _search_statement(index_of(tx), shape, window.descending, bool(after))
+            rows = index_of(tx).page(tx, statement, selection.search(), window, values | paging)
             joined = ",".join(row[2] for row in sorted(rows, reverse=window.descending)[: window.limit])
         else:
             joined = tx.scalar(_page_statement(shape, window.descending, bool(after)), **values, **paging)
@@ -214,7 +215,7 @@ Build = Callable[[Select[Any]], Select[Any]]
 
 
 @lru_cache(maxsize=256)
-def _built(index: Any, shape: Shape, build: Build) -> Select[Any]:
+def _built(index: SearchIndex, shape: Shape, build: Build) -> Select[Any]:
     table = shape.listed.table
     rows: Select[Any] = select(literal("1")).select_from(table).where(*conditions(shape))
     return build(index.narrowed(table, rows) if shape.lead == _SEARCH else rows)
@@ -223,9 +224,9 @@ def _built(index: Any, shape: Shape, build: Build) -> Select[Any]:
 def gather(tx: Transaction, selection: Selection, build: Build, **more: Any) -> Iterator[Any]:
     """The rows, for each branch, of the statement that `build` makes from one that selects the selection's."""
     if is_search(tx, selection):
-        more |= tx.db.index.values(selection.search())
+        more |= index_of(tx).values(selection.search())
     for shape, values in branches(tx, selection):
-        yield from tx.all(_built(tx.db.index, shape, build), **values, **more)
+        yield from tx.all(_built(index_of(tx), shape, build), **values, **more)
 
 
 def _counted(rows: Select[Any]) -> Select[Any]:
@@ -237,7 +238,7 @@ def counted_page(tx: Transaction, selection: Selection, window: Window, most: in
     first = window.after is None
     if first and is_search(tx, selection) and not selection.except_ids and "id" not in selection.wanted:
         # Looking the terms up is most of a search, and this does it once.
-        found = tx.db.index.first_page(tx, selection.listed.table, selection.search(), window, most)
+        found = index_of(tx).first_page(tx, selection.listed.table, selection.search(), window, most)
         if found is not None:
             keys, total = found
             return page(tx, selection.narrowed(wanted={"key": keys}, terms=()), window) if keys else [], total

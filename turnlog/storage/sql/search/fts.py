@@ -17,8 +17,9 @@ from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
 from ..statements import insert_row, joined
-from ..tables.history import calls, runs
-from .index import Search, SearchIndex, tag
+from ..tables.history import SEARCH_TABLES
+from .documents import tag
+from .index import Search, SearchIndex
 
 _ROWS_AT_ONCE = 2048
 _FEW_ROWS = 128
@@ -62,8 +63,7 @@ class _FtsStatements:
             yield f"INSERT INTO {self.name} ({self.name}, rowid, body) SELECT * FROM {padded}", values
 
 
-_STATEMENTS = {runs: _FtsStatements(runs, "turnlog_search_runs"), calls: _FtsStatements(calls, "turnlog_search_calls")}
-INDEX_TABLES = [statements.name for statements in _STATEMENTS.values()]
+_STATEMENTS = {rows: _FtsStatements(rows, name) for rows, name in SEARCH_TABLES.items()}
 
 
 class FtsIndex(SearchIndex):

@@ -13,7 +13,7 @@ from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
 from ..statements import among, literal
-from ..tables.history import calls, runs
+from ..tables.history import SEARCH_TABLES
 from .index import Search, SearchIndex
 
 _LONGEST_WORD = 100
@@ -42,8 +42,7 @@ class _GinStatements:
         self.holding = select(key).where(among(key, "keys"), self.found)
 
 
-_STATEMENTS = {runs: _GinStatements("turnlog_search_runs"), calls: _GinStatements("turnlog_search_calls")}
-INDEX_TABLES = [statements.index.name for statements in _STATEMENTS.values()]
+_STATEMENTS = {rows: _GinStatements(name) for rows, name in SEARCH_TABLES.items()}
 
 
 class GinIndex(SearchIndex):

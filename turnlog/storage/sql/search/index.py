@@ -1,18 +1,8 @@
-"""The search index: a document for each tool call, and one for each run that holds its calls' words too.
+"""What a search index does, on either database."""
 
-Besides words, a document has tags: tokens that nobody can type, which stand for its paths and for the values of
-its filters, alone and in pairs. So `path`, and a query with filters, are answered by the index alone, and two common
-values that seldom meet cost no more than a rare one.
-
-A run that is live, or too big for one document, is loose. Its own texts are then indexed apart, under `~key`,
-and each of a query's terms is looked for there and in its calls.
-"""
-
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Select, Table
@@ -20,33 +10,6 @@ from sqlalchemy import Select, Table
 from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
-
-_TAG = "\ue001"
-_DEEPEST_PATH = 64
-
-
-@lru_cache(maxsize=4096)
-def tag(owner: str, column: str, value: object) -> str:
-    named = f"{len(owner)}:{owner}{column}={value}".encode(errors="surrogatepass")
-    return _TAG + hashlib.blake2b(named, digest_size=9).hexdigest()
-
-
-def pair_tag(owner: str, one: tuple[str, object], other: tuple[str, object]) -> str:
-    """For two columns, each with its value, in either order."""
-    (first, first_value), (second, second_value) = sorted((one, other))
-    return tag(owner, f"{first}&{second}", f"{first_value}\0{second_value}")
-
-
-def path_tags(owner: str, paths: Iterable[str]) -> str:
-    """For each path, and for each folder above it."""
-    return " ".join([_path_tags(owner, path) for path in paths])
-
-
-@lru_cache(maxsize=512)
-def _path_tags(owner: str, path: str) -> str:
-    names = path.split("/", _DEEPEST_PATH)
-    folders = ("/".join(names[:depth]) for depth in range(1, len(names)))
-    return " ".join(tag(owner, "path", each) for each in (path, *folders))
 
 
 @dataclass(frozen=True, slots=True)

@@ -175,3 +175,6 @@ call_payloads = table_of(CallPayloadsTable)
 interactions = table_of(InteractionTable)
 sessions = table_of(SessionTable)
 chunks = table_of(ChunkTable)
+
+SEARCH_TABLES = {runs: "turnlog_search_runs", calls: "turnlog_search_calls"}
+"""The search index of each table. They differ between the databases, so only the migrations define them."""

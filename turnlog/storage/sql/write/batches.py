@@ -2,17 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
 from sqlalchemy import Table, case, func, select
 
 from turnlog.model import search
 from turnlog.model.limits import MIB
+from turnlog.model.records import Interaction, Run
 
 from .. import payloads
 from ..engines.database import Transaction
-from ..entries import CallEntry, RunEntry, call_document, own_content, read_calls, read_parts, run_document
+from ..lookups import StoredCall, read_calls, read_parts
 from ..payloads import Payload
 from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
+from ..search import index_of
+from ..search.documents import call_content, call_document, own_content, run_document
 from ..statements import among, having, update_row
 from ..tables.history import call_payloads, calls, interactions, parts, runs
 
@@ -34,10 +38,31 @@ _indexed = [
 _INDEXED_BYTES = select(_indexed[0] + _indexed[1]).where(having(calls, "run_key"), call_payloads.c.key == calls.c.key)
 
 
-def write(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> None:
+@dataclass(slots=True)
+class TrackedRun:
+    """A run during one write, with what is to be stored of it."""
+
+    run: Run
+    key: int | None = None
+    """`None` until it is stored."""
+    seat: int | None = None
+    loose: bool = True
+    stored: tuple[Run, int | None] | None = None
+    """The run and its seat as its row has them."""
+    parts: dict[str, Payload] | None = None
+    """All of its parts, or `None` until one is needed."""
+    stored_parts: dict[str, Payload] = field(default_factory=dict)
+    appended: dict[str, bytearray] = field(default_factory=dict)
+    calls: dict[str, StoredCall] = field(default_factory=dict)
+    interactions: dict[str, Interaction] = field(default_factory=dict)
+    """The calls and interactions that are to be written."""
+    replaced_calls: list[StoredCall] = field(default_factory=list)
+
+
+def write(tx: Transaction, owner: str, entries: Sequence[TrackedRun]) -> None:
     new = [entry for entry in entries if entry.key is None]
     times = [entry.run.created_at for entry in new]
-    for entry, key in zip(new, tx.db.index.new_keys(tx, runs, owner, times), strict=True):
+    for entry, key in zip(new, index_of(tx).new_keys(tx, runs, owner, times), strict=True):
         entry.key = key
     keyed = [(entry.key or 0, entry) for entry in entries]
     contents = _write_calls(tx, owner, keyed)
@@ -47,29 +72,29 @@ def write(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> None:
     _write_runs(tx, owner, keyed)
 
 
-def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> dict[int, list[str]]:
+def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> dict[int, list[str]]:
     """Returns the contents of the calls that it wrote, by run."""
     new = [each for _, entry in keyed for each in entry.calls.values() if each.key is None]
     times = [each.call.started_at for each in new]
-    for each, key in zip(new, tx.db.index.new_keys(tx, calls, owner, times), strict=True):
+    for each, key in zip(new, index_of(tx).new_keys(tx, calls, owner, times), strict=True):
         each.key = key
     removed = _delete_calls(tx, owner, [(entry, each) for _, entry in keyed for each in entry.replaced_calls])
     contents: dict[int, list[str]] = defaultdict(list)
     rows, payload_rows, added = [], [], {}
     for run_key, entry in keyed:
         for each in entry.calls.values():
-            key, content = each.key or 0, each.content(owner)
+            key, content = each.key or 0, call_content(owner, each)
             contents[run_key].append(content)
             added[key] = call_document(owner, entry.run, each.call, content)
             rows.append(call_row(owner, key, run_key, entry.run, each.call))
             payload_rows.append(_payload_row(key, each))
     tx.insert(calls, rows)
     tx.insert(call_payloads, payload_rows)
-    tx.db.index.change(tx, calls, removed, added)
+    index_of(tx).change(tx, calls, removed, added)
     return contents
 
 
-def _payload_row(key: int, entry: CallEntry) -> Values:
+def _payload_row(key: int, entry: StoredCall) -> Values:
     arguments, result = entry.arguments or _NO_PAYLOAD, entry.result or _NO_PAYLOAD
     return {
         "key": key,
@@ -82,9 +107,11 @@ def _payload_row(key: int, entry: CallEntry) -> Values:
     }
 
 
-def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[RunEntry, CallEntry]]) -> dict[int, str]:
+def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[TrackedRun, StoredCall]]) -> dict[int, str]:
     """Returns their documents, which are still in the index."""
-    removed = {each.key or 0: call_document(owner, entry.run, each.call, each.content(owner)) for entry, each in stored}
+    removed = {
+        each.key or 0: call_document(owner, entry.run, each.call, call_content(owner, each)) for entry, each in stored
+    }
     _delete(tx, removed, calls, call_payloads)
     return removed
 
@@ -94,14 +121,14 @@ def _delete(tx: Transaction, keys: Collection[int], *tables: Table) -> None:
         tx.run(_DELETE[table], keys=tx.array(keys))
 
 
-def _write_interactions(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> None:
+def _write_interactions(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> None:
     rows = [interaction_row(owner, key, each) for key, entry in keyed for each in entry.interactions.values()]
     if known := [label(name) for _, entry in keyed if entry.stored for name in entry.interactions]:
         tx.run(_DELETE_INTERACTIONS, owner=owner, ids=tx.array(known))
     tx.insert(interactions, rows)
 
 
-def _write_parts(tx: Transaction, keyed: list[tuple[int, RunEntry]]) -> None:
+def _write_parts(tx: Transaction, keyed: list[tuple[int, TrackedRun]]) -> None:
     rows, stale = [], []
     for key, entry in keyed:
         if entry.parts is None:
@@ -118,7 +145,9 @@ def _write_parts(tx: Transaction, keyed: list[tuple[int, RunEntry]]) -> None:
     tx.insert(parts, rows)
 
 
-def _index_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]], written: dict[int, list[str]]) -> None:
+def _index_runs(
+    tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]], written: dict[int, list[str]]
+) -> None:
     """A run's document is written when it is added, and once more when it ends."""
     removed, added = {}, {}
     for key, entry in keyed:
@@ -133,15 +162,15 @@ def _index_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]], 
             entry.loose = sum(map(len, contents)) > WHOLE_RUN_BYTES
         else:
             entry.loose = tx.scalar(_INDEXED_BYTES, run_key=key) > WHOLE_RUN_BYTES
-            contents = [] if entry.loose else [each.content(owner) for each in read_calls(tx, [key])]
+            contents = [] if entry.loose else [call_content(owner, each) for each in read_calls(tx, [key])]
         if entry.loose:
             added[~key] = own_content(owner, entry.parts)
         else:
             added[key] = run_document(owner, entry.run, entry.parts, contents)
-    tx.db.index.change(tx, runs, removed, added)
+    index_of(tx).change(tx, runs, removed, added)
 
 
-def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) -> None:
+def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> None:
     new, changed, touched = [], [], []
     for key, entry in keyed:
         if entry.stored == (entry.run, entry.seat):
@@ -160,21 +189,21 @@ def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, RunEntry]]) 
     tx.insert(runs, new)
 
 
-def erase(tx: Transaction, owner: str, entries: Sequence[RunEntry]) -> list[str]:
+def erase(tx: Transaction, owner: str, entries: Sequence[TrackedRun]) -> list[str]:
     """Remove stored runs, with their calls, interactions, parts and documents. Returns the logs that they named."""
     by_key = {entry.key or 0: entry for entry in entries}
     run_parts = read_parts(tx, list(by_key))
     stored = [(by_key[each.run_key or 0], each) for each in read_calls(tx, by_key)]
-    tx.db.index.change(tx, calls, _delete_calls(tx, owner, stored), {})
+    index_of(tx).change(tx, calls, _delete_calls(tx, owner, stored), {})
     contents: dict[int | None, list[str]] = defaultdict(list)
     for entry, each in stored:
         if not entry.loose:
-            contents[entry.key].append(each.content(owner))
+            contents[entry.key].append(call_content(owner, each))
     removed = {~key: own_content(owner, run_parts[key]) for key, entry in by_key.items() if entry.loose}
     for key, entry in by_key.items():
         if not entry.loose:
             removed[key] = run_document(owner, entry.run, run_parts[key], contents[key])
-    tx.db.index.change(tx, runs, removed, {})
+    index_of(tx).change(tx, runs, removed, {})
     for statement in _DELETE_OF_RUNS:
         tx.run(statement, keys=tx.array(by_key))
     _delete(tx, by_key, runs)

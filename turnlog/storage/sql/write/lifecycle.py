@@ -9,10 +9,11 @@ from turnlog.model.states import CallStatus, InteractionStatus, OperationStatus,
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate, applies, updated
 
 from .. import payloads
-from ..entries import RECEIPT, CallEntry, RunEntry
+from ..lookups import RECEIPT, StoredCall
 from ..payloads import Payload
 from ..rows import as_json
 from . import batches, journal
+from .batches import TrackedRun
 from .unit_of_work import UnitOfWork
 
 _ERASED_AT_ONCE = 50
@@ -56,7 +57,7 @@ def erase_runs(ledger: UnitOfWork, ids: Collection[str]) -> None:
             ledger.signal(*gone)
 
 
-def add_run(ledger: UnitOfWork, run: Run, prompt: str | None) -> RunEntry:
+def add_run(ledger: UnitOfWork, run: Run, prompt: str | None) -> TrackedRun:
     entry = ledger.add(run)
     if run.session_id:
         session = ledger.find_session(run.session_id)
@@ -77,7 +78,7 @@ def add_run(ledger: UnitOfWork, run: Run, prompt: str | None) -> RunEntry:
     return entry
 
 
-def stop(ledger: UnitOfWork, entry: RunEntry) -> None:
+def stop(ledger: UnitOfWork, entry: TrackedRun) -> None:
     run, now = entry.run, ledger.tx.db.now()
     if not run.live or run.stop_requested_at is not None:
         return
@@ -87,7 +88,7 @@ def stop(ledger: UnitOfWork, entry: RunEntry) -> None:
         _apply(ledger, entry, RunUpdate(run_id=run.id, at=now, end=RunEnd(status=RunStatus.CANCELLED, finished_at=now)))
 
 
-def derived_fields(ledger: UnitOfWork, entry: RunEntry) -> Json:
+def derived_fields(ledger: UnitOfWork, entry: TrackedRun) -> Json:
     """The run's fields that follow from its tool calls and interactions."""
     run, stored = entry.run, entry.stored[0] if entry.stored else None
     status = run.status
@@ -105,7 +106,7 @@ def _load(ledger: UnitOfWork, updates: Sequence[RunUpdate]) -> None:
     ledger.load_calls(each.call.id for update in updates for each in update.calls)
 
 
-def _apply(ledger: UnitOfWork, entry: RunEntry, update: RunUpdate) -> None:
+def _apply(ledger: UnitOfWork, entry: TrackedRun, update: RunUpdate) -> None:
     if not applies(entry.run, update):
         return
     for call in update.calls:
@@ -121,7 +122,7 @@ def _apply(ledger: UnitOfWork, entry: RunEntry, update: RunUpdate) -> None:
         _seal(ledger, entry, update.end)
 
 
-def _put_call(ledger: UnitOfWork, entry: RunEntry, update: CallUpdate) -> None:
+def _put_call(ledger: UnitOfWork, entry: TrackedRun, update: CallUpdate) -> None:
     call, tx = update.call, ledger.tx
     if known := ledger.call(call.id):
         if known.call.run_id != entry.run.id:
@@ -133,7 +134,7 @@ def _put_call(ledger: UnitOfWork, entry: RunEntry, update: CallUpdate) -> None:
         # A key tells its row's time.
         each = replace(known, call=call, key=known.key if call.started_at == known.call.started_at else None)
     else:
-        each = CallEntry(call)
+        each = StoredCall(call)
     if update.arguments is not None:
         payloads.drop_log(tx, each.arguments.log if each.arguments else None)
         each.arguments = payloads.store(tx, Part.ARGUMENTS, update.arguments)
@@ -143,7 +144,7 @@ def _put_call(ledger: UnitOfWork, entry: RunEntry, update: CallUpdate) -> None:
     ledger.put_call(entry, each)
 
 
-def _put_interaction(ledger: UnitOfWork, entry: RunEntry, interaction: Interaction) -> None:
+def _put_interaction(ledger: UnitOfWork, entry: TrackedRun, interaction: Interaction) -> None:
     known = entry.interactions.get(interaction.id) or ledger.interaction(interaction.id)
     if known is None:
         entry.interactions[interaction.id] = interaction
@@ -151,7 +152,7 @@ def _put_interaction(ledger: UnitOfWork, entry: RunEntry, interaction: Interacti
         entry.interactions[known.id] = replace(known, answer=interaction.answer)
 
 
-def _append(ledger: UnitOfWork, entry: RunEntry, append: Append) -> None:
+def _append(ledger: UnitOfWork, entry: TrackedRun, append: Append) -> None:
     parts, part = ledger.parts(entry), append.part
     if part in parts and part not in entry.appended:
         parts[part] = payloads.repaired(ledger.tx.db.logs, parts[part])
@@ -160,7 +161,7 @@ def _append(ledger: UnitOfWork, entry: RunEntry, append: Append) -> None:
         entry.appended.setdefault(part, bytearray()).extend(append.text.encode()[size - append.offset :])
 
 
-def _seal(ledger: UnitOfWork, entry: RunEntry, end: RunEnd) -> None:
+def _seal(ledger: UnitOfWork, entry: TrackedRun, end: RunEnd) -> None:
     run, parts = entry.run, ledger.parts(entry)
     for part in entry.stored_parts.keys() - entry.appended.keys():
         parts[part] = payloads.repaired(ledger.tx.db.logs, parts[part])
@@ -180,7 +181,7 @@ def _seal(ledger: UnitOfWork, entry: RunEntry, end: RunEnd) -> None:
         stop(ledger, child)
 
 
-def _leave_session(ledger: UnitOfWork, entry: RunEntry, session_id: str, at: int) -> None:
+def _leave_session(ledger: UnitOfWork, entry: TrackedRun, session_id: str, at: int) -> None:
     tx, owner, session = ledger.tx, ledger.owner, ledger.find_session(session_id)
     entry.seat = None
     if own := journal.of_run(tx, owner, entry.run.id):

@@ -12,12 +12,13 @@ from turnlog.model.records import Interaction, Run, Session
 from turnlog.model.states import CallStatus, InteractionStatus
 
 from ..engines.database import Transaction
-from ..entries import CALLS, CallEntry, RunEntry, read_parts
+from ..lookups import CALLS, StoredCall, read_parts
 from ..payloads import Payload
 from ..rows import label, session_row
 from ..statements import among, having, insert_row, literal, unindexed
 from ..tables.history import calls, interactions, runs, sessions
 from . import batches
+from .batches import TrackedRun
 
 _ENTRIES = (
     select(runs.c.key, runs.c.seat, runs.c.loose, runs.c.record)
@@ -56,9 +57,9 @@ class UnitOfWork:
         self.tx = tx
         self.owner = owner
         self._locked = locked
-        self._runs: dict[str, RunEntry | None] = {}
+        self._runs: dict[str, TrackedRun | None] = {}
         """By label."""
-        self._calls: dict[str, CallEntry | None] = {}
+        self._calls: dict[str, StoredCall | None] = {}
         self._sessions: dict[str, Session | None] = {}
         self._changed_sessions: dict[str, Session] = {}
         self._live: dict[str, _Links] | None = None
@@ -79,26 +80,26 @@ class UnitOfWork:
         statement = _LOCK_RUNS if wait else _LOCK_FREE_RUNS
         for key, seat, loose, record in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
             run = decode(Run, record)
-            self._runs[label(run.id)] = RunEntry(run, key, seat, bool(loose), stored=(run, seat))
+            self._runs[label(run.id)] = TrackedRun(run, key, seat, bool(loose), stored=(run, seat))
 
-    def entry(self, run_id: str) -> RunEntry | None:
+    def entry(self, run_id: str) -> TrackedRun | None:
         name = label(run_id)
         if name not in self._runs:
             self._load([name])
         return self._runs[name]
 
-    def entries(self, ids: Collection[str]) -> list[RunEntry]:
+    def entries(self, ids: Collection[str]) -> list[TrackedRun]:
         self.load_runs(ids)
         return [entry for entry in map(self.entry, dict.fromkeys(ids)) if entry]
 
     def runs(self, ids: Collection[str]) -> dict[str, Run]:
         return {entry.run.id: entry.run for entry in self.entries(ids)}
 
-    def add(self, run: Run) -> RunEntry:
-        entry = self._runs[label(run.id)] = RunEntry(run, parts={})
+    def add(self, run: Run) -> TrackedRun:
+        entry = self._runs[label(run.id)] = TrackedRun(run, parts={})
         return entry
 
-    def put(self, entry: RunEntry, run: Run) -> None:
+    def put(self, entry: TrackedRun, run: Run) -> None:
         """Change a run, and keep what its session says of it true."""
         before, entry.run = entry.run, run
         if self._live is not None:
@@ -118,7 +119,7 @@ class UnitOfWork:
         else:
             self._live.pop(label(run.id), None)
 
-    def live(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[RunEntry]:
+    def live(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[TrackedRun]:
         """The live runs of a session, or those that a run called, oldest first."""
         if self._live is None:
             rows = self.tx.all(_LIVE, owner=self.owner)
@@ -133,7 +134,7 @@ class UnitOfWork:
         found = filter(None, (self._runs[name] for name in names))
         return sorted(found, key=lambda entry: (entry.run.created_at, entry.run.id))
 
-    def parts(self, entry: RunEntry) -> dict[str, Payload]:
+    def parts(self, entry: TrackedRun) -> dict[str, Payload]:
         if entry.parts is None:
             key = entry.key or 0
             entry.stored_parts = read_parts(self.tx, [key])[key]
@@ -144,23 +145,23 @@ class UnitOfWork:
         if wanted := dict.fromkeys(name for name in ids if name not in self._calls):
             self._calls.update(wanted)
             for row in self.tx.all(_CALLS, owner=self.owner, ids=self.tx.array(map(label, wanted))):
-                each = CallEntry.of(row)
+                each = StoredCall.of(row)
                 self._calls[each.call.id] = each
 
-    def call(self, call_id: str) -> CallEntry | None:
+    def call(self, call_id: str) -> StoredCall | None:
         """After `load_calls`."""
         return self._calls[call_id]
 
-    def put_call(self, entry: RunEntry, each: CallEntry) -> None:
+    def put_call(self, entry: TrackedRun, each: StoredCall) -> None:
         name = each.call.id
         if (known := self._calls.get(name)) and name not in entry.calls:
             entry.replaced_calls.append(known)
         self._calls[name] = entry.calls[name] = each
 
-    def running_calls(self, entry: RunEntry) -> list[CallEntry]:
+    def running_calls(self, entry: TrackedRun) -> list[StoredCall]:
         found = entry.calls
         if entry.stored and entry.stored[0].tool_call_count:
-            stored = list(map(CallEntry.of, self.tx.all(_RUNNING_CALLS, run_key=entry.key)))
+            stored = list(map(StoredCall.of, self.tx.all(_RUNNING_CALLS, run_key=entry.key)))
             self._calls.update((each.call.id, each) for each in stored if each.call.id not in entry.calls)
             found = {each.call.id: each for each in stored} | found
         return [each for each in found.values() if each.call.status is CallStatus.RUNNING]
@@ -170,7 +171,7 @@ class UnitOfWork:
         record = self.tx.scalar(_INTERACTION, owner=self.owner, id=label(interaction_id))
         return None if record is None else decode(Interaction, record)
 
-    def pending(self, entry: RunEntry) -> list[Interaction]:
+    def pending(self, entry: TrackedRun) -> list[Interaction]:
         found = entry.interactions
         if entry.stored and entry.stored[0].had_interaction:
             stored = (decode(Interaction, record) for (record,) in self.tx.all(_PENDING, run_key=entry.key))
