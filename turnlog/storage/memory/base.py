@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 from turnlog.model.clock import Clock, wall_clock
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage.contract import Store
+from turnlog.storage.transactions.turns import TurnTransactions
 from turnlog.storage.wake import Listeners
 
 from .rows import Journal, Rows
+from .unit_of_work import MemoryUnitOfWork
 
 
-class MemoryBase(Store):
+class MemoryBase(TurnTransactions):
     def __init__(self, clock: Clock = wall_clock) -> None:
         self.journal = Journal()
         self._clock = clock
@@ -43,11 +44,11 @@ class MemoryBase(Store):
             yield self._owners.get(owner, self._nobody)
 
     @contextmanager
-    def writing(self, owner: str) -> Iterator[Rows]:
+    def unit_of_work(self, owner: str) -> Iterator[MemoryUnitOfWork]:
         with self.transaction():
             if owner not in self._owners:
                 self._owners[owner] = Rows(self.journal)
-            yield self._owners[owner]
+            yield MemoryUnitOfWork(self._owners[owner], self.now, self.journal.topics)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -25,10 +25,10 @@ from turnlog.model.queries import (
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall, Usage
 from turnlog.model.updates import RunUpdate
+from turnlog.storage.transactions.runs import record
 
 from .base import MemoryBase
 from .filters import call_matches, call_snippet, run_matches, run_snippet, session_matches
-from .recording import apply
 from .rows import Rows, run_key
 
 Row = TypeVar("Row")
@@ -37,9 +37,8 @@ Number = TypeVar("Number", int, float)
 
 class MemoryHistory(MemoryBase):
     def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
-        with self.writing(owner) as rows:
-            for update in updates:
-                apply(rows, update, self.now())
+        with self.unit_of_work(owner) as work:
+            record(work, updates)
 
     def get_run(self, owner: str, run_id: str) -> Run | None:
         with self.reading(owner) as rows:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from turnlog.model.records import Run
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, nearest, remains, trace_of
+from ..transactions.runs import add_finished
 from .base import MemoryBase
-from .recording import add_finished
 from .rows import Rows, Table
+from .unit_of_work import MemoryUnitOfWork
 from .upkeep import erase_run
 
 
@@ -53,9 +54,9 @@ class MemoryImportStore(ImportStore):
         marks: Sequence[Mark],
         written: Callable[[], None] = lambda: None,
     ) -> None:
-        with self._store.writing(owner) as rows:
+        with self._store.unit_of_work(owner) as work:
             for arrival in arrivals:
-                self._add(rows, arrival)
+                _add(work, arrival)
             self._entries.update({(owner, entry.key): entry for entry in entries})
             self._marks.update({(owner, machine_id, mark.source): mark for mark in marks})
 
@@ -66,16 +67,17 @@ class MemoryImportStore(ImportStore):
     def _gone(self, owner: str) -> list[Trace]:
         return [trace for key, trace in self._remains.items() if key[0] == owner]
 
-    def _add(self, rows: Rows, arrival: Arrival) -> None:
-        if arrival.replaces != (arrival.update.run_id in rows.runs):
-            return
-        if alone := arrival.session:
-            session = rows.sessions.get(alone.id)
-            leaf = rows.runs.get(session.active_run_id or "") if session else None
-            rows.sessions[alone.id] = joined(session, alone, leaf.created_at if leaf else None)
-        if arrival.replaces:
-            erase_run(rows, arrival.update.run_id)
-        add_finished(rows, arrival.update, self._store.now())
+
+def _add(work: MemoryUnitOfWork, arrival: Arrival) -> None:
+    if arrival.replaces != (arrival.update.run_id in work.rows.runs):
+        return
+    if alone := arrival.session:
+        session = work.session(alone.id)
+        leaf = work.run(session.active_run_id or "") if session else None
+        work.put_session(joined(session, alone, leaf.created_at if leaf else None))
+    if arrival.replaces:
+        erase_run(work, arrival.update.run_id)
+    add_finished(work, arrival.update)
 
 
 def _read(rows: Rows, entry: Entry) -> Entry:

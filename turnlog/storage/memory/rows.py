@@ -1,7 +1,7 @@
 """One owner's rows, and the journal that undoes a failed transaction."""
 
 from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -79,21 +79,6 @@ class Rows:
         self.admitted_at = Table[str, int](journal)
         self.following_leaf = Table[str, None](journal)
 
-    def signal(self, *topics: str | None) -> None:
-        self._journal.topics.update(filter(None, topics))
-
-    def put_run(self, run: Run) -> Run:
-        """Store it, and keep what its session says of it true."""
-        self.runs[run.id] = run
-        if run.live:
-            self.live[run.id] = None
-        else:
-            self.live.pop(run.id, None)
-        if run.session_id and (session := self.sessions[run.session_id]).last_run_id == run.id:
-            self.sessions[session.id] = replace(session, last_run_status=run.status)
-        self.signal(run.id)
-        return run
-
     def put_text(self, subject_id: str, part: Part, text: str | None) -> None:
         if text is not None:
             self.parts[subject_id, part] = bytearray(text.encode())
@@ -110,9 +95,6 @@ class Rows:
     def live_runs(self, machine_id: str | None = None) -> list[Run]:
         runs = (self.runs[run_id] for run_id in self.live)
         return sorted((run for run in runs if machine_id in (None, run.machine_id)), key=run_key)
-
-    def live_in(self, session_id: str) -> list[Run]:
-        return [run for run in self.live_runs() if run.session_id == session_id]
 
     def calls_of(self, run_id: str) -> list[ToolCall]:
         calls = (self.calls[call_id] for call_id in self.call_ids.get(run_id, ()))

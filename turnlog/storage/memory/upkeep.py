@@ -20,6 +20,7 @@ from turnlog.storage.contract import Footprint
 from .base import MemoryBase
 from .history import page
 from .rows import Rows
+from .unit_of_work import MemoryUnitOfWork
 
 
 class MemoryUpkeep(MemoryBase):
@@ -37,13 +38,14 @@ class MemoryUpkeep(MemoryBase):
         return page(found, window, lambda footprint: (footprint.updated_at, footprint.id))
 
     def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
-        with self.writing(owner) as rows:
+        with self.unit_of_work(owner) as work:
+            rows = work.rows
             deletable = _deletable(rows)
             deleted = [unit for unit in dict.fromkeys(ids) if unit in deletable]
             runs = [run for unit in deleted for run in deletable[unit]]
             self._remember(owner, runs)
             for run in runs:
-                erase_run(rows, run.id)
+                erase_run(work, run.id)
             for unit in deleted:
                 rows.sessions.pop(unit, None)
             used = {attachment.digest for turn in rows.turns.values() for attachment in turn.attachments}
@@ -52,7 +54,8 @@ class MemoryUpkeep(MemoryBase):
             return deleted
 
     def rewrite(self, owner: str, run_id: str, redact: Callable[[str], str]) -> bool:
-        with self.writing(owner) as rows:
+        with self.unit_of_work(owner) as work:
+            rows = work.rows
             run = rows.runs.get(run_id)
             if run is None or run.live:
                 return False
@@ -71,7 +74,7 @@ class MemoryUpkeep(MemoryBase):
                 rows.sessions[session.id] = replace(session, title=redact(session.title))
             changed = _texts(rows, run_id) != before
             if changed:
-                rows.signal(run_id)
+                work.signal(run_id)
             return changed
 
     def compact(self) -> None:
@@ -111,8 +114,9 @@ def _footprint(rows: Rows, unit: str, runs: list[Run]) -> Footprint:
     return Footprint(unit, runs[0].finished_at or runs[0].created_at, runs[0].workspace, 1, size)
 
 
-def erase_run(rows: Rows, run_id: str) -> None:
+def erase_run(work: MemoryUnitOfWork, run_id: str) -> None:
     """Remove an ended run and all that is its own. Its session stays as it is."""
+    rows = work.rows
     for name in _parts(rows, run_id):
         del rows.parts[name]
     for call_id in rows.call_ids.pop(run_id, ()):
@@ -123,5 +127,6 @@ def erase_run(rows: Rows, run_id: str) -> None:
         del rows.operations[run_id], rows.admitted_at[run_id]
     rows.receipts.pop(run_id, None)
     rows.turns.pop(run_id, None)
+    rows.following_leaf.pop(run_id, None)
     del rows.runs[run_id]
-    rows.signal(run_id)
+    work.signal(run_id)

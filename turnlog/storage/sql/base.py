@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from turnlog.storage.contract import Store
+from turnlog.storage.transactions.turns import TurnTransactions
 
 from .engines.database import Database
-from .write.unit_of_work import UnitOfWork
+from .write.unit_of_work import SqlUnitOfWork
 
 
-class SqlBase(Store):
+class SqlBase(TurnTransactions):
     db: Database
 
     @contextmanager
-    def ledger(self, owner: str, *, lock: bool = True) -> Iterator[UnitOfWork]:
-        """One write, or a part of the one that this thread is in. What changed is written as the block ends."""
+    def unit_of_work(self, owner: str, *, lock: bool = True) -> Iterator[SqlUnitOfWork]:
+        """It joins a transaction that this thread is in. What changed is written as the block ends."""
         with self.db.writing(owner if lock else None) as tx:
-            ledger = UnitOfWork(tx, owner, locked=lock)
-            yield ledger
-            ledger.flush()
+            work = SqlUnitOfWork(tx, owner, locked=lock)
+            yield work
+            work.flush()

@@ -24,6 +24,7 @@ from turnlog.model.queries import (
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.updates import RunUpdate
+from turnlog.storage.transactions.runs import record
 
 from . import lookups, payloads
 from .base import SqlBase
@@ -35,7 +36,6 @@ from .read.pages import Selection
 from .rows import decode_all, label, row_limit
 from .statements import among, having, joined_records
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
-from .write import lifecycle
 
 _RUN = select(runs.c.key, runs.c.record).where(having(runs, "owner", "id"))
 _live = select(runs.c.record).where(having(runs, "owner"), runs.c.finished_at.is_(None))
@@ -67,20 +67,13 @@ _IDS = {
 }
 
 
-def read_live(tx: Transaction, owner: str, machine_id: str | None) -> list[Run]:
-    if machine_id is None:
-        joined = tx.scalar(_LIVE, owner=owner)
-    else:
-        joined = tx.scalar(_LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
-    return sorted(decode_all(Run, joined), key=lambda run: (run.created_at, run.id))
-
-
 class SqlHistory(SqlBase):
     def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
         # Output and tool calls, which are most of all writes, touch their own runs alone and need no wider lock.
         lock = any(each.opened or each.end or each.interactions or each.resume_command for each in updates)
-        with self.ledger(owner, lock=lock) as ledger:
-            lifecycle.record(ledger, updates)
+        with self.unit_of_work(owner, lock=lock) as work:
+            work.preload(updates)
+            record(work, updates)
 
     def get_run(self, owner: str, run_id: str) -> Run | None:
         with self.db.reading() as tx:
@@ -180,7 +173,11 @@ class SqlHistory(SqlBase):
 
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
         with self.db.reading() as tx:
-            return read_live(tx, owner, machine_id)
+            if machine_id is None:
+                joined = tx.scalar(_LIVE, owner=owner)
+            else:
+                joined = tx.scalar(_LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
+        return sorted(decode_all(Run, joined), key=lambda run: (run.created_at, run.id))
 
 
 def _oldest_first(found: list[Interaction]) -> list[Interaction]:

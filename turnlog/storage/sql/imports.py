@@ -11,12 +11,12 @@ from turnlog.model.codec import decode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
+from ..transactions.runs import add_finished
 from .base import SqlBase
 from .rows import as_json
 from .tables import imports as tables
 from .tables.history import runs
-from .write import lifecycle
-from .write.unit_of_work import UnitOfWork
+from .write.unit_of_work import SqlUnitOfWork
 
 _KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
@@ -95,8 +95,8 @@ class SqlImportStore(ImportStore):
         with self._db.writing(owner) as tx:
             tx.postponed = []
             if arrivals:
-                with self._store.ledger(owner) as ledger:
-                    _add(ledger, arrivals)
+                with self._store.unit_of_work(owner) as work:
+                    _add(work, arrivals)
             _upsert(tx.connection, tables.entries, owner, entry_rows)
             _upsert(tx.connection, tables.marks, owner, mark_rows)
             indexing, tx.postponed = tx.postponed, None
@@ -114,12 +114,13 @@ def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
     _upsert(conn, tables.remains, owner, rows)
 
 
-def _add(ledger: UnitOfWork, arrivals: Sequence[Arrival]) -> None:
+def _add(work: SqlUnitOfWork, arrivals: Sequence[Arrival]) -> None:
     names = {arrival.session.id for arrival in arrivals if arrival.session}
-    sessions: dict[str, Session | None] = {name: ledger.session(name) for name in names}
+    sessions: dict[str, Session | None] = {name: work.session(name) for name in names}
     leaves = [session.active_run_id for session in sessions.values() if session and session.active_run_id]
-    stored = ledger.runs([*leaves, *(arrival.update.run_id for arrival in arrivals)])
-    created = {run.id: run.created_at for run in stored.values()}
+    found = work.tracked_runs([*leaves, *(arrival.update.run_id for arrival in arrivals)])
+    created = {each.run.id: each.run.created_at for each in found}
+    stored = set(created)
     updates = {}
     for arrival in arrivals:
         update = arrival.update
@@ -130,9 +131,11 @@ def _add(ledger: UnitOfWork, arrivals: Sequence[Arrival]) -> None:
             sessions[alone.id] = joined(session, alone, created.get(session.active_run_id or "") if session else None)
         updates[update.run_id], created[update.run_id] = update, update.opened.created_at
     for session in filter(None, sessions.values()):
-        ledger.put_session(session)
-    lifecycle.erase_runs(ledger, [run_id for run_id in updates if run_id in stored])
-    lifecycle.add_finished(ledger, list(updates.values()))
+        work.put_session(session)
+    work.erase_runs([run_id for run_id in updates if run_id in stored])
+    work.preload(list(updates.values()))
+    for update in updates.values():
+        add_finished(work, update)
 
 
 def _entry(row: Sequence[Any]) -> Entry:

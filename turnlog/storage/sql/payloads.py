@@ -38,8 +38,10 @@ def drop_log(tx: Transaction, name: str | None) -> None:
         tx.on_commit.append(partial(tx.db.logs.remove, name))
 
 
-def store(tx: Transaction, part: str, text: str) -> Payload:
+def store(tx: Transaction, part: str, text: str, replacing: Payload | None = None) -> Payload:
     """A text that is written whole."""
+    if replacing:
+        drop_log(tx, replacing.log)
     if len(text) <= search.INDEXED_CHARS:
         return Payload(len(text) if text.isascii() else len(text.encode()), None, text)
     data = text.encode()

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from turnlog.model.codec import encode
 from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
+from turnlog.model.turns import Job
 
 Record = TypeVar("Record")
 Values = dict[str, Any]
@@ -130,4 +131,16 @@ def session_row(owner: str, session: Session) -> Values:
         "client_id": _optional(session.client_id),
         "live_run_id": _optional(session.live_run_id),
         "record": as_json(session),
+    }
+
+
+def job_row(owner: str, job: Job) -> Values:
+    return {
+        "owner": owner,
+        "id": label(job.id),
+        "session_id": label(job.session_id),
+        "machine_id": label(job.machine_id),
+        "created_at": job.created_at,
+        "finished": int(job.result is not None),
+        "record": as_json(job),
     }

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from .engines.database import Database
 from .history import SqlHistory
-from .jobs import SqlJobs
 from .schema import migrate
 from .turns import SqlTurns
 from .upkeep import SqlUpkeep
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
     from turnlog.storage.imports import ImportStore
 
 
-class SqlStore(SqlHistory, SqlTurns, SqlJobs, SqlUpkeep):
+class SqlStore(SqlHistory, SqlTurns, SqlUpkeep):
     def __init__(self, db: Database) -> None:
         self.db = db
         self.shared = db.shared

@@ -36,7 +36,7 @@ _PIECE_BYTES = 4 * MIB
 
 _OF_RUNS = (calls, interactions, parts)
 _KEYED = {runs, call_payloads, chunks, *_OF_RUNS}
-"""Each database has its own keys, so these tables are written through the ledger and not row by row."""
+"""Each database has its own keys, so these tables are written through a unit of work and not row by row."""
 
 _RUNS = select(runs.c.key, runs.c.record).where(having(runs, "owner")).order_by(runs.c.created_at)
 _named = having(runs, "owner") & among(runs.c.id, "ids")
@@ -102,23 +102,23 @@ def _copy_runs(tx: Transaction, target: SqlStore, owner: str, batch: dict[int, R
     run_parts, run_calls = read_parts(tx, list(batch)), defaultdict(list)
     for each in read_calls(tx, batch):
         run_calls[each.run_key].append(StoredCall(each.call, each.arguments, each.result))
-    with target.ledger(owner) as ledger:
-        known = ledger.runs([run.id for run in batch.values()])
+    with target.unit_of_work(owner) as work:
+        known = {each.run.id for each in work.tracked_runs(run.id for run in batch.values())}
         for key, run in batch.items():
             if run.id in known:
                 continue
-            entry = ledger.add(run)
-            entry.parts = run_parts[key]
-            entry.calls = {each.call.id: each for each in run_calls[key]}
-            entry.interactions = {each.id: each for each in read_interactions(tx, key)}
+            tracked = work.track_new(run)
+            tracked.parts = run_parts[key]
+            tracked.calls = {each.call.id: each for each in run_calls[key]}
+            tracked.interactions = {each.id: each for each in read_interactions(tx, key)}
             of_calls = (payload for each in run_calls[key] for payload in (each.arguments, each.result))
             for payload in (*run_parts[key].values(), *of_calls):
                 if payload and payload.log:
                     _copy_log(tx, target, payload.log, payload.size, copied)
-        ledger.flush()
+        work.flush()
         names = [label(run.id) for run in batch.values()]
         for table, count in _COUNTS.items():
-            here, there = (each.scalar(count, owner=owner, ids=each.array(names)) for each in (tx, ledger.tx))
+            here, there = (each.scalar(count, owner=owner, ids=each.array(names)) for each in (tx, work.tx))
             _check(table, here, there, copied)
 
 

@@ -25,9 +25,9 @@ from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_lim
 from .statements import Column, among, having, joined_records, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
-from .write import batches, lifecycle
+from .write import batches
 from .write.batches import TrackedRun
-from .write.unit_of_work import UnitOfWork
+from .write.unit_of_work import SqlUnitOfWork
 
 LOG_COLUMNS = (
     parts.c.log,
@@ -118,30 +118,30 @@ class SqlUpkeep(SqlBase):
     def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
         from .imports import remember
 
-        with self.ledger(owner) as ledger:
-            tx = ledger.tx
-            ledger.load_sessions(ids)
-            idle = {name for name in ids if (session := ledger.session(name)) and not session.live_run_id}
-            alone = [entry.run for entry in ledger.entries(ids) if not entry.run.live and not entry.run.session_id]
+        with self.unit_of_work(owner) as work:
+            tx = work.tx
+            work.load_sessions(ids)
+            idle = {name for name in ids if (session := work.session(name)) and not session.live_run_id}
+            alone = [each.run for each in work.tracked_runs(ids) if not each.run.live and not each.run.session_id]
             doomed = alone + decode_all(Run, tx.scalar(_RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle))))
             remember(tx.connection, owner, doomed)
-            lifecycle.erase_runs(ledger, [run.id for run in doomed])
-            ledger.delete_sessions(idle)
+            work.erase_runs([run.id for run in doomed])
+            work.delete_sessions(idle)
         deleted = idle | {run.id for run in alone}
         return [name for name in dict.fromkeys(ids) if name in deleted]
 
     def rewrite(self, owner: str, run_id: str, redact: Redact) -> bool:
-        with self.ledger(owner) as ledger:
-            entry = ledger.entry(run_id)
-            if entry is None or entry.run.live:
+        with self.unit_of_work(owner) as work:
+            tracked = next(iter(work.tracked_runs([run_id])), None)
+            if tracked is None or tracked.run.live:
                 return False
-            changed = _rewrite_run(ledger, entry, redact)
-            session = ledger.session(entry.run.session_id) if entry.run.session_id else None
+            changed = _rewrite_run(work, tracked, redact)
+            session = work.session(tracked.run.session_id) if tracked.run.session_id else None
             if session and session.title and (title := redact(session.title)) != session.title:
-                ledger.put_session(replace(session, title=title))
+                work.put_session(replace(session, title=title))
                 changed = True
             if changed:
-                ledger.signal(run_id)
+                work.signal(run_id)
             return changed
 
     def compact(self) -> None:
@@ -159,17 +159,14 @@ class SqlUpkeep(SqlBase):
             self.db.compact()
 
 
-def _rewrite_run(ledger: UnitOfWork, entry: TrackedRun, redact: Redact) -> bool:
+def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bool:
     """If anything changes, the run is erased and written anew, which keeps the index in step."""
-    tx, key, run = ledger.tx, entry.key or 0, entry.run
+    tx, key, run = work.tx, tracked.key or 0, tracked.run
 
     def rewritten(payload: Payload, part: str, subject: str) -> Payload:
         text = payloads.read(tx.db.logs, payload, 0, payload.size, what=f"{part} of {subject}").decode(errors="replace")
         after = (partial(rewriting.rewritten_arguments, redact=redact) if part == Part.ARGUMENTS else redact)(text)
-        if after == text:
-            return payload
-        payloads.drop_log(tx, payload.log)
-        return payloads.store(tx, part, after)
+        return payload if after == text else payloads.store(tx, part, after, replacing=payload)
 
     old_parts = read_parts(tx, [key])[key]
     new_parts = {part: rewritten(payload, part, run.id) for part, payload in old_parts.items() if part != RECEIPT}
@@ -190,8 +187,8 @@ def _rewrite_run(ledger: UnitOfWork, entry: TrackedRun, redact: Redact) -> bool:
     new_run = rewriting.rewritten_run(run, redact)
     if (new_run, new_parts, new_calls, new_asks) == (run, old_parts, old_calls, old_asks):
         return False
-    batches.erase(tx, ledger.owner, [entry])
-    anew = ledger.add(new_run)
+    batches.erase(tx, work.owner, [tracked])
+    anew = work.track_new(new_run)
     anew.parts = new_parts
     anew.calls = {each.call.id: each for each in new_calls}
     anew.interactions = {each.id: each for each in new_asks}

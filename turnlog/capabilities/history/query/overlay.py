@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import TypeVar
 
+from turnlog.model import lifecycle
 from turnlog.model.queries import (
     CallFilter,
     CallRow,
@@ -19,9 +20,9 @@ from turnlog.model.queries import (
     SessionFilter,
     Window,
 )
-from turnlog.model.records import Answer, Interaction, Part, Run, Session
-from turnlog.model.states import CallStatus, InteractionStatus, advance
-from turnlog.model.updates import CallUpdate, updated
+from turnlog.model.records import Interaction, Part, Run, Session
+from turnlog.model.states import CallStatus
+from turnlog.model.updates import CallUpdate, RunEnd, updated
 from turnlog.storage.contract import Store
 from turnlog.storage.outbox import Ending
 
@@ -53,16 +54,15 @@ def _call_key(row: CallRow) -> tuple[int, str]:
 
 
 def _sealed_calls(stored: Iterable[CallRow], ending: Ending, chars: int) -> list[CallRow]:
-    """These calls of its run, and its own, as they are once it is stored. Oldest first."""
+    """These stored calls and the ending's own, as they will be once it is stored. Oldest first."""
     rows = {row.call.id: row for row in stored}
     for change in _call_updates(ending):
-        old = rows.get(change.call.id) or CallRow(change.call)
-        arguments, result = _excerpt(change.arguments, chars, old.arguments), _excerpt(change.result, chars, old.result)
-        rows[change.call.id] = CallRow(change.call, arguments, result)
-    return [
-        replace(row, call=replace(row.call, status=advance(row.call.status, CallStatus.CANCELLED)))
-        for row in sorted(rows.values(), key=_call_key)
-    ]
+        old = rows.get(change.call.id)
+        if call := lifecycle.merged_call(old.call if old else None, change.call, ending.run_id):
+            old = old or CallRow(call)
+            arguments = _excerpt(change.arguments, chars, old.arguments)
+            rows[call.id] = CallRow(call, arguments, _excerpt(change.result, chars, old.result))
+    return [replace(row, call=lifecycle.sealed_call(row.call)) for row in sorted(rows.values(), key=_call_key)]
 
 
 def _merged(rows: Iterable[Row], key: Callable[[Row], tuple[int, str]], window: Window) -> list[Row]:
@@ -78,13 +78,27 @@ def _call_payload(endings: Iterable[Ending], call_id: str, part: Part) -> bytes 
     return next((text.encode() for text in reversed(texts) if text is not None), None)
 
 
-def _sealed_interactions(detail: RunDetail, ending: Ending, at: int) -> list[Interaction]:
-    known = {one.id: one for one in detail.interactions}
+def _sealed_interactions(stored: Iterable[Interaction], ending: Ending, end: RunEnd) -> list[Interaction]:
+    """These stored interactions and the ending's own, as they will be once it is stored. Oldest first."""
+    known = {one.id: one for one in stored}
     for one in (one for update in ending.updates for one in update.interactions):
-        if one.id not in known or known[one.id].answer is None:
-            known[one.id] = one
-    cancelled = Answer(status=InteractionStatus.CANCELLED, at=at)
-    return [replace(known[key], answer=known[key].answer or cancelled) for key in sorted(known)]
+        if merged := lifecycle.merged_interaction(known.get(one.id), one, ending.run_id):
+            known[one.id] = merged
+    oldest_first = sorted(known.values(), key=lambda one: (one.created_at, one.id))
+    return [lifecycle.sealed_interaction(one, end) for one in oldest_first]
+
+
+def _unstored_bytes(ending: Ending, part: Part, stored: Chunk | None) -> bytes | None:
+    """What storing the ending will add to a part of its run, or `None` if it leaves the part alone."""
+    end = ending.updates[-1].end
+    if part is Part.RESULT and stored is None and end and end.result is not None:
+        return end.result.encode()
+    size, pieces = stored.size if stored else 0, []
+    for append in (append for update in ending.updates for append in update.appends if append.part is part):
+        if (data := lifecycle.appended_bytes(append, size)) is not None:
+            pieces.append(data)
+            size += len(data)
+    return b"".join(pieces) if pieces else None
 
 
 class Overlay:
@@ -113,7 +127,7 @@ class Overlay:
             result=_excerpt(end.result, chars),
             receipt=end.receipt,
             calls=tuple(_sealed_calls(detail.calls, ending, call_chars)[latest]),
-            interactions=tuple(_sealed_interactions(detail, ending, end.finished_at)[latest]),
+            interactions=tuple(_sealed_interactions(detail.interactions, ending, end)[latest]),
         )
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
@@ -122,18 +136,10 @@ class Overlay:
             return Chunk(payload[offset : offset + size], len(payload))
         ending = endings.get(subject_id)
         stored = self._store.read_part(owner, subject_id, part, offset, size)
-        if ending is None:
+        if ending is None or (tail := _unstored_bytes(ending, part, stored)) is None:
             return stored
-        end = ending.updates[-1].end
-        if part is Part.RESULT and stored is None and end and end.result is not None:
-            start, tail = 0, end.result.encode()
-        elif appends := [append for update in ending.updates for append in update.appends if append.part is part]:
-            start, tail = appends[0].offset, "".join(append.text for append in appends).encode()
-        else:
-            return stored
-        head = stored.data if stored else b""
-        at = offset + len(head) - start
-        return Chunk(head + (tail[at : at + size - len(head)] if at >= 0 else b""), start + len(tail))
+        head, start = (stored.data, stored.size) if stored else (b"", 0)
+        return Chunk(head + tail[max(0, offset - start) : max(0, offset + size - start)], start + len(tail))
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         endings = self._endings(owner)
@@ -184,5 +190,4 @@ class Overlay:
         run = ending and self._store.get_run(owner, ending.run_id)
         if not run:
             return session
-        status = _laid_over(run, ending).status if run.id == session.last_run_id else session.last_run_status
-        return replace(session, live_run_id=None, last_run_status=status)
+        return lifecycle.session_after_end(session, _laid_over(run, ending), (), operation_failed=False)

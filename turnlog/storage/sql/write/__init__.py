@@ -1,1 +1,1 @@
-"""Writes: a `unit_of_work` reads runs once, `lifecycle` changes them, and `batches` stores them table by table."""
+"""Writes. `unit_of_work` tracks what changes, `batches` stores runs table by table, and `journal` holds operations."""

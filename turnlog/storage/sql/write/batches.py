@@ -59,12 +59,12 @@ class TrackedRun:
     replaced_calls: list[StoredCall] = field(default_factory=list)
 
 
-def write(tx: Transaction, owner: str, entries: Sequence[TrackedRun]) -> None:
-    new = [entry for entry in entries if entry.key is None]
-    times = [entry.run.created_at for entry in new]
-    for entry, key in zip(new, index_of(tx).new_keys(tx, runs, owner, times), strict=True):
-        entry.key = key
-    keyed = [(entry.key or 0, entry) for entry in entries]
+def write(tx: Transaction, owner: str, tracked_runs: Sequence[TrackedRun]) -> None:
+    new = [tracked for tracked in tracked_runs if tracked.key is None]
+    times = [tracked.run.created_at for tracked in new]
+    for tracked, key in zip(new, index_of(tx).new_keys(tx, runs, owner, times), strict=True):
+        tracked.key = key
+    keyed = [(tracked.key or 0, tracked) for tracked in tracked_runs]
     contents = _write_calls(tx, owner, keyed)
     _write_interactions(tx, owner, keyed)
     _write_parts(tx, keyed)
@@ -74,19 +74,19 @@ def write(tx: Transaction, owner: str, entries: Sequence[TrackedRun]) -> None:
 
 def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> dict[int, list[str]]:
     """Returns the contents of the calls that it wrote, by run."""
-    new = [each for _, entry in keyed for each in entry.calls.values() if each.key is None]
+    new = [each for _, tracked in keyed for each in tracked.calls.values() if each.key is None]
     times = [each.call.started_at for each in new]
     for each, key in zip(new, index_of(tx).new_keys(tx, calls, owner, times), strict=True):
         each.key = key
-    removed = _delete_calls(tx, owner, [(entry, each) for _, entry in keyed for each in entry.replaced_calls])
+    removed = _delete_calls(tx, owner, [(tracked, each) for _, tracked in keyed for each in tracked.replaced_calls])
     contents: dict[int, list[str]] = defaultdict(list)
     rows, payload_rows, added = [], [], {}
-    for run_key, entry in keyed:
-        for each in entry.calls.values():
+    for run_key, tracked in keyed:
+        for each in tracked.calls.values():
             key, content = each.key or 0, call_content(owner, each)
             contents[run_key].append(content)
-            added[key] = call_document(owner, entry.run, each.call, content)
-            rows.append(call_row(owner, key, run_key, entry.run, each.call))
+            added[key] = call_document(owner, tracked.run, each.call, content)
+            rows.append(call_row(owner, key, run_key, tracked.run, each.call))
             payload_rows.append(_payload_row(key, each))
     tx.insert(calls, rows)
     tx.insert(call_payloads, payload_rows)
@@ -94,8 +94,8 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]
     return contents
 
 
-def _payload_row(key: int, entry: StoredCall) -> Values:
-    arguments, result = entry.arguments or _NO_PAYLOAD, entry.result or _NO_PAYLOAD
+def _payload_row(key: int, stored: StoredCall) -> Values:
+    arguments, result = stored.arguments or _NO_PAYLOAD, stored.result or _NO_PAYLOAD
     return {
         "key": key,
         "arguments_size": arguments[0],
@@ -110,7 +110,8 @@ def _payload_row(key: int, entry: StoredCall) -> Values:
 def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[TrackedRun, StoredCall]]) -> dict[int, str]:
     """Returns their documents, which are still in the index."""
     removed = {
-        each.key or 0: call_document(owner, entry.run, each.call, call_content(owner, each)) for entry, each in stored
+        each.key or 0: call_document(owner, tracked.run, each.call, call_content(owner, each))
+        for tracked, each in stored
     }
     _delete(tx, removed, calls, call_payloads)
     return removed
@@ -122,24 +123,24 @@ def _delete(tx: Transaction, keys: Collection[int], *tables: Table) -> None:
 
 
 def _write_interactions(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> None:
-    rows = [interaction_row(owner, key, each) for key, entry in keyed for each in entry.interactions.values()]
-    if known := [label(name) for _, entry in keyed if entry.stored for name in entry.interactions]:
+    rows = [interaction_row(owner, key, each) for key, tracked in keyed for each in tracked.interactions.values()]
+    if known := [label(name) for _, tracked in keyed if tracked.stored for name in tracked.interactions]:
         tx.run(_DELETE_INTERACTIONS, owner=owner, ids=tx.array(known))
     tx.insert(interactions, rows)
 
 
 def _write_parts(tx: Transaction, keyed: list[tuple[int, TrackedRun]]) -> None:
     rows, stale = [], []
-    for key, entry in keyed:
-        if entry.parts is None:
+    for key, tracked in keyed:
+        if tracked.parts is None:
             continue
-        for part, data in entry.appended.items():
-            known = entry.parts.get(part) or Payload(0, None, "")
-            entry.parts[part] = payloads.extend(tx, part, known, bytes(data), last=not entry.run.live)
-        for part, payload in entry.parts.items():
-            if payload != entry.stored_parts.get(part):
+        for part, data in tracked.appended.items():
+            known = tracked.parts.get(part) or Payload(0, None, "")
+            tracked.parts[part] = payloads.extend(tx, part, known, bytes(data), last=not tracked.run.live)
+        for part, payload in tracked.parts.items():
+            if payload != tracked.stored_parts.get(part):
                 rows.append({"run_key": key, "part": str(part), **payload._asdict()})
-                if part in entry.stored_parts:
+                if part in tracked.stored_parts:
                     stale.append({"run_key": key, "part": str(part)})
     tx.many(_DELETE_PART, stale)
     tx.insert(parts, rows)
@@ -150,36 +151,36 @@ def _index_runs(
 ) -> None:
     """A run's document is written when it is added, and once more when it ends."""
     removed, added = {}, {}
-    for key, entry in keyed:
-        if entry.parts is None or (entry.stored and (entry.run.live or not entry.stored[0].live)):
+    for key, tracked in keyed:
+        if tracked.parts is None or (tracked.stored and (tracked.run.live or not tracked.stored[0].live)):
             continue
         contents = written.get(key, [])
-        if entry.stored:
-            removed[~key] = own_content(owner, entry.stored_parts)
-        if entry.run.live:
-            entry.loose = True
-        elif len(contents) >= entry.run.tool_call_count:
-            entry.loose = sum(map(len, contents)) > WHOLE_RUN_BYTES
+        if tracked.stored:
+            removed[~key] = own_content(owner, tracked.stored_parts)
+        if tracked.run.live:
+            tracked.loose = True
+        elif len(contents) >= tracked.run.tool_call_count:
+            tracked.loose = sum(map(len, contents)) > WHOLE_RUN_BYTES
         else:
-            entry.loose = tx.scalar(_INDEXED_BYTES, run_key=key) > WHOLE_RUN_BYTES
-            contents = [] if entry.loose else [call_content(owner, each) for each in read_calls(tx, [key])]
-        if entry.loose:
-            added[~key] = own_content(owner, entry.parts)
+            tracked.loose = tx.scalar(_INDEXED_BYTES, run_key=key) > WHOLE_RUN_BYTES
+            contents = [] if tracked.loose else [call_content(owner, each) for each in read_calls(tx, [key])]
+        if tracked.loose:
+            added[~key] = own_content(owner, tracked.parts)
         else:
-            added[key] = run_document(owner, entry.run, entry.parts, contents)
+            added[key] = run_document(owner, tracked.run, tracked.parts, contents)
     index_of(tx).change(tx, runs, removed, added)
 
 
 def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> None:
     new, changed, touched = [], [], []
-    for key, entry in keyed:
-        if entry.stored == (entry.run, entry.seat):
+    for key, tracked in keyed:
+        if tracked.stored == (tracked.run, tracked.seat):
             continue
-        columns, record = run_columns(entry.run), as_json(entry.run)
-        row = columns | {"seat": entry.seat, "loose": int(entry.loose), "record": record}
-        if entry.stored is None:
+        columns, record = run_columns(tracked.run), as_json(tracked.run)
+        row = columns | {"seat": tracked.seat, "loose": int(tracked.loose), "record": record}
+        if tracked.stored is None:
             new.append(row | {"key": key, "owner": owner})
-        elif (run_columns(entry.stored[0]), entry.stored[1]) == (columns, entry.seat):
+        elif (run_columns(tracked.stored[0]), tracked.stored[1]) == (columns, tracked.seat):
             touched.append({"at_key": key, "record": record})  # Most updates of a live run, and they spare every index.
         else:
             changed.append(row | {"at_key": key})
@@ -189,20 +190,20 @@ def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]
     tx.insert(runs, new)
 
 
-def erase(tx: Transaction, owner: str, entries: Sequence[TrackedRun]) -> list[str]:
+def erase(tx: Transaction, owner: str, tracked_runs: Sequence[TrackedRun]) -> list[str]:
     """Remove stored runs, with their calls, interactions, parts and documents. Returns the logs that they named."""
-    by_key = {entry.key or 0: entry for entry in entries}
+    by_key = {tracked.key or 0: tracked for tracked in tracked_runs}
     run_parts = read_parts(tx, list(by_key))
     stored = [(by_key[each.run_key or 0], each) for each in read_calls(tx, by_key)]
     index_of(tx).change(tx, calls, _delete_calls(tx, owner, stored), {})
     contents: dict[int | None, list[str]] = defaultdict(list)
-    for entry, each in stored:
-        if not entry.loose:
-            contents[entry.key].append(call_content(owner, each))
-    removed = {~key: own_content(owner, run_parts[key]) for key, entry in by_key.items() if entry.loose}
-    for key, entry in by_key.items():
-        if not entry.loose:
-            removed[key] = run_document(owner, entry.run, run_parts[key], contents[key])
+    for tracked, each in stored:
+        if not tracked.loose:
+            contents[tracked.key].append(call_content(owner, each))
+    removed = {~key: own_content(owner, run_parts[key]) for key, tracked in by_key.items() if tracked.loose}
+    for key, tracked in by_key.items():
+        if not tracked.loose:
+            removed[key] = run_document(owner, tracked.run, run_parts[key], contents[key])
     index_of(tx).change(tx, runs, removed, {})
     for statement in _DELETE_OF_RUNS:
         tx.run(statement, keys=tx.array(by_key))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from sqlalchemy import exists, select
 
 from turnlog.model.codec import decode
-from turnlog.model.states import OperationStatus
 from turnlog.model.turns import Admission, JournalEntry, Submit, Turn
 from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new_name
 
@@ -83,7 +82,7 @@ def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
     return None if record is None else decode(JournalEntry, record)
 
 
-def add(tx: Transaction, owner: str, admission: Admission, session_id: str) -> None:
+def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admission) -> None:
     submit, run = admission.submit, admission.run
     _sweep_dispatches(tx)
     tx.run(
@@ -97,7 +96,7 @@ def add(tx: Transaction, owner: str, admission: Admission, session_id: str) -> N
         dispatch=create_log(tx, new_name(DISPATCH), admission.dispatch),
         dispatch_size=len(admission.dispatch),
         turn=as_json(admission.turn),
-        record=as_json(JournalEntry(submit, run.id, session_id, OperationStatus.OPEN)),
+        record=as_json(operation),
     )
     for digest, data in admission.blobs.items():
         if read_blob(tx, owner, digest) is None:
@@ -113,15 +112,15 @@ def _sweep_dispatches(tx: Transaction) -> None:
             drop_log(tx, name)
 
 
-def settle(tx: Transaction, owner: str, operation: JournalEntry, status: OperationStatus) -> None:
-    record = as_json(replace(operation, status=status))
-    tx.run(_SET_RECORD, at_owner=owner, at_run_id=label(operation.run_id), record=record)
+def update(tx: Transaction, owner: str, operation: JournalEntry) -> None:
+    tx.run(_SET_RECORD, at_owner=owner, at_run_id=label(operation.run_id), record=as_json(operation))
 
 
-def erase_dispatch(tx: Transaction, owner: str, entry: JournalRow) -> None:
-    if entry.dispatch:
-        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(entry.operation.run_id), dispatch=None)
-        drop_log(tx, entry.dispatch)
+def erase_dispatch(tx: Transaction, owner: str, row: JournalRow) -> JournalRow:
+    if row.dispatch:
+        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(row.operation.run_id), dispatch=None)
+        drop_log(tx, row.dispatch)
+    return replace(row, dispatch=None)
 
 
 def forget(tx: Transaction, owner: str, run_ids: Collection[str]) -> None:

@@ -1,43 +1,50 @@
-"""One owner's runs and sessions during one write: read once, changed in memory, and written together at its end."""
+"""The unit of work in SQL: runs and sessions are read once, changed in memory, and written together at its end."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, func, select
 
 from turnlog.model.codec import decode
-from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.records import Interaction, Run, Session
-from turnlog.model.states import CallStatus, InteractionStatus
+from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
+from turnlog.model.states import CallStatus, RunStatus
+from turnlog.model.turns import Admission, Job, JournalEntry
+from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate
+from turnlog.storage.transactions.unit_of_work import UnitOfWork
 
+from .. import payloads
 from ..engines.database import Transaction
-from ..lookups import CALLS, StoredCall, read_parts
+from ..lookups import CALLS, RECEIPT, StoredCall, read_interaction, read_interactions, read_parts
 from ..payloads import Payload
-from ..rows import label, session_row
-from ..statements import among, having, insert_row, literal, unindexed
-from ..tables.history import calls, interactions, runs, sessions
-from . import batches
+from ..rows import as_json, job_row, label, session_row
+from ..statements import among, having, literal, unindexed
+from ..tables.history import calls, runs, sessions
+from ..tables.turns import jobs
+from . import batches, journal
 from .batches import TrackedRun
 
-_ENTRIES = (
+_ERASED_AT_ONCE = 50
+
+_RUNS = (
     select(runs.c.key, runs.c.seat, runs.c.loose, runs.c.record)
     .where(having(runs, "owner"), among(runs.c.id, "ids"))
     .order_by(unindexed(runs.c.key))
 )
-_LOCK_RUNS = _ENTRIES.with_for_update()
-_LOCK_FREE_RUNS = _ENTRIES.with_for_update(skip_locked=True)
+_LOCK_RUNS = _RUNS.with_for_update()
+_LOCK_FREE_RUNS = _RUNS.with_for_update(skip_locked=True)
 _LIVE = select(runs.c.id, runs.c.session_id, runs.c.caller_run_id).where(
     having(runs, "owner"), runs.c.finished_at.is_(None)
 )
+_QUEUED = select(func.count()).where(having(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
 _SESSIONS = select(sessions.c.record).where(having(sessions, "owner"), among(sessions.c.id, "ids"))
 _DELETE_SESSIONS = sessions.delete().where(having(sessions, "owner"), among(sessions.c.id, "ids"))
-_INSERT_SESSION = insert_row(sessions)
 _CALLS = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
 _RUNNING_CALLS = CALLS.where(having(calls, "run_key"), calls.c.status == literal(f"'{CallStatus.RUNNING}'"))
-_INTERACTION = select(interactions.c.record).where(having(interactions, "owner", "id"))
-_PENDING = select(interactions.c.record).where(
-    having(interactions, "run_key"), interactions.c.status == literal(f"'{InteractionStatus.PENDING}'")
+_OPEN_JOB = select(jobs.c.record).where(having(jobs, "owner", "session_id"), jobs.c.finished == literal("0"))
+_DELETE_JOB = jobs.delete().where(having(jobs, "owner", "id"))
+_DROP_FINISHED_JOBS = jobs.delete().where(
+    having(jobs, "owner"), jobs.c.finished == literal("1"), jobs.c.created_at < bindparam("before")
 )
 
 
@@ -46,137 +53,42 @@ class _Links(NamedTuple):
     caller: str | None
 
 
-def _links(run: Run) -> _Links:
-    return _Links(run.session_id and label(run.session_id), run.caller_run_id and label(run.caller_run_id))
+class SqlUnitOfWork(UnitOfWork):
+    """Runs are guarded by their rows' locks, and everything else by the owner's lock.
 
-
-class UnitOfWork:
-    """Runs are guarded by their rows' locks, and everything else by the owner's."""
+    In the dictionaries of what has been read, `None` stands for a record that does not exist.
+    """
 
     def __init__(self, tx: Transaction, owner: str, *, locked: bool) -> None:
-        self.tx = tx
-        self.owner = owner
+        self.tx, self.owner, self.now, self.topics = tx, owner, tx.db.now, tx.topics
         self._locked = locked
+        self._forget()
+
+    def _forget(self) -> None:
         self._runs: dict[str, TrackedRun | None] = {}
-        """By label."""
+        """By the label of their id."""
         self._calls: dict[str, StoredCall | None] = {}
+        self._interactions: dict[str, Interaction] = {}
         self._sessions: dict[str, Session | None] = {}
         self._changed_sessions: dict[str, Session] = {}
+        self._operations: dict[str, journal.JournalRow | None] = {}
         self._live: dict[str, _Links] | None = None
-        """Only those that have a link."""
+        """The live runs that have a session or a caller, once any is needed."""
 
-    def signal(self, *topics: str | None) -> None:
-        self.tx.topics.update(filter(None, topics))
+    def flush(self) -> None:
+        """Write all that has changed. A `TrackedRun` that was handed out before is stale after this."""
+        batches.write(self.tx, self.owner, list(filter(None, self._runs.values())))
+        if changed := list(self._changed_sessions.values()):
+            self.delete_sessions(self._changed_sessions)
+            self.tx.insert(sessions, [session_row(self.owner, session) for session in changed])
+        self._forget()
 
-    def load_runs(self, ids: Iterable[str], *, wait: bool = True) -> None:
-        """Lock and read them. Without `wait`, one that another transaction has locked counts as missing."""
-        self._load(map(label, ids), wait=wait)
+    def preload(self, updates: Sequence[RunUpdate]) -> None:
+        """Read the runs and calls that these updates name, with one statement for each table."""
+        self._load_runs(label(update.run_id) for update in updates)
+        self._load_calls(each.call.id for update in updates for each in update.calls)
 
-    def _load(self, labels: Iterable[str], *, wait: bool = True) -> None:
-        wanted = dict.fromkeys(name for name in labels if name not in self._runs)
-        if not wanted:
-            return
-        self._runs.update(wanted)
-        statement = _LOCK_RUNS if wait else _LOCK_FREE_RUNS
-        for key, seat, loose, record in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
-            run = decode(Run, record)
-            self._runs[label(run.id)] = TrackedRun(run, key, seat, bool(loose), stored=(run, seat))
-
-    def entry(self, run_id: str) -> TrackedRun | None:
-        name = label(run_id)
-        if name not in self._runs:
-            self._load([name])
-        return self._runs[name]
-
-    def entries(self, ids: Collection[str]) -> list[TrackedRun]:
-        self.load_runs(ids)
-        return [entry for entry in map(self.entry, dict.fromkeys(ids)) if entry]
-
-    def runs(self, ids: Collection[str]) -> dict[str, Run]:
-        return {entry.run.id: entry.run for entry in self.entries(ids)}
-
-    def add(self, run: Run) -> TrackedRun:
-        entry = self._runs[label(run.id)] = TrackedRun(run, parts={})
-        return entry
-
-    def put(self, entry: TrackedRun, run: Run) -> None:
-        """Change a run, and keep what its session says of it true."""
-        before, entry.run = entry.run, run
-        if self._live is not None:
-            self._note_life(run)
-        if run.session_id and run.status is not before.status:
-            session = self.session(run.session_id)
-            if session and session.last_run_id == run.id:
-                self.put_session(replace(session, last_run_status=run.status))
-        self.tx.topics.add(run.id)
-
-    def _note_life(self, run: Run) -> None:
-        assert self._live is not None
-        if not (run.session_id or run.caller_run_id):
-            return
-        if run.live:
-            self._live[label(run.id)] = _links(run)
-        else:
-            self._live.pop(label(run.id), None)
-
-    def live(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[TrackedRun]:
-        """The live runs of a session, or those that a run called, oldest first."""
-        if self._live is None:
-            rows = self.tx.all(_LIVE, owner=self.owner)
-            self._live = {name: _Links(*links) for name, *links in rows if any(links)}
-            for entry in filter(None, self._runs.values()):
-                self._note_life(entry.run)
-        if not self._live:
-            return []
-        place, wanted = (0, label(session_id)) if session_id else (1, label(caller_run_id or ""))
-        names = [name for name, links in self._live.items() if links[place] == wanted]
-        self._load(names)
-        found = filter(None, (self._runs[name] for name in names))
-        return sorted(found, key=lambda entry: (entry.run.created_at, entry.run.id))
-
-    def parts(self, entry: TrackedRun) -> dict[str, Payload]:
-        if entry.parts is None:
-            key = entry.key or 0
-            entry.stored_parts = read_parts(self.tx, [key])[key]
-            entry.parts = dict(entry.stored_parts)
-        return entry.parts
-
-    def load_calls(self, ids: Iterable[str]) -> None:
-        if wanted := dict.fromkeys(name for name in ids if name not in self._calls):
-            self._calls.update(wanted)
-            for row in self.tx.all(_CALLS, owner=self.owner, ids=self.tx.array(map(label, wanted))):
-                each = StoredCall.of(row)
-                self._calls[each.call.id] = each
-
-    def call(self, call_id: str) -> StoredCall | None:
-        """After `load_calls`."""
-        return self._calls[call_id]
-
-    def put_call(self, entry: TrackedRun, each: StoredCall) -> None:
-        name = each.call.id
-        if (known := self._calls.get(name)) and name not in entry.calls:
-            entry.replaced_calls.append(known)
-        self._calls[name] = entry.calls[name] = each
-
-    def running_calls(self, entry: TrackedRun) -> list[StoredCall]:
-        found = entry.calls
-        if entry.stored and entry.stored[0].tool_call_count:
-            stored = list(map(StoredCall.of, self.tx.all(_RUNNING_CALLS, run_key=entry.key)))
-            self._calls.update((each.call.id, each) for each in stored if each.call.id not in entry.calls)
-            found = {each.call.id: each for each in stored} | found
-        return [each for each in found.values() if each.call.status is CallStatus.RUNNING]
-
-    def interaction(self, interaction_id: str) -> Interaction | None:
-        """As it is stored."""
-        record = self.tx.scalar(_INTERACTION, owner=self.owner, id=label(interaction_id))
-        return None if record is None else decode(Interaction, record)
-
-    def pending(self, entry: TrackedRun) -> list[Interaction]:
-        found = entry.interactions
-        if entry.stored and entry.stored[0].had_interaction:
-            stored = (decode(Interaction, record) for (record,) in self.tx.all(_PENDING, run_key=entry.key))
-            found = {each.id: each for each in stored} | found
-        return [each for each in found.values() if each.answer is None]
+    # Sessions
 
     def load_sessions(self, ids: Iterable[str]) -> None:
         if not self._locked:
@@ -192,13 +104,6 @@ class UnitOfWork:
         self.load_sessions([session_id])
         return self._sessions[session_id]
 
-    def find_session(self, session_id: str | None) -> Session:
-        session = self.session(session_id) if session_id else None
-        if session is None:
-            message = f"There is no session {quoted(session_id or '')}. List the sessions to find its id."
-            raise TurnlogError(Code.NOT_FOUND, message)
-        return session
-
     def put_session(self, session: Session) -> None:
         if session != self._sessions.get(session.id):
             self._sessions[session.id] = self._changed_sessions[session.id] = session
@@ -207,10 +112,209 @@ class UnitOfWork:
         self.tx.run(_DELETE_SESSIONS, owner=self.owner, ids=self.tx.array(map(label, ids)))
         self._sessions.update(dict.fromkeys(ids))
 
-    def flush(self) -> None:
-        """Write all that has changed. Entries that were handed out before are stale after it."""
-        batches.write(self.tx, self.owner, list(filter(None, self._runs.values())))
-        if changed := list(self._changed_sessions.values()):
-            self.delete_sessions(self._changed_sessions)
-            self.tx.many(_INSERT_SESSION, [session_row(self.owner, session) for session in changed])
-        self._runs, self._calls, self._sessions, self._changed_sessions, self._live = {}, {}, {}, {}, None
+    # Runs
+
+    def _load_runs(self, labels: Iterable[str], *, wait: bool = True) -> None:
+        """Lock and read them. Without `wait`, one that another transaction has locked counts as missing."""
+        if wanted := dict.fromkeys(name for name in labels if name not in self._runs):
+            self._runs.update(wanted)
+            statement = _LOCK_RUNS if wait else _LOCK_FREE_RUNS
+            for key, seat, loose, record in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
+                run = decode(Run, record)
+                self._runs[label(run.id)] = TrackedRun(run, key, seat, bool(loose), stored=(run, seat))
+
+    def tracked_runs(self, ids: Iterable[str], *, wait: bool = True) -> list[TrackedRun]:
+        labels = dict.fromkeys(map(label, ids))
+        self._load_runs(labels, wait=wait)
+        return [tracked for name in labels if (tracked := self._runs[name])]
+
+    def _tracked(self, run_id: str) -> TrackedRun:
+        """A run that has been read or added here."""
+        tracked = self._runs[label(run_id)]
+        assert tracked
+        return tracked
+
+    def track_new(self, run: Run) -> TrackedRun:
+        tracked = self._runs[label(run.id)] = TrackedRun(run, parts={})
+        return tracked
+
+    def run(self, run_id: str) -> Run | None:
+        if (name := label(run_id)) not in self._runs:
+            self._load_runs([name])
+        return tracked.run if (tracked := self._runs[name]) else None
+
+    def unlocked_runs(self, ids: Collection[str]) -> list[Run]:
+        return [tracked.run for tracked in self.tracked_runs(ids, wait=False)]
+
+    def live_runs(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[Run]:
+        if self._live is None:
+            rows = self.tx.all(_LIVE, owner=self.owner)
+            self._live = {name: _Links(*links) for name, *links in rows if any(links)}
+            for each in filter(None, self._runs.values()):
+                self._update_live(each.run)
+        if not self._live:
+            return []
+        place, wanted = (0, label(session_id)) if session_id else (1, label(caller_run_id or ""))
+        names = [name for name, links in self._live.items() if links[place] == wanted]
+        self._load_runs(names)
+        found = (tracked.run for name in names if (tracked := self._runs[name]))
+        return sorted(found, key=lambda run: (run.created_at, run.id))
+
+    def _update_live(self, run: Run) -> None:
+        session, caller = run.session_id, run.caller_run_id
+        if self._live is None or not (session or caller):
+            return
+        if run.live:
+            self._live[label(run.id)] = _Links(session and label(session), caller and label(caller))
+        else:
+            self._live.pop(label(run.id), None)
+
+    def count_queued(self) -> int:
+        return int(self.tx.scalar(_QUEUED, owner=self.owner))
+
+    def add_run(self, run: Run, prompt: str | None) -> None:
+        tracked = self.track_new(run)
+        if run.session_id and run.live:
+            tracked.seat = int(self.find_session(run.session_id).live_run_id is not None)
+        if prompt is not None:
+            tracked.parts = {Part.PROMPT: payloads.store(self.tx, Part.PROMPT, prompt)}
+        self._update_live(run)
+
+    def put_run(self, run: Run) -> None:
+        tracked = self._tracked(run.id)
+        tracked.run = run
+        self._update_live(run)
+        if tracked.seat is not None and not run.live:
+            tracked.seat = None
+            for seat, other in enumerate(self.live_runs(session_id=run.session_id)):
+                self._tracked(other.id).seat = seat
+
+    def erase_runs(self, ids: Sequence[str]) -> None:
+        """Remove ended runs and all that is their own. Their sessions stay as they are."""
+        self.flush()
+        for start in range(0, len(ids), _ERASED_AT_ONCE):
+            found = self.tracked_runs(ids[start : start + _ERASED_AT_ONCE])
+            self._forget()
+            if gone := [tracked.run.id for tracked in found]:
+                for log in batches.erase(self.tx, self.owner, found):
+                    payloads.drop_log(self.tx, log)
+                journal.forget(self.tx, self.owner, gone)
+                self.signal(*gone)
+
+    # Tool calls and interactions
+
+    def _load_calls(self, ids: Iterable[str]) -> None:
+        if wanted := dict.fromkeys(name for name in ids if name not in self._calls):
+            self._calls.update(wanted)
+            for row in self.tx.all(_CALLS, owner=self.owner, ids=self.tx.array(map(label, wanted))):
+                stored = StoredCall.of(row)
+                self._calls[stored.call.id] = stored
+
+    def call(self, call_id: str) -> ToolCall | None:
+        if call_id not in self._calls:
+            self._load_calls([call_id])
+        return stored.call if (stored := self._calls[call_id]) else None
+
+    def running_calls(self, run_id: str) -> list[ToolCall]:
+        tracked = self._tracked(run_id)
+        found = tracked.calls
+        if tracked.stored and tracked.stored[0].tool_call_count:
+            stored = map(StoredCall.of, self.tx.all(_RUNNING_CALLS, run_key=tracked.key))
+            found = {each.call.id: each for each in stored} | found
+            self._calls.update(found)
+        return [each.call for each in found.values() if each.call.status is CallStatus.RUNNING]
+
+    def put_call(self, run_id: str, update: CallUpdate) -> None:
+        tracked, call = self._tracked(run_id), update.call
+        if known := self._calls.get(call.id):
+            if call.id not in tracked.calls:
+                tracked.replaced_calls.append(known)
+            # A key can be made of its row's time, so a call whose time changes needs a new one.
+            new = replace(known, call=call, key=known.key if call.started_at == known.call.started_at else None)
+        else:
+            new = StoredCall(call)
+        if update.arguments is not None:
+            new.arguments = payloads.store(self.tx, Part.ARGUMENTS, update.arguments, replacing=new.arguments)
+        if update.result is not None:
+            new.result = payloads.store(self.tx, Part.RESULT, update.result, replacing=new.result)
+        self._calls[call.id] = tracked.calls[call.id] = new
+
+    def interaction(self, interaction_id: str) -> Interaction | None:
+        return self._interactions.get(interaction_id) or read_interaction(self.tx, self.owner, interaction_id)
+
+    def pending_interactions(self, run_id: str) -> list[Interaction]:
+        tracked = self._tracked(run_id)
+        found = tracked.interactions
+        if tracked.stored and tracked.stored[0].had_interaction:
+            found = {each.id: each for each in read_interactions(self.tx, tracked.key, only_pending=True)} | found
+        return [each for each in found.values() if each.answer is None]
+
+    def put_interaction(self, run_id: str, interaction: Interaction) -> None:
+        self._interactions[interaction.id] = self._tracked(run_id).interactions[interaction.id] = interaction
+
+    # Parts
+
+    def _parts(self, tracked: TrackedRun) -> dict[str, Payload]:
+        if tracked.parts is None:
+            key = tracked.key or 0
+            tracked.stored_parts = read_parts(self.tx, [key])[key]
+            tracked.parts = dict(tracked.stored_parts)
+        return tracked.parts
+
+    def part_size(self, run_id: str, part: Part) -> int:
+        tracked = self._tracked(run_id)
+        parts = self._parts(tracked)
+        if part in parts and part not in tracked.appended:
+            parts[part] = payloads.repaired(self.tx.db.logs, parts[part])
+        return (parts[part].size if part in parts else 0) + len(tracked.appended.get(part, b""))
+
+    def append(self, run_id: str, part: Part, data: bytes) -> None:
+        tracked = self._tracked(run_id)
+        self._parts(tracked)
+        tracked.appended.setdefault(part, bytearray()).extend(data)
+
+    def close_parts(self, run_id: str, end: RunEnd) -> None:
+        tracked = self._tracked(run_id)
+        parts = self._parts(tracked)
+        for part in tracked.stored_parts.keys() - tracked.appended.keys():
+            parts[part] = payloads.repaired(self.tx.db.logs, parts[part])
+        if end.result is not None:
+            parts[Part.RESULT] = payloads.store(self.tx, Part.RESULT, end.result)
+        if end.receipt is not None:
+            parts[RECEIPT] = Payload(0, None, as_json(end.receipt))
+
+    # Operations and jobs, which are written at once
+
+    def _journal_row(self, run_id: str) -> journal.JournalRow | None:
+        if run_id not in self._operations:
+            self._operations[run_id] = journal.of_run(self.tx, self.owner, run_id)
+        return self._operations[run_id]
+
+    def operation(self, run_id: str) -> JournalEntry | None:
+        return row.operation if (row := self._journal_row(run_id)) and row.turn else None
+
+    def follows_leaf(self, run_id: str) -> bool:
+        return bool((row := self._journal_row(run_id)) and row.follows_leaf)
+
+    def add_operation(self, operation: JournalEntry, admission: Admission) -> None:
+        journal.add(self.tx, self.owner, operation, admission)
+        self._operations.pop(operation.run_id, None)
+
+    def put_operation(self, operation: JournalEntry) -> None:
+        journal.update(self.tx, self.owner, operation)
+        self._operations.pop(operation.run_id, None)
+
+    def erase_dispatch(self, run_id: str) -> None:
+        if row := self._journal_row(run_id):
+            self._operations[run_id] = journal.erase_dispatch(self.tx, self.owner, row)
+
+    def open_job(self, session_id: str) -> Job | None:
+        record = self.tx.scalar(_OPEN_JOB, owner=self.owner, session_id=label(session_id))
+        return None if record is None else decode(Job, record)
+
+    def put_job(self, job: Job) -> None:
+        self.tx.run(_DELETE_JOB, owner=self.owner, id=label(job.id))
+        self.tx.insert(jobs, [job_row(self.owner, job)])
+
+    def drop_finished_jobs(self, added_before: int) -> None:
+        self.tx.run(_DROP_FINISHED_JOBS, owner=self.owner, before=added_before)

@@ -1,0 +1,184 @@
+"""The rules of a run's life: how each step changes a run, its children and its session, and when it is refused.
+
+They are pure functions. `storage.transactions` applies them for every store, and history's overlay applies them
+to ends that are not stored yet. What an update does to a run's own fields is `updates.updated`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from . import limits
+from .errors import Code, TurnlogError, quoted
+from .records import Answer, Interaction, Run, Session, ToolCall
+from .states import CallStatus, InteractionStatus, RunStatus, advance, is_live
+from .turns import ROOT, Admission, Admitted, Job, JournalEntry, Submit, check_same_submit, replays_by_content
+from .updates import Append, RunEnd, RunUpdate
+
+# A run's children
+
+
+def merged_call(known: ToolCall | None, call: ToolCall, run_id: str) -> ToolCall | None:
+    """The call to store for this run, or `None` to drop the update. A call keeps its first terminal status."""
+    if known is None:
+        return call
+    if known.run_id != run_id:
+        return None
+    if is_live(known.status):
+        return call
+    return None if is_live(call.status) else replace(call, status=known.status)
+
+
+def merged_interaction(known: Interaction | None, interaction: Interaction, run_id: str) -> Interaction | None:
+    """The interaction to store for this run, or `None` to drop the update. Only its first answer changes it."""
+    if known is None:
+        return interaction
+    return replace(known, answer=interaction.answer) if known.run_id == run_id and known.answer is None else None
+
+
+def appended_bytes(append: Append, size: int) -> bytes | None:
+    """What an append adds to a part of `size` bytes, or `None` if it would leave a gap and is dropped."""
+    return append.text.encode()[size - append.offset :] if append.offset <= size else None
+
+
+def sealed_call(call: ToolCall) -> ToolCall:
+    """The call once its run has ended. If it was running, its own end was never seen, so it gets no time."""
+    return replace(call, status=advance(call.status, CallStatus.CANCELLED))
+
+
+def sealed_interaction(interaction: Interaction, end: RunEnd) -> Interaction:
+    """The interaction once its run has ended."""
+    cancelled = Answer(status=InteractionStatus.CANCELLED, at=end.finished_at)
+    return replace(interaction, answer=interaction.answer or cancelled)
+
+
+# A run
+
+
+def started(run: Run, lease_id: str, now: int) -> Run:
+    return replace(run, status=RunStatus.RUNNING, lease_id=lease_id, started_at=now, last_activity_at=now)
+
+
+def may_dispatch(run: Run, lease_id: str) -> bool:
+    return run.live and run.lease_id == lease_id and run.stop_requested_at is None
+
+
+def live_status(run: Run, *, pending: bool) -> RunStatus:
+    """A run that has started is `waiting` exactly while one of its interactions is pending."""
+    if run.status is RunStatus.QUEUED:
+        return run.status
+    return advance(run.status, RunStatus.WAITING if pending else RunStatus.RUNNING)
+
+
+def asked_to_stop(run: Run, now: int) -> tuple[Run, RunUpdate | None] | None:
+    """`None` if a stop changes nothing. A queued run has no process to end it, so its end comes with it."""
+    if not run.live or run.stop_requested_at is not None:
+        return None
+    end = RunUpdate(run_id=run.id, at=now, end=RunEnd(status=RunStatus.CANCELLED, finished_at=now))
+    return replace(run, stop_requested_at=now), end if run.status is RunStatus.QUEUED else None
+
+
+# A session
+
+
+def session_with_run(session: Session, run: Run) -> Session:
+    """The session once this run is added to it."""
+    return replace(
+        session,
+        last_run_id=run.id,
+        last_run_status=run.status,
+        live_run_id=run.id if run.live else None,
+        updated_at=max(session.updated_at, run.created_at),
+    )
+
+
+def session_with_status(session: Session, run: Run) -> Session:
+    """The session once the status of one of its runs has changed."""
+    return replace(session, last_run_status=run.status) if session.last_run_id == run.id else session
+
+
+def session_after_cut_over(session: Session, run_id: str) -> Session:
+    return replace(session, active_run_id=run_id, revision=session.revision + 1)
+
+
+def session_after_end(session: Session, ended: Run, still_live: Sequence[Run], *, operation_failed: bool) -> Session:
+    """The session once a run has left it. `still_live` is its other live runs, oldest first.
+
+    An operation fails if its run ends before the cut-over. That raises the revision, as the cut-over would have.
+    """
+    return replace(
+        session_with_status(session, ended),
+        live_run_id=still_live[-1].id if still_live else None,
+        updated_at=max(session.updated_at, ended.finished_at or 0),
+        revision=session.revision + operation_failed,
+    )
+
+
+# Admitting turns and jobs
+
+
+def no_session(session_id: str | None) -> TurnlogError:
+    message = f"There is no session {quoted(session_id or '')}. List the sessions to find its id."
+    return TurnlogError(Code.NOT_FOUND, message)
+
+
+def _busy(session: Session, with_what: str) -> TurnlogError:
+    return TurnlogError(Code.BUSY, f"The session {session.id} is busy with {with_what}. Wait for it to end.")
+
+
+def check_idle(session: Session) -> None:
+    if session.live_run_id:
+        raise _busy(session, session.live_run_id)
+
+
+def check_no_job(session: Session, unfinished: Job | None) -> None:
+    if unfinished:
+        raise _busy(session, f"a request to {unfinished.kind}")
+
+
+def replay_of(submit: Submit, known: JournalEntry, found: Admitted | None, now: int) -> Admitted | None:
+    """What a submit gets that matches `known`. `found` is that operation's run, unless it has been deleted."""
+    if submit.key is None:
+        return found if found and replays_by_content(found.run, found.session, now) else None
+    check_same_submit(known, submit)
+    if found is None:
+        raise TurnlogError(
+            Code.NOT_FOUND,
+            f"The operationId {quoted(submit.key)} became a run that has since been deleted. "
+            "Send a new operationId to run it again.",
+        )
+    return found
+
+
+def check_admission(
+    admission: Admission, session: Session, *, branch: Run | None, interruptible: bool, job: Job | None, queued: int
+) -> None:
+    """Raise the first refusal that applies.
+
+    `branch` is the stored run that `branch_from` names, `interruptible` whether the session's only live run is a
+    turn, `job` its unfinished job, and `queued` the number of the owner's queued runs.
+    """
+    if (name := admission.branch_from) and name != ROOT and (branch is None or branch.session_id != session.id):
+        message = f"The session {session.id} has no run {quoted(name)}. Get the session to see its runs."
+        raise TurnlogError(Code.NOT_FOUND, message)
+    if not (admission.interrupt and interruptible):
+        check_idle(session)
+    check_no_job(session, job)
+    if admission.expected_revision not in (None, session.revision):
+        raise TurnlogError(
+            Code.CONFLICT,
+            f"The session is at revision {session.revision}, not {admission.expected_revision}. "
+            "Read it again before you go on.",
+        )
+    if queued >= limits.QUEUED_RUNS:
+        raise TurnlogError(
+            Code.LIMIT_EXCEEDED,
+            f"The limit of {limits.QUEUED_RUNS} queued runs is reached. Wait for some to start, or stop some.",
+        )
+
+
+def admitted(admission: Admission, session: Session) -> tuple[Session, Run]:
+    """The session with the turn's settings, and the turn's run with its parent."""
+    run, parent = admission.run, admission.branch_from or session.active_run_id
+    provider, profile = run.provider or session.provider, admission.turn.profile
+    session = replace(session, provider=provider, access=run.access, workspace=run.workspace, profile=profile)
+    return session, replace(run, parent_run_id=None if parent == ROOT else parent)

@@ -1,0 +1,117 @@
+"""Opening, updating, stopping and sealing a run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from turnlog.model import lifecycle
+from turnlog.model.records import Run
+from turnlog.model.states import OperationStatus, RunStatus
+from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate, applies, updated
+
+from .unit_of_work import UnitOfWork
+
+
+def record(work: UnitOfWork, updates: Iterable[RunUpdate]) -> None:
+    for update in updates:
+        if (opened := update.opened) and work.run(opened.id) is None:
+            if opened.session_id:
+                lifecycle.check_idle(work.find_session(opened.session_id))
+            add(work, opened, update.prompt)
+        if run := work.run(update.run_id):
+            _apply(work, run, update)
+
+
+def add_finished(work: UnitOfWork, update: RunUpdate) -> None:
+    """Store an imported run from the one update that opens and ends it, and leave its session alone."""
+    if opened := update.opened:
+        run = _apply(work, add(work, replace(opened, session_id=None), update.prompt), update)
+        work.put_run(replace(run, session_id=opened.session_id))
+
+
+def add(work: UnitOfWork, run: Run, prompt: str | None) -> Run:
+    if run.tool_call_count or run.had_interaction:  # the store counts these itself
+        run = replace(run, tool_call_count=0, had_interaction=False)
+    work.add_run(run, prompt)
+    if run.session_id:
+        work.put_session(lifecycle.session_with_run(work.find_session(run.session_id), run))
+    work.signal(run.id, run.machine_id)
+    return run
+
+
+def change(work: UnitOfWork, before: Run, run: Run) -> Run:
+    """Store a changed run, and keep its session's `last_run_status` true."""
+    work.put_run(run)
+    work.signal(run.id)
+    if run.status is not before.status:
+        if run.status is RunStatus.WAITING:
+            work.signal(run.machine_id)
+        if run.session_id:
+            work.put_session(lifecycle.session_with_status(work.find_session(run.session_id), run))
+    return run
+
+
+def stop(work: UnitOfWork, run_id: str) -> Run | None:
+    run = work.run(run_id)
+    if run is None or (asked := lifecycle.asked_to_stop(run, work.now())) is None:
+        return run
+    stopping, end = asked
+    change(work, run, stopping)
+    work.signal(run.machine_id)
+    return _apply(work, stopping, end) if end else stopping
+
+
+def live_status(work: UnitOfWork, run: Run) -> RunStatus:
+    return lifecycle.live_status(run, pending=bool(work.pending_interactions(run.id)))
+
+
+def _apply(work: UnitOfWork, run: Run, update: RunUpdate) -> Run:
+    if not applies(run, update):
+        return run
+    calls, asked = run.tool_call_count, run.had_interaction
+    for each in update.calls:
+        known = work.call(each.call.id)
+        if call := lifecycle.merged_call(known, each.call, run.id):
+            work.put_call(run.id, each if call is each.call else replace(each, call=call))
+            calls += known is None
+    for interaction in update.interactions:
+        if merged := lifecycle.merged_interaction(work.interaction(interaction.id), interaction, run.id):
+            work.put_interaction(run.id, merged)
+            asked = True
+    for append in update.appends:
+        if (data := lifecycle.appended_bytes(append, work.part_size(run.id, append.part))) is not None:
+            work.append(run.id, append.part, data)
+    if update.resume_command and run.session_id:
+        work.put_session(replace(work.find_session(run.session_id), resume_command=update.resume_command))
+    after = updated(run, update, status=live_status(work, run), tool_call_count=calls, had_interaction=asked)
+    change(work, run, after)
+    if update.end:
+        _seal(work, after, update.end)
+    return after
+
+
+def _seal(work: UnitOfWork, run: Run, end: RunEnd) -> None:
+    """Everything that follows from a run's end, in the transaction that stores the end."""
+    work.close_parts(run.id, end)
+    for call in work.running_calls(run.id):
+        work.put_call(run.id, CallUpdate(lifecycle.sealed_call(call)))
+    for interaction in work.pending_interactions(run.id):
+        work.put_interaction(run.id, lifecycle.sealed_interaction(interaction, end))
+    work.signal(run.machine_id)
+    if run.session_id:
+        _leave_session(work, run, run.session_id)
+    for child in work.live_runs(caller_run_id=run.id):
+        stop(work, child.id)
+
+
+def _leave_session(work: UnitOfWork, run: Run, session_id: str) -> None:
+    work.erase_dispatch(run.id)
+    operation, failed = work.operation(run.id), False
+    if operation and (failed := operation.status is OperationStatus.OPEN):
+        work.put_operation(replace(operation, status=OperationStatus.FAILED))
+    others = work.live_runs(session_id=session_id)
+    session = lifecycle.session_after_end(work.find_session(session_id), run, others, operation_failed=failed)
+    work.put_session(session)
+    # The leaf may have moved since a turn was queued behind this one.
+    for other in others:
+        if other.status is RunStatus.QUEUED and work.follows_leaf(other.id):
+            change(work, other, replace(other, parent_run_id=session.active_run_id))

@@ -1,0 +1,135 @@
+"""The steps of a delegated turn, and the requests that act on a turn or a session."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from turnlog.model import lifecycle
+from turnlog.model.clock import HOUR
+from turnlog.model.records import Answer, Interaction, Run, Worktree
+from turnlog.model.states import OperationStatus
+from turnlog.model.turns import Admission, Admitted, Job, JobResult, JournalEntry, claimable
+
+from ..contract import Store
+from . import runs
+from .unit_of_work import UnitOfWork
+
+
+class TurnTransactions(Store):
+    """The part of a store that is the same on every backend."""
+
+    @abstractmethod
+    def unit_of_work(self, owner: str) -> AbstractContextManager[UnitOfWork]:
+        """A transaction that holds the owner's lock. The store's reads on this thread join it."""
+
+    def admit_turn(self, owner: str, admission: Admission) -> Admitted:
+        with self.unit_of_work(owner) as work:
+            if replayed := self.replay(owner, admission.submit):
+                return replayed
+            if run := work.run(admission.run.id):
+                return Admitted(work.find_session(run.session_id), run, replayed=True)
+            return _admit(work, admission)
+
+    def claim_turns(
+        self, owner: str, machine_id: str, lease_id: str, max_running: int, only: Collection[str] | None = None
+    ) -> list[Run]:
+        # Most calls find nothing to start, and those take no lock.
+        live = self.live_runs(owner, machine_id)
+        if not claimable(live, max_running, only):
+            return live
+        with self.unit_of_work(owner) as work:
+            live, now = self.live_runs(owner, machine_id), self.now()
+            chosen = work.unlocked_runs([run.id for run in claimable(live, max_running, only)])
+            started = {run.id: runs.change(work, run, lifecycle.started(run, lease_id, now)) for run in chosen}
+            return [started.get(run.id, run) for run in live]
+
+    def mark_dispatched(self, owner: str, run_id: str, lease_id: str) -> bool:
+        with self.unit_of_work(owner) as work:
+            run = work.run(run_id)
+            if run is None or not lifecycle.may_dispatch(run, lease_id):
+                return False
+            if run.dispatched_at is None:
+                runs.change(work, run, replace(run, dispatched_at=self.now()))
+                work.erase_dispatch(run_id)
+            return True
+
+    def cut_over(self, owner: str, run_id: str) -> bool:
+        with self.unit_of_work(owner) as work:
+            if (operation := work.operation(run_id)) is None:
+                return False
+            if operation.status is OperationStatus.OPEN:
+                work.put_operation(replace(operation, status=OperationStatus.COMMITTED))
+                work.put_session(lifecycle.session_after_cut_over(work.find_session(operation.session_id), run_id))
+                work.signal(run_id)
+            return operation.status is not OperationStatus.FAILED
+
+    def request_stop(self, owner: str, run_id: str) -> Run | None:
+        with self.unit_of_work(owner) as work:
+            return runs.stop(work, run_id)
+
+    def answer_interaction(self, owner: str, interaction_id: str, answer: Answer) -> Interaction | None:
+        with self.unit_of_work(owner) as work:
+            interaction = work.interaction(interaction_id)
+            if interaction and interaction.answer is None and (run := work.run(interaction.run_id)):
+                interaction = replace(interaction, answer=answer)
+                work.put_interaction(run.id, interaction)
+                runs.change(work, run, replace(run, status=runs.live_status(work, run)))
+                work.signal(run.machine_id)
+            return interaction
+
+    def set_worktree(self, owner: str, session_id: str, worktree: Worktree | None) -> None:
+        with self.unit_of_work(owner) as work:
+            if session := work.session(session_id):
+                work.put_session(replace(session, worktree=worktree))
+
+    def add_job(self, owner: str, job: Job) -> Job:
+        with self.unit_of_work(owner) as work:
+            if known := self.get_job(owner, job.id):
+                return known
+            session = work.find_session(job.session_id)
+            if (other := work.open_job(session.id)) and (other.kind, other.run_id) == (job.kind, job.run_id):
+                return other
+            lifecycle.check_no_job(session, other)
+            lifecycle.check_idle(session)
+            work.drop_finished_jobs(self.now() - HOUR)
+            work.put_job(job)
+            work.signal(job.id, job.machine_id)
+            return job
+
+    def claim_job(self, owner: str, job_id: str, lease_id: str, previous: str | None) -> bool:
+        with self.unit_of_work(owner) as work:
+            job = self.get_job(owner, job_id)
+            if job is None or job.result is not None or job.lease_id not in (previous, lease_id):
+                return False
+            work.put_job(replace(job, lease_id=lease_id))
+            work.signal(job_id)
+            return True
+
+    def finish_job(self, owner: str, job_id: str, result: JobResult) -> None:
+        with self.unit_of_work(owner) as work:
+            if (job := self.get_job(owner, job_id)) and job.result is None:
+                work.put_job(replace(job, result=result))
+                work.signal(job_id)
+
+
+def _admit(work: UnitOfWork, admission: Admission) -> Admitted:
+    if admission.new_session and work.session(admission.new_session.id) is None:
+        work.put_session(admission.new_session)
+    session = work.find_session(admission.run.session_id)
+    live = work.live_runs(session_id=session.id) if session.live_run_id else []
+    lifecycle.check_admission(
+        admission,
+        session,
+        branch=work.run(admission.branch_from) if admission.branch_from else None,
+        interruptible=len(live) == 1 and work.operation(live[0].id) is not None,
+        job=work.open_job(session.id),
+        queued=work.count_queued(),
+    )
+    for interrupted in live:
+        runs.stop(work, interrupted.id)
+    session, run = lifecycle.admitted(admission, work.find_session(session.id))
+    work.put_session(session)
+    run = runs.add(work, run, admission.prompt)
+    work.add_operation(JournalEntry(admission.submit, run.id, session.id, OperationStatus.OPEN), admission)
+    return Admitted(work.find_session(session.id), run, replayed=False)
