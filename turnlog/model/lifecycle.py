@@ -96,6 +96,10 @@ def session_with_status(session: Session, run: Run) -> Session:
     return replace(session, last_run_status=run.status) if session.last_run_id == run.id else session
 
 
+def session_with_update(session: Session, update: RunUpdate) -> Session:
+    return replace(session, resume_command=update.resume_command or session.resume_command)
+
+
 def session_after_cut_over(session: Session, run_id: str) -> Session:
     return replace(session, active_run_id=run_id, revision=session.revision + 1)
 

@@ -81,7 +81,7 @@ def _apply(work: UnitOfWork, run: Run, update: RunUpdate) -> Run:
         if (data := lifecycle.appended_bytes(append, work.part_size(run.id, append.part))) is not None:
             work.append(run.id, append.part, data)
     if update.resume_command and run.session_id:
-        work.put_session(replace(work.find_session(run.session_id), resume_command=update.resume_command))
+        work.put_session(lifecycle.session_with_update(work.find_session(run.session_id), update))
     after = updated(run, update, status=live_status(work, run), tool_call_count=calls, had_interaction=asked)
     change(work, run, after)
     if update.end:

@@ -20,7 +20,7 @@ from turnlog.model.queries import (
     SessionFilter,
     Window,
 )
-from turnlog.model.records import Interaction, Part, Run, Session
+from turnlog.model.records import Interaction, Part, Run, Session, Trigger
 from turnlog.model.states import CallStatus
 from turnlog.model.updates import CallUpdate, RunEnd, updated
 from turnlog.storage.contract import Store
@@ -47,6 +47,10 @@ def _excerpt(text: str | None, chars: int, stored: Excerpt | None = None) -> Exc
 
 def _call_updates(ending: Ending) -> Iterator[CallUpdate]:
     return (change for update in ending.updates for change in update.calls)
+
+
+def _interactions(ending: Ending) -> Iterator[Interaction]:
+    return (one for update in ending.updates for one in update.interactions)
 
 
 def _call_key(row: CallRow) -> tuple[int, str]:
@@ -81,7 +85,7 @@ def _call_payload(endings: Iterable[Ending], call_id: str, part: Part) -> bytes 
 def _sealed_interactions(stored: Iterable[Interaction], ending: Ending, end: RunEnd) -> list[Interaction]:
     """These stored interactions and the ending's own, as they will be once it is stored. Oldest first."""
     known = {one.id: one for one in stored}
-    for one in (one for update in ending.updates for one in update.interactions):
+    for one in _interactions(ending):
         if merged := lifecycle.merged_interaction(known.get(one.id), one, ending.run_id):
             known[one.id] = merged
     oldest_first = sorted(known.values(), key=lambda one: (one.created_at, one.id))
@@ -99,6 +103,22 @@ def _unstored_bytes(ending: Ending, part: Part, stored: Chunk | None) -> bytes |
             pieces.append(data)
             size += len(data)
     return b"".join(pieces) if pieces else None
+
+
+def _session_after_ends(session: Session, live: Iterable[Run], endings: dict[str, Ending]) -> Session:
+    """The session as it will be once the endings of these live runs are stored."""
+    own = [run for run in live if run.session_id == session.id]
+    for run in [run for run in own if run.id in endings]:
+        ending = endings[run.id]
+        own.remove(run)
+        # A live turn is the leaf exactly when its cut-over has been stored.
+        operation_open = run.trigger == Trigger.SUBAGENT and session.active_run_id != run.id
+        if operation_open and ending.cut_over:
+            session = lifecycle.session_after_cut_over(session, run.id)
+        session = reduce(lifecycle.session_with_update, ending.updates, session)
+        failed = operation_open and not ending.cut_over
+        session = lifecycle.session_after_end(session, _laid_over(run, ending), own, operation_failed=failed)
+    return session
 
 
 class Overlay:
@@ -176,18 +196,54 @@ class Overlay:
         stored = [row for each in filters for row in store.list_calls(owner, each, every, chars=chars)]
         return _sealed_calls(stored, ending, chars)
 
-    def get_session(self, owner: str, session_id: str) -> Session | None:
+    def get_interaction(self, owner: str, interaction_id: str) -> Interaction | None:
         endings = self._endings(owner)
-        session = self._store.get_session(owner, session_id)
-        return session and self._session(owner, session, endings)
+        stored = self._store.get_interaction(owner, interaction_id)
+        unstored = (one for ending in endings.values() for one in _interactions(ending) if one.id == interaction_id)
+        found = stored or next(unstored, None)
+        if found is None or found.run_id not in endings:
+            return stored
+        shown = self._run_interactions(owner, found.run_id, endings)
+        return next((one for one in shown if one.id == interaction_id), None)
+
+    def list_interactions(self, owner: str, run_id: str) -> list[Interaction]:
+        return self._run_interactions(owner, run_id, self._endings(owner))
+
+    def _run_interactions(self, owner: str, run_id: str, endings: dict[str, Ending]) -> list[Interaction]:
+        # The run is read first. If its end is stored between the two reads, laying it over again changes nothing.
+        ending = endings.get(run_id)
+        run = self._store.get_run(owner, run_id) if ending else None
+        stored = self._store.list_interactions(owner, run_id)
+        if run and run.live and ending and (end := ending.updates[-1].end):
+            return _sealed_interactions(stored, ending, end)
+        return stored
+
+    def has_unstored_ends(self, owner: str) -> bool:
+        """Whether searches and groups, which see only the store, are missing the end of one of the owner's runs."""
+        for ending in self._endings(owner).values():
+            run = self._store.get_run(owner, ending.run_id)
+            if run.live if run else any(update.opened for update in ending.updates):
+                return True
+        return False
+
+    def get_session(self, owner: str, session_id: str) -> Session | None:
+        found = self._sessions(owner, lambda: list(filter(None, [self._store.get_session(owner, session_id)])))
+        return found[0] if found else None
 
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
-        endings = self._endings(owner)
-        return [self._session(owner, session, endings) for session in self._store.list_sessions(owner, where, window)]
+        return self._sessions(owner, lambda: self._store.list_sessions(owner, where, window))
 
-    def _session(self, owner: str, session: Session, endings: dict[str, Ending]) -> Session:
-        ending = endings.get(session.live_run_id or "")
-        run = ending and self._store.get_run(owner, ending.run_id)
-        if not run:
-            return session
-        return lifecycle.session_after_end(session, _laid_over(run, ending), (), operation_failed=False)
+    def _sessions(self, owner: str, read: Callable[[], list[Session]]) -> list[Session]:
+        """An end raises a revision once, so the read is repeated if one may have been stored during it."""
+        endings = self._endings(owner)
+        live = self._live_in_ending_sessions(owner, endings)
+        while True:
+            sessions, before = read(), [run.id for run in live]
+            live = self._live_in_ending_sessions(owner, endings) if live else []
+            if [run.id for run in live] == before:
+                return [_session_after_ends(session, live, endings) for session in sessions]
+
+    def _live_in_ending_sessions(self, owner: str, endings: dict[str, Ending]) -> list[Run]:
+        live = self._store.live_runs(owner) if endings else []
+        sessions = {run.session_id for run in live if run.session_id and run.id in endings}
+        return [run for run in live if run.session_id in sessions]
