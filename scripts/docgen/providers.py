@@ -1,6 +1,6 @@
 """The tables of docs/providers.md."""
 
-from turnlog.capabilities.subagents.providers.base import Provider
+from turnlog.capabilities.subagents.providers.declaration import Provider
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 
 FEATURES = ("resume", "fork", "images", "model", "thinking", "questions", "tokens", "cost")

@@ -43,8 +43,8 @@ def import_command(
 ) -> None:
     """Import terminal sessions from the coding CLIs' own logs.
 
-    With no PATH it finds the stores of Claude Code, Codex, OpenCode, Pi, Gemini and Copilot. A PATH is a file or a
-    folder, whose format is told by content. Logs are only read, and importing again adds only what is new.
+    With no PATH it looks where each supported CLI keeps its logs. A PATH is a file or a folder, whose format is told
+    by content. Logs are only read, and importing again adds only what is new.
 
     \b
     Example:

@@ -10,6 +10,7 @@ from http.client import HTTPConnection, HTTPException
 
 from turnlog.auth.passwords import ensure_password
 from turnlog.capabilities.subagents.catalog.installed import Installed
+from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import StateFolder, write_synced
 from turnlog.storage.open import sqlite_path
@@ -25,16 +26,13 @@ _COMMAND_SECONDS = 120
 _START_SECONDS = 60
 _REPLY_SECONDS = 5
 _POLL_SECONDS = 0.2
-# By these, the CLIs and their tools find their settings, logins, certificates and proxy.
+# Programs find their settings, certificates and proxy by these. Each provider adds its own.
 _KEPT = (
     *("LANG", "LC_ALL", "TZ", "SHELL", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"),
-    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME", "PI_CODING_AGENT_DIR"),
-    *("PI_CODING_AGENT_SESSION_DIR", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_DB"),
     *("NVM_DIR", "VOLTA_HOME", "ASDF_DATA_DIR", "MISE_DATA_DIR", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"),
     *("NO_PROXY", "no_proxy"),
 )
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
-_LOGINS = ("CLAUDE_CODE_OAUTH_TOKEN", "COPILOT_GITHUB_TOKEN", "CURSOR_API_KEY")
 _MAY_BE_SECRET = ("database_url", "providers", "notify", "redact")
 _FLAGS = ("host", "port", "public_url")
 
@@ -68,7 +66,8 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> S
     warnings = [f"{check.found} {check.fix} Then install the service again." for check in broken if check]
     if not programs:
         warnings.append("No coding CLI is on this shell's PATH. Install one, and then install the service again.")
-    needed = [*_LOGINS, *_PROXIES, *(name for setup in config.providers.values() for name in setup.pass_env)]
+    logins = (name for provider in PROVIDERS.values() for name in provider.login_variables)
+    needed = [*logins, *_PROXIES, *(name for setup in config.providers.values() for name in setup.pass_env)]
     if left_out := sorted({name for name in needed if given.get(name) and name not in variables}):
         warnings.append(
             f"A service file holds no secrets, so the agents will not get {', '.join(left_out)}. "
@@ -80,7 +79,8 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> S
 def _variables(settings: Settings) -> dict[str, str]:
     given = settings.environment
     variables = {"PATH": lasting_path(settings), **home_variables(settings)}
-    variables |= {name: given[name] for name in _KEPT if given.get(name)}
+    declared = (name for provider in PROVIDERS.values() for name in provider.settings_variables)
+    variables |= {name: given[name] for name in (*_KEPT, *declared) if given.get(name)}
     variables |= {name: given[name] for name in _PROXIES if given.get(name) and "@" not in given[name]}
     for key in KEYS:
         name = f"TURNLOG_{key.upper()}"

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnlog.capabilities.subagents.catalog.config import AgentsConfig, ProviderSetup, Workspace
+from turnlog.capabilities.subagents.providers.acp import plain_provider
+from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.errors import Code, TurnlogError, unknown
 
 from ..settings import Settings
@@ -71,10 +73,6 @@ def _free_name(folder: Path, taken: dict[str, Workspace]) -> str:
 
 
 def providers_of(settings: Settings) -> dict[str, ProviderSetup]:
-    """It loads every driver, which is slow."""
-    from turnlog.capabilities.subagents.providers.acp import plain_provider
-    from turnlog.capabilities.subagents.providers.registry import PROVIDERS
-
     found = {name: ProviderSetup(provider=provider) for name, provider in PROVIDERS.items()}
     for spelt, each in settings.providers.items():
         name = spelt.lower() if spelt.lower() in PROVIDERS else spelt

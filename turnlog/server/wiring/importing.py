@@ -15,10 +15,11 @@ import anyio
 import anyio.to_thread
 
 from turnlog.capabilities.history.importers.conversion import Destination
-from turnlog.capabilities.history.importers.discovery import File, files_at, files_in, places
+from turnlog.capabilities.history.importers.discovery import files_at, files_in
 from turnlog.capabilities.history.importers.engine import Options, import_files
-from turnlog.capabilities.history.importers.formats import PARSERS
+from turnlog.capabilities.history.importers.locations import File
 from turnlog.capabilities.history.importers.summary import Summary
+from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.capabilities.subagents.providers.terminals import resume_command
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import TurnlogError
@@ -65,7 +66,7 @@ def _import(
 ) -> Summary:
     unreadable: list[OSError] = []
     files = files_at(paths, unreadable) if paths else _discover(settings, options, unreadable)
-    summary = import_files(store, _site(settings, machine_id), files, options, progress)
+    summary = import_files(store, _destination(settings, machine_id), files, options, progress)
     for error in unreadable:
         summary.skip(str(error.filename), None, str(error.strerror))
     return summary
@@ -73,13 +74,17 @@ def _import(
 
 def _discover(settings: Settings, options: Options, unreadable: list[OSError]) -> list[File]:
     """A CLI's home may differ between the user's terminal and the `env` that turnlog gives it."""
-    terminal = dict.fromkeys(options.providers or PARSERS, settings.environment)
-    setups = providers_of(settings) if settings.providers else {}
-    own = {name: {**settings.environment, **each.env} for name, each in setups.items() if name in terminal}
-    return files_in(dict.fromkeys([*places(terminal), *places(own)]), unreadable)
+    setups, terminal = providers_of(settings), settings.environment
+    locations = (
+        location
+        for name in options.providers or PROVIDERS
+        for environment in (terminal, {**terminal, **setups[name].env})
+        for location in PROVIDERS[name].log_locations(environment)
+    )
+    return files_in(dict.fromkeys(locations), unreadable)
 
 
-def _site(settings: Settings, machine_id: str) -> Destination:
+def _destination(settings: Settings, machine_id: str) -> Destination:
     setups = cache(partial(providers_of, settings))  # only a new turn needs them
 
     def command(provider: str, native: Native, folder: str | None) -> str | None:

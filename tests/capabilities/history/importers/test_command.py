@@ -114,7 +114,7 @@ def test_an_import_of_nothing_new_loads_no_driver_and_collects_no_loaded_module(
     done = subprocess.run([sys.executable, "-c", program], env=home.environment, capture_output=True, text=True)
 
     collecting, frozen, *modules = done.stdout.splitlines()[-1].split()
-    unwanted = r"mcp|rich|psutil|alembic|.*\.(retention|preparation|providers\.(?!base|terminals))"
+    unwanted = r"mcp|rich|psutil|alembic|.*\.(retention|preparation|providers\.(base|common|\w+\.\w+))"
     assert "1 had not changed" in done.stdout and not [name for name in modules if re.match(unwanted, name)]
     assert collecting == "True" and int(frozen) > 10_000
 

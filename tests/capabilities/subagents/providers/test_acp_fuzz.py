@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from hypothesis import given
@@ -13,14 +14,15 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from tests.support.agents import TRANSCRIPTS
-from turnlog.capabilities.subagents.providers.acp import opencode_parser, plain_provider
-from turnlog.capabilities.subagents.providers.acp.copilot import CopilotParser
-from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiParser, facts_in, loses_prompt
-from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
+from turnlog.capabilities.subagents.providers.acp import plain_provider
 from turnlog.capabilities.subagents.providers.acp.options import options_of
-from turnlog.capabilities.subagents.providers.acp.own_files import settings_in
 from turnlog.capabilities.subagents.providers.base import AskResponse, TurnSpec
+from turnlog.capabilities.subagents.providers.cli_files import settings_in
+from turnlog.capabilities.subagents.providers.copilot.parser import CopilotParser
+from turnlog.capabilities.subagents.providers.gemini.parser import GeminiParser, facts_in, loses_prompt
 from turnlog.capabilities.subagents.providers.lines import LineReader
+from turnlog.capabilities.subagents.providers.opencode import parser as opencode_parser
+from turnlog.capabilities.subagents.providers.opencode.settings import permissions
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
@@ -113,7 +115,7 @@ def test_a_damaged_turn_raises_nothing_and_every_request_is_answered(name, data,
     recorded = data.draw(st.sampled_from([turn for cli in sources for turn in turns(cli)]))
     spec = TurnSpec(run_id="r", command=(), environment={}, folder=Path(), scratch=Path(), prompt="", access=access)
     link = CheckingLink(AskResponse(allowed, "A\nA"))
-    driver = PROVIDERS.get(name, plain_provider(name)).driver(spec, link)
+    driver = resolve_name(PROVIDERS.get(name, plain_provider(name)).driver)(spec, link)
     driver.prompted = True
     driver.session_id = next((m["params"]["sessionId"] for m in recorded if "params" in m), "")
     for message in damaged(data, recorded + CURSOR_TURN):

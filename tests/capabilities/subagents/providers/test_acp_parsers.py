@@ -8,14 +8,14 @@ import pytest
 
 from tests.support.agents import transcript
 from turnlog.capabilities.subagents.providers import recent
-from turnlog.capabilities.subagents.providers.acp import opencode_parser
-from turnlog.capabilities.subagents.providers.acp.copilot import CopilotParser
-from turnlog.capabilities.subagents.providers.acp.gemini_parser import GeminiParser, facts_in, loses_prompt
-from turnlog.capabilities.subagents.providers.acp.opencode_parser import OpenCodeParser
-from turnlog.capabilities.subagents.providers.acp.opencode_settings import permissions
 from turnlog.capabilities.subagents.providers.acp.options import options_of
-from turnlog.capabilities.subagents.providers.acp.own_files import settings_in
 from turnlog.capabilities.subagents.providers.acp.parser import AcpParser
+from turnlog.capabilities.subagents.providers.cli_files import settings_in
+from turnlog.capabilities.subagents.providers.copilot.parser import CopilotParser
+from turnlog.capabilities.subagents.providers.gemini.parser import GeminiParser, facts_in, loses_prompt
+from turnlog.capabilities.subagents.providers.opencode import parser as opencode_parser
+from turnlog.capabilities.subagents.providers.opencode.parser import OpenCodeParser
+from turnlog.capabilities.subagents.providers.opencode.settings import permissions
 from turnlog.capabilities.subagents.providers.tail import Tail
 from turnlog.model.access import Access
 from turnlog.model.dialects import gemini

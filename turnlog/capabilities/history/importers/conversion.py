@@ -14,9 +14,7 @@ from turnlog.storage.imports import Arrival, Entry
 from ..record.receipts import receipt_of
 from ..record.recorder import Recorder
 from ..redaction.redactor import Redactor, storable
-from .formats.base import LoggedTurn
-from .formats.opencode import OpenCodeLogParser
-from .sources import Log
+from .formats.base import Log, LoggedTurn
 
 _FOLDER_CHARS = 4096
 
@@ -71,7 +69,7 @@ def arrival(site: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, repl
     recorder = Recorder(run, site.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
     for event in turn.events:
         recorder.feed(event)
-    path = None if log.parser is OpenCodeLogParser else log.file.path
+    path = log.file.path if log.parser.file_per_session else None
     native = None if turn.caller else Native(turn.session, path, turn.turn_id, turn.checkpoint)
     recorder.feed(Reported(model=turn.model, usage=turn.total(), native=native))
     outcome = turn.outcome or CANCELLED

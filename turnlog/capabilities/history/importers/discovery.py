@@ -1,77 +1,25 @@
-"""Where the CLIs keep their logs, and which files lie there."""
+"""Finding the files to import."""
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError, quoted
 
-_LINES = ("*.jsonl", "*.jsonl.zst", "*.jsonl.gz")
+from .formats import PARSERS
+from .locations import File, LogLocation
 
 
-@dataclass(frozen=True, slots=True)
-class LogLocation:
-    folder: Path
-    names: tuple[str, ...]
-    """Patterns for the paths below it. Only one with a slash, or a leading star, reaches into folders."""
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    path: str
-    size: int
-    modified_ns: int
-
-    @property
-    def stamp(self) -> str:
-        return f"{self.size}:{self.modified_ns}"
-
-
-def places(environments: Mapping[str, Mapping[str, str]]) -> list[LogLocation]:
-    """The stores of these providers, each by the environment that it runs in."""
-    return [place for provider, variables in environments.items() for place in _places(provider, variables)]
-
-
-def _places(provider: str, variables: Mapping[str, str]) -> Iterator[LogLocation]:
-    home = Path(variables.get("HOME") or Path.home())
-
-    def folder(variable: str, default: Path) -> Path:
-        value = variables.get(variable, "")
-        return home / value[2:] if value[:2] in ("~", "~/") else Path(value).absolute() if value else default
-
-    match provider:
-        case "claude":
-            shared = folder("XDG_CONFIG_HOME", home / ".config") / "claude"  # some versions of 1.0
-            for root in {folder("CLAUDE_CONFIG_DIR", default) for default in (home / ".claude", shared)}:
-                yield LogLocation(root / "projects", _LINES)
-        case "codex":
-            for name in ("sessions", "archived_sessions"):
-                yield LogLocation(folder("CODEX_HOME", home / ".codex") / name, _LINES)
-        case "pi":
-            sessions = folder("PI_CODING_AGENT_DIR", home / ".pi/agent") / "sessions"
-            yield LogLocation(folder("PI_CODING_AGENT_SESSION_DIR", sessions), _LINES)
-        case "gemini":
-            yield LogLocation(folder("GEMINI_CLI_HOME", home) / ".gemini/tmp", ("*/chats/*.json", "*/chats/*.jsonl"))
-        case "copilot":
-            yield LogLocation(folder("COPILOT_HOME", home / ".copilot") / "session-state", _LINES)
-        case "opencode":
-            data = folder("XDG_DATA_HOME", home / ".local/share") / "opencode"
-            database = data / (variables.get("OPENCODE_DB") or "opencode*.db")
-            yield LogLocation(database.parent, (database.name,))
-            yield LogLocation(data / "storage/session", ("*.json",))
-
-
-def files_in(stores: Iterable[LogLocation], unreadable: list[OSError]) -> list[File]:
+def files_in(locations: Iterable[LogLocation], unreadable: list[OSError]) -> list[File]:
     found: list[File] = []
-    for place in stores:
-        root = os.path.realpath(place.folder)
-        deep = any(name.startswith("*") for name in place.names)
+    for location in locations:
+        root = os.path.realpath(location.folder)
+        deep = any(name.startswith("*") for name in location.names)
         paths = _walk(root, unreadable, deep=deep)
-        found += _files(path for path in paths if _matches(path[len(root) + 1 :], place.names))
+        found += _files(path for path in paths if _matches(path[len(root) + 1 :], location.names))
     return found
 
 
@@ -103,6 +51,7 @@ def _walk(root: str, unreadable: list[OSError], *, deep: bool) -> Iterator[str]:
             unreadable.append(error)
 
     seen: set[str] = set()
+    layouts = [parser.store_folders for parser in PARSERS.values() if parser.store_folders]
     for folder, folders, names in os.walk(root, onerror=report, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
@@ -110,8 +59,9 @@ def _walk(root: str, unreadable: list[OSError], *, deep: bool) -> Iterator[str]:
         seen.add(real)
         if not deep:
             folders.clear()
-        elif {"session", "message", "part"} <= set(folders):
-            folders[:] = ["session"]  # OpenCode's earlier store: the other files are read with their session
+        for layout in layouts:
+            if set(layout) <= set(folders):
+                folders[:] = layout[:1]
         yield from (f"{folder}{os.sep}{name}" for name in names if not name.endswith(("-wal", "-shm")))
 
 

@@ -18,10 +18,10 @@ from turnlog.storage.contract import Store
 from turnlog.storage.imports import Arrival, Mark, digest
 
 from .conversion import Destination, arrival
-from .discovery import File
-from .formats.base import Bookmark, LoggedTurn, LogParser, Reread, Unreadable
+from .formats.base import Bookmark, Log, LoggedTurn, LogParser, NoLog, Reread, Unreadable
+from .locations import File
 from .placement import Placement, Placer
-from .sources import Log, NoLog, logs_in
+from .sources import logs_in
 from .summary import Summary
 
 _BATCH_TURNS = 500

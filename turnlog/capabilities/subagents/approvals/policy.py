@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor, storable
@@ -14,14 +13,10 @@ from turnlog.model.access import Access
 from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
 
 from ..providers.base import AskResponse
+from ..providers.registry import PROVIDERS
 from .shell import covers, literal_parts, only_reads
 
-# An edit here would let an agent run code, or widen its own rights, without being asked.
-_PROTECTED = frozenset(
-    {".git", ".turnlog", ".claude", ".codex", ".copilot", ".cursor", ".gemini", ".opencode", ".pi"}
-    | {".mcp.json", "opencode.json", "opencode.jsonc"}
-)
-_PROTECTED_PAIRS = frozenset({(".github", "hooks"), (".github", "copilot"), (".github", "extensions")})
+_PROTECTED = (".git", ".turnlog")
 _PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
 # With one of these, a hidden text could be more than one plain word to a shell.
 _MORE_THAN_A_WORD = re.compile(rb"""[\s$`;&|<>(){}'"\\]""")
@@ -43,6 +38,12 @@ def refusal_to_show(ask: Ask, redactor: Redactor) -> AskResponse | None:
                 "but has spaces or shell syntax. Take that value from a file or a variable.",
             )
     return None
+
+
+def _is_protected(steps: Sequence[str]) -> bool:
+    """Whether an edit there could run code, or widen the rights of any CLI, not just the one that is running."""
+    declared = (path for provider in PROVIDERS.values() for path in provider.protected_paths)
+    return any(f"/{path}/".casefold() in f"/{'/'.join(steps)}/".casefold() for path in (*_PROTECTED, *declared))
 
 
 def _digest(kind: str, subject: str) -> str:
@@ -133,11 +134,8 @@ class Policy:
         return resolved.relative_to(root).parts if resolved and resolved.is_relative_to(root) else None
 
     def _ordinary(self, path: str, ask: Ask) -> bool:
-        if (steps := self._below(self.folder, path)) is None:
-            return False
-        names = [step.casefold() for step in steps]
-        protected = _PROTECTED.intersection(names) or _PROTECTED_PAIRS.intersection(pairwise(names))
-        return not (protected and ask.tool_kind is ToolKind.EDIT)
+        steps = self._below(self.folder, path)
+        return steps is not None and not (ask.tool_kind is ToolKind.EDIT and _is_protected(steps))
 
     def _only_reads_attachments(self, ask: Ask) -> bool:
         reads = ask.kind is AskKind.PERMISSION and ask.tool_kind is ToolKind.READ and not ask.command

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from turnlog.model.access import Access
 
-from ..providers.base import Provider
+from ..providers.declaration import Provider
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

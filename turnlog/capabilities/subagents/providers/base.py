@@ -1,8 +1,4 @@
-"""What an adapter is given, and what it must do.
-
-An adapter is a `Provider` that describes the CLI, a `Driver` that holds one turn's conversation with it, and a
-parser with no I/O that turns its messages into events.
-"""
+"""What a driver is given, and what it must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -13,7 +9,6 @@ from typing import Protocol
 from turnlog.model.access import Access
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import Event, Outcome
-from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, Json, Native
 
 
@@ -137,33 +132,3 @@ class Driver(ABC):
         how = "went away" if code is None else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
         said = f" It said: {stderr.strip()[-600:]}" if stderr.strip() else ""
         return Failure(Code.PROVIDER_ERROR, f"The CLI {how} before the turn ended.{said}")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Provider:
-    name: str
-    label: str
-    driver: Callable[[TurnSpec, Link], Driver]
-    supports: Supports
-    programs: tuple[str, ...] = ()
-    """Its names on PATH, best first."""
-    install: str = ""
-    """The command that installs it."""
-    login: str = ""
-    """The command that logs in."""
-    tested_version: str | None = None
-    oldest_version: str | None = None
-    version_arguments: tuple[str, ...] | None = ("--version",)
-    help_arguments: tuple[str, ...] = ("--help",)
-    switches: tuple[str, ...] = ()
-    """What we rely on among the things that its help lists."""
-    logged_in: Callable[[Sequence[str], Mapping[str, str]], bool | None] | None = None
-    """Given the command and environment, and with no model call. `None`: it cannot be told. It may block."""
-    key_variables: tuple[str, ...] = ()
-    """API keys that would silently replace its subscription."""
-    nesting_variables: tuple[str, ...] = ()
-    """What it sets for its own children, and would take as a sign that it is nested."""
-    resume_arguments: Callable[[Native], Sequence[str]] | None = None
-    """What opens that conversation in a terminal."""
-    is_open: Callable[[Native, Mapping[str, str]], bool] | None = None
-    """Whether a terminal has that conversation open, where its command line would not show it. It may block."""

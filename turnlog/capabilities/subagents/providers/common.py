@@ -3,7 +3,7 @@
 import base64
 import difflib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
@@ -15,10 +15,6 @@ from .base import AttachedFile, TurnSpec
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SHOWN_FILE_BYTES = 4 * MIB
 _COMPARED_LINES = 2000  # difflib is quadratic, and this runs on the event loop
-
-
-def home_of(environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("HOME") or Path.home())
 
 
 def images_of(spec: TurnSpec) -> list[AttachedFile]:

@@ -5,6 +5,7 @@ import json
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from pkgutil import resolve_name
 from typing import Protocol
 
 import anyio
@@ -17,7 +18,8 @@ from turnlog.model.events import CANCELLED, Event, Logged, Outcome
 from turnlog.model.records import Ask, Json
 
 from ..processes.guarded import Guarded, guarded
-from .base import AskResponse, ContextLost, Provider, TurnSpec
+from .base import AskResponse, ContextLost, Driver, TurnSpec
+from .declaration import Provider
 from .lines import LineReader
 
 logger = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ class Conversation:
     def __init__(self, provider: Provider, spec: TurnSpec, listener: Listener) -> None:
         self._spec = spec
         self._listener = listener
-        self._driver = provider.driver(spec, self)
+        self._driver: Driver = resolve_name(provider.driver)(spec, self)
         self._outgoing: deque[bytes] = deque()
         self._outgoing_bytes = 0
         self._posted = anyio.Event()

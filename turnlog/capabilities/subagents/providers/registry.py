@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from .acp.copilot import COPILOT
-from .acp.cursor import CURSOR
-from .acp.gemini import GEMINI
-from .acp.opencode import OPENCODE
-from .base import Provider
 from .claude import CLAUDE
 from .codex import CODEX
+from .copilot import COPILOT
+from .cursor import CURSOR
+from .declaration import Provider
+from .gemini import GEMINI
+from .opencode import OPENCODE
 from .pi import PI
 
 _KNOWN: tuple[Provider, ...] = (CLAUDE, CODEX, OPENCODE, PI, COPILOT, GEMINI, CURSOR)

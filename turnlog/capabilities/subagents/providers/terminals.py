@@ -6,7 +6,7 @@ from contextlib import suppress
 from turnlog.model.records import Native
 
 from ..catalog.config import ProviderSetup
-from .base import Provider
+from .declaration import Provider
 
 
 def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | None:

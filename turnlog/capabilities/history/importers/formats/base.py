@@ -1,9 +1,11 @@
-"""What every format's parser is: rows in, turns out, and no I/O."""
+"""What every log format provides: a parser that takes rows and gives turns, and the facts about its files."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import ClassVar, Self
 
 from turnlog.model.dialects.fields import as_number, as_text, total_usage
@@ -11,7 +13,15 @@ from turnlog.model.errors import Failure, quoted
 from turnlog.model.events import COMPLETED, Called, Event, Outcome, Said
 from turnlog.model.records import Json, Usage
 
+from ..locations import File
+from ..rows import Row
+
 _EARLIEST, _LATEST = 10**12, 10**13
+_CHECKED_BYTES = 4096
+
+
+class NoLog(Exception):
+    """A file that cannot be imported. The message is the reason."""
 
 
 class Unreadable(Exception):
@@ -24,6 +34,32 @@ class Unreadable(Exception):
 
 class Reread(Exception):
     """A row refers to one before the bookmark, so the log must be read from its start."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Log:
+    """One conversation's rows."""
+
+    name: str
+    """Its file, and for a database `#` and the session."""
+    file: File
+    stamp: str
+    size: int
+    parser: type["LogParser"]
+    read: Callable[[int, int], Iterator[Row]]
+    """From an offset and a line number on."""
+    seekable: bool = False
+    began: int = 0
+    delegated: bool = False
+    context: Json = field(default_factory=dict)
+    """What its surroundings tell, where its rows may not."""
+
+    def check(self, offset: int) -> str:
+        """Differs, once the file has been rewritten and an offset into it means nothing."""
+        with Path(self.file.path).open("rb") as file:
+            head = file.read(min(offset, _CHECKED_BYTES))
+            file.seek(max(0, offset - _CHECKED_BYTES))
+            return hashlib.blake2b(head + file.read(min(offset, _CHECKED_BYTES) + 1), digest_size=8).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +142,10 @@ class LogParser(ABC):
     """
 
     provider: ClassVar[str]
+    file_per_session: ClassVar[bool] = True
+    """Whether a log's file is the CLI's record of that one conversation."""
+    store_folders: ClassVar[tuple[str, ...]] = ()
+    """Sibling folders over which the CLI spreads each log. Only the first is searched for logs."""
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         self.context = dict(context)
@@ -133,6 +173,16 @@ class LogParser(ABC):
     def delegated(row: Json) -> bool:
         """Whether this row, early in a log, shows it to be a sub-agent's."""
         return False
+
+    @staticmethod
+    def context_of(path: Path, first_row: Json) -> Json:
+        """What the files around a log add to its `context`."""
+        return {}
+
+    @classmethod
+    def stored_logs(cls, file: File, first: list[Json], *, is_sqlite: bool) -> list[Log] | None:
+        """The logs that a file stands for although no parser recognizes its `first` rows. `None` if it is not ours."""
+        return None
 
     @abstractmethod
     def feed(self, row: Json) -> None:

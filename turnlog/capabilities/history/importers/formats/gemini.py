@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from turnlog.model.dialects import gemini
 from turnlog.model.dialects.failures import model_failure
@@ -11,6 +13,7 @@ from turnlog.model.events import CANCELLED, Called
 from turnlog.model.records import Json
 from turnlog.model.states import CallStatus
 
+from ..rows import decoded
 from .base import LoggedTurn, LogParser, Reread, Unreadable, time_of
 
 _KINDS = ("user", "gemini", "info", "warning", "error")
@@ -36,16 +39,27 @@ class GeminiLogParser(LogParser):
         """For each message, the last turn that a rewind to it keeps."""
 
     @staticmethod
-    def hash_of(folder: str) -> str:
-        return hashlib.sha256(folder.encode(errors="surrogateescape")).hexdigest()
-
-    @staticmethod
     def recognizes(row: Json) -> bool:
         return ("sessionId" in row and "projectHash" in row) or (row.get("type") == "gemini" and "id" in row)
 
     @staticmethod
     def delegated(row: Json) -> bool:
         return row.get("kind") == "subagent"
+
+    @staticmethod
+    def context_of(path: Path, first_row: Json) -> Json:
+        """Its logs name their folder by hash alone, and a sub-agent's caller only by the folder that they lie in."""
+        nested = path.parent.parent.name == "chats"
+        context: Json = {"above": path.parent.name} if nested else {}
+        project = (path.parent.parent if nested else path.parent).parent
+        folders: list[str] = []
+        with suppress(OSError, ValueError):
+            folders.append((project / ".project_root").read_text().strip())
+        with suppress(OSError, ValueError):
+            registry = decoded((project.parent.parent / "projects.json").read_bytes())
+            folders += as_object(as_object(registry).get("projects"))
+        context["folders"] = [folder for folder in folders if _hash_of(folder) == first_row.get("projectHash")][:1]
+        return context
 
     def feed(self, row: Json) -> None:
         if "projectHash" in row:
@@ -80,7 +94,7 @@ class GeminiLogParser(LogParser):
 
     def _header(self, header: Json) -> None:
         folders = [*as_list(self.context.get("folders")), *self.known_folders]
-        self.note(folder=next((folder for folder in folders if self.hash_of(folder) == header["projectHash"]), None))
+        self.note(folder=next((folder for folder in folders if _hash_of(folder) == header["projectHash"]), None))
         self.note(session=header.get("sessionId"), caller=self.delegated(header) and self.context.get("above", "?"))
         self.context["born"] = time_of(header.get("startTime")) or 0
         for message in as_objects(header.get("messages")):
@@ -130,6 +144,10 @@ class GeminiLogParser(LogParser):
             raise Reread
         self.close()
         self.context["previous"] = self._before.get(key)
+
+
+def _hash_of(folder: str) -> str:
+    return hashlib.sha256(folder.encode(errors="surrogateescape")).hexdigest()
 
 
 def _restated(message: Json) -> bool:

@@ -7,11 +7,15 @@ from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json, Usage
 
-from .base import LoggedTurn, LogParser, Unreadable, time_of
+from ..locations import File
+from .base import Log, LoggedTurn, LogParser, Unreadable, time_of
+from .opencode_store import database_logs, file_logs
 
 
 class OpenCodeLogParser(LogParser):
     provider = "opencode"
+    file_per_session = False
+    store_folders = ("session", "message", "part")
 
     @staticmethod
     def recognizes(row: Json) -> bool:
@@ -20,6 +24,10 @@ class OpenCodeLogParser(LogParser):
     @staticmethod
     def delegated(row: Json) -> bool:
         return bool(dig(row, "info", "parentID"))
+
+    @classmethod
+    def stored_logs(cls, file: File, first: list[Json], *, is_sqlite: bool) -> list[Log] | None:
+        return database_logs(file, cls) if is_sqlite else file_logs(file, first[0] if first else {}, cls)
 
     def feed(self, row: Json) -> None:
         info = as_object(row.get("info"))

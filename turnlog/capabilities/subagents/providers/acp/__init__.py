@@ -1,18 +1,17 @@
-"""The Agent Client Protocol: one adapter for any agent, and a small variant for each CLI that turnlog knows."""
+"""The Agent Client Protocol: a driver and a parser for any agent, which the CLIs that speak it extend."""
 
 from turnlog.model.access import Access
 from turnlog.model.machines import Supports
 
-from ..base import Provider
-from .driver import AcpDriver
+from ..declaration import Provider
 
 
 def plain_provider(name: str) -> Provider:
-    """An agent of the user's own. ACP has no switch that would hold it to `read`."""
+    """An agent that only the settings name. It lacks `read` access, which ACP has no way to enforce."""
     return Provider(
         name=name,
         label=name,
-        driver=AcpDriver,
+        driver=f"{__name__}.driver:AcpDriver",
         supports=Supports(access=(Access.EDIT, Access.FULL)),
         version_arguments=None,
     )

@@ -1,32 +1,30 @@
 """Claude Code, over stream-json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
+from turnlog.capabilities.history.importers.locations import LogLocation
 from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.clock import SECOND
 from turnlog.model.dialects.fields import as_int, object_in
 from turnlog.model.machines import Supports
 from turnlog.model.records import Native
 
-from ..base import Provider
-from ..common import home_of
-from .driver import ClaudeDriver
-from .parser import LABEL, LOGIN
+from ..declaration import Environment, Provider, folder_in, home_of
 
 _CLOCK_SLACK = 5 * SECOND
 
 
-def _logged_in(command: Sequence[str], environment: Mapping[str, str]) -> bool | None:
+def _logged_in(command: Sequence[str], environment: Environment) -> bool | None:
     answer = object_in(probe([*command, "auth", "status"], environment).stdout).get("loggedIn")
     return answer if isinstance(answer, bool) else None
 
 
-def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
+def _is_open(native: Native, environment: Environment) -> bool:
     """Each running Claude Code keeps a file that names its session. One that was killed leaves it behind."""
+    import psutil
+
     home = Path(environment.get("CLAUDE_CONFIG_DIR") or home_of(environment) / ".claude")
     for path in home.glob("sessions/*.json"):
         with suppress(OSError, ValueError, OverflowError, psutil.Error):
@@ -39,14 +37,19 @@ def _is_open(native: Native, environment: Mapping[str, str]) -> bool:
     return False
 
 
+def _log_locations(environment: Environment) -> list[LogLocation]:
+    older = folder_in(environment, "XDG_CONFIG_HOME", ".config") / "claude"  # used by some versions of 1.0
+    return [LogLocation(folder_in(environment, "CLAUDE_CONFIG_DIR", each) / "projects") for each in (".claude", older)]
+
+
 CLAUDE = Provider(
     name="claude",
-    label=LABEL,
-    driver=ClaudeDriver,
+    label="Claude Code",
+    driver=f"{__name__}.driver:ClaudeDriver",
     supports=Supports(fork=True, questions=True, cost=True),
     programs=("claude",),
     install="npm install -g @anthropic-ai/claude-code",
-    login=LOGIN,
+    login="claude auth login",
     tested_version="2.1.358",
     oldest_version="2.1.300",
     switches=(
@@ -54,18 +57,18 @@ CLAUDE = Provider(
         *("--resume", "--fork-session", "--tools", "--disallowedTools", "--settings", "--setting-sources"),
         *("--strict-mcp-config", "--system-prompt-snapshot", "--add-dir", "--model", "--effort"),
     ),
-    logged_in=_logged_in,
+    protected_paths=(".claude", ".mcp.json"),
+    settings_variables=("CLAUDE_CONFIG_DIR",),
+    login_variables=("CLAUDE_CODE_OAUTH_TOKEN",),
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     nesting_variables=(
         *("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_CHILD_SESSION"),
         *("CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN", "CLAUDE_PID"),
-        *(
-            "CLAUDE_EFFORT",
-            "CLAUDE_CODE_EXECPATH",
-            "CLAUDE_CODE_CHILD_NOTES_DIR",
-            "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
-        ),
+        *("CLAUDE_EFFORT", "CLAUDE_CODE_EXECPATH", "CLAUDE_CODE_CHILD_NOTES_DIR"),
+        "CLAUDE_CODE_STARTER_READS_FOLDER_SETTINGS",
     ),
+    log_locations=_log_locations,
+    logged_in=_logged_in,
     resume_arguments=lambda native: ("--resume", native.session_id),
     is_open=_is_open,
 )

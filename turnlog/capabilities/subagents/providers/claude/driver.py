@@ -16,8 +16,9 @@ from turnlog.model.records import Json, Native
 from ..asks import Requests
 from ..base import ContextLost, Driver, Launch, Link, TurnSpec
 from ..common import current_text, encoded, images_of, not_enforced, prompt_text
+from . import CLAUDE
 from .launch import READ_TOOLS, launch_of
-from .parser import LABEL, LOGIN, ClaudeParser, errors_of
+from .parser import ClaudeParser, errors_of
 from .requests import ask_of, call_of, response_to
 
 _ASKING_MODES = ("default", "manual")
@@ -75,7 +76,7 @@ class ClaudeDriver(Driver):
         elif kind == "result" and not self._ready.is_set() and message.get("is_error"):
             if self.spec.resume:
                 raise ContextLost(errors_of(message))
-            raise TurnlogError.of(model_failure(errors_of(message), login=LOGIN))
+            raise TurnlogError.of(model_failure(errors_of(message), login=CLAUDE.login))
         else:
             self._event(message)
 
@@ -95,15 +96,17 @@ class ClaudeDriver(Driver):
         levels = {as_text(level) for model in models for level in as_list(model.get("supportedEffortLevels"))}
         if self.spec.thinking and levels and self.spec.thinking not in levels:
             known = ", ".join(sorted(levels))
-            self.link.emit(Warned(f"{LABEL} may have ignored thinking {self.spec.thinking!r}. It knows: {known}."))
+            self.link.emit(
+                Warned(f"{CLAUDE.label} may have ignored thinking {self.spec.thinking!r}. It knows: {known}.")
+            )
         self._ready.set()
 
     def _check(self, mode: object, tools: Sequence[object]) -> None:
         if mode is not None and mode not in _ASKING_MODES and self.spec.access is not Access.FULL:
-            raise not_enforced(LABEL, f"the permission mode {mode}")
+            raise not_enforced(CLAUDE.label, f"the permission mode {mode}")
         extra = [str(tool) for tool in tools if tool not in (*READ_TOOLS, *_HARMLESS_TOOLS)]
         if extra and self.spec.access is Access.READ:
-            raise not_enforced(LABEL, f"the tools {', '.join(extra)}")
+            raise not_enforced(CLAUDE.label, f"the tools {', '.join(extra)}")
 
     def _request(self, request_id: object, request: Json) -> None:
         def respond(subtype: str, **fields: object) -> None:

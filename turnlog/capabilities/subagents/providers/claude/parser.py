@@ -25,9 +25,7 @@ from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import key_is_billed, retrying
-
-LABEL = "Claude Code"
-LOGIN = "claude auth login"
+from . import CLAUDE
 
 
 class ClaudeParser:
@@ -140,7 +138,7 @@ class ClaudeParser:
             case "init" if ours:
                 yield Reported(model=as_text(message.get("model")) or None)
                 if (source := as_text(message.get("apiKeySource"))) not in ("", "none", "oauth"):
-                    yield key_is_billed(LABEL, source)
+                    yield key_is_billed(CLAUDE.label, source)
             case "api_retry":
                 cause = " ".join(str(message[key]) for key in ("error_status", "error") if message.get(key))
                 yield from retrying(cause, as_int(message.get("attempt")), as_int(message.get("max_retries")))
@@ -184,7 +182,7 @@ class ClaudeParser:
             said = first_text(result, "result") or errors_of(result) or first_text(result, "terminal_reason", "subtype")
             status, code = as_int(result.get("api_error_status")), claude.ERROR_CODES.get(error)
             return model_failure(
-                said, login=LOGIN, status=status, code=code, now=self._clock(), retry_at=self._resets_at
+                said, login=CLAUDE.login, status=status, code=code, now=self._clock(), retry_at=self._resets_at
             )
         return cut_short(reason) if reason not in ("", "completed") and not self._spoken else None
 
@@ -195,7 +193,7 @@ def errors_of(result: Json) -> str:
 
 def _notice(text: str) -> Iterator[Logged]:
     if text.strip():
-        yield Logged(f"\n[{LABEL}] {text.strip()}\n")
+        yield Logged(f"\n[{CLAUDE.label}] {text.strip()}\n")
 
 
 def _usages(result: Json) -> list[Usage]:

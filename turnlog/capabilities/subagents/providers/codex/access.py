@@ -8,7 +8,7 @@ from turnlog.model.records import Json
 
 from ..base import TurnSpec
 from ..common import not_enforced
-from .parser import LABEL
+from . import CODEX
 
 AFTER_READING = {"permissions": ":read-only"}
 """A thread remembers its profile by name, and a terminal could not resume it with ours."""
@@ -48,6 +48,6 @@ def settings(spec: TurnSpec, effective: Json) -> Json:
 def check(access: Access, opened: Json) -> None:
     found = (dig(opened, "sandbox", "type"), opened.get("approvalPolicy"), opened.get("approvalsReviewer") or "user")
     if found != _REPORTED.get(access, found):
-        raise not_enforced(LABEL, "the sandbox {} and the approval policy {}, reviewed by {}".format(*found))
+        raise not_enforced(CODEX.label, "the sandbox {} and the approval policy {}, reviewed by {}".format(*found))
     if access is Access.READ and (profile := dig(opened, "activePermissionProfile", "id")) != _PROFILE:
-        raise not_enforced(LABEL, f"the permission profile {profile}")
+        raise not_enforced(CODEX.label, f"the permission profile {profile}")

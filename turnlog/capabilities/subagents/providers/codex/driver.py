@@ -19,8 +19,8 @@ from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnS
 from ..common import images_of, key_is_billed, prompt_text
 from ..rpc import Rpc, RpcError
 from ..tail import Tail
-from . import access
-from .parser import LABEL, LOGIN, CodexParser
+from . import CODEX, access
+from .parser import CodexParser
 from .requests import request_of
 
 _CLIENT = {"name": "turnlog", "version": "1"}
@@ -47,7 +47,7 @@ class CodexDriver(Driver):
         try:
             await self._open()
         except RpcError as error:
-            raise TurnlogError.of(model_failure(error.message, login=LOGIN)) from error
+            raise TurnlogError.of(model_failure(error.message, login=CODEX.login)) from error
 
     async def _open(self) -> None:
         spec, rpc = self.spec, self._rpc
@@ -82,9 +82,9 @@ class CodexDriver(Driver):
         with suppress(RpcError):
             state = as_object(await self._rpc.call("account/read", {}))
             if state.get("requiresOpenaiAuth") and not state.get("account"):
-                raise TurnlogError.of(model_failure("Not logged in", login=LOGIN))
+                raise TurnlogError.of(model_failure("Not logged in", login=CODEX.login))
             if state.get("requiresOpenaiAuth") and dig(state, "account", "type") == "apiKey":
-                self.link.emit(key_is_billed(LABEL, "its login"))
+                self.link.emit(key_is_billed(CODEX.label, "its login"))
 
     async def _go_on(self, resume: Resume, settings: Json) -> Json:
         """A thread that another process has open is forked."""
@@ -112,8 +112,8 @@ class CodexDriver(Driver):
             started = await self._rpc.call("turn/start", {**self._where(), "input": prompt, "effort": spec.thinking})
         except RpcError as error:
             if "exceeds the maximum length" in error.message:
-                raise TurnlogError(Code.LIMIT_EXCEEDED, f"{LABEL} refused the prompt: {error.message}") from error
-            raise TurnlogError.of(model_failure(error.message, login=LOGIN)) from error
+                raise TurnlogError(Code.LIMIT_EXCEEDED, f"{CODEX.label} refused the prompt: {error.message}") from error
+            raise TurnlogError.of(model_failure(error.message, login=CODEX.login)) from error
         self.emit(self._parser.begin(dig(started, "turn")))
 
     async def cancel(self) -> None:

@@ -15,10 +15,8 @@ from turnlog.model.states import CallStatus
 
 from ..common import retrying
 from ..recent import RecentIds
+from . import CODEX
 from .raw import RawCalls
-
-LABEL = "Codex"
-LOGIN = "codex login"
 
 _CODES = {
     "unauthorized": Code.PROVIDER_AUTH,
@@ -73,7 +71,7 @@ class CodexParser:
         elif method == "account/rateLimits/updated":
             self._limits |= {name: limit for name, limit in as_object(params.get("rateLimits")).items() if limit}
         elif method in _NOTICES:
-            yield Logged(f"[{LABEL}] {first_text(params, 'message', 'summary')}\n", stderr=True)
+            yield Logged(f"[{CODEX.label}] {first_text(params, 'message', 'summary')}\n", stderr=True)
         elif ours:
             yield from self._of_our_turn(method, params)
 
@@ -164,7 +162,7 @@ class CodexParser:
         windows = (as_object(self._limits.get(name)) for name in ("primary", "secondary"))
         resets = [as_int(w.get("resetsAt")) or 0 for w in windows if (as_number(w.get("usedPercent")) or 0) >= 100]
         retry_at = max(resets, default=0) * SECOND or None
-        return model_failure(said, login=LOGIN, status=status, code=code, now=self._clock(), retry_at=retry_at)
+        return model_failure(said, login=CODEX.login, status=status, code=code, now=self._clock(), retry_at=retry_at)
 
 
 def _less(total: Usage, part: Usage) -> Usage | None:

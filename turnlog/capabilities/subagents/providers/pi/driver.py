@@ -19,7 +19,8 @@ from ..asks import Requests
 from ..base import Driver, Launch, Link, TurnSpec
 from ..common import current_text, encoded, images_of, instructions_file, not_enforced, prompt_text
 from ..tail import Tail
-from .parser import LABEL, LOGIN, PiParser
+from . import PI
+from .parser import PiParser
 from .requests import DIALOGS, GATE, ask_of, gated_call, response_to
 from .sessions import place_of, session_arguments
 
@@ -63,18 +64,18 @@ class PiDriver(Driver):
             self._replied = anyio.Event()
         reply = self._replies.pop(kind)
         if not reply.get("success"):
-            raise TurnlogError.of(model_failure(as_text(reply.get("error")), login=LOGIN))
+            raise TurnlogError.of(model_failure(as_text(reply.get("error")), login=PI.login))
         return as_object(reply.get("data"))
 
     async def open(self) -> None:
         state, thinking = await self._command("get_state"), self.spec.thinking
         if self._tools is None:
-            raise not_enforced(LABEL, "no sign of the extension through which turnlog is asked")
+            raise not_enforced(PI.label, "no sign of the extension through which turnlog is asked")
         extra = [str(tool) for tool in self._tools if tool not in _READ_TOOLS]
         if extra and self.spec.access is Access.READ:
-            raise not_enforced(LABEL, f"the tools {', '.join(extra)}")
+            raise not_enforced(PI.label, f"the tools {', '.join(extra)}")
         if thinking and (level := as_text(state.get("thinkingLevel"))) not in ("", thinking):
-            self.link.emit(Warned(f"{LABEL} used thinking {level!r}, not {thinking!r}."))
+            self.link.emit(Warned(f"{PI.label} used thinking {level!r}, not {thinking!r}."))
         native = Native(state["sessionId"], as_text(state.get("sessionFile")) or None)
         self.link.emit(Reported(native=native))
         if native.path:
@@ -86,7 +87,7 @@ class PiDriver(Driver):
         accepted = await self._command("prompt", message=f" {text}" if text[:1] == "/" else text, images=self._images)
         self._images = []
         if accepted.get("disposition") == "handled":
-            message = f"An extension of {LABEL} took the prompt, so the agent never got it. Reword it, and resume."
+            message = f"An extension of {PI.label} took the prompt, so the agent never got it. Reword it, and resume."
             raise TurnlogError(Code.PROVIDER_ERROR, message)
 
     async def cancel(self) -> None:

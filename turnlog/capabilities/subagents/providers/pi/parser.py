@@ -10,9 +10,7 @@ from turnlog.model.events import COMPLETED, Answered, Event, Logged, Outcome, Re
 from turnlog.model.records import Json, Usage
 
 from ..common import retrying
-
-LABEL = "Pi"
-LOGIN = "pi  # then type /login"
+from . import PI
 
 
 class PiParser:
@@ -48,9 +46,9 @@ class PiParser:
                 self._spend(pi.usage_of(dig(message, "result", "usage")))
                 yield Reported(activity="")
             case "extension_error":
-                yield Logged(f"[{LABEL}] An extension failed: {as_text(message.get('error'))}\n", stderr=True)
+                yield Logged(f"[{PI.label}] An extension failed: {as_text(message.get('error'))}\n", stderr=True)
             case "extension_ui_request" if message.get("method") == "notify":
-                yield Logged(f"[{LABEL}] {as_text(message.get('message'))}\n", stderr=True)
+                yield Logged(f"[{PI.label}] {as_text(message.get('message'))}\n", stderr=True)
             case "agent_settled":  # not `agent_end`, which retries follow
                 yield from self._settled(bool(message.get("aborted")))
 
@@ -77,5 +75,5 @@ class PiParser:
             self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))
             return
         yield Reported(usage=total_usage(self._spent))
-        failure = pi.stop_failure(self._last, login=LOGIN, now=self._clock())
+        failure = pi.stop_failure(self._last, login=PI.login, now=self._clock())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED

@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""One turn with `gemini --acp`."""
 
 import glob
 import json
@@ -18,17 +18,18 @@ from turnlog.model.dialects.failures import cut_short, refused
 from turnlog.model.dialects.fields import as_list, as_text, dig
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported
-from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json, Native
 
-from ..base import AskResponse, ContextLost, Launch, Provider
-from ..common import current_text, home_of, not_enforced
+from ..acp.driver import AcpDriver
+from ..acp.options import MODE, THINKING
+from ..base import AskResponse, ContextLost, Launch
+from ..cli_files import settings_in, small_file
+from ..common import current_text, not_enforced
+from ..declaration import home_of
 from ..rpc import RpcError
 from ..tail import Tail
-from .driver import AcpDriver
-from .gemini_parser import LABEL, LOGIN, NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
-from .options import MODE, THINKING
-from .own_files import settings_in, small_file
+from . import GEMINI
+from .parser import NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
 
 _SUBAGENTS = ("invoke_agent",)
 _CHANGING = (
@@ -93,8 +94,8 @@ class GeminiDriver(AcpDriver):
         if spec.access is Access.READ and "," in str(policy):
             raise TurnlogError(
                 Code.UNSUPPORTED,
-                f"{LABEL} cannot be held to `read`: it would split the path of its policy, {policy}, at the comma. "
-                "Set TURNLOG_HOME to a path without one.",
+                f"{GEMINI.label} cannot be held to `read`: it would split the path of its policy, {policy}, at the "
+                "comma. Set TURNLOG_HOME to a path without one.",
             )
         policy.write_text(f'[[rule]]\ntoolName = {json.dumps(denied)}\ndecision = "deny"\npriority = 999\n')
         # The flag takes the place of the user's own policies, so those are named too.
@@ -133,7 +134,7 @@ class GeminiDriver(AcpDriver):
     async def configure(self) -> None:
         await self.choose(THINKING, self.spec.thinking)
         if (mode := self.options.get(MODE)) and mode.current != "default":
-            raise not_enforced(LABEL, f"the mode {mode.current}")
+            raise not_enforced(GEMINI.label, f"the mode {mode.current}")
         await anyio.to_thread.run_sync(self._find_log)
 
     def _find_log(self) -> None:
@@ -183,20 +184,3 @@ class GeminiDriver(AcpDriver):
         if outcome in (COMPLETED, NO_ANSWER) and (failure := _stop_failure(self.spec.scratch / "telemetry")):
             outcome = Outcome.failed(failure)
         return events, outcome
-
-
-GEMINI = Provider(
-    name="gemini",
-    label=LABEL,
-    driver=GeminiDriver,
-    supports=Supports(thinking=False, questions=True),
-    programs=("gemini",),
-    install="npm install -g @google/gemini-cli",
-    login=LOGIN,
-    tested_version="0.72.0",
-    oldest_version="0.72.0",
-    switches=("--acp", "--approval-mode", "--policy", "--include-directories", "--model"),
-    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    nesting_variables=("GEMINI_CLI", "GEMINI_CLI_NO_RELAUNCH", "GEMINI_CLI_TRUST_WORKSPACE"),
-    resume_arguments=lambda native: ("--resume", native.session_id),
-)

@@ -1,4 +1,4 @@
-"""OpenCode. Beside ACP it always serves HTTP, which gets a password here and tells what ACP does not."""
+"""One turn with `opencode acp`. It always serves HTTP too: that gets a password, and tells what ACP does not."""
 
 import base64
 import http.client
@@ -20,14 +20,17 @@ from turnlog.model.clock import rfc3339, wall_clock
 from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text, object_in
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.events import Event, Logged, Outcome, Reported
-from turnlog.model.machines import Supports
 from turnlog.model.records import Json, Native
 
-from ..base import ContextLost, Launch, Link, Provider, TurnSpec
-from ..common import home_of, not_enforced
-from .driver import AcpDriver
-from .opencode_parser import LABEL, LOGIN, OpenCodeParser, review
-from .opencode_settings import (
+from ..acp.driver import AcpDriver
+from ..acp.options import MODE, MODEL
+from ..base import ContextLost, Launch, Link, TurnSpec
+from ..cli_files import settings_in, small_file, would_run
+from ..common import not_enforced
+from ..declaration import home_of
+from . import OPENCODE
+from .parser import OpenCodeParser, review
+from .settings import (
     SettingsFile,
     configured_model,
     future_marker,
@@ -35,8 +38,6 @@ from .opencode_settings import (
     settings_files,
     turn_settings,
 )
-from .options import MODE, MODEL
-from .own_files import settings_in, small_file, would_run
 
 _HOST = "127.0.0.1"
 _USER = "opencode"
@@ -85,7 +86,7 @@ class OpenCodeDriver(AcpDriver):
         if self.spec.access is Access.READ:  # it has no folder trust: a project's MCP servers and plugins just run
             environment["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
             if plugin := project_plugin(self.spec.folder):  # its second loader ignores that switch
-                raise would_run(LABEL, plugin)
+                raise would_run(OPENCODE.label, plugin)
         return Launch(["acp", f"--hostname={_HOST}", f"--port={self._port}"], environment)
 
     def _check_resume(self, native: Native, fork: bool) -> None:
@@ -162,10 +163,10 @@ class OpenCodeDriver(AcpDriver):
         if not self.spec.model and not self.spec.resume and MODEL in self.options:
             self._check_default(self.options[MODEL].values)
         if MODE not in self.options or self._agent not in self.options[MODE].values:
-            raise not_enforced(LABEL, "that it lacks the agent that turnlog defined")
+            raise not_enforced(OPENCODE.label, "that it lacks the agent that turnlog defined")
         await self.choose(MODE, self._agent)
         if self.options[MODE].current != self._agent:
-            raise not_enforced(LABEL, f"the agent {self.options[MODE].current}")
+            raise not_enforced(OPENCODE.label, f"the agent {self.options[MODE].current}")
         if self.spec.access is Access.READ:
             await self._check_rules()
 
@@ -179,8 +180,8 @@ class OpenCodeDriver(AcpDriver):
             raise TurnlogError(Code.INVALID_REQUEST, f"{problem} Correct OpenCode's settings, or give `model`.")
         raise TurnlogError(
             Code.PROVIDER_AUTH,
-            f"OpenCode has no login for {wanted or 'any model'}. Run `{LOGIN}` on its machine, or name its API key in "
-            "`pass_env`. To use one of its free models, give that as `model`.",
+            f"OpenCode has no login for {wanted or 'any model'}. Run `{OPENCODE.login}` on its machine, or name its "
+            "API key in `pass_env`. To use one of its free models, give that as `model`.",
         )
 
     async def _check_rules(self) -> None:
@@ -190,7 +191,7 @@ class OpenCodeDriver(AcpDriver):
         for tool in ("bash", "edit"):
             rules = [rule for rule in as_objects(agent.get("permission")) if rule.get("permission") in ("*", tool)]
             if not rules or (rules[-1].get("pattern"), rules[-1].get("action")) != ("*", "deny"):
-                raise not_enforced(LABEL, f"no rule that denies {tool}")
+                raise not_enforced(OPENCODE.label, f"no rule that denies {tool}")
 
     async def send(self) -> None:
         self._sent_at = wall_clock()
@@ -238,21 +239,3 @@ class OpenCodeDriver(AcpDriver):
         ]
         events, outcome = review(messages, self.native(), outcome, self.finished(outcome))
         return [*self.parser.close(), *events], outcome
-
-
-OPENCODE = Provider(
-    name="opencode",
-    label=LABEL,
-    driver=OpenCodeDriver,
-    supports=Supports(fork=True, cost=True),
-    programs=("opencode",),
-    install="npm install -g opencode-ai",
-    login=LOGIN,
-    tested_version="1.19.5",
-    oldest_version="1.19.0",
-    help_arguments=("acp", "--help"),
-    switches=("--port", "--hostname"),
-    key_variables=("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
-    nesting_variables=("OPENCODE", "OPENCODE_PID", "OPENCODE_CLIENT", "OPENCODE_SERVER_PASSWORD"),
-    resume_arguments=lambda native: ("--session", native.session_id),
-)

@@ -12,10 +12,11 @@ from turnlog.model.dialects.fields import as_list, as_object, dig, first_text
 from turnlog.model.records import Json
 
 from ..base import TurnSpec
-from ..common import home_of, instructions_file
-from .own_files import project_folders, settings_in, small_file
+from ..cli_files import project_folders, settings_in, small_file
+from ..common import instructions_file
+from ..declaration import home_of
+from . import SETTINGS_NAMES
 
-_NAMES = ("opencode.json", "opencode.jsonc")
 _SCHEMA = b'{\n  "$schema": "https://opencode.ai/config.json",'
 _READING: Json = {
     "read": {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"},
@@ -62,7 +63,7 @@ def project_plugin(folder: Path) -> Path | None:
         for path in (own / "plugin", own / "plugins"):
             if script := next((file for file in path.glob("*") if file.suffix in (".js", ".ts")), None):
                 return script
-        for path in (place / name for place in (above, own) for name in _NAMES):
+        for path in (place / name for place in (above, own) for name in SETTINGS_NAMES):
             settings = settings_in(small_file(path))
             if settings.get("plugin") or settings.get("plugins"):
                 return path
@@ -72,14 +73,14 @@ def project_plugin(folder: Path) -> Path | None:
 def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
     environment, home = spec.environment, home_of(spec.environment)
     own = Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "opencode")
-    yield from ((own / name, True) for name in ("config.json", *_NAMES))
+    yield from ((own / name, True) for name in ("config.json", *SETTINGS_NAMES))
     if custom := environment.get("OPENCODE_CONFIG"):
         yield Path(custom), True
     projects = [] if spec.access is Access.READ else project_folders(spec.folder)
     folders = [*projects, *(folder / ".opencode" for folder in projects if folder != home)]
-    yield from ((folder / name, False) for folder in folders for name in _NAMES)
+    yield from ((folder / name, False) for folder in folders for name in SETTINGS_NAMES)
     for folder in filter(None, (str(home / ".opencode"), environment.get("OPENCODE_CONFIG_DIR"))):
-        yield from ((Path(folder, name), True) for name in _NAMES)
+        yield from ((Path(folder, name), True) for name in SETTINGS_NAMES)
 
 
 def settings_files(spec: TurnSpec) -> list[SettingsFile]:

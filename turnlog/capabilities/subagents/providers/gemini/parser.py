@@ -12,14 +12,13 @@ from turnlog.model.events import COMPLETED, Called, Event, Logged, Outcome, Repo
 from turnlog.model.records import Ask, AskKind, Json, Usage
 from turnlog.model.states import CallStatus
 
+from ..acp import calls
+from ..acp.parser import AUTH_REQUIRED, AcpParser, Call
 from ..common import not_enforced
 from ..recent import RecentIds
 from ..rpc import RpcError
-from . import calls
-from .parser import AUTH_REQUIRED, AcpParser, Call
+from . import GEMINI
 
-LABEL = "Gemini CLI"
-LOGIN = "gemini"
 PLAN_TITLE = "Requesting plan approval for: "
 
 NO_ANSWER = Outcome.failed(
@@ -63,7 +62,7 @@ def loses_prompt(row: Json) -> bool:
 
 
 class GeminiParser(AcpParser):
-    label, login = LABEL, LOGIN
+    label, login = GEMINI.label, GEMINI.login
 
     def __init__(self, *, resumed: bool = False, read_only: bool = False) -> None:
         super().__init__(resumed=resumed, read_only=read_only)
@@ -87,7 +86,7 @@ class GeminiParser(AcpParser):
             self._silent = False
             yield from super().hear(text, message_id)
         elif notice[1] in ("yolo", "autoEdit"):
-            raise not_enforced(LABEL, f"the mode {notice[1]}")
+            raise not_enforced(GEMINI.label, f"the mode {notice[1]}")
         else:
             yield Logged(f"{text}\n")
 

@@ -1,23 +1,20 @@
-"""Cursor's CLI. This follows its documentation, and has run only against a stand-in."""
+"""One turn with `cursor-agent acp`."""
 
 from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_objects, first_text
-from turnlog.model.machines import Supports
 from turnlog.model.records import Ask, AskKind, Json
 
 from .. import asks
-from ..base import AskResponse, Launch, Provider
+from ..acp.driver import AcpDriver
+from ..acp.options import MODE
+from ..acp.parser import AcpParser
+from ..base import AskResponse, Launch
 from ..common import not_enforced
-from .driver import AcpDriver
-from .options import MODE
-from .parser import AcpParser
-
-_LABEL = "Cursor CLI"
-_LOGIN = "cursor-agent login"
+from . import CURSOR
 
 
 class CursorParser(AcpParser):
-    label, login = _LABEL, _LOGIN
+    label, login = CURSOR.label, CURSOR.login
 
 
 class CursorDriver(AcpDriver):
@@ -36,12 +33,12 @@ class CursorDriver(AcpDriver):
         if (mode := self.options.get(MODE)) and wanted in mode.values:
             await self.choose(MODE, wanted)
         if self.spec.access is Access.READ and (MODE not in self.options or self.options[MODE].current != wanted):
-            raise not_enforced(_LABEL, "no read-only mode")
+            raise not_enforced(CURSOR.label, "no read-only mode")
 
     def update(self, update: Json) -> None:
         mode = first_text(update, "currentModeId") if update.get("sessionUpdate") == "current_mode_update" else "ask"
         if self.prompted and self.spec.access is Access.READ and mode != "ask":
-            raise not_enforced(_LABEL, f"the mode {mode}")
+            raise not_enforced(CURSOR.label, f"the mode {mode}")
         super().update(update)
 
     def answer(self, method: str, request_id: object, params: Json) -> None:
@@ -74,17 +71,3 @@ def _question_reply(questions: list[Json], verdict: AskResponse) -> Json:
     if verdict.allowed and len(answers) == len(questions):
         return {"outcome": {"outcome": "answered", "answers": answers}}
     return {"outcome": {"outcome": "skipped", "reason": verdict.message or asks.NO_ANSWER}}
-
-
-CURSOR = Provider(
-    name="cursor",
-    label=_LABEL,
-    driver=CursorDriver,
-    supports=Supports(thinking=False, questions=True, tokens=False),
-    programs=("cursor-agent",),  # its other name, `agent`, is also that of unrelated programs
-    install="curl https://cursor.com/install -fsS | bash",
-    login=_LOGIN,
-    switches=("--trust",),
-    nesting_variables=("CURSOR_AGENT",),
-    resume_arguments=lambda native: ("--resume", native.session_id),
-)

@@ -9,18 +9,16 @@ from turnlog.model.dialects.fields import as_object, as_objects, as_text, dig, f
 from turnlog.model.events import Called, Event, Outcome, Reported
 from turnlog.model.records import Ask, AskKind, Json, Native, ToolKind, Usage
 
+from ..acp import calls
+from ..acp.parser import AcpParser, Call
 from ..common import as_json
-from . import calls
-from .parser import AcpParser, Call
-
-LABEL = "OpenCode"
-LOGIN = "opencode auth login"
+from . import OPENCODE
 
 _READING = (ToolKind.READ, ToolKind.SEARCH)
 
 
 class OpenCodeParser(AcpParser):
-    label, login = LABEL, LOGIN
+    label, login = OPENCODE.label, OPENCODE.login
 
     def feed(self, update: Json) -> Iterator[Event]:
         if update.get("sessionUpdate") == "tool_call":  # only here is the title the tool's name
@@ -90,6 +88,6 @@ def review(messages: Sequence[Json], native: Native, outcome: Outcome, finished:
     native = replace(native, turn_id=messages[0]["id"], checkpoint=messages[-1]["id"])
     usage = total_usage(filter(None, map(dialect.usage_of, answers))) if finished else None
     model = "/".join(first_text(answers[-1], name) for name in ("providerID", "modelID")) if answers else ""
-    if finished and answers and (failure := dialect.stop_failure(answers[-1], login=LOGIN, now=wall_clock())):
+    if finished and answers and (failure := dialect.stop_failure(answers[-1], login=OPENCODE.login, now=wall_clock())):
         outcome = Outcome.failed(failure)
     return [Reported(native=native, usage=usage, model=model.strip("/") or None)], outcome
