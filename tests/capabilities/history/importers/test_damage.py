@@ -154,6 +154,7 @@ PLACE = st.integers(0, 10_000)
     cut=PLACE,
 )
 @example(edits=[], moves=[], cut=0)
+@example(edits=[(3572, None)], moves=[(0, 0), (0, 0), (8168, 0)], cut=1145)  # a late prompt also stands first
 def test_no_log_breaks_an_import_or_is_imported_twice(tmp_path_factory, sample, edits, moves, cut):
     rows = copy.deepcopy(seed_rows(sample))
     places = places_in(rows)

@@ -37,6 +37,8 @@ class GeminiLogParser(LogParser):
         self._responses: dict[str, object] = {}
         self._before: dict[str, str | None] = {}
         """For each message, the last turn that a rewind to it keeps."""
+        self._read_until: int = context.get("latest", 0)
+        """The latest time before the bookmark. A message that is no later may repeat one from there."""
 
     @staticmethod
     def recognizes(row: Json) -> bool:
@@ -89,6 +91,7 @@ class GeminiLogParser(LogParser):
             elif text.startswith(("Request cancelled", "User cancelled")):
                 turn.outcome = CANCELLED
         self._replies, self._responses = {}, {}
+        self.context["latest"] = max(turn.last_at, self.context.get("latest", 0))
         command = (turn.prompt or "").startswith(("/", "?")) and not turn.events and not turn.usage
         return super().settle(turn) and not command
 
@@ -105,7 +108,7 @@ class GeminiLogParser(LogParser):
         key, at = as_text(message.get("id")), time_of(message.get("timestamp"))
         if key in self._before and key not in self._replies:
             return
-        if self.resumed and self.turn and at and at < self.turn.at:
+        if self.resumed and at and (at <= self._read_until or (self.turn and at < self.turn.at)):
             raise Reread
         if _restated(message):
             self._prompt = None
