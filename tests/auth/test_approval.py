@@ -24,13 +24,13 @@ async def test_a_401_leads_to_both_documents(server):
     resource = (await server.http.get(f"{where}/mcp")).json()
     assert resource == (await server.http.get(where)).json()
     assert (resource["resource"], resource["scopes_supported"]) == (f"{server.url}/mcp", SCOPES)
-    authority = (await server.http.get("/.well-known/oauth-authorization-server")).json()
-    assert resource["authorization_servers"] == [authority["issuer"]] == [server.url]
-    assert authority["scopes_supported"] == [*SCOPES, "offline_access"]
-    assert authority["code_challenge_methods_supported"] == ["S256"]
-    assert authority["token_endpoint_auth_methods_supported"] == ["none", "client_secret_basic", "client_secret_post"]
-    assert authority["client_id_metadata_document_supported"] is True
-    assert authority["authorization_response_iss_parameter_supported"] is True
+    metadata = (await server.http.get("/.well-known/oauth-authorization-server")).json()
+    assert resource["authorization_servers"] == [metadata["issuer"]] == [server.url]
+    assert metadata["scopes_supported"] == [*SCOPES, "offline_access"]
+    assert metadata["code_challenge_methods_supported"] == ["S256"]
+    assert metadata["token_endpoint_auth_methods_supported"] == ["none", "client_secret_basic", "client_secret_post"]
+    assert metadata["client_id_metadata_document_supported"] is True
+    assert metadata["authorization_response_iss_parameter_supported"] is True
 
 
 async def test_a_bad_token_is_named_in_the_challenge(server):

@@ -102,8 +102,8 @@ class Turn:
 
     def ask(self, key, ask, reply, call_key):
         async def answer():
-            if verdict := self._policy.decide(ask) or self._user(ask):
-                reply(verdict)
+            if response := self._policy.decide(ask) or self._user(ask):
+                reply(response)
 
         self.asks.append(ask)
         self.conversation.start_soon(answer)

@@ -22,7 +22,7 @@ class KnownHost:
     name: str
     redirect_uris: tuple[str, ...]
     document: str | None = None
-    """Its client id. The fields here stand in for that document until it has been read once."""
+    """The URL of its metadata document, which is its client id. These fields serve until that has been fetched."""
     plain_tool_names: bool = False
 
 
@@ -61,7 +61,7 @@ KNOWN_HOSTS = (
 
 
 def split_url(url: str) -> SplitResult | None:
-    """None unless every parser would read it alike: ASCII, with a host, and no user, fragment or backslash."""
+    """The URL's parts, if every parser would read it alike: ASCII, with a host, and no user, fragment or backslash."""
     if len(url) > MAX_URL_CHARS or not _URL_CHARACTERS.fullmatch(url):
         return None
     try:
@@ -99,7 +99,7 @@ def redirect_refusal(uri: str, allowed: Iterable[str]) -> str | None:
     if parts.scheme == "http":
         return f"The redirect URI {quoted(uri)} must use https, or point to this computer."
     place = destination(uri)
-    if place in _KNOWN or place in _destinations(_as_url(entry) for entry in allowed):
+    if place in _KNOWN or place in _destinations(each if "://" in each else f"https://{each}" for each in allowed):
         return None
     return (
         f"turnlog does not send sign-ins to {place}. If you trust it, add '{place}' "
@@ -107,12 +107,8 @@ def redirect_refusal(uri: str, allowed: Iterable[str]) -> str | None:
     )
 
 
-def _as_url(entry: str) -> str:
-    return entry if "://" in entry else f"https://{entry}"
-
-
 def redirect_matches(registered: str, asked: str) -> bool:
-    """Exactly, but on loopback any port will do: a local host listens on whichever is free."""
+    """URIs must match exactly, but on loopback any port will do: a local host listens on whichever is free."""
     if registered == asked:
         return True
     one, other = split_url(registered), split_url(asked)

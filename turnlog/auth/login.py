@@ -25,7 +25,7 @@ def local_path(path: str) -> str:
 
 
 def current_login(request: Request) -> Login:
-    """For any route behind `OwnerOnly`."""
+    """The login that `OwnerOnly` found for this request."""
     login: Login = request.scope["auth"]
     return login
 
@@ -39,7 +39,7 @@ class LoginPages:
         return Route(LOGIN, self._log_in, methods=["GET", "POST"])
 
     def logout_route(self) -> Route:
-        """It belongs behind `OwnerOnly`."""
+        """Mount this route behind `OwnerOnly`."""
         return Route(LOGOUT, self._log_out, methods=["POST"])
 
     async def _log_in(self, request: Request) -> Response:

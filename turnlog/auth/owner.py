@@ -1,4 +1,4 @@
-"""Proving to be the owner: by the password, slowed for whoever guesses, and afterwards by a login cookie."""
+"""Authenticating the owner: by the password, with guesses rate-limited, and afterwards by a login cookie."""
 
 import ipaddress
 import logging
@@ -31,8 +31,8 @@ LOGIN_AGE = 30 * DAY
 BROWSER_AGE = 365 * DAY
 FORM_AGE = HOUR
 
-# One address soon gets a turn only twice a minute. An address can be forged, so all strangers also share one
-# turn a second. A browser that has given the password before is no stranger, and has its turns to itself.
+# One address is soon down to two attempts a minute. An address can be forged, so all unknown browsers also share one
+# attempt a second. A browser that has given the password before is limited on its own.
 ONE_SOURCE = Pace(free=3, shortest=SECOND, longest=30 * SECOND, patience=2 * SECOND)
 ALL_STRANGERS = Pace(free=3, shortest=SECOND, longest=SECOND, patience=10 * SECOND)
 _STRANGERS = "strangers"
@@ -51,7 +51,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Proof:
-    """That a request held the password with this hash."""
+    """Evidence that a request held the password with this hash."""
 
     password_hash: str
 
@@ -60,7 +60,7 @@ class Proof:
 class Login:
     hash: str
     csrf: str
-    """What each of its requests that changes something must carry."""
+    """The token that each of its requests must carry to change anything."""
 
 
 def form_text(form: FormData, name: str) -> str:
@@ -161,7 +161,7 @@ class Owner:
         return await to_thread.run_sync(lambda: self._store.auth.password_hash())
 
     def _is_password(self, password_hash: str, password: str) -> bool:
-        """It may have been changed while this try waited for its turn."""
+        """The stored hash is read again, since the password may have changed while this attempt waited."""
         return passwords.matches(password_hash, password) and self._store.auth.password_hash() == password_hash
 
     def _book(self, paces: dict[str, Pace]) -> Booking:

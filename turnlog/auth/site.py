@@ -33,7 +33,7 @@ class Site:
 
     @property
     def origins(self) -> tuple[str, ...]:
-        """Its own, and on loopback the other spellings: a host insists on the one that its user typed."""
+        """The public origin, or on loopback all its spellings, since a host insists on the one that its user typed."""
         parts = urlsplit(self.url)
         if parts.hostname not in LOOPBACK:
             return (self.url,)

@@ -1,4 +1,4 @@
-"""Checking the bearer token of a request, and making tokens for scripts."""
+"""Checking the bearer token of a request, making tokens for scripts, and showing the owner who has access."""
 
 import time
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from anyio import to_thread
 
 from turnlog.model.access import Scope
+from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage.auth import Client, ClientKind, Credential, CredentialKind
+from turnlog.model.records import Json
+from turnlog.storage.auth import Client, ClientKind, Connection, Credential, CredentialKind
 from turnlog.storage.contract import Store
 
-from .hosts import needs_plain_tool_names
+from .hosts import destination, needs_plain_tool_names
 from .keys import Key, digest, new_client_id, new_family, new_key
-from .oauth.metadata import MAX_NAME_CHARS, clean_name
+from .oauth.metadata import MAX_NAME_CHARS, clean_name, scope_text
 
 TRUSTED_SECONDS = 0.8
 """How long a check is reused, and so the longest that a revoked token lives on in any process."""
@@ -67,3 +69,16 @@ def create_token(store: Store, name: str, scopes: frozenset[Scope]) -> str:
     store.auth.save_client(client)
     store.auth.approve(Credential(digest(token), CredentialKind.ACCESS, client.id, new_family(), scopes))
     return token
+
+
+def connection_view(connection: Connection) -> Json:
+    client = connection.client
+    redirects = sorted({destination(uri) for uri in client.redirect_uris})
+    return {
+        "id": client.id,
+        "name": client.name,
+        "kind": "token" if client.kind is ClientKind.TOKEN else "oauth",
+        "scopes": scope_text(connection.scopes).split(),
+        "approvedAt": rfc3339(client.approved_at or client.described_at),
+        **({"redirectHosts": redirects} if redirects else {}),
+    }

@@ -16,7 +16,7 @@ from turnlog.storage.auth import Client, ClientKind
 from turnlog.storage.contract import Store
 
 from ..hosts import known_by_document, split_url
-from .metadata import clean_name, listed_redirects, well_formed
+from .metadata import clean_name, listed_redirects
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def check_url(url: str) -> None:
 
 
 def parse_document(url: str, body: bytes, now: int) -> Client:
-    """Always a public client: grants, scopes and authentication methods that we lack are no reason to refuse."""
+    """The result is always a public client. Grants, scopes and authentication methods that we lack are ignored."""
     try:
         document = json.loads(body)
     except (ValueError, RecursionError):
@@ -60,7 +60,7 @@ def parse_document(url: str, body: bytes, now: int) -> Client:
     if not isinstance(document, dict) or document.get("client_id") != url:
         raise DocumentError("Its client_id is not its own address.")
     try:
-        uris = well_formed(listed_redirects(document))
+        uris = tuple(filter(split_url, listed_redirects(document)))
     except ValueError as error:
         raise DocumentError(f"Its {error}") from None
     name = clean_name(document.get("client_name")) or clean_name(urlsplit(url).hostname)
@@ -103,7 +103,7 @@ class Documents:
         self._slots = anyio.Semaphore(FETCHES_AT_ONCE)
 
     async def load(self, url: str) -> None:
-        """See that the store has this client: fresh if possible, else the last good copy, else what we know of it."""
+        """Make sure that the store has this client: fetched anew, or else the last good copy, or else built in."""
         check_url(url)
         stored = await to_thread.run_sync(lambda: self._store.auth.client(url))
         if stored and self._store.now() - stored.described_at < FRESH_FOR:

@@ -53,7 +53,7 @@ class OAuth:
         ]
 
     def client_routes(self) -> list[Route]:
-        """What hosts call."""
+        """The routes that hosts call directly, without a browser."""
         return [
             Route(paths.REGISTER, self._register, methods=["POST"]),
             Route(paths.TOKEN, self._token, methods=["POST"]),
@@ -64,13 +64,13 @@ class OAuth:
         return Route(paths.AUTHORIZE, self._authorize, methods=["GET", "POST"])
 
     @cached_property
-    def _authority(self) -> "OAuthServer":
+    def _server(self) -> "OAuthServer":
         from .server import OAuthServer
 
         return OAuthServer(self._store, self._site)
 
     async def _ask(self, question: Callable[["OAuthServer"], Result]) -> Result:
-        return await to_thread.run_sync(lambda: question(self._authority), limiter=self._threads)
+        return await to_thread.run_sync(lambda: question(self._server), limiter=self._threads)
 
     async def _resource_metadata(self, request: Request) -> Response:
         return JSONResponse(resource_metadata(self._site, self._site.origin_for(request.headers["host"])))
@@ -80,15 +80,15 @@ class OAuth:
 
     async def _register(self, request: Request) -> Response:
         body = await request.body()
-        return await self._ask(lambda authority: authority.register(body, request.headers))
+        return await self._ask(lambda server: server.register(body, request.headers))
 
     async def _token(self, request: Request) -> Response:
         body = await request.body()
-        return await self._ask(lambda authority: authority.token(body, request.headers))
+        return await self._ask(lambda server: server.token(body, request.headers))
 
     async def _revoke(self, request: Request) -> Response:
         body = await request.body()
-        return await self._ask(lambda authority: authority.revoke(body, request.headers))
+        return await self._ask(lambda server: server.revoke(body, request.headers))
 
     async def _authorize(self, request: Request) -> Response:
         """The request stays in the query, also when the form is posted, and is validated each time."""
@@ -98,12 +98,12 @@ class OAuth:
                 await self._documents.load(client_id)
             except DocumentError as error:
                 return problem_page(400, _CANNOT_CONNECT, f"turnlog cannot use the document that describes it. {error}")
-        consent = await self._ask(lambda authority: authority.consent(request.scope["query_string"]))
-        from .server import DeadEnd  # by now it has been imported, off the event loop
+        consent = await self._ask(lambda server: server.consent(request.scope["query_string"]))
+        from .server import InvalidRequest  # by now it has been imported, off the event loop
 
         if isinstance(consent, Response):
             return consent
-        if isinstance(consent, DeadEnd):
+        if isinstance(consent, InvalidRequest):
             return problem_page(400, _CANNOT_CONNECT, consent.message)
         purpose = f"approve {consent.grant.get_authorization_key()}"
         if request.method != "POST":
@@ -113,13 +113,13 @@ class OAuth:
             try:
                 if form.get("decision") == "deny":
                     await self._owner.check_form(form, purpose)
-                    return await self._ask(lambda authority: authority.answer(consent, frozenset()))
+                    return await self._ask(lambda server: server.answer(consent, frozenset()))
                 proof = await self._owner.prove(request, form, purpose)
                 if not ticked:
                     raise Refusal(400, "Tick at least one permission, or deny the request.")
             except Refusal as refusal:
                 return await self._approval_page(request, consent, purpose, ticked, refusal)
-        response = await self._ask(lambda authority: authority.answer(consent, ticked))
+        response = await self._ask(lambda server: server.answer(consent, ticked))
         self._owner.remember_browser(request, response, proof)
         return response
 

@@ -52,7 +52,7 @@ class OAuthClient(rfc6749.ClientMixin):
 
 
 @dataclass(frozen=True)
-class Held(rfc6749.AuthorizationCodeMixin, rfc6749.TokenMixin):
+class OAuthCredential(rfc6749.AuthorizationCodeMixin, rfc6749.TokenMixin):
     """A code or a token that a request presents."""
 
     record: Credential
@@ -89,11 +89,11 @@ class Issuer(rfc6749.AuthorizationServer[Any, Any, Any]):
     store: Store
     site: Site
 
-    def held(self, key: str, kind: CredentialKind) -> Held | None:
-        """A spent one too: it is found out when it is exchanged, once the rest of the request has proved valid."""
+    def credential(self, key: str, kind: CredentialKind) -> OAuthCredential | None:
+        """Finds a spent one too. Reuse is detected at the exchange, once the rest of the request has proved valid."""
         found = self.store.auth.credential(digest(key))
         if found and found[0].kind is kind and found[0].resource == self.site.resource:
-            return Held(found[0])
+            return OAuthCredential(found[0])
         return None
 
     def check_resource(self, parameters: Mapping[str, list[str]]) -> None:
@@ -102,7 +102,7 @@ class Issuer(rfc6749.AuthorizationServer[Any, Any, Any]):
 
 
 class CodeGrant(rfc6749.AuthorizationCodeGrant[Any, Any, Any]):
-    """Its user, when it is approved, is the set of scopes that the owner left ticked."""
+    """On approval, Authlib's `request.user` carries the set of scopes that the owner left ticked."""
 
     TOKEN_ENDPOINT_AUTH_METHODS = list(AUTH_METHODS)  # noqa: RUF012
     server: Issuer
@@ -130,15 +130,15 @@ class CodeGrant(rfc6749.AuthorizationCodeGrant[Any, Any, Any]):
         if not self.server.store.auth.approve(credential):
             raise rfc6749.InvalidClientError("The registration has expired.", redirect_uri=self.redirect_uri)
 
-    def query_authorization_code(self, code: str, client: OAuthClient) -> Held | None:
+    def query_authorization_code(self, code: str, client: OAuthClient) -> OAuthCredential | None:
         self.server.check_resource(self.request.payload.datalist)
-        held = self.server.held(code, CredentialKind.CODE)
-        return held if held and held.check_client(client) else None
+        found = self.server.credential(code, CredentialKind.CODE)
+        return found if found and found.check_client(client) else None
 
-    def authenticate_user(self, authorization_code: Held) -> str:
+    def authenticate_user(self, authorization_code: OAuthCredential) -> str:
         return LOCAL_OWNER
 
-    def delete_authorization_code(self, authorization_code: Held) -> None:
+    def delete_authorization_code(self, authorization_code: OAuthCredential) -> None:
         """It was spent in the transaction that saved the tokens."""
 
 
@@ -146,24 +146,24 @@ class RefreshGrant(rfc6749.RefreshTokenGrant[Any, Any, Any]):
     TOKEN_ENDPOINT_AUTH_METHODS = list(AUTH_METHODS)  # noqa: RUF012
     server: Issuer
 
-    def authenticate_refresh_token(self, refresh_token: str) -> Held | None:
+    def authenticate_refresh_token(self, refresh_token: str) -> OAuthCredential | None:
         self.server.check_resource(self.request.payload.datalist)
-        if held := self.server.held(refresh_token, CredentialKind.REFRESH):
-            return held
+        if found := self.server.credential(refresh_token, CredentialKind.REFRESH):
+            return found
         raise InvalidGrantError("The refresh token is unknown, expired or revoked. Sign in again.")
 
-    def _validate_token_scope(self, token: Held) -> None:
+    def _validate_token_scope(self, token: OAuthCredential) -> None:
         """Hosts repeat what they first asked for, which may be more than was granted. They get what was granted."""
         asked = known_scopes(self.request.payload.scope) or token.record.scopes
         if not (granted := asked & token.record.scopes):
             raise InvalidScopeError(f"The owner granted only: {token.get_scope()}")
         self.request.scope = scope_text(granted)
 
-    def issue_token(self, user: str, refresh_token: Held) -> dict[str, Any]:
+    def issue_token(self, user: str, refresh_token: OAuthCredential) -> dict[str, Any]:
         return self.generate_token(user=user, scope=self.request.scope)
 
-    def authenticate_user(self, refresh_token: Held) -> str:
+    def authenticate_user(self, refresh_token: OAuthCredential) -> str:
         return LOCAL_OWNER
 
-    def revoke_old_credential(self, refresh_token: Held) -> None:
+    def revoke_old_credential(self, refresh_token: OAuthCredential) -> None:
         """It was spent in the transaction that saved the tokens."""

@@ -6,7 +6,6 @@ from typing import Any
 from turnlog.model.access import Scope
 
 from .. import site as paths
-from ..hosts import split_url
 from ..site import Site
 
 MAX_NAME_CHARS = 60
@@ -48,7 +47,7 @@ def resource_metadata(site: Site, origin: str) -> dict[str, Any]:
 
 
 def known_scopes(scope: str | None) -> frozenset[Scope]:
-    """Ours among those named. Hosts also name `offline_access`, `openid` and scopes of their own."""
+    """turnlog's own scopes among those named. Hosts also name `offline_access`, `openid` and scopes of their own."""
     return frozenset(Scope(word) for word in (scope or "").split() if word in SCOPES)
 
 
@@ -70,7 +69,3 @@ def listed_redirects(metadata: Mapping[str, Any]) -> list[str]:
     if len(uris) > MAX_REDIRECT_URIS:
         raise ValueError(f"redirect_uris may hold at most {MAX_REDIRECT_URIS} URLs.")
     return uris
-
-
-def well_formed(uris: list[str]) -> tuple[str, ...]:
-    return tuple(uri for uri in uris if split_url(uri))

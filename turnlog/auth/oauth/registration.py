@@ -9,7 +9,7 @@ from turnlog.storage.auth import Client, ClientKind, CredentialKind
 
 from ..hosts import destination, redirect_refusal
 from ..keys import Key, digest, new_client_id, new_key
-from .grants import Held, Issuer, Request
+from .grants import Issuer, OAuthCredential, Request
 from .metadata import GRANT_TYPES, SECRET_METHODS, clean_name, listed_redirects
 
 
@@ -27,7 +27,7 @@ class Registration(rfc7591.ClientRegistrationEndpoint[Any]):
         return True
 
     def extract_client_metadata(self, request: rfc6749.JsonRequest) -> dict[str, Any]:
-        """What we lack is dropped or replaced, and the reply shows it. Only a client with no way back is refused."""
+        """Unsupported values are dropped or replaced. Only a client with no usable redirect URI is refused."""
         asked = request.payload.data
         if not isinstance(asked, dict):
             raise rfc7591.InvalidClientMetadataError("The body must be a JSON object.")
@@ -75,9 +75,9 @@ class Revocation(rfc7009.RevocationEndpoint[Any, Any, Any]):
 
     server: Issuer
 
-    def query_token(self, token_string: str, token_type_hint: str) -> Held | None:
+    def query_token(self, token_string: str, token_type_hint: str) -> OAuthCredential | None:
         kind = CredentialKind.REFRESH if token_type_hint == "refresh_token" else CredentialKind.ACCESS
-        return self.server.held(token_string, kind)
+        return self.server.credential(token_string, kind)
 
-    def revoke_token(self, token: Held, request: Request) -> None:
+    def revoke_token(self, token: OAuthCredential, request: Request) -> None:
         self.server.store.auth.revoke_family(token.record.client_id, token.record.family)

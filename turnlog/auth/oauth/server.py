@@ -20,7 +20,7 @@ from turnlog.storage.contract import Store
 from ..hosts import redirect_refusal, split_url
 from ..keys import Key, digest, new_key
 from ..site import Site
-from .grants import CodeGrant, Held, Issuer, OAuthClient, Pkce, RefreshGrant, Request
+from .grants import CodeGrant, Issuer, OAuthClient, OAuthCredential, Pkce, RefreshGrant, Request
 from .metadata import known_scopes
 from .registration import Registration, Revocation
 
@@ -44,7 +44,7 @@ class Consent:
 
 
 @dataclass(frozen=True, slots=True)
-class DeadEnd:
+class InvalidRequest:
     """A request that is invalid, and has no trusted address to be sent back to."""
 
     message: str
@@ -132,23 +132,23 @@ class OAuthServer(Issuer):
         response: Response = self.create_endpoint_response("revocation", _Request("POST", self.site, body, headers))
         return response
 
-    def consent(self, query: bytes) -> Consent | DeadEnd | Response:
+    def consent(self, query: bytes) -> Consent | InvalidRequest | Response:
         """A `Response` takes the request's error back to its client."""
         request = _Request("GET", self.site, query)
         if not (client := self.query_client(request.payload.client_id or "")):
-            return DeadEnd("turnlog does not know this app. Remove turnlog from the app and add it again.")
+            return InvalidRequest("turnlog does not know this app. Remove turnlog from the app and add it again.")
         if not (uri := request.payload.redirect_uri or client.get_default_redirect_uri()):
-            return DeadEnd("The request has no redirect_uri.")
+            return InvalidRequest("The request has no redirect_uri.")
         # Checked again at each sign-in, since a document is never registered and the setting can change.
         if refusal := redirect_refusal(uri, self.site.redirect_hosts):
-            return DeadEnd(refusal)
+            return InvalidRequest(refusal)
         if not client.check_redirect_uri(uri):
-            return DeadEnd("The request's redirect_uri is not one that this app registered.")
+            return InvalidRequest("The request's redirect_uri is not one that this app registered.")
         try:
             grant = self.get_consent_grant(request, end_user=LOCAL_OWNER)
         except rfc6749.OAuth2Error as error:
             if not error.redirect_uri:
-                return DeadEnd(error.get_error_description())
+                return InvalidRequest(error.get_error_description())
             response: Response = self.handle_error_response(request, error)
             return response
         return Consent(client.record, uri, known_scopes(request.scope), grant)
@@ -165,8 +165,8 @@ class OAuthServer(Issuer):
         return OAuthClient(client) if client and client.kind is not ClientKind.TOKEN else None
 
     def save_token(self, token: dict[str, Any], request: Request) -> None:
-        held: Held = request.authorization_code or request.refresh_token
-        old, now = held.record, self.store.now()
+        found: OAuthCredential = request.authorization_code or request.refresh_token
+        old, now = found.record, self.store.now()
         refresh = Credential(
             digest(token["refresh_token"]),
             CredentialKind.REFRESH,
@@ -202,4 +202,4 @@ class OAuthServer(Issuer):
         return kind(body, status or 200, {"Cache-Control": "no-store", **dict(headers)})
 
     def send_signal(self, name: str, *args: Any, **kwargs: Any) -> None:
-        """Nothing listens."""
+        """Authlib requires this method, but turnlog uses no signals."""

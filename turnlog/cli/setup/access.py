@@ -83,7 +83,7 @@ def list_clients(as_json: bool) -> None:
     Example:
       turnlog clients list --json
     """
-    from turnlog.auth.clients import connection_view
+    from turnlog.auth.tokens import connection_view
 
     with _opened() as (_, store):
         views = [connection_view(each) for each in store.auth.connections()]

@@ -1,1 +1,1 @@
-"""What each CLI's words mean. Adapters and importers share them, so that a turn reads the same by either way."""
+"""What each CLI's words mean. Drivers and importers share them, so live and imported turns read the same."""

@@ -7,7 +7,7 @@ from ..events import Called
 from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, refused
-from .fields import as_int, as_object, as_objects, as_text, content_text, dig, first_text, total
+from .fields import as_int, as_object, as_objects, as_text, call_start, content_text, dig, first_text, total
 
 SYNTHETIC_MODEL = "<synthetic>"
 """The model of a message that the CLI wrote itself."""
@@ -39,24 +39,16 @@ def kind_of(name: str) -> ToolKind:
 
 
 def call_started(block: Json, at: int | None = None) -> Called:
-    """For a `tool_use` block."""
+    """The start of a call, from a `tool_use` block."""
     name, arguments = as_text(block.get("name")), block.get("input")
     kind = kind_of(name)
     path = first_text(arguments, "file_path", "notebook_path", "path") if kind in FILE_KINDS else ""
     subject = first_text(arguments, "command", "pattern", "url", "query", "description", "skill")
-    return Called(
-        key=as_text(block.get("id")),
-        name=name or None,
-        kind=kind,
-        title=subject or path or None,
-        arguments=arguments,
-        paths=(path,) if path else None,
-        at=at,
-    )
+    return call_start(as_text(block.get("id")), name, kind, subject or path, arguments, (path,) if path else (), at)
 
 
 def call_ended(block: Json, name: str, details: object = None, meta: object = None, at: int | None = None) -> Called:
-    """For a `tool_result` block of the tool `name`, with the `tool_use_result` and `tool_result_meta` beside it."""
+    """The end of a call, from its `tool_result` block. `details` is `tool_use_result`, `meta` `tool_result_meta`."""
     key, result = as_text(block.get("tool_use_id")), content_text(block.get("content"))
     facts = next((entry for entry in as_objects(meta) if entry.get("id") == key), {})
     status, exit_code = CallStatus.COMPLETED, None
@@ -78,7 +70,7 @@ def call_ended(block: Json, name: str, details: object = None, meta: object = No
 
 
 def usage_of(usage: object) -> Usage:
-    """For the API's own figures, whose `input_tokens` leaves out what was read from or written to the cache."""
+    """Usage from the API's own figures, whose `input_tokens` leaves out what was read from or written to the cache."""
     fields = as_object(usage)
     cached = as_int(fields.get("cache_read_input_tokens") or 0)
     written = as_int(fields.get("cache_creation_input_tokens") or 0)

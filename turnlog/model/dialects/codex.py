@@ -9,7 +9,18 @@ from pathlib import PurePosixPath
 from ..events import Called
 from ..records import Json, ToolKind, Usage
 from ..states import CallStatus
-from .fields import as_int, as_list, as_object, as_objects, as_text, content_text, dig, first_text, patched_paths
+from .fields import (
+    as_int,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    call_start,
+    content_text,
+    dig,
+    first_text,
+    patched_paths,
+)
 
 SHELL = "exec_command"
 PATCH = "apply_patch"
@@ -54,7 +65,7 @@ def _is_shell(program: str) -> bool:
 
 
 def call_of(item: Json, *, ended: bool) -> Called | None:
-    """For an item as the protocol spells it. `None` for one that is no tool call."""
+    """The event for an item of the app-server's protocol, or `None` if it is not a tool call."""
     status = STATUSES.get(as_text(item.get("status")), CallStatus.COMPLETED) if ended else CallStatus.RUNNING
     call = Called(key=as_text(item.get("id")), status=status)
     match item.get("type"):
@@ -107,7 +118,7 @@ def _decoded(text: str) -> object:
 
 
 def raw_call_started(item: Json, at: int | None = None) -> Called:
-    """For a `function_call` or a `custom_tool_call`."""
+    """The start of a call, from a `function_call` or a `custom_tool_call`."""
     name, arguments = as_text(item.get("name")), item.get("input")
     if isinstance(encoded := item.get("arguments"), str):
         arguments = _decoded(encoded)
@@ -122,14 +133,11 @@ def raw_call_started(item: Json, at: int | None = None) -> Called:
     elif tool == PATCH:
         paths = patched_paths(as_text(subject) or first_text(subject, "input"))
         kind, title = ToolKind.EDIT, ", ".join(paths)
-    key = as_text(item.get("call_id"))
-    return Called(
-        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
-    )
+    return call_start(as_text(item.get("call_id")), name, kind, title, arguments, paths, at)
 
 
 def raw_call_ended(item: Json, kind: ToolKind | None, at: int | None = None) -> Called:
-    """For the `function_call_output` or `custom_tool_call_output` of a call of that kind."""
+    """The end of a call of that kind, from its `function_call_output` or `custom_tool_call_output`."""
     result = content_text(item.get("output"))
     head, found, output = result.partition("\nOutput:\n")
     status, exit_code = CallStatus.COMPLETED, None
@@ -149,7 +157,7 @@ def raw_call_ended(item: Json, kind: ToolKind | None, at: int | None = None) -> 
 
 
 def usage_of(usage: object) -> Usage:
-    """For the protocol's spelling, or that of Codex's own file. Input includes what was cached."""
+    """Usage as the protocol or Codex's own log spells it. Input includes what was cached."""
     fields = as_object(usage)
     return Usage(
         as_int(fields.get("inputTokens", fields.get("input_tokens"))),

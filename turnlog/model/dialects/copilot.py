@@ -5,7 +5,7 @@ from ..events import Called
 from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
-from .fields import as_int, as_list, as_text, dig, first_text, patched_paths
+from .fields import as_int, as_list, as_text, call_start, dig, first_text, patched_paths
 
 _KINDS = {
     **dict.fromkeys(("bash", "powershell"), ToolKind.EXECUTE),
@@ -22,7 +22,7 @@ _ERROR_CODES = {
 
 
 def call_started(key: str, name: str, arguments: object, at: int | None = None) -> Called:
-    """For `tool.execution_start`."""
+    """The start of a call, from `tool.execution_start`."""
     kind = _KINDS.get(name, ToolKind.OTHER)
     paths: tuple[str, ...] = ()
     if name == "apply_patch":
@@ -31,13 +31,11 @@ def call_started(key: str, name: str, arguments: object, at: int | None = None) 
         named = (first_text(arguments, "path", "paths"), *as_list(dig(arguments, "paths")))
         paths = tuple(filter(None, map(as_text, named)))
     title = first_text(arguments, "command", "pattern", "url", "query", "description") or ", ".join(paths)
-    return Called(
-        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
-    )
+    return call_start(key, name, kind, title, arguments, paths, at)
 
 
 def call_ended(key: str, name: str, data: Json, at: int | None = None) -> Called:
-    """For `tool.execution_complete`."""
+    """The end of a call, from `tool.execution_complete`."""
     status = CallStatus.COMPLETED if data.get("success") else CallStatus.FAILED
     if dig(data, "error", "code") in ("rejected", "denied"):
         status = CallStatus.DENIED
@@ -47,7 +45,7 @@ def call_ended(key: str, name: str, data: Json, at: int | None = None) -> Called
 
 
 def usage_of(usage: object) -> Usage:
-    """For the `usage` of a `session.usage_record`. Input includes what was cached. Its `cost` is not in money."""
+    """Usage from a `session.usage_record`. Input includes what was cached. Its `cost` is not in money."""
     return Usage(*(as_int(dig(usage, name)) for name in ("inputTokens", "cacheReadTokens", "outputTokens")))
 
 
@@ -60,7 +58,7 @@ def stop_failure(usage: object) -> Failure | None:
 
 
 def error_failure(data: Json, *, login: str = "", now: int | None = None) -> Failure:
-    """For `session.error`."""
+    """The failure that a `session.error` reports."""
     code = _ERROR_CODES.get(as_text(data.get("errorType")))
     status = as_int(data.get("statusCode"))
     return model_failure(as_text(data.get("message")), login=login, status=status, code=code, now=now)

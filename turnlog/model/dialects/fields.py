@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..records import Json, Usage
+from ..events import Called
+from ..records import Json, ToolKind, Usage
 
 _LARGEST = 2**53
 _PATCHED = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.+)$", re.MULTILINE)
@@ -69,6 +70,15 @@ def content_text(content: object) -> str:
 def patched_paths(patch: str) -> tuple[str, ...]:
     """The files that a patch in the `*** Begin Patch` format touches."""
     return tuple(path.strip() for path in _PATCHED.findall(patch))
+
+
+def call_start(
+    key: str, name: str, kind: ToolKind, title: str, arguments: object, paths: tuple[str, ...], at: int | None
+) -> Called:
+    """The event for the start of a tool call, with `None` for whatever is empty."""
+    return Called(
+        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
+    )
 
 
 def total(figures: Iterable[int | None]) -> int | None:

@@ -5,7 +5,7 @@ import re
 from ..events import Called
 from ..records import FILE_KINDS, ToolKind, Usage
 from ..states import CallStatus
-from .fields import as_int, as_text, dig, first_text, total
+from .fields import as_int, as_text, call_start, dig, first_text, total
 
 SHELL = "run_shell_command"
 CONTEXT = "<session_context>"
@@ -31,19 +31,11 @@ def call_started(key: str, name: str, arguments: object, at: int | None = None) 
     kind = _KINDS.get(name, ToolKind.OTHER)
     path = first_text(arguments, "file_path", "absolute_path", "dir_path", "path") if kind in FILE_KINDS else ""
     title = first_text(arguments, "command", "pattern", "query", "prompt") or path
-    return Called(
-        key=key,
-        name=name or None,
-        kind=kind,
-        title=title or None,
-        arguments=arguments,
-        paths=(path,) if path else None,
-        at=at,
-    )
+    return call_start(key, name, kind, title, arguments, (path,) if path else (), at)
 
 
 def call_ended(key: str, name: str, response: object, at: int | None = None, shown: str = "") -> Called:
-    """For the `response` of a `functionResponse`.
+    """The end of a call, from the `response` of a `functionResponse`.
 
     An exit code is a line after the output, and 0 is no line. So `shown`, the output alone where it is known,
     tells that line from one that the command printed.
@@ -70,6 +62,6 @@ def call_ended(key: str, name: str, response: object, at: int | None = None, sho
 
 
 def usage_of(tokens: object) -> Usage:
-    """For a message's `tokens`. Input includes what was cached, and output leaves out the thoughts."""
+    """Usage from a message's `tokens`. Input includes what was cached, and output leaves out the thoughts."""
     outputs = total((as_int(dig(tokens, "output")), as_int(dig(tokens, "thoughts") or 0)))
     return Usage(as_int(dig(tokens, "input")), as_int(dig(tokens, "cached")), outputs)

@@ -8,7 +8,7 @@ from ..events import Called
 from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
-from .fields import as_int, as_number, as_text, dig, first_text, patched_paths, total
+from .fields import as_int, as_number, as_text, call_start, dig, first_text, patched_paths, total
 
 _KINDS = {
     **dict.fromkeys(("write", "edit", "multiedit", "patch", "apply_patch"), ToolKind.EDIT),
@@ -26,9 +26,7 @@ def call_started(key: str, name: str, arguments: object, at: int | None = None) 
     path = first_text(arguments, "filePath", "path") if kind in FILE_KINDS else ""
     paths = (path,) if path else patched_paths(first_text(arguments, "patchText"))
     title = first_text(arguments, "command", "pattern", "url", "query", "description", "name") or ", ".join(paths)
-    return Called(
-        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
-    )
+    return call_start(key, name, kind, title, arguments, paths, at)
 
 
 def call_ended(key: str, name: str, state: Json, at: int | None = None) -> Called:
@@ -45,9 +43,9 @@ def call_ended(key: str, name: str, state: Json, at: int | None = None) -> Calle
 
 
 def usage_of(message: Json) -> Usage | None:
-    """For an assistant message. `None` if the model refused the request, which then used nothing.
+    """An assistant message's usage. `None` if the model refused the request, which then used nothing.
 
-    A request that was cut off reads as all zeros, and a model without prices as costing 0. Neither is a figure.
+    A request that was cut off reads as all zeros, and a model without prices as costing 0. Both are read as unknown.
     """
     tokens = message.get("tokens")
     cached = as_int(dig(tokens, "cache", "read"))

@@ -7,7 +7,7 @@ from ..events import Called
 from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, model_failure, refused
-from .fields import as_int, as_number, as_object, as_text, content_text, dig, first_text, total
+from .fields import as_int, as_number, as_object, as_text, call_start, content_text, dig, first_text, total
 
 DENIED = "This call was denied."
 """How turnlog's gate begins its reason. Pi's log has no other sign of a denial."""
@@ -28,15 +28,8 @@ def kind_of(name: str) -> ToolKind:
 def call_started(key: str, name: str, arguments: object, at: int | None = None) -> Called:
     kind = kind_of(name)
     path = first_text(arguments, "path", "file_path") if kind in FILE_KINDS else ""
-    return Called(
-        key=key,
-        name=name or None,
-        kind=kind,
-        title=first_text(arguments, "command", "pattern") or path or None,
-        arguments=arguments,
-        paths=(path.removeprefix("@"),) if path else None,
-        at=at,
-    )
+    title = first_text(arguments, "command", "pattern") or path
+    return call_start(key, name, kind, title, arguments, (path.removeprefix("@"),) if path else (), at)
 
 
 def call_ended(key: str, name: str, result: object, is_error: bool, at: int | None = None) -> Called:
@@ -55,7 +48,7 @@ def call_ended(key: str, name: str, result: object, is_error: bool, at: int | No
 
 
 def usage_of(usage: object) -> Usage:
-    """For one request. A model without prices costs 0 in Pi's eyes, which is no figure."""
+    """One request's usage. Pi reports a cost of 0 for a model without prices, which is read as unknown."""
     fields = as_object(usage)
     cached = as_int(fields.get("cacheRead"))
     inputs = total((as_int(fields.get("input")), cached, as_int(fields.get("cacheWrite") or 0)))

@@ -3,7 +3,7 @@
 from anyio import to_thread
 from starlette.responses import Response
 
-from turnlog.auth.clients import connection_view
+from turnlog.auth.tokens import connection_view
 
 from .visit import Visit
 

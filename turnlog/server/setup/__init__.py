@@ -1,1 +1,1 @@
-"""Getting set up: the first settings, the steps for each host, the checks, and the service."""
+"""What the commands do: `init` (`first_settings`), `connect` (`connecting`), `doctor` and `service`."""

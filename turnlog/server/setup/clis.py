@@ -25,7 +25,7 @@ _AT_ONCE = 4
 
 
 def missing_interpreter(program: str, environment: Mapping[str, str]) -> str | None:
-    """What a script's first line names, if that cannot be found."""
+    """The interpreter that a script's first line names, if it cannot be found."""
     with suppress(OSError), Path(program).open("rb") as file:
         line = os.fsdecode(file.readline(_SHEBANG_BYTES))
         words = line[2:].split() if line.startswith("#!") else []
@@ -91,16 +91,13 @@ def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, 
 def _login(
     config: AgentsConfig, setup: ProviderSetup, logged_in: bool | None, last: Run | None
 ) -> tuple[Status, str, str | None]:
-    """A CLI that cannot be asked shows it only in a turn."""
+    """A status, a finding and a fix for the login. If the CLI cannot be asked, its last turn is the evidence."""
     fix = _login_fix(config, setup)
     if logged_in is not None:
         return (Status.OK, "logged in", None) if logged_in else (Status.FAIL, "not logged in", fix)
     if last is None:
-        return (
-            Status.OK,
-            "login not checked",
-            f"Its first turn will show it. If that is refused, {fix[0].lower()}{fix[1:]}",
-        )
+        advice = f"Its first turn will show it. If that is refused, {fix[0].lower()}{fix[1:]}"
+        return Status.OK, "login not checked", advice
     then = f"logged in at its last turn, on {rfc3339(last.created_at)[:10]}"
     return (Status.WARN, f"not {then}", fix) if last.error else (Status.OK, then, None)
 

@@ -27,9 +27,9 @@ _INSPECTOR = ("npx", "@modelcontextprotocol/inspector")
 class Step:
     say: str
     command: str | None = None
-    """For a shell."""
+    """A command to run in a shell."""
     paste: str | None = None
-    """For a form or a file."""
+    """Text to paste into a form or a file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Stdio:
     path: str
 
     def entry(self) -> Json:
-        """For a desktop app, which does not have the shell's PATH."""
+        """The server's entry in a desktop app's settings. It sets PATH, since the app lacks the shell's."""
         return {"command": self.command[0], "args": self.command[1:], "env": self.variables | {"PATH": self.path}}
 
     def flags(self, flag: str) -> list[str]:

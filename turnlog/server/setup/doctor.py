@@ -66,7 +66,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
 
 
 def _variables(settings: Settings) -> Iterator[Check]:
-    """Unlike a misspelt key, a misspelt variable stops nothing."""
+    """Warn of misspelt variables, which, unlike misspelt keys, cause no error."""
     known = ["HOME", "RUN_ID", *map(str.upper, KEYS)]
     for name in settings.environment:
         if name.startswith("TURNLOG_") and (key := name.removeprefix("TURNLOG_")) not in known:

@@ -20,7 +20,7 @@ _HEAD = """\
 # A line that starts with `# key =` shows a default or an example: remove the `# ` to use it.
 # After a change, restart turnlog. `turnlog doctor` checks this file.
 """
-# For the keys whose default says nothing.
+# Examples for the keys whose default is empty.
 _EXAMPLES: dict[str, object] = {
     "database_url": "postgresql://turnlog@db.example.com/turnlog",
     "machine": "desk",
@@ -69,7 +69,7 @@ def _entries(table: type[BaseModel], chosen: Mapping[str, object], *, explain: b
 
 
 def render(settings: Settings, max_access: Access) -> str:
-    """With what differs from the defaults set, and a table for each of its `--workspace` folders."""
+    """The file's text. It sets what differs from the defaults, and has a table for each `--workspace` folder."""
     chosen = {
         key: getattr(settings, key) for key in KEYS if getattr(settings, key) != Settings.model_fields[key].default
     }
@@ -90,7 +90,7 @@ def refuse_to_overwrite(path: Path) -> None:
 
 
 def save(path: Path, text: str, *, force: bool) -> Path | None:
-    """Returns where the file that it replaced is kept."""
+    """Write the file. If that replaces one, returns the path of its backup."""
     kept = None
     try:
         data = text.encode()

@@ -14,7 +14,7 @@ def turnlog_command() -> list[str]:
 
 
 def home_variables(settings: Settings) -> dict[str, str]:
-    """Those by which it finds the same settings and state."""
+    """The variables that another turnlog process needs to find the same settings and state."""
     given = settings.environment
     if given.get("TURNLOG_HOME"):
         return {"TURNLOG_HOME": str(settings.homes.config)}

@@ -24,16 +24,16 @@ Command = tuple[str, ...]
 class Manager:
     file: Path
     render: Callable[[Sequence[str], Mapping[str, str]], str]
-    """From the command and its variables."""
+    """Gives the file's text, from the command and its variables."""
     is_loaded: Command
-    """Succeeds if it runs the service, or is about to."""
+    """A command that succeeds if the service is running or starting."""
     stop: Sequence[Command]
     start: Sequence[Command]
-    """Also at each login."""
+    """Commands that start it now, and at each login."""
     forget: Sequence[Command] = ()
-    """Before the file is removed."""
+    """Commands to run before the file is removed."""
     reload: Sequence[Command] = ()
-    """After the file has changed."""
+    """Commands to run after the file has changed."""
     advice: Sequence[str]
 
 

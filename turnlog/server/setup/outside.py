@@ -1,4 +1,4 @@
-"""The server as a host finds it: from the public address inwards, with no credentials."""
+"""Checks the server as a host would reach it: through its public address, with no credentials."""
 
 import socket
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ def _addresses(url: str) -> list[str]:
 
 
 def cautions(url: str, addresses: list[str]) -> Iterator[Check]:
-    """What works from here, and may not from a host's servers or tomorrow."""
+    """Warnings for an address that works from here now, but may fail from a host's servers, or later."""
     parts = urlsplit(url)
     if addresses and not any(map(is_public_address, addresses)):
         found = (

@@ -18,7 +18,7 @@ def serving_machine(settings: Settings, store: Store) -> Machine | None:
 
 
 def served(settings: Settings) -> Machine | None:
-    """With no `serve`, nothing is opened or made."""
+    """Like `serving_machine`, but it opens the store itself, and only if a `serve` is running."""
     if not is_served(StateFolder(settings.homes.state).leases):
         return None
     with opened_store(settings) as store:

@@ -44,7 +44,7 @@ class ServicePlan:
 
 
 def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> ServicePlan:
-    """Only flags and variables are fixed in it. `config.toml` is read at each start."""
+    """The service file, and warnings. It holds only flags and variables: `config.toml` is read at each start."""
     config = checked_config(settings)
     if settings.port == 0:
         raise TurnlogError(Code.INVALID_REQUEST, "With port 0 hosts would lose the service at each start. Give --port.")
@@ -105,13 +105,13 @@ def write(manager: Manager, text: str) -> None:
 
 
 def settle_password(settings: Settings) -> str | None:
-    """Returns a new one. Left to the service, it would be printed into a log."""
+    """Make sure of an owner password, and return it if it is new. The service would print it into its log."""
     with opened_store(settings) as store:
         return ensure_password(store.auth, (settings.owner_password or "").strip())
 
 
 def start(settings: Settings, manager: Manager) -> None:
-    """In place of an older version of the service. It returns once the new one answers."""
+    """Start the service, stopping any older version. Returns once the new one answers."""
     from ..http.serving import listen
 
     _run_all(manager.reload)
@@ -132,7 +132,7 @@ def start(settings: Settings, manager: Manager) -> None:
 
 
 def _answers(settings: Settings) -> bool:
-    """Where it listens, and not at its public URL, whose tunnel may not be up yet."""
+    """Whether it answers where it listens. Its public URL is not tried, since the tunnel may not be up yet."""
     host = "127.0.0.1" if settings.host in ("0.0.0.0", "::") else settings.host
     try:
         with closing(HTTPConnection(host, settings.port, timeout=_REPLY_SECONDS)) as connection:
@@ -159,7 +159,7 @@ def _refuse_foreign(manager: Manager) -> None:
 
 
 def _stop(manager: Manager) -> None:
-    """launchd returns before the service has gone."""
+    """Stop the service and wait for it, since launchd returns before it has gone."""
     if _run(manager.is_loaded):
         return
     _run_all(manager.stop)
@@ -178,7 +178,7 @@ def _run_all(commands: Iterable[Command]) -> None:
 
 
 def _run(command: Command) -> str | None:
-    """What went wrong, if anything."""
+    """Run a command, and return what went wrong, if anything."""
     try:
         done = subprocess.run(
             command,

@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 PAUSE_SECONDS = 20.0
 _NICENESS = 10
 _GENTLY = Options(batch_bytes=MIB)
-"""In small batches, since the server's own writes wait for each."""
+"""`auto_import` uses small batches, since the server's own writes wait for each."""
 
 
 def run_import(

@@ -16,7 +16,7 @@ def used(requests, cost=None):
 
 
 def counts(summary):
-    return {verdict.value: count for verdict, count in summary.turns.items()}
+    return {placement.value: count for placement, count in summary.turns.items()}
 
 
 def problems(summary):
@@ -26,13 +26,13 @@ def problems(summary):
 class History:
     def __init__(self, store, folder):
         self.store, self.folder = store, folder
-        self.site = Destination(owner=OWNER, machine_id=MACHINE, redactor=Redactor())
+        self.destination = Destination(owner=OWNER, machine_id=MACHINE, redactor=Redactor())
 
     def configure(self, **fields):
-        self.site = replace(self.site, **fields)
+        self.destination = replace(self.destination, **fields)
 
     def read(self, *paths, **options):
-        return import_files(self.store, self.site, files_at(paths or [self.folder], []), Options(**options))
+        return import_files(self.store, self.destination, files_at(paths or [self.folder], []), Options(**options))
 
     def take(self, *logs, **options):
         """Write these logs, each named after its session, and import all that lie beside them."""

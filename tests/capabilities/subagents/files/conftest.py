@@ -1,16 +1,16 @@
 import pytest
 
-from tests.capabilities.subagents.files.machine import REPOSITORY, Desk
+from tests.capabilities.subagents.files.machine import REPOSITORY, LocalMachine
 
 
 @pytest.fixture
 def plain(tmp_path):
     """A machine whose workspace is an empty folder."""
-    return Desk(tmp_path.resolve())
+    return LocalMachine(tmp_path.resolve())
 
 
 @pytest.fixture
-def desk(plain):
+def machine(plain):
     """A machine whose workspace is a repository with one commit."""
     plain.sh(REPOSITORY)
     return plain

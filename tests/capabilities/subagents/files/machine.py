@@ -74,7 +74,7 @@ class Turn:
         return " ".join(self.changes.warnings)
 
 
-class Desk:
+class LocalMachine:
     def __init__(self, root, *, state=None, store=None):
         self.root = root
         self.folder = root / "shop"

@@ -18,9 +18,9 @@ from turnlog.capabilities.subagents.providers.acp import plain_provider
 from turnlog.capabilities.subagents.providers.acp.options import options_of
 from turnlog.capabilities.subagents.providers.base import AskResponse, TurnSpec
 from turnlog.capabilities.subagents.providers.cli_files import settings_in
+from turnlog.capabilities.subagents.providers.conversation import LineReader
 from turnlog.capabilities.subagents.providers.copilot.parser import CopilotParser
 from turnlog.capabilities.subagents.providers.gemini.parser import GeminiParser, facts_in, loses_prompt
-from turnlog.capabilities.subagents.providers.lines import LineReader
 from turnlog.capabilities.subagents.providers.opencode import parser as opencode_parser
 from turnlog.capabilities.subagents.providers.opencode.settings import permissions
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
@@ -90,8 +90,8 @@ def damaged(data, rows):
 
 
 class CheckingLink:
-    def __init__(self, verdict):
-        self.verdict, self.posted = verdict, []
+    def __init__(self, response):
+        self.response, self.posted = response, []
 
     def post(self, message):
         self.posted.append(message)
@@ -102,7 +102,7 @@ class CheckingLink:
     def ask(self, key, ask, reply, call_key=None):
         check(ask)
         assert ask.title
-        reply(self.verdict)
+        reply(self.response)
 
     def start_soon(self, work):
         self.posted.append(work)
@@ -137,7 +137,7 @@ def test_a_damaged_gemini_file_raises_nothing(data):
     rows = damaged(data, rows_of(TRANSCRIPTS / "gemini/native-session-patched.jsonl"))
     parser = GeminiParser()
     check(
-        *parser.absorb(fact for row in rows for fact in facts_in(row, "SAY first")),
+        *parser.feed_facts(fact for row in rows for fact in facts_in(row, "SAY first")),
         *parser.close(),
         *map(loses_prompt, rows),
     )

@@ -7,16 +7,15 @@ from dataclasses import asdict
 import pytest
 
 from tests.support.agents import transcript
-from turnlog.capabilities.subagents.providers import recent
+from turnlog.capabilities.subagents.providers import common
 from turnlog.capabilities.subagents.providers.acp.options import options_of
 from turnlog.capabilities.subagents.providers.acp.parser import AcpParser
-from turnlog.capabilities.subagents.providers.cli_files import settings_in
+from turnlog.capabilities.subagents.providers.cli_files import Tail, settings_in
 from turnlog.capabilities.subagents.providers.copilot.parser import CopilotParser
 from turnlog.capabilities.subagents.providers.gemini.parser import GeminiParser, facts_in, loses_prompt
 from turnlog.capabilities.subagents.providers.opencode import parser as opencode_parser
 from turnlog.capabilities.subagents.providers.opencode.parser import OpenCodeParser
 from turnlog.capabilities.subagents.providers.opencode.settings import permissions
-from turnlog.capabilities.subagents.providers.tail import Tail
 from turnlog.model.access import Access
 from turnlog.model.dialects import gemini
 from turnlog.model.errors import Code, TurnlogError
@@ -208,18 +207,18 @@ def test_an_update_may_come_first_and_an_id_may_be_used_again():
 
 
 def test_only_the_latest_ids_are_remembered(monkeypatch):
-    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
+    monkeypatch.setattr(common, "_KNOWN_IDS", 2)
     parser = AcpParser()
     feed(parser, *(call(key, status="completed") for key in "abc"))
     assert [parser.knows(key) for key in "abc"] == [False, True, True]
 
 
 def test_geminis_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch):
-    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
+    monkeypatch.setattr(common, "_KNOWN_IDS", 2)
     parser, sizes = GeminiParser(), []
     for key in map(str, range(100, 200)):
         feed(parser, call(key, status="completed"))
-        assert list(parser.absorb([{"id": key, "name": "glob", "response": {}}]))
+        assert list(parser.feed_facts([{"id": key, "name": "glob", "response": {}}]))
         sizes.append(len(pickle.dumps(parser)))
     assert sizes[-1] == sizes[10]
 
@@ -294,7 +293,7 @@ def test_a_gemini_command_ends_only_once_the_file_has_its_exit_code():
     events = feed(parser, call(key, kind="execute", title="echo hi", status="completed"))
     assert [call.status for call in calls(events)] == [CallStatus.RUNNING]
     rows = transcript("gemini", "native-session")
-    events += parser.absorb(fact for row in rows for fact in facts_in(row, "RUN echo hi\nSAY done"))
+    events += parser.feed_facts(fact for row in rows for fact in facts_in(row, "RUN echo hi\nSAY done"))
     (done,) = calls(events)
     assert (done.status, done.exit_code, done.result) == (CallStatus.COMPLETED, 0, "hi")
     assert (done.arguments, parser.turn_id, list(parser.close())) == ({"command": "echo hi"}, rows[3]["id"], [])

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 from tests.support.agents import TRANSCRIPTS, transcript
 from tests.support.turns import record
-from turnlog.capabilities.subagents.providers import recent
+from turnlog.capabilities.subagents.providers import common
 from turnlog.capabilities.subagents.providers.base import AskResponse
 from turnlog.capabilities.subagents.providers.claude import requests as claude_requests
 from turnlog.capabilities.subagents.providers.claude.parser import ClaudeParser
 from turnlog.capabilities.subagents.providers.codex.parser import CodexParser
 from turnlog.capabilities.subagents.providers.codex.requests import request_of
-from turnlog.capabilities.subagents.providers.pi import requests as pi_requests
+from turnlog.capabilities.subagents.providers.pi import parser as pi_parser
 from turnlog.capabilities.subagents.providers.pi.parser import PiParser
 from turnlog.model.dialects import codex
 from turnlog.model.errors import Code
@@ -172,7 +172,7 @@ def test_codexs_usage_is_its_own_even_if_a_resume_does_not_repeat_the_old_total(
 
 
 def test_codexs_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch):
-    monkeypatch.setattr(recent, "_KNOWN_IDS", 2)
+    monkeypatch.setattr(common, "_KNOWN_IDS", 2)
     parser, sizes = CodexParser(), []
     parser.native = Native("thread", turn_id="turn")
     for key in map(str, range(100, 200)):
@@ -265,15 +265,15 @@ def places(value):
 
 def take(cli, parser, message):
     """All that a driver does with a message, short of I/O."""
-    events, verdict = list(parser.feed(message)), AskResponse(True, "yes")
+    events, response = list(parser.feed(message)), AskResponse(True, "yes")
     if cli == "codex" and (request := request_of(message, parser.running, FOLDER)):
-        json.dumps(request.result(verdict))
+        json.dumps(request.result(response))
     elif cli == "claude" and isinstance(request := message.get("request"), dict):
         claude_requests.ask_of(request, lambda path: "old")
-        json.dumps(claude_requests.response_to(request, verdict))
+        json.dumps(claude_requests.response_to(request, response))
     elif cli == "pi" and message.get("type") == "extension_ui_request":
-        pi_requests.ask_of(message, lambda path: "old")
-        json.dumps(pi_requests.response_to(message, verdict))
+        pi_parser.ask_of(message, lambda path: "old")
+        json.dumps(pi_parser.response_to(message, response))
     return events
 
 

@@ -13,9 +13,9 @@ from tests.support.server import until
 from turnlog.capabilities.subagents.processes.probe import Printed, probe
 from turnlog.capabilities.subagents.providers.asks import Replacement, answers, edit_diff
 from turnlog.capabilities.subagents.providers.base import AskResponse
+from turnlog.capabilities.subagents.providers.cli_files import Tail
 from turnlog.capabilities.subagents.providers.common import unified_diff
-from turnlog.capabilities.subagents.providers.lines import LineReader
-from turnlog.capabilities.subagents.providers.tail import Tail
+from turnlog.capabilities.subagents.providers.conversation import LineReader
 from turnlog.model.dialects.failures import model_failure
 from turnlog.model.errors import Code, TurnlogError
 

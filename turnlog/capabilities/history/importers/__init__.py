@@ -1,4 +1,5 @@
-"""Reading the coding CLIs' own logs into history: sources, then a parser, then placement, then the recorder.
+"""Reading the coding CLIs' own logs into history. Start at `engine`.
 
-Start at `engine`. The parsers are in `formats`.
+`discovery` finds files, `sources` tells their format, and a parser in `formats` reads their turns. `placement` decides
+which turns are new, and `conversion` makes them runs.
 """

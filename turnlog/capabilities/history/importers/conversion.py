@@ -21,7 +21,7 @@ _FOLDER_CHARS = 4096
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Destination:
-    """The machine that imports."""
+    """The history that imported runs go to, and this machine's settings for them."""
 
     owner: str
     machine_id: str
@@ -29,14 +29,14 @@ class Destination:
     workspaces: Mapping[str, Path] = field(default_factory=dict)
     exclude: Sequence[Path] = ()
     resume_command: Callable[[str, Native, str | None], str | None] | None = None
-    """For a provider, a conversation and its folder."""
+    """Gives the command that resumes a conversation, from its provider, its ids and its folder."""
 
     def workspace_of(self, folder: str | None) -> str | None:
         holding = [(len(path.parts), name) for name, path in self.workspaces.items() if _inside(folder, path)]
         return max(holding)[1] if holding else None
 
     def excludes(self, folder: str | None) -> bool:
-        """A folder that the log does not name might be any, and case may mean nothing to the file system."""
+        """An unknown folder counts as excluded. Case is ignored, since the file system may ignore it."""
         return any(folder is None or _inside(folder, path, str.casefold) for path in self.exclude)
 
 
@@ -49,24 +49,24 @@ def _inside(folder: str | None, above: Path, fold: Callable[[str], str] = str) -
     return any(PurePath(fold(spell(folder))).is_relative_to(fold(spell(str(above)))) for spell in spellings)
 
 
-def arrival(site: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, replaces: bool) -> Arrival:
+def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, replaces: bool) -> Arrival:
     provider, folder = log.parser.provider, turn.folder and storable(turn.folder)[:_FOLDER_CHARS]
     run = Run(
         id=entry.run_id,
         status=RunStatus.RUNNING,
         trigger=Trigger.IMPORT,
-        trigger_meta={"source": site.redactor.text(log.name), "line": turn.bookmark.line},
+        trigger_meta={"source": destination.redactor.text(log.name), "line": turn.bookmark.line},
         created_at=turn.at,
         started_at=turn.at,
         session_id=entry.session_id,
         parent_run_id=entry.parent_run_id,
         caller_run_id=entry.caller_run_id,
         provider=provider,
-        workspace=site.workspace_of(folder),
+        workspace=destination.workspace_of(folder),
         folder=folder,
-        machine_id=site.machine_id,
+        machine_id=destination.machine_id,
     )
-    recorder = Recorder(run, site.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
+    recorder = Recorder(run, destination.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
     for event in turn.events:
         recorder.feed(event)
     path = log.file.path if log.parser.file_per_session else None
@@ -77,7 +77,11 @@ def arrival(site: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, repl
     if entry.session_id is None:
         return Arrival(update, None, replaces)
     leaf = None if turn.caller else run.id
-    command = site.resume_command(provider, update.native, folder) if site.resume_command and update.native else None
+    command = (
+        destination.resume_command(provider, update.native, folder)
+        if destination.resume_command and update.native
+        else None
+    )
     session = Session(
         id=entry.session_id,
         created_at=turn.at,
@@ -85,7 +89,7 @@ def arrival(site: Destination, log: Log, turn: LoggedTurn, entry: Entry, *, repl
         provider=provider,
         title=update.opened.title if update.opened else None,
         workspace=run.workspace,
-        machine_id=site.machine_id,
+        machine_id=destination.machine_id,
         folder=folder,
         revision=1,
         active_run_id=leaf,

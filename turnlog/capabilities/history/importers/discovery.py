@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
@@ -19,7 +19,7 @@ def files_in(locations: Iterable[LogLocation], unreadable: list[OSError]) -> lis
         root = os.path.realpath(location.folder)
         deep = any(name.startswith("*") for name in location.names)
         paths = _walk(root, unreadable, deep=deep)
-        found += _files(path for path in paths if _matches(path[len(root) + 1 :], location.names))
+        found += _files(path for path in paths if any(fnmatch(path[len(root) + 1 :], name) for name in location.names))
     return found
 
 
@@ -39,10 +39,6 @@ def files_at(paths: Iterable[Path], unreadable: list[OSError]) -> list[File]:
                 "import from the CLIs' own stores.",
             )
     return found
-
-
-def _matches(path: str, patterns: Collection[str]) -> bool:
-    return any(fnmatch(path, pattern) for pattern in patterns)
 
 
 def _walk(root: str, unreadable: list[OSError], *, deep: bool) -> Iterator[str]:

@@ -36,15 +36,15 @@ class Options:
     dry_run: bool = False
     reparse: bool = False
     batch_bytes: int = 8 * MIB
-    """Of the logs. Two batches are in memory at once, and other writers wait while one commits."""
+    """Bytes of logs in a batch. Two batches are in memory at once, and other writers wait while one commits."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Progress:
-    """What a mark holds."""
+    """How far a log has been imported. It is stored in the log's `Mark`."""
 
     filters: str | None = None
-    """Set if they kept a turn out. With other filters the log is read again."""
+    """A digest of the filters, if they kept a turn out. With other filters the log is read again."""
     bookmark: Bookmark | None = None
     check: str | None = None
 
@@ -56,7 +56,7 @@ class _Progress:
 
 def import_files(
     store: Store,
-    site: Destination,
+    destination: Destination,
     files: Sequence[File],
     options: Options,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -66,25 +66,30 @@ def import_files(
     gc.set_threshold(_GC_OBJECTS)
     try:
         with ThreadPoolExecutor(1, "turnlog-import") as writer:
-            return _Import(store, site, options, progress, writer).run(files)
+            return _Import(store, destination, options, progress, writer).run(files)
     finally:
         gc.set_threshold(*thresholds)
 
 
 class _Import:
     def __init__(
-        self, store: Store, site: Destination, options: Options, progress: Callable[[int, int], None], writer: Executor
+        self,
+        store: Store,
+        destination: Destination,
+        options: Options,
+        progress: Callable[[int, int], None],
+        writer: Executor,
     ) -> None:
         self._writer = writer
         self._committing: Future[None] | None = None
         self._store = store
-        self._site = site
+        self._destination = destination
         self._options = options
         self._progress = progress
         self._summary = Summary(dry_run=options.dry_run)
-        self._ledger = Placer(store, site.owner, reparse=options.reparse, strict=bool(site.exclude))
-        self._filters = digest(str(options.since), *sorted(map(str, site.exclude)))
-        self._marks = {} if options.reparse else store.imports.marks(site.owner, site.machine_id)
+        self._placer = Placer(store, destination.owner, reparse=options.reparse, strict=bool(destination.exclude))
+        self._filters = digest(str(options.since), *sorted(map(str, destination.exclude)))
+        self._marks = {} if options.reparse else store.imports.marks(destination.owner, destination.machine_id)
         self._turns: list[tuple[Log, LoggedTurn]] = []
         self._finished: list[tuple[Log, Bookmark | None]] = []
         self._filtered: set[str] = set()
@@ -111,7 +116,7 @@ class _Import:
         return self._summary
 
     def _logs(self, file: File) -> Iterator[Log]:
-        """Those that need reading."""
+        """The file's logs that have changed, and that the options do not leave out."""
         since, providers = self._options.since, self._options.providers
         if (since and file.modified_ns // 1_000_000 < since) or self._unchanged(file.path, file.stamp):
             return
@@ -155,9 +160,8 @@ class _Import:
         return last.bookmark if last.check == log.check(last.bookmark.offset) else None
 
     def _parse(self, log: Log, start: Bookmark | None) -> tuple[LogParser, int]:
-        known = [str(path) for path in (*self._site.workspaces.values(), *self._site.exclude)]
         parser = log.parser(start.context if start else log.context, resumed=start is not None)
-        parser.known_folders = known
+        parser.known_folders = list(map(str, (*self._destination.workspaces.values(), *self._destination.exclude)))
         turns, done, counted = 0, self._done, start.offset if start else 0
         skipped = Summary()  # kept apart, since the log may have to be read once more
         for parser.offset, parser.line, row in log.read(counted, start.line if start else 1):
@@ -191,16 +195,16 @@ class _Import:
         arrivals: list[Arrival] = []
         for provider, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
             found = list(group)
-            self._ledger.load(provider, [turn for _, turn in found])
+            self._placer.load(provider, [turn for _, turn in found])
             arrivals += filter(None, (self._place(log, turn) for log, turn in found))
         marks = list(self._new_marks())
         self._turns, self._finished, self._batch_bytes = [], [], 0
         self._wait()
-        if not self._options.dry_run and ((entries := self._ledger.hand_over()) or arrivals or marks):
+        if not self._options.dry_run and ((entries := self._placer.hand_over()) or arrivals or marks):
             # Reading goes on while the database commits. Any sooner, and the two threads would fight for the GIL.
-            written, commit, site = threading.Event(), self._store.imports.commit, self._site
+            written, commit, destination = threading.Event(), self._store.imports.commit, self._destination
             self._committing = self._writer.submit(
-                commit, site.owner, site.machine_id, arrivals, entries, marks, written.set
+                commit, destination.owner, destination.machine_id, arrivals, entries, marks, written.set
             )
             self._committing.add_done_callback(lambda _: written.set())
             written.wait()
@@ -211,22 +215,22 @@ class _Import:
 
     def _place(self, log: Log, turn: LoggedTurn) -> Arrival | None:
         unwanted = None
-        if any(map(self._site.excludes, (turn.folder, *turn.visited))):
+        if any(map(self._destination.excludes, (turn.folder, *turn.visited))):
             unwanted = Placement.EXCLUDED
         elif turn.at < (self._options.since or 0):
             unwanted = Placement.TOO_OLD
-        verdict, entry = self._ledger.place(turn, unwanted)
+        placement, entry = self._placer.place(turn, unwanted)
         summary = self._summary
-        summary.turns[verdict] += 1
-        if verdict in (Placement.EXCLUDED, Placement.TOO_OLD):
+        summary.turns[placement] += 1
+        if placement in (Placement.EXCLUDED, Placement.TOO_OLD):
             self._filtered.add(log.name)
-        if verdict is Placement.ADDED:
+        if placement is Placement.ADDED:
             summary.added_by_provider[log.parser.provider] += 1
             summary.tool_calls += len(turn.calls)
             summary.sessions.update(filter(None, [entry.session_id]))
-        if self._options.dry_run or verdict not in (Placement.ADDED, Placement.UPDATED):
+        if self._options.dry_run or placement not in (Placement.ADDED, Placement.UPDATED):
             return None
-        return arrival(self._site, log, turn, entry, replaces=verdict is Placement.UPDATED)
+        return arrival(self._destination, log, turn, entry, replaces=placement is Placement.UPDATED)
 
     def _new_marks(self) -> Iterator[Mark]:
         for log, bookmark in self._finished:

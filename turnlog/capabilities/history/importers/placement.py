@@ -48,7 +48,7 @@ class Placer:
         self._provider = ""
 
     def hand_over(self) -> list[Entry]:
-        """The new entries. Those handed over last time must be stored by now."""
+        """Return the new entries to store. Those from the previous call must have been stored by now."""
         self._saving, self._unsaved = self._unsaved, {}
         self._by_conversation.clear()
         for entry in self._saving.values():
@@ -79,13 +79,13 @@ class Placer:
             rows=turn.rows,
         )
         if known is None:
-            verdict, entry = self._new(turn, entry, unwanted)
+            placement, entry = self._new(turn, entry, unwanted)
         else:
-            verdict, entry = self._known(turn, entry, known, unwanted)
-        if verdict not in (Placement.EXCLUDED, Placement.TOO_OLD):
+            placement, entry = self._known(turn, entry, known, unwanted)
+        if placement not in (Placement.EXCLUDED, Placement.TOO_OLD):
             for name in (turn.key, *turn.aliases):
                 self._keep(name, entry)
-        return verdict, entry
+        return placement, entry
 
     def _new(self, turn: LoggedTurn, entry: Entry, unwanted: Placement | None) -> tuple[Placement, Entry]:
         if trace := None if turn.caller else self._claim(turn, entry):
@@ -130,7 +130,7 @@ class Placer:
         return unwanted or Placement.UPDATED, linked
 
     def _linked(self, turn: LoggedTurn, entry: Entry) -> Entry:
-        """With the session, parent and caller that it lacks, as far as they are in history."""
+        """Fill in the entry's missing session, parent and caller, as far as they are in history."""
         parent = self._entry(turn.parent)
         if parent and (parent.deleted or parent.run_id == entry.run_id or parent.at > turn.at):
             parent = None
@@ -155,7 +155,7 @@ class Placer:
         return derived_id(Prefix.SESSION, turn.at, entry.key)
 
     def _claim(self, turn: LoggedTurn, entry: Entry) -> Trace | None:
-        """The run of turnlog's own that this turn is."""
+        """The run that turnlog itself started and that wrote this turn, if there is one."""
         if not self._traces:
             return None
         if turn.turn_id and (named := next((t for t in self._traces if t.turn_id == turn.turn_id), None)):

@@ -49,7 +49,7 @@ def is_plain(head: bytes) -> bool:
 
 
 def lines(path: Path, offset: int, number: int, recognizes: Callable[[Json], bool]) -> Generator[Row, None, None]:
-    """From the line with this offset and number on."""
+    """The rows of a file of JSON lines, starting at the line with this offset and number."""
     with _opened(path, offset) as file:
         try:
             while line := file.readline(limits.LINE_BYTES):

@@ -57,7 +57,7 @@ def _time(row: Json) -> int | None:
 
 
 def _first_rows(lines: Iterator[Row]) -> list[Json]:
-    """Up to the first that tells both format and time. A line of an indented document is no row."""
+    """The rows up to the first that shows both format and time. Lines that are not JSON objects are skipped."""
     first: list[Json] = []
     for _, _, row in lines:
         if isinstance(row, dict):

@@ -14,7 +14,7 @@ _LISTED = 1000
 class Problem:
     file: str
     line: int | None
-    """The first of them, or `None` where the whole file was skipped."""
+    """The first line with this problem, or `None` where the whole file was skipped."""
     reason: str
     count: int = 1
 
@@ -30,9 +30,9 @@ class Summary:
     turns: Counter[Placement] = field(default_factory=Counter)
     added_by_provider: Counter[str] = field(default_factory=Counter)
     sessions: set[str] = field(default_factory=set)
-    """Those that runs were added to."""
+    """The sessions that runs were added to."""
     problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
-    """Up to a limit. The counts go on."""
+    """At most `_LISTED`, though the counts above include all."""
 
     def skip(self, file: str, line: int | None, reason: str, count: int = 1) -> None:
         if line is None:
@@ -47,7 +47,7 @@ class Summary:
     def as_json(self) -> Json:
         return {
             "dryRun": self.dry_run,
-            "runs": {verdict.value: self.turns[verdict] for verdict in Placement},
+            "runs": {placement.value: self.turns[placement] for placement in Placement},
             "providers": dict(sorted(self.added_by_provider.items())),
             "sessions": len(self.sessions),
             "toolCalls": self.tool_calls,

@@ -140,7 +140,7 @@ def names_secret(key: str) -> bool:
 
 
 def find_secrets(data: bytes) -> Iterator[Span]:
-    """In no order, and they may overlap."""
+    """The spans of all secrets, in no order. They may overlap."""
     if not may_hold_secret(data):
         return
     rules = _rules()

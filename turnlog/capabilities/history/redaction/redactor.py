@@ -133,7 +133,7 @@ class Redactor:
         return _merged(found)
 
     def settled(self, data: bytes) -> int:
-        """How much of a text's start no continuation can turn into a secret."""
+        """How many leading bytes are final: no further text can make them part of a secret."""
         end = unfinished_from(data)
         if self._patterns:  # nothing tells how their matches begin, so the whole line waits
             end = min(end, data.rfind(b"\n") + 1)
@@ -240,7 +240,7 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _follows_flag(item: object, last: object) -> bool:
-    """As in ["login", "--password", "hunter2"]."""
+    """Whether it is the value of a secret-named flag, as in ["login", "--password", "hunter2"]."""
     return (
         isinstance(last, str) and last[:2] == "--" and names_secret(last) and isinstance(item, str) and item[:1] != "-"
     )

@@ -72,7 +72,7 @@ class Policy:
         return (_digest("call", repr((ask.tool, ask.title, ask.detail, ask.paths))),)
 
     def decide(self, ask: Ask) -> AskResponse | None:
-        """`None` puts it to the user."""
+        """turnlog's own answer, or `None` if the user must decide."""
         if self._only_reads_attachments(ask):
             return AskResponse(True)
         if self.access is Access.READ:
@@ -94,7 +94,7 @@ class Policy:
         return bool(ask.paths) and ask.tool_kind in FILE_KINDS and all(self._ordinary(p, ask) for p in ask.paths)
 
     def _only_reads(self, ask: Ask) -> bool:
-        """Any word may name a file, so each must be fit to be read."""
+        """Whether a command only reads. Any argument may name a file, so each must be a path that may be read."""
         if ask.folder is None:
             return False
         here, parts = self.folder / ask.folder, literal_parts(ask.command or "")
@@ -123,7 +123,7 @@ class Policy:
         return False
 
     def _resolved(self, path: str) -> Path | None:
-        """Through links. A path that a CLI may expand differently from us is unknown."""
+        """The path with its symlinks resolved, or `None` if a CLI may expand it differently."""
         try:
             return None if path.startswith(("~", "@", "$")) or "://" in path else (self.folder / path).resolve()
         except (OSError, ValueError, RuntimeError):

@@ -37,7 +37,7 @@ _READERS = {
     "tail": _PART_OF_FILE,
     "wc": r"-[clmw]+",
 }
-"""The only options that each may have. None of them writes, runs a program, names a file or follows links."""
+"""The options allowed for each program. None of them writes, runs a program, names a file or follows links."""
 _GIT_READERS = ("blame", "diff", "log", "ls-files", "rev-parse", "show", "status")
 _GIT_OPTIONS = (
     r"-[bpsw]+|-[LUn]?[\d,]*|--(?:short|branch|porcelain|cached|staged|stat|numstat|name-only|name-status|check"
@@ -52,7 +52,7 @@ def words_of(command: str) -> list[str] | None:
 
 
 def covers(pattern: str, command: str) -> bool:
-    """Word by word, as globs. A last `*` stands for any further arguments, or none."""
+    """Match a command word by word, as globs. A last `*` stands for any further arguments, or none."""
     words, wanted = words_of(command), shlex.split(pattern)
     if not words or not wanted:
         return False

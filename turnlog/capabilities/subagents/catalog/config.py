@@ -22,7 +22,7 @@ class Workspace:
 class ProviderSetup:
     provider: Provider
     command: tuple[str, ...] = ()
-    """Without one, its program is looked for on PATH."""
+    """If it is empty, the provider's program is looked for on PATH."""
     env: Mapping[str, str] = field(default_factory=dict)
     pass_env: tuple[str, ...] = ()
 
@@ -34,7 +34,7 @@ class AgentsConfig:
     providers: Mapping[str, ProviderSetup]
     profiles_folder: Path
     environment: Mapping[str, str]
-    """turnlog's own, from which its children's are made."""
+    """turnlog's own environment, from which those of its child processes are made."""
     guide: str = ""
     console_url: str | None = None
     max_running: int = 4

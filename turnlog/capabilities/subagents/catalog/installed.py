@@ -1,4 +1,4 @@
-"""Which CLIs this machine has, and their versions. All of it blocks, and none of it calls a model."""
+"""Which CLIs this machine has, and their versions. Finding out may run a CLI and wait, but never calls a model."""
 
 import hashlib
 import json
@@ -19,12 +19,12 @@ from ..processes.probe import probe
 from .config import AgentsConfig, ProviderSetup
 
 _VERSION = re.compile(r"\d+(?:\.\d+)+")
-# A version is kept while the program's files are unchanged, but a wrapper hides those, so it ages too.
+# A version is kept while the program's files are unchanged, but a wrapper hides those, so it also expires.
 _FRESH_SECONDS = 24 * 3600
 _DOUBTED_SECONDS = 60
 
 
-def version_key(version: str) -> tuple[int, ...]:
+def _version_key(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split("."))
 
 
@@ -38,7 +38,7 @@ class Installed:
             self._versions = {name: (stamp, float(at), version) for name, (stamp, at, version) in known}
 
     def command(self, name: str) -> tuple[str, ...] | None:
-        """With its program's full path. Looked up each time, so a CLI installed later needs no restart."""
+        """The command, with its program's full path. It is looked up each time, so a new CLI needs no restart."""
         setup = self._config.providers[name]
         path = setup.env.get("PATH") or self._config.environment.get("PATH", os.defpath)
         for program in setup.command[:1] or setup.provider.programs:
@@ -78,7 +78,7 @@ class Installed:
     @staticmethod
     def _too_old(setup: ProviderSetup, version: str | None) -> bool:
         oldest = setup.provider.oldest_version
-        return bool(version and oldest and version_key(version) < version_key(oldest))
+        return bool(version and oldest and _version_key(version) < _version_key(oldest))
 
     def _version(self, name: str, setup: ProviderSetup, command: Sequence[str], *, ask: bool) -> str | None:
         arguments = setup.provider.version_arguments

@@ -142,7 +142,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def load_profiles(config: AgentsConfig) -> Profiles:
-    """The owner's, then each repository's. A repository's cannot take the name of one of the owner's."""
+    """The owner's profiles, then each repository's, which cannot take the name of one of the owner's."""
     found = Profiles()
     taken: dict[tuple[str | None, str], Path] = {}
     for workspace in (None, *config.workspaces.values()):

@@ -27,7 +27,7 @@ class Place:
     workspace: WorkspaceInfo
 
     def answers_to(self, name: str | None) -> bool:
-        """No name at all means any."""
+        """Whether `name` means this workspace. `None` matches any."""
         own = self.workspace.name
         return name in (None, own, f"{own}@{self.machine.name}", f"{own}@{self.machine.id}")
 
@@ -55,7 +55,7 @@ def places_on(machines: list[Machine]) -> list[Place]:
 
 
 class Catalog:
-    """All methods block."""
+    """Resolves the names in a request. Its methods read files and the store, so call them on a worker thread."""
 
     def __init__(self, config: AgentsConfig, installed: Installed, store: Store, lease: Lease, machine_id: str) -> None:
         self.config = config
@@ -82,7 +82,7 @@ class Catalog:
         return replace(self._bare(), providers=self.installed.all(ask=False), profiles=profiles)
 
     def machines(self) -> list[Machine]:
-        """This one first, without providers and profiles. It also has the workspaces of a `serve` that runs here."""
+        """This machine comes first, without providers and profiles, but with the workspaces of a local `serve`."""
         here = self._bare()
         if self._lease.role is Role.SERVE and not self._store.shared:
             return [here]
@@ -130,7 +130,7 @@ class Catalog:
         places = [place for place in places_on(machines) if place.machine.id == session.machine_id]
         name = (session.workspace or "").partition("@")[0]
         holding = [place for place in places if session.folder and place.holds(session.folder)]
-        # A second opinion works in another session's worktree, outside its workspace. An import has no such claim.
+        # A second opinion works in another session's worktree, outside its workspace. An imported session may not.
         named = [place for place in (places if session.client_id else holding) if place.workspace.name == name]
         if named or holding:
             return max(named or holding, key=lambda place: len(place.workspace.path))

@@ -1,7 +1,6 @@
-"""What agents do to files: receipts, undo and worktrees.
+"""What agents do to files. Start at `service`.
 
-Start at `service`. `receipts` compares `snapshots`; `reverts` and `applying` change the user's files, both through
-`rewrites`.
+`snapshots` finds what a run changed, `undo` reverts it, and `worktrees` isolates a session. All three use `git`.
 """
 
 from .service import Files

@@ -23,11 +23,10 @@ from .snapshots.file_state import Edits, named
 from .snapshots.folder import SnapshotFolder, remove_tree
 from .snapshots.patches import describe
 from .snapshots.receipts import Changes, Receipts
-from .undo.atomic_edits import AtomicEdits, EditBatch, owed
+from .undo.atomic_edits import AtomicEdits, EditBatch, bookkeeping
 from .undo.reverts import Reverts
 from .worktrees import applying
-from .worktrees.checkouts import WorktreeRecord, Worktrees
-from .worktrees.setup import run_setup
+from .worktrees.checkouts import WorktreeRecord, Worktrees, run_setup
 
 _WORKTREE_ONLY = "This changed the worktree only. What was applied stays in the workspace until you apply again."
 
@@ -39,11 +38,11 @@ class Files:
         self._store = store
         self._state = state = StateFolder(state.root.resolve())
         self._redactor = redactor
-        self._activity = ActiveRuns(store, state)
-        self._rewrites = AtomicEdits(state)
+        self._active_runs = ActiveRuns(store, state)
+        self._atomic_edits = AtomicEdits(state)
         self._worktrees = Worktrees(state)
-        self._receipts = Receipts(state, redactor, self._activity, self._rewrites)
-        self._reverts = Reverts(store, state, self._activity, self._rewrites, self._receipts, lease_id)
+        self._receipts = Receipts(state, redactor, self._active_runs, self._atomic_edits)
+        self._reverts = Reverts(store, state, self._active_runs, self._atomic_edits, self._receipts, lease_id)
 
     def check_isolation(self, folder: Path) -> str | None:
         """Raise if no worktree can be made from `folder`. Gives a note if it has uncommitted changes."""
@@ -131,10 +130,10 @@ class Files:
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
         root, workspace = self._worktrees.existing(session).root, _workspace(session).resolve()
         objects = SnapshotFolder.of(self._state, session.id).objects
-        with self._activity.lock():
-            if (earlier := self._rewrites.finished(session.id, job.id)) is None:
-                self._activity.check_idle(owner, job.machine_id, workspace, root)
-                self._rewrites.settle(workspace, root)
+        with self._active_runs.lock():
+            if (earlier := self._atomic_edits.finished(session.id, job.id)) is None:
+                self._active_runs.check_idle(owner, job.machine_id, workspace, root)
+                self._atomic_edits.recover(workspace, root)
             record, work = self._new_work(session)
             edits = earlier.edits if earlier else applying.plan(work, record, workspace, objects).checked(workspace)
             # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
@@ -144,10 +143,10 @@ class Files:
             result = JobResult(files=self._listed(session, edits), note=self._redactor.text(" ".join(notes)) or None)
             if earlier is None:
                 self._worktrees.stage(session.id, applying.applied(record, work))
-                self._rewrites.perform(
+                self._atomic_edits.perform(
                     EditBatch(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits)
                 )
-            with owed():
+            with bookkeeping():
                 self._worktrees.promote(session.id)
         return result
 
@@ -168,8 +167,8 @@ class Files:
                 notes.append(f"Dropped too: {'; '.join(left)}.")
         except (TurnlogError, OSError):  # a worktree that is broken can still be discarded
             notes.append("Its changes could not be listed." if session.worktree else "It had no worktree.")
-        with self._activity.lock():
-            self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
+        with self._active_runs.lock():
+            self._active_runs.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
             self._worktrees.take_away(session.id)
         notes += filter(None, [self._worktrees.remove(session.id)])
         crashpoints.reached("discard.removed")
@@ -179,7 +178,7 @@ class Files:
     def _delete(self, owner: str, job: Job, session: Session | None) -> JobResult:
         if session:
             if session.isolated:
-                self._activity.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
+                self._active_runs.check_idle(owner, job.machine_id, self._state.worktrees / session.id)
             if reason := self.unapplied(session):
                 raise TurnlogError(Code.CONFLICT, reason)
             if not self._store.delete(owner, [session.id]) and self._store.get_session(owner, session.id):

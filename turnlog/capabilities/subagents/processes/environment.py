@@ -7,7 +7,7 @@ _OWN = frozenset({"TURNLOG_OWNER_PASSWORD", "TURNLOG_DATABASE_URL", RUN_VARIABLE
 
 
 def child_environment(config: AgentsConfig, setup: ProviderSetup | None = None) -> dict[str, str]:
-    """The user's ordinary environment. Any CLI may take another's key, so those of all are dropped."""
+    """The user's ordinary environment. A CLI may use another's API key, so every provider's is dropped."""
     providers = [each.provider for each in config.providers.values()]
     dropped = {name for provider in providers for name in (*provider.key_variables, *provider.nesting_variables)}
     dropped = dropped.difference(setup.pass_env if setup else ()) | _OWN

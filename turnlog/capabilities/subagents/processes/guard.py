@@ -55,7 +55,7 @@ class _Tree:
         return self._known
 
     def reap(self) -> bool:
-        """Collect the dead, and say whether any process is left."""
+        """Reap the children that have exited, and return whether any process is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -94,7 +94,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def _spawn(command: list[str], environment: dict[str, str]) -> int:
-    """In a session of its own. On Linux it gets SIGTERM if we are killed, so that it does not work on unwatched."""
+    """Start the program in its own session. On Linux it gets SIGTERM if the guard is killed."""
     reader, writer = os.pipe()  # a successful exec closes it
     if (child := os.fork()) == 0:
         try:

@@ -67,7 +67,7 @@ class Guarded:
         self._ended = False
 
     async def _report(self, word: str) -> str | None:
-        """What follows `word` in the guard's reports, waiting for it. `None` if the guard went without."""
+        """What follows `word` in the guard's reports, waiting for it. `None` if the guard exited first."""
         async with self._reading:
             while True:
                 for line in self._reports.decode().split("\n")[:-1]:

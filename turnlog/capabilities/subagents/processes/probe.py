@@ -26,7 +26,7 @@ class Printed:
 
 
 def probe(command: Sequence[str], environment: Mapping[str, str]) -> Printed:
-    """Run it outside any repository, and leave nothing of its group. One that hangs printed nothing. It blocks."""
+    """Run a command outside any repository, wait, and kill its process group. A timeout gives an empty result."""
     # Files, since a pipe would stay open for as long as any child of the command lives.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:

@@ -20,7 +20,7 @@ def run_of(process: psutil.Process) -> str | None:
 
 
 def processes_of(run_ids: Collection[str]) -> set[psutil.Process]:
-    """Those that carry one of these runs' marks, and their descendants, which may have dropped it."""
+    """The processes whose variable names one of these runs, and their descendants, which may have unset it."""
     found = {process for process in psutil.process_iter() if run_of(process) in run_ids}
     for process in list(found):
         with suppress(psutil.Error):
@@ -36,7 +36,7 @@ def _lives(process: psutil.Process) -> bool:
 
 
 def end_survivors(run_ids: Collection[str]) -> None:
-    """End every process of these runs, and wait until they are gone. It blocks."""
+    """End every process of these runs, and block until they are gone."""
     started = time.monotonic()
     asked: set[psutil.Process] = set()
     while (waited := time.monotonic() - started) < 4 * GRACE:

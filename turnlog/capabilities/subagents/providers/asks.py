@@ -1,4 +1,4 @@
-"""Requests in the one shape that policy and the user see."""
+"""Turns a CLI's permission requests and questions into an `Ask`, the one shape that policy and the user see."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Question:
 
 
 def edit_diff(path: str, before: str | None, replacements: Sequence[Replacement]) -> str:
-    """The file's own diff where the texts are found as they stand, else one of the texts themselves."""
+    """A diff of the whole file. If an old text is not in the file, a diff of each old text against its new one."""
     after = before
     for change in replacements:
         if not change.old and not after:
@@ -50,7 +50,7 @@ def edit_diff(path: str, before: str | None, replacements: Sequence[Replacement]
 def permission(
     call: Called, *, command: str = "", folder: str | None = None, diff: str | None = None, detail: str = ""
 ) -> Ask:
-    """To make that call. Its arguments are shown unless a command or a diff says it all."""
+    """A request for permission to make a call. Its arguments are shown only if there is no command or diff."""
     return Ask(
         kind=AskKind.PERMISSION,
         title=": ".join(filter(None, (call.name, call.title))) or "A tool call",
@@ -82,26 +82,26 @@ def questions(asked: Sequence[Question], tool: str | None = None) -> Ask:
     )
 
 
-def answers(verdict: AskResponse, count: int) -> list[str]:
-    """One for each question: a line each where the lines match up, else the whole message for all."""
-    message = verdict.message or NO_ANSWER
+def answers(response: AskResponse, count: int) -> list[str]:
+    """An answer for each question: a line each if the message has that many lines, or else the whole message."""
+    message = response.message or NO_ANSWER
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     return lines if len(lines) == count > 1 else [message] * count
 
 
 class Requests:
-    """A CLI's open requests. A denied one ends its call as `denied`, whatever the CLI goes on to call it."""
+    """A CLI's open requests. A denial marks the tool call as `denied`, whatever status the CLI reports later."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._open: set[str] = set()
 
     def put(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None = None) -> None:
-        def decided(verdict: AskResponse) -> None:
+        def decided(response: AskResponse) -> None:
             self._open.discard(key)
-            if call_key and not verdict.allowed:
+            if call_key and not response.allowed:
                 self._link.emit(Called(key=call_key, status=CallStatus.DENIED))
-            reply(verdict)
+            reply(response)
 
         self._open.add(key)
         self._link.ask(key, ask, decided, call_key)
@@ -109,7 +109,7 @@ class Requests:
     def put_soon(
         self, key: str, describe: Callable[[], Ask], reply: Callable[[AskResponse], None], call_key: str | None
     ) -> None:
-        """`describe` may read files, to make a diff."""
+        """Like `put`, but `describe` builds the request on a worker thread, since a diff needs to read files."""
 
         async def work() -> None:
             ask = await anyio.to_thread.run_sync(describe)

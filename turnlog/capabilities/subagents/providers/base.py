@@ -27,7 +27,7 @@ class AttachedFile:
 @dataclass(frozen=True, slots=True)
 class Resume:
     native: Native
-    """That of the turn to go on from."""
+    """The CLI's own ids for the turn to continue from."""
     fork: bool = False
     """Start a new native session that knows that turn and none after it."""
 
@@ -69,7 +69,7 @@ class AskResponse:
 
 
 class Link(Protocol):
-    """A driver's way to the CLI and to the run."""
+    """What a driver uses to write to the CLI, and to report to the run."""
 
     def post(self, message: Json) -> None:
         """Queue a message for the CLI."""
@@ -86,7 +86,7 @@ class Link(Protocol):
         """The CLI no longer wants an answer."""
 
     def end(self, outcome: Outcome) -> None:
-        """Our own turn has ended, or must. The first outcome wins, and the step under way is cancelled."""
+        """End the turn. The first outcome given wins, and the driver's current step is cancelled."""
 
     def start_soon(self, work: Callable[[], Awaitable[None]]) -> None:
         """Run work beside the conversation, for as long as that lasts."""
@@ -117,7 +117,7 @@ class Driver(ABC):
 
     @abstractmethod
     def receive(self, message: Json) -> None:
-        """Take each message of the CLI, from its start to its exit. One that this raises on is skipped."""
+        """Handle one message of the CLI. If this raises an unexpected error, the message is logged and skipped."""
 
     @abstractmethod
     async def cancel(self) -> None:
@@ -128,7 +128,7 @@ class Driver(ABC):
         return (), outcome
 
     def explain_exit(self, code: int | None, stderr: str) -> Failure:
-        """Why the CLI went before the turn's end, given the last of its stderr. May raise `ContextLost`."""
+        """Why the CLI exited before the turn's end, given the end of its stderr. May raise `ContextLost`."""
         how = "went away" if code is None else f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
         said = f" It said: {stderr.strip()[-600:]}" if stderr.strip() else ""
         return Failure(Code.PROVIDER_ERROR, f"The CLI {how} before the turn ended.{said}")

@@ -1,20 +1,20 @@
-"""What adapters share: prompts with their attachments, diffs, and common notices."""
+"""What drivers and parsers share: prompts with their attachments, diffs, notices, and recent call ids."""
 
 import base64
 import difflib
 import json
+from collections import OrderedDict
 from collections.abc import Iterable
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import Logged, Reported, Warned
-from turnlog.model.limits import MIB
 
 from .base import AttachedFile, TurnSpec
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_SHOWN_FILE_BYTES = 4 * MIB
 _COMPARED_LINES = 2000  # difflib is quadratic, and this runs on the event loop
+_KNOWN_IDS = 30_000  # more than a recorder remembers, so that a key that is used again is new to it too
 
 
 def images_of(spec: TurnSpec) -> list[AttachedFile]:
@@ -23,7 +23,7 @@ def images_of(spec: TurnSpec) -> list[AttachedFile]:
 
 
 def encoded(file: AttachedFile) -> str:
-    """Its bytes in base64. It blocks."""
+    """Read the file, and return its bytes in base64."""
     return base64.b64encode(file.path.read_bytes()).decode()
 
 
@@ -40,7 +40,7 @@ def prompt_text(spec: TurnSpec) -> str:
 
 
 def instructions_file(spec: TurnSpec) -> Path | None:
-    """The instructions in a file, since a command line is short and anyone can read it. It blocks."""
+    """Write the instructions to a file, since a command line is limited in length and anyone can read it."""
     if not spec.instructions:
         return None
     path = spec.scratch / "instructions.md"
@@ -49,7 +49,7 @@ def instructions_file(spec: TurnSpec) -> Path | None:
 
 
 def retrying(cause: str, attempt: int | None = None, most: int | None = None) -> tuple[Reported, Logged]:
-    """Shows that the CLI is trying its model again."""
+    """The events that show that the CLI is retrying a request to its model."""
     count = f" ({attempt} of {most})" if attempt and most else ""
     activity = f"retrying{count}: {' '.join(cause[:300].split()) or 'the model could not be reached'}"
     return Reported(activity=activity), Logged(f"[{activity}]\n")
@@ -65,7 +65,7 @@ def _lines(text: str) -> list[str]:
 
 
 def unified_diff(path: str, old: str | None, new: str | None) -> str:
-    """`None` is a file that does not exist."""
+    """A text of `None` stands for a file that does not exist."""
     before, after = _lines(old or ""), _lines(new or "")
     head = f"--- {'/dev/null' if old is None else path}\n+++ {'/dev/null' if new is None else path}\n"
     shared = min(len(before), len(after))
@@ -78,25 +78,36 @@ def unified_diff(path: str, old: str | None, new: str | None) -> str:
     return head + "".join([hunk, *(f"-{line}" for line in removed), *(f"+{line}" for line in added)])
 
 
-def current_text(path: Path) -> str | None:
-    """What a file holds before an edit, or `None` if there is no such file to be read. It blocks."""
-    try:
-        if not path.is_file() or path.stat().st_size > _SHOWN_FILE_BYTES:
-            return None
-        return path.read_bytes().decode(errors="replace")
-    except (OSError, ValueError):
-        return None
-
-
 def as_json(value: object) -> str:
     """A tool's arguments, for a person to read."""
     return json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def not_enforced(label: str, found: str) -> TurnlogError:
-    """For a CLI that reports other tools, or another mode, than it was asked for."""
+    """The error for a CLI that reports other tools, or another mode, than it was asked for."""
     return TurnlogError(
         Code.UNSUPPORTED,
         f"{label} did not take the access level that was asked for: it reports {found}. The turn was refused. "
         "Check its settings and its `command` in config.toml, and run `turnlog doctor`.",
     )
+
+
+class RecentIds:
+    """The ids of a turn's latest tool calls. A turn may have any number, so the oldest are forgotten."""
+
+    def __init__(self) -> None:
+        self._uses: OrderedDict[str, int] = OrderedDict()
+
+    def __contains__(self, call_id: str) -> bool:
+        return call_id in self._uses
+
+    def uses(self, call_id: str) -> int:
+        return self._uses.get(call_id, 0)
+
+    def add(self, call_id: str) -> int:
+        """Returns how many times this id has been added, this time included."""
+        uses = self._uses[call_id] = self.uses(call_id) + 1
+        self._uses.move_to_end(call_id)
+        if len(self._uses) > _KNOWN_IDS:
+            self._uses.popitem(last=False)
+        return uses

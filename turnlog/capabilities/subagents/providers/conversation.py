@@ -1,10 +1,10 @@
-"""Joins a driver to its process: pumps both ways, and turns whatever the CLI does into one true outcome."""
+"""Connects a driver to its CLI's process, and turns whatever the CLI does into exactly one outcome."""
 
 import codecs
 import json
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pkgutil import resolve_name
 from typing import Protocol
 
@@ -20,7 +20,6 @@ from turnlog.model.records import Ask, Json
 from ..processes.guarded import Guarded, guarded
 from .base import AskResponse, ContextLost, Driver, TurnSpec
 from .declaration import Provider
-from .lines import LineReader
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +29,43 @@ _DRAIN_SECONDS = 2.0
 _STDERR_TAIL = 4000
 _SKIPPED_CHARS = 2000
 _MESSAGES_AT_ONCE = 100  # one read can hold thousands, and requests must be served meanwhile
+
+
+class LineReader:
+    """Splits on the byte `\\n` alone, since JSON may hold Unicode's other line breaks as they are."""
+
+    def __init__(self, limit: int = limits.LINE_BYTES) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[Json | str]:
+        """Each whole line, as a JSON object or else as text. Empty `data` means end of file, and ends the last line."""
+        *ends, rest = (data or b"\n").split(b"\n")
+        for end in ends:
+            self._keep(end)
+            line = self._partial.decode(errors="replace").strip()
+            self._partial = bytearray()
+            if line:
+                yield _message(line)
+        self._keep(rest)
+
+    def _keep(self, data: bytes) -> None:
+        if len(self._partial) + len(data) > self._limit:
+            self._partial = bytearray()
+            raise TurnlogError(
+                Code.LIMIT_EXCEEDED,
+                f"The CLI wrote a line longer than the limit of {self._limit // limits.MIB} MiB. "
+                "Resume, and ask for less output at a time.",
+            )
+        self._partial += data
+
+
+def _message(line: str) -> Json | str:
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return line
+    return value if isinstance(value, dict) else line
 
 
 class Listener(Protocol):

@@ -10,7 +10,7 @@ from .declaration import Provider
 
 
 def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | None:
-    """What opens that conversation in a terminal."""
+    """The shell command that opens that conversation in a terminal."""
     provider = setup.provider
     if provider.resume_arguments is None:
         return None
@@ -19,7 +19,7 @@ def resume_command(setup: ProviderSetup, native: Native, folder: str) -> str | N
 
 
 def named_by_a_process(native: Native, provider: Provider) -> bool:
-    """Whether any process has what resumes it on its command line. It blocks."""
+    """Whether the command line of any process resumes this conversation. It scans every process."""
     import psutil
 
     if provider.resume_arguments is None:

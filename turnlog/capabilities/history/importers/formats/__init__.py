@@ -1,4 +1,4 @@
-"""One parser for each CLI's log."""
+"""One `LogParser` for each CLI's log, and the table of them. Start at `base`."""
 
 from collections.abc import Mapping
 

@@ -47,15 +47,15 @@ class Log:
     size: int
     parser: type["LogParser"]
     read: Callable[[int, int], Iterator[Row]]
-    """From an offset and a line number on."""
+    """Gives the rows, starting at an offset and a line number."""
     seekable: bool = False
     began: int = 0
     delegated: bool = False
     context: Json = field(default_factory=dict)
-    """What its surroundings tell, where its rows may not."""
+    """What the file's name and neighbours say, since its rows may not."""
 
     def check(self, offset: int) -> str:
-        """Differs, once the file has been rewritten and an offset into it means nothing."""
+        """A checksum that changes if the file was rewritten, which makes a stored offset useless."""
         with Path(self.file.path).open("rb") as file:
             head = file.read(min(offset, _CHECKED_BYTES))
             file.seek(max(0, offset - _CHECKED_BYTES))
@@ -97,11 +97,11 @@ class LoggedTurn:
     model: str | None = None
     events: list[Event] = field(default_factory=list)
     calls: dict[str, Called] = field(default_factory=dict)
-    """How each began."""
+    """The start event of each tool call."""
     usage: dict[str, Usage] = field(default_factory=dict)
     """By request, since a log may repeat a request's figures."""
     cost: float | None = None
-    """Where the log has it for the turn, but not for its requests."""
+    """Set where the log gives a cost for the turn, but not for its requests."""
     outcome: Outcome | None = None
     last_at: int = 0
     rows: int = 0
@@ -160,7 +160,7 @@ class LogParser(ABC):
         self.turn: LoggedTurn | None = None
         self.done: list[LoggedTurn] = []
         self.bookmark: Bookmark | None = None
-        """That of the last turn."""
+        """The bookmark of the last turn."""
         self._earlier_calls: dict[str, Called] = {}
         self._agents: dict[str, Self] = {}
 
@@ -207,7 +207,7 @@ class LogParser(ABC):
         return turn.prompt is not None or bool(turn.events) or turn.outcome is not None
 
     def note(self, **facts: object) -> None:
-        """Remember those that are text."""
+        """Add to the context those facts that are non-empty text."""
         self.context.update((name, fact) for name, fact in facts.items() if fact and isinstance(fact, str))
 
     def begin(
@@ -299,7 +299,7 @@ class Tree:
 
 
 def time_of(value: object) -> int | None:
-    """For RFC 3339, or seconds or milliseconds since the epoch."""
+    """Milliseconds since the epoch, from RFC 3339, seconds or milliseconds. `None` for an implausible time."""
     try:
         moment = datetime.fromisoformat(as_text(value))
         at = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000

@@ -95,7 +95,7 @@ class ClaudeLogParser(LogParser):
         return super().settle(turn)
 
     def _cost(self, row: Json) -> None:
-        """The session's totals, as of a process's end. Their rise is a turn's cost if it is just that turn's tokens."""
+        """Take the session's totals at an exit. If they rose by exactly one turn's tokens, that gives its cost."""
         models = as_objects(list(as_object(row.get("modelUsage")).values()))
         inputs, outputs = (sum(as_int(each.get(name)) or 0 for each in models for name in names) for names in _TOTALS)
         now = [inputs, outputs, as_number(row.get("totalCostUSD")) or 0]

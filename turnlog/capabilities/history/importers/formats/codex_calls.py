@@ -1,12 +1,10 @@
 """One Codex turn's tool calls, out of the model's raw calls and the items that Codex made of them."""
 
-import json
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 from turnlog.model.dialects import codex
-from turnlog.model.dialects.fields import as_int, as_object, as_text, content_text, dig, first_text
+from turnlog.model.dialects.fields import as_int, as_object, as_text, content_text, dig, first_text, object_in
 from turnlog.model.events import Called
 from turnlog.model.records import Json, ToolKind
 from turnlog.model.states import CallStatus
@@ -72,18 +70,16 @@ def _raw_end(item: Json, kind: ToolKind | None, at: int | None) -> Called:
     if isinstance(output, dict):
         item = {**item, "output": output.get("content")}
     text, key = content_text(item.get("output")), as_text(item.get("call_id"))
-    if text.startswith('{"output":'):  # how early versions frame a command's output
-        with suppress(ValueError, RecursionError):
-            framed = json.loads(text)
-            if (code := as_int(dig(framed, "metadata", "exit_code"))) is not None:
-                status = CallStatus.FAILED if code else CallStatus.COMPLETED
-                exit_code = code if kind is ToolKind.EXECUTE else None
-                return Called(key=key, status=status, result=as_text(framed["output"]), exit_code=exit_code, at=at)
+    framed = object_in(text) if text.startswith('{"output":') else {}  # how early versions frame a command's output
+    if (code := as_int(dig(framed, "metadata", "exit_code"))) is not None:
+        status = CallStatus.FAILED if code else CallStatus.COMPLETED
+        exit_code = code if kind is ToolKind.EXECUTE else None
+        return Called(key=key, status=status, result=as_text(framed["output"]), exit_code=exit_code, at=at)
     return codex.raw_call_ended(item, kind, at)
 
 
 def _call_of(item: Json, at: int | None) -> Called | None:
-    """The file spells an item otherwise than the protocol does."""
+    """The log spells an item's fields differently from the protocol, so they are translated first."""
     kind = as_text(item.get("type"))
     changes = [
         {"path": path, "kind": {"type": dig(change, "type"), "move_path": dig(change, "move_path")}}

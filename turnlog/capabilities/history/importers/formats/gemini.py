@@ -33,7 +33,7 @@ class GeminiLogParser(LogParser):
         super().__init__(context, resumed=resumed)
         self._replies: dict[str, Json] = {}
         self._prompt: tuple[str, int | None, str, int, int] | None = None
-        """It opens a turn only once the next message shows that it is not merely restated."""
+        """A prompt that opens a turn only once the next message shows that it is not restated history."""
         self._responses: dict[str, object] = {}
         self._before: dict[str, str | None] = {}
         """For each message, the last turn that a rewind to it keeps."""

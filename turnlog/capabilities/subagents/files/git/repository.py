@@ -34,7 +34,7 @@ class Repository:
     object_format: str
     head: Head
     settings: dict[str, str]
-    """The few that decide which files git sees."""
+    """The few git settings that decide which files git sees."""
 
     @property
     def git(self) -> Git:
@@ -43,10 +43,10 @@ class Repository:
     def current_head(self) -> Head:
         return _head(self.directory, Git(Path(self.top), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
 
-    def doubtful_paths(self) -> list[str]:
+    def paths_to_read(self) -> list[str]:
         """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
 
-        Where line endings alone would make that a great many, those are left to `borrowed`.
+        Where line endings alone would make that a great many, `git_copies` restores the line endings instead.
         """
         with self.git.start("ls-files", "-z", "-v") as tagged:
             everything = self.settings.get("core.autocrlf", "false").lower() not in ("false", "no", "off", "0")

@@ -1,4 +1,4 @@
-"""Running git: bounded in time and output, deaf to GIT_* variables, and with hooks and monitors off."""
+"""Running git: bounded in time and output, without the caller's GIT_* variables, and with hooks and monitors off."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "core.hooksPath=/dev/null",
     "core.quotePath=false",
-    "advice.sparseIndexExpanded=false",  # it would pass for a complaint about the snapshot
+    "advice.sparseIndexExpanded=false",  # it would be mistaken for an error in the snapshot
     "worktree.useRelativePaths=false",  # adding a worktree would write an extension into the user's config
 )
 _SAFE = tuple(word for setting in _SETTINGS for word in ("-c", setting))
@@ -64,7 +64,7 @@ class Git:
 
     @contextmanager
     def start(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> Iterator[Running]:
-        """Start it, so that several can work at once. It does not outlive the block."""
+        """Start git without waiting for it, so that several can work at once. It is killed when the block ends."""
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "TURNLOG_"))}
         environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:

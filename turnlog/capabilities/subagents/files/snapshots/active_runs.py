@@ -1,4 +1,4 @@
-"""Which runs are at work in which folders, among all processes of this machine."""
+"""Which runs are live in which folders. Each has a marker file, which all processes of this machine see."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -22,7 +22,7 @@ class ActiveRun:
 
 
 @dataclass(frozen=True, slots=True)
-class _Presence:
+class _Marker:
     owner: str
     who: ActiveRun
     folder: str
@@ -40,48 +40,48 @@ class ActiveRuns:
     def __init__(self, store: Store, state: StateFolder) -> None:
         self._store = store
         self._state = state
-        self._present = state.root / "at-work"
+        self._markers = state.root / "at-work"
 
     def lock(self) -> AbstractContextManager[None]:
         """Held to enter or leave a folder, and all the while that turnlog itself changes a user's files."""
         return locked(self._state.locks / "files.lock")
 
     def enter(self, owner: str, run: Run, folder: Path) -> None:
-        """Under the lock. Runs that meet note each other, so each knows it at its end, without the database."""
-        me = _Presence(owner, ActiveRun(run.id, run.session_id or ""), str(folder), run.access is not Access.READ)
+        """Call it under the lock. Overlapping runs note each other, so that ending a run needs no database."""
+        me = _Marker(owner, ActiveRun(run.id, run.session_id or ""), str(folder), run.access is not Access.READ)
         for path, other in self._others(folder, run.id):
             if me.may_write:
                 save(path, replace(other, met=(*other.met, me.who)))
             if other.may_write:
                 me = replace(me, met=(*me.met, other.who))
-        save(self._present / run.id, me)
+        save(self._markers / run.id, me)
 
-    def _others(self, folder: Path, run_id: str) -> Iterator[tuple[Path, _Presence]]:
-        for path in sorted(self._present.glob("[!.]*")):
-            other = load(_Presence, path)
+    def _others(self, folder: Path, run_id: str) -> Iterator[tuple[Path, _Marker]]:
+        for path in sorted(self._markers.glob("[!.]*")):
+            other = load(_Marker, path)
             if other and other.who.run_id != run_id and share_files(self._state, folder, Path(other.folder)):
                 if self._is_live(other):
                     yield path, other
                 else:
                     path.unlink(missing_ok=True)
 
-    def _is_live(self, presence: _Presence) -> bool:
+    def _is_live(self, marker: _Marker) -> bool:
         try:
-            run = self._store.get_run(presence.owner, presence.who.run_id)
+            run = self._store.get_run(marker.owner, marker.who.run_id)
         except TurnlogError:
             return True
         return run is not None and run.live
 
     def met(self, run_id: str) -> tuple[ActiveRun, ...]:
-        presence = load(_Presence, self._present / run_id)
-        return presence.met if presence else ()
+        marker = load(_Marker, self._markers / run_id)
+        return marker.met if marker else ()
 
     def leave(self, run_id: str) -> None:
         with self.lock():
-            (self._present / run_id).unlink(missing_ok=True)
+            (self._markers / run_id).unlink(missing_ok=True)
 
     def check_idle(self, owner: str, machine_id: str, *folders: Path) -> None:
-        """Under the lock, which keeps a run that is admitted after this from beginning."""
+        """Raise if a run is live in these folders. Call it under the lock, which keeps a new run from beginning."""
         for run in self._store.live_runs(owner, machine_id):
             place = self._folder_of(owner, run)
             if place and any(share_files(self._state, place, folder) for folder in folders):

@@ -36,7 +36,7 @@ class Listing:
     """Submodules and nested repositories, which git does not look into."""
     folders: list[str]
     """Folders that hold no tracked file."""
-    complaint: str
+    git_errors: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,7 +57,7 @@ class Baseline:
             shutil.copyfile(Path(self.repository.common, "info/exclude"), directory / "info/exclude")
         with suppress(FileNotFoundError), (source / "index").open("rb") as index:
             (directory / "index").write_bytes(index.read())
-            # By this time git knows which entries are too young to be trusted.
+            # git distrusts the entries that are as new as the index file, so its time must be kept.
             written = os.fstat(index.fileno()).st_mtime_ns
             os.utime(directory / "index", ns=(written, written))
         for shared in source.glob("sharedindex.*"):
@@ -91,18 +91,18 @@ class Baseline:
         # Asking for folders hides the files in them, but often there are none, and one walk is enough.
         with git.start(*others, *(["--directory"] if with_folders else []), seconds=_LISTING_SECONDS) as walk:
             differing = dict(self._modified()) if self.repository else {}
-            untracked, complaint = self._paths(walk)
+            untracked, git_errors = self._paths(walk)
         folders = [path.rstrip("/") for path in untracked if path.endswith("/")] if with_folders else []
         # Nor does git name a folder that has taken the place of a tracked file.
         folders += [path for path in differing if with_folders and Path(self.folder, path).is_dir()]
         if folders:
             with git.start(*others, seconds=_LISTING_SECONDS) as walk:
-                untracked, complaint = self._paths(walk)
+                untracked, git_errors = self._paths(walk)
         differing |= {path: None for path in untracked if not path.endswith("/")}
         if self.hidden:
-            differing = {path: entry for path, entry in differing.items() if not path.startswith(self.hidden + "/")}
+            differing = {path: state for path, state in differing.items() if not path.startswith(self.hidden + "/")}
         nested = {path.rstrip("/") for path in untracked if path.endswith("/")}.union(self._submodules())
-        return Listing(differing, sorted(nested), self._folders_below(folders, untracked), complaint)
+        return Listing(differing, sorted(nested), self._folders_below(folders, untracked), git_errors)
 
     def _modified(self) -> Iterator[tuple[str, FileState | None]]:
         reply = self.git.attempt("diff-files", "-z", "-0", "--relative", "--ignore-submodules=all", "--", ".")

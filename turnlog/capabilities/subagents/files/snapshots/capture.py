@@ -16,8 +16,8 @@ from turnlog.model.limits import MIB
 from ..git.repository import find_repository
 from .baseline import Baseline
 from .disk import Disk
-from .file_state import Edit, Edits, FileState, parents, real
-from .git_copies import make_own
+from .file_state import Edit, Edits, FileState, effective, parents
+from .git_copies import copy_from_git
 from .objects import Objects
 
 FILE_BYTES = 16 * MIB
@@ -58,7 +58,7 @@ class Difference:
     repositories: list[str]
     unignored: list[str]
     """Files that were ignored at the start and have been written since. What they held is not known."""
-    complaint: str
+    git_errors: str
 
 
 def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: Seen | None = None) -> Snapshot:
@@ -70,7 +70,7 @@ def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: 
     hidden = str(state.relative_to(folder)) if state.is_relative_to(folder) else None
     baseline = Baseline(directory=str(directory), folder=str(folder), repository=repository, hidden=hidden)
     with ThreadPoolExecutor(2) as beside:
-        doubtful = beside.submit(repository.doubtful_paths if repository else list)
+        doubtful = beside.submit(repository.paths_to_read if repository else list)
         baseline.freeze()
         ignored = beside.submit(baseline.ignored)
         listing = baseline.listing(with_folders=True)
@@ -80,54 +80,54 @@ def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: 
 
 
 def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: Collection[str] = ()) -> Difference:
-    """What has changed. With `whole`, every new file is saved, however large. `also` counts even if ignored."""
+    """What has changed since. With `whole`, new files of any size are saved. Paths in `also` count even if ignored."""
     at, baseline = time.time_ns(), snapshot.baseline
     disk, listing = Disk(Path(baseline.folder)), baseline.listing()
     paths = dict.fromkeys([*also, *snapshot.seen.files]) | listing.differing
     if unseen := set(snapshot.repositories):
         paths = {
-            path: entry
-            for path, entry in paths.items()
-            if entry or path in snapshot.seen.files or unseen.isdisjoint([path, *parents(path)])
+            path: state
+            for path, state in paths.items()
+            if state or path in snapshot.seen.files or unseen.isdisjoint([path, *parents(path)])
         }
     files = _read(disk, paths, objects, snapshot.seen, fresh=False, whole=whole)
-    edits = real({path: Edit(snapshot.seen.files.get(path, paths[path]), files[path]) for path in paths})
+    edits = effective({path: Edit(snapshot.seen.files.get(path, paths[path]), files[path]) for path in paths})
     edits = {path: edits[path] for path in edits.keys() - _respelled(edits, files)}
-    edits = make_own(edits, baseline, objects)
-    edits = real({path: edit for path, edit in edits.items() if not _only_touched(disk, path, edit)})
+    edits = copy_from_git(edits, baseline, objects)
+    edits = effective({path: edit for path, edit in edits.items() if not _only_touched(disk, path, edit)})
     unignored = _unignored(edits, set(snapshot.ignored))
-    written = [path for path in unignored if (entry := files[path]) and entry.ctime >= snapshot.seen.at]
+    written = [path for path in unignored if (state := files[path]) and state.ctime >= snapshot.seen.at]
     edits = {path: edit for path, edit in edits.items() if path not in unignored}
     repositories = sorted({*snapshot.repositories, *listing.repositories})
-    return Difference(edits, Seen(at, files), repositories, written, listing.complaint)
+    return Difference(edits, Seen(at, files), repositories, written, listing.git_errors)
 
 
 def _read(
     disk: Disk, paths: Mapping[str, FileState | None], objects: Objects, earlier: Seen, *, fresh: bool, whole: bool
 ) -> dict[str, FileState | None]:
-    """Read `paths`, given with their entries in the index, and save as many as the limits allow, smallest first.
+    """Read `paths`, given with their index entries, and save as many as the limits allow, smallest first.
 
     Unless the snapshot is `fresh`, files that are as `earlier` saw them stay so, and count towards no limit.
     """
     files = {path: _look(disk, path) for path in paths}
     room, slots = TOTAL_BYTES, SAVED_FILES
-    for _, path, entry in sorted((entry.size, path, entry) for path, entry in files.items() if entry):
-        known, indexed = earlier.still(path, entry), paths[path]
-        borrowed = indexed.oid if indexed else None
+    for _, path, state in sorted((state.size, path, state) for path, state in files.items() if state):
+        known, indexed = earlier.still(path, state), paths[path]
+        indexed_oid = indexed.oid if indexed else None
         if known and not fresh:
             files[path] = known
             continue
-        if known and known.oid and (known.oid == borrowed or objects.has(known.oid)):
-            entry = known
-        elif whole or (0 <= entry.size <= min(FILE_BYTES, room) and slots > 0):
+        if known and known.oid and (known.oid == indexed_oid or objects.has(known.oid)):
+            state = known
+        elif whole or (0 <= state.size <= min(FILE_BYTES, room) and slots > 0):
             with suppress(OSError):
-                entry = disk.save(path, entry, objects, borrowed)
-        elif fresh and borrowed and entry.size <= TOTAL_BYTES:
+                state = disk.save(path, state, objects, indexed_oid)
+        elif fresh and indexed_oid and state.size <= TOTAL_BYTES:
             with suppress(OSError):
-                entry = identified if (identified := disk.identify(path, entry)).oid == borrowed else entry
-        files[path] = entry
-        if entry.oid and entry.oid != borrowed:
-            room, slots = room - entry.size, slots - 1
+                state = identified if (identified := disk.identify(path, state)).oid == indexed_oid else state
+        files[path] = state
+        if state.oid and state.oid != indexed_oid:
+            room, slots = room - state.size, slots - 1
     return files
 
 
@@ -152,7 +152,7 @@ def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:
 def _respelled(edits: Edits, files: Mapping[str, FileState | None]) -> set[str]:
     """New names that are an old one in another case, where the file system ignores case. It is one file, not two."""
     added = {path for path, edit in edits.items() if edit.before is None}
-    old = {(path.casefold(), entry) for path, entry in files.items() if path not in added} if added else set()
+    old = {(path.casefold(), state) for path, state in files.items() if path not in added} if added else set()
     return {path for path in added if (path.casefold(), files[path]) in old}
 
 

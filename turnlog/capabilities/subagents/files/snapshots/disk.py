@@ -31,10 +31,8 @@ class Disk:
                 if make:
                     with suppress(FileExistsError):
                         os.mkdir(folder, dir_fd=descriptor)
-                outer, descriptor = (
-                    descriptor,
-                    os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=descriptor),
-                )
+                outer = descriptor
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=outer)
                 os.close(outer)
             yield descriptor, name
         finally:
@@ -57,46 +55,46 @@ class Disk:
         return FileState(found.st_mode, None, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     @contextmanager
-    def _open(self, path: str, entry: FileState) -> Iterator[tuple[IO[bytes], int]]:
+    def _open(self, path: str, state: FileState) -> Iterator[tuple[IO[bytes], int]]:
         with self._folder_of(path) as (folder, name):
-            if entry.is_link:
+            if state.is_link:
                 target = os.fsencode(os.readlink(name, dir_fd=folder))
                 yield io.BytesIO(target), len(target)
             else:
                 with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-                    yield file, entry.size
+                    yield file, state.size
 
-    def identify(self, path: str, entry: FileState) -> FileState:
-        """With the id of its bytes, which are not kept."""
-        with self._open(path, entry) as (source, size):
-            return entry._replace(oid=object_id(source, size))
+    def identify(self, path: str, state: FileState) -> FileState:
+        """Add the id of the file's bytes, without saving them."""
+        with self._open(path, state) as (source, size):
+            return state._replace(oid=object_id(source, size))
 
-    def save(self, path: str, entry: FileState, objects: Objects, known: str | None = None) -> FileState:
-        """With its bytes kept in `objects`, unless their id is `known`."""
-        with self._open(path, entry) as (source, size):
+    def save(self, path: str, state: FileState, objects: Objects, known: str | None = None) -> FileState:
+        """Add the id of the file's bytes, and save them in `objects` unless that id is `known`."""
+        with self._open(path, state) as (source, size):
             oid = object_id(source, size)
             if oid != known and not objects.has(oid):
                 source.seek(0)
                 oid = objects.add(source, size)
-        return entry._replace(oid=oid)
+        return state._replace(oid=oid)
 
     def saved(self, path: str, objects: Objects) -> FileState | None:
-        """Whatever file is there now, however large."""
-        entry = self.look(path)
-        return entry and self.save(path, entry, objects)
+        """Save the file that is there now, however large."""
+        state = self.look(path)
+        return state and self.save(path, state, objects)
 
-    def write(self, path: str, entry: FileState, content: Iterable[bytes], draft: str) -> None:
-        """Put a file in place at one stroke. `draft` is its name meanwhile."""
+    def write(self, path: str, state: FileState, content: Iterable[bytes], draft: str) -> None:
+        """Replace a file atomically, by writing it under the name `draft` first."""
         present = self.look(path)
         with self._folder_of(path, make=True) as (folder, name):
             try:
-                if entry.is_link:
+                if state.is_link:
                     os.symlink(b"".join(content), draft, dir_fd=folder)
                 else:
-                    fresh = 0o777 if entry.mode & stat.S_IXUSR else 0o666
+                    fresh = 0o777 if state.mode & stat.S_IXUSR else 0o666
                     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, fresh, dir_fd=folder)
                     with os.fdopen(descriptor, "wb") as file:
-                        if (permissions := _permissions(entry, present)) is not None:
+                        if (permissions := _permissions(state, present)) is not None:
                             os.fchmod(descriptor, permissions)
                         file.writelines(content)
                         file.flush()
@@ -139,16 +137,16 @@ class Disk:
         return None
 
 
-def _permissions(entry: FileState, present: FileState | None) -> int | None:
-    """Those that were saved, or else those of the file that is replaced, with the right executable bit."""
-    if entry.mtime:
-        return stat.S_IMODE(entry.mode)
+def _permissions(state: FileState, present: FileState | None) -> int | None:
+    """The saved permissions, or else those of the file that is replaced, with the right executable bit."""
+    if state.mtime:
+        return stat.S_IMODE(state.mode)
     if present is None or present.is_link:
         return None
     held = stat.S_IMODE(present.mode)
-    if present.git_mode == entry.git_mode:
+    if present.git_mode == state.git_mode:
         return held
-    return held | (held & 0o444) >> 2 if entry.mode & stat.S_IXUSR else held & ~0o111
+    return held | (held & 0o444) >> 2 if state.mode & stat.S_IXUSR else held & ~0o111
 
 
 def _remove_empty_folders(folder: int, name: str) -> None:

@@ -38,7 +38,7 @@ class Edit(NamedTuple):
 
     @property
     def saved(self) -> bool:
-        return all(entry is None or entry.oid for entry in self)
+        return all(state is None or state.oid for state in self)
 
 
 Edits = dict[str, Edit]
@@ -54,8 +54,8 @@ def same(one: FileState | None, other: FileState | None) -> bool:
     return (one.size, one.mtime) == (other.size, other.mtime)
 
 
-def real(edits: Mapping[str, Edit]) -> Edits:
-    """Those that change something, by path."""
+def effective(edits: Mapping[str, Edit]) -> Edits:
+    """The edits that change something, sorted by path."""
     return {path: edits[path] for path in sorted(edits) if not same(*edits[path])}
 
 
@@ -71,6 +71,6 @@ def readable(path: str) -> str:
 
 
 def named(paths: Collection[str]) -> str:
-    """Some paths for a message."""
+    """The first few paths, quoted for a message."""
     names = ", ".join(quoted(readable(path), 200) for path in sorted(paths)[:_NAMED])
     return names if len(paths) <= _NAMED else f"{names} and {len(paths) - _NAMED} more"

@@ -54,7 +54,7 @@ class SnapshotFolder:
 
 
 def save(path: Path, record: object, *, synced: bool = False) -> None:
-    """Unlike `model.codec`, this keeps names that are no UTF-8."""
+    """Write a dataclass as JSON. Unlike `model.codec`, this keeps file names that are not UTF-8."""
     data = json.dumps(record, default=lambda each: {field.name: getattr(each, field.name) for field in fields(each)})
     if synced:
         write_synced(path, data.encode())
@@ -71,7 +71,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 def load(kind: type[Record], path: Path) -> Record | None:
-    """`None` if it is missing or damaged."""
+    """Read a record. Returns `None` if it is missing or damaged."""
     any_kind: type = kind
     try:
         record: Record = _adapter(any_kind).validate_python(json.loads(path.read_bytes()))

@@ -16,24 +16,24 @@ from .objects import Objects
 _TEXT_BYTES = 64 * MIB
 
 
-def make_own(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
-    """The same edits, each entry either kept in `objects` with its true bytes, or marked as not saved."""
-    entries = [entry for edit in edits.values() for entry in edit if entry]
-    wanted = {entry.oid for entry in entries if entry.oid and (entry.size < 0 or not objects.has(entry.oid))}
+def copy_from_git(edits: Edits, baseline: Baseline, objects: Objects) -> Edits:
+    """The same edits, with each file's exact bytes in `objects`, or else with the file marked as not saved."""
+    states = [state for edit in edits.values() for state in edit if state]
+    wanted = {state.oid for state in states if state.oid and (state.size < 0 or not objects.has(state.oid))}
     if not wanted:
         return edits
     copies = fetch(sorted(wanted), baseline, objects)
     unmeasured = [path for path, edit in edits.items() if edit.before and edit.before.size < 0]
     sizes = baseline.sizes(unmeasured) if unmeasured else {}
 
-    def own(path: str, entry: FileState | None) -> FileState | None:
-        if entry is None or entry.oid not in wanted:
-            return entry
-        if (copy := copies.get(entry.oid)) is None:
-            return entry if entry.size >= 0 and objects.has(entry.oid) else entry._replace(oid=None)
-        if entry.size >= 0:
-            return entry
-        return _as_on_disk(copy._replace(mode=entry.mode), sizes.get(path, 0), objects)
+    def own(path: str, state: FileState | None) -> FileState | None:
+        if state is None or state.oid not in wanted:
+            return state
+        if (copy := copies.get(state.oid)) is None:
+            return state if state.size >= 0 and objects.has(state.oid) else state._replace(oid=None)
+        if state.size >= 0:
+            return state
+        return _as_on_disk(copy._replace(mode=state.mode), sizes.get(path, 0), objects)
 
     return {path: Edit(own(path, before), own(path, after)) for path, (before, after) in edits.items()}
 

@@ -77,12 +77,12 @@ class Objects:
     def add_tree(self, files: Mapping[str, FileState]) -> str:
         rows: dict[bytes, bytes] = {}
         folders: dict[str, dict[str, FileState]] = defaultdict(dict)
-        for path, entry in files.items():
+        for path, state in files.items():
             name, _, rest = path.partition("/")
             if rest:
-                folders[name][rest] = entry
-            elif entry.oid:
-                rows[os.fsencode(name)] = b"%o %s\0%s" % (entry.git_mode, os.fsencode(name), bytes.fromhex(entry.oid))
+                folders[name][rest] = state
+            elif state.oid:
+                rows[os.fsencode(name)] = b"%o %s\0%s" % (state.git_mode, os.fsencode(name), bytes.fromhex(state.oid))
         for name, inside in folders.items():
             # git sorts a folder as if its name ended in a slash.
             rows[os.fsencode(name + "/")] = b"40000 %s\0%s" % (os.fsencode(name), bytes.fromhex(self.add_tree(inside)))
@@ -92,21 +92,21 @@ class Objects:
         with self._path(oid).open("rb") as file:
             os.fsync(file.fileno())
 
-    def stream(self, entry: FileState) -> Iterator[bytes]:
-        """An entry's bytes. It raises, at the latest after the last of them, if they are not what was saved."""
+    def stream(self, state: FileState) -> Iterator[bytes]:
+        """A saved file's bytes. It raises, at the latest after the last of them, if they are not what was saved."""
         digest, unpacker = hashlib.sha1(usedforsecurity=False), zlib.decompressobj()
         damaged = TurnlogError(Code.CONFLICT, f"A snapshot in {self.directory} is missing or damaged.")
         in_header = True
         try:
-            with self._path(entry.oid or "").open("rb") as file:
+            with self._path(state.oid or "").open("rb") as file:
                 while chunk := unpacker.decompress(unpacker.unconsumed_tail or file.read(MIB), MIB):
                     digest.update(chunk)
                     yield chunk.partition(b"\0")[2] if in_header else chunk
                     in_header = False
         except (OSError, zlib.error) as error:
             raise damaged from error
-        if digest.hexdigest() != entry.oid:
+        if digest.hexdigest() != state.oid:
             raise damaged
 
-    def read(self, entry: FileState) -> bytes:
-        return b"".join(self.stream(entry))
+    def read(self, state: FileState) -> bytes:
+        return b"".join(self.stream(state))

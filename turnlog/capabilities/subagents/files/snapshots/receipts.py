@@ -1,4 +1,4 @@
-"""The files' half of a receipt: a snapshot as a run begins, and what differs from it when the run ends."""
+"""The changed files of a receipt: a snapshot as a run begins, and what differs from it when the run ends."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from ..undo.atomic_edits import AtomicEdits
 from . import capture
 from .active_runs import ActiveRun, ActiveRuns
 from .capture import Difference, Seen, Snapshot
-from .file_state import Edit, Edits, named, parents, real
+from .file_state import Edit, Edits, effective, named, parents
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
 
@@ -59,50 +59,52 @@ class _Opening:
 
 
 class Receipts:
-    def __init__(self, state: StateFolder, redactor: Redactor, activity: ActiveRuns, rewrites: AtomicEdits) -> None:
+    def __init__(
+        self, state: StateFolder, redactor: Redactor, active_runs: ActiveRuns, atomic_edits: AtomicEdits
+    ) -> None:
         self._state = state
         self._redactor = redactor
-        self._activity = activity
-        self._rewrites = rewrites
+        self._active_runs = active_runs
+        self._atomic_edits = atomic_edits
 
     def begin(self, owner: str, run: Run, folder: Path) -> None:
-        shelf = SnapshotFolder.of(self._state, run.session_id or run.id)
-        directory = shelf.opening(run.id)
+        snapshots = SnapshotFolder.of(self._state, run.session_id or run.id)
+        directory = snapshots.opening(run.id)
         try:
             folder = folder.resolve()
-            with self._activity.lock():
-                self._rewrites.settle(folder)
-                self._activity.enter(owner, run, folder)
-            earlier = load(Seen, shelf.seen)
-            opening = _Opening(capture.take(folder, directory, shelf.objects, self._state.root, earlier))
+            with self._active_runs.lock():
+                self._atomic_edits.recover(folder)
+                self._active_runs.enter(owner, run, folder)
+            earlier = load(Seen, snapshots.seen)
+            opening = _Opening(capture.take(folder, directory, snapshots.objects, self._state.root, earlier))
         except Exception as error:  # noqa: BLE001 - no trouble with files may fail the turn
             opening = _Opening(None, _cause(error))
         with suppress(OSError):
             save(directory / "opening.json", opening)
 
     def close(self, run: Run, *, late: bool, edited: Collection[str]) -> Changes:
-        shelf = SnapshotFolder.of(self._state, run.session_id or run.id)
+        snapshots = SnapshotFolder.of(self._state, run.session_id or run.id)
         try:
             # A process may have died between closing the run and publishing its end.
-            record = load(RunRecord, shelf.run(run.id)) or self._record(run, shelf, late, edited)
-            return self.changes(shelf, record)
+            record = load(RunRecord, snapshots.run(run.id)) or self._record(run, snapshots, late, edited)
+            return self.changes(snapshots, record)
         except Exception as error:  # noqa: BLE001 - no trouble with files may lose the turn's end
             return Changes(None, (self._redactor.text(f"Files were not tracked: {_cause(error)}"),))
         finally:
             with suppress(OSError):
-                self._activity.leave(run.id)
+                self._active_runs.leave(run.id)
             with suppress(OSError):
-                remove_tree(shelf.opening(run.id))
+                remove_tree(snapshots.opening(run.id))
 
-    def _record(self, run: Run, shelf: SnapshotFolder, late: bool, edited: Collection[str]) -> RunRecord:
-        opening = load(_Opening, shelf.opening(run.id) / "opening.json")
+    def _record(self, run: Run, snapshots: SnapshotFolder, late: bool, edited: Collection[str]) -> RunRecord:
+        opening = load(_Opening, snapshots.opening(run.id) / "opening.json")
         if opening is None or (snapshot := opening.snapshot) is None:
             problem = opening and opening.problem
             raise TurnlogError(Code.NOT_FOUND, problem or "no snapshot was taken at the start of the run.")
         baseline = snapshot.baseline
         if not Path(baseline.folder).is_dir():
             raise TurnlogError(Code.NOT_FOUND, f"the folder {baseline.folder} is gone.")
-        difference = capture.compare(snapshot, shelf.objects)
+        difference = capture.compare(snapshot, snapshots.objects)
         warnings = [_LATE] if late else []
         if baseline.repository:
             warnings += _moves(baseline.repository.head, baseline.repository.current_head())
@@ -112,46 +114,46 @@ class Receipts:
             at=time.time_ns(),
             edits=difference.edits,
             earlier_folders=sorted(above.intersection(snapshot.folders)),
-            met=self._activity.met(run.id),
+            met=self._active_runs.met(run.id),
             warnings=(*warnings, *_gaps(difference), *_unwatched(snapshot, difference.edits, edited)),
         )
-        save(shelf.run(run.id), record)
+        save(snapshots.run(run.id), record)
         if difference.seen.files:
-            save(shelf.seen, difference.seen)
+            save(snapshots.seen, difference.seen)
         return record
 
-    def changes(self, shelf: SnapshotFolder, record: RunRecord) -> Changes:
+    def changes(self, snapshots: SnapshotFolder, record: RunRecord) -> Changes:
         warnings = list(record.warnings)
-        if rivals := self.rivals(record):
+        if overlapping := self.overlapping(record):
             warnings.append(
-                f"Another run was live in the same folder ({', '.join(rivals)}) and may have been writing, so some of "
-                "these changes may be its own."
+                f"Another run was live in the same folder ({', '.join(overlapping)}) and may have been writing, so "
+                "some of these changes may be its own."
             )
-        patch = describe(record.edits, shelf.objects, self._redactor)
+        patch = describe(record.edits, snapshots.objects, self._redactor)
         session_diff = None
         if record.edits:
-            total = _session_edits(shelf)
-            session_diff = (patch if total == record.edits else describe(total, shelf.objects, self._redactor)).text
+            total = _session_edits(snapshots)
+            session_diff = (patch if total == record.edits else describe(total, snapshots.objects, self._redactor)).text
         return Changes(patch.files, tuple(map(self._redactor.text, warnings)), patch.text, session_diff)
 
-    def rivals(self, record: RunRecord) -> list[str]:
-        """The runs that it met, but for those whose own snapshots show that they changed nothing in its folder."""
-        rivals = []
+    def overlapping(self, record: RunRecord) -> list[str]:
+        """The runs that overlapped this one, except those whose snapshots show no change in its folder."""
+        overlapping = []
         for writer in record.met if record.edits else ():
             theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
             if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
-                rivals.append(writer.run_id)
-        return rivals
+                overlapping.append(writer.run_id)
+        return overlapping
 
 
-def _session_edits(shelf: SnapshotFolder) -> Edits:
+def _session_edits(snapshots: SnapshotFolder) -> Edits:
     """Each file that a run of the session changed, from before the first such run to after the last."""
-    records = [record for path in shelf.runs.glob("[!.]*") if (record := load(RunRecord, path))]
+    records = [record for path in snapshots.runs.glob("[!.]*") if (record := load(RunRecord, path))]
     total: Edits = {}
     for record in sorted(records, key=lambda record: record.at):
         for path, edit in record.edits.items():
             total[path] = Edit(total.get(path, edit).before, edit.after)
-        total = real(total)
+        total = effective(total)
     return total
 
 
@@ -181,21 +183,19 @@ def _gaps(difference: Difference) -> Iterator[str]:
         yield f"These files were ignored when the run began, and were not snapshotted: {named(difference.unignored)}."
     if difference.repositories:
         yield f"Submodules and nested repositories were not snapshotted: {named(difference.repositories)}."
-    if difference.complaint:
-        yield f"Some files may not have been snapshotted. git said: {difference.complaint}"
+    if difference.git_errors:
+        yield f"Some files may not have been snapshotted. git said: {difference.git_errors}"
 
 
 def _unwatched(snapshot: Snapshot, edits: Edits, edited: Collection[str]) -> Iterator[str]:
-    """What is known to have happened where snapshots do not look. Not what a build writes: that would drown it."""
+    """Warnings of changes that snapshots miss. New ignored files are left out, since any build writes many."""
     folder = Path(snapshot.baseline.folder)
     places = {Path(os.path.realpath(folder / path)) for path in edited if path not in edits}
     inside = [str(place.relative_to(folder)) for place in places if folder in place.parents]
     ignored = snapshot.baseline.ignored_among(inside) if inside else []
+    gone = [path for path in snapshot.ignored if not os.path.lexists(folder / path)]
     for what, paths in (
-        (
-            "Ignored files were deleted or moved",
-            [path for path in snapshot.ignored if not os.path.lexists(folder / path)],
-        ),
+        ("Ignored files were deleted or moved", gone),
         ("Ignored files were edited", [path for path in ignored if path not in edits]),
         ("Files outside the folder were edited", [str(place) for place in places if not place.is_relative_to(folder)]),
     ):

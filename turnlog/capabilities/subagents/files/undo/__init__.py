@@ -1,1 +1,1 @@
-"""Changing the user's files safely: reverts, three-way merges, and edits that happen whole or not at all."""
+"""Changing the user's files safely: `reverts`, three-way `merging`, and `atomic_edits`, which writes all or nothing."""

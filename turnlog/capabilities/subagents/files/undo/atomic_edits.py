@@ -1,7 +1,7 @@
 """Changing a set of the user's files, all or nothing, even if the process is killed half-way.
 
 The plan is on disk before the first file is touched. Whoever next wants the folder carries it out, so a turn
-never begins on half of it. Everything here happens under `Activity.lock`.
+never begins on half of it. Everything here happens under `ActiveRuns.lock`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -29,12 +29,12 @@ class EditBatch:
     kept_folders: list[str] = field(default_factory=list)
     """Folders that stay even if this empties them."""
     failure: str | None = None
-    """Why it is being taken back."""
+    """Set once a write has failed, and the batch is being rolled back."""
 
 
 @contextmanager
-def owed() -> Iterator[None]:
-    """For bookkeeping after the files have changed. If it fails, the job has not: it is to be performed again."""
+def bookkeeping() -> Iterator[None]:
+    """Wraps writes to the state folder after the user's files have changed. If they fail, the job is retried."""
     try:
         yield
     except OSError as error:
@@ -50,61 +50,61 @@ def obstacles(disk: Disk, edits: Mapping[str, Edit]) -> set[str]:
 class AtomicEdits:
     def __init__(self, state: StateFolder) -> None:
         self._state = state
-        self._plans = state.root / "rewrites"
+        self._plans = state.root / "rewrites"  # this name is in users' state folders
 
-    def settle(self, *folders: Path) -> None:
+    def recover(self, *folders: Path) -> None:
         """Finish what a dead process left half done in these folders."""
         for path in sorted(self._plans.glob("[!.]*")):
-            rewrite = load(EditBatch, path)
-            if rewrite and any(share_files(self._state, Path(rewrite.folder), folder) for folder in folders):
-                self._carry_out(rewrite)
+            batch = load(EditBatch, path)
+            if batch and any(share_files(self._state, Path(batch.folder), folder) for folder in folders):
+                self._carry_out(batch)
 
     def finished(self, session_id: str, job_id: str) -> EditBatch | None:
         """What an earlier attempt at this job did. It raises if that failed."""
-        if rewrite := load(EditBatch, self._plans / job_id):
-            self._carry_out(rewrite)
-        rewrite = load(EditBatch, SnapshotFolder.of(self._state, session_id).job(job_id))
-        if rewrite and rewrite.failure:
-            raise TurnlogError(Code.CONFLICT, rewrite.failure)
-        return rewrite
+        if batch := load(EditBatch, self._plans / job_id):
+            self._carry_out(batch)
+        batch = load(EditBatch, SnapshotFolder.of(self._state, session_id).job(job_id))
+        if batch and batch.failure:
+            raise TurnlogError(Code.CONFLICT, batch.failure)
+        return batch
 
-    def perform(self, rewrite: EditBatch) -> None:
-        objects = SnapshotFolder.of(self._state, rewrite.session_id).objects
-        for before, _ in rewrite.edits.values():
+    def perform(self, batch: EditBatch) -> None:
+        objects = SnapshotFolder.of(self._state, batch.session_id).objects
+        for before, _ in batch.edits.values():
             if before and before.oid:
                 objects.sync(before.oid)
-        save(self._plans / rewrite.job_id, rewrite, synced=True)
-        crashpoints.reached("rewrite.planned")
-        if failure := self._carry_out(rewrite).failure:
+        save(self._plans / batch.job_id, batch, synced=True)
+        crashpoints.reached("edits.planned")
+        if failure := self._carry_out(batch).failure:
             raise TurnlogError(Code.CONFLICT, failure)
-        crashpoints.reached("rewrite.finished")
+        crashpoints.reached("edits.finished")
 
-    def _carry_out(self, rewrite: EditBatch) -> EditBatch:
-        shelf, plan = SnapshotFolder.of(self._state, rewrite.session_id), self._plans / rewrite.job_id
-        if rewrite.failure is None and (stuck := _write(rewrite, rewrite.edits, shelf.objects, persist=False)):
-            [(path, cause)] = stuck.items()
-            rewrite = replace(rewrite, failure=f"Could not write {named([path])}: {cause.rstrip('.')}.")
+    def _carry_out(self, batch: EditBatch) -> EditBatch:
+        snapshots, plan = SnapshotFolder.of(self._state, batch.session_id), self._plans / batch.job_id
+        if batch.failure is None and (failed := _write(batch, batch.edits, snapshots.objects, keep_going=False)):
+            [(path, cause)] = failed.items()
+            batch = replace(batch, failure=f"Could not write {named([path])}: {cause.rstrip('.')}.")
             with suppress(OSError):  # a full disk must not keep the files from being put back
-                save(plan, rewrite, synced=True)
-        if rewrite.failure:
-            backwards = {path: Edit(after, before) for path, (before, after) in rewrite.edits.items()}
-            stuck = _write(rewrite, backwards, shelf.objects, persist=True)
-            outcome = f"These could not be put back: {named(stuck)}." if stuck else "Nothing was changed."
-            rewrite = replace(rewrite, failure=f"{rewrite.failure} {outcome}")
-        with owed():
-            save(shelf.job(rewrite.job_id), rewrite, synced=True)
+                save(plan, batch, synced=True)
+        if batch.failure:
+            backwards = {path: Edit(after, before) for path, (before, after) in batch.edits.items()}
+            failed = _write(batch, backwards, snapshots.objects, keep_going=True)
+            outcome = f"These could not be put back: {named(failed)}." if failed else "Nothing was changed."
+            batch = replace(batch, failure=f"{batch.failure} {outcome}")
+        with bookkeeping():
+            save(snapshots.job(batch.job_id), batch, synced=True)
             plan.unlink()
-        return rewrite
+        return batch
 
 
-def _write(rewrite: EditBatch, edits: Edits, objects: Objects, *, persist: bool) -> dict[str, str]:
+def _write(batch: EditBatch, edits: Edits, objects: Objects, *, keep_going: bool) -> dict[str, str]:
     """Make the edits that are not made yet, and give the paths that failed, with the cause.
 
-    It stops at the first, unless it is to `persist`: then a file that somebody else has changed is left to them.
+    It stops at the first failure. With `keep_going` it does not, and skips files that somebody else has changed.
     """
-    disk, draft = Disk(Path(rewrite.folder)), f".turnlog-{rewrite.job_id}"
-    stuck: dict[str, str] = {}
-    kept = set(rewrite.kept_folders)
+    disk, draft = Disk(Path(batch.folder)), f".turnlog-{batch.job_id}"
+    failed: dict[str, str] = {}
+    kept = set(batch.kept_folders)
     # Removals come first, since a file may have to make room for a folder, or a folder for a file.
     for path, (before, after) in sorted(edits.items(), key=lambda item: item[1].after is not None):
         try:
@@ -115,15 +115,15 @@ def _write(rewrite: EditBatch, edits: Edits, objects: Objects, *, persist: bool)
                     disk.write(path, after, objects.stream(after), draft)
                 else:
                     disk.remove(path)
-                crashpoints.reached("rewrite.file")
-            elif not same(found, after) and not persist:
-                stuck[path] = "it was changed meanwhile"
+                crashpoints.reached("edits.file")
+            elif not same(found, after) and not keep_going:
+                failed[path] = "it was changed meanwhile"
         except OSError as error:
-            stuck[path] = error.strerror or str(error)
+            failed[path] = error.strerror or str(error)
         except TurnlogError as error:
-            stuck[path] = error.message
-        if stuck and not persist:
-            return stuck
+            failed[path] = error.message
+        if failed and not keep_going:
+            return failed
     for path in (path for path, edit in edits.items() if edit.after is None):
         disk.prune(path, kept)
-    return stuck
+    return failed

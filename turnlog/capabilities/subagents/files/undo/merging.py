@@ -18,14 +18,14 @@ class Unmergeable(Exception):
 def merge(
     base: FileState | None, ours: FileState | None, theirs: FileState | None, objects: Objects
 ) -> FileState | None:
-    """`ours`, with what `theirs` changed since `base`. An entry that replaces ours leaves its permissions alone."""
+    """`ours`, with what `theirs` changed since `base`. Replacing our file keeps its permissions."""
     if same(ours, theirs):
         return ours
     if same(base, ours):
         return theirs._replace(mtime=0) if ours and theirs else theirs
     if base and ours and not theirs and _same_text(base, ours, objects):
         return None
-    if not (base and ours and theirs) or any(entry.is_link or not entry.oid for entry in (base, ours, theirs)):
+    if not (base and ours and theirs) or any(state.is_link or not state.oid for state in (base, ours, theirs)):
         raise Unmergeable
     mode = ours.git_mode if theirs.git_mode == base.git_mode else theirs.git_mode
     if theirs.oid in (base.oid, ours.oid):
@@ -48,7 +48,7 @@ def _same_text(one: FileState, other: FileState, objects: Objects) -> bool:
 
 
 def _line_ending(text: bytes) -> bytes | None:
-    """The one that it uses throughout."""
+    """The text's line ending, or `None` if it has none or mixes them."""
     lines, with_return = text.count(b"\n"), text.count(b"\r\n")
     return None if not lines else b"\r\n" if with_return == lines else None if with_return else b"\n"
 

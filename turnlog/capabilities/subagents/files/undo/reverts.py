@@ -20,7 +20,7 @@ from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edit, named, same
 from ..snapshots.folder import SnapshotFolder, load, save
 from ..snapshots.receipts import Changes, Receipts, RunRecord
-from .atomic_edits import AtomicEdits, EditBatch, obstacles, owed
+from .atomic_edits import AtomicEdits, EditBatch, bookkeeping, obstacles
 
 _WRITING = (ToolKind.EXECUTE, ToolKind.EDIT, ToolKind.OTHER)
 _NOT_DENIED = tuple(status for status in CallStatus if status is not CallStatus.DENIED)
@@ -31,15 +31,15 @@ class Reverts:
         self,
         store: Store,
         state: StateFolder,
-        activity: ActiveRuns,
-        rewrites: AtomicEdits,
+        active_runs: ActiveRuns,
+        atomic_edits: AtomicEdits,
         receipts: Receipts,
         lease: str,
     ) -> None:
         self._store = store
         self._state = state
-        self._activity = activity
-        self._rewrites = rewrites
+        self._active_runs = active_runs
+        self._atomic_edits = atomic_edits
         self._receipts = receipts
         self._lease_id = lease
 
@@ -47,51 +47,51 @@ class Reverts:
         run = self._store.get_run(owner, job.run_id or "")
         if run is None:
             raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. {Advice.FIND_RUNS}")
-        shelf = SnapshotFolder.of(self._state, job.session_id)
-        with self._activity.lock():
-            if (rewrite := self._rewrites.finished(job.session_id, job.id)) is None:
-                record = _revertable(run, shelf)
+        snapshots = SnapshotFolder.of(self._state, job.session_id)
+        with self._active_runs.lock():
+            if (batch := self._atomic_edits.finished(job.session_id, job.id)) is None:
+                record = _record_to_revert(run, snapshots)
                 if not record.edits:
                     return JobResult(note=f"{run.id} changed no files, so there was nothing to revert.")
-                if (rewrite := self._plan(owner, job, record, shelf)) is None:
+                if (batch := self._plan(owner, job, record, snapshots)) is None:
                     return JobResult(note=f"{run.id} is already reverted: its files are as they were before it.")
-                self._rewrites.perform(rewrite)
-        with owed():
-            return self._record(owner, job, run, rewrite, shelf)
+                self._atomic_edits.perform(batch)
+        with bookkeeping():
+            return self._record(owner, job, run, batch, snapshots)
 
-    def _plan(self, owner: str, job: Job, record: RunRecord, shelf: SnapshotFolder) -> EditBatch | None:
+    def _plan(self, owner: str, job: Job, record: RunRecord, snapshots: SnapshotFolder) -> EditBatch | None:
         def refuse(why: str) -> TurnlogError:
             return TurnlogError(Code.CONFLICT, f"{job.run_id} was not reverted, and nothing was touched: {why}")
 
         folder = Path(record.folder)
         if not folder.is_dir() or folder.resolve() != folder:
             raise refuse(f"its folder {folder} is gone or has been moved.")
-        self._activity.check_idle(owner, job.machine_id, folder)
-        self._rewrites.settle(folder)
-        if rivals := self._writers(owner, job.run_id or "", self._receipts.rivals(record)):
+        self._active_runs.check_idle(owner, job.machine_id, folder)
+        self._atomic_edits.recover(folder)
+        if overlapping := self._writers(owner, job.run_id or "", self._receipts.overlapping(record)):
             raise refuse(
-                f"it overlapped another run that wrote in the same folder ({', '.join(rivals)}), and their changes "
-                "cannot be told apart. Read its diff, and undo by hand what you do not want."
+                f"it overlapped another run that wrote in the same folder ({', '.join(overlapping)}), and their "
+                "changes cannot be told apart. Read its diff, and undo by hand what you do not want."
             )
         if lost := [path for path, (before, _) in record.edits.items() if before and not before.oid]:
             raise refuse(f"the earlier contents of {named(lost)} could not be snapshotted. Undo the rest by hand.")
         disk = Disk(folder)
-        edits = {path: Edit(disk.saved(path, shelf.objects), before) for path, (before, _) in record.edits.items()}
+        edits = {path: Edit(disk.saved(path, snapshots.objects), before) for path, (before, _) in record.edits.items()}
         if all(same(*edit) for edit in edits.values()):
             return None
         if changed := [path for path, edit in edits.items() if not same(edit.before, record.edits[path].after)]:
             raise refuse(f"{named(changed)} changed since. Revert the later runs first, or undo those changes.")
         if blocking := obstacles(disk, edits):
             raise refuse(f"{named(blocking)} stands where a file or folder has to go. Move it away, and try again.")
-        shelf.objects.git().run("version")  # the revert's own receipt needs git: better to miss it now than after
+        snapshots.objects.git().run("version")  # the revert's own receipt needs git, so fail before any write
         kept = record.earlier_folders
         return EditBatch(job_id=job.id, session_id=job.session_id, folder=record.folder, edits=edits, kept_folders=kept)
 
-    def _writers(self, owner: str, run_id: str, rivals: list[str]) -> list[str]:
-        """Without those that only read or talked, as long as the run's own tool calls can account for the changes."""
-        if rivals and self._may_have_written(owner, run_id):
-            return [rival for rival in rivals if self._may_have_written(owner, rival)]
-        return rivals
+    def _writers(self, owner: str, run_id: str, overlapping: list[str]) -> list[str]:
+        """Drop the overlapping runs that made no writing call, if this run's own calls can account for the changes."""
+        if overlapping and self._may_have_written(owner, run_id):
+            return [other for other in overlapping if self._may_have_written(owner, other)]
+        return overlapping
 
     def _may_have_written(self, owner: str, run_id: str) -> bool:
         run = self._store.get_run(owner, run_id)
@@ -100,13 +100,13 @@ class Reverts:
         where = CallFilter(run_id=run_id, kind=_WRITING, status=_NOT_DENIED)
         return bool(self._store.list_calls(owner, where, Window(limit=1), chars=0))
 
-    def _record(self, owner: str, job: Job, reverted: Run, rewrite: EditBatch, shelf: SnapshotFolder) -> JobResult:
-        """Opened and ended in one update, so no revert is ever left live. A repeat of it changes nothing."""
+    def _record(self, owner: str, job: Job, reverted: Run, batch: EditBatch, snapshots: SnapshotFolder) -> JobResult:
+        """Record the revert as a run, in one update, so that none is ever left live. Repeating this changes nothing."""
         run_id = derived_id(Prefix.RUN, job.created_at, job.id)
-        if (record := load(RunRecord, shelf.run(run_id))) is None:
-            record = RunRecord(folder=rewrite.folder, at=time.time_ns(), edits=rewrite.edits)
-            save(shelf.run(run_id), record, synced=True)
-        changes = self._receipts.changes(shelf, record)
+        if (record := load(RunRecord, snapshots.run(run_id))) is None:
+            record = RunRecord(folder=batch.folder, at=time.time_ns(), edits=batch.edits)
+            save(snapshots.run(run_id), record, synced=True)
+        changes = self._receipts.changes(snapshots, record)
         run = Run(
             id=run_id,
             status=RunStatus.RUNNING,
@@ -128,7 +128,7 @@ class Reverts:
         return JobResult(files=changes.files or (), run_id=run_id)
 
 
-def _revertable(run: Run, shelf: SnapshotFolder) -> RunRecord:
+def _record_to_revert(run: Run, snapshots: SnapshotFolder) -> RunRecord:
     if run.live:
         raise TurnlogError(Code.BUSY, f"{run.id} is still live. Wait for it to end, or stop it, and then try again.")
     if run.trigger == Trigger.IMPORT:
@@ -136,7 +136,7 @@ def _revertable(run: Run, shelf: SnapshotFolder) -> RunRecord:
             Code.UNSUPPORTED,
             f"{run.id} was imported from a CLI's own log, so turnlog has no snapshots of it and cannot revert it.",
         )
-    if (record := load(RunRecord, shelf.run(run.id))) is None:
+    if (record := load(RunRecord, snapshots.run(run.id))) is None:
         raise TurnlogError(
             Code.UNSUPPORTED,
             f"{run.id} cannot be reverted, since there are no snapshots of it: its files were not tracked (its "

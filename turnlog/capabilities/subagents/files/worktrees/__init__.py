@@ -1,1 +1,1 @@
-"""A session's own git worktree: making it, setting it up, and applying its changes."""
+"""A session's own git worktree: `checkouts` makes, sets up and removes it, and `applying` brings its changes back."""

@@ -11,7 +11,7 @@ from turnlog.model.errors import Code, TurnlogError
 from ..git.runner import Git, fields
 from ..snapshots import capture
 from ..snapshots.disk import Disk
-from ..snapshots.file_state import Edit, Edits, FileState, named, real, same
+from ..snapshots.file_state import Edit, Edits, FileState, effective, named, same
 from ..snapshots.git_copies import fetch
 from ..snapshots.objects import Objects
 from ..snapshots.patches import renames
@@ -48,7 +48,7 @@ class ApplyPlan:
 
 
 def caught_up(record: WorktreeRecord, workspace: Path, objects: Objects) -> WorktreeRecord:
-    """The record, with the commits settled that both sides have come to share, as after a merge or a rebase."""
+    """The record, updated so that commits that both sides now share, as after a merge, are no longer new work."""
     assert record.start
     git, earlier = Git(record.root), record.shared_commit or record.worktree.base_commit
     users = Git(workspace).commit_of("HEAD") or earlier
@@ -59,12 +59,12 @@ def caught_up(record: WorktreeRecord, workspace: Path, objects: Objects) -> Work
     changed = {path: row[1:].split() for row, path in zip(rows[::2], rows[1::2], strict=True)}
     copies = fetch(sorted({oid for row in changed.values() for oid in row[2:4]}), record.start.baseline, objects)
 
-    def entry(mode: str, oid: str) -> FileState | None:
+    def state(mode: str, oid: str) -> FileState | None:
         return copies[oid]._replace(mode=int(mode, 8)) if oid in copies else None
 
     settled = dict(record.settled)
     for path, (old_mode, new_mode, old_oid, new_oid, _) in changed.items():
-        old, new = entry(old_mode, old_oid), entry(new_mode, new_oid)
+        old, new = state(old_mode, old_oid), state(new_mode, new_oid)
         try:
             settled[path] = merge(old, settled.get(path, old), new, objects)
         except Unmergeable:
@@ -84,7 +84,7 @@ def new_work(record: WorktreeRecord, objects: Objects) -> Work:
         edits[path] = Edit(settled, now if same(settled, now) else now and disk.save(path, now, objects))
     # A file that a sparse checkout leaves out has not been deleted.
     left_out = {row[2:] for row in fields(Git(record.root).run("ls-files", "-z", "-t")) if row.startswith("S ")}
-    edits = real({path: edit for path, edit in edits.items() if edit.after or path not in left_out})
+    edits = effective({path: edit for path, edit in edits.items() if edit.after or path not in left_out})
     inside = {path.removeprefix(record.prefix): edits[path] for path in edits if path.startswith(record.prefix)}
     return Work(inside, [path for path in edits if not path.startswith(record.prefix)], difference.repositories)
 
@@ -110,14 +110,14 @@ def plan(work: Work, record: WorktreeRecord, workspace: Path, objects: Objects) 
                     edits[new] = Edit(None, merge(work.inside[old].before, ours, work.inside[new].after, objects))
                     edits[old] = Edit(ours, None)
                     conflicts.remove(old)
-    edits = real(edits)
+    edits = effective(edits)
     return ApplyPlan(edits, sorted({*conflicts, *obstacles(disk, edits)}))
 
 
-def _readable(entry: FileState | None) -> FileState | None:
-    if entry and not entry.oid:
+def _readable(state: FileState | None) -> FileState | None:
+    if state and not state.oid:
         raise Unmergeable
-    return entry
+    return state
 
 
 def applied(record: WorktreeRecord, work: Work) -> WorktreeRecord:

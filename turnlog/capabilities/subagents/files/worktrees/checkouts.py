@@ -1,12 +1,20 @@
-"""A session's own worktree and branch: making them, finding them again, and removing them."""
+"""A session's own worktree and branch: making them, running the workspace's `setup`, and removing them."""
 
 import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import anyio
+
+from turnlog.capabilities.subagents.processes.guarded import Pipe, guarded
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Session, Worktree
+from turnlog.model.events import Called, Event
+from turnlog.model.limits import MIB
+from turnlog.model.records import Session, ToolKind, Worktree
+from turnlog.model.states import CallStatus
 from turnlog.storage.folders import StateFolder, private_folder
 from turnlog.storage.leases import locked
 
@@ -18,6 +26,9 @@ from ..snapshots.file_state import Edits, FileState
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 
 _CHECKOUT_SECONDS = 1800
+SETUP_SECONDS = 600
+_SETUP_CALL = "turnlog-setup"
+_SETUP_OUTPUT_BYTES = MIB
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,8 +67,8 @@ class WorktreeRecord:
 def _origin(folder: Path) -> tuple[Repository, str]:
     repository = find_repository(folder.resolve())
     if repository is None:
-        complaint = Git(folder).attempt("rev-parse", "--show-toplevel").errors
-        cause = f"git said: {complaint}" if complaint else "the repository around it ignores it"
+        git_errors = Git(folder).attempt("rev-parse", "--show-toplevel").errors
+        cause = f"git said: {git_errors}" if git_errors else "the repository around it ignores it"
         raise TurnlogError(
             Code.UNSUPPORTED,
             f"A worktree needs a git repository, and {folder} has none that can be used ({cause}). Use isolation "
@@ -76,6 +87,9 @@ class Worktrees:
     def __init__(self, state: StateFolder) -> None:
         self._state = state
 
+    def _records(self, session_id: str) -> Path:
+        return SnapshotFolder.of(self._state, session_id).worktree
+
     def check(self, folder: Path) -> str | None:
         repository, commit = _origin(folder)
         # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
@@ -91,17 +105,17 @@ class Worktrees:
         return f"The workspace has uncommitted changes, which the worktree lacks: it starts from HEAD ({commit[:12]})."
 
     def record(self, session_id: str) -> WorktreeRecord | None:
-        return load(WorktreeRecord, SnapshotFolder.of(self._state, session_id).worktree / "record.json")
+        return load(WorktreeRecord, self._records(session_id) / "record.json")
 
     def keep(self, session_id: str, record: WorktreeRecord) -> None:
-        save(SnapshotFolder.of(self._state, session_id).worktree / "record.json", record, synced=True)
+        save(self._records(session_id) / "record.json", record, synced=True)
 
     def stage(self, session_id: str, record: WorktreeRecord) -> None:
         """Keep the record that is to hold once an apply has succeeded, which another process may have to finish."""
-        save(SnapshotFolder.of(self._state, session_id).worktree / "staged.json", record, synced=True)
+        save(self._records(session_id) / "staged.json", record, synced=True)
 
     def promote(self, session_id: str) -> None:
-        folder = SnapshotFolder.of(self._state, session_id).worktree
+        folder = self._records(session_id)
         with suppress(FileNotFoundError):
             (folder / "staged.json").replace(folder / "record.json")
 
@@ -129,8 +143,8 @@ class Worktrees:
         """The caller removes it again if this, or anything after it, fails."""
         self.remove(session_id)
         repository, commit = _origin(folder)
-        shelf, root = SnapshotFolder.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
-        remove_tree(shelf.runs)  # they tell of a worktree that was discarded
+        snapshots, root = SnapshotFolder.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
+        remove_tree(snapshots.runs)  # these are the records of a discarded worktree
         # git cannot have both a branch `turnlog` and branches below it.
         branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
         record = WorktreeRecord(
@@ -142,7 +156,7 @@ class Worktrees:
             repository.git.run("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
         Git(root).run("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", seconds=_CHECKOUT_SECONDS)
         (root / record.prefix).mkdir(parents=True, exist_ok=True)
-        start = capture.take(root, shelf.worktree / "start", shelf.objects, self._state.root)
+        start = capture.take(root, snapshots.worktree / "start", snapshots.objects, self._state.root)
         record = replace(record, start=start)
         self.keep(session_id, record)
         return record
@@ -159,11 +173,9 @@ class Worktrees:
         self.keep(session_id, replace(record, ready=True, settled=settled, from_setup=made))
 
     def take_away(self, session_id: str) -> None:
-        """Move it out of reach at one stroke. `remove`, which may take long, does the rest."""
+        """Move the worktree aside with one rename. `remove`, which may take long, does the rest."""
         with suppress(OSError):
-            (self._state.worktrees / session_id).rename(
-                SnapshotFolder.of(self._state, session_id).worktree / "discarded"
-            )
+            (self._state.worktrees / session_id).rename(self._records(session_id) / "discarded")
 
     def remove(self, session_id: str) -> str | None:
         """Remove whatever there is of worktree and branch. Says so if the branch has to stay."""
@@ -176,5 +188,49 @@ class Worktrees:
                 if git.commit_of(f"refs/heads/{branch}"):
                     refusal = git.attempt("branch", "-D", branch)
                     note = f"The branch {branch} stays. git said: {refusal.errors}" if refusal.code else None
-        remove_tree(SnapshotFolder.of(self._state, session_id).worktree)
+        remove_tree(self._records(session_id))
         return note
+
+
+async def run_setup(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str, emit: Callable[[Event], None]
+) -> None:
+    line, output = shlex.join(command), bytearray()
+    emit(Called(key=_SETUP_CALL, name="setup", kind=ToolKind.EXECUTE, title=line, arguments={"command": list(command)}))
+    code, status = None, CallStatus.CANCELLED
+    try:
+        with anyio.move_on_after(SETUP_SECONDS) as limit:
+            code = await _run_guarded(command, folder, environment, run_id, output)
+        status = CallStatus.COMPLETED if code == 0 else CallStatus.FAILED
+    except TurnlogError as error:
+        status = CallStatus.FAILED
+        raise TurnlogError(error.code, f"The workspace's setup (`{line}`) did not start. {error.message}") from error
+    finally:
+        emit(Called(key=_SETUP_CALL, status=status, exit_code=code, result=output.decode(errors="replace")))
+    if code != 0:
+        late = limit.cancelled_caught
+        what = f"took more than {SETUP_SECONDS} seconds" if late else f"failed with exit code {code}"
+        raise TurnlogError(
+            Code.TIMEOUT if late else Code.PROVIDER_ERROR,
+            f"The workspace's setup (`{line}`) {what}, so the worktree was removed and the agent was not started. "
+            "Its output is in this run's tool calls. Resume the session to try again.",
+        )
+
+
+async def _run_guarded(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str, output: bytearray
+) -> int | None:
+    async def collect(pipe: Pipe) -> None:
+        while chunk := await pipe.read():
+            output.extend(chunk)
+            if len(output) > _SETUP_OUTPUT_BYTES:
+                cut = len(output) - _SETUP_OUTPUT_BYTES // 2
+                output[: max(cut, output.find(b"\n", cut) + 1)] = b"[turnlog: earlier output was cut]\n"
+
+    async with guarded(command, folder, environment, run_id) as process, anyio.create_task_group() as readers:
+        process.stdin.close()
+        readers.start_soon(collect, process.stdout)
+        readers.start_soon(collect, process.stderr)
+        code = await process.exit_code()
+        await process.end()
+    return code

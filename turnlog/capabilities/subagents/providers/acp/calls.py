@@ -2,7 +2,7 @@
 
 import shlex
 
-from turnlog.model.dialects.fields import as_int, as_objects, as_text, content_text, dig, first_text
+from turnlog.model.dialects.fields import as_int, as_objects, as_text, call_start, content_text, dig, first_text
 from turnlog.model.events import Called
 from turnlog.model.records import FILE_KINDS, Ask, AskKind, Json, ToolKind
 from turnlog.model.states import CallStatus
@@ -35,7 +35,7 @@ def paths_of(fields: Json) -> tuple[str, ...]:
 
 
 def command_of(fields: Json) -> str:
-    """Empty unless the agent states all of it: a title is only a description, and must match no `allow` pattern."""
+    """The command, if the agent states all of it. A title is no substitute: it must never match an `allow` pattern."""
     arguments = fields.get("rawInput")
     command = dig(arguments, "command") or dig(arguments, "cmd")
     if dig(arguments, "args"):
@@ -53,18 +53,12 @@ def folder_of(fields: Json) -> str:
 def started(key: str, fields: Json) -> Called:
     kind = _KINDS.get(as_text(fields.get("kind")), ToolKind.OTHER)
     command = command_of(fields) if kind is ToolKind.EXECUTE else ""
-    return Called(
-        key=key,
-        name=first_text(fields, "name", "kind") or None,
-        kind=kind,
-        title=command or as_text(fields.get("title")) or None,
-        arguments=fields.get("rawInput"),
-        paths=(paths_of(fields) or None) if kind in FILE_KINDS else None,
-    )
+    title, paths = command or as_text(fields.get("title")), paths_of(fields) if kind in FILE_KINDS else ()
+    return call_start(key, first_text(fields, "name", "kind"), kind, title, fields.get("rawInput"), paths, None)
 
 
 def ended(key: str, fields: Json) -> Called:
-    """Its end, or for a call that is still running, its output so far."""
+    """The event for a call's end or, if it is still running, for its output so far."""
     output = fields.get("rawOutput")
     codes = (as_int(dig(output, name)) for name in ("exitCode", "exit_code"))
     result = text_of(fields) or as_text(output) or first_text(output, "output", "error", "message") or diff_of(fields)
@@ -77,7 +71,7 @@ def ended(key: str, fields: Json) -> Called:
 
 
 def permission(call: Called, fields: Json, command: str, folder: str | None) -> Ask:
-    """What a request about this call asks for."""
+    """The permission request, or the plan to approve, for this call."""
     kind = call.kind or ToolKind.OTHER
     title = command or as_text(fields.get("title")) or call.title or call.name or "Use a tool"
     if fields.get("kind") == "switch_mode":

@@ -25,13 +25,13 @@ _WORDS = {MODEL: "model", THINKING: "level of thinking", MODE: "mode"}
 
 
 class AcpDriver(Driver):
-    """Drives any agent. A variant adds its CLI's switches, and what only that CLI's own store holds."""
+    """Drives any agent. A subclass adds its CLI's switches, and what only that CLI's own store holds."""
 
     parser_type: ClassVar[type[AcpParser]] = AcpParser
     instructions_in_prompt: ClassVar[bool] = True
-    """ACP has no place for instructions."""
+    """Whether to put the instructions before the prompt, since ACP has no field for them."""
     links_files: ClassVar[bool] = True
-    """Otherwise the prompt says where the attached files are."""
+    """Whether attachments are sent as resource links. If not, the prompt gives their paths."""
     forks: ClassVar[bool] = False
 
     def __init__(self, spec: TurnSpec, link: Link) -> None:
@@ -42,9 +42,9 @@ class AcpDriver(Driver):
         self.capabilities: Json = {}
         self.options: dict[str, Option] = {}
         self.prompted = False
-        """Before that, an update is history that is being replayed, or a notice."""
+        """Whether the prompt was sent. Earlier updates are replayed history or notices."""
         self.prompt_text = ""
-        """As it was sent."""
+        """The prompt exactly as it was sent."""
         self._images: dict[AttachedFile, str] = {}
         self._loading = False
         self._own_outcome: Outcome | None = None
@@ -59,7 +59,7 @@ class AcpDriver(Driver):
         return launch
 
     def prepare(self) -> Launch:
-        """What `launch` returns."""
+        """A subclass returns its CLI's arguments and variables here, on a worker thread."""
         return Launch()
 
     async def open(self) -> None:
@@ -175,7 +175,7 @@ class AcpDriver(Driver):
         self.link.end(outcome)
 
     def finished(self, outcome: Outcome) -> bool:
-        """Whether the agent played the turn to its end, and this outcome is its own word."""
+        """Whether the agent ran the turn to its end, and reported this outcome itself."""
         return outcome is self._own_outcome and outcome is not CANCELLED
 
     def receive(self, message: Json) -> None:
@@ -214,11 +214,11 @@ class AcpDriver(Driver):
             first_text(option, "kind"): option.get("optionId") for option in as_objects(params.get("options"))[::-1]
         }
 
-        def reply(verdict: AskResponse) -> Json:
+        def reply(response: AskResponse) -> Json:
             # Never `allow_always`: it grants more than was approved, and some CLIs write it to the user's settings.
-            choice = offered.get("allow_once" if verdict.allowed else "reject_once")
-            call.denied = call.denied or not verdict.allowed or choice is None
-            if verdict.allowed and choice is None:
+            choice = offered.get("allow_once" if response.allowed else "reject_once")
+            call.denied = call.denied or not response.allowed or choice is None
+            if response.allowed and choice is None:
                 self.link.emit(
                     Warned(f"{quoted(ask.title)} was denied: the agent offered no way to allow it just once.")
                 )
@@ -229,13 +229,13 @@ class AcpDriver(Driver):
     def put(
         self, request_id: object, ask: Ask, reply: Callable[[AskResponse], Json], call_key: str | None = None
     ) -> None:
-        """Ask policy or the user, and answer the request with what `reply` makes of the verdict."""
+        """Ask policy or the user, and answer the request with what `reply` makes of the response."""
         key = f"ask-{next(self._asks)}"
         self._unanswered[key] = request_id
 
-        def decided(verdict: AskResponse) -> None:
+        def decided(response: AskResponse) -> None:
             if key in self._unanswered:
-                self.rpc.respond(self._unanswered.pop(key), reply(verdict))
+                self.rpc.respond(self._unanswered.pop(key), reply(response))
 
         self.link.ask(key, ask, decided, call_key)
 
@@ -254,7 +254,7 @@ class AcpDriver(Driver):
         return list(self.parser.close()), outcome
 
     def explain_exit(self, code: int | None, stderr: str) -> Failure:
-        """Before the prompt, what it says on stderr is of its own state, such as a missing login."""
+        """Before the prompt, stderr can only be about the CLI itself, so it may show a missing login."""
         failure = self.parser.failure(RpcError(stderr[-600:]))
         if not self.prompted and failure.code is Code.PROVIDER_AUTH:
             return failure

@@ -19,7 +19,7 @@ class Option:
     """Which of the method's parameters takes the value."""
 
     def value_for(self, wanted: str) -> str:
-        """The one value that has this name, or else `wanted` itself: the agent is the judge of it."""
+        """The one value that has this name, or else `wanted` itself, which the agent may then refuse."""
         named = [
             value for value, name in self.values.items() if wanted.casefold() in (value.casefold(), name.casefold())
         ]
@@ -27,7 +27,7 @@ class Option:
 
 
 def options_of(session: Json) -> dict[str, Option]:
-    """By category, or by id for one that has none. `configOptions` has replaced `models` and `modes`."""
+    """A session's options by category, or else by id. `configOptions` has replaced `models` and `modes`."""
     options = {}
     for category, listing, parameter in ((MODEL, "availableModels", "modelId"), (MODE, "availableModes", "modeId")):
         if state := as_object(session.get(f"{category}s")):

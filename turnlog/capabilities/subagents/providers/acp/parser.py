@@ -11,8 +11,7 @@ from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Outcome, R
 from turnlog.model.records import Ask, Json, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
-from ..common import not_enforced
-from ..recent import RecentIds
+from ..common import RecentIds, not_enforced
 from ..rpc import RpcError
 from . import calls
 
@@ -31,12 +30,12 @@ class Call:
     """Its id, made unique: some models number their calls afresh in each request."""
     fields: Json = field(default_factory=dict)
     """The latest value of each field."""
-    told: Called | None = None
+    reported: Called | None = None
     denied: bool = False
 
 
 class AcpParser:
-    """A variant overrides what its CLI spells in its own way."""
+    """Parses any agent's updates. A subclass overrides what its CLI does differently."""
 
     label, login = "The agent", ""
 
@@ -55,20 +54,20 @@ class AcpParser:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
                 if text := first_text(update.get("content"), "text", "uri"):
-                    yield from self.hear(text, update.get("messageId"))
+                    yield from self.feed_text(text, update.get("messageId"))
             case "agent_thought_chunk":
-                yield from self.overhear(first_text(update.get("content"), "text"))
+                yield from self.feed_thought(first_text(update.get("content"), "text"))
             case "tool_call" | "tool_call_update":
                 yield from self._update_call(update)
             case "usage_update":
                 self._cost = session_cost(update) or self._cost
 
-    def hear(self, text: str, message_id: object) -> Iterator[Event]:
+    def feed_text(self, text: str, message_id: object) -> Iterator[Event]:
         new = self.new_message or message_id not in (None, self._message_id)
         self.new_message, self._message_id = False, message_id or self._message_id
         yield Said(text, new)
 
-    def overhear(self, thought: str) -> Iterator[Event]:
+    def feed_thought(self, thought: str) -> Iterator[Event]:
         """Thoughts are not recorded."""
         yield from ()
 
@@ -90,12 +89,12 @@ class AcpParser:
         return calls.folder_of(call.fields | asked)
 
     def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], Call, Ask]:
-        """For a permission request, which may be the first news of its call."""
+        """Take a permission request, which may be the first mention of its call."""
         asked = {name: tool_call[name] for name in _FIELDS if tool_call.get(name) and name != "status"}
         call_id = as_text(tool_call.get("toolCallId")) or fallback_id
         call = self.open_calls.get(call_id) or self._begin(call_id)
         call.fields = asked | {name: value for name, value in call.fields.items() if value}
-        return list(self._tell(call)), call, self.ask(call, asked)
+        return list(self._report(call)), call, self.ask(call, asked)
 
     def knows(self, call_id: str) -> bool:
         """Whether this turn has had exactly one call with that id."""
@@ -115,21 +114,21 @@ class AcpParser:
         over = as_text(update.get("status")) in calls.ENDS
         call = self.open_calls.get(call_id)
         if call is None and call_id in self._ids and (over or update["sessionUpdate"] != "tool_call"):
-            yield calls.ended(call_id, update)  # late news of a call that has ended, or that we forgot
+            yield calls.ended(call_id, update)  # a late update of a call that has ended, or that we forgot
             return
         call = call or self._begin(call_id)
         call.fields.update({name: update[name] for name in _FIELDS if update.get(name) is not None})
-        yield from self._tell(call)
+        yield from self._report(call)
         if over:
             if "content" not in update and update.get("rawOutput"):
                 call.fields.pop("content", None)
             del self.open_calls[call_id]
             yield from self.finish(call)
 
-    def _tell(self, call: Call) -> Iterator[Event]:
+    def _report(self, call: Call) -> Iterator[Event]:
         described = self.describe(call)
-        if described != call.told:
-            call.told = described
+        if described != call.reported:
+            call.reported = described
             yield described
 
     def finish(self, call: Call) -> Iterator[Event]:
@@ -140,7 +139,7 @@ class AcpParser:
         elif self.cancelling and end.exit_code != 0:
             end = replace(end, status=CallStatus.CANCELLED)
         yield end
-        kind = call.told.kind if call.told else None
+        kind = call.reported.kind if call.reported else None
         if self.read_only and end.status is CallStatus.COMPLETED and kind in (ToolKind.EDIT, ToolKind.EXECUTE):
             raise not_enforced(self.label, f"a finished call of the kind {kind}")
 
@@ -154,7 +153,7 @@ class AcpParser:
                 yield Called(key=call.key, result=output)
 
     def end(self, reply: Json) -> tuple[list[Event], Outcome]:
-        """For the reply to our prompt."""
+        """Take the reply to the prompt, which ends the turn."""
         if reply.get("error") is not None:
             return [], Outcome.failed(self.failure(RpcError(reply["error"])))
         result = as_object(reply.get("result"))

@@ -22,7 +22,7 @@ def _logged_in(command: Sequence[str], environment: Environment) -> bool | None:
 
 
 def _is_open(native: Native, environment: Environment) -> bool:
-    """Each running Claude Code keeps a file that names its session. One that was killed leaves it behind."""
+    """Each running Claude Code keeps a file that names its session. A killed one leaves that file behind."""
     import psutil
 
     home = Path(environment.get("CLAUDE_CONFIG_DIR") or home_of(environment) / ".claude")

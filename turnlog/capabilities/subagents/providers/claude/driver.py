@@ -15,7 +15,8 @@ from turnlog.model.records import Json, Native
 
 from ..asks import Requests
 from ..base import ContextLost, Driver, Launch, Link, TurnSpec
-from ..common import current_text, encoded, images_of, not_enforced, prompt_text
+from ..cli_files import current_text
+from ..common import encoded, images_of, not_enforced, prompt_text
 from . import CLAUDE
 from .launch import READ_TOOLS, launch_of
 from .parser import ClaudeParser, errors_of
@@ -45,7 +46,7 @@ class ClaudeDriver(Driver):
         return launch_of(self.spec, self._parser.native.session_id)
 
     async def open(self) -> None:
-        """The CLI needs no handshake, but only by its reply do we know that it found the session."""
+        """The CLI needs no handshake, but its reply to one is the only sign that it found the session."""
         self._control(_OPENING, "initialize")
         await self._ready.wait()
         self.link.emit(Reported(native=self._parser.native))
@@ -120,7 +121,7 @@ class ClaudeDriver(Driver):
         self._requests.put_soon(
             str(request_id),
             lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),
-            lambda verdict: respond("success", response=response_to(request, verdict)),
+            lambda response: respond("success", response=response_to(request, response)),
             as_text(request.get("tool_use_id")) or None,
         )
 

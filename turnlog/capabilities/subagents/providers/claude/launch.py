@@ -1,4 +1,4 @@
-"""Claude Code's command line for a turn. It all blocks."""
+"""Claude Code's command line for a turn. Building it reads and writes files."""
 
 import json
 from dataclasses import replace
@@ -57,7 +57,7 @@ def _session_arguments(resume: Resume | None, session_id: str) -> list[str]:
 
 
 def _own_settings(spec: TurnSpec) -> Json:
-    """Those of a `--settings` in the user's own command, since the CLI takes only the last."""
+    """The settings from a `--settings` in the user's `command`. The CLI takes only the last, so ours must hold them."""
     words = [part for word in spec.command for part in word.split("=", word.startswith("--settings="))]
     given = [value for option, value in pairwise(words) if option == "--settings"]
     if not given:

@@ -33,12 +33,12 @@ class ClaudeParser:
         self.outcome: Outcome | None = None
         self.native = native
         self.stopping = False
-        """From then on, the CLI tells of a call that was never answered as of one that was rejected."""
+        """Set by a stop. After it, the CLI reports a call whose request was never answered as rejected."""
         self._clock = clock
         self._running: dict[str, str] = {}
         """Tool names, by call."""
         self._message_id: object = None
-        """Of the model's message that is being streamed."""
+        """The id of the model's message that is being streamed."""
         self._spoken_id: object = None
         self._spoken = False
         self._streamed = False

@@ -15,7 +15,7 @@ _PLAN = "ExitPlanMode"
 
 
 def call_of(request: Json) -> Json:
-    """As a `tool_use` block."""
+    """The call that a request is about, as a `tool_use` block."""
     return {"id": request.get("tool_use_id"), "name": request.get("tool_name"), "input": request.get("input")}
 
 
@@ -35,14 +35,14 @@ def ask_of(request: Json, read: asks.ReadFile) -> Ask:
     return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read) if call.paths else None)
 
 
-def response_to(request: Json, verdict: AskResponse) -> Json:
-    """It never holds `updatedPermissions`, which would be written to the user's settings."""
-    if not verdict.allowed:
-        return {"behavior": "deny", "message": verdict.message or asks.DENIED}
+def response_to(request: Json, response: AskResponse) -> Json:
+    """The reply never holds `updatedPermissions`, which would be written to the user's settings."""
+    if not response.allowed:
+        return {"behavior": "deny", "message": response.message or asks.DENIED}
     arguments = as_object(request.get("input"))
     if request.get("tool_name") == _QUESTION:
         texts = [question.text for question in _questions(arguments)]
-        arguments = {**arguments, "answers": dict(zip(texts, asks.answers(verdict, len(texts)), strict=True))}
+        arguments = {**arguments, "answers": dict(zip(texts, asks.answers(response, len(texts)), strict=True))}
     return {"behavior": "allow", "updatedInput": arguments}
 
 

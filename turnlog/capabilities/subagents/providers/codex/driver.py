@@ -16,16 +16,23 @@ from turnlog.model.records import AskKind, Json, Native
 
 from ..asks import Requests
 from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnSpec
-from ..common import images_of, key_is_billed, prompt_text
+from ..cli_files import Tail
+from ..common import images_of, key_is_billed, not_enforced, prompt_text
 from ..rpc import Rpc, RpcError
-from ..tail import Tail
-from . import CODEX, access
+from . import CODEX
 from .parser import CodexParser
 from .requests import request_of
 
 _CLIENT = {"name": "turnlog", "version": "1"}
 _TIDY_SECONDS = 5
 _UNWANTED = ("turn/diff/updated", "item/commandExecution/outputDelta", "item/reasoning/summaryTextDelta")
+_AFTER_READING = {"permissions": ":read-only"}
+"""A thread remembers its profile by name, and a terminal could not resume it with ours."""
+
+_PROFILE = "turnlog-read"
+_SANDBOXES = {Access.EDIT: "workspace-write", Access.FULL: "danger-full-access"}
+_REPORTED = {Access.READ: ("readOnly", "never", "user"), Access.EDIT: ("workspaceWrite", "untrusted", "user")}
+_OUTSIDE_THE_SANDBOX = ("hooks", "plugins", "apps", "browser_use", "computer_use", "skill_mcp_dependency_install")
 
 
 class CodexDriver(Driver):
@@ -40,7 +47,8 @@ class CodexDriver(Driver):
 
     def launch(self) -> Launch:
         self._folder = self.spec.folder.resolve()
-        access.prepare(self.spec)
+        if self.spec.access is Access.READ:
+            _unreadable(self.spec).mkdir(exist_ok=True)
         return Launch(["app-server"])
 
     async def open(self) -> None:
@@ -56,23 +64,20 @@ class CodexDriver(Driver):
         rpc.notify("initialized", {})
         await self._check_login()
         config = await rpc.call("config/read", {"cwd": str(self._folder)}) if spec.access is Access.READ else None
-        settings = access.settings(spec, as_object(dig(config, "config")))
+        settings = _thread_settings(spec, as_object(dig(config, "config")))
         if spec.resume:
-            opened = await self._go_on(spec.resume, {**settings, "cwd": str(self._folder), "excludeTurns": True})
+            opened = await self._resume(spec.resume, {**settings, "cwd": str(self._folder), "excludeTurns": True})
         else:
             # With a `cwd`, this call would mark the folder as trusted in the user's config.toml.
             start = {**settings, "developerInstructions": spec.instructions, "experimentalRawEvents": True}
             opened = await rpc.call("thread/start", start)
-        access.check(spec.access, as_object(opened))
+        _check_access(spec.access, as_object(opened))
         native = Native(opened["thread"]["id"], as_text(dig(opened, "thread", "path")) or None)
         self._parser.native = native
         self.link.emit(Reported(native=native, model=as_text(opened.get("model")) or None))
         if spec.resume and spec.instructions:  # a thread ignores `developerInstructions` after its start
-            item = {
-                "type": "message",
-                "role": "developer",
-                "content": [{"type": "input_text", "text": spec.instructions}],
-            }
+            content = [{"type": "input_text", "text": spec.instructions}]
+            item = {"type": "message", "role": "developer", "content": content}
             await rpc.call("thread/inject_items", {"threadId": native.session_id, "items": [item]})
         if spec.resume and native.path:
             self._rollout = await anyio.to_thread.run_sync(Tail, Path(native.path))
@@ -86,7 +91,7 @@ class CodexDriver(Driver):
             if state.get("requiresOpenaiAuth") and dig(state, "account", "type") == "apiKey":
                 self.link.emit(key_is_billed(CODEX.label, "its login"))
 
-    async def _go_on(self, resume: Resume, settings: Json) -> Json:
+    async def _resume(self, resume: Resume, settings: Json) -> Json:
         """A thread that another process has open is forked."""
         native = resume.native
         settings = {**settings, "threadId": native.session_id}
@@ -143,7 +148,7 @@ class CodexDriver(Driver):
     def _finish(self, outcome: Outcome) -> None:
         async def tidy_up() -> None:
             with suppress(RpcError), anyio.move_on_after(_TIDY_SECONDS):
-                await self._rpc.call("thread/settings/update", {**self._where(), **access.AFTER_READING})
+                await self._rpc.call("thread/settings/update", {**self._where(), **_AFTER_READING})
             self.link.end(outcome)
 
         if self.spec.access is Access.READ:
@@ -157,11 +162,11 @@ class CodexDriver(Driver):
             self._rpc.refuse(message["id"])
             return
 
-        def reply(verdict: AskResponse) -> None:
-            if verdict.message and not verdict.allowed and request.ask.kind is AskKind.PERMISSION:
-                reason = [{"type": "text", "text": f"That request was denied: {verdict.message}"}]
+        def reply(response: AskResponse) -> None:
+            if response.message and not response.allowed and request.ask.kind is AskKind.PERMISSION:
+                reason = [{"type": "text", "text": f"That request was denied: {response.message}"}]
                 self._rpc.request("turn/steer", {**self._where("expectedTurnId"), "input": reason}, lambda _: None)
-            self._rpc.respond(message["id"], request.result(verdict))
+            self._rpc.respond(message["id"], request.result(response))
 
         self._requests.put(str(message["id"]), request.ask, reply, request.call_key)
 
@@ -175,3 +180,31 @@ class CodexDriver(Driver):
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         return self._unshown_calls(), outcome
+
+
+def _unreadable(spec: TurnSpec) -> Path:
+    return spec.scratch / "unreadable"
+
+
+def _thread_settings(spec: TurnSpec, effective: Json) -> Json:
+    """Settings that hold a thread to its access level. `effective` is Codex's own configuration for the folder."""
+    # Sub-agents and goals work on after the turn has ended.
+    config: Json = {"agents.enabled": False, "features.goals": False}
+    common = {"model": spec.model, "approvalsReviewer": "user", "config": config}
+    if spec.access is not Access.READ:
+        return {**common, "sandbox": _SANDBOXES[spec.access], "approvalPolicy": "untrusted"}
+    # An `allow` in a rules file lets a command out of the plain read-only sandbox, but never out of one that
+    # denies the reading of some path. Hence a profile that denies an empty folder.
+    config[f"permissions.{_PROFILE}"] = {"filesystem": {":root": "read", str(_unreadable(spec)): "deny"}}
+    config |= {f"features.{name}": False for name in _OUTSIDE_THE_SANDBOX}
+    config["mcp_servers"] = {name: {"enabled": False} for name in as_object(effective.get("mcp_servers"))}
+    config["notify"] = []
+    return {**common, "permissions": _PROFILE, "approvalPolicy": "never"}
+
+
+def _check_access(access: Access, opened: Json) -> None:
+    found = (dig(opened, "sandbox", "type"), opened.get("approvalPolicy"), opened.get("approvalsReviewer") or "user")
+    if found != _REPORTED.get(access, found):
+        raise not_enforced(CODEX.label, "the sandbox {} and the approval policy {}, reviewed by {}".format(*found))
+    if access is Access.READ and (profile := dig(opened, "activePermissionProfile", "id")) != _PROFILE:
+        raise not_enforced(CODEX.label, f"the permission profile {profile}")

@@ -13,10 +13,8 @@ from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Out
 from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
-from ..common import retrying
-from ..recent import RecentIds
+from ..common import RecentIds, retrying
 from . import CODEX
-from .raw import RawCalls
 
 _CODES = {
     "unauthorized": Code.PROVIDER_AUTH,
@@ -31,6 +29,33 @@ _INCOMPLETE = re.compile(r"Incomplete response returned, reason: (\w+)")
 _NOTICES = ("warning", "configWarning", "deprecationNotice", "guardianWarning")
 
 
+class RawCalls:
+    """Finds the model's calls that Codex reports no item for, such as those that the sandbox blocked.
+
+    A script's inner calls have items under ids of their own. The script is recorded only if some are missing.
+    """
+
+    def __init__(self) -> None:
+        self._open: dict[str, Called] = {}
+        self._inner_items = 0
+
+    def shown(self, key: str) -> None:
+        """Note that Codex has reported an item with this id."""
+        if self._open.pop(key, None) is None:
+            self._inner_items += 1
+
+    def feed(self, item: Json) -> Iterator[Called]:
+        kind, key = item.get("type"), as_text(item.get("call_id"))
+        if kind in ("function_call", "custom_tool_call"):
+            self._open[key] = codex.raw_call_started(item)
+            self._inner_items = 0
+        elif kind in ("function_call_output", "custom_tool_call_output") and (call := self._open.pop(key, None)):
+            if call.name == codex.SCRIPT and codex.script_is_shown(call, self._inner_items):
+                return
+            yield call
+            yield codex.raw_call_ended(item, call.kind)
+
+
 class CodexParser:
     def __init__(self, clock: Clock = wall_clock) -> None:
         self.outcome: Outcome | None = None
@@ -40,7 +65,7 @@ class CodexParser:
         self.sent = False
         """Until the prompt is sent, a turn that starts is not ours."""
         self.stopping = False
-        """From then on, Codex tells of a call that it cuts off as failed or declined."""
+        """Set by a stop. After it, Codex reports a call that it cuts off as failed or declined."""
         self._clock = clock
         self._raw = RawCalls()
         self._raw_is_sent = False

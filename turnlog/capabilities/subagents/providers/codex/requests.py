@@ -22,7 +22,7 @@ class Request:
 
 
 def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -> Request | None:
-    """`None` for one that turnlog cannot answer."""
+    """Returns `None` for a request that turnlog cannot answer."""
     params = as_object(message.get("params"))
     call = running.get(as_text(params.get("itemId")))
     key, reason = call.key if call else None, as_text(params.get("reason"))
@@ -38,7 +38,7 @@ def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -
         case "item/permissions/requestApproval":
             wanted = params.get("permissions")
             ask = asks.permission(Called(key="", name="request_permissions", title=reason, arguments=wanted))
-            return Request(ask, lambda verdict: {"permissions": wanted if verdict.allowed else {}, "scope": "turn"})
+            return Request(ask, lambda response: {"permissions": wanted if response.allowed else {}, "scope": "turn"})
         case "item/tool/requestUserInput":
             return _questions(as_objects(params.get("questions")))
         case "mcpServer/elicitation/request":
@@ -46,9 +46,9 @@ def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -
     return None
 
 
-def _decision(verdict: AskResponse) -> Json:
-    """Never an amendment of Codex's rules, which it would write to the user's settings."""
-    return {"decision": "accept" if verdict.allowed else "decline"}
+def _decision(response: AskResponse) -> Json:
+    """It never amends Codex's rules, since Codex would write that to the user's settings."""
+    return {"decision": "accept" if response.allowed else "decline"}
 
 
 def _command(params: Json, folder: PurePath) -> Ask:
@@ -76,8 +76,8 @@ def _diff(change: Json) -> str:
 
 
 def _questions(asked: list[Json]) -> Request:
-    def result(verdict: AskResponse) -> Json:
-        answers = zip(asked, asks.answers(verdict, len(asked)), strict=True)
+    def result(response: AskResponse) -> Json:
+        answers = zip(asked, asks.answers(response, len(asked)), strict=True)
         return {"answers": {as_text(question.get("id")): {"answers": [answer]} for question, answer in answers}}
 
     questions = [asks.Question(as_text(entry.get("question")), as_list(entry.get("options"))) for entry in asked]
@@ -85,13 +85,13 @@ def _questions(asked: list[Json]) -> Request:
 
 
 def _elicitation(params: Json, running: Mapping[str, Called]) -> Request:
-    """With no fields to fill in, it is Codex asking whether an MCP tool may be called."""
+    """An elicitation with no fields to fill in is Codex asking whether an MCP tool may be called."""
     text, fields = first_text(params, "message", "description"), as_object(dig(params, "requestedSchema", "properties"))
 
-    def result(verdict: AskResponse) -> Json:
-        if not verdict.allowed:
+    def result(response: AskResponse) -> Json:
+        if not response.allowed:
             return {"action": "decline"}
-        answers = zip(fields.items(), asks.answers(verdict, len(fields)), strict=True)
+        answers = zip(fields.items(), asks.answers(response, len(fields)), strict=True)
         return {"action": "accept", "content": {name: _typed(answer, field) for (name, field), answer in answers}}
 
     if fields or params.get("url"):

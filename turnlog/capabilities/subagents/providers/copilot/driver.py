@@ -13,9 +13,8 @@ from turnlog.model.records import Json, Native
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE, options_of
 from ..base import Launch
-from ..cli_files import project_folders, settings_in, small_file, would_run
+from ..cli_files import Tail, project_folders, settings_in, small_file, would_run
 from ..common import not_enforced
-from ..tail import Tail
 from . import COPILOT, SESSIONS, own_folder, session_folder
 from .parser import CopilotParser
 

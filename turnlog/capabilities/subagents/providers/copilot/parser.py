@@ -38,7 +38,7 @@ class CopilotParser(AcpParser):
         self._size: int | None = None
         self._attempts = 1
         self._error = ""
-        """An error notice that nothing has followed."""
+        """The last error notice, if no text has come after it."""
 
     def feed(self, update: Json) -> Iterator[Event]:
         """It reports the size of its context before each request. The same size again is its only sign of a retry."""
@@ -50,10 +50,10 @@ class CopilotParser(AcpParser):
             self._size, self._attempts = size, 1
         yield from super().feed(update)
 
-    def hear(self, text: str, message_id: object) -> Iterator[Event]:
+    def feed_text(self, text: str, message_id: object) -> Iterator[Event]:
         self._error = text.removeprefix("Error: ") if text.startswith("Error: ") else ""
         if not text.startswith(_NOTICES):
-            yield from super().hear(text, message_id)
+            yield from super().feed_text(text, message_id)
             return
         self._notices.append(text[:200])
         yield Logged(f"{text}\n")
@@ -102,7 +102,7 @@ class CopilotParser(AcpParser):
     def review(
         self, rows: Iterable[Json], native: Native, outcome: Outcome, finished: bool
     ) -> tuple[list[Event], Outcome]:
-        """Set the turn against its rows in the CLI's log. `finished`: the outcome is the CLI's own word."""
+        """Correct the turn by its rows in the CLI's log. `finished` says that the CLI reported the outcome itself."""
         events: list[Event] = []
         usages: list[Usage] = []
         failure: Failure | None = None

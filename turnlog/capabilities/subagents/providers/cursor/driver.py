@@ -46,28 +46,28 @@ class CursorDriver(AcpDriver):
             title = first_text(params, "name", "overview") or "Approve this plan?"
             self.put(request_id, Ask(kind=AskKind.PLAN, title=title, detail=first_text(params, "plan")), _plan_reply)
         elif method == "cursor/ask_question" and (questions := as_objects(params.get("questions"))):
-            self.put(request_id, _question(questions), lambda verdict: _question_reply(questions, verdict))
+            self.put(request_id, _question(questions), lambda response: _question_reply(questions, response))
         else:
             super().answer(method, request_id, params)
 
 
-def _plan_reply(verdict: AskResponse) -> Json:
-    rejected = {"outcome": "rejected", "reason": verdict.message or asks.DENIED}
-    return {"outcome": {"outcome": "accepted"} if verdict.allowed else rejected}
+def _plan_reply(response: AskResponse) -> Json:
+    rejected = {"outcome": "rejected", "reason": response.message or asks.DENIED}
+    return {"outcome": {"outcome": "accepted"} if response.allowed else rejected}
 
 
 def _question(questions: list[Json]) -> Ask:
     return asks.questions([asks.Question(first_text(q, "prompt"), as_objects(q.get("options"))) for q in questions])
 
 
-def _question_reply(questions: list[Json], verdict: AskResponse) -> Json:
+def _question_reply(questions: list[Json], response: AskResponse) -> Json:
     """Cursor takes only options, so other words reach the agent as the reason for skipping."""
     answers = [
         {"questionId": question.get("id"), "selectedOptionIds": [option.get("id")]}
-        for question, words in zip(questions, asks.answers(verdict, len(questions)), strict=True)
+        for question, words in zip(questions, asks.answers(response, len(questions)), strict=True)
         for option in as_objects(question.get("options"))
         if first_text(option, "label").casefold() == words.strip().casefold()
     ]
-    if verdict.allowed and len(answers) == len(questions):
+    if response.allowed and len(answers) == len(questions):
         return {"outcome": {"outcome": "answered", "answers": answers}}
-    return {"outcome": {"outcome": "skipped", "reason": verdict.message or asks.NO_ANSWER}}
+    return {"outcome": {"outcome": "skipped", "reason": response.message or asks.NO_ANSWER}}

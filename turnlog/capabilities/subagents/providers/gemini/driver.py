@@ -23,11 +23,10 @@ from turnlog.model.records import Ask, AskKind, Json, Native
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE, THINKING
 from ..base import AskResponse, ContextLost, Launch
-from ..cli_files import settings_in, small_file
-from ..common import current_text, not_enforced
+from ..cli_files import Tail, current_text, settings_in, small_file
+from ..common import not_enforced
 from ..declaration import home_of
 from ..rpc import RpcError
-from ..tail import Tail
 from . import GEMINI
 from .parser import NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
 
@@ -54,7 +53,7 @@ def _own_folder(environment: Mapping[str, str]) -> Path:
 
 
 def _session_file(session_id: str, environment: Mapping[str, str]) -> Path | None:
-    """The largest, since the CLI also leaves files that hold only a header."""
+    """The session's largest file, since the CLI also leaves files that hold only a header."""
     with suppress(OSError):
         pattern = f"tmp/*/chats/session-*-{glob.escape(session_id[:8])}.jsonl"
         return max(_own_folder(environment).glob(pattern), key=lambda path: path.stat().st_size, default=None)
@@ -155,7 +154,7 @@ class GeminiDriver(AcpDriver):
     async def _follow(self) -> None:
         """The CLI writes a call to its file just after it reports the call's end."""
         while True:
-            self.emit(self.parser.absorb(await anyio.to_thread.run_sync(self._new_facts)))
+            self.emit(self.parser.feed_facts(await anyio.to_thread.run_sync(self._new_facts)))
             if not self.parser.waiting:
                 break
             await anyio.sleep(_POLL_SECONDS)
@@ -180,7 +179,7 @@ class GeminiDriver(AcpDriver):
             put(request_id, ask, reply, call_key)
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        events = [*self.parser.absorb(self._new_facts()), *self.parser.close(), Reported(native=self.native())]
+        events = [*self.parser.feed_facts(self._new_facts()), *self.parser.close(), Reported(native=self.native())]
         if outcome in (COMPLETED, NO_ANSWER) and (failure := _stop_failure(self.spec.scratch / "telemetry")):
             outcome = Outcome.failed(failure)
         return events, outcome

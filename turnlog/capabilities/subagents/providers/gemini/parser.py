@@ -14,8 +14,7 @@ from turnlog.model.states import CallStatus
 
 from ..acp import calls
 from ..acp.parser import AUTH_REQUIRED, AcpParser, Call
-from ..common import not_enforced
-from ..recent import RecentIds
+from ..common import RecentIds, not_enforced
 from ..rpc import RpcError
 from . import GEMINI
 
@@ -81,22 +80,22 @@ class GeminiParser(AcpParser):
         self._silent = self._silent and "toolCallId" not in update
         yield from super().feed(update)
 
-    def hear(self, text: str, message_id: object) -> Iterator[Event]:
+    def feed_text(self, text: str, message_id: object) -> Iterator[Event]:
         if not (notice := _MODE_NOTICE.fullmatch(text)):
             self._silent = False
-            yield from super().hear(text, message_id)
+            yield from super().feed_text(text, message_id)
         elif notice[1] in ("yolo", "autoEdit"):
             raise not_enforced(GEMINI.label, f"the mode {notice[1]}")
         else:
             yield Logged(f"{text}\n")
 
-    def overhear(self, thought: str) -> Iterator[Event]:
+    def feed_thought(self, thought: str) -> Iterator[Event]:
         if thought.startswith("[Retry "):
             yield Logged(f"{thought}\n")
             yield Reported(activity=f"Retrying: {thought[:200]}")
 
     def describe(self, call: Call) -> Called:
-        """The tool's name opens the call's id."""
+        """A call's id begins with the tool's name."""
         described = super().describe(call)
         name, found, _ = call.id.partition("__")
         return replace(described, name=name) if found else described
@@ -115,13 +114,15 @@ class GeminiParser(AcpParser):
     def finish(self, call: Call) -> Iterator[Event]:
         for event in super().finish(call):
             if isinstance(event, Called):
-                self.waiting[call.key] = replace(event, at=wall_clock(), paths=call.told.paths if call.told else None)
+                self.waiting[call.key] = replace(
+                    event, at=wall_clock(), paths=call.reported.paths if call.reported else None
+                )
                 if event.status is CallStatus.COMPLETED and call.id.startswith(dialect.SHELL):
                     continue  # it may have failed
             yield event
 
-    def absorb(self, facts: Iterable[Json]) -> Iterator[Event]:
-        """Take what `facts_in` found."""
+    def feed_facts(self, facts: Iterable[Json]) -> Iterator[Event]:
+        """Take what `facts_in` found in the session file."""
         for fact in facts:
             if fact.get("prompt") and not self.turn_id:
                 self.turn_id = fact["prompt"]
@@ -153,7 +154,7 @@ class GeminiParser(AcpParser):
         yield from super().close()
 
     def release(self) -> Iterator[Event]:
-        """Wait no longer for the file."""
+        """Stop waiting for the session file, and end the waiting calls with what is known."""
         for key in list(self.waiting):
             yield from self._join(key)
 
@@ -172,7 +173,7 @@ class GeminiParser(AcpParser):
         return usage if usage.input_tokens and not self._restarted else None
 
     def failure(self, error: RpcError) -> Failure:
-        """Whatever its words, that code comes only from a failed login."""
+        """Gemini CLI uses this error code only for a failed login, whatever the message says."""
         if as_int(error.code) == AUTH_REQUIRED:
             error = RpcError({"code": 401, "message": error.message})
         return super().failure(error)

@@ -107,7 +107,7 @@ class OpenCodeDriver(AcpDriver):
         return Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", "opencode")
 
     def _query(self, statement: str, *values: object) -> list[tuple[str, ...]]:
-        """Rows of its store. Each release channel has a file of its own."""
+        """Query OpenCode's database. Each release channel has a file of its own, and the first with rows wins."""
         folder, chosen = self._data_folder(), self.spec.environment.get("OPENCODE_DB")
         for path in [folder / chosen] if chosen else sorted(folder.glob("opencode*.db")):
             with (
@@ -119,7 +119,7 @@ class OpenCodeDriver(AcpDriver):
         return []
 
     async def _http(self, path: str, body: Json | None = None) -> object:
-        """`None` if it fails."""
+        """Call OpenCode's HTTP server. Returns `None` if that fails."""
 
         def fetch() -> object:
             login = base64.b64encode(f"{_USER}:{self._password}".encode()).decode()
@@ -142,7 +142,7 @@ class OpenCodeDriver(AcpDriver):
                 await anyio.to_thread.run_sync(self._undo_start)
 
     def _undo_start(self) -> None:
-        """No switch keeps it from these writes."""
+        """Undo what OpenCode writes to the user's files as it starts, which no switch prevents."""
         for file in self._files:
             file.restore()
         if self._marker:
@@ -199,7 +199,7 @@ class OpenCodeDriver(AcpDriver):
         await super().send()
 
     async def _watch_retries(self) -> None:
-        """Over ACP, it retries in silence."""
+        """Poll for retries, which OpenCode does not report over ACP."""
         shown = None
         while True:
             await anyio.sleep(_POLL_SECONDS)

@@ -65,7 +65,7 @@ class OpenCodeParser(AcpParser):
         return replace(ask, paths=paths, diff=diff or None, detail=None if diff else ask.detail)
 
     def folder_of(self, call: Call, asked: Json) -> str | None:
-        """The request leaves it out."""
+        """The request has no folder, so it is taken from the call's arguments."""
         arguments = as_object(call.fields.get("rawInput"))
         return None if call.fields.get("status") == "pending" else first_text(arguments, "workdir") or "."
 
@@ -76,12 +76,12 @@ class OpenCodeParser(AcpParser):
         return partial and call is not None and call.fields.get("status") == "pending"
 
     def usage(self, figures: Json) -> Usage | None:
-        """ACP gives only the last request's."""
+        """ACP gives only the last request's usage, so `review` reads it from the store."""
         return None
 
 
 def review(messages: Sequence[Json], native: Native, outcome: Outcome, finished: bool) -> tuple[list[Event], Outcome]:
-    """Set a turn against its messages. `finished`: the outcome is OpenCode's own word."""
+    """Correct a turn by its stored messages. `finished` says that OpenCode reported the outcome itself."""
     if not messages:
         return [], outcome
     answers = [message for message in messages if message.get("role") == "assistant"]

@@ -1,4 +1,4 @@
-"""The agent that turnlog defines for one OpenCode turn, and the user's own settings files. All of it blocks."""
+"""The agent that turnlog defines for one OpenCode turn, and the user's own settings files. Its I/O blocks."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _READING: Json = {
 _OUTSIDE = "external_directory"
 _HARMLESS = {"todowrite": "allow", "skill": "allow", "lsp": "allow", "invalid": "allow"}
 _UNANSWERABLE = ("task", "question", "plan_enter", "plan_exit")
-"""What these ask never reaches an ACP client, so the turn would hang."""
+"""Requests of these tools never reach an ACP client, so the turn would hang."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class SettingsFile:
     data: bytes
     times: tuple[int, int]
     trusted: bool
-    """It is the user's, and not a repository's."""
+    """Whether it is the user's own file, and not a repository's."""
 
     def restore(self) -> None:
         """OpenCode adds `$schema` to each file that it reads. Undo that edit, and no other."""
@@ -84,7 +84,7 @@ def _candidates(spec: TurnSpec) -> Iterator[tuple[Path, bool]]:
 
 
 def settings_files(spec: TurnSpec) -> list[SettingsFile]:
-    """Those that this turn will read, in their order."""
+    """The settings files that OpenCode will read for this turn, in its order."""
     files = []
     for path, trusted in _candidates(spec):
         with suppress(OSError):
@@ -104,7 +104,7 @@ def _then(earlier: Json, later: Mapping[str, object]) -> Json:
 
 
 def permissions(access: Access, layers: list[tuple[object, bool]]) -> Json:
-    """Ask about everything but reading, unless the user's own rules decide. A repository's allow nothing."""
+    """Ask about everything but reading, unless the user's own rules decide. A repository's rules cannot allow more."""
     rules: Json = {"*": "deny"} if access is Access.READ else {"*": "ask", **_HARMLESS}
     rules = {name: _by_pattern(rule) for name, rule in (rules | _READING | {_OUTSIDE: "ask"}).items()}
     for layer, trusted in layers:

@@ -17,11 +17,10 @@ from turnlog.model.records import Json, Native
 
 from ..asks import Requests
 from ..base import Driver, Launch, Link, TurnSpec
-from ..common import current_text, encoded, images_of, instructions_file, not_enforced, prompt_text
-from ..tail import Tail
+from ..cli_files import Tail, current_text
+from ..common import encoded, images_of, instructions_file, not_enforced, prompt_text
 from . import PI
-from .parser import PiParser
-from .requests import DIALOGS, GATE, ask_of, gated_call, response_to
+from .parser import DIALOGS, GATE, PiParser, ask_of, gated_call, response_to
 from .sessions import place_of, session_arguments
 
 _GATE_FILE = Path(__file__).with_name("gate.ts")
@@ -35,7 +34,7 @@ class PiDriver(Driver):
         self._requests = Requests(link)
         self._images: list[Json] = []
         self._tools: list[object] | None = None
-        """As the gate has reported them."""
+        """Pi's active tools, as the gate extension reported them."""
         self._replies: dict[str, Json] = {}
         self._replied = anyio.Event()
         self._sent = False
@@ -112,7 +111,7 @@ class PiDriver(Driver):
         self._requests.put_soon(
             key,
             lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),
-            lambda verdict: self.link.post(reply | response_to(request, verdict)),
+            lambda response: self.link.post(reply | response_to(request, response)),
             as_text(dig(gated_call(request), "toolCallId")) or None,
         )
         if timeout := as_number(request.get("timeout")):  # after which Pi goes on without saying so

@@ -1,16 +1,32 @@
-"""Pi's events in, ours out. No I/O."""
+"""Pi's events become ours, and the dialogs of the gate and of other extensions become requests. No I/O."""
 
+import json
 from collections.abc import Iterator
 
 from turnlog.model.clock import Clock, wall_clock
 from turnlog.model.dialects import pi
 from turnlog.model.dialects.failures import cut_short
-from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text, total_usage
+from turnlog.model.dialects.fields import (
+    as_int,
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    dig,
+    first_text,
+    object_in,
+    total_usage,
+)
 from turnlog.model.events import COMPLETED, Answered, Event, Logged, Outcome, Reported, Said
-from turnlog.model.records import Json, Usage
+from turnlog.model.records import Ask, AskKind, Json, ToolKind, Usage
 
-from ..common import retrying
+from .. import asks
+from ..base import AskResponse
+from ..common import retrying, unified_diff
 from . import PI
+
+GATE = "turnlog-gate"
+DIALOGS = ("confirm", "select", "input", "editor")
 
 
 class PiParser:
@@ -21,7 +37,7 @@ class PiParser:
         self._last: Json | None = None
         """The latest assistant message. An earlier one's error was retried."""
         self._spent: list[Usage] = []
-        """The sum so far, once there is one."""
+        """Empty at first, and then one item: the usage so far."""
 
     def feed(self, message: Json) -> Iterator[Event]:
         if self.outcome:
@@ -77,3 +93,42 @@ class PiParser:
         yield Reported(usage=total_usage(self._spent))
         failure = pi.stop_failure(self._last, login=PI.login, now=self._clock())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
+
+
+def gated_call(request: Json) -> Json:
+    """The call that the gate asks about. Empty for another extension's dialog."""
+    return object_in(as_text(request.get("placeholder"))) if request.get("title") == GATE else {}
+
+
+def ask_of(request: Json, read: asks.ReadFile) -> Ask:
+    if gated := gated_call(request):
+        arguments = as_object(gated.get("input"))
+        call = pi.call_started("", as_text(gated.get("toolName")), arguments)
+        if call.kind is ToolKind.EXECUTE:
+            folder = "." if call.name == "bash" else None  # policy cannot read PowerShell
+            return asks.permission(call, command=as_text(arguments.get("command")), folder=folder)
+        if call.kind is ToolKind.EDIT and call.paths:
+            return asks.permission(call, diff=_diff(call.name, call.paths[0], arguments, read))
+        return asks.permission(call)
+    title, more = as_text(request.get("title")), first_text(request, "message", "prefill")
+    if request.get("method") == "confirm":
+        return Ask(kind=AskKind.PERMISSION, title=title or "An extension asks", detail=more or None)
+    options = [{"label": option} for option in as_list(request.get("options"))]
+    return asks.questions([asks.Question(f"{title}\n{more}".strip(), options)])
+
+
+def response_to(request: Json, response: AskResponse) -> Json:
+    if request.get("title") == GATE:
+        reason = f"{pi.DENIED} {response.message or ''}".rstrip()
+        return {"value": json.dumps({"allowed": response.allowed, "reason": reason})}
+    if request.get("method") == "confirm":
+        return {"confirmed": response.allowed}
+    return {"value": response.message} if response.allowed and response.message else {"cancelled": True}
+
+
+def _diff(tool: str | None, path: str, arguments: Json, read: asks.ReadFile) -> str:
+    if tool == "write":
+        return unified_diff(path, read(path), as_text(arguments.get("content")))
+    edits = as_objects(arguments.get("edits")) or [arguments]
+    replacements = [asks.Replacement(as_text(edit.get("oldText")), as_text(edit.get("newText"))) for edit in edits]
+    return asks.edit_diff(path, read(path), replacements)

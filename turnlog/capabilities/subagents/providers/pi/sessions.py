@@ -1,4 +1,4 @@
-"""Pi's session files. It all blocks."""
+"""Reading and copying Pi's session files, with blocking I/O."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,11 +13,11 @@ from turnlog.model.ids import Prefix
 from turnlog.model.records import Json, Native
 
 from ..base import ContextLost, Resume
-from ..tail import Tail
+from ..cli_files import Tail
 
 
 def session_arguments(resume: Resume, folder: Path, scratch: Path) -> list[str]:
-    """Given a file that is missing, Pi would start an empty session without a word."""
+    """The file is checked first: if it is missing, Pi silently starts an empty session."""
     path = Path(resume.native.path or "")
     try:
         with path.open("rb") as file:
@@ -61,7 +61,7 @@ def _is_ours(process: psutil.Process) -> bool:
 
 
 def place_of(native: Native, new_rows: Iterable[Json]) -> Native:
-    """With the ids of the turn's prompt and of its last entry, which only the file has."""
+    """Add the ids of the turn's prompt and of its last entry, which only the session file has."""
     for row in new_rows:
         entry = as_text(row.get("id"))
         if not native.turn_id and dig(row, "message", "role") == "user":
