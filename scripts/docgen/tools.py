@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from pydantic.alias_generators import to_camel
 
+from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.capabilities.subagents.admission.arguments import ARGUMENTS
 from turnlog.server.tools.history import history_tools
 from turnlog.server.tools.schemas import input_schema
@@ -34,7 +35,8 @@ def section(tool) -> str:
     lines = [f"### `{tool.name}`", "", *about, "", "| Argument | Type | Meaning |", "|---|---|---|"]
     for name, schema in input_schema(tool.arguments)["properties"].items():
         lines.append(f"| `{name}` | {kind(schema)} | {schema.get('description', '')} |")
-    return "\n".join([*lines, "", f"Its reply may hold: {names(tool.output_fields)}."])
+    own = [name for name in tool.output_fields if name not in ToolReply.__annotations__]
+    return "\n".join([*lines, "", f"Its reply may hold: {names(own)}."])
 
 
 def render() -> str:

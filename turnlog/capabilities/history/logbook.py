@@ -134,13 +134,13 @@ class Logbook:
         return OpenRun(run_id, sink)
 
     def list(self, **query: Unpack[RunQuery]) -> Json:
-        return self._queries.list_runs(self._caller, _parsed(ListArguments, query))
+        return dict(self._queries.list_runs(self._caller, _parsed(ListArguments, query)))
 
     def list_tool_calls(self, **query: Unpack[CallQuery]) -> Json:
-        return self._queries.list_tool_calls(self._caller, _parsed(ListToolCallsArguments, query))
+        return dict(self._queries.list_tool_calls(self._caller, _parsed(ListToolCallsArguments, query)))
 
     def get(self, id: str | None = None, **query: Unpack[GetQuery]) -> Json:
-        return self._queries.get(self._caller, _parsed(GetArguments, {"id": id, **query}))
+        return dict(self._queries.get(self._caller, _parsed(GetArguments, {"id": id, **query})))
 
     def flush(self) -> None:
         """Commit what has been recorded now, and not within the next half second."""

@@ -9,10 +9,10 @@ import anyio
 import anyio.to_thread
 
 from turnlog.model.access import Caller
-from turnlog.model.records import Json
 
 from .query.arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .query.queries import Queries
+from .query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
 from .query.signals import Signals
 from .query.sources import NotYet
 from .query.subscriptions import SLOW_POLL_SECONDS
@@ -41,18 +41,25 @@ class Reader:
         """Call a method of `Queries` on a thread."""
         return await anyio.to_thread.run_sync(partial(query, self.queries, *args, **named), limiter=self._threads)
 
-    async def list_runs(self, caller: Caller, arguments: ListArguments) -> Json:
+    async def list_runs(self, caller: Caller, arguments: ListArguments) -> ListReply:
         return await self.read(Queries.list_runs, caller, arguments)
 
-    async def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+    async def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
         return await self.read(Queries.list_tool_calls, caller, arguments)
 
-    async def get(self, caller: Caller, arguments: GetArguments) -> Json:
+    async def get(self, caller: Caller, arguments: GetArguments) -> GetReply:
         return await self._await(partial(self.queries.try_get, caller, arguments), arguments.wait_seconds)
 
     async def show_turn(
-        self, caller: Caller, run_id: str, *, wait_seconds: float, max_chars: int, head: Json, note: str | None = None
-    ) -> Json:
+        self,
+        caller: Caller,
+        run_id: str,
+        *,
+        wait_seconds: float,
+        max_chars: int,
+        head: OperationReply,
+        note: str | None = None,
+    ) -> OperationReply:
         look = partial(self.queries.try_show_turn, caller, run_id, max_chars, head, note)
         return await self._await(look, wait_seconds)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import anyio.to_thread
 
 from turnlog.model.access import Caller
-from turnlog.model.records import Json
 
 from ..history.query.queries import Queries
+from ..history.query.replies.shapes import OperationReply
 from ..history.query.replies.truncation import fit
 from ..history.reader import Reader
 from .admission.arguments import Operation, SessionArguments
@@ -18,7 +18,7 @@ from .operations.steering import Steering
 from .operations.turns import Turns
 from .supervision.supervisor import Supervisor
 
-Handler = Callable[[Caller, SessionArguments], Awaitable[Json]]
+Handler = Callable[[Caller, SessionArguments], Awaitable[OperationReply]]
 
 
 class Agents:
@@ -43,17 +43,19 @@ class Agents:
             Operation.DELETE: jobs.perform,
         }
 
-    async def perform(self, caller: Caller, args: SessionArguments) -> Json:
+    async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:
         """The reply to one operation. A refusal raises `TurnlogError`."""
         if caller.call_key and not caller.run_id:
             caller = replace(caller, run_id=self._supervisor.run_with_call(caller.call_key))
         return await self._handlers[args.operation](caller, args)
 
-    async def _describe(self, caller: Caller, args: SessionArguments) -> Json:
+    async def _describe(self, caller: Caller, args: SessionArguments) -> OperationReply:
         overview = await anyio.to_thread.run_sync(self._overview.overview)
-        return fit({"operation": args.operation} | overview, args.max_chars)
+        reply: OperationReply = {**OperationReply(operation=args.operation), **overview}
+        return fit(reply, args.max_chars)
 
-    async def _list(self, caller: Caller, args: SessionArguments) -> Json:
-        workspaces, head = [args.workspace] if args.workspace else [], {"operation": args.operation}
-        page = (args.limit, args.cursor, args.max_chars)
-        return await self._reader.read(Queries.list_sessions, caller, workspaces, *page, head)
+    async def _list(self, caller: Caller, args: SessionArguments) -> OperationReply:
+        workspaces = [args.workspace] if args.workspace else []
+        return await self._reader.read(
+            Queries.list_sessions, caller, workspaces, args.limit, args.cursor, args.max_chars
+        )

@@ -219,9 +219,10 @@ def list_sessions(workspace: tuple[str, ...], limit: int, cursor: str | None, as
       turnlog agents ls --workspace shop
     """
     with opened_history() as history:
-        reply = gathered(partial(history.list_sessions, workspace=workspace), "sessions", limit, cursor)
+        read = partial(history.list_sessions, workspace=workspace)
+        reply = gathered(read, lambda page: page["sessions"], limit, cursor)
     table = partial(tables.print_sessions, zone=history.zone)
-    print_listing(reply, "sessions", as_json, table, "No sessions found. `turnlog agents run` starts one.")
+    print_listing(reply, reply["sessions"], as_json, table, "No sessions found. `turnlog agents run` starts one.")
 
 
 agents.add_command(

@@ -11,6 +11,7 @@ from ..output.details import request_lines
 from ..output.terminal import painted
 
 if TYPE_CHECKING:
+    from turnlog.capabilities.history.query.replies.shapes import InteractionView
     from turnlog.model.records import Json
 
 _DESCRIPTORS = (0, 2)
@@ -36,7 +37,7 @@ def find_terminal() -> int | None:
     return None
 
 
-def ask(terminal: int, request: "Json", is_open: Callable[[], bool]) -> "Json | None":
+def ask(terminal: int, request: "InteractionView", is_open: Callable[[], bool]) -> "Json | None":
     """The `decision` and `message`, or nothing once the request is no longer open."""
 
     def write(text: str) -> None:
@@ -59,9 +60,9 @@ def ask(terminal: int, request: "Json", is_open: Callable[[], bool]) -> "Json | 
             return answer
 
 
-def understood(request: "Json", typed: str) -> "Json | None":
+def understood(request: "InteractionView", typed: str) -> "Json | None":
     if request["kind"] == "question":
-        options = {str(number): option for number, option in enumerate(request.get("options", ()), 1)}
+        options = {str(number): option for number, option in enumerate(request.get("options") or (), 1)}
         return {"decision": "allow", "message": options.get(typed, typed)} if typed else None
     word, _, reason = typed.partition(" ")
     decision = _DECISIONS.get(word.lower().rstrip(",.:"))

@@ -13,6 +13,7 @@ from typing import Any
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.admission.callers import run_above
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
@@ -34,11 +35,11 @@ class RuntimeThread:
         self.store, self.owner = runtime.store, self._caller.owner
         self.history = CommandHistory(runtime.settings, runtime.store, self._caller, own=True)
 
-    def perform(self, operation: str, **arguments: Any) -> Json:
+    def perform(self, operation: str, **arguments: Any) -> OperationReply:
         """One call of `subagent.session`, which does not wait for a turn."""
         return self._portal.call(self.runtime.agents.perform, self._caller, _parsed(operation, arguments))
 
-    def submit(self, operation: str, **arguments: Any) -> tuple[Json, str | None]:
+    def submit(self, operation: str, **arguments: Any) -> tuple[OperationReply, str | None]:
         """As `perform`, for a turn. Beside the reply, what a person should be told."""
         return self._portal.call(self.runtime.agents.submit, self._caller, _parsed(operation, arguments))
 
@@ -47,7 +48,7 @@ class RuntimeThread:
         run, state = self.store.get_run(self.owner, run_id), self.runtime.state
         return bool(run and run.live and run.machine_id == state.machine_id()) and not is_served(state.leases)
 
-    def show_turn(self, run_id: str, head: Json) -> Json:
+    def show_turn(self, run_id: str, head: OperationReply) -> OperationReply:
         """What `start` would reply of this run now."""
         most = limits.MAX_REPLY_CHARS
         show = partial(self.runtime.reader.show_turn, self._caller, run_id, wait_seconds=0, max_chars=most, head=head)

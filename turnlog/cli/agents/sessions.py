@@ -16,7 +16,7 @@ from ..output.terminal import note, one_line, say
 from ..setup.completion import recent_ids
 
 if TYPE_CHECKING:
-    from turnlog.model.records import Json
+    from turnlog.capabilities.history.query.replies.shapes import OperationReply
 
     from .runtime_thread import RuntimeThread
 
@@ -87,13 +87,13 @@ def _request_meant(desk: "RuntimeThread", typed: str) -> str:
         return whole
     session = desk.history.rows.get_session(desk.owner, whole)
     run_id = session.live_run_id if session else whole
-    pending: list[Json] = desk.history.get(id=run_id)["run"].get("pending", []) if run_id else []
-    if len(pending) > 1:
+    pending = desk.history.get(id=run_id)["run"].get("pending") if run_id else None
+    if pending and len(pending) > 1:
         ids = ", ".join(short(each["id"]) for each in pending)
         raise TurnlogError(Code.INVALID_REQUEST, f"{short(whole)} has several requests: {ids}. Give the id of one.")
     if not pending:
         raise TurnlogError(Code.NOT_FOUND, f"{short(whole)} is not waiting for an answer.")
-    return str(pending[0]["id"])
+    return pending[0]["id"]
 
 
 @click.command()
@@ -171,19 +171,19 @@ def delete(typed: str, as_json: bool) -> None:
     _report(reply, as_json, f"Deleted {session_id}")
 
 
-def _report(reply: "Json", as_json: bool, done: str) -> None:
+def _report(reply: "OperationReply", as_json: bool, done: str) -> None:
     """A job that is only queued exits with 1, so that a script does not go on as if it were done."""
     files, queued = reply.get("files", ()), reply.get("queued")
     if as_json:
         print_json(reply)
     else:
         if not queued:
-            many = f"{'more than ' * reply.get('truncated', False)}{counted(len(files), 'file')}"
+            many = f"{'more than ' if reply.get('truncated') else ''}{counted(len(files), 'file')}"
             say(done.format(files=many) + (":" if files else "."))
         for line in file_lines(files):
             say(*line)
-        if "next" in reply:
-            note(reworded(reply["next"]))
+        if hint := reply.get("next"):
+            note(reworded(hint))
     if queued:
         raise click.exceptions.Exit(1)
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 import click
 
+from turnlog.capabilities.history.query.replies.shapes import InteractionView, OperationReply, RunView
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
@@ -55,7 +56,7 @@ def play(desk: RuntimeThread, operation: str, arguments: Json, manner: Manner) -
     return turn.conclude()
 
 
-def _holdup(run: Json, *, silent: bool) -> str | None:
+def _holdup(run: RunView, *, silent: bool) -> str | None:
     if "machineLastHeardAt" in run:
         return f"The machine {run['machine']} is offline, last heard from at {run['machineLastHeardAt']}."
     if silent and run["status"] == RunStatus.QUEUED:
@@ -64,8 +65,8 @@ def _holdup(run: Json, *, silent: bool) -> str | None:
 
 
 class _Turn:
-    def __init__(self, desk: RuntimeThread, first: Json, manner: Manner) -> None:
-        self.run_id: str = first["run"]["id"]
+    def __init__(self, desk: RuntimeThread, first: OperationReply, manner: Manner) -> None:
+        self.run_id = first["run"]["id"]
         self._desk = desk
         self._first = first
         self._manner = manner
@@ -92,9 +93,8 @@ class _Turn:
             self._end_line()
             self._write(painted(text, tone, err=True) + "\n")
 
-    def _run(self) -> Json:
-        run: Json = self._desk.history.get(id=self.run_id)["run"]
-        return run
+    def _run(self) -> RunView:
+        return self._desk.history.get(id=self.run_id)["run"]
 
     def leave(self) -> None:
         if self._manner.as_json:
@@ -120,7 +120,7 @@ class _Turn:
                     self._show_output()
                     if run["status"] in _EXIT_CODES:
                         return
-                    if request := next((each for each in run.get("pending", ()) if self._is_new(each)), None):
+                    if request := next((each for each in (run.get("pending") or ()) if self._is_new(each)), None):
                         self._handle(request)
                     else:
                         self._tell(_holdup(run, silent=not changes.wait()))
@@ -141,14 +141,14 @@ class _Turn:
             self._holdup = holdup
             self._say(holdup)
 
-    def _is_new(self, request: Json) -> bool:
+    def _is_new(self, request: InteractionView) -> bool:
         return request["id"] not in self._shown_requests
 
-    def _is_open(self, request: Json) -> bool:
+    def _is_open(self, request: InteractionView) -> bool:
         stored = self._desk.store.get_interaction(self._desk.owner, request["id"])
         return bool(stored and not stored.answer)
 
-    def _handle(self, request: Json) -> None:
+    def _handle(self, request: InteractionView) -> None:
         self._shown_requests.add(request["id"])
         self._end_line()
         if self._manner.requests == "ask" and (terminal := find_terminal()) is not None:
@@ -163,7 +163,7 @@ class _Turn:
         else:
             self._say(f"Waiting. {how_to_answer(request)}", "alert")
 
-    def _respond(self, request: Json, answer: Json | None) -> None:
+    def _respond(self, request: InteractionView, answer: Json | None) -> None:
         try:
             if answer:
                 self._desk.perform("respond", interactionId=request["id"], **answer)
@@ -184,25 +184,26 @@ class _Turn:
         self.follow()
 
     def conclude(self) -> int:
-        reply = self._desk.show_turn(self.run_id, {name: self._first[name] for name in ("operation", "replayed")})
+        head = OperationReply(operation=self._first["operation"], replayed=self._first["replayed"])
+        reply = self._desk.show_turn(self.run_id, head)
         run = reply["run"]
         self._end_line()
         if self._manner.as_json:
             print_json(reply)
         else:
             self._print_answer()
-        usage = run.get("usage", {})
+        usage = run.get("usage") or {}
         facts = listed(
             duration(run.get("durationMs")),
             counted(run["toolCallCount"], "tool call"),
-            counted(len(files), "file") + " changed" if (files := run.get("receipt", {}).get("files")) else None,
+            counted(len(files), "file") + " changed" if (files := (run.get("receipt") or {}).get("files")) else None,
             dollars(usage.get("costUsd")),
         )
         self._say("")
         self._say(f"{short(self.run_id)} {run['status']}: {facts}", tone_of(run["status"]))
         for text, tone in outcome_lines(run):
             self._say(text, "dim" if tone == "plain" and self._manner.quiet else tone)
-        session = short(run["sessionId"])
+        session = short(reply["session"]["id"])
         if "worktree" in reply["session"]:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
         folders = (f"--workspace {shlex.quote(str(each))}" for each in self._desk.runtime.settings.workspace_flags)

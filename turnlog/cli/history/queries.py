@@ -109,9 +109,11 @@ def runs(
       turnlog runs alembic upgrade
     """
     with opened_history(database, owner) as history:
-        reply = gathered(partial(history.list_runs, **_filters(history, words, flags)), "runs", limit, cursor)
+        read = partial(history.list_runs, **_filters(history, words, flags))
+        reply = gathered(read, lambda page: page["runs"], limit, cursor)
+    total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else ""
     table = partial(tables.print_runs, zone=history.zone, words=words)
-    print_listing(reply, "runs", as_json, table, "No runs found.")
+    print_listing(reply, reply["runs"], as_json, table, "No runs found.", total)
 
 
 @click.command()
@@ -139,9 +141,9 @@ def calls(
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_tool_calls, **_filters(history, words, flags))
-        reply = gathered(read, "toolCalls", limit, cursor)
+        reply = gathered(read, lambda page: page["toolCalls"], limit, cursor)
     table = partial(tables.print_calls, zone=history.zone, of_run=flags["run"] is not None, words=words)
-    print_listing(reply, "toolCalls", as_json, table, "No tool calls found.")
+    print_listing(reply, reply["toolCalls"], as_json, table, "No tool calls found.")
 
 
 @click.command()
@@ -167,8 +169,8 @@ def usage(words: tuple[str, ...], by: str, database: str | None, owner: str, as_
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_runs, groupBy=by, **_filters(history, words, flags))
-        reply = gathered(lambda limit, cursor: read(cursor=cursor), "groups", sys.maxsize, None)
-    print_listing(reply, "groups", as_json, partial(tables.print_groups, by=by), "No runs found.")
+        reply = gathered(lambda limit, cursor: read(cursor=cursor), lambda page: page["groups"], sys.maxsize, None)
+    print_listing(reply, reply["groups"], as_json, partial(tables.print_groups, by=by), "No runs found.")
 
 
 @click.command()

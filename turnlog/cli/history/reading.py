@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -15,10 +15,12 @@ from ..common import command_caller, print_json, settings_for
 from ..output.terminal import note
 
 if TYPE_CHECKING:
-    from turnlog.model.records import Json
+    from turnlog.capabilities.history.query.replies.shapes import PagedReply
     from turnlog.server.wiring.read_only import CommandHistory
     from turnlog.storage.contract import Store
 
+Page = TypeVar("Page", bound="PagedReply")
+Row = TypeVar("Row")
 
 limit_option = click.option(
     "-n", "--limit", type=click.IntRange(1), default=limits.PAGE_ROWS, metavar="N", help="Rows to show.  [default: 20]"
@@ -45,26 +47,37 @@ def _mention_unknown_owner(store: "Store", owner: str) -> None:
         note(unknown("owner", owner, owners))
 
 
-def gathered(read: Callable[..., "Json"], name: str, limit: int, cursor: str | None) -> "Json":
+def gathered(read: Callable[..., Page], rows_of: Callable[[Page], list[Row]], limit: int, cursor: str | None) -> Page:
     """One reply with up to `limit` rows, however many pages they take."""
-    page = read(limit=min(limit, limits.MAX_PAGE_ROWS), cursor=cursor)
-    head, rows = {key: value for key, value in page.items() if not key.startswith("next")}, page[name]
-    while len(rows) < limit and "nextCursor" in page:
-        page = read(limit=min(limit - len(rows), limits.MAX_PAGE_ROWS), cursor=page["nextCursor"])
-        rows += page[name]
-    return head | page | {name: rows}
+    first = read(limit=min(limit, limits.MAX_PAGE_ROWS), cursor=cursor)
+    rows = rows_of(first)
+    reply: PagedReply = first
+    while len(rows) < limit and (cursor := reply.pop("nextCursor", None)):
+        page = read(limit=min(limit - len(rows), limits.MAX_PAGE_ROWS), cursor=cursor)
+        rows += rows_of(page)
+        reply.pop("next", None)
+        if "nextCursor" in page:
+            reply |= {"nextCursor": page["nextCursor"], "next": page["next"]}
+    return first
 
 
-def print_listing(reply: "Json", name: str, as_json: bool, table: Callable[[list["Json"]], None], nothing: str) -> None:
+def print_listing(
+    reply: "PagedReply",
+    rows: list[Row],
+    as_json: bool,
+    table: Callable[[list[Row]], None],
+    nothing: str,
+    total: str = "",
+) -> None:
+    """`total` is how many rows there are in all, where that is known."""
     if as_json:
         print_json(reply)
         return
-    if not reply[name]:
+    if not rows:
         note(f"{nothing} {reply.get('next', '')}".rstrip())
-    table(reply[name])
+    table(rows)
     if cursor := reply.get("nextCursor"):
-        total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else None
-        note(f"{f'{len(reply[name]):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")
+        note(f"{f'{len(rows):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")
 
 
 class Pages:

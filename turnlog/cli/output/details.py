@@ -13,7 +13,7 @@ from .formats import dollars, duration, listed, moment, tokens
 from .terminal import Tone, indented, note, one_line, print_fields, say, tone_of
 
 if TYPE_CHECKING:
-    from turnlog.model.records import Json
+    from turnlog.capabilities.history.query.replies.shapes import CallView, FileView, GetReply, InteractionView, RunView
 
 Line = tuple[str, Tone]
 
@@ -26,27 +26,28 @@ def plain(text: str) -> str:
     return without_colour(text).replace("\r\n", "\n")
 
 
-def file_lines(files: Sequence["Json"], count: int | None = None, most: int | None = None) -> Iterator[Line]:
+def file_lines(files: Sequence["FileView"], count: int | None = None, most: int | None = None) -> Iterator[Line]:
     for file in files[:most]:
-        counts = listed(*(f"{sign}{file[name]}" for sign, name in (("+", "added"), ("-", "removed")) if file.get(name)))
+        lines = {"+": file.get("added"), "-": file.get("removed")}
+        counts = " ".join(f"{sign}{number}" for sign, number in lines.items() if number)
         path = one_line(listed(file.get("oldPath"), file["path"], by=" -> "))
-        yield f"  {file['change']:<9}{path}  {counts.replace(',', '')}".rstrip(), "plain"
+        yield f"  {file['change']:<9}{path}  {counts}".rstrip(), "plain"
     if more := (count or len(files)) - len(files[:most]):
         yield f"  and {counted(more, 'more file')}", "dim"
 
 
-def outcome_lines(run: "Json") -> Iterator[Line]:
+def outcome_lines(run: "RunView") -> Iterator[Line]:
     """What a reader must not miss: the changed files, the warnings and the error."""
-    receipt = run.get("receipt", {})
-    yield from file_lines(receipt.get("files", ()), receipt.get("fileCount"), _SHOWN_FILES)
-    for warning in receipt.get("warnings", ()):
+    receipt = run.get("receipt") or {}
+    yield from file_lines(receipt.get("files") or (), receipt.get("fileCount"), _SHOWN_FILES)
+    for warning in receipt.get("warnings", []):
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):
         again = f" Try again at {error['retryAt']}." if "retryAt" in error else ""
         yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
 
 
-def request_lines(request: "Json") -> Iterator[Line]:
+def request_lines(request: "InteractionView") -> Iterator[Line]:
     """All of what is asked, since it is about to be approved."""
     asks = "The agent asks" if request["kind"] == "question" else "The agent asks for permission"
     yield f"{asks} ({short(request['id'])}):", "alert"
@@ -55,19 +56,19 @@ def request_lines(request: "Json") -> Iterator[Line]:
         yield indented(request["title"]), "bold"
     if command:
         yield "  $ " + indented(command, "    ")[4:], "bold"
-    for path in request.get("paths", ()):
+    for path in request.get("paths") or ():
         yield indented(path, "    "), "plain"
     if detail := request.get("detail"):
         yield indented(detail), "plain"
-    for line in indented(request["diff"]).split("\n") if request.get("diff") else ():
+    for line in indented(diff).split("\n") if (diff := request.get("diff")) else ():
         yield line, "good" if line.startswith("  +") else "bad" if line.startswith("  -") else "plain"
-    for number, option in enumerate(request.get("options", ()), 1):
+    for number, option in enumerate(request.get("options") or (), 1):
         yield f"  {number}. {one_line(option)}", "plain"
     if request.get("truncated"):
         yield f"  Cut short. See `turnlog show {short(request['id'])} --part prompt`, and `--part diff`.", "alert"
 
 
-def how_to_answer(request: "Json") -> str:
+def how_to_answer(request: "InteractionView") -> str:
     answer = "allow --message ANSWER" if request["kind"] == "question" else "allow|deny"
     return f"To answer: turnlog agents respond {short(request['id'])} {answer}"
 
@@ -77,7 +78,7 @@ def _heading(title: str) -> None:
     say(title, "bold")
 
 
-def _text(subject: "Json", part: str, text: str | None, most: int | None = None) -> None:
+def _text(subject: "RunView | CallView", part: str, text: str | None, most: int | None = None) -> None:
     if text:
         _heading(part.capitalize())
         lines = indented(plain(text)).split("\n")
@@ -86,7 +87,7 @@ def _text(subject: "Json", part: str, text: str | None, most: int | None = None)
             say(f"  All of it: turnlog show {short(subject['id'])} --part {part}", "dim")
 
 
-def print_detail(reply: "Json", zone: tzinfo) -> None:
+def print_detail(reply: "GetReply", zone: tzinfo) -> None:
     """Whatever `get` gave for one id."""
     if "run" in reply:
         _print_run(reply, zone)
@@ -98,10 +99,10 @@ def print_detail(reply: "Json", zone: tzinfo) -> None:
         _print_request(reply["interaction"], zone)
 
 
-def _print_run(reply: "Json", zone: tzinfo) -> None:
+def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     run = reply["run"]
-    usage, receipt = run.get("usage", {}), run.get("receipt", {})
-    meta = {name: value for name, value in run.get("triggerMeta", {}).items() if name != "operationId"}
+    usage, receipt = run.get("usage") or {}, run.get("receipt") or {}
+    meta = {name: value for name, value in (run.get("triggerMeta") or {}).items() if name != "operationId"}
     say(f"{run['id']}  {run['status']}", tone_of(run["status"]))
     print_fields(
         {
@@ -118,7 +119,7 @@ def _print_run(reply: "Json", zone: tzinfo) -> None:
             "Created": moment(run["createdAt"], zone),
             "Took": duration(run.get("durationMs")),
             "Last active": None if "finishedAt" in run else _moment(run.get("lastActivityAt"), zone),
-            "Tokens": tokens(usage),
+            "Tokens": tokens(usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens")),
             "Cost": dollars(usage.get("costUsd")),
             "Console": run.get("url"),
         }.items()
@@ -139,7 +140,7 @@ def _print_run(reply: "Json", zone: tzinfo) -> None:
         say()
     for line in outcome_lines(run):
         say(*line)
-    for request in run.get("pending", ()):
+    for request in run.get("pending") or ():
         say()
         for line in request_lines(request):
             say(*line)
@@ -151,16 +152,16 @@ def _moment(time: str | None, zone: tzinfo) -> str | None:
     return time and moment(time, zone)
 
 
-def _print_session(reply: "Json", zone: tzinfo) -> None:
+def _print_session(reply: "GetReply", zone: tzinfo) -> None:
     session = reply["session"]
-    tree = session.get("worktree", {})
+    tree = session.get("worktree")
     say(f"{session['id']}  {session['status']}", "bold")
     print_fields(
         {
             "Title": session.get("title"),
             "Agent": listed(session["provider"], session.get("profile") and f"profile {session['profile']}"),
             "Workspace": session.get("workspace"),
-            "Worktree": tree.get("path"),
+            "Worktree": tree and tree["path"],
             "Branch": tree and f"{tree['branch']}, from {tree['baseCommit'][:12]}",
             "Created": moment(session["createdAt"], zone),
             "Updated": moment(session["updatedAt"], zone),
@@ -175,26 +176,27 @@ def _print_session(reply: "Json", zone: tzinfo) -> None:
         note(f"For earlier runs: turnlog runs --session {short(session['id'])}")
 
 
-def _print_call(call: "Json", zone: tzinfo) -> None:
+def _print_call(call: "CallView", zone: tzinfo) -> None:
     say(f"{call['id']}  {call['status']}", tone_of(call["status"]))
     print_fields(
         {
             "Title": call.get("title"),
             "Tool": listed(call["name"], call["kind"], call.get("provider")),
             "Run": call["runId"],
-            "Paths": listed(*call.get("paths", ())),
+            "Paths": listed(*(call.get("paths") or ())),
             "Started": moment(call["startedAt"], zone),
             "Took": duration(call.get("durationMs")),
             "Exit code": str(call["exitCode"]) if "exitCode" in call else None,
         }.items()
     )
     arguments = call.get("arguments")
-    whole = arguments is not None and not isinstance(arguments, str)
-    _text(call, "arguments", json.dumps(arguments, indent=2, ensure_ascii=False) if whole else arguments)
+    if not isinstance(arguments, str | None):
+        arguments = json.dumps(arguments, indent=2, ensure_ascii=False)
+    _text(call, "arguments", arguments)
     _text(call, "result", call.get("result"))
 
 
-def _print_request(request: "Json", zone: tzinfo) -> None:
+def _print_request(request: "InteractionView", zone: tzinfo) -> None:
     say(f"{request['id']}  {request['status']}", tone_of(request["status"]))
     print_fields(
         {

@@ -1,6 +1,5 @@
 """Figures and times as people read them. What is absent stays absent."""
 
-from collections.abc import Mapping
 from datetime import datetime, tzinfo
 
 
@@ -37,9 +36,9 @@ def dollars(cost: float | None) -> str | None:
     return f"${cost:.4f}" if 0 < cost < 0.1 else f"${cost:,.2f}"
 
 
-def tokens(usage: Mapping[str, int]) -> str:
-    kinds = (("inputTokens", "in"), ("cachedTokens", "of them cached"), ("outputTokens", "out"))
-    return listed(*(f"{usage[name]:,} {word}" for name, word in kinds if name in usage))
+def tokens(read: int | None, cached: int | None, written: int | None) -> str:
+    counts = {"in": read, "of them cached": cached, "out": written}
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count is not None)
 
 
 def moment(time: str, zone: tzinfo) -> str:

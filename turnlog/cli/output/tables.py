@@ -5,17 +5,28 @@ import re
 import sys
 from collections.abc import Sequence
 from datetime import tzinfo
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ..ids import short
 from .formats import amount, brief_moment, dollars, duration, listed
 from .terminal import Column, note, print_table, say
 
 if TYPE_CHECKING:
-    from turnlog.model.records import Json
+    from turnlog.capabilities.history.query.replies.shapes import (
+        CallView,
+        Description,
+        GroupView,
+        InteractionView,
+        MachineView,
+        RunRowView,
+        SessionView,
+        UsageView,
+    )
 
 _LEAD_CHARS = 6
 _ARGUMENT_CHARS = 200
+
+Number = TypeVar("Number", int, float)
 
 
 def _id(whole: str | None) -> str | None:
@@ -30,23 +41,25 @@ def _amount(count: int | None) -> str | None:
     return amount(count) if count is None or sys.stdout.isatty() else str(count)
 
 
-def _match(row: "Json", words: Sequence[str]) -> str | None:
+def _match(row: "RunRowView | CallView", words: Sequence[str]) -> str | None:
     """A terminal cuts a snippet's end, so there it starts just before what was found."""
-    snippet: str | None = row.get("snippet")
+    snippet = row.get("snippet")
     if not (snippet and words and sys.stdout.isatty()):
         return snippet
     found = re.search("|".join(map(re.escape, " ".join(words).split())), snippet, re.IGNORECASE)
     return f"…{snippet[found.start() :]}" if found and found.start() > _LEAD_CHARS else snippet
 
 
-def _subject(call: "Json") -> str | None:
+def _subject(call: "CallView") -> str | None:
     """A plugin's calls have no title."""
     arguments = call.get("arguments") or ""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return call.get("title") or listed(*call.get("paths", ())) or text[:_ARGUMENT_CHARS]
+    return call.get("title") or listed(*(call.get("paths") or ())) or text[:_ARGUMENT_CHARS]
 
 
-def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False, words: Sequence[str] = ()) -> None:
+def print_runs(
+    runs: Sequence["RunRowView"], zone: tzinfo, *, of_session: bool = False, words: Sequence[str] = ()
+) -> None:
     searched = any("snippet" in run for run in runs)
     columns = (
         Column("RUN", "id"),
@@ -72,10 +85,10 @@ def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False
             run.get("model"),
             None if of_session else run.get("workspace"),
             run.get("client"),
-            _id(run.get("parentRunId" if of_session else "sessionId")),
+            _id(run.get("parentRunId") if of_session else run.get("sessionId")),
             duration(run.get("durationMs")),
             str(run["toolCallCount"]),
-            dollars(run.get("usage", {}).get("costUsd")),
+            dollars((run.get("usage") or {}).get("costUsd")),
             run.get("title") or run.get("name"),
             _match(run, words),
         )
@@ -84,7 +97,7 @@ def print_runs(runs: Sequence["Json"], zone: tzinfo, *, of_session: bool = False
     print_table(columns, rows)
 
 
-def print_calls(calls: Sequence["Json"], zone: tzinfo, *, of_run: bool = False, words: Sequence[str] = ()) -> None:
+def print_calls(calls: Sequence["CallView"], zone: tzinfo, *, of_run: bool = False, words: Sequence[str] = ()) -> None:
     searched = any("snippet" in call for call in calls)
     columns = (
         Column("CALL", "id"),
@@ -116,7 +129,7 @@ def print_calls(calls: Sequence["Json"], zone: tzinfo, *, of_run: bool = False, 
     print_table(columns, rows)
 
 
-def print_sessions(sessions: Sequence["Json"], zone: tzinfo) -> None:
+def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
     columns = (
         Column("SESSION", "id"),
         Column("UPDATED", spare=1),
@@ -133,7 +146,7 @@ def print_sessions(sessions: Sequence["Json"], zone: tzinfo) -> None:
             session.get("lastRunStatus") or session["status"],
             session.get("profile") or session["provider"],
             session.get("workspace"),
-            session.get("worktree", {}).get("branch"),
+            (tree := session.get("worktree")) and tree["branch"],
             session.get("title"),
         )
         for session in sessions
@@ -141,7 +154,7 @@ def print_sessions(sessions: Sequence["Json"], zone: tzinfo) -> None:
     print_table(columns, rows)
 
 
-def print_interactions(interactions: Sequence["Json"]) -> None:
+def print_interactions(interactions: Sequence["InteractionView"]) -> None:
     columns = (Column("REQUEST", "id"), Column("STATUS", "status"), Column("BY", spare=1), Column("FOR", "prose"))
     rows = [
         (_id(each["id"]), each["status"], each.get("decidedBy"), each.get("command") or each["title"])
@@ -150,21 +163,22 @@ def print_interactions(interactions: Sequence["Json"]) -> None:
     print_table(columns, rows)
 
 
-def print_machines(machines: Sequence["Json"], zone: tzinfo) -> None:
+def print_machines(machines: Sequence["MachineView"], zone: tzinfo) -> None:
     offers = Column("WORKSPACES", "prose"), Column("PROVIDERS", "prose")
     rows = [
         (
             machine["name"],
             "online" if machine["online"] else "offline",
             _when(machine["lastSeenAt"], zone),
-            *(listed(*machine[kind]) or "none" for kind in ("workspaces", "providers")),
+            listed(*machine["workspaces"]) or "none",
+            listed(*machine["providers"]) or "none",
         )
         for machine in machines
     ]
     print_table((Column("MACHINE", "id"), Column("STATUS", "status"), Column("LAST SEEN"), *offers), rows)
 
 
-def print_groups(groups: Sequence["Json"], by: str) -> None:
+def print_groups(groups: Sequence["GroupView"], by: str) -> None:
     columns = (
         Column(by.upper()),
         Column("RUNS", "number"),
@@ -176,29 +190,40 @@ def print_groups(groups: Sequence["Json"], by: str) -> None:
         Column("P50", "number", spare=2),
         Column("P95", "number", spare=4),
     )
-    rows = [
-        (
-            group.get("key", "(none)"),
-            _amount(group["runs"]),
-            *(_amount(group.get("usage", {}).get(name)) for name in ("inputTokens", "cachedTokens", "outputTokens")),
-            dollars(group.get("usage", {}).get("costUsd")),
-            _amount(group["runsWithoutCost"] or None),
-            *(duration(group.get("durationMs", {}).get(name)) for name in ("p50", "p95")),
-        )
-        for group in (*groups, *([_total(groups)] if len(groups) > 1 else []))
-    ]
-    print_table(columns, rows)
+    print_table(columns, [_group_row(group) for group in (*groups, *([_total(groups)] if len(groups) > 1 else []))])
 
 
-def _total(groups: Sequence["Json"]) -> "Json":
-    usage: dict[str, float] = {}
-    for name, figure in (item for group in groups for item in group.get("usage", {}).items()):
-        usage[name] = usage.get(name, 0) + figure
-    counts = {name: sum(group[name] for group in groups) for name in ("runs", "runsWithoutCost")}
-    return {"key": "total", "usage": usage, **counts}
+def _group_row(group: "GroupView") -> Sequence[str | None]:
+    usage, took = group.get("usage") or {}, group.get("durationMs") or {}
+    return (
+        group.get("key", "(none)"),
+        *map(_amount, (group["runs"], usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens"))),
+        dollars(usage.get("costUsd")),
+        _amount(group["runsWithoutCost"] or None),
+        duration(took.get("p50")),
+        duration(took.get("p95")),
+    )
 
 
-def print_overview(overview: "Json") -> None:
+def _total(groups: Sequence["GroupView"]) -> "GroupView":
+    usages = [group.get("usage") or {} for group in groups]
+    usage: UsageView = {
+        "inputTokens": _sum([each.get("inputTokens") for each in usages]),
+        "cachedTokens": _sum([each.get("cachedTokens") for each in usages]),
+        "outputTokens": _sum([each.get("outputTokens") for each in usages]),
+        "costUsd": _sum([each.get("costUsd") for each in usages]),
+    }
+    runs, without_cost = sum(each["runs"] for each in groups), sum(each["runsWithoutCost"] for each in groups)
+    return {"key": "total", "runs": runs, "usage": usage, "runsWithoutCost": without_cost}
+
+
+def _sum(figures: Sequence[Number | None]) -> Number | None:
+    """A figure that no group reports stays absent."""
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if known else None
+
+
+def print_overview(overview: "Description") -> None:
     providers = [
         (
             each["name"],
@@ -220,14 +245,17 @@ def print_overview(overview: "Json") -> None:
     print_table((Column("PROVIDER", "id"), machine, *facts), providers)
     if profiles := overview["profiles"]:
         say()
-        names = ("name", "machine", "provider", "model", "access", "description")
         columns = (Column("PROVIDER"), Column("MODEL", spare=1), Column("ACCESS"), Column("DESCRIPTION", "prose"))
-        print_table((Column("PROFILE", "id"), machine, *columns), [[*map(each.get, names)] for each in profiles])
+        rows = [
+            [p["name"], p.get("machine"), p["provider"], p.get("model"), p.get("access"), p.get("description")]
+            for p in profiles
+        ]
+        print_table((Column("PROFILE", "id"), machine, *columns), rows)
     if workspaces := overview["workspaces"]:
         say()
-        rows = [[*map(each.get, ("name", "machine", "maxAccess", "path"))] for each in workspaces]
+        rows = [[each["name"], each.get("machine"), each["maxAccess"], each["path"]] for each in workspaces]
         print_table((Column("WORKSPACE", "id"), machine, Column("MAX ACCESS"), Column("PATH", "prose")), rows)
-    if missing := [each["problem"] for each in overview["providers"] if "problem" in each]:
+    if missing := [problem for each in overview["providers"] if (problem := each.get("problem"))]:
         note("\n".join(["", *missing]))
-    for problem in (*overview.get("profileErrors", ()), *overview.get("profileWarnings", ())):
+    for problem in (*(overview.get("profileErrors") or ()), *(overview.get("profileWarnings") or ())):
         say(problem, "alert", err=True)

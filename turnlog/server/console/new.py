@@ -2,12 +2,12 @@
 
 from starlette.responses import Response
 
-from turnlog.model.records import Json
+from turnlog.capabilities.history.query.replies.shapes import Description
 
 from .visit import Visit
 
 
-def targets_of(described: Json) -> dict[str, dict[str, str]]:
+def targets_of(described: Description) -> dict[str, dict[str, str]]:
     """The providers that some machine can run, and their profiles: a label for each name, by group."""
     providers = {each["name"]: each["name"] for each in described["providers"] if each["available"]}
     profiles = {

@@ -4,10 +4,11 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.query.replies.shapes import CallsReply, OperationReply
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
-from turnlog.model.records import Json, Part
+from turnlog.model.records import Part
 from turnlog.model.text import counted
 
 from .new import targets_of
@@ -43,7 +44,7 @@ async def show_calls(visit: Visit) -> Response:
     return await visit.page("calls.html", run=run, page=await _calls(visit, limit=_PAGE_CALLS, **asked))
 
 
-async def _calls(visit: Visit, **arguments: object) -> Json:
+async def _calls(visit: Visit, **arguments: object) -> CallsReply:
     given = ListToolCallsArguments.parse({"runId": visit.subject, "maxChars": _CALLS_CHARS, **arguments})
     return await visit.reader.list_tool_calls(CONSOLE, given)
 
@@ -89,12 +90,12 @@ async def _respond(visit: Visit, session_id: str | None) -> None:
         raise TurnlogError(Code.CONFLICT, message) from error
 
 
-def job_note(reply: Json) -> str | None:
+def job_note(reply: OperationReply) -> str | None:
     """What a revert, apply, discard or delete has to add."""
     if reply.get("queued"):
         return (
             "This is not done yet. It is tried once the session's machine takes it, and may then be refused. "
             "To find out, press the button again later: it happens only once."
         )
-    note: str = reply.get("next", "")
+    note = reply.get("next") or ""
     return note.partition(Advice.UNDO)[0].strip() or None  # the page has a button for that

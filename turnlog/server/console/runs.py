@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
-from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
 
 from .visit import Visit
@@ -24,7 +24,7 @@ _ASK_CHARS = 4000
 
 async def show(visit: Visit) -> Response:
     filters = {name: value for name in ("query", *_SELECTS, *_OTHER_FILTERS) if (value := visit.query(name))}
-    sections: dict[str, Json] = {}
+    sections: dict[str, ListReply] = {}
     try:
         sections = await _sections(visit, filters)
     except TurnlogError as error:
@@ -33,8 +33,14 @@ async def show(visit: Visit) -> Response:
         visit.refusal = error
     rows = [row for section in sections.values() for row in section["runs"]]
     config = visit.web.runtime.config
-    names = {"provider": config.providers, "workspace": config.workspaces}
-    choices = {name: sorted({*known, *(row[name] for row in rows if name in row)}) for name, known in names.items()}
+    choices = {
+        "provider": sorted({*config.providers, *filter(None, (row.get("provider") for row in rows))}),
+        "workspace": sorted({*config.workspaces, *filter(None, (row.get("workspace") for row in rows))}),
+    }
+    pending = {}
+    for row in sections.get("waiting", {}).get("runs", ()):
+        with suppress(TurnlogError):  # deleted meanwhile
+            pending[row["id"]] = (await visit.get(id=row["id"], maxChars=_ASK_CHARS))["run"].get("pending")
     return await visit.page(
         "runs.html",
         filters=filters,
@@ -45,18 +51,19 @@ async def show(visit: Visit) -> Response:
             "since": _PERIODS,
         },
         sections=sections,
+        pending=pending,
         found=bool(rows),
         mcp_url=visit.web.site.resource,
     )
 
 
-async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, Json]:
+async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, ListReply]:
     """Each is paged by a cursor under its own name, and is then shown alone."""
     wanted = filters.get("status")
     if wanted and wanted not in tuple(RunStatus):
         raise TurnlogError(Code.INVALID_REQUEST, unknown("status", wanted, map(str, RunStatus)))
     paged = [name for name in _SECTIONS if visit.query(name)]
-    sections: dict[str, Json] = {}
+    sections: dict[str, ListReply] = {}
     seen: set[str] = set()
     for name in paged or _SECTIONS:
         if statuses := [status for status in _SECTIONS[name] if wanted in (None, status)]:
@@ -64,7 +71,4 @@ async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, Json]:
             # A run that moved on between two of these reads is in both.
             sections[name] = found | {"runs": [row for row in found["runs"] if row["id"] not in seen]}
             seen.update(row["id"] for row in found["runs"])
-    for row in sections.get("waiting", {}).get("runs", ()):
-        with suppress(TurnlogError):  # deleted meanwhile
-            row["pending"] = (await visit.get(id=row["id"], maxChars=_ASK_CHARS))["run"].get("pending")
     return sections

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from turnlog.model.records import Json, Trigger
+from turnlog.capabilities.history.query.replies.shapes import RunRowView
+from turnlog.model.records import Trigger
 
 
 @dataclass(frozen=True, slots=True)
 class TreeRow:
-    run: Json
+    run: RunRowView
     depth: int
     starts_branch: bool = False
     ends_branch: bool = False
@@ -16,11 +17,11 @@ class TreeRow:
     """The provider of the turn before, where this is a hand-over."""
 
 
-def laid_out(runs: list[Json], leaf: str | None) -> list[TreeRow]:
+def laid_out(runs: list[RunRowView], leaf: str | None) -> list[TreeRow]:
     """`runs` are oldest first. One whose parent is on an earlier page counts as a first turn."""
     by_id = {run["id"]: run for run in runs}
-    children: dict[str | None, list[Json]] = defaultdict(list)
-    reverts: dict[str | None, list[Json]] = defaultdict(list)
+    children: dict[str | None, list[RunRowView]] = defaultdict(list)
+    reverts: dict[str | None, list[RunRowView]] = defaultdict(list)
     latest = None
     for run in runs:
         if run["trigger"] == Trigger.REVERT:  # no turn: it is shown after the turn that was then the newest
@@ -33,7 +34,7 @@ def laid_out(runs: list[Json], leaf: str | None) -> list[TreeRow]:
         trunk.add(leaf)
         leaf = by_id[leaf].get("parentRunId")
 
-    def following(parent: Json | None, depth: int) -> list[TreeRow]:
+    def following(parent: RunRowView | None, depth: int) -> list[TreeRow]:
         """In reverse order, for the stack."""
         later = sorted(children[parent["id"] if parent else None], key=lambda run: run["id"] in trunk)
         before = parent.get("provider") if parent else None

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from starlette.responses import Response
 
+from turnlog.capabilities.history.query.replies.shapes import GroupView
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Json
 
 from .charts import stacked
 from .visit import Visit
@@ -26,19 +26,18 @@ _MEASURES: dict[str, Callable[[float], str]] = {
 }
 
 
-def _figures(group: Json, failures: int) -> Figures:
-    usage = group.get("usage", {})
-    figures = {"Runs": group["runs"], "Failures": failures}
+def _figures(group: GroupView, failures: int) -> Figures:
+    usage = group.get("usage") or {}
+    figures: Figures = {"Runs": group["runs"], "Failures": failures}
     if "inputTokens" in usage or "outputTokens" in usage:
-        figures["Tokens"] = usage.get("inputTokens", 0) + usage.get("outputTokens", 0)
-    return figures | ({"Cost": usage["costUsd"]} if "costUsd" in usage else {})
+        figures["Tokens"] = (usage.get("inputTokens") or 0) + (usage.get("outputTokens") or 0)
+    return figures | ({} if (cost := usage.get("costUsd")) is None else {"Cost": cost})
 
 
-async def _grouped(visit: Visit, **where: object) -> list[Json]:
-    """Each group with its `figures`."""
+async def _grouped(visit: Visit, **where: object) -> list[tuple[GroupView, Figures]]:
     groups = (await visit.list_runs(**where))["groups"]
     failed = {each.get("key"): each["runs"] for each in (await visit.list_runs(**where, status="failed"))["groups"]}
-    return [each | {"figures": _figures(each, failed.get(each.get("key"), 0))} for each in groups]
+    return [(each, _figures(each, failed.get(each.get("key"), 0))) for each in groups]
 
 
 async def show(visit: Visit) -> Response:
@@ -49,11 +48,11 @@ async def show(visit: Visit) -> Response:
 
     async def by_day(provider: str | None) -> dict[str, Figures]:
         groups = await _grouped(visit, groupBy="day", provider=provider, **span)
-        return {each["key"]: each["figures"] for each in groups}
+        return {day: figures for each, figures in groups if (day := each.get("key"))}
 
-    providers = sorted(await _grouped(visit, groupBy="provider", **span), key=lambda each: -each["runs"])
+    providers = sorted(await _grouped(visit, groupBy="provider", **span), key=lambda each: -each[0]["runs"])
     # By name, so that a provider keeps its colour from one period to the next.
-    named = sorted([each["key"] for each in providers if "key" in each][:_COLOURS])
+    named = sorted([name for each, _ in providers if (name := each.get("key"))][:_COLOURS])
     series, totals = {name: await by_day(name) for name in named}, await by_day(None)
     return await visit.page(
         "usage.html",

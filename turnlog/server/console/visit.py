@@ -16,6 +16,7 @@ from turnlog.auth.keys import same, sign
 from turnlog.auth.login import current_login
 from turnlog.auth.owner import form_text
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments
+from turnlog.capabilities.history.query.replies.shapes import GetReply, ListReply, OperationReply
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.model.access import Caller
@@ -99,13 +100,13 @@ class Visit:
         path: str = self.request.scope["path"]
         return f"{path}?{urlencode(query)}" if query else path
 
-    async def list_runs(self, **arguments: object) -> Json:
+    async def list_runs(self, **arguments: object) -> ListReply:
         return await self.reader.list_runs(CONSOLE, ListArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
 
-    async def get(self, **arguments: object) -> Json:
+    async def get(self, **arguments: object) -> GetReply:
         return await self.reader.get(CONSOLE, GetArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
 
-    async def perform(self, operation: str, **arguments: object) -> Json:
+    async def perform(self, operation: str, **arguments: object) -> OperationReply:
         return await self.web.runtime.agents.perform(CONSOLE, _parsed(operation, arguments))
 
     async def submit(self, operation: str, **arguments: object) -> Response:

@@ -14,6 +14,7 @@ from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
 
 from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, Arguments
+from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.capabilities.history.query.replies.truncation import encode, fit
 from turnlog.capabilities.history.query.replies.views import error_view
 from turnlog.capabilities.history.reader import on_progress
@@ -31,7 +32,7 @@ Identify = Callable[[Request], Caller]
 """Tells who is asking. It must not block, and may raise `TurnlogError` to refuse."""
 
 
-def success(reply: Json, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> Json:
+def success(reply: ToolReply, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> Json:
     """A `CallToolResult` as it is sent: the SDK checks it, and would only take a model apart again first.
 
     Some hosts show their model only the structured result, and others only the text, so both hold all.
@@ -57,9 +58,9 @@ class Tool:
     description: str
     arguments: type[Arguments]
     output_fields: Mapping[str, str]
-    """The JSON type of each top-level field, but for `next`, `truncated` and `error`, which all tools have."""
+    """The JSON type of each top-level field. Those of `ToolReply` are added."""
     annotations: ToolAnnotations
-    handler: Callable[[Caller, Any], Awaitable[Json]]
+    handler: Callable[[Caller, Any], Awaitable[Any]]
     aliases: tuple[str, ...] = ()
     """Other names that it can be called by, and that are not listed."""
     meta: Json | None = None

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from mcp.types import ToolAnnotations
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
+from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply
 from turnlog.capabilities.history.reader import Reader
 
 from .base import Tool
+from .schemas import fields_of
 
 _READ_ONLY = ToolAnnotations(read_only_hint=True, destructive_hint=False, idempotent_hint=True, open_world_hint=False)
-_PAGE = {"nextCursor": "string"}
 
 
 def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
@@ -23,7 +24,7 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
             "Filters combine; a list matches any of its values. Rows are brief: "
             f"{prefix}get gives a run's prompt, result and receipt. With groupBy it sums usage instead.",
             ListArguments,
-            {"runs": "array", "groups": "array", "total": "integer", "totalCapped": "boolean", **_PAGE},
+            fields_of(ListReply),
             _READ_ONLY,
             lambda caller, arguments: reader().list_runs(caller, arguments),
         ),
@@ -34,10 +35,7 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
             "Use it with waitSeconds to wait for a live run. Text marked truncated can be read whole with part. "
             "With no id it gives an overview and recent sessions.",
             GetArguments,
-            dict.fromkeys(("run", "session", "toolCall", "interaction"), "object")
-            | dict.fromkeys(("runs", "toolCalls", "interactions", "sessions"), "array")
-            | dict.fromkeys(("providers", "profiles", "workspaces"), "array")
-            | {"guide": "string", "text": "string", "totalBytes": "integer", **_PAGE},
+            fields_of(GetReply),
             _READ_ONLY,
             lambda caller, arguments: reader().get(caller, arguments),
         ),
@@ -47,7 +45,7 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
             "List the commands, edits and other tool calls of one run in order, or search them across runs, "
             f"newest first. Arguments and results are cut to fit: {prefix}get with a call's id gives more.",
             ListToolCallsArguments,
-            {"toolCalls": "array", **_PAGE},
+            fields_of(CallsReply),
             _READ_ONLY,
             lambda caller, arguments: reader().list_tool_calls(caller, arguments),
         ),

@@ -1,13 +1,15 @@
 """Flat, compact JSON schemas: no references, no unions and no titles, since every host sends them to its model."""
 
 from collections.abc import Mapping
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
 from turnlog.capabilities.history.query.arguments import Arguments
+from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.model.records import Json
 
 _KEPT = ("type", "enum", "description", "minimum", "maximum", "required")
-# Any reply may carry these, and a failure carries `error` alone.
-_COMMON_OUTPUT = {"next": "string", "truncated": "boolean", "error": "object"}
+_JSON_TYPES = {str: "string", int: "integer", bool: "boolean", list: "array"}
 
 
 def input_schema(arguments: type[Arguments]) -> Json:
@@ -22,8 +24,19 @@ def output_schema(fields: Mapping[str, str]) -> Json:
     """From the JSON type of each top-level field. None is required, so that a failure is admitted too."""
     return {
         "type": "object",
-        "properties": {name: {"type": kind} for name, kind in {**fields, **_COMMON_OUTPUT}.items()},
+        "properties": {name: {"type": kind} for name, kind in {**fields, **fields_of(ToolReply)}.items()},
     }
+
+
+def fields_of(reply: type[ToolReply]) -> dict[str, str]:
+    """The JSON type of each top-level field."""
+    return {name: _json_type(kind) for name, kind in get_type_hints(reply).items()}
+
+
+def _json_type(kind: Any) -> str:
+    if isinstance(kind, UnionType):  # `X | None`, and null is never sent
+        kind = get_args(kind)[0]
+    return "object" if is_typeddict(kind) else _JSON_TYPES[get_origin(kind) or kind]
 
 
 def _flattened(schema: Json, definitions: Json) -> Json:

@@ -2,10 +2,12 @@
 
 from mcp.types import ToolAnnotations
 
+from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.agents import Agents
 
 from .base import Tool
+from .schemas import fields_of
 
 DOTTED_NAME = "subagent.session"
 PLAIN_NAME = "subagent_session"
@@ -32,10 +34,7 @@ def session_tool(agents: Agents) -> Tool:
         "Delegate to a coding agent",
         _DESCRIPTION,
         SessionArguments,
-        dict.fromkeys(("operation", "guide", "nextCursor", "deletedSessionId", "runId"), "string")
-        | dict.fromkeys(("session", "run"), "object")
-        | dict.fromkeys(("replayed", "queued"), "boolean")
-        | dict.fromkeys(("sessions", "files", "providers", "profiles", "workspaces"), "array"),
+        fields_of(OperationReply),
         ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True),
         agents.perform,
         aliases=(PLAIN_NAME,),

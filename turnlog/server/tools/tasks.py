@@ -17,6 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, GetArguments
+from turnlog.capabilities.history.query.replies.shapes import OperationReply, RunView
 from turnlog.capabilities.history.query.replies.views import error_view
 from turnlog.capabilities.subagents.admission.arguments import Operation, SessionArguments
 from turnlog.model import limits
@@ -70,7 +71,7 @@ class Task:
 @dataclass(frozen=True, slots=True)
 class State:
     task: Task
-    run: Json
+    run: RunView
     interactions: Sequence[Interaction]
 
     @property
@@ -146,8 +147,8 @@ class Tasks(Extension):
         if given.get("waitSeconds") in (None, ""):  # the task does the waiting
             given = given | {"waitSeconds": 0}
         result = await self._tool.call(ctx, given, self._identify)
-        reply = result["structuredContent"]
-        if not result["isError"] and reply.get("run", {}).get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
+        reply: OperationReply = result["structuredContent"]
+        if "run" in reply and reply["run"].get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
             with suppress(TurnlogError):  # the turn is admitted, so its caller must get the plain reply at least
                 return await self._create(ctx, SessionArguments.parse(given), reply)
         return result
@@ -157,7 +158,7 @@ class Tasks(Extension):
         extensions = (declared.extensions if declared else None) or {}
         return self.identifier in extensions and request.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def _create(self, request: Request, arguments: SessionArguments, reply: Json) -> Json:
+    async def _create(self, request: Request, arguments: SessionArguments, reply: OperationReply) -> Json:
         caller, run_id = self._identify(request), reply["run"]["id"]
         run, asked = await self._read(caller, run_id)
         settled = next((count for count, each in enumerate(asked) if not each.answer), len(asked))
@@ -169,7 +170,7 @@ class Tasks(Extension):
         seed = {"resultType": "task", "status": "working", "statusMessage": reply["next"]}
         return State(task, run, asked).view() | seed
 
-    async def _read(self, caller: Caller, run_id: str) -> tuple[Json, Sequence[Interaction]]:
+    async def _read(self, caller: Caller, run_id: str) -> tuple[RunView, Sequence[Interaction]]:
         run = (await self._runtime.reader.get(caller, GetArguments.parse({"id": run_id})))["run"]
         if not run.get("hadInteraction"):
             return run, ()
@@ -192,7 +193,7 @@ class Tasks(Extension):
             return state.view() | {"inputRequests": {each.id: form_of(each) for each in state.pending}}
         if state.status != "completed":
             return state.view()
-        head: Json = {"operation": task.operation}
+        head = OperationReply(operation=task.operation)
         if task.operation != Operation.RESPOND:
             head["replayed"] = task.replayed
         reply = await self._runtime.reader.show_turn(

@@ -6,12 +6,12 @@ from typing import Any
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
 from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
 from turnlog.model.access import Caller
-from turnlog.model.records import Json
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import Lease, Role, is_alive, is_served
@@ -41,17 +41,16 @@ class CommandHistory:
         self._queries = Queries(store, self._publisher, redactor_of(settings), zone=self.zone, surroundings=around)
         self.rows = self._queries.rows
 
-    def list_runs(self, **arguments: Any) -> Json:
+    def list_runs(self, **arguments: Any) -> ListReply:
         return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))
 
-    def list_tool_calls(self, **arguments: Any) -> Json:
+    def list_tool_calls(self, **arguments: Any) -> CallsReply:
         return self._queries.list_tool_calls(self._caller, ListToolCallsArguments.parse(_WHOLE | arguments))
 
-    def list_sessions(self, *, workspace: tuple[str, ...], limit: int, cursor: str | None) -> Json:
-        head = {"operation": "list"}
-        return self._queries.list_sessions(self._caller, workspace, limit, cursor, limits.MAX_REPLY_CHARS, head)
+    def list_sessions(self, *, workspace: tuple[str, ...], limit: int, cursor: str | None) -> OperationReply:
+        return self._queries.list_sessions(self._caller, workspace, limit, cursor, limits.MAX_REPLY_CHARS)
 
-    def get(self, **arguments: Any) -> Json:
+    def get(self, **arguments: Any) -> GetReply:
         return self._queries.get(self._caller, GetArguments.parse(_WHOLE | arguments))
 
     def settle(self) -> None:

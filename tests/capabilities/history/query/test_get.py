@@ -32,14 +32,11 @@ class Desk:
     def overview(self):
         return {"providers": [{"name": "claude"}], "guide": "Read me. " * 400}
 
-    def run_url(self, run_id):
-        return f"https://desk.example/runs/{run_id}"
+    def location(self, run):
+        return {"url": f"https://desk.example/runs/{run.id}", "machine": "desk"}
 
     def hint(self, run):
         return "Its machine is offline." if run.live else None
-
-    def machine_fields(self, run):
-        return {"machine": "desk"}
 
 
 @pytest.fixture

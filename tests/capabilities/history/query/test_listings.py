@@ -176,8 +176,8 @@ async def test_an_empty_page_names_the_slip_and_only_the_owners_own_choices(stor
         assert "whole word" in (await query(query="migrat"))["next"]
         assert "relative" in (await query(path="/home/ann/shop/a.py"))["next"]
     assert await ask.list(workspace="shop", status="failed") == {"total": 0, "runs": []}
-    sessions = ask.reader.queries.list_sessions(TESTER, ["shpo"], 20, None, 1000, {})
-    assert sessions == {"sessions": [], "next": "No session has the workspace 'shpo'."}
+    sessions = ask.reader.queries.list_sessions(TESTER, ["shpo"], 20, None, 1000)
+    assert sessions == {"operation": "list", "sessions": [], "next": "No session has the workspace 'shpo'."}
 
 
 async def test_the_choices_of_an_empty_page_fit_the_smallest_reply(store, ask):

@@ -5,14 +5,15 @@ from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import CallRow, RunDetail, RunFilter, Window
-from turnlog.model.records import Json, Run
+from turnlog.model.records import Run
 from turnlog.model.states import CallStatus, RunStatus
 
 from .arguments import GetArguments
 from .cursors import Cursors
-from .listings import leading_on, list_sessions
+from .listings import Detail, leading_on, list_sessions
 from .replies import views
 from .replies.hints import joined
+from .replies.shapes import GetReply, OperationReply
 from .replies.truncation import fit, fit_page, size
 from .sources import NotYet, Sources
 
@@ -38,12 +39,14 @@ def prefix_of(sources: Sources, subject_id: str) -> Prefix:
     )
 
 
-def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
     if arguments.ids:
         return _get_runs(sources, caller, arguments, may_wait)
     if not arguments.id:
-        head = sources.surroundings.overview() if sources.surroundings else {"next": sources.hints.browse()}
-        head = {} if arguments.cursor else head
+        head: GetReply = {}
+        if not arguments.cursor:
+            server = sources.surroundings
+            head = {**head, **server.overview()} if server else {"next": sources.hints.browse()}
         return list_sessions(sources, caller, (), _RECENT_SESSIONS, arguments.cursor, arguments.max_chars, head)
     prefix = prefix_of(sources, arguments.id)
     if prefix is Prefix.SESSION:
@@ -55,24 +58,30 @@ def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: boo
     if prefix is Prefix.CALL:
         return _get_call(sources, caller, arguments.id, arguments.max_chars, may_wait)
     interaction = sources.interaction(caller, arguments.id)
-    reply = {"interaction": views.interaction_view(interaction) | {"runId": interaction.run_id}}
+    reply = GetReply(interaction=views.interaction_view(interaction) | {"runId": interaction.run_id})
     return _finished(reply, None, sources.hints.cut("prompt or diff"), arguments.max_chars)
 
 
 def show_turn(
-    sources: Sources, caller: Caller, run_id: str, max_chars: int, head: Json, note: str | None, may_wait: bool
-) -> Json | NotYet:
+    sources: Sources,
+    caller: Caller,
+    run_id: str,
+    max_chars: int,
+    head: OperationReply,
+    note: str | None,
+    may_wait: bool,
+) -> OperationReply | NotYet:
     if may_wait and (run := sources.rows.get_run(caller.owner, run_id)) and is_going(run):
         return NotYet.of(run)
     detail = sources.rows.get_detail(caller.owner, run_id, chars=max_chars, calls=0, call_chars=0)
     if not detail:
         raise sources.missing("run", run_id)
     session = sources.rows.get_session(caller.owner, detail.run.session_id) if detail.run.session_id else None
-    reply = head | ({"session": views.session_view(session)} if session else {})
+    reply = head | {"session": views.session_view(session)} if session else head
     return _run_reply(sources, detail, reply | {"run": views.run_view(detail)}, note, max_chars)
 
 
-def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_wait: bool) -> Json | NotYet:
+def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
     if may_wait and is_going(run := sources.run(caller, run_id)):
         return NotYet.of(run)
     detail = sources.rows.get_detail(caller.owner, run_id, chars=max_chars, calls=_CALLS, call_chars=_CALL_CHARS)
@@ -82,7 +91,7 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
     calls, interactions = detail.calls, detail.interactions
     if detail.run.live:
         calls, interactions = tuple(CallRow(row.call) for row in calls[-_LIVE_CALLS:]), interactions[-_LIVE_CALLS:]
-    reply: Json = {
+    reply: GetReply = {
         "run": views.run_view(detail),
         "toolCalls": [views.call_view(row) for row in calls],
         "interactions": [views.interaction_view(each) for each in interactions],
@@ -95,7 +104,7 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
     return _run_reply(sources, detail, reply, note, max_chars)
 
 
-def _run_reply(sources: Sources, detail: RunDetail, reply: Json, note: str | None, max_chars: int) -> Json:
+def _run_reply(sources: Sources, detail: RunDetail, reply: Detail, note: str | None, max_chars: int) -> Detail:
     sources.placed(reply["run"], detail.run)
     extra = sources.surroundings.hint(detail.run) if sources.surroundings else None
     hint = joined(note, sources.hints.run(detail, sources.store.now()), extra)
@@ -103,15 +112,16 @@ def _run_reply(sources: Sources, detail: RunDetail, reply: Json, note: str | Non
     return _finished(reply, hint, sources.hints.cut(parts), max_chars, cut="truncated" in reply["run"])
 
 
-def _finished(reply: Json, hint: str | None, if_cut: str, max_chars: int, *, cut: bool = False) -> Json:
+def _finished(reply: Detail, hint: str | None, if_cut: str, max_chars: int, *, cut: bool = False) -> Detail:
     if hint:
         reply["next"] = hint
     if not cut and size(reply) <= max_chars:
         return reply
-    return fit(reply | {"next": joined(hint, if_cut)}, max_chars)
+    reply["next"] = joined(hint, if_cut)
+    return fit(reply, max_chars)
 
 
-def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, may_wait: bool) -> Json | NotYet:
+def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
     row = sources.call(caller, call_id, max_chars)
     running = row.call.status is CallStatus.RUNNING
     if may_wait and running and is_going(run := sources.run(caller, row.call.run_id)):
@@ -119,10 +129,10 @@ def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, ma
     view = views.call_view(row)
     hint = f"Still running. {sources.hints.poll(row.call.run_id)}" if running else None
     if_cut = sources.hints.cut("arguments or result")
-    return _finished({"toolCall": view}, hint, if_cut, max_chars, cut="truncated" in view)
+    return _finished(GetReply(toolCall=view), hint, if_cut, max_chars, cut="truncated" in view)
 
 
-def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
     ids = tuple(dict.fromkeys(arguments.ids))
     cursors = Cursors(caller.owner, " ".join(ids))
     start = cursors.read_number(arguments.cursor)
@@ -131,10 +141,10 @@ def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wai
     runs = [sources.visible(caller, run_id, found.get(run_id)) for run_id in ids]
     if may_wait and all(map(is_going, runs)):
         return NotYet(ids, f"runs still going: {len(runs)}")
+    rows = [sources.placed(views.row_view(run), run) for run in runs[start:]]
     return fit_page(
-        views.present({"next": sources.hints.runs(runs, sources.store.now())}),
+        views.present(GetReply(next=sources.hints.runs(runs, sources.store.now()), runs=rows)),
         "runs",
-        [sources.placed(views.row_view(run), run) for run in runs[start:]],
         more=False,
         after=leading_on(cursors, [(count, "") for count in range(start + 1, len(runs) + 1)]),
         max_chars=arguments.max_chars,
@@ -143,7 +153,7 @@ def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wai
 
 def _get_session(
     sources: Sources, caller: Caller, session_id: str, arguments: GetArguments, may_wait: bool
-) -> Json | NotYet:
+) -> GetReply | NotYet:
     """Its latest runs, oldest first. The cursor leads to earlier ones."""
     session = sources.session(caller, session_id)
     live = sources.rows.get_run(caller.owner, session.live_run_id) if session.live_run_id else None
@@ -154,10 +164,10 @@ def _get_session(
     runs = [row.run for row in sources.rows.list_runs(caller.owner, RunFilter(session_id=session_id), window).rows]
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
+    rows = [sources.placed(views.row_view(run), run) for run in shown]
     reply = fit_page(
-        views.present({"session": views.session_view(session), "next": hint}),
+        views.present(GetReply(session=views.session_view(session), next=hint, runs=rows)),
         "runs",
-        [sources.placed(views.row_view(run), run) for run in shown],
         more=len(runs) > len(shown),
         after=leading_on(cursors, [(run.created_at, run.id) for run in shown]),
         max_chars=arguments.max_chars,

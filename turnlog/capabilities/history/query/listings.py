@@ -2,29 +2,32 @@
 
 import posixpath
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFilter, Window
-from turnlog.model.records import Json
 
 from .arguments import ListArguments, ListToolCallsArguments
 from .cursors import Cursors
 from .replies import views
 from .replies.hints import MORE
 from .replies.no_results import why_no_calls, why_no_runs, why_no_sessions
+from .replies.shapes import CallsReply, DetailReply, ListReply, PagedReply
 from .replies.truncation import fit_page
 from .sources import Sources
 from .times import parse_period
 
+Detail = TypeVar("Detail", bound=DetailReply)
+
 _SHORTEST_EXCERPT = 300
 
 
-def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], Json]:
+def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedReply]:
     return lambda index: {"nextCursor": cursors.write(places[index]), "next": MORE}
 
 
-def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Json:
+def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> ListReply:
     since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
     where = RunFilter(
         query=_words(arguments.query),
@@ -48,29 +51,30 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Jso
     after = cursors.read(arguments.cursor)
     window = Window(limit=arguments.limit + 1, descending=arguments.order == "desc", after=after)
     page = sources.rows.list_runs(caller.owner, where, window, count=after is None)
-    head: Json = {}
+    reply: ListReply = {}
     if page.total is not None:
-        head["total"] = min(page.total, limits.COUNTED_ROWS)
+        reply["total"] = min(page.total, limits.COUNTED_ROWS)
         if page.total > limits.COUNTED_ROWS:
-            head["totalCapped"] = True
+            reply["totalCapped"] = True
     rows = page.rows[: arguments.limit]
-    if not rows and after is None:
-        head |= why_no_runs(sources, caller.owner, where)
-    shown = [views.row_view(row.run, row.snippet) for row in rows]
-    for row, view in zip(rows, shown, strict=True):
+    if not rows and after is None and (hint := why_no_runs(sources, caller.owner, where)):
+        reply["next"] = hint
+    reply["runs"] = [views.row_view(row.run, row.snippet) for row in rows]
+    for row, view in zip(rows, reply["runs"], strict=True):
         if row.run.finished_at is None:
             sources.placed(view, row.run)
     return fit_page(
-        head,
+        reply,
         "runs",
-        shown,
         more=len(page.rows) > len(rows),
         after=leading_on(cursors, [(row.run.created_at, row.run.id) for row in rows]),
         max_chars=arguments.max_chars,
     )
 
 
-def _list_groups(sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy) -> Json:
+def _list_groups(
+    sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy
+) -> ListReply:
     """By key, and all that fit: the defaults of `order` and `limit` are meant for runs."""
     given = arguments.model_fields_set
     descending = "order" in given and arguments.order == "desc"
@@ -78,17 +82,17 @@ def _list_groups(sources: Sources, caller: Caller, arguments: ListArguments, whe
     start = cursors.read_number(arguments.cursor)
     groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
     shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
+    hint = None if groups or start else why_no_runs(sources, caller.owner, where)
     return fit_page(
-        {} if groups or start else why_no_runs(sources, caller.owner, where),
+        views.present(ListReply(next=hint, groups=[views.group_view(group) for group in shown])),
         "groups",
-        [views.group_view(group) for group in shown],
         more=len(groups) > len(shown),
         after=leading_on(cursors, [(start + count, "") for count in range(1, len(shown) + 1)]),
         max_chars=arguments.max_chars,
     )
 
 
-def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
     since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
     where = CallFilter(
         query=_words(arguments.query),
@@ -114,14 +118,14 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
         rows = sources.rows.list_calls(caller.owner, where, window, chars=arguments.max_chars // cut)
         shown = [views.call_view(row) for row in rows[: arguments.limit]]
 
-    def page(head: Json) -> Json:
+    def page(hint: str | None) -> CallsReply:
         after = leading_on(cursors, [(row.call.started_at, row.call.id) for row in rows])
-        more = len(rows) > len(shown)
-        return fit_page(head, "toolCalls", shown, more=more, after=after, max_chars=arguments.max_chars)
+        whole = views.present(CallsReply(next=hint, toolCalls=shown))
+        return fit_page(whole, "toolCalls", more=len(rows) > len(shown), after=after, max_chars=arguments.max_chars)
 
-    reply = page({} if rows or window.after else why_no_calls(sources, caller.owner, where))
+    reply = page(None if rows or window.after else why_no_calls(sources, caller.owner, where))
     if "next" not in reply and any("truncated" in view for view in reply["toolCalls"]):
-        return page({"next": sources.hints.cut("arguments or result")})
+        return page(sources.hints.cut("arguments or result"))
     return reply
 
 
@@ -132,18 +136,21 @@ def list_sessions(
     limit: int,
     cursor: str | None,
     max_chars: int,
-    head: Json,
-) -> Json:
+    head: Detail,
+) -> Detail:
     """Newest first. Without `history:read`, the caller's own."""
     own = None if Scope.HISTORY_READ in caller.scopes else caller.client_id
     cursors = Cursors(caller.owner, "sessions")
     window = Window(limit=limit + 1, after=cursors.read(cursor))
     where = SessionFilter(workspace=tuple(workspace), client_id=own)
     sessions = sources.rows.list_sessions(caller.owner, where, window)
+    reply = head.copy()
+    if not (sessions or cursor) and (hint := why_no_sessions(sources, caller.owner, where)):
+        reply["next"] = hint
+    reply["sessions"] = [views.session_view(session) for session in sessions[:limit]]
     return fit_page(
-        head if sessions or cursor else head | why_no_sessions(sources, caller.owner, where),
+        reply,
         "sessions",
-        [views.session_view(session) for session in sessions[:limit]],
         more=len(sessions) > limit,
         after=leading_on(cursors, [(session.created_at, session.id) for session in sessions]),
         max_chars=max_chars,

@@ -8,7 +8,7 @@ from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import Chunk, RunFilter, Window
-from turnlog.model.records import Json, Part, Run
+from turnlog.model.records import Part, Run
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.contract import Store
 
@@ -18,6 +18,7 @@ from .cursors import Cursors
 from .details import is_going, prefix_of
 from .overlay import Overlay
 from .replies.hints import MORE, joined
+from .replies.shapes import GetReply
 from .replies.truncation import size
 from .sources import NotYet, Sources
 
@@ -35,7 +36,7 @@ _CHARACTER_BYTES = 4
 Read = Callable[[int, int], Chunk | None]
 
 
-def get_part(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+def get_part(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
     assert arguments.id and arguments.part  # the arguments' own validation
     subject_id, part = arguments.id, Part(arguments.part)
     prefix = prefix_of(sources, subject_id)
@@ -71,7 +72,7 @@ class _Pager:
         offset, self._pinned = self._cursors.read(arguments.cursor) or (0, "")
         self._offset = max(0, offset)
 
-    def of_run(self, may_wait: bool) -> Json | NotYet:
+    def of_run(self, may_wait: bool) -> GetReply | NotYet:
         # The run first and its text second: once the run has ended, nothing more can be appended.
         run = self._sources.run(self._caller, self._id)
         read = self._stored(run.id, self._part)
@@ -83,7 +84,7 @@ class _Pager:
             return NotYet.of(run)
         return self.page(read, absent=f"No {self._part} until the run ends. {self._sources.hints.poll(run.id)}")
 
-    def of_session(self, may_wait: bool) -> Json | NotYet:
+    def of_session(self, may_wait: bool) -> GetReply | NotYet:
         session = self._sources.session(self._caller, self._id)
         if may_wait and session.live_run_id and is_going(run := self._sources.run(self._caller, session.live_run_id)):
             return NotYet.of(run)
@@ -91,7 +92,7 @@ class _Pager:
         read = self._stored(self._pinned, Part.SESSION_DIFF) if self._pinned else _reading(None)
         return self.page(read, absent="No ended run of this session has a diff.")
 
-    def of_call(self, may_wait: bool) -> Json | NotYet:
+    def of_call(self, may_wait: bool) -> GetReply | NotYet:
         call = self._sources.call(self._caller, self._id, 0).call
         awaited = call.status is CallStatus.RUNNING and self._part is Part.RESULT
         if may_wait and awaited and is_going(run := self._sources.run(self._caller, call.run_id)):
@@ -99,7 +100,7 @@ class _Pager:
         absent = f"No result yet. {self._sources.hints.poll(call.run_id)}" if awaited else None
         return self.page(self._stored(call.id, self._part), absent=absent or f"This tool call has no {self._part}.")
 
-    def page(self, read: Read, *, absent: str | None = None, live: str | None = None) -> Json:
+    def page(self, read: Read, *, absent: str | None = None, live: str | None = None) -> GetReply:
         """`absent` is the hint for a part that does not exist, and `live` that for the end of a growing one."""
         margin = _MARGIN if self._part is Part.DIFF else 0
         base = max(0, self._offset - margin)
@@ -120,12 +121,12 @@ class _Pager:
             if (taken := size(text) - 2) <= room or count <= _CHARACTER_BYTES:
                 break
             count = min(count - 1, (end - start) * room // taken)
-        reply: Json = {"text": text, "totalBytes": whole}
+        reply: GetReply = {"text": text, "totalBytes": whole}
         if base + end < whole or live:
             reply |= {"nextCursor": self._cursor(base + end), "next": MORE if base + end < whole else live}
         return reply
 
-    def _live_log(self, run: Run, read: Read, may_wait: bool) -> Json | NotYet:
+    def _live_log(self, run: Run, read: Read, may_wait: bool) -> GetReply | NotYet:
         hints = self._sources.hints
         if run.status is RunStatus.WAITING:
             hint = hints.needs_answer(run.id)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, tzinfo
 
 from turnlog.model.access import Caller, Scope
-from turnlog.model.records import Json, Part
+from turnlog.model.records import Part
 from turnlog.storage.contract import Store
 
 from ..record.publication import Publisher
@@ -14,6 +14,7 @@ from . import details, diff_pages, listings, parts, text_pages
 from .arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .overlay import Overlay
 from .replies.hints import Hints
+from .replies.shapes import CallsReply, GetReply, ListReply, OperationReply
 from .sources import NotYet, Sources, Surroundings
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 
@@ -42,19 +43,20 @@ class Queries:
         self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), surroundings, flush_log)
         self._before_read = before_read
 
-    def list_runs(self, caller: Caller, arguments: ListArguments) -> Json:
+    def list_runs(self, caller: Caller, arguments: ListArguments) -> ListReply:
         return listings.list_runs(self._for(caller, "list runs"), caller, arguments)
 
-    def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> Json:
+    def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
         return listings.list_tool_calls(self._for(caller, "list tool calls"), caller, arguments)
 
     def list_sessions(
-        self, caller: Caller, workspaces: Sequence[str], limit: int, cursor: str | None, max_chars: int, head: Json
-    ) -> Json:
+        self, caller: Caller, workspaces: Sequence[str], limit: int, cursor: str | None, max_chars: int
+    ) -> OperationReply:
         """Newest first. Without `history:read`, the caller's own."""
+        head = OperationReply(operation="list")
         return listings.list_sessions(self._current(), caller, workspaces, limit, cursor, max_chars, head)
 
-    def get(self, caller: Caller, arguments: GetArguments) -> Json:
+    def get(self, caller: Caller, arguments: GetArguments) -> GetReply:
         """It waits on this thread for up to `waitSeconds`."""
         deadline = time.monotonic() + arguments.wait_seconds
         if not isinstance(reply := self.try_get(caller, arguments, arguments.wait_seconds > 0), NotYet):
@@ -64,17 +66,17 @@ class Queries:
                 changes.wait(min(deadline - time.monotonic(), SLOW_POLL_SECONDS))
         return reply
 
-    def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> Json | NotYet:
+    def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
         """One look at what `get` asks for, for a caller that does its own waiting."""
         return (parts.get_part if arguments.part else details.get)(self._current(), caller, arguments, may_wait)
 
     def try_show_turn(
-        self, caller: Caller, run_id: str, max_chars: int, head: Json, note: str | None, may_wait: bool
-    ) -> Json | NotYet:
+        self, caller: Caller, run_id: str, max_chars: int, head: OperationReply, note: str | None, may_wait: bool
+    ) -> OperationReply | NotYet:
         """`head`, `session`, `run` and `next`, which begins with `note`. The caller's right to it is not checked."""
         return details.show_turn(self._current(), caller, run_id, max_chars, head, note, may_wait)
 
-    def whole_run(self, caller: Caller, run_id: str, chars: int) -> Json:
+    def whole_run(self, caller: Caller, run_id: str, chars: int) -> text_pages.WholeRun:
         return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
 
     def text_page(

@@ -3,31 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.queries import CallFilter, CallRow, Window
-from turnlog.model.records import Interaction, Json, Run, Session
+from turnlog.model.records import Interaction, Run, Session
 from turnlog.storage.contract import Store
 
 from ..redaction.redactor import Redactor
 from .overlay import Overlay
 from .replies.hints import Hints
+from .replies.shapes import Description, RunLocation, RunRowView
+
+View = TypeVar("View", bound=RunRowView)
 
 
 class Surroundings(Protocol):
     """What turnlog's own server adds to replies."""
 
-    def overview(self) -> Json:
+    def overview(self) -> Description:
         """What `describe` gives."""
 
-    def run_url(self, run_id: str) -> str | None: ...
+    def location(self, run: Run) -> RunLocation: ...
 
     def hint(self, run: Run) -> str | None:
         """One more sentence for `next`."""
-
-    def machine_fields(self, run: Run) -> Json: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,12 +93,11 @@ class Sources:
             raise self.missing("interaction", interaction_id)
         return interaction
 
-    def placed(self, view: Json, run: Run) -> Json:
+    def placed(self, view: View, run: Run) -> View:
         """A run's view with its address and its machine."""
         if self.surroundings:
-            if url := self.surroundings.run_url(run.id):
-                view["url"] = url
-            view |= self.surroundings.machine_fields(run)
+            location: RunLocation = view
+            location.update(self.surroundings.location(run))
         return view
 
     def _check_parent(self, caller: Caller, run_id: str | None) -> None:

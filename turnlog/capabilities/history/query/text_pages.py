@@ -1,13 +1,15 @@
 """Reads for pages, which `maxChars` does not bind: a run with its requests whole, and any page of a text."""
 
 from dataclasses import dataclass
+from typing import TypedDict
 
 from turnlog.model.access import Caller
 from turnlog.model.ids import Prefix
-from turnlog.model.records import Json, Part
+from turnlog.model.records import Part
 
 from ..redaction.redactor import boundary
 from .replies import views
+from .replies.shapes import InteractionView, RunView, SessionView
 from .sources import Sources
 
 _INTERACTIONS = 30
@@ -26,19 +28,28 @@ class TextPage:
     total: int
 
 
-def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Json:
-    """`run`, `session` and the latest `interactions`. Prompt and result alone end at `chars`: see `cut`."""
+class WholeRun(TypedDict):
+    run: RunView
+    stopping: bool
+    cut: list[str]
+    """Which of `prompt` and `result` are longer than what `run` holds."""
+    session: SessionView | None
+    interactions: list[InteractionView]
+
+
+def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> WholeRun:
+    """With its latest answered interactions. Only prompt and result are cut, at `chars`."""
     detail = sources.rows.get_detail(caller.owner, run_id, chars=chars, calls=_INTERACTIONS, call_chars=0)
     if not detail:
         raise sources.missing("run", run_id)
     run = detail.run
     session = sources.rows.get_session(caller.owner, run.session_id) if run.session_id else None
     texts = {"prompt": detail.prompt, "result": detail.result}
-    view = views.run_view(detail) | {name: text.text for name, text in texts.items() if text}
     return {
-        "run": sources.placed(view, run) | {"stopping": run.live and run.stop_requested_at is not None},
+        "run": sources.placed(views.run_view(detail, brief=False), run),
+        "stopping": run.live and run.stop_requested_at is not None,
         "cut": [name for name, text in texts.items() if text and not text.whole],
-        "session": session and views.session_view(session),
+        "session": views.session_view(session) if session else None,
         "interactions": [views.interaction_view(each) for each in detail.interactions if each.answer],
     }
 

@@ -13,6 +13,7 @@ from turnlog.storage.contract import Store
 from ..query.overlay import Overlay
 from ..query.paging import walk, walk_runs
 from ..query.replies import views
+from ..query.replies.shapes import RunView
 
 _WHOLE = OUTPUT_BYTES
 _USUAL_CHARS = 16 * KIB
@@ -93,11 +94,9 @@ def _is_cut(*texts: Excerpt | None) -> bool:
     return any(text and not text.whole for text in texts)
 
 
-def _whole_run(detail: RunDetail) -> Json:
+def _whole_run(detail: RunDetail) -> RunView:
     """With what `get` leaves out to stay small: a live run's long prompt, and the end of a long list of files."""
-    view = views.run_view(detail)
-    if detail.prompt:
-        view["prompt"] = detail.prompt.text
-    if detail.receipt and detail.receipt.files and view["receipt"].pop("truncated", False):
-        view["receipt"]["files"] = [views.file_view(file) for file in detail.receipt.files]
+    view = views.run_view(detail, brief=False)
+    if detail.receipt and detail.receipt.files and (receipt := view["receipt"]) and receipt.pop("truncated", False):
+        receipt["files"] = [views.file_view(file) for file in detail.receipt.files]
     return view

@@ -2,37 +2,55 @@
 
 from dataclasses import asdict, replace
 
+from turnlog.capabilities.history.query.replies.shapes import Description, ProfileView, ProviderView, WorkspaceView
 from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
-from turnlog.model.records import Json, Run
+from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
 from ..machines.forget import machine_view
 from ..machines.location import Locator
 from .profiles import load_profiles
-from .targets import Catalog, places_on
+from .targets import Catalog, Place, places_on
 
 
-def provider_view(provider: ProviderInfo) -> Json:
+def _provider_view(provider: ProviderInfo, machine: str | None) -> ProviderView:
     supports = asdict(provider.supports)
     return present(
-        {
-            "name": provider.name,
-            "available": provider.problem is None,
-            "version": provider.version,
-            "untested": None if provider.tested else True,
-            "problem": provider.problem,
-            "access": list(supports.pop("access")),
-            "supports": [feature for feature, has in supports.items() if has],
-        }
+        ProviderView(
+            name=provider.name,
+            available=provider.problem is None,
+            version=provider.version,
+            untested=None if provider.tested else True,
+            problem=provider.problem,
+            access=list(supports.pop("access")),
+            supports=[feature for feature, has in supports.items() if has],
+            machine=machine,
+        )
     )
 
 
-def profile_view(profile: ProfileInfo) -> Json:
-    return present(asdict(profile))
+def _profile_view(profile: ProfileInfo, machine: str | None) -> ProfileView:
+    return present(
+        ProfileView(
+            name=profile.name,
+            provider=profile.provider,
+            description=profile.description,
+            model=profile.model,
+            thinking=profile.thinking,
+            access=profile.access,
+            workspace=profile.workspace,
+            machine=machine,
+        )
+    )
+
+
+def _workspace_view(place: Place, machine: str | None, now: int) -> WorkspaceView:
+    view = WorkspaceView(name=place.name, path=place.workspace.path, maxAccess=place.workspace.max_access)
+    return present(view | {"machine": machine, "offline": not place.machine.online(now) or None})
 
 
 class Overview(Locator):
@@ -42,7 +60,7 @@ class Overview(Locator):
         super().__init__(store, LOCAL_OWNER, catalog.machine_id, catalog.config.console_url)
         self._catalog = catalog
 
-    def overview(self) -> Json:
+    def overview(self) -> Description:
         catalog = self._catalog
         loaded, now = load_profiles(catalog.config), self._store.now()
         bare, *others = catalog.machines()
@@ -50,36 +68,28 @@ class Overview(Locator):
         # An endpoint that is replaced at each start, as a container is, would fill the reply with its old selves.
         machines = [here, *(each for each in others if each.workspaces or now - each.last_seen_at < DAY)]
 
-        def on(machine: Machine) -> Json:
-            return {"machine": machine.name} if len(machines) > 1 else {}
+        def on(machine: Machine) -> str | None:
+            return machine.name if len(machines) > 1 else None
 
         # Nothing can be started on a machine that has no workspace, so its CLIs are not offered.
         working = [machine for machine in machines if machine.workspaces] or [here]
         providers = [
-            provider_view(each) | on(machine)
+            _provider_view(each, on(machine))
             for machine in working
             for each in machine.providers
             if machine is here or not each.problem or all(other.problem for other in machine.providers)
         ]
-        profiles = [profile_view(each) | on(machine) for machine in working for each in machine.profiles]
-        workspaces = [
-            {"name": place.name, "path": place.workspace.path, "maxAccess": place.workspace.max_access}
-            | on(place.machine)
-            | ({} if place.machine.online(now) else {"offline": True})
-            for place in places_on(machines)
-        ]
-        extras = {
-            "machines": [machine_view(machine, now) for machine in machines if self._store.shared],
-            "profileErrors": loaded.errors,
-            "profileWarnings": loaded.warnings,
-        }
-        return {
-            "providers": providers,
-            "profiles": profiles,
-            "workspaces": workspaces,
-            **{name: value for name, value in extras.items() if value},
-            "guide": catalog.config.guide,
-        }
+        return present(
+            Description(
+                providers=providers,
+                profiles=[_profile_view(each, on(machine)) for machine in working for each in machine.profiles],
+                workspaces=[_workspace_view(place, on(place.machine), now) for place in places_on(machines)],
+                machines=[machine_view(machine, now) for machine in machines] if self._store.shared else None,
+                profileErrors=loaded.errors or None,
+                profileWarnings=loaded.warnings or None,
+                guide=catalog.config.guide,
+            )
+        )
 
     def hint(self, run: Run) -> str | None:
         if run.error and run.error.code is Code.PROVIDER_RATE_LIMITED and run.session_id:

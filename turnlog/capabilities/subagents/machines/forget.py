@@ -1,15 +1,16 @@
 """The owner's view of the machines, and the way to give one up."""
 
+from turnlog.capabilities.history.query.replies.shapes import MachineView
 from turnlog.capabilities.history.record.orphans import cut_off, last_heard
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, Failure, TurnlogError, unknown
 from turnlog.model.machines import Machine
-from turnlog.model.records import Json, Run
+from turnlog.model.records import Run
 from turnlog.model.turns import JobResult
 from turnlog.storage.contract import Store
 
 
-def machine_view(machine: Machine, now: int) -> Json:
+def machine_view(machine: Machine, now: int) -> MachineView:
     return {
         "id": machine.id,
         "name": machine.name,

@@ -1,9 +1,11 @@
 """What replies say of where a run is: its address and its machine. The store alone tells that."""
 
+from turnlog.capabilities.history.query.replies.shapes import Description, RunLocation
+from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.clock import SECOND, rfc3339
 from turnlog.model.limits import UNCLAIMED_AGE
 from turnlog.model.machines import Machine
-from turnlog.model.records import Json, Run
+from turnlog.model.records import Run
 from turnlog.model.states import RunStatus
 from turnlog.storage.contract import Store
 
@@ -20,25 +22,22 @@ class Locator:
         self._console_url = console_url
         self._known: tuple[int, dict[str | None, Machine | None]] = (0, {})
 
-    def overview(self) -> Json:
+    def overview(self) -> Description:
         return {}
 
-    def run_url(self, run_id: str) -> str | None:
+    def location(self, run: Run) -> RunLocation:
         """A process that serves no console points to this machine's, where it has had one."""
         base = self._console_url
-        if base is None and (machine := self._machine(self._machine_id)):
-            base = machine.console_url
-        return base and f"{base}/runs/{run_id}"
-
-    def machine_fields(self, run: Run) -> Json:
-        if not self._store.shared:
-            return {}
-        if not (machine := self._machine(run.machine_id)):
-            # It has never run `serve`. Its id is what `machines forget` then takes.
-            far = run.live and run.machine_id not in (None, self._machine_id)
-            return {"machine": run.machine_id} if far else {}
-        silent = {"machineLastHeardAt": rfc3339(machine.last_seen_at)} if run.live and self._offline(machine) else {}
-        return {"machine": machine.name, **silent}
+        if base is None and (here := self._machine(self._machine_id)):
+            base = here.console_url
+        fields = RunLocation(url=f"{base}/runs/{run.id}" if base else None)
+        if self._store.shared and (machine := self._machine(run.machine_id)):
+            fields["machine"] = machine.name
+            if run.live and self._offline(machine):
+                fields["machineLastHeardAt"] = rfc3339(machine.last_seen_at)
+        elif self._store.shared and run.live and run.machine_id != self._machine_id:
+            fields["machine"] = run.machine_id  # it has never run `serve`, and `machines forget` takes this id
+        return present(fields)
 
     def hint(self, run: Run) -> str | None:
         if not (run.live and (away := self.offline_note(run.machine_id))):

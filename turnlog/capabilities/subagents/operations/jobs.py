@@ -6,6 +6,7 @@ import anyio.to_thread
 
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.replies.truncation import fit
 from turnlog.capabilities.history.query.replies.views import file_view, present, session_view
 from turnlog.capabilities.history.query.signals import Signals
@@ -13,7 +14,6 @@ from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
-from turnlog.model.records import Json
 from turnlog.model.turns import Job, JobKind, JobResult
 from turnlog.storage.contract import Store
 
@@ -38,7 +38,7 @@ class Jobs:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def perform(self, caller: Caller, args: SessionArguments) -> Json:
+    async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:
         job = await self._supervisor.accept(partial(self.add, caller, args), lambda job: job.id)
         offline = await anyio.to_thread.run_sync(self._locator.offline_note, job.machine_id)
 
@@ -50,7 +50,7 @@ class Jobs:
         if done and done.error:
             raise TurnlogError.of(done.error)
         reply = await anyio.to_thread.run_sync(self._reply, caller.owner, job, done, offline)
-        return fit({"operation": args.operation} | reply, args.max_chars)
+        return fit(reply, args.max_chars)
 
     def add(self, caller: Caller, args: SessionArguments) -> Job:
         """Check the request and store it. It blocks."""
@@ -79,15 +79,17 @@ class Jobs:
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
 
-    def _reply(self, owner: str, job: Job, done: JobResult | None, offline: str | None) -> Json:
+    def _reply(self, owner: str, job: Job, done: JobResult | None, offline: str | None) -> OperationReply:
         session = self._rows.get_session(owner, job.session_id)
-        reply: Json = {"session": session_view(session)} if session else {}
+        reply = OperationReply(operation=job.kind)
+        if session and not (done and job.kind is JobKind.DELETE):
+            reply["session"] = session_view(session)
         if done is None:
             queued = f"The {job.kind} is queued and not done yet. {Advice.REPEAT} to wait for it: it happens once."
             return reply | {"queued": True, "next": joined(offline, queued)}
         if job.kind is JobKind.DELETE:
-            reply = {"deletedSessionId": job.session_id}
+            reply["deletedSessionId"] = job.session_id
         else:
             reply["files"] = [file_view(file) for file in done.files]
         undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
-        return reply | present({"runId": done.run_id, "next": joined(done.note, undo)})
+        return present(reply | {"runId": done.run_id, "next": joined(done.note, undo)})

@@ -5,13 +5,14 @@ from dataclasses import replace
 import anyio.from_thread
 import anyio.to_thread
 
+from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.records import AskKind, Decision, Interaction, Json, Run, Session, Trigger
+from turnlog.model.records import AskKind, Decision, Interaction, Run, Session, Trigger
 from turnlog.storage.contract import Store
 
 from ..admission.arguments import SessionArguments
@@ -44,7 +45,7 @@ class Steering:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def stop(self, caller: Caller, args: SessionArguments) -> Json:
+    async def stop(self, caller: Caller, args: SessionArguments) -> OperationReply:
         session, runs = await anyio.to_thread.run_sync(self._request_stop, caller, args)
         offline = await anyio.to_thread.run_sync(self._locator.offline_note, session.machine_id)
 
@@ -83,7 +84,7 @@ class Steering:
         turns = [run for run in reversed(live) if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
         return session, [stopped for run in turns if args.run_id in (None, run.id) and (stopped := stop(run))]
 
-    async def respond(self, caller: Caller, args: SessionArguments) -> Json:
+    async def respond(self, caller: Caller, args: SessionArguments) -> OperationReply:
         run = await anyio.to_thread.run_sync(self._answer, caller, args)
         offline = await anyio.to_thread.run_sync(self._locator.offline_note, run.machine_id)
         return await show_turn(self._reader, caller, args, run.id, wait=not offline)

@@ -3,12 +3,12 @@
 import anyio.to_thread
 
 from turnlog.capabilities.history.query.replies.hints import joined
+from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.replies.views import session_view
 from turnlog.capabilities.history.reader import Reader
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice
 from turnlog.model.errors import TurnlogError
-from turnlog.model.records import Json
 from turnlog.model.turns import Admitted
 from turnlog.storage.contract import Store
 
@@ -27,10 +27,12 @@ async def show_turn(
     *,
     note: str | None = None,
     wait: bool = True,
-    **more: object,
-) -> Json:
+    replayed: bool | None = None,
+) -> OperationReply:
     """An operation's reply: that run with its session, or the named session alone if it has no run."""
-    head: Json = {"operation": args.operation, **more}
+    head = OperationReply(operation=args.operation)
+    if replayed is not None:
+        head["replayed"] = replayed
     if run_id:
         seconds = args.wait if wait else 0
         return await reader.show_turn(
@@ -50,10 +52,10 @@ class Turns:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def start_or_resume(self, caller: Caller, args: SessionArguments) -> Json:
+    async def start_or_resume(self, caller: Caller, args: SessionArguments) -> OperationReply:
         return (await self.submit(caller, args))[0]
 
-    async def submit(self, caller: Caller, args: SessionArguments) -> tuple[Json, str | None]:
+    async def submit(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
         """The reply to `start` or `resume`, and the part of its `next` that is news and not how to poll."""
 
         def admit() -> tuple[Submitted, bool]:
@@ -73,7 +75,7 @@ class Turns:
             raise TurnlogError(error.code, message, retryable=False) from error
         return reply, note
 
-    async def status(self, caller: Caller, args: SessionArguments) -> Json:
+    async def status(self, caller: Caller, args: SessionArguments) -> OperationReply:
         def newest() -> str | None:
             session = self._store.get_session(caller.owner, args.session_id or "")
             run_id = session and (session.live_run_id or session.last_run_id)

@@ -44,7 +44,7 @@ class Notifier:
             if run["status"] in ("queued", "running"):
                 return
             waits = run["status"] == "waiting"
-            news = [request["id"] for request in run.get("pending", ())] if waits else [run_id]
+            news = [request["id"] for request in run.get("pending") or ()] if waits else [run_id]
             if await anyio.to_thread.run_sync(self._first_to_tell, news):
                 async with self._slots:
                     await self._send(run_id, {"event": "waiting" if waits else "ended", **reply})

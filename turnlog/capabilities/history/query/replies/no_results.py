@@ -6,10 +6,8 @@ from typing import Any
 from turnlog.model import search
 from turnlog.model.errors import nearest, quoted
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
-from turnlog.model.records import Json
 
 from ..sources import Sources
-from .views import present
 
 _LABELS = ("workspace", "provider", "client", "name", "trigger")
 _ANY = Window(limit=1)
@@ -18,7 +16,7 @@ _RECENT = Window(limit=100)
 _SHOWN = 12
 
 
-def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> Json:
+def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> str | None:
     def runs(window: Window, **only: Any) -> list[Any]:
         return [row.run for row in sources.store.list_runs(owner, RunFilter(**only), window).rows]
 
@@ -28,21 +26,21 @@ def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> Json:
     return _why_else(sources, owner, where)
 
 
-def why_no_calls(sources: Sources, owner: str, where: CallFilter) -> Json:
+def why_no_calls(sources: Sources, owner: str, where: CallFilter) -> str | None:
     if where.name and not sources.store.list_calls(owner, CallFilter(name=where.name), _ANY, chars=0):
         recent = sources.store.list_calls(owner, CallFilter(), _RECENT, chars=0)
         return _unknown("tool call", "name", where.name, (row.call.name for row in recent))
     return _why_else(sources, owner, where)
 
 
-def why_no_sessions(sources: Sources, owner: str, where: SessionFilter) -> Json:
+def why_no_sessions(sources: Sources, owner: str, where: SessionFilter) -> str | None:
     if not where.workspace:
-        return {}
+        return None
     recent = sources.store.list_sessions(owner, SessionFilter(client_id=where.client_id), _RECENT)
     return _unknown("session", "workspace", where.workspace, (session.workspace for session in recent))
 
 
-def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> Json:
+def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> str | None:
     hint = None
     if where.session_id and not sources.store.get_session(owner, where.session_id):
         hint = f"There is no session {quoted(where.session_id, 40)}: the id is wrong, or it was deleted."
@@ -52,14 +50,14 @@ def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> Js
             hint = "Each word must occur, and as a whole word. Try fewer words, or other forms of them."
     elif where.path and where.path.startswith(("/", "~")):
         hint = "A path inside a workspace is relative to it, as in src/app.py."
-    return present({"next": hint})
+    return hint
 
 
-def _unknown(row: str, label: str, names: Sequence[str], seen: Iterable[str | None]) -> Json:
+def _unknown(row: str, label: str, names: Sequence[str], seen: Iterable[str | None]) -> str | None:
     choices = list(dict.fromkeys(str(name) for name in seen if name))
     hint = f"No {row} has the {label} {quoted(names[0], 40)}."
     if guess := nearest(names[0], choices):
         hint += f" Did you mean {quoted(guess, 40)}?"
     if choices:
         hint += f" The latest have: {', '.join(sorted(choices[:_SHOWN]))}."
-    return {"next": hint}
+    return hint

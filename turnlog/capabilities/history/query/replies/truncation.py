@@ -5,14 +5,19 @@ over the fields that want more. Every object in which something was cut or dropp
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from turnlog.capabilities.history.redaction.redactor import storable
 from turnlog.model.records import Json
+
+from .shapes import PagedReply
+
+Shape = TypeVar("Shape", bound=Mapping[str, object])
+RowsKey = Literal["runs", "groups", "toolCalls", "sessions"]
 
 _FLAG = len(',"truncated":true')
 _FIELD_FLOOR = 100
@@ -44,15 +49,18 @@ def size(value: object) -> int:
     return len(encode(value))
 
 
-def fit(reply: Json, max_chars: int) -> Json:
+def fit(reply: Shape, max_chars: int) -> Shape:
     """The reply itself if it fits, else a cut copy."""
-    return reply if size(reply) <= max_chars else _cut_object(reply, max_chars)
+    return reply if size(reply) <= max_chars else cast(Shape, _cut_object(reply, max_chars))
 
 
-def fit_page(
-    head: Json, name: str, rows: list[Json], *, more: bool, after: Callable[[int], Json], max_chars: int
-) -> Json:
-    """`head` and as many rows as fit: at least one. `after(n)` gives the fields that lead on from row `n`."""
+def fit_page(page: Shape, name: RowsKey, *, more: bool, after: Callable[[int], PagedReply], max_chars: int) -> Shape:
+    """The page with as many of its rows as fit, and at least one. `after(n)` gives the cursor that follows row `n`."""
+    return cast(Shape, _fit_page(dict(page), name, more, after, max_chars))
+
+
+def _fit_page(head: Json, name: str, more: bool, after: Callable[[int], PagedReply], max_chars: int) -> Json:
+    rows = head.pop(name)
     reply = _page(head, name, rows, after(len(rows) - 1) if more else {})
     if size(reply) <= max_chars:
         return reply
@@ -66,7 +74,7 @@ def fit_page(
     return _page(head, name, kept, after(len(kept) - 1) if more or len(kept) < len(rows) else {})
 
 
-def _page(head: Json, name: str, rows: list[Json], tail: Json) -> Json:
+def _page(head: Json, name: str, rows: list[Json], tail: PagedReply) -> Json:
     page = {**head, name: rows, **tail}
     if "next" in head and "next" in tail:
         page["next"] = f"{head['next']} {tail['next']}"
@@ -92,8 +100,8 @@ def _cut_text(text: str, room: int) -> str:
     return text
 
 
-def _cut_object(fields: Json, room: int) -> Json:
-    kept = {
+def _cut_object(fields: Mapping[str, Any], room: int) -> Json:
+    kept: Json = {
         name: value
         for name, value in fields.items()
         if isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _FIELD_FLOOR // 2)

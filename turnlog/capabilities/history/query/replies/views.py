@@ -1,13 +1,29 @@
 """Records as the tools show them: camelCase, RFC 3339 times, and no absent values."""
 
+from typing import cast
+
 from pydantic_core import from_json
 
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Failure
 from turnlog.model.queries import CallRow, Group, RunDetail
-from turnlog.model.records import FileChange, Interaction, Json, Receipt, Run, Session, Usage
+from turnlog.model.records import FileChange, Interaction, Receipt, Run, Session, Usage
 
-from .truncation import fit as fit
+from .shapes import (
+    CallView,
+    CommandView,
+    ErrorView,
+    FileView,
+    GroupView,
+    InteractionView,
+    Percentiles,
+    ReceiptView,
+    RunRowView,
+    RunView,
+    SessionView,
+    UsageView,
+)
+from .truncation import Shape
 
 _ROW_ERROR_CHARS = 200
 _LIVE_PROMPT_CHARS = 300
@@ -15,143 +31,143 @@ _FEW_FILES = 20
 _MOST_FILES = 3000  # more than the largest reply can hold
 
 
-def present(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
+def present(fields: Shape) -> Shape:
+    """Without the keys that have no value."""
+    return cast(Shape, {name: value for name, value in fields.items() if value is not None})
 
 
 def _time(at: int | None) -> str | None:
     return None if at is None else rfc3339(at)
 
 
-def usage_view(usage: Usage) -> Json:
+def usage_view(usage: Usage) -> UsageView:
     return present(
-        {
-            "inputTokens": usage.input_tokens,
-            "cachedTokens": usage.cached_tokens,
-            "outputTokens": usage.output_tokens,
-            "costUsd": None if usage.cost_usd is None else round(usage.cost_usd, 10),
-        }
+        UsageView(
+            inputTokens=usage.input_tokens,
+            cachedTokens=usage.cached_tokens,
+            outputTokens=usage.output_tokens,
+            costUsd=None if usage.cost_usd is None else round(usage.cost_usd, 10),
+        )
     )
 
 
-def error_view(error: Failure) -> Json:
+def error_view(error: Failure) -> ErrorView:
     return present(
-        {
-            "code": error.code.value,
-            "message": error.message,
-            "retryable": error.retryable,
-            "retryAt": _time(error.retry_at),
-        }
+        ErrorView(
+            code=error.code.value,
+            message=error.message,
+            retryable=error.retryable,
+            retryAt=_time(error.retry_at),
+        )
     )
 
 
-def row_view(run: Run, snippet: str | None = None) -> Json:
-    """What tells a run from the others."""
+def row_view(run: Run, snippet: str | None = None) -> RunRowView:
+    """A run as a row of a list: enough to tell it from the others."""
     row = present(
-        {
-            "id": run.id,
-            "status": run.status.value,
-            "trigger": str(run.trigger),
-            "name": run.name,
-            "title": run.title,
-            "sessionId": run.session_id,
-            "parentRunId": run.parent_run_id,
-            "callerRunId": run.caller_run_id,
-            "conversationId": run.conversation_id,
-            "provider": run.provider,
-            "model": run.model,
-            "workspace": run.workspace,
-            "client": run.client,
-            "createdAt": rfc3339(run.created_at),
-            "lastActivityAt": _time(run.last_activity_at) if run.finished_at is None else None,
-            "durationMs": run.duration_ms,
-            "toolCallCount": run.tool_call_count,
-            "hadInteraction": run.had_interaction,
-            "usage": run.usage and (usage_view(run.usage) or None),
-            "activity": run.activity,
-            "snippet": snippet,
-        }
+        RunRowView(
+            id=run.id,
+            status=run.status.value,
+            trigger=str(run.trigger),
+            name=run.name,
+            title=run.title,
+            sessionId=run.session_id,
+            parentRunId=run.parent_run_id,
+            callerRunId=run.caller_run_id,
+            conversationId=run.conversation_id,
+            provider=run.provider,
+            model=run.model,
+            workspace=run.workspace,
+            client=run.client,
+            createdAt=rfc3339(run.created_at),
+            lastActivityAt=_time(run.last_activity_at) if run.finished_at is None else None,
+            durationMs=run.duration_ms,
+            toolCallCount=run.tool_call_count,
+            hadInteraction=run.had_interaction,
+            usage=(usage_view(run.usage) or None) if run.usage else None,
+            activity=run.activity,
+            snippet=snippet,
+        )
     )
     if run.error:
-        row["error"] = error_view(run.error)
+        row["error"] = error = error_view(run.error)
         if len(run.error.message) > _ROW_ERROR_CHARS:
-            row["error"] |= {"message": run.error.message[:_ROW_ERROR_CHARS], "truncated": True}
+            error |= {"message": run.error.message[:_ROW_ERROR_CHARS], "truncated": True}
     return row
 
 
-def run_view(detail: RunDetail) -> Json:
-    """A whole run. A live one is polled often, so it shows its prompt only if that is short."""
+def run_view(detail: RunDetail, *, brief: bool = True) -> RunView:
+    """A whole run. A live one is polled often, so a `brief` view has its prompt only if that is short."""
     run, prompt, result = detail.run, detail.prompt, detail.result
-    if run.live and prompt and (len(prompt.text) > _LIVE_PROMPT_CHARS or not prompt.whole):
+    if brief and run.live and prompt and (len(prompt.text) > _LIVE_PROMPT_CHARS or not prompt.whole):
         prompt = None
-    return row_view(run) | present(
-        {
-            "triggerMeta": run.trigger_meta or None,
-            "access": run.access and run.access.value,
-            "context": run.context and run.context.value,
-            "startedAt": _time(run.started_at),
-            "finishedAt": _time(run.finished_at),
-            "lastActivityAt": _time(run.last_activity_at),
-            "error": run.error and error_view(run.error),
-            "pending": [interaction_view(each) for each in detail.interactions if not each.answer] or None,
-            "prompt": prompt and prompt.text,
-            "result": result and result.text,
-            "receipt": detail.receipt and receipt_view(detail.receipt),
-            "truncated": any(text and not text.whole for text in (prompt, result)) or None,
-        }
-    )
+    view: RunView = {
+        **row_view(run),
+        "triggerMeta": run.trigger_meta or None,
+        "access": run.access.value if run.access else None,
+        "context": run.context.value if run.context else None,
+        "startedAt": _time(run.started_at),
+        "finishedAt": _time(run.finished_at),
+        "lastActivityAt": _time(run.last_activity_at),
+        "error": error_view(run.error) if run.error else None,
+        "pending": [interaction_view(each) for each in detail.interactions if not each.answer] or None,
+        "prompt": prompt.text if prompt else None,
+        "result": result.text if result else None,
+        "receipt": receipt_view(detail.receipt) if detail.receipt else None,
+        "truncated": any(text and not text.whole for text in (prompt, result)) or None,
+    }
+    return present(view)
 
 
-def file_view(file: FileChange) -> Json:
+def file_view(file: FileChange) -> FileView:
     return present(
-        {
-            "path": file.path,
-            "change": file.change.value,
-            "added": file.added,
-            "removed": file.removed,
-            "oldPath": file.old_path,
-        }
+        FileView(
+            path=file.path,
+            change=file.change.value,
+            added=file.added,
+            removed=file.removed,
+            oldPath=file.old_path,
+        )
     )
 
 
-def receipt_view(receipt: Receipt) -> Json:
+def receipt_view(receipt: Receipt) -> ReceiptView:
     files = receipt.files
     return present(
-        {
-            "warnings": list(receipt.warnings),
-            "fileCount": len(files) if files and len(files) > _FEW_FILES else None,
-            "files": None if files is None else [file_view(file) for file in files[:_MOST_FILES]],
-            "lastCommands": [
-                present({"command": each.command, "exitCode": each.exit_code}) for each in receipt.last_commands
+        ReceiptView(
+            warnings=list(receipt.warnings),
+            fileCount=len(files) if files and len(files) > _FEW_FILES else None,
+            files=None if files is None else [file_view(file) for file in files[:_MOST_FILES]],
+            lastCommands=[
+                present(CommandView(command=each.command, exitCode=each.exit_code)) for each in receipt.last_commands
             ],
-            "failedCalls": receipt.failed_calls,
-            "deniedCalls": receipt.denied_calls,
-            "truncated": (files is not None and len(files) > _MOST_FILES) or None,
-        }
+            failedCalls=receipt.failed_calls,
+            deniedCalls=receipt.denied_calls,
+            truncated=(files is not None and len(files) > _MOST_FILES) or None,
+        )
     )
 
 
-def call_view(row: CallRow) -> Json:
-    """`arguments` is a JSON value when it is whole, and the start of its JSON text when it is cut."""
+def call_view(row: CallRow) -> CallView:
     call, arguments, result = row.call, row.arguments, row.result
     return present(
-        {
-            "id": call.id,
-            "runId": call.run_id,
-            "provider": call.provider,
-            "name": call.name,
-            "kind": call.kind.value,
-            "title": call.title,
-            "status": call.status.value,
-            "exitCode": call.exit_code,
-            "startedAt": rfc3339(call.started_at),
-            "durationMs": call.duration_ms,
-            "paths": list(call.paths) or None,
-            "snippet": row.snippet,
-            "arguments": arguments and (_parsed(arguments.text) if arguments.whole else arguments.text),
-            "result": result and result.text,
-            "truncated": bool((arguments and not arguments.whole) or (result and not result.whole)) or None,
-        }
+        CallView(
+            id=call.id,
+            runId=call.run_id,
+            provider=call.provider,
+            name=call.name,
+            kind=call.kind.value,
+            title=call.title,
+            status=call.status.value,
+            exitCode=call.exit_code,
+            startedAt=rfc3339(call.started_at),
+            durationMs=call.duration_ms,
+            paths=list(call.paths) or None,
+            snippet=row.snippet,
+            arguments=arguments and (_parsed(arguments.text) if arguments.whole else arguments.text),
+            result=result.text if result else None,
+            truncated=bool((arguments and not arguments.whole) or (result and not result.whole)) or None,
+        )
     )
 
 
@@ -162,59 +178,59 @@ def _parsed(text: str) -> object:
         return text
 
 
-def interaction_view(interaction: Interaction) -> Json:
+def interaction_view(interaction: Interaction) -> InteractionView:
     ask, answer = interaction.ask, interaction.answer
     return present(
-        {
-            "id": interaction.id,
-            "status": interaction.status.value,
-            "kind": ask.kind.value,
-            "title": ask.title,
-            "tool": ask.tool,
-            "toolCallId": interaction.call_id,
-            "command": ask.command,
-            "paths": list(ask.paths) or None,
-            "detail": ask.detail,
-            "diff": ask.diff,
-            "options": list(ask.options) or None,
-            "createdAt": rfc3339(interaction.created_at),
-            "decision": answer and answer.decision and answer.decision.value,
-            "message": answer and answer.message,
-            "decidedBy": answer and answer.decided_by,
-            "decidedAt": answer and rfc3339(answer.at),
-        }
+        InteractionView(
+            id=interaction.id,
+            status=interaction.status.value,
+            kind=ask.kind.value,
+            title=ask.title,
+            tool=ask.tool,
+            toolCallId=interaction.call_id,
+            command=ask.command,
+            paths=list(ask.paths) or None,
+            detail=ask.detail,
+            diff=ask.diff,
+            options=list(ask.options) or None,
+            createdAt=rfc3339(interaction.created_at),
+            decision=answer.decision.value if answer and answer.decision else None,
+            message=answer.message if answer else None,
+            decidedBy=answer.decided_by if answer else None,
+            decidedAt=rfc3339(answer.at) if answer else None,
+        )
     )
 
 
-def session_view(session: Session) -> Json:
+def session_view(session: Session) -> SessionView:
     tree = session.worktree
     return present(
-        {
-            "id": session.id,
-            "status": "running" if session.live_run_id else "idle",
-            "revision": session.revision,
-            "activeRunId": session.active_run_id,
-            "lastRunStatus": session.last_run_status and session.last_run_status.value,
-            "title": session.title,
-            "provider": session.provider,
-            "profile": session.profile,
-            "workspace": session.workspace,
+        SessionView(
+            id=session.id,
+            status="running" if session.live_run_id else "idle",
+            revision=session.revision,
+            activeRunId=session.active_run_id,
+            lastRunStatus=session.last_run_status.value if session.last_run_status else None,
+            title=session.title,
+            provider=session.provider,
+            profile=session.profile,
+            workspace=session.workspace,
             # It would lead into a worktree that was discarded.
-            "resumeCommand": None if session.isolated and not session.worktree else session.resume_command,
-            "createdAt": rfc3339(session.created_at),
-            "updatedAt": rfc3339(session.updated_at),
-            "worktree": tree and {"path": tree.path, "branch": tree.branch, "baseCommit": tree.base_commit},
-        }
+            resumeCommand=None if session.isolated and not session.worktree else session.resume_command,
+            createdAt=rfc3339(session.created_at),
+            updatedAt=rfc3339(session.updated_at),
+            worktree={"path": tree.path, "branch": tree.branch, "baseCommit": tree.base_commit} if tree else None,
+        )
     )
 
 
-def group_view(group: Group) -> Json:
+def group_view(group: Group) -> GroupView:
     return present(
-        {
-            "key": group.key,
-            "runs": group.runs,
-            "usage": usage_view(group.usage) or None,
-            "runsWithoutCost": group.runs_without_cost,
-            "durationMs": present({"p50": group.p50_ms, "p95": group.p95_ms}) or None,
-        }
+        GroupView(
+            key=group.key,
+            runs=group.runs,
+            usage=usage_view(group.usage) or None,
+            runsWithoutCost=group.runs_without_cost,
+            durationMs=present(Percentiles(p50=group.p50_ms, p95=group.p95_ms)) or None,
+        )
     )
