@@ -62,7 +62,7 @@ def steps(store, monkeypatch):
     found, run = [], Transaction.run
 
     def explained(tx, statement, **values):
-        sql, bound = tx.db.compiled(statement)
+        sql, bound = tx.compiled(statement)
         found.extend(row[3] for row in tx.driver.execute(f"EXPLAIN QUERY PLAN {sql}", bound(values)))
         return run(tx, statement, **values)
 

@@ -93,16 +93,12 @@ class SqlImportStore(ImportStore):
             for mark in marks
         ]
         with self._db.writing(owner) as tx:
-            tx.postponed = []
             if arrivals:
                 with self._store.unit_of_work(owner) as work:
                     _add(work, arrivals)
             _upsert(tx.connection, tables.entries, owner, entry_rows)
             _upsert(tx.connection, tables.marks, owner, mark_rows)
-            indexing, tx.postponed = tx.postponed, None
             written()
-            for sql, values in indexing:
-                tx.driver.execute(sql, values)
 
 
 def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:

@@ -2,76 +2,38 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
-from operator import itemgetter
 from queue import Empty, SimpleQueue
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from sqlalchemy import ClauseElement, Connection, Engine, Table
+from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.logs import Logs
 from turnlog.storage.wake import Listeners
 
-from ..statements import insert_row
+from .driver import StatementRunner
 
 WAIT_SECONDS = 5.0
 """How long a call waits for a lock or a connection before it gives up."""
-
-Binder = Callable[[Mapping[str, Any]], Any]
-
-_INSERTS = cache(insert_row)
 
 
 def unavailable(message: str, *, retryable: bool = True) -> TurnlogError:
     return TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=retryable)
 
 
-class Transaction:
-    """Runs Core statements straight on the driver, each compiled once. `connection` is SQLAlchemy's view of it."""
-
+class Transaction(StatementRunner):
     def __init__(self, db: "Database", connection: Connection, *, writes: bool) -> None:
+        super().__init__(connection)
         self.db = db
-        self.connection = connection
-        self.driver: Any = connection.connection.driver_connection
         self.writes = writes
         self.locks: set[str] = set()
         self.topics: set[str] = set()
         """What to wake once it is committed."""
         self.on_commit: list[Callable[[], None]] = []
         self.on_rollback: list[Callable[[], None]] = []
-        self.postponed: list[tuple[str, list[Any]]] | None = None
-        """If set, the index may leave its changes here, as a few large statements that the setter then runs."""
-
-    def run(self, statement: ClauseElement, **values: Any) -> Any:
-        sql, bound = self.db.compiled(statement)
-        return self.driver.execute(sql, bound(values))
-
-    def all(self, statement: ClauseElement, **values: Any) -> list[Any]:
-        rows: list[Any] = self.run(statement, **values).fetchall()
-        return rows
-
-    def first(self, statement: ClauseElement, **values: Any) -> Any:
-        rows = self.run(statement, **values).fetchall()
-        return rows[0] if rows else None
-
-    def scalar(self, statement: ClauseElement, **values: Any) -> Any:
-        rows = self.run(statement, **values).fetchall()
-        return rows[0][0] if rows else None
-
-    def many(self, statement: ClauseElement, rows: Collection[Mapping[str, Any]]) -> None:
-        """Once for each row."""
-        if rows:
-            sql, bound = self.db.compiled(statement)
-            self.driver.cursor().executemany(sql, map(bound, rows))
-
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Rows that have a value for each column."""
-        self.many(_INSERTS(table), self.db.insert_together(self, table, rows))
 
     def array(self, values: Iterable[Any]) -> Any:
         """The value for an `among` parameter."""
@@ -121,14 +83,6 @@ def _discard(connection: Connection) -> None:
     connection.close()
 
 
-def _binder(constants: dict[str, Any], order: Sequence[str] | None) -> Binder:
-    """`order` is for a driver that takes its parameters by position."""
-    arranged: Binder = dict
-    if order is not None:
-        arranged = itemgetter(*order) if len(order) > 1 else lambda values: [values[name] for name in order]
-    return (lambda values: arranged({**constants, **values})) if constants else arranged
-
-
 class Database(ABC):
     """A transaction that is opened inside another, on the same thread, joins it."""
 
@@ -140,7 +94,6 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self.listeners = Listeners()
-        self._compiled: WeakKeyDictionary[ClauseElement, tuple[str, Binder]] = WeakKeyDictionary()
         self._local = threading.local()
         self._gate = threading.Condition()
         self._entered = 0
@@ -232,21 +185,6 @@ class Database(ABC):
                 self._entered -= 1
                 if self._closed:
                     self._gate.notify_all()
-
-    def compiled(self, statement: ClauseElement) -> tuple[str, Binder]:
-        """Its SQL, and what makes the driver's parameters from named values."""
-        known = self._compiled.get(statement)
-        if known is None:
-            compiled: Any = statement.compile(dialect=self.engine.dialect)
-            constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-            known = self._compiled[statement] = (compiled.string, _binder(constants, compiled.positiontup))
-        return known
-
-    def insert_together(
-        self, transaction: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]
-    ) -> Sequence[Mapping[str, Any]]:
-        """Insert those rows for which the database has a quicker way than one by one. Returns the others."""
-        return rows
 
     def close(self) -> None:
         with self._gate:

@@ -4,15 +4,12 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
-from functools import cache
-from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import NullPool, Table, create_engine
+from sqlalchemy import NullPool, create_engine
 
 from turnlog.model.clock import Clock
 from turnlog.model.errors import TurnlogError
@@ -26,7 +23,6 @@ from .database import Database, Pool, Transaction, unavailable
 
 _CREATING = threading.Lock()
 _READERS = 8
-_ROWS_TOGETHER = 20
 _OLDEST_SQLITE = (3, 35)
 PRAGMAS = (
     "journal_mode = WAL",
@@ -60,15 +56,6 @@ def _patiently(driver: sqlite3.Connection, sql: str) -> None:
             return
 
 
-@cache
-def _insert_many(table: Table) -> tuple[str, Callable[[Mapping[str, Any]], Any]]:
-    """`OR FAIL` spares SQLite a journal for the statement: a failure rolls the whole transaction back anyway."""
-    names = table.c.keys()
-    row = f"({','.join('?' * len(names))})"
-    columns = ",".join(f'"{name}"' for name in names)
-    return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {','.join([row] * _ROWS_TOGETHER)}", itemgetter(*names)
-
-
 class SqliteDatabase(Database):
     shared = False
     logs: FileLogs
@@ -80,8 +67,7 @@ class SqliteDatabase(Database):
             raise unavailable(message, retryable=False)
         self.path = path
         self.logs = FileLogs(files_beside(path))
-        # Parameters go by position: for each one that has a name, the driver lets go of the GIL.
-        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool, paramstyle="qmark")
+        self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
         self._clock = clock
         self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
         self._readers = Pool(self.engine, _READERS)
@@ -120,16 +106,6 @@ class SqliteDatabase(Database):
 
     def array(self, values: list[Any]) -> str:
         return json.dumps(values, ensure_ascii=False)
-
-    def insert_together(
-        self, transaction: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]
-    ) -> Sequence[Mapping[str, Any]]:
-        """`executemany` lets go of the GIL twice for each row, and beside a busy thread each time costs a switch."""
-        sql, values = _insert_many(table)
-        together = len(rows) - len(rows) % _ROWS_TOGETHER
-        for start in range(0, together, _ROWS_TOGETHER):
-            transaction.driver.execute(sql, [*chain.from_iterable(map(values, rows[start : start + _ROWS_TOGETHER]))])
-        return rows[together:]
 
     def compact(self) -> None:
         """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,

@@ -5,7 +5,7 @@ one millisecond apart. A late import then lands in its place. One more bit keeps
 all others', so that its searches need no owner's tag.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -21,8 +21,6 @@ from ..tables.history import SEARCH_TABLES
 from .documents import tag
 from .index import Search, SearchIndex
 
-_ROWS_AT_ONCE = 2048
-_FEW_ROWS = 128
 _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
 _LAST_TICK = (1 << 42) - 1
@@ -51,17 +49,6 @@ class _FtsStatements:
             "FROM json_each(:firsts)"
         )
 
-    def at_once(self, rows: list[dict[str, Any]]) -> Iterator[tuple[str, list[Any]]]:
-        """Unlike `executemany`, one statement does not take the GIL again for each row.
-
-        It is padded to one size, since the driver keeps each statement that it has seen, with its last values.
-        """
-        padded = f"(VALUES {','.join(['(?,?,?)'] * _ROWS_AT_ONCE)}) WHERE column2 IS NOT NULL"
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            values = [row[name] for row in rows[start : start + _ROWS_AT_ONCE] for name in (self.name, "rowid", "body")]
-            values += [None] * (3 * _ROWS_AT_ONCE - len(values))
-            yield f"INSERT INTO {self.name} ({self.name}, rowid, body) SELECT * FROM {padded}", values
-
 
 _STATEMENTS = {rows: _FtsStatements(rows, name) for rows, name in SEARCH_TABLES.items()}
 
@@ -86,14 +73,7 @@ class FtsIndex(SearchIndex):
             {statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()
         ]
         rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
-        rows.sort(key=lambda row: row["rowid"])
-        if tx.postponed is not None:
-            tx.postponed += statements.at_once(rows)
-        elif len(rows) < _FEW_ROWS:
-            tx.many(statements.change, rows)
-        else:
-            for sql, values in statements.at_once(rows):
-                tx.driver.execute(sql, values)
+        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"]))
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]

@@ -37,7 +37,6 @@ _ERASE_TURNS = update_row(operations, ["owner"], ["turn"]).where(among(_op.run_i
 _BLOB = select(blobs.c.log, blobs.c.size).where(having(blobs, "owner", "digest"))
 _INSERT_BLOB = insert_row(blobs)
 _DELETE_BLOB = blobs.delete().where(having(blobs, "owner", "digest"))
-_ATTACH = insert_row(attachments)
 _DETACH = (
     attachments.delete()
     .where(having(attachments, "owner"), among(attachments.c.run_id, "ids"))
@@ -102,7 +101,7 @@ def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admissi
         if read_blob(tx, owner, digest) is None:
             _put_blob(tx, owner, digest, data)
     digests = {label(attachment.digest) for attachment in admission.turn.attachments}
-    tx.many(_ATTACH, [{"owner": owner, "run_id": label(run.id), "digest": digest} for digest in digests])
+    tx.insert(attachments, [{"owner": owner, "run_id": label(run.id), "digest": digest} for digest in digests])
 
 
 def _sweep_dispatches(tx: Transaction) -> None:
