@@ -1,6 +1,6 @@
 """The few events that every source is turned into: a provider adapter, an importer, the plugin.
 
-Texts in events are true and raw: the recorder makes them storable and redacts them. A `key` is the source's
+Texts in events are raw: the recorder makes them storable and redacts them. A `key` is the source's
 own id for a tool call or a request, unique within the run. `at` is for sources that know the true time.
 """
 

@@ -3,12 +3,15 @@
 In a filter, what is `None` or empty restricts nothing, and a tuple matches any of its values.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TypeVar
 
 from .records import Interaction, Receipt, Run, ToolCall, ToolKind, Usage
 from .states import CallStatus, RunStatus
 
+Row = TypeVar("Row")
 Key = tuple[int, str]
 """A row's place: its time, then its id compared bytewise. Sort and cursor share this one order."""
 
@@ -20,6 +23,12 @@ class Window:
     limit: int
     descending: bool = True
     after: Key | None = None
+
+    def page(self, rows: Iterable[Row], key: Callable[[Row], Key]) -> list[Row]:
+        """Python orders strings by code point, which is the bytewise order of their UTF-8."""
+        if (after := self.after) is not None:
+            rows = [row for row in rows if (key(row) < after if self.descending else key(row) > after)]
+        return sorted(rows, key=key, reverse=self.descending)[: self.limit]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -255,14 +255,14 @@ class Session:
     folder: str | None = None
     """Where it was started: the workspace's folder, or an imported session's own. Never its worktree."""
     access: Access | None = None
-    """That of its latest turn."""
+    """The access of its latest turn."""
     client_id: str | None = None
     isolated: bool = False
-    """Whether it works in a worktree. That is absent before its first turn, and after a discard."""
+    """Whether it works in a worktree. `worktree` is still `None` before its first turn, and after a discard."""
     worktree: Worktree | None = None
     revision: int = 0
     active_run_id: str | None = None
-    """The leaf."""
+    """The leaf: the run that the next turn follows."""
     live_run_id: str | None = None
     """Its newest live run."""
     last_run_id: str | None = None

@@ -22,7 +22,7 @@ BARRIER = "\ue000"
 _SNIPPET_PHRASES = 3
 _BEFORE, _AFTER, _LONGEST_MATCH = 30, 60, 80
 
-_STRETCH = re.compile(r"[^\x00-\x7f]+")
+_NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\ua000-\ua4cf\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]"
 )
@@ -62,7 +62,7 @@ def _fold_stretch(stretch: re.Match[str]) -> str:
 
 def fold(text: str) -> str:
     """Fold all that is not ASCII. What is left to do is to lower ASCII's letters and split at its other signs."""
-    return text if text.isascii() else _STRETCH.sub(_fold_stretch, text)
+    return text if text.isascii() else _NON_ASCII.sub(_fold_stretch, text)
 
 
 def _spaced(folded: str) -> str:
@@ -80,7 +80,7 @@ def document(texts: Iterable[str]) -> str:
 
 
 def head_and_tail(text: str) -> str:
-    """All of a text that is indexed: `texts_of` gives the same for this as for the whole."""
+    """The indexed part of a text. `texts_of` gives the same for it as for the whole text."""
     return text if len(text) <= INDEXED_CHARS else f"{text[:HEAD_CHARS]}…{text[-HEAD_CHARS:]}"
 
 
@@ -161,13 +161,13 @@ class Snippet:
         """The phrases that no text has held so far."""
 
     def may_gain_from(self, *payloads: str | None) -> bool:
-        """A quick test on payloads as they are stored. Where it fails, their `texts_of` hold nothing missing."""
+        """A quick test on payloads as they are stored. If false, their `texts_of` hold none of the missing phrases."""
         stored = " ".join(filter(None, payloads))
         spaced = _spaced(fold(stored))
         return "\\u" in stored or any(phrase.partition(" ")[0] in spaced for phrase in self.missing)
 
     def read(self, texts: Iterable[str]) -> Self:
-        """It takes no more of them than it needs."""
+        """Look for the missing phrases in these texts, and stop as soon as all are found."""
         for text in texts if self.missing else ():
             spaced = _spaced(fold(text))
             for phrase in self.missing:
@@ -195,7 +195,7 @@ def _unfolded(text: str, position: int) -> int:
     """Where a position in `fold(text)` lies in `text`. Inside a stretch that changed its length, roughly."""
     if text.isascii():
         return position
-    for stretch in _STRETCH.finditer(text):
+    for stretch in _NON_ASCII.finditer(text):
         if stretch.start() >= position:
             break
         size, folded_size = len(stretch[0]), len(_fold_stretch(stretch))

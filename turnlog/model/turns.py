@@ -36,12 +36,12 @@ class Turn:
     from_session_id: str | None = None
     attachments: tuple[Attachment, ...] = ()
     depth: int = 0
-    """How many agents stand between it and a person."""
+    """How deeply it was delegated: 0 if a person asked for it, 1 if that run's agent did, and so on."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Submit:
-    """What makes two submits the same one."""
+    """What identifies a request, so that a retry of it is recognised."""
 
     key: str | None
     """The caller's `operationId`."""
@@ -147,8 +147,8 @@ def replays_by_content(run: Run, session: Session, now: int) -> bool:
 def claimable(live: Sequence[Run], max_running: int, only: Collection[str] | None = None) -> list[Run]:
     """Which of one machine's live runs, given oldest first, may start now.
 
-    A run holds a slot while it runs, but lends it to the first run that its agent delegates. Some waiting
-    runs hold none. A turn that interrupts another starts once that one has ended.
+    A run holds a slot while it runs, but lends it to the first run that its agent delegates. Up to
+    `SLOTLESS_WAITING_RUNS` waiting runs hold none. A turn that interrupts another starts once that one has ended.
     """
     turns = [run for run in live if run.trigger == Trigger.SUBAGENT]
     started = [run for run in turns if run.lease_id]

@@ -34,7 +34,7 @@ class RunEnd:
     result: str | None = None
     receipt: Receipt | None = None
     settled: bool = False
-    """Its status is final. Otherwise a stop that was stored by `finished_at` makes it `cancelled`."""
+    """Whether the status is final. If not, a stop that was stored by `finished_at` makes it `cancelled`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,7 +61,7 @@ class RunUpdate:
     """For the run's session."""
     end: RunEnd | None = None
     if_unclaimed: bool = False
-    """It is dropped if a process has claimed the run meanwhile."""
+    """Drop the update if a process has claimed the run meanwhile."""
 
 
 def applies(run: Run, update: RunUpdate) -> bool:
@@ -69,7 +69,7 @@ def applies(run: Run, update: RunUpdate) -> bool:
 
 
 def settled(update: RunUpdate, run: Run) -> RunUpdate:
-    """With an end that takes account of the stop that `run` has, and of no later one.
+    """The update with its end made final: `cancelled` if `run` has been asked to stop, whatever comes later.
 
     An end is shown from the outbox before it is stored, so a stop that is committed in between must not change it.
     """
@@ -81,7 +81,7 @@ def settled(update: RunUpdate, run: Run) -> RunUpdate:
 
 
 def updated(run: Run, update: RunUpdate, **derived: Any) -> Run:
-    """The run after an update. Counts, and `waiting`, follow from its children instead: they come as `derived`."""
+    """The run after an update. `derived` gives the fields that depend on its tool calls and interactions."""
     if not applies(run, update):
         return run
     changes: Json = derived | {

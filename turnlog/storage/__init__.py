@@ -1,4 +1,4 @@
 """The Store contract, its backends, and the files that lie beside a database.
 
-Start at `contract`. `open` chooses the backend for a URL, and `memory` is the plainest one to read.
+Start at `contract`. `open` chooses a backend, `sql` or `memory`, and `transactions` holds the writes that they share.
 """

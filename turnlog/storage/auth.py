@@ -163,7 +163,7 @@ class AuthStore(ABC):
 
     @abstractmethod
     def credential(self, credential_hash: str) -> tuple[Credential, Client] | None:
-        """A spent one too."""
+        """It returns a spent credential too."""
 
     @abstractmethod
     def exchange(self, credential_hash: str, issued: Sequence[Credential], *, grace: int) -> bool:
@@ -174,4 +174,4 @@ class AuthStore(ABC):
 
     @abstractmethod
     def revoke_family(self, client_id: str, family: str) -> None:
-        """Nothing of it survives, not even from an exchange at the same moment."""
+        """Drop all its credentials, even those that an exchange issues at the same moment."""

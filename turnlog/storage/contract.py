@@ -1,8 +1,8 @@
 """The Store contract: whole domain transactions, each scoped to an owner.
 
-Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic,
-and a write that is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot
-be reached, read or written raises `storage_unavailable`, and works again once the cause is gone.
+Every method blocks and is thread-safe, so async code calls it in a worker thread. Each is atomic, and a write that
+is repeated exactly, as after a lost acknowledgement, changes nothing more. A store that cannot be reached,
+read or written raises `storage_unavailable`, and works again once the cause is gone.
 
 Owners share nothing: two may use the same id, operation key or digest. A session's `last_run_status` is always
 that of its last run, and its `updated_at` rises to each of its runs' `created_at` and `finished_at`.

@@ -25,7 +25,7 @@ class Mark:
     stamp: str
     """Changes whenever the source does."""
     progress: str
-    """Where the importer goes on from, in its own words."""
+    """Where the importer goes on from, in a format of its own."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,14 +44,14 @@ class Entry:
     folder: str | None = None
     """As a digest."""
     rows: int = 0
-    """How much of the turn the log held."""
+    """How many of the turn's rows the log held."""
     deleted: bool = False
     """Whether the run is gone. It is found out on reading, and never stored."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trace:
-    """A run by where and when it lies in its CLI's log."""
+    """What matches a run to a turn in its CLI's log: the conversation, the folder and the times."""
 
     run_id: str
     session_id: str | None
@@ -111,12 +111,12 @@ class ImportStore(ABC):
         A run that `replaces` takes the place of the one with its id, and is dropped if that is gone. Any other is
         dropped if its id is taken. A missing session is added, and each changes as `joined` says.
 
-        It may call `written` once all that is left is the database's own work, which needs no GIL.
+        It may call `written` just before it commits, so that the caller can work on while the database does.
         """
 
 
 def seal_of(run_id: str) -> Entry:
-    """Once it is stored, no import replaces that run, since its log still has what was taken out of it."""
+    """An entry that stops imports from replacing a redacted run, whose log still holds the removed text."""
     key = digest("sealed", run_id)
     return Entry(key=key, conversation=key, at=0, run_id=run_id, session_id=None)
 
@@ -151,7 +151,7 @@ def remains(runs: Iterable[Run]) -> list[Trace]:
 def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Session:
     """A session with one more imported run, given its leaf's `created_at`.
 
-    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live. The first gives the title.
+    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live. The oldest gives the title.
     """
     if session is None:
         return alone

@@ -91,7 +91,7 @@ class Lease:
 
     @contextmanager
     def reconciling(self) -> Iterator[None]:
-        """Only one thread of one process at a time clears up after the dead. The others wait for it."""
+        """Lets one thread of one process at a time end the runs of dead leases. The others wait for it."""
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -1,7 +1,7 @@
 """Append-only logs, which hold what is too long for a row: output, large payloads, attachments, prompts in transit.
 
-The database is their index: it has each log's name and size. A log is written before its index, so a kill can
-leave a log that is longer than its index says, or that no row names, and never the reverse.
+A row in the database holds each log's name and size. A log is written before its row, so a kill can leave a log
+that is longer than its row says, or that no row names, and never the reverse.
 """
 
 # Making a `Path` costs more than the system call that it is for, and every commit of output comes here.
@@ -25,13 +25,16 @@ TEXTS = "logs"
 
 
 class DamagedLogError(Exception):
-    """Some of the bytes that the index promises are not there."""
+    """Some of the bytes that the log's row promises are not there."""
 
 
-def new_name(shelf: str, label: str = "") -> str:
-    """No name is used twice, so a log that is being removed is never one that is being written."""
+def new_name(folder: str, label: str = "") -> str:
+    """A name for a log in one of the three folders above.
+
+    No name is used twice, so a log that is being removed is never one that is being written.
+    """
     unique = os.urandom(12).hex()
-    return f"{shelf}/{unique}" if shelf == DISPATCH else f"{shelf}/{unique[:2]}/{label}.{unique[2:]}"
+    return f"{folder}/{unique}" if folder == DISPATCH else f"{folder}/{unique[:2]}/{label}.{unique[2:]}"
 
 
 class Logs(ABC):
@@ -40,14 +43,14 @@ class Logs(ABC):
 
     @abstractmethod
     def write(self, name: str, offset: int, data: bytes) -> None:
-        """`offset` is the log's size by its index."""
+        """`offset` is the log's size according to its row."""
 
     @abstractmethod
     def read(self, name: str, offset: int, size: int) -> bytes:
         """Exactly `size` bytes, or `DamagedLogError`."""
 
     @abstractmethod
-    def surplus(self, name: str, size: int) -> bytes:
+    def read_past(self, name: str, size: int) -> bytes:
         """What the log holds past `size`."""
 
     @abstractmethod
@@ -86,7 +89,7 @@ class FileLogs(Logs):
             raise DamagedLogError(f"{self.root / name} lacks its bytes from {offset + len(data)} on")
         return data
 
-    def surplus(self, name: str, size: int) -> bytes:
+    def read_past(self, name: str, size: int) -> bytes:
         last = max(self._starts(name), default=0)
         return self._read(name, size, 1 << 62) if last + _size(self._segment(name, last)) > size else b""
 
@@ -117,8 +120,8 @@ class FileLogs(Logs):
     def remove(self, name: str) -> None:
         shutil.rmtree(self.root / name, ignore_errors=True)
 
-    def names(self, shelf: str) -> Iterator[str]:
-        for path in (self.root / shelf).glob("*" if shelf == DISPATCH else "*/*"):
+    def names(self, folder: str) -> Iterator[str]:
+        for path in (self.root / folder).glob("*" if folder == DISPATCH else "*/*"):
             yield path.relative_to(self.root).as_posix()
 
 

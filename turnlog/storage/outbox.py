@@ -41,7 +41,7 @@ class Outbox:
         write_synced(self._path(ending.run_id), codec.encode(ending))
 
     def run_ids(self) -> list[str]:
-        """Every read of history asks, so this is one system call."""
+        """Every read of history calls this, so it does no more than list the folder."""
         try:
             names = os.listdir(self._folder)  # noqa: PTH208
         except OSError:

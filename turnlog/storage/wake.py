@@ -31,7 +31,7 @@ class Listeners:
 
         return remove
 
-    def tell(self, topics: Collection[str]) -> None:
+    def notify(self, topics: Collection[str]) -> None:
         for listener in list(self._listeners.values()):
             try:
                 for topic in topics:
@@ -76,11 +76,11 @@ class Pipes:
                 _log.warning("Changes by other processes will be seen late, since no pipe can be made: %s", error)
                 return
             reader = os.open(draft, os.O_RDONLY | os.O_NONBLOCK)
-            keeper = os.open(draft, os.O_WRONLY)
+            writer = os.open(draft, os.O_WRONLY)
             os.set_blocking(reader, True)
             draft.rename(self._folder / self._name)
             thread = threading.Thread(target=self._read, args=(reader,), name="turnlog-wake", daemon=True)
-            self._open = (keeper, thread)
+            self._open = (writer, thread)
             thread.start()
 
     def _read(self, reader: int) -> None:
@@ -88,10 +88,10 @@ class Pipes:
         while data := os.read(reader, 1 << 20):
             *lines, rest = (rest + data).split(b"\n")
             topics = dict.fromkeys(line.decode(errors="replace") for line in lines)
-            self._listeners.tell([EVERYTHING] if len(data) >= _BACKLOG else topics)
+            self._listeners.notify([EVERYTHING] if len(data) >= _BACKLOG else topics)
         os.close(reader)
 
-    def tell(self, topics: Collection[str]) -> None:
+    def notify(self, topics: Collection[str]) -> None:
         try:
             names = [name for name in os.listdir(self._folder) if name != self._name and name[0] != "."]  # noqa: PTH208
         except OSError:
@@ -118,9 +118,9 @@ class Pipes:
     def close(self) -> None:
         with self._lock:
             if self._open:
-                keeper, thread = self._open
+                writer, thread = self._open
                 self._open = None
                 with suppress(OSError):
                     (self._folder / self._name).unlink()
-                os.close(keeper)  # The reader now sees the pipe's end.
+                os.close(writer)  # The reader now sees the pipe's end.
                 thread.join(timeout=1)

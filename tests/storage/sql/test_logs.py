@@ -35,8 +35,8 @@ def small_segments(monkeypatch):
     monkeypatch.setattr(logs, "SEGMENT_BYTES", 10)
 
 
-def segments(files, shelf="logs"):
-    return sorted(path for path in (files / shelf).rglob("*") if path.is_file())
+def segments(files, folder="logs"):
+    return sorted(path for path in (files / folder).rglob("*") if path.is_file())
 
 
 def printed(store, *texts):
@@ -174,8 +174,8 @@ def test_a_commit_that_the_disk_refuses_leaves_no_file(store, files, monkeypatch
 
 def test_files_that_a_kill_left_without_a_row_are_swept(store, files):
     run = printed(store, "kept")
-    for shelf in (logs.TEXTS, logs.BLOBS, logs.DISPATCH):
-        store.db.logs.write(logs.new_name(shelf, "left"), 0, b"orphan " + shelf.encode())
+    for folder in (logs.TEXTS, logs.BLOBS, logs.DISPATCH):
+        store.db.logs.write(logs.new_name(folder, "left"), 0, b"orphan " + folder.encode())
     waiting = queue_turn(store)
     assert on_disk(files, "orphan dispatch") == []
     store.compact()

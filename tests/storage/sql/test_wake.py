@@ -48,9 +48,9 @@ def test_a_stuck_listener_blocks_no_writer_and_learns_that_it_missed_some(tmp_pa
     writer = Pipes(tmp_path, Listeners())
     with closing(Pipes(tmp_path, listeners)) as reader:
         reader.listen()
-        writer.tell(["first"])
+        writer.notify(["first"])
         assert heard.get(timeout=60) == "first"
         for batch in range(50):
-            writer.tell([f"run_{batch}_{place:028}" for place in range(100)])
+            writer.notify([f"run_{batch}_{place:028}" for place in range(100)])
         unstuck.set()
         assert heard.get(timeout=60) == EVERYTHING

@@ -1,5 +1,25 @@
-"""The in-memory store: plain dictionaries and no SQL. It is the reference that the other stores are held to."""
+"""The in-memory store: plain dictionaries and no SQL. Tests compare the other stores' results with its own."""
 
-from .store import MemoryStore
+from turnlog.model.clock import Clock, wall_clock
 
-__all__ = ["MemoryStore"]
+from .auth import MemoryAuthStore
+from .history import MemoryHistory
+from .imports import MemoryImportStore
+from .turns import MemoryTurns
+from .upkeep import MemoryUpkeep
+
+
+class MemoryStore(MemoryHistory, MemoryTurns, MemoryUpkeep):
+    """Holds everything until its process ends. Queries scan, so it suits tests and small histories."""
+
+    def __init__(self, clock: Clock = wall_clock) -> None:
+        super().__init__(clock)
+        self._auth, self._imports = MemoryAuthStore(self), MemoryImportStore(self)
+
+    @property
+    def auth(self) -> MemoryAuthStore:
+        return self._auth
+
+    @property
+    def imports(self) -> MemoryImportStore:
+        return self._imports

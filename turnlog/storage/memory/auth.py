@@ -33,7 +33,7 @@ class MemoryAuthStore(AuthStore):
         self._credentials: dict[str, Credential] = {}
 
     @contextmanager
-    def _present(self) -> Iterator[int]:
+    def _unexpired(self) -> Iterator[int]:
         """One transaction, with what has expired removed. Gives the time."""
         with self._store.transaction():
             now = self._store.now()
@@ -53,11 +53,11 @@ class MemoryAuthStore(AuthStore):
         return len(self._credentials) < before
 
     def password_hash(self) -> str | None:
-        with self._present():
+        with self._unexpired():
             return self._password_hash
 
     def set_password_hash(self, password_hash: str, *, replace: bool = True) -> bool:
-        with self._present():
+        with self._unexpired():
             if self._password_hash is not None and not replace:
                 return False
             self._password_hash = password_hash
@@ -66,31 +66,31 @@ class MemoryAuthStore(AuthStore):
             return True
 
     def book_attempt(self, source: str, pace: Pace) -> Booking:
-        with self._present() as now:
+        with self._unexpired() as now:
             booking, self._attempts[source] = pace.book(self._attempts.get(source, Attempts()), now)
             return booking
 
     def forgive(self, source: str) -> None:
-        with self._present():
+        with self._unexpired():
             self._attempts.pop(source, None)
 
     def open_login(self, login_hash: str, password_hash: str, expires_at: int) -> bool:
-        with self._present():
+        with self._unexpired():
             if password_hash != self._password_hash:
                 return False
             self._logins[login_hash] = expires_at
             return True
 
     def has_login(self, login_hash: str) -> bool:
-        with self._present():
+        with self._unexpired():
             return login_hash in self._logins
 
     def close_login(self, login_hash: str) -> None:
-        with self._present():
+        with self._unexpired():
             self._logins.pop(login_hash, None)
 
     def save_client(self, client: Client) -> None:
-        with self._present():
+        with self._unexpired():
             stored = self._clients.get(client.id)
             self._clients[client.id] = replace(client, approved_at=stored.approved_at) if stored else client
             unused = sorted((each.described_at, each.id) for each in self._clients.values() if each.approved_at is None)
@@ -98,11 +98,11 @@ class MemoryAuthStore(AuthStore):
                 del self._clients[client_id]
 
     def client(self, client_id: str) -> Client | None:
-        with self._present():
+        with self._unexpired():
             return self._clients.get(client_id)
 
     def connections(self) -> list[Connection]:
-        with self._present():
+        with self._unexpired():
             scopes: dict[str, frozenset[Scope]] = {}
             for each in self._credentials.values():
                 if each.spent_at is None:
@@ -111,13 +111,13 @@ class MemoryAuthStore(AuthStore):
             return sorted(found, key=lambda each: (each.client.approved_at, each.client.id))
 
     def revoke_client(self, client_id: str) -> bool:
-        with self._present():
+        with self._unexpired():
             if (client := self._clients.get(client_id)) and client.kind is ClientKind.TOKEN:
                 del self._clients[client_id]
             return self._drop(lambda each: each.client_id == client_id)
 
     def approve(self, credential: Credential) -> bool:
-        with self._present() as now:
+        with self._unexpired() as now:
             if not (client := self._clients.get(credential.client_id)):
                 return False
             self._clients[client.id] = replace(client, approved_at=now)
@@ -125,12 +125,12 @@ class MemoryAuthStore(AuthStore):
             return True
 
     def credential(self, credential_hash: str) -> tuple[Credential, Client] | None:
-        with self._present():
+        with self._unexpired():
             found = self._credentials.get(credential_hash)
             return (found, self._clients[found.client_id]) if found else None
 
     def exchange(self, credential_hash: str, issued: Sequence[Credential], *, grace: int) -> bool:
-        with self._present() as now:
+        with self._unexpired() as now:
             if not (old := self._credentials.get(credential_hash)):
                 return False
             if not (spent := spend(old, issued, grace, now)):
@@ -141,5 +141,5 @@ class MemoryAuthStore(AuthStore):
             return True
 
     def revoke_family(self, client_id: str, family: str) -> None:
-        with self._present():
+        with self._unexpired():
             self._drop(lambda each: (each.client_id, each.family) == (client_id, family))

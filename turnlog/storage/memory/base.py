@@ -9,46 +9,45 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.transactions.turns import TurnTransactions
 from turnlog.storage.wake import Listeners
 
-from .rows import Journal, Rows
-from .unit_of_work import MemoryUnitOfWork
+from .rows import Rows, UndoLog
 
 
 class MemoryBase(TurnTransactions):
     def __init__(self, clock: Clock = wall_clock) -> None:
-        self.journal = Journal()
+        self.undo_log = UndoLog()
         self._clock = clock
         self._owners: dict[str, Rows] = {}
-        self._nobody = Rows(self.journal)
+        self._no_rows = Rows(self.undo_log, self.now)
         self._listeners = Listeners()
         self._lock = threading.Lock()
         self._holder: int | None = None
-        self._door = threading.Condition()
-        self._entered = 0
+        self._calls = threading.Condition()
+        self._active = 0
         self._closed = False
 
     def now(self) -> int:
         return self._clock()
 
     def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
-        with self._admitted():
+        with self._entered():
             return self._listeners.add(listener)
 
     def close(self) -> None:
-        with self._door:
+        with self._calls:
             self._closed = True
-            self._door.wait_for(lambda: not self._entered)
+            self._calls.wait_for(lambda: not self._active)
 
     @contextmanager
     def reading(self, owner: str) -> Iterator[Rows]:
         with self.transaction():
-            yield self._owners.get(owner, self._nobody)
+            yield self._owners.get(owner, self._no_rows)
 
     @contextmanager
-    def unit_of_work(self, owner: str) -> Iterator[MemoryUnitOfWork]:
+    def unit_of_work(self, owner: str) -> Iterator[Rows]:
         with self.transaction():
             if owner not in self._owners:
-                self._owners[owner] = Rows(self.journal)
-            yield MemoryUnitOfWork(self._owners[owner], self.now, self.journal.topics)
+                self._owners[owner] = Rows(self.undo_log, self.now)
+            yield self._owners[owner]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -56,28 +55,29 @@ class MemoryBase(TurnTransactions):
         if self._holder == threading.get_ident():
             yield
             return
-        with self._admitted(), self._lock:
+        with self._entered(), self._lock:
             self._holder = threading.get_ident()
             try:
                 yield
             except BaseException:
-                self.journal.roll_back()
+                self.undo_log.roll_back()
                 raise
             finally:
-                topics, self.journal.topics = self.journal.topics, set()
-                self.journal.undo.clear()
+                topics = self.undo_log.topics.copy()
+                self.undo_log.topics.clear()
+                self.undo_log.steps.clear()
                 self._holder = None
-        self._listeners.tell(topics)
+        self._listeners.notify(topics)
 
     @contextmanager
-    def _admitted(self) -> Iterator[None]:
-        with self._door:
+    def _entered(self) -> Iterator[None]:
+        with self._calls:
             if self._closed:
                 raise TurnlogError(Code.STORAGE_UNAVAILABLE, "The store is closed. Try again once turnlog is running.")
-            self._entered += 1
+            self._active += 1
         try:
             yield
         finally:
-            with self._door:
-                self._entered -= 1
-                self._door.notify_all()
+            with self._calls:
+                self._active -= 1
+                self._calls.notify_all()

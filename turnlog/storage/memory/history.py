@@ -1,7 +1,7 @@
 """Recording and querying history in memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, tzinfo
 from typing import TypeVar
 
@@ -15,7 +15,6 @@ from turnlog.model.queries import (
     Excerpt,
     Group,
     GroupBy,
-    Key,
     RunDetail,
     RunFilter,
     RunPage,
@@ -37,8 +36,8 @@ Number = TypeVar("Number", int, float)
 
 class MemoryHistory(MemoryBase):
     def record(self, owner: str, updates: Sequence[RunUpdate]) -> None:
-        with self.unit_of_work(owner) as work:
-            record(work, updates)
+        with self.unit_of_work(owner) as rows:
+            record(rows, updates)
 
     def get_run(self, owner: str, run_id: str) -> Run | None:
         with self.reading(owner) as rows:
@@ -63,7 +62,7 @@ class MemoryHistory(MemoryBase):
         query = search.parse(where.query)
         with self.reading(owner) as rows:
             runs = [run for run in rows.runs.values() if run_matches(rows, run, where, query)]
-            found = [RunRow(run, run_snippet(rows, run, query)) for run in page(runs, window, run_key)]
+            found = [RunRow(run, run_snippet(rows, run, query)) for run in window.page(runs, run_key)]
         return RunPage(found, min(len(runs), limits.COUNTED_ROWS + 1) if count else None)
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
@@ -81,7 +80,7 @@ class MemoryHistory(MemoryBase):
             calls = (call for call in rows.calls.values() if call_matches(rows, call, where, query))
             return [
                 _call_row(rows, call, chars, call_snippet(rows, call, query))
-                for call in page(calls, window, lambda call: (call.started_at, call.id))
+                for call in window.page(calls, lambda call: (call.started_at, call.id))
             ]
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
@@ -104,7 +103,7 @@ class MemoryHistory(MemoryBase):
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         with self.reading(owner) as rows:
             sessions = (session for session in rows.sessions.values() if session_matches(session, where))
-            return page(sessions, window, lambda session: (session.created_at, session.id))
+            return window.page(sessions, lambda session: (session.created_at, session.id))
 
     def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
         with self.reading(owner) as rows:
@@ -119,14 +118,7 @@ class MemoryHistory(MemoryBase):
 
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
         with self.reading(owner) as rows:
-            return rows.live_runs(machine_id)
-
-
-def page(rows: Iterable[Row], window: Window, key: Callable[[Row], Key]) -> list[Row]:
-    """Python orders strings by code point, which is the bytewise order of their UTF-8."""
-    if (after := window.after) is not None:
-        rows = [row for row in rows if (key(row) < after if window.descending else key(row) > after)]
-    return sorted(rows, key=key, reverse=window.descending)[: window.limit]
+            return [run for run in rows.live_runs() if machine_id in (None, run.machine_id)]
 
 
 def _last(rows: list[Row], count: int) -> list[Row]:

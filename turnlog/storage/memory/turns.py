@@ -62,20 +62,20 @@ class MemoryTurns(MemoryBase):
             return rows.jobs.get(job_id)
 
     def announce(self, owner: str, machine: Machine) -> None:
-        with self.unit_of_work(owner) as work:
-            work.rows.machines[machine.id] = machine
+        with self.unit_of_work(owner) as rows:
+            rows.machines[machine.id] = machine
 
     def list_machines(self, owner: str) -> list[Machine]:
         with self.reading(owner) as rows:
             return sorted(rows.machines.values(), key=lambda machine: (machine.name, machine.id))
 
     def forget_machine(self, owner: str, machine_id: str) -> None:
-        with self.unit_of_work(owner) as work:
-            work.rows.machines.pop(machine_id, None)
+        with self.unit_of_work(owner) as rows:
+            rows.machines.pop(machine_id, None)
 
 
 def _find_operation(rows: Rows, submit: Submit) -> JournalEntry | None:
-    """By its key, or without one the newest that has the same content."""
+    """The operation with the submit's key or, if it has none, the newest with the same content."""
     if submit.key is not None:
         return next((each for each in rows.operations.values() if each.submit.key == submit.key), None)
     content = submit.client_id, submit.fingerprint

@@ -1,6 +1,5 @@
 """Deleting and rewriting history in memory."""
 
-from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,18 +15,13 @@ from turnlog.model.rewriting import (
     rewritten_run,
 )
 from turnlog.storage.contract import Footprint
+from turnlog.storage.imports import remains
 
 from .base import MemoryBase
-from .history import page
 from .rows import Rows
-from .unit_of_work import MemoryUnitOfWork
 
 
 class MemoryUpkeep(MemoryBase):
-    @abstractmethod
-    def _remember(self, owner: str, runs: list[Run]) -> None:
-        """Keep what stops an import from bringing these runs back."""
-
     def owners(self, *, live: bool = False) -> list[str]:
         with self.transaction():
             return sorted(owner for owner, rows in self._owners.items() if (rows.live if live else rows.runs))
@@ -35,17 +29,16 @@ class MemoryUpkeep(MemoryBase):
     def footprints(self, owner: str, window: Window) -> list[Footprint]:
         with self.reading(owner) as rows:
             found = [_footprint(rows, unit, runs) for unit, runs in _deletable(rows).items()]
-        return page(found, window, lambda footprint: (footprint.updated_at, footprint.id))
+        return window.page(found, lambda footprint: (footprint.updated_at, footprint.id))
 
     def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
-        with self.unit_of_work(owner) as work:
-            rows = work.rows
+        with self.unit_of_work(owner) as rows:
             deletable = _deletable(rows)
             deleted = [unit for unit in dict.fromkeys(ids) if unit in deletable]
             runs = [run for unit in deleted for run in deletable[unit]]
-            self._remember(owner, runs)
+            rows.remains.update({trace.run_id: trace for trace in remains(runs)})
             for run in runs:
-                erase_run(work, run.id)
+                erase_run(rows, run.id)
             for unit in deleted:
                 rows.sessions.pop(unit, None)
             used = {attachment.digest for turn in rows.turns.values() for attachment in turn.attachments}
@@ -54,8 +47,7 @@ class MemoryUpkeep(MemoryBase):
             return deleted
 
     def rewrite(self, owner: str, run_id: str, redact: Callable[[str], str]) -> bool:
-        with self.unit_of_work(owner) as work:
-            rows = work.rows
+        with self.unit_of_work(owner) as rows:
             run = rows.runs.get(run_id)
             if run is None or run.live:
                 return False
@@ -74,7 +66,7 @@ class MemoryUpkeep(MemoryBase):
                 rows.sessions[session.id] = replace(session, title=redact(session.title))
             changed = _texts(rows, run_id) != before
             if changed:
-                work.signal(run_id)
+                rows.signal(run_id)
             return changed
 
     def compact(self) -> None:
@@ -114,9 +106,8 @@ def _footprint(rows: Rows, unit: str, runs: list[Run]) -> Footprint:
     return Footprint(unit, runs[0].finished_at or runs[0].created_at, runs[0].workspace, 1, size)
 
 
-def erase_run(work: MemoryUnitOfWork, run_id: str) -> None:
+def erase_run(rows: Rows, run_id: str) -> None:
     """Remove an ended run and all that is its own. Its session stays as it is."""
-    rows = work.rows
     for name in _parts(rows, run_id):
         del rows.parts[name]
     for call_id in rows.call_ids.pop(run_id, ()):
@@ -129,4 +120,4 @@ def erase_run(work: MemoryUnitOfWork, run_id: str) -> None:
     rows.turns.pop(run_id, None)
     rows.following_leaf.pop(run_id, None)
     del rows.runs[run_id]
-    work.signal(run_id)
+    rows.signal(run_id)

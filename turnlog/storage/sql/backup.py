@@ -64,7 +64,7 @@ def back_up(store: Store, folder: Path, *, beside: Sequence[Path] = ()) -> Backu
 
 
 def _copy(db: SqliteDatabase, path: Path) -> set[str]:
-    """The database first: a log only grows, so a later copy of it holds all that the database promises."""
+    """Returns the logs that are missing. Logs only grow, so copying them second gets all that the rows promise."""
     path.touch(mode=0o600)
     db.copy_into(path)
     with closing(SqliteDatabase(path, wall_clock)) as copy, copy.reading() as tx:

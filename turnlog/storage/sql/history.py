@@ -34,28 +34,28 @@ from .payloads import Payload
 from .read import filters, groups, pages
 from .read.pages import Selection
 from .rows import decode_all, label, row_limit
-from .statements import among, having, joined_records
+from .statements import among, joined_records, matching
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 
-_RUN = select(runs.c.key, runs.c.record).where(having(runs, "owner", "id"))
-_live = select(runs.c.record).where(having(runs, "owner"), runs.c.finished_at.is_(None))
+_RUN = select(runs.c.key, runs.c.record).where(matching(runs, "owner", "id"))
+_live = select(runs.c.record).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
 _LIVE = joined_records(_live)
-_LIVE_ON_MACHINE = joined_records(_live.where(having(runs, "machine_id")))
+_LIVE_ON_MACHINE = joined_records(_live.where(matching(runs, "machine_id")))
 _PART = select(parts.c.size, parts.c.log, parts.c.text).where(
-    having(runs, "owner", "id"), parts.c.run_key == runs.c.key, having(parts, "part")
+    matching(runs, "owner", "id"), parts.c.run_key == runs.c.key, matching(parts, "part")
 )
 _PAYLOADS = select(calls.c.id, *PAYLOAD_COLUMNS).where(
-    having(calls, "owner"), among(calls.c.id, "ids"), call_payloads.c.key == calls.c.key
+    matching(calls, "owner"), among(calls.c.id, "ids"), call_payloads.c.key == calls.c.key
 )
 _LATEST_INTERACTIONS = joined_records(
     select(interactions.c.record)
-    .where(having(interactions, "run_key"))
+    .where(matching(interactions, "run_key"))
     .order_by(interactions.c.created_at.desc(), interactions.c.id.desc())
     .limit(bindparam("limit"))
 )
 _IDS = {
     kind: select(table.c.id)
-    .where(having(table, "owner"), func.replace(table.c.id, bindparam("fragment"), "") != table.c.id)
+    .where(matching(table, "owner"), func.replace(table.c.id, bindparam("fragment"), "") != table.c.id)
     .order_by(table.c.id)
     .limit(bindparam("limit"))
     for kind, table in (

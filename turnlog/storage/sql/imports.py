@@ -102,7 +102,7 @@ class SqlImportStore(ImportStore):
 
 
 def remember(conn: sa.Connection, owner: str, deleted: Iterable[Run]) -> None:
-    """Called inside the transaction that deletes these runs."""
+    """Keep what stops an import from bringing these runs back. Call it in the transaction that deletes them."""
     rows = [
         {"run_id": trace.run_id, "conversation": trace.conversation, "began": trace.began, "record": as_json(trace)}
         for trace in remains(deleted)

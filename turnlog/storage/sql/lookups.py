@@ -14,16 +14,16 @@ from turnlog.model.states import InteractionStatus
 from .engines.database import Transaction
 from .payloads import Payload
 from .rows import decode_all, label
-from .statements import among, having, joined_records, literal
+from .statements import among, joined_records, literal, matching
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
 
-_RUN = select(runs.c.record).where(having(runs, "owner", "id"))
-_SESSION = select(sessions.c.record).where(having(sessions, "owner", "id"))
-_INTERACTION = select(interactions.c.record).where(having(interactions, "owner", "id"))
-_of_run = select(interactions.c.record).where(having(interactions, "run_key"))
+_RUN = select(runs.c.record).where(matching(runs, "owner", "id"))
+_SESSION = select(sessions.c.record).where(matching(sessions, "owner", "id"))
+_INTERACTION = select(interactions.c.record).where(matching(interactions, "owner", "id"))
+_of_run = select(interactions.c.record).where(matching(interactions, "run_key"))
 _INTERACTIONS = joined_records(_of_run)
 _PENDING = joined_records(_of_run.where(interactions.c.status == literal(f"'{InteractionStatus.PENDING}'")))
 _payloads = call_payloads.c

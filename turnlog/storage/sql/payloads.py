@@ -17,8 +17,8 @@ class Payload(NamedTuple):
     """In bytes."""
     log: str | None
     text: str
-    """The whole text if it has no log. Beside a log it is what the search index was given, which is needed to take
-    it out again, so a damaged log never harms the index."""
+    """The whole text if it has no log, and otherwise the part that the search index was given. Removing a document
+    takes the same text again, and a damaged log could not supply it."""
 
 
 def create_log(tx: Transaction, name: str, data: bytes) -> str:
@@ -39,7 +39,7 @@ def drop_log(tx: Transaction, name: str | None) -> None:
 
 
 def store(tx: Transaction, part: str, text: str, replacing: Payload | None = None) -> Payload:
-    """A text that is written whole."""
+    """Store a whole text."""
     if replacing:
         drop_log(tx, replacing.log)
     if len(text) <= search.INDEXED_CHARS:
@@ -49,7 +49,7 @@ def store(tx: Transaction, part: str, text: str, replacing: Payload | None = Non
 
 
 def extend(tx: Transaction, part: str, known: Payload, data: bytes, *, last: bool) -> Payload:
-    """A text that grows. One that is short and already complete needs no log."""
+    """Append to a text. If these are its `last` bytes and it is still short, it needs no log."""
     size = known.size + len(data)
     if known.log:
         tx.db.logs.write(known.log, known.size, data)
@@ -61,8 +61,8 @@ def extend(tx: Transaction, part: str, known: Payload, data: bytes, *, last: boo
 
 
 def repaired(logs: Logs, payload: Payload) -> Payload:
-    """With the whole characters that reached its log before a kill, and not its index."""
-    surplus = logs.surplus(payload.log, payload.size) if payload.log else b""
+    """The payload, grown by any whole characters that a killed process wrote to its log but not to its row."""
+    surplus = logs.read_past(payload.log, payload.size) if payload.log else b""
     with suppress(UnicodeDecodeError):
         return payload._replace(size=payload.size + len(getincrementaldecoder("utf-8")().decode(surplus).encode()))
     return payload

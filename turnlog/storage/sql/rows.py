@@ -17,7 +17,7 @@ Values = dict[str, Any]
 
 DIGESTED = "\x02"
 _LONGEST_LABEL = 64
-_AWKWARD = re.compile("[\x00-\x1f\ud800-\udfff]")
+_UNSTORABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 _MOST_TOKENS = 1 << 44
 _NO_USAGE = Usage()
 EARLIEST, LATEST = -(1 << 62), 1 << 62
@@ -28,14 +28,14 @@ def label(text: str) -> str:
 
     PostgreSQL bounds the size of an index entry, and neither database takes every character everywhere.
     """
-    if len(text) <= _LONGEST_LABEL and (text.isprintable() or not _AWKWARD.search(text)):
+    if len(text) <= _LONGEST_LABEL and (text.isprintable() or not _UNSTORABLE.search(text)):
         return str(text)
     return DIGESTED + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
 
 @lru_cache(maxsize=256)
 def _optional(text: str | None) -> str | None:
-    """For the labels that row after row repeats."""
+    """`label`, cached, for values that many rows share."""
     return None if text is None else label(text)
 
 
@@ -48,7 +48,7 @@ def row_limit(number: int) -> int:
 
 
 def _tokens(count: int | None) -> int | None:
-    """Whatever a CLI reported, a sum of these fits 64 bits."""
+    """Clamped, so that a sum fits 64 bits whatever a CLI reported."""
     return None if count is None else min(max(count, -_MOST_TOKENS), _MOST_TOKENS)
 
 
@@ -62,14 +62,14 @@ def _list_adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def decode_all(kind: type[Record], joined: str | None) -> list[Record]:
-    """Records that have commas between them."""
+    """Decode JSON records that are joined by commas, as `statements.joined_records` gives them."""
     any_kind: type = kind
     records: list[Record] = _list_adapter(any_kind).validate_json(f"[{joined}]") if joined else []
     return records
 
 
 def run_columns(run: Run) -> Values:
-    """The columns that follow from the record."""
+    """The columns that copy the record's fields."""
     usage = run.usage or _NO_USAGE
     return {
         "id": label(run.id),

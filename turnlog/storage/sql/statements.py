@@ -1,7 +1,7 @@
 """The few SQL forms that the two dialects spell differently, and shorthands for prebuilt statements."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 from sqlalchemy import (
     ColumnElement,
@@ -23,50 +23,31 @@ from sqlalchemy.types import NullType
 Column = ColumnElement[Any]
 
 
-class _Among(FunctionElement[Any]):
+class _PerDialect(FunctionElement[Any]):
     inherit_cache = True
+    templates: ClassVar[dict[str, str]]
+    """The SQL for each dialect, with `{}` for each operand."""
 
 
-class _Unindexed(FunctionElement[Any]):
+@compiles(_PerDialect)
+def _compile(element: _PerDialect, compiler: SQLCompiler, **options: Any) -> str:
+    operands = (compiler.process(clause, **options) for clause in element.clauses)
+    return element.templates[compiler.dialect.name].format(*operands)
+
+
+class _Among(_PerDialect):
     inherit_cache = True
+    templates: ClassVar = {"sqlite": "({} IN (SELECT value FROM json_each({})))", "postgresql": "({} = ANY({}))"}
 
 
-class _Joined(FunctionElement[Any]):
+class _Unindexed(_PerDialect):
     inherit_cache = True
+    templates: ClassVar = {"sqlite": "+{}", "postgresql": "{}"}
 
 
-def _operands(element: FunctionElement[Any], compiler: SQLCompiler, options: dict[str, Any]) -> list[str]:
-    return [compiler.process(clause, **options) for clause in element.clauses]
-
-
-@compiles(_Among, "sqlite")
-def _among_sqlite(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
-    return "({} IN (SELECT value FROM json_each({})))".format(*_operands(element, compiler, options))
-
-
-@compiles(_Among, "postgresql")
-def _among_postgres(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
-    return "({} = ANY({}))".format(*_operands(element, compiler, options))
-
-
-@compiles(_Unindexed, "sqlite")
-def _unindexed_sqlite(element: _Unindexed, compiler: SQLCompiler, **options: Any) -> str:
-    return "+" + _operands(element, compiler, options)[0]
-
-
-@compiles(_Unindexed, "postgresql")
-def _unindexed_postgres(element: _Unindexed, compiler: SQLCompiler, **options: Any) -> str:
-    return _operands(element, compiler, options)[0]
-
-
-@compiles(_Joined, "sqlite")
-def _joined_sqlite(element: _Joined, compiler: SQLCompiler, **options: Any) -> str:
-    return "group_concat({})".format(*_operands(element, compiler, options))
-
-
-@compiles(_Joined, "postgresql")
-def _joined_postgres(element: _Joined, compiler: SQLCompiler, **options: Any) -> str:
-    return "string_agg({}::text, ',')".format(*_operands(element, compiler, options))
+class _Joined(_PerDialect):
+    inherit_cache = True
+    templates: ClassVar = {"sqlite": "group_concat({})", "postgresql": "string_agg({}::text, ',')"}
 
 
 def joined(column: Column) -> Column:
@@ -89,7 +70,7 @@ def literal(sql: str) -> Column:
     return literal_column(sql)
 
 
-def having(table: Table, *names: str) -> Column:
+def matching(table: Table, *names: str) -> Column:
     """Each of these columns equals the parameter of its name."""
     return and_(*(table.c[name] == bindparam(name) for name in names))
 
@@ -99,11 +80,11 @@ def insert_row(table: TableClause) -> Insert:
 
 
 def update_row(table: Table, by: Iterable[str], names: Iterable[str]) -> Update:
-    """It takes a row's own values, and the columns `by` once more as `at_NAME`."""
+    """Sets the columns `names` in the rows whose columns `by` equal the parameters `at_NAME`."""
     found = (table.c[name] == bindparam(f"at_{name}") for name in by)
     return table.update().where(*found).values({name: bindparam(name) for name in names})
 
 
 def joined_records(rows: Select[Any]) -> Select[Any]:
-    """The rows' `record`s as one value, in any order. The driver lets go of the GIL for each row that it reads."""
+    """The rows' `record`s as one value, in any order, so that they are fetched and decoded in one step."""
     return select(joined(rows.subquery().c.record))

@@ -23,7 +23,7 @@ from turnlog.storage.logs import DamagedLogError
 from .engines.database import Transaction
 from .lookups import StoredCall, read_calls, read_interactions, read_parts
 from .rows import label
-from .statements import among, having
+from .statements import among, matching
 from .store import SqlStore
 from .tables import all_tables, table_of
 from .tables.auth import PasswordTable
@@ -38,8 +38,8 @@ _OF_RUNS = (calls, interactions, parts)
 _KEYED = {runs, call_payloads, chunks, *_OF_RUNS}
 """Each database has its own keys, so these tables are written through a unit of work and not row by row."""
 
-_RUNS = select(runs.c.key, runs.c.record).where(having(runs, "owner")).order_by(runs.c.created_at)
-_named = having(runs, "owner") & among(runs.c.id, "ids")
+_RUNS = select(runs.c.key, runs.c.record).where(matching(runs, "owner")).order_by(runs.c.created_at)
+_named = matching(runs, "owner") & among(runs.c.id, "ids")
 _COUNTS = {runs: select(func.count()).where(_named)}
 _COUNTS |= {table: select(func.count()).where(_named, table.c.run_key == runs.c.key) for table in _OF_RUNS}
 

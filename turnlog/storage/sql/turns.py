@@ -15,20 +15,20 @@ from .base import SqlBase
 from .engines.database import unavailable
 from .lookups import read_run, read_session
 from .rows import as_json, decode_all, label
-from .statements import having, joined_records, literal
+from .statements import joined_records, literal, matching
 from .tables.history import interactions, runs
 from .tables.turns import jobs, machines
 from .write import journal
 
-_JOB = select(jobs.c.record).where(having(jobs, "owner", "id"))
+_JOB = select(jobs.c.record).where(matching(jobs, "owner", "id"))
 _OPEN_ON_MACHINE = joined_records(
-    select(jobs.c.record).where(having(jobs, "owner", "machine_id"), jobs.c.finished == literal("0"))
+    select(jobs.c.record).where(matching(jobs, "owner", "machine_id"), jobs.c.finished == literal("0"))
 )
-_MACHINES = joined_records(select(machines.c.record).where(having(machines, "owner")))
-_DELETE_MACHINE = machines.delete().where(having(machines, "owner", "id"))
+_MACHINES = joined_records(select(machines.c.record).where(matching(machines, "owner")))
+_DELETE_MACHINE = machines.delete().where(matching(machines, "owner", "id"))
 _ANSWERED = joined_records(
     select(interactions.c.record).where(
-        having(runs, "owner", "session_id"),
+        matching(runs, "owner", "session_id"),
         interactions.c.run_key == runs.c.key,
         interactions.c.status != literal(f"'{InteractionStatus.PENDING}'"),
         interactions.c.record.contains(literal(f"'{Decision.ALLOW_SESSION}'")),

@@ -22,7 +22,7 @@ from .engines.database import Transaction
 from .lookups import RECEIPT, StoredCall, read_calls, read_interactions, read_parts, receipt_of
 from .payloads import Payload
 from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
-from .statements import Column, among, having, joined_records, unindexed
+from .statements import Column, among, joined_records, matching, unindexed
 from .tables.history import call_payloads, calls, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 from .write import batches
@@ -41,12 +41,12 @@ _FIRST_OWNER = select(func.min(runs.c.owner))
 _NEXT_OWNER = _FIRST_OWNER.where(runs.c.owner > bindparam("owner"))
 _LIVE_OWNERS = select(runs.c.owner).where(runs.c.finished_at.is_(None))
 _NAMED_LOGS: CompoundSelect[Any] = union_all(*(select(log).where(log.is_not(None)) for log in LOG_COLUMNS))
-_in_sessions = having(runs, "owner") & among(runs.c.session_id, "ids")
+_in_sessions = matching(runs, "owner") & among(runs.c.session_id, "ids")
 _RUNS_IN_SESSIONS = joined_records(select(runs.c.record).where(_in_sessions))
 _members = select(runs.c.key, func.coalesce(runs.c.session_id, runs.c.id))
 _MEMBERS = union_all(
     _members.where(_in_sessions),
-    _members.where(having(runs, "owner"), among(runs.c.id, "ids"), unindexed(runs.c.session_id).is_(None)),
+    _members.where(matching(runs, "owner"), among(runs.c.id, "ids"), unindexed(runs.c.session_id).is_(None)),
 )
 _payload_size = func.coalesce(call_payloads.c.arguments_size, 0) + func.coalesce(call_payloads.c.result_size, 0)
 _SIZES = union_all(
@@ -75,7 +75,7 @@ def _deletable(of_sessions: bool, descending: bool) -> Select[Any]:
     if not descending:
         beyond = (time >= at, or_(unindexed(time) != at, name > after))
     order = (time.desc(), name.desc()) if descending else (time, name)
-    rows = select(time, table.c.record).where(having(table, "owner"), idle, *beyond)
+    rows = select(time, table.c.record).where(matching(table, "owner"), idle, *beyond)
     return rows.order_by(*order).limit(bindparam("limit"))
 
 
@@ -123,9 +123,9 @@ class SqlUpkeep(SqlBase):
             work.load_sessions(ids)
             idle = {name for name in ids if (session := work.session(name)) and not session.live_run_id}
             alone = [each.run for each in work.tracked_runs(ids) if not each.run.live and not each.run.session_id]
-            doomed = alone + decode_all(Run, tx.scalar(_RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle))))
-            remember(tx.connection, owner, doomed)
-            work.erase_runs([run.id for run in doomed])
+            gone = alone + decode_all(Run, tx.scalar(_RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle))))
+            remember(tx.connection, owner, gone)
+            work.erase_runs([run.id for run in gone])
             work.delete_sessions(idle)
         deleted = idle | {run.id for run in alone}
         return [name for name in dict.fromkeys(ids) if name in deleted]
@@ -147,9 +147,9 @@ class SqlUpkeep(SqlBase):
     def compact(self) -> None:
         with self.db.entered():
             if isinstance(logs := self.db.logs, FileLogs):
-                # Logs that a kill left without a row. Whoever was writing one that is listed here has committed
-                # or given up by the time that this has had the lock, which is not held during the long read.
-                found = {name for shelf in (TEXTS, BLOBS, DISPATCH) for name in logs.names(shelf)}
+                # Remove logs that a kill left without a row. Taking the write lock once waits for any writer of a
+                # listed log to commit or give up. The long read that follows does not need the lock.
+                found = {name for folder in (TEXTS, BLOBS, DISPATCH) for name in logs.names(folder)}
                 with self.db.writing(""):
                     pass
                 with self.db.reading() as tx:

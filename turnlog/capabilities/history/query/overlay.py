@@ -1,4 +1,4 @@
-"""The store's reads, with the ends that it does not have yet laid over them.
+"""The store's reads, as they will be once the ends that wait in the outbox are stored.
 
 Each reads the outbox first and the store second. An end leaves the outbox only once it is stored, so none is missed.
 """
@@ -6,7 +6,6 @@ Each reads the outbox first and the store second. An end leaves the outbox only 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import TypeVar
 
 from turnlog.model import lifecycle
 from turnlog.model.queries import (
@@ -27,8 +26,6 @@ from turnlog.storage.contract import Store
 from turnlog.storage.outbox import Ending
 
 from ..record.publication import Publisher
-
-Row = TypeVar("Row")
 
 
 def _laid_over(run: Run, ending: Ending | None) -> Run:
@@ -69,14 +66,8 @@ def _sealed_calls(stored: Iterable[CallRow], ending: Ending, chars: int) -> list
     return [replace(row, call=lifecycle.sealed_call(row.call)) for row in sorted(rows.values(), key=_call_key)]
 
 
-def _merged(rows: Iterable[Row], key: Callable[[Row], tuple[int, str]], window: Window) -> list[Row]:
-    after = window.after
-    shown = (row for row in rows if not after or (key(row) < after if window.descending else key(row) > after))
-    return sorted(shown, key=key, reverse=window.descending)[: window.limit]
-
-
 def _call_payload(endings: Iterable[Ending], call_id: str, part: Part) -> bytes | None:
-    """The latest that these ends hold."""
+    """The newest version of a call's arguments or result in these endings."""
     changes = (change for ending in endings for change in _call_updates(ending) if change.call.id == call_id)
     texts = [{Part.ARGUMENTS: change.arguments, Part.RESULT: change.result}.get(part) for change in changes]
     return next((text.encode() for text in reversed(texts) if text is not None), None)
@@ -170,7 +161,7 @@ class Overlay:
         stored = self._store.list_runs(owner, replace(where, status=(), ids=ids), Window(limit=len(ids)))
         ended = [replace(row, run=_laid_over(row.run, endings[row.run.id])) for row in stored.rows]
         ended = [row for row in ended if not where.status or row.run.status in where.status]
-        rows = _merged([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id), window)
+        rows = window.page([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id))
         return RunPage(rows, None if page.total is None else page.total + len(ended))
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
@@ -181,7 +172,7 @@ class Overlay:
         if not changed:
             return stored
         kept = [row for row in stored if row.call.id not in changed]
-        return _merged([*kept, *(row for row in changed.values() if where.admits(row.call))], _call_key, window)
+        return window.page([*kept, *(row for row in changed.values() if where.admits(row.call))], _call_key)
 
     def _changed_calls(self, ending: Ending, where: CallFilter, chars: int) -> list[CallRow]:
         """The calls that storing this end will add or change."""

@@ -31,7 +31,7 @@ class Transaction(StatementRunner):
         self.writes = writes
         self.locks: set[str] = set()
         self.topics: set[str] = set()
-        """What to wake once it is committed."""
+        """What is announced to subscribers after the commit."""
         self.on_commit: list[Callable[[], None]] = []
         self.on_rollback: list[Callable[[], None]] = []
 
@@ -46,13 +46,13 @@ class Pool:
     def __init__(self, engine: Engine, size: int) -> None:
         self._engine = engine
         self._idle: list[Connection] = []
-        self._places: SimpleQueue[None] = SimpleQueue()  # a semaphore, written in C as `threading`'s is not
+        self._permits: SimpleQueue[None] = SimpleQueue()  # a semaphore, written in C as `threading`'s is not
         for _ in range(size):
-            self._places.put(None)
+            self._permits.put(None)
 
     def take(self) -> Connection:
         try:
-            self._places.get(timeout=WAIT_SECONDS)
+            self._permits.get(timeout=WAIT_SECONDS)
         except Empty:
             raise unavailable(f"The database was busy or locked for {WAIT_SECONDS:.0f} s. Try again.") from None
         try:
@@ -62,15 +62,15 @@ class Pool:
             connection.begin()  # The drivers are in autocommit, so this only keeps SQLAlchemy from ending ours.
             return connection
         except BaseException:
-            self._places.put(None)
+            self._permits.put(None)
             raise
 
-    def give(self, connection: Connection, *, sound: bool = True) -> None:
-        if sound:
+    def give(self, connection: Connection, *, usable: bool = True) -> None:
+        if usable:
             self._idle.append(connection)
         else:
             _discard(connection)
-        self._places.put(None)
+        self._permits.put(None)
 
     def empty(self) -> None:
         with suppress(IndexError):
@@ -101,13 +101,13 @@ class Database(ABC):
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """One snapshot."""
+        """A read of one snapshot, through SQLAlchemy."""
         with self.reading() as transaction:
             yield transaction.connection
 
     @contextmanager
     def write(self, lock: str = "") -> Iterator[Connection]:
-        """One transaction, which no other with the same `lock` overlaps. History's lock is its owner."""
+        """A write through SQLAlchemy, which no other with the same `lock` overlaps. History's lock is its owner."""
         with self.writing(lock) as transaction:
             yield transaction.connection
 
@@ -131,7 +131,7 @@ class Database(ABC):
         with self.entered():
             pool = self._writers if writes else self._readers
             transaction = self._local.transaction = self._begin(pool, writes)
-            sound, committing = True, False
+            usable, committing = True, False
             try:
                 if lock is not None:
                     self._lock(transaction, lock)
@@ -143,29 +143,29 @@ class Database(ABC):
                 if committing and not fault:
                     # Ctrl-C during a commit is raised once that is done, and its rows then name the new logs.
                     transaction.on_rollback.clear()
-                sound = self._roll_back(transaction) and not fault
+                usable = self._roll_back(transaction) and not fault
                 raise
             finally:
                 self._local.transaction = None
-                pool.give(transaction.connection, sound=sound)
+                pool.give(transaction.connection, usable=usable)
             for action in transaction.on_commit:
                 action()
             if transaction.topics:
                 self._announce(transaction.topics)
 
     def _roll_back(self, transaction: Transaction) -> bool:
-        """Whether the connection can be used again."""
+        """Returns whether the connection can be used again."""
         for action in reversed(transaction.on_rollback):
             action()
         try:
             transaction.driver.rollback()
-        except Exception:  # noqa: BLE001  # closing the connection rolls back too, and the first error is the news
+        except Exception:  # noqa: BLE001  # closing the connection rolls back too, and the first error is the one to report
             return False
         return not transaction.connection.invalidated
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """One call: `close` waits for it, and a fault of the database or its files leaves it as our own error."""
+        """Wraps each call. `close` waits for it, and a fault of the database or disk becomes `storage_unavailable`."""
         depth = getattr(self._local, "depth", 0)
         with self._gate:
             if self._closed and not depth:
@@ -186,6 +186,15 @@ class Database(ABC):
                 if self._closed:
                     self._gate.notify_all()
 
+    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
+        with self.entered():
+            self._listen()
+            return self.listeners.add(listener)
+
+    def _announce(self, topics: Collection[str]) -> None:
+        """Called after a commit. It never raises."""
+        self.listeners.notify(topics)
+
     def close(self) -> None:
         with self._gate:
             self._closed = True
@@ -195,9 +204,6 @@ class Database(ABC):
 
     @abstractmethod
     def now(self) -> int: ...
-
-    @abstractmethod
-    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]: ...
 
     @abstractmethod
     def compact(self) -> None: ...
@@ -215,8 +221,8 @@ class Database(ABC):
     def _commit(self, transaction: Transaction) -> None: ...
 
     @abstractmethod
-    def _announce(self, topics: Collection[str]) -> None:
-        """After a commit. It never raises."""
+    def _listen(self) -> None:
+        """Start to hear of other processes' commits, unless that has been done."""
 
     @abstractmethod
     def _is_fault(self, error: BaseException) -> bool:

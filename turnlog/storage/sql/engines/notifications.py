@@ -36,9 +36,9 @@ class Notifications:
         with self._lock:
             if not self._open:
                 first = self._listening()
-                closing, keeper = os.pipe()
+                closing, writer = os.pipe()
                 thread = threading.Thread(target=self._run, args=(first, closing), name="turnlog-wake", daemon=True)
-                self._open = (keeper, thread)
+                self._open = (writer, thread)
                 thread.start()
 
     def _listening(self) -> psycopg.Connection[Any] | None:
@@ -59,7 +59,7 @@ class Notifications:
                 driver = self._listening()
                 pause = _FIRST_PAUSE if driver else min(2 * pause, _LONGEST_PAUSE)
                 if driver:
-                    self._listeners.tell([EVERYTHING])
+                    self._listeners.notify([EVERYTHING])
 
     def _hear(self, driver: psycopg.Connection[Any], closing: int) -> bool:
         """Until the connection is lost, or the store is closed, which is when it returns true."""
@@ -68,7 +68,7 @@ class Notifications:
                 while notification := driver.pgconn.notifies():
                     sender, *topics = notification.extra.decode(errors="replace").splitlines() or [""]
                     if sender != self._name:
-                        self._listeners.tell(topics)
+                        self._listeners.notify(topics)
                 if closing in _readable([closing, driver.fileno()], None):
                     return True
                 driver.pgconn.consume_input()
@@ -80,9 +80,9 @@ class Notifications:
     def close(self) -> None:
         with self._lock:
             if self._open:
-                keeper, thread = self._open
+                writer, thread = self._open
                 self._open = None
-                os.close(keeper)
+                os.close(writer)
                 thread.join(timeout=1)
 
 

@@ -4,22 +4,23 @@ import hashlib
 import re
 import sys
 import time
-from collections.abc import Callable, Collection
 from typing import Any
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import NullPool, bindparam, create_engine, select
 
 from turnlog.model.clock import MINUTE, SECOND, Clock
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import KIB
+from turnlog.storage.logs import DamagedLogError, Logs
 
+from ..statements import insert_row, matching
 from ..tables import all_tables
-from ..tables.history import SEARCH_TABLES
+from ..tables.history import SEARCH_TABLES, chunks
 from . import database
-from .chunks import ChunkLogs
 from .database import Database, Pool, Transaction, unavailable
 from .notifications import Notifications
 
@@ -40,10 +41,54 @@ _SETTINGS = (
     "SET idle_in_transaction_session_timeout = '30s'; SET plan_cache_mode = force_custom_plan; SET jit = off; "
     "SET lock_timeout = {wait}"
 )
-# Unlike `time.monotonic`, these go on while the machine sleeps.
-_STEADY = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
+# Unlike `time.monotonic`, these clocks go on while the machine sleeps.
+_MONOTONIC = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 _ESCAPE = re.compile(b"\x01([\x01\x02])")
-_BLAMELESS = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
+_FAULTS = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
+
+CHUNK_BYTES = 256 * KIB
+
+_INSERT = insert_row(chunks)
+_DELETE = chunks.delete().where(matching(chunks, "log"))
+_RANGE = (
+    select(chunks.c.start, chunks.c.data)
+    .where(matching(chunks, "log"), chunks.c.start > bindparam("after"), chunks.c.start < bindparam("end"))
+    .order_by(chunks.c.start)
+)
+
+
+class ChunkLogs(Logs):
+    """Logs as rows, so that every machine can read them."""
+
+    transactional = True
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        with self._db.writing(None) as tx:
+            for at in range(0, len(data), CHUNK_BYTES):
+                tx.run(_INSERT, log=name, start=offset + at, data=data[at : at + CHUNK_BYTES])
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        if not size:
+            return b""
+        pieces, end = [], offset + size
+        with self._db.reading() as tx:
+            for start, data in tx.all(_RANGE, log=name, after=offset - CHUNK_BYTES, end=end):
+                if start <= offset:
+                    pieces.append(data[offset - start : end - start])
+                    offset += len(pieces[-1])
+        if offset < end:
+            raise DamagedLogError(f"the log {name} in {chunks.name} lacks its bytes from {offset} on")
+        return b"".join(pieces)
+
+    def read_past(self, name: str, size: int) -> bytes:
+        return b""
+
+    def remove(self, name: str) -> None:
+        with self._db.writing(None) as tx:
+            tx.run(_DELETE, log=name)
 
 
 class _TextDumper(Dumper):
@@ -58,8 +103,8 @@ class _TextLoader(Loader):
         return _ESCAPE.sub(lambda escape: bytes([escape[1][0] - 1]), bytes(data)).decode()
 
 
-def _steady() -> int:
-    return time.clock_gettime_ns(_STEADY) // 1_000_000
+def _monotonic_ms() -> int:
+    return time.clock_gettime_ns(_MONOTONIC) // 1_000_000
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -126,9 +171,9 @@ class PostgresDatabase(Database):
         return driver
 
     def _sync_clock(self, driver: Any) -> None:
-        asked = _steady()
+        asked = _monotonic_ms()
         [(answer,)] = driver.execute("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint").fetchall()
-        heard = _steady()
+        heard = _monotonic_ms()
         # The server read its clock between the two. An offset that agrees with that stays, so time does not jitter.
         if not self._synced_at:
             self._offset = answer - (asked + heard) // 2
@@ -136,12 +181,7 @@ class PostgresDatabase(Database):
         self._synced_at = heard
 
     def now(self) -> int:
-        return self._clock() if self._clock else _steady() + self._offset
-
-    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
-        with self.entered():
-            self._notifications.listen()
-            return self.listeners.add(listener)
+        return self._clock() if self._clock else _monotonic_ms() + self._offset
 
     def array(self, values: list[Any]) -> list[Any]:
         return values
@@ -163,11 +203,11 @@ class PostgresDatabase(Database):
             connection = pool.take()
             try:
                 transaction = Transaction(self, connection, writes=writes)
-                if _steady() - self._synced_at > MINUTE:
+                if _monotonic_ms() - self._synced_at > MINUTE:
                     self._sync_clock(transaction.driver)
                 transaction.driver.execute(begin, prepare=False)
             except BaseException as error:
-                pool.give(connection, sound=False)
+                pool.give(connection, usable=False)
                 if stale or not self._is_fault(error):
                     raise
                 # The server was restarted, or closed what was idle. Nothing has been done yet, so ask again.
@@ -187,11 +227,11 @@ class PostgresDatabase(Database):
             self._notifications.send(transaction.driver, transaction.topics)
         transaction.driver.commit()
 
-    def _announce(self, topics: Collection[str]) -> None:
-        self.listeners.tell(topics)
+    def _listen(self) -> None:
+        self._notifications.listen()
 
     def _is_fault(self, error: BaseException) -> bool:
-        return isinstance(error, (*_BLAMELESS, psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName))
+        return isinstance(error, (*_FAULTS, psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName))
 
     def _explain(self, fault: BaseException) -> TurnlogError:
         if isinstance(fault, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,8 @@ def _code(error: BaseException) -> int:
     return code & 0xFF
 
 
-def _patiently(driver: sqlite3.Connection, sql: str) -> None:
-    """SQLite's own waiting sleeps ever longer, and would starve beside a busy writer. This asks again often."""
+def _execute_when_free(driver: sqlite3.Connection, sql: str) -> None:
+    """Retries every millisecond. SQLite's own busy handler backs off, and would starve beside a busy writer."""
     deadline = time.monotonic() + database.WAIT_SECONDS
     while True:
         try:
@@ -90,7 +90,7 @@ class SqliteDatabase(Database):
         )
         try:
             for pragma in PRAGMAS:
-                _patiently(driver, f"PRAGMA {pragma}")
+                _execute_when_free(driver, f"PRAGMA {pragma}")
         except BaseException:
             driver.close()
             raise
@@ -98,11 +98,6 @@ class SqliteDatabase(Database):
 
     def now(self) -> int:
         return self._clock()
-
-    def subscribe(self, listener: Callable[[str], None]) -> Callable[[], None]:
-        with self.entered():
-            self._pipes.listen()
-            return self.listeners.add(listener)
 
     def array(self, values: list[Any]) -> str:
         return json.dumps(values, ensure_ascii=False)
@@ -115,7 +110,7 @@ class SqliteDatabase(Database):
             with self.writing("") as tx:
                 tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         with self.entered(), closing(self._connect()) as driver:
-            _patiently(driver, "VACUUM")
+            _execute_when_free(driver, "VACUUM")
             deadline = time.monotonic() + database.WAIT_SECONDS
             while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 if time.monotonic() > deadline:
@@ -126,7 +121,7 @@ class SqliteDatabase(Database):
                 time.sleep(0.01)
 
     def copy_into(self, path: Path) -> None:
-        """One snapshot, into an empty file. Writers go on meanwhile."""
+        """Copy one snapshot of the database into an empty file. Writers go on meanwhile."""
         with self.entered(), closing(self._connect()) as driver:
             try:
                 driver.execute("VACUUM INTO ?", (str(path),))
@@ -142,13 +137,13 @@ class SqliteDatabase(Database):
         try:
             transaction = Transaction(self, connection, writes=writes)
             if writes:
-                _patiently(transaction.driver, "BEGIN IMMEDIATE")
+                _execute_when_free(transaction.driver, "BEGIN IMMEDIATE")
             else:
                 # The snapshot is taken by the first read, and that is the one that can find the file locked.
                 transaction.driver.execute("BEGIN")
-                _patiently(transaction.driver, "PRAGMA schema_version")
+                _execute_when_free(transaction.driver, "PRAGMA schema_version")
         except BaseException:
-            pool.give(connection, sound=False)
+            pool.give(connection, usable=False)
             raise
         return transaction
 
@@ -158,9 +153,12 @@ class SqliteDatabase(Database):
     def _commit(self, transaction: Transaction) -> None:
         transaction.driver.commit()
 
+    def _listen(self) -> None:
+        self._pipes.listen()
+
     def _announce(self, topics: Collection[str]) -> None:
-        self.listeners.tell(topics)
-        self._pipes.tell(topics)
+        super()._announce(topics)
+        self._pipes.notify(topics)
 
     def _is_fault(self, error: BaseException) -> bool:
         return isinstance(error, OSError) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)

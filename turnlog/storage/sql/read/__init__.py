@@ -1,1 +1,1 @@
-"""Queries: `filters` turns a filter into a selection, from which come `pages` and `groups`."""
+"""Queries. `filters` turns a filter into a selection of rows, which `pages` lists and `groups` sums."""

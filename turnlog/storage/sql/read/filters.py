@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -19,38 +20,38 @@ from ..lookups import CALLS, StoredCall
 from ..rows import LATEST, label
 from ..search import index_of
 from ..search.documents import tag
-from ..statements import among, having, literal
+from ..statements import among, literal, matching
 from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
 from . import pages
-from .pages import Listed, Selection, span, wanted
+from .pages import ListedTable, Selection, span, wanted
 
-RUNS = Listed(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
-TOOL_CALLS = Listed(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
-SESSIONS = Listed(sessions, Session, "created_at", ("client_id",))
+RUNS = ListedTable(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
+TOOL_CALLS = ListedTable(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
+SESSIONS = ListedTable(sessions, Session, "created_at", ("client_id",))
 
 _TIME = itemgetter(0)
 _CALLS_A_ROUND = 100
 _FEW_CALLS = 60
 """Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
 
-_RUN_KEY = select(runs.c.key).where(having(runs, "owner", "id"))
+_RUN_KEY = select(runs.c.key).where(matching(runs, "owner", "id"))
 _texts = call_payloads.c
 _own = (
     select(parts.c.text).where(parts.c.run_key == runs.c.key, parts.c.part == literal(f"'{part}'")).scalar_subquery()
     for part in (Part.PROMPT, Part.RESULT)
 )
-_OWN_TEXTS = select(runs.c.id, runs.c.key, *_own).where(having(runs, "owner"), among(runs.c.id, "ids"))
+_OWN_TEXTS = select(runs.c.id, runs.c.key, *_own).where(matching(runs, "owner"), among(runs.c.id, "ids"))
 _LOOSE = select(runs.c.key).where(
-    having(runs, "owner"),
+    matching(runs, "owner"),
     runs.c.loose == literal("1"),
     runs.c.created_at.between(bindparam("since"), bindparam("until")),
 )
 _TEXTS_BY_TIME = (
     CALLS.with_only_columns(calls.c.started_at, calls.c.id, calls.c.record, _texts.arguments, _texts.result)
-    .where(having(calls, "run_key"))
+    .where(matching(calls, "run_key"))
     .order_by(calls.c.started_at)  # With the id too, SQLite would set up a sort for each row.
 )
-_CALLS_BY_ID = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
+_CALLS_BY_ID = CALLS.where(matching(calls, "owner"), among(calls.c.id, "ids"))
 
 
 def run_key(tx: Transaction, owner: str, run_id: str) -> int | None:
@@ -86,13 +87,13 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if pages.is_search(tx, indexed) else []
     if not loose:
         return [indexed]
-    rows = list(pages.gather(tx, indexed.narrowed(wanted=values | {"key": loose}, terms=()), _with_first_calls))
+    rows = list(pages.gather(tx, replace(indexed, wanted=values | {"key": loose}, terms=()), _with_first_calls))
     hits = {key: name for key, name, _ in rows}
     since = min((at for *_, at in rows if at is not None), default=LATEST)
     for term in terms:
         without = _loose_runs_without(tx, owner, hits, term, since)
         hits = {key: name for key, name in hits.items() if key not in without}
-    return [indexed, indexed.narrowed(wanted={"key": list(hits)}, terms=())] if hits else [indexed]
+    return [indexed, replace(indexed, wanted={"key": list(hits)}, terms=())] if hits else [indexed]
 
 
 def _with_first_calls(rows: Select[Any]) -> Select[Any]:
@@ -105,9 +106,9 @@ def _some_run_keys(rows: Select[Any]) -> Select[Any]:
 
 
 def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str, since: int) -> dict[int, str]:
-    """Of these runs' `ids` by key, those that have the term neither in their own texts nor in a call.
+    """The runs in `ids`, which maps keys to ids, that have the term neither in their own texts nor in a call.
 
-    Asking for a run's calls costs a look-up of its tag, so the first round asks for all calls `since` their first.
+    Naming a run costs a look-up of its tag, so the first round asks for every call with the term `since` a time.
     One run may have thousands of such calls, so each later round asks only about the runs not yet found.
     """
     own = index_of(tx).holding(tx, runs, [~key for key in ids], term) if ids else set()

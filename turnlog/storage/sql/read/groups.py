@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cache
 from typing import Any
@@ -29,7 +30,7 @@ _FIGURES = (
     *(func.sum(column) for column in (_run.input_tokens, _run.cached_tokens, _run.output_tokens, _run.cost_usd)),
 )
 _NO_VALUE = "\x01"
-"""No label holds it."""
+"""Stands for NULL. `rows.label` never gives it."""
 
 
 def group_runs(tx: Transaction, selections: Sequence[Selection], by: GroupBy, zone: tzinfo) -> list[Group]:
@@ -72,9 +73,9 @@ def _by_day(tx: Transaction, selection: Selection, zone: tzinfo) -> Iterator[tup
     while (first := pages.earliest(tx, selection)) is not None:
         day = datetime.fromtimestamp(first // SECOND, zone).date()
         last = max(first, _midnight(day + timedelta(days=1), zone) - 1)
-        for figures in pages.gather(tx, selection.narrowed(since=first, until=min(last, selection.until)), _summed):
+        for figures in pages.gather(tx, replace(selection, since=first, until=min(last, selection.until)), _summed):
             yield day.isoformat(), figures
-        selection = selection.narrowed(since=last + 1)
+        selection = replace(selection, since=last + 1)
 
 
 def _midnight(day: date, zone: tzinfo) -> int:

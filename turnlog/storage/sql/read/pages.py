@@ -1,4 +1,4 @@
-"""Filters as statements: which index leads, and the page, count or rows that follow from it.
+"""Turns a selection into statements, and reads a page or a count. One index leads each statement.
 
 Indexes end in time and not in the id, which keeps them small. The database sorts each millisecond's few rows.
 """
@@ -25,22 +25,22 @@ _SEARCH = "search"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Listed:
+class ListedTable:
     """A table that is listed by time and id."""
 
     table: Table
     kind: type
     time: str
     links: tuple[str, ...]
-    """Columns whose values each have few rows, the narrowest first."""
+    """Columns that refer to something, so that few rows share a value. The most selective comes first."""
     facets: tuple[str, ...] = ()
     """Columns with few values, whose pairs have tags."""
 
 
 class Shape(NamedTuple):
-    """All that a statement's text depends on."""
+    """Everything that a statement's SQL depends on, and so the key under which it is cached."""
 
-    listed: Listed
+    listed: ListedTable
     lead: str | None
     """The column whose index is read, or the search index, or with `None` the index on time."""
     single: tuple[str, ...]
@@ -50,10 +50,12 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Selection:
-    listed: Listed
+    """The rows of one table that a filter asks for."""
+
+    listed: ListedTable
     owner: str
     wanted: dict[str, Sequence[Any]] = field(default_factory=dict)
-    """Column values, any of which will do."""
+    """For each filtered column, the values that a row may have."""
     except_ids: Sequence[str] = ()
     since: int = EARLIEST
     until: int = LATEST
@@ -78,9 +80,6 @@ class Selection:
         filters += ([tag(owner, *each) for each in values] for values in alone.values())
         return Search(owner, self.terms, filters, self.since, self.until)
 
-    def narrowed(self, **changes: Any) -> "Selection":
-        return replace(self, **changes)
-
 
 def wanted(**filters: Sequence[str] | str | None) -> dict[str, Sequence[Any]]:
     """The filters that restrict something, as their columns hold them."""
@@ -99,7 +98,7 @@ def span(since: int | None, until: int | None) -> dict[str, Any]:
 
 
 def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dict[str, Any]]]:
-    """Statements' shapes and values whose rows, together, are the selection's.
+    """The shape and values of each statement to run. Together, their rows are the selection.
 
     An index gives one value's rows in order, so each value of the leading filter is a branch of its own.
     """
@@ -191,8 +190,10 @@ def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
     paging: dict[str, Any] = {"limit": row_limit(window.limit)}
     if after := window.after:
         at = bounded(after[0])
-        edge = {"until": min(selection.until, at)} if window.descending else {"since": max(selection.since, at)}
-        selection = selection.narrowed(**edge)
+        if window.descending:
+            selection = replace(selection, until=min(selection.until, at))
+        else:
+            selection = replace(selection, since=max(selection.since, at))
         paging |= {"after_time": at, "after_id": after[1].encode(errors="replace").decode()}
     records: list[Any] = []
     for shape, values in branches(tx, selection):
@@ -206,7 +207,7 @@ def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
     return first_of(records, selection.listed, window)
 
 
-def first_of(records: list[Any], listed: Listed, window: Window) -> list[Any]:
+def first_of(records: list[Any], listed: ListedTable, window: Window) -> list[Any]:
     records.sort(key=lambda record: (getattr(record, listed.time), record.id), reverse=window.descending)
     return records[: window.limit]
 
@@ -222,7 +223,7 @@ def _built(index: SearchIndex, shape: Shape, build: Build) -> Select[Any]:
 
 
 def gather(tx: Transaction, selection: Selection, build: Build, **more: Any) -> Iterator[Any]:
-    """The rows, for each branch, of the statement that `build` makes from one that selects the selection's."""
+    """Run a statement on each branch of the selection. `build` makes it from a SELECT of that branch's rows."""
     if is_search(tx, selection):
         more |= index_of(tx).values(selection.search())
     for shape, values in branches(tx, selection):
@@ -241,7 +242,7 @@ def counted_page(tx: Transaction, selection: Selection, window: Window, most: in
         found = index_of(tx).first_page(tx, selection.listed.table, selection.search(), window, most)
         if found is not None:
             keys, total = found
-            return page(tx, selection.narrowed(wanted={"key": keys}, terms=()), window) if keys else [], total
+            return page(tx, replace(selection, wanted={"key": keys}, terms=()), window) if keys else [], total
     records = page(tx, selection, window)
     return records, min(len(records), most) if first and len(records) < window.limit else _count(tx, selection, most)
 

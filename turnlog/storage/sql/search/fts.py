@@ -23,12 +23,12 @@ from .index import Search, SearchIndex
 
 _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
-_LAST_TICK = (1 << 42) - 1
+_LAST_MILLISECOND = (1 << 42) - 1
 _OTHER_OWNERS = 1 << 62
 
 
 def _first_key(owner: str, at: int) -> int:
-    return (0 if owner == LOCAL_OWNER else _OTHER_OWNERS) | min(max(at, 0), _LAST_TICK) << _PLACE_BITS
+    return (0 if owner == LOCAL_OWNER else _OTHER_OWNERS) | min(max(at, 0), _LAST_MILLISECOND) << _PLACE_BITS
 
 
 class _FtsStatements:
@@ -104,8 +104,8 @@ class FtsIndex(SearchIndex):
     def first_page(
         self, tx: Transaction, table: Table, search: Search, window: Window, most: int
     ) -> tuple[list[int], int] | None:
-        # Times outside the keys' range share its first and last tick, where keys cannot tell them apart.
-        if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_TICK for bound in (search.since, search.until)):
+        # Times outside the keys' range share its first and last millisecond, where keys cannot tell them apart.
+        if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_MILLISECOND for bound in (search.since, search.until)):
             return None
         found = tx.scalar(_STATEMENTS[table].first_keys[window.descending], most=most, **self.values(search))
         keys = sorted(from_json(f"[{found or ''}]"), reverse=window.descending)

@@ -24,7 +24,7 @@ class Search:
 
 
 class SearchIndex(ABC):
-    """`table` is the runs or the calls."""
+    """In each method, `table` is the table of runs or that of calls."""
 
     in_time_order: bool
     """Whether it finds rows in the order of a page, and so can lead where nothing is searched for."""
@@ -39,7 +39,7 @@ class SearchIndex(ABC):
 
     @abstractmethod
     def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
-        """`rows`, whose first columns are its time and id, narrowed to a search for `page`."""
+        """The statement for `page`: `rows` narrowed to a search. Their first two columns must be time and id."""
 
     @abstractmethod
     def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
@@ -56,7 +56,7 @@ class SearchIndex(ABC):
     def first_page(
         self, tx: Transaction, table: Table, search: Search, window: Window, most: int
     ) -> tuple[list[int], int] | None:
-        """At least the keys of that page, and how many documents match, up to `most`.
+        """Keys that include the first page's, and how many documents match, up to `most`.
 
         `None` if the index cannot tell without the rows.
         """

@@ -17,7 +17,7 @@ from ..payloads import Payload
 from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
 from ..search import index_of
 from ..search.documents import call_content, call_document, own_content, run_document
-from ..statements import among, having, update_row
+from ..statements import among, matching, update_row
 from ..tables.history import call_payloads, calls, interactions, parts, runs
 
 WHOLE_RUN_BYTES = 8 * MIB
@@ -27,15 +27,15 @@ _NO_PAYLOAD = (None, None, None)
 
 _DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
 _DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
-_DELETE_PART = parts.delete().where(having(parts, "run_key", "part"))
-_DELETE_INTERACTIONS = interactions.delete().where(having(interactions, "owner"), among(interactions.c.id, "ids"))
+_DELETE_PART = parts.delete().where(matching(parts, "run_key", "part"))
+_DELETE_INTERACTIONS = interactions.delete().where(matching(interactions, "owner"), among(interactions.c.id, "ids"))
 _UPDATE_RECORD = update_row(runs, ["key"], ["record"])
 _UPDATE_RUN = update_row(runs, ["key"], (name for name in runs.c.keys() if name not in ("key", "owner", "id")))  # noqa: SIM118
 _indexed = [
     func.coalesce(func.sum(case((size > search.INDEXED_CHARS, search.INDEXED_CHARS), else_=size)), 0)
     for size in (call_payloads.c.arguments_size, call_payloads.c.result_size)
 ]
-_INDEXED_BYTES = select(_indexed[0] + _indexed[1]).where(having(calls, "run_key"), call_payloads.c.key == calls.c.key)
+_INDEXED_BYTES = select(_indexed[0] + _indexed[1]).where(matching(calls, "run_key"), call_payloads.c.key == calls.c.key)
 
 
 @dataclass(slots=True)
@@ -108,7 +108,7 @@ def _payload_row(key: int, stored: StoredCall) -> Values:
 
 
 def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[TrackedRun, StoredCall]]) -> dict[int, str]:
-    """Returns their documents, which are still in the index."""
+    """Delete their rows, and return the documents that are still to be removed from the index."""
     removed = {
         each.key or 0: call_document(owner, tracked.run, each.call, call_content(owner, each))
         for tracked, each in stored
@@ -181,7 +181,7 @@ def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]
         if tracked.stored is None:
             new.append(row | {"key": key, "owner": owner})
         elif (run_columns(tracked.stored[0]), tracked.stored[1]) == (columns, tracked.seat):
-            touched.append({"at_key": key, "record": record})  # Most updates of a live run, and they spare every index.
+            touched.append({"at_key": key, "record": record})  # The usual update, which changes no index.
         else:
             changed.append(row | {"at_key": key})
     tx.many(_UPDATE_RECORD, touched)

@@ -14,16 +14,16 @@ from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new
 from ..engines.database import Transaction
 from ..payloads import create_log, drop_log
 from ..rows import as_json, label
-from ..statements import among, having, insert_row, literal, update_row
+from ..statements import among, insert_row, literal, matching, update_row
 from ..tables.turns import attachments, blobs, operations
 
 _op = operations.c
-_ENTRY = select(_op.record, _op.follows_leaf, _op.dispatch, _op.dispatch_size, _op.turn)
-_BY_RUN = _ENTRY.where(having(operations, "owner", "run_id"))
-_BY_KEY = select(_op.record).where(having(operations, "owner", "key"))
+_ROW = select(_op.record, _op.follows_leaf, _op.dispatch, _op.dispatch_size, _op.turn)
+_BY_RUN = _ROW.where(matching(operations, "owner", "run_id"))
+_BY_KEY = select(_op.record).where(matching(operations, "owner", "key"))
 _BY_CONTENT = (
     select(_op.record)
-    .where(having(operations, "owner", "content"))
+    .where(matching(operations, "owner", "content"))
     .order_by(_op.created_at.desc(), _op.run_id.desc())
     .limit(literal("1"))
 )
@@ -31,20 +31,20 @@ _INSERT = insert_row(operations)
 _SET_RECORD = update_row(operations, ["owner", "run_id"], ["record"])
 _SET_DISPATCH = update_row(operations, ["owner", "run_id"], ["dispatch"])
 _DISPATCHES = select(_op.dispatch).where(_op.dispatch.is_not(None))
-_DELETE_KEYLESS = operations.delete().where(having(operations, "owner"), among(_op.run_id, "ids"), _op.key.is_(None))
+_DELETE_KEYLESS = operations.delete().where(matching(operations, "owner"), among(_op.run_id, "ids"), _op.key.is_(None))
 _ERASE_TURNS = update_row(operations, ["owner"], ["turn"]).where(among(_op.run_id, "ids"))
 
-_BLOB = select(blobs.c.log, blobs.c.size).where(having(blobs, "owner", "digest"))
+_BLOB = select(blobs.c.log, blobs.c.size).where(matching(blobs, "owner", "digest"))
 _INSERT_BLOB = insert_row(blobs)
-_DELETE_BLOB = blobs.delete().where(having(blobs, "owner", "digest"))
+_DELETE_BLOB = blobs.delete().where(matching(blobs, "owner", "digest"))
 _DETACH = (
     attachments.delete()
-    .where(having(attachments, "owner"), among(attachments.c.run_id, "ids"))
+    .where(matching(attachments, "owner"), among(attachments.c.run_id, "ids"))
     .returning(attachments.c.digest)
 )
 _DELETE_UNUSED = (
     blobs.delete()
-    .where(having(blobs, "owner"), among(blobs.c.digest, "digests"))
+    .where(matching(blobs, "owner"), among(blobs.c.digest, "digests"))
     .where(~exists().where(attachments.c.owner == blobs.c.owner, attachments.c.digest == blobs.c.digest))
     .returning(blobs.c.log)
 )
@@ -73,7 +73,7 @@ def of_run(tx: Transaction, owner: str, run_id: str) -> JournalRow | None:
 
 
 def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
-    """By its key, or without one the newest that has the same content."""
+    """The operation with the submit's key or, if it has none, the newest with the same content."""
     if submit.key is None:
         record = tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit))
     else:
@@ -105,7 +105,7 @@ def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admissi
 
 
 def _sweep_dispatches(tx: Transaction) -> None:
-    """A kill can leave a prompt's file without its row. It holds true text, so it does not wait for `compact`."""
+    """A kill can leave a prompt's file without its row. It is not redacted, so it does not wait for `compact`."""
     if isinstance(logs := tx.db.logs, FileLogs) and (found := set(logs.names(DISPATCH))):
         for name in found - {name for (name,) in tx.all(_DISPATCHES)}:
             drop_log(tx, name)
@@ -123,7 +123,7 @@ def erase_dispatch(tx: Transaction, owner: str, row: JournalRow) -> JournalRow:
 
 
 def forget(tx: Transaction, owner: str, run_ids: Collection[str]) -> None:
-    """For deleted runs. An operation that has a key stays, so that it never runs again."""
+    """Remove what deleted runs brought. An operation that has a key stays, so that it never runs again."""
     ids = tx.array(map(label, run_ids))
     tx.run(_DELETE_KEYLESS, owner=owner, ids=ids)
     tx.run(_ERASE_TURNS, at_owner=owner, ids=ids, turn=None)

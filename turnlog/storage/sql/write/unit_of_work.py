@@ -18,7 +18,7 @@ from ..engines.database import Transaction
 from ..lookups import CALLS, RECEIPT, StoredCall, read_interaction, read_interactions, read_parts
 from ..payloads import Payload
 from ..rows import as_json, job_row, label, session_row
-from ..statements import among, having, literal, unindexed
+from ..statements import among, literal, matching, unindexed
 from ..tables.history import calls, runs, sessions
 from ..tables.turns import jobs
 from . import batches, journal
@@ -28,23 +28,23 @@ _ERASED_AT_ONCE = 50
 
 _RUNS = (
     select(runs.c.key, runs.c.seat, runs.c.loose, runs.c.record)
-    .where(having(runs, "owner"), among(runs.c.id, "ids"))
+    .where(matching(runs, "owner"), among(runs.c.id, "ids"))
     .order_by(unindexed(runs.c.key))
 )
 _LOCK_RUNS = _RUNS.with_for_update()
 _LOCK_FREE_RUNS = _RUNS.with_for_update(skip_locked=True)
 _LIVE = select(runs.c.id, runs.c.session_id, runs.c.caller_run_id).where(
-    having(runs, "owner"), runs.c.finished_at.is_(None)
+    matching(runs, "owner"), runs.c.finished_at.is_(None)
 )
-_QUEUED = select(func.count()).where(having(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
-_SESSIONS = select(sessions.c.record).where(having(sessions, "owner"), among(sessions.c.id, "ids"))
-_DELETE_SESSIONS = sessions.delete().where(having(sessions, "owner"), among(sessions.c.id, "ids"))
-_CALLS = CALLS.where(having(calls, "owner"), among(calls.c.id, "ids"))
-_RUNNING_CALLS = CALLS.where(having(calls, "run_key"), calls.c.status == literal(f"'{CallStatus.RUNNING}'"))
-_OPEN_JOB = select(jobs.c.record).where(having(jobs, "owner", "session_id"), jobs.c.finished == literal("0"))
-_DELETE_JOB = jobs.delete().where(having(jobs, "owner", "id"))
+_QUEUED = select(func.count()).where(matching(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
+_SESSIONS = select(sessions.c.record).where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
+_DELETE_SESSIONS = sessions.delete().where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
+_CALLS = CALLS.where(matching(calls, "owner"), among(calls.c.id, "ids"))
+_RUNNING_CALLS = CALLS.where(matching(calls, "run_key"), calls.c.status == literal(f"'{CallStatus.RUNNING}'"))
+_OPEN_JOB = select(jobs.c.record).where(matching(jobs, "owner", "session_id"), jobs.c.finished == literal("0"))
+_DELETE_JOB = jobs.delete().where(matching(jobs, "owner", "id"))
 _DROP_FINISHED_JOBS = jobs.delete().where(
-    having(jobs, "owner"), jobs.c.finished == literal("1"), jobs.c.created_at < bindparam("before")
+    matching(jobs, "owner"), jobs.c.finished == literal("1"), jobs.c.created_at < bindparam("before")
 )
 
 
