@@ -10,7 +10,6 @@ import pytest
 
 from tests.support import stores
 from tests.support.stores import T0, a_run, an_interaction, update
-from turnlog.cli.common import reworded
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, Failure
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, ToolKind, Usage
@@ -108,8 +107,16 @@ def test_advice_names_flags_but_leaves_a_files_keys_alone(home, turnlog):
     assert turnlog("runs", "--since", "soon", code=1).stderr.startswith("Error: --since: ")
     home.config["path"] = "shop"
     assert "`path` belongs under" in turnlog("runs", code=1).stderr
-    for kept in ("Add a table with that `path` to config.toml.", "The `revision`, which `status` gives."):
-        assert reworded(kept) == kept
+
+
+@pytest.mark.parametrize("typed", ["`since`", "operationId", "Call list to find runs.", "`describe`"])
+def test_what_was_typed_is_never_reworded(turnlog, typed):
+    assert turnlog("runs", "--since", typed, code=1).stderr.startswith(f"Error: --since: {typed!r} is not")
+
+
+def test_a_bound_that_is_broken_is_told_by_its_flag(turnlog):
+    assert "Error: --timeout should be" in turnlog("agents", "run", "standin", "hi", "--timeout", 0, code=1).stderr
+    assert "Error: --since lies after --until" in turnlog("runs", "--since", "1d", "--until", "7d", code=1).stderr
 
 
 def test_advice_names_commands_in_place_of_tools(turnlog):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnlog.model.access import LOCAL_OWNER, Caller
-from turnlog.model.advice import Advice
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ INTERRUPTED = 130
 # Control characters but tab and newline, and those that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-# The tools' arguments that messages name. None is also a key of config.toml or of a profile.
+# The flag for each of the tools' arguments that an error may name.
 _FLAGS = {
     **{name: f"--{name}" for name in ("workspace", "isolation", "since", "until", "message", "interrupt")},
     "operationId": "--operation-id",
@@ -33,7 +33,6 @@ _FLAGS = {
     "expectedRevision": "--revision",
     "timeoutSeconds": "--timeout",
 }
-_ARGUMENT = re.compile(r"`(\w+)`|\b(operationId)\b")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
 workspace_option = click.option(
@@ -50,11 +49,15 @@ def harmless(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def reworded(message: str) -> str:
-    """A capability's message, for someone at a terminal."""
-    for advice in Advice:
-        message = message.replace(advice, advice.at_a_terminal)
-    return _ARGUMENT.sub(lambda match: _FLAGS.get(match[1] or match[2], match[0]), message)
+def worded(error: TurnlogError) -> str:
+    """Its message for someone at a terminal, who has commands and flags in place of tools and arguments."""
+
+    def word(phrase: str) -> str:
+        if isinstance(phrase, Argument):
+            return _FLAGS.get(phrase.name, phrase)
+        return phrase.at_a_terminal if isinstance(phrase, Advice) else phrase
+
+    return "".join(map(word, error.phrases))
 
 
 def command_caller(owner: str = LOCAL_OWNER, run_id: str | None = None) -> Caller:
@@ -123,7 +126,7 @@ def reporting_errors(words: Sequence[str]) -> Iterator[None]:
             yield
     except TurnlogError as error:
         report(error.failure)
-        raise click.ClickException(harmless(reworded(error.message))) from None
+        raise click.ClickException(harmless(worded(error))) from None
     except click.UsageError as error:
         report(Failure(Code.INVALID_REQUEST, error.format_message()))
         raise

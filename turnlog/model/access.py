@@ -36,6 +36,16 @@ SCOPE_OF_ACCESS = {
 }
 
 
+class MissingScope(TurnlogError):
+    def __init__(self, scope: Scope, to: str) -> None:
+        super().__init__(
+            Code.FORBIDDEN,
+            f"This client needs the scope {scope} to {to}. Connect again and grant it, "
+            f"or use a token made with `turnlog token create NAME --scope {scope}`.",
+        )
+        self.scope = scope
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     """The client behind one request."""
@@ -56,8 +66,4 @@ class Caller:
 
     def require(self, scope: Scope, to: str) -> None:
         if scope not in self.scopes:
-            raise TurnlogError(
-                Code.FORBIDDEN,
-                f"This client needs the scope {scope} to {to}. Connect again and grant it, "
-                f"or use a token made with `turnlog token create NAME --scope {scope}`.",
-            )
+            raise MissingScope(scope, to)

@@ -1,9 +1,25 @@
-"""Advice that reads one way for a model that calls tools, and another for a person at a terminal.
+"""The phrases of a message that depend on where it is shown.
 
-A message holds the constant, which is the tool's wording. The command line swaps exactly these.
+A tool's caller, a person at a terminal and the console's owner have different means, so an error holds its message as
+a sequence of phrases. Each phrase's own text is the tools' wording. The command line and the console word an `Advice`
+or an `Argument` themselves, and show all other phrases as they are.
 """
 
 from enum import StrEnum
+
+
+class Argument(str):
+    """The name of a tool's argument, for which the command line has a flag."""
+
+    name: str
+
+    def __new__(cls, name: str, quote: str = "`") -> "Argument":
+        argument = super().__new__(cls, f"{quote}{name}{quote}")
+        argument.name = name
+        return argument
+
+
+OPERATION_ID = Argument("operationId", quote="")
 
 
 class Advice(StrEnum):

@@ -43,9 +43,17 @@ BUG = Failure(Code.INTERNAL_ERROR, "turnlog hit a bug. Its log has the details; 
 
 
 class TurnlogError(Exception):
-    """A failure with a code, and a message that names the cause and says what to do."""
+    """A failure with a code, and a message that names the cause and says what to do.
 
-    def __init__(self, code: Code, message: str, *, retryable: bool | None = None, retry_at: int | None = None) -> None:
+    A message that holds an `Advice` or an `Argument` is given as several `phrases`. A `Failure` has only their text,
+    so an error that will be stored must read well everywhere as it is.
+    """
+
+    def __init__(
+        self, code: Code, message: str, *more: str, retryable: bool | None = None, retry_at: int | None = None
+    ) -> None:
+        self.phrases = (message, *more)
+        message = "".join(map(str, self.phrases))
         super().__init__(message)
         self.code = code
         self.message = message

@@ -8,10 +8,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from . import limits
+from .advice import OPERATION_ID
 from .errors import Code, TurnlogError, quoted
 from .records import Answer, Interaction, Run, Session, ToolCall
 from .states import CallStatus, InteractionStatus, RunStatus, advance, is_live
-from .turns import ROOT, Admission, Admitted, Job, JournalEntry, Submit, check_same_submit, replays_by_content
+from .turns import (
+    ROOT,
+    Admission,
+    Admitted,
+    Job,
+    JournalEntry,
+    OperationIdUsed,
+    Submit,
+    check_same_submit,
+    replays_by_content,
+)
 from .updates import Append, RunEnd, RunUpdate
 
 # A run's children
@@ -125,18 +136,22 @@ def no_session(session_id: str | None) -> TurnlogError:
     return TurnlogError(Code.NOT_FOUND, message)
 
 
-def _busy(session: Session, with_what: str) -> TurnlogError:
-    return TurnlogError(Code.BUSY, f"The session {session.id} is busy with {with_what}. Wait for it to end.")
+class SessionHasLiveRun(TurnlogError):
+    """The kind of `busy` that an interrupt gets past."""
+
+
+def _busy(session: Session, with_what: str) -> str:
+    return f"The session {session.id} is busy with {with_what}. Wait for it to end."
 
 
 def check_idle(session: Session) -> None:
     if session.live_run_id:
-        raise _busy(session, session.live_run_id)
+        raise SessionHasLiveRun(Code.BUSY, _busy(session, session.live_run_id))
 
 
 def check_no_job(session: Session, unfinished: Job | None) -> None:
     if unfinished:
-        raise _busy(session, f"a request to {unfinished.kind}")
+        raise TurnlogError(Code.BUSY, _busy(session, f"a request to {unfinished.kind}"))
 
 
 def replay_of(submit: Submit, known: JournalEntry, found: Admitted | None, now: int) -> Admitted | None:
@@ -145,11 +160,8 @@ def replay_of(submit: Submit, known: JournalEntry, found: Admitted | None, now: 
         return found if found and replays_by_content(found.run, found.session, now) else None
     check_same_submit(known, submit)
     if found is None:
-        raise TurnlogError(
-            Code.NOT_FOUND,
-            f"The operationId {quoted(submit.key)} became a run that has since been deleted. "
-            "Send a new operationId to run it again.",
-        )
+        why = "became a run that has since been deleted. Send a new ", OPERATION_ID, " to run it again."
+        raise OperationIdUsed(Code.NOT_FOUND, submit, *why)
     return found
 
 

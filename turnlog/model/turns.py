@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from . import limits
+from .advice import OPERATION_ID
 from .errors import Code, Failure, TurnlogError, quoted
 from .records import FileChange, Run, Session, Trigger
 from .states import OperationStatus, RunStatus
@@ -123,17 +124,21 @@ class Job:
     result: JobResult | None = None
 
 
+class OperationIdUsed(TurnlogError):
+    """A submit's key already stands for another request, or for a run that is gone."""
+
+    def __init__(self, code: Code, submit: Submit, *why: str) -> None:
+        super().__init__(code, "The ", OPERATION_ID, f" {quoted(submit.key or '')} ", *why)
+
+
 def check_same_submit(known: JournalEntry, submit: Submit) -> None:
     """Refuse a submit that has the key of `known` but is no retry of it."""
-    key = quoted(submit.key or "")
     if submit.session_id not in (known.submit.session_id, known.session_id):
-        raise TurnlogError(Code.INVALID_REQUEST, f"The operationId {key} cannot be used here. Send a new operationId.")
+        raise OperationIdUsed(Code.INVALID_REQUEST, submit, "cannot be used here. Send a new ", OPERATION_ID, ".")
     if submit.fingerprint != known.submit.fingerprint:
-        raise TurnlogError(
-            Code.CONFLICT,
-            f"The operationId {key} was used for a different request, which became {known.run_id}. "
-            "Repeat that request exactly to get its run, or send a new operationId.",
-        )
+        why = f"was used for a different request, which became {known.run_id}. "
+        advice = "Repeat that request exactly to get its run, or send a new ", OPERATION_ID, "."
+        raise OperationIdUsed(Code.CONFLICT, submit, why, *advice)
 
 
 def replays_by_content(run: Run, session: Session, now: int) -> bool:

@@ -1,5 +1,6 @@
 """turnlog's MCP server: the three history tools with no prefix and one owner, and `subagent.session` beside them."""
 
+from dataclasses import replace
 from functools import partial
 
 from mcp.server import MCPServer
@@ -16,7 +17,7 @@ from .plugin.callers import conversation_of, host_of
 from .tools.base import Request
 from .tools.extension import MountedTools
 from .tools.history import history_tools
-from .tools.quirks import suit_host
+from .tools.quirks import scope_challenge, suit_host
 from .tools.session import session_tool
 from .tools.tasks import Tasks
 from .wiring.runtime import Runtime
@@ -51,8 +52,12 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
 
 def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
     """`run_id` is the run in which a stdio server was started."""
-    identify, session = partial(_caller, redactor=runtime.redactor, run_id=run_id), session_tool(runtime.agents)
-    tools = MountedTools([*history_tools(lambda: runtime.reader, ""), session], identify)
+    identify = partial(_caller, redactor=runtime.redactor, run_id=run_id)
+    *queries, session = (
+        replace(tool, refusal_meta=partial(scope_challenge, runtime.settings))
+        for tool in (*history_tools(lambda: runtime.reader, ""), session_tool(runtime.agents))
+    )
+    tools = MountedTools([*queries, session], identify)
     return MCPServer(
         "turnlog",
         version=__version__,

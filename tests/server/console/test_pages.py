@@ -10,7 +10,7 @@ from tests.server.console.owner import holding, press, serving, settled, start, 
 from tests.support import postgres, stores
 from tests.support.server import Home
 from turnlog.model.clock import DAY, HOUR
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, Usage
 from turnlog.model.states import RunStatus
 from turnlog.model.updates import Append
@@ -210,3 +210,11 @@ async def test_another_machines_run_is_started_answered_and_reverted_from_here(h
             queued = await press(server, form, prompt="SAY hi", target="standin", workspace="shop@attic")
             assert "attic is offline, and was last heard from 2 h ago. This run waits for it" in queued.text
             assert "Offline, last heard from 2 h ago" in (await visit(server, "/status")).text
+
+
+async def test_advice_is_the_consoles_own_and_other_text_is_never_reworded(server):
+    assert "Go back to the first page." in (await visit(server, "/?ended=x", 400)).text
+    said = "Call list to find runs."
+    assert repr(said) in (await visit(server, f"/?since={said}", 400)).text
+    run = stores.add_run(server.store, end={"status": RunStatus.FAILED, "error": Failure(Code.PROVIDER_ERROR, said)})
+    assert said in (await visit(server, f"/runs/{run.id}")).text

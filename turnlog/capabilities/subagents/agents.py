@@ -28,26 +28,29 @@ class Agents:
         self._reader = reader
         self._overview = overview
         self._supervisor = supervisor
-        self.submit = turns.submit
         self._handlers: dict[Operation, Handler] = {
             Operation.DESCRIBE: self._describe,
             Operation.LIST: self._list,
-            Operation.START: turns.start_or_resume,
-            Operation.RESUME: turns.start_or_resume,
             Operation.STATUS: turns.status,
             Operation.RESPOND: steering.respond,
             Operation.STOP: steering.stop,
-            Operation.REVERT: jobs.perform,
-            Operation.APPLY: jobs.perform,
-            Operation.DISCARD: jobs.perform,
-            Operation.DELETE: jobs.perform,
+        }
+        self._submitters = {
+            **dict.fromkeys((Operation.START, Operation.RESUME), turns.submit),
+            **dict.fromkeys((Operation.REVERT, Operation.APPLY, Operation.DISCARD, Operation.DELETE), jobs.submit),
         }
 
     async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:
         """The reply to one operation. A refusal raises `TurnlogError`."""
+        return (await self.perform_with_note(caller, args))[0]
+
+    async def perform_with_note(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
+        """For a surface that words its own advice: also the news in the reply's `next`, without the tools' advice."""
         if caller.call_key and not caller.run_id:
             caller = replace(caller, run_id=self._supervisor.run_with_call(caller.call_key))
-        return await self._handlers[args.operation](caller, args)
+        if submit := self._submitters.get(args.operation):
+            return await submit(caller, args)
+        return await self._handlers[args.operation](caller, args), None
 
     async def _describe(self, caller: Caller, args: SessionArguments) -> OperationReply:
         overview = await anyio.to_thread.run_sync(self._overview.overview)

@@ -40,8 +40,8 @@ class RuntimeThread:
         return self._portal.call(self.runtime.agents.perform, self._caller, _parsed(operation, arguments))
 
     def submit(self, operation: str, **arguments: Any) -> tuple[OperationReply, str | None]:
-        """As `perform`, for a turn. Beside the reply, what a person should be told."""
-        return self._portal.call(self.runtime.agents.submit, self._caller, _parsed(operation, arguments))
+        """As `perform`, with the note that a person should be shown."""
+        return self._portal.call(self.runtime.agents.perform_with_note, self._caller, _parsed(operation, arguments))
 
     def needs_this_process(self, run_id: str) -> bool:
         """Whether no server, here or on another machine, takes the run."""

@@ -4,14 +4,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.text import counted
 
-from ..common import json_option, print_json, reworded
+from ..common import json_option, print_json
 from ..ids import resolve, session_holding, short
 from ..output import tables
 from ..output.details import file_lines
+from ..output.formats import listed
 from ..output.terminal import note, one_line, say
 from ..setup.completion import recent_ids
 
@@ -111,8 +113,8 @@ def revert(typed: str, as_json: bool) -> None:
     from .runtime_thread import opened_runtime
 
     with opened_runtime() as desk:
-        reply = desk.perform("revert", runId=resolve(desk.store, desk.owner, typed, (Prefix.RUN,)))
-    _report(reply, as_json, "Reverted {files}")
+        reply, news = desk.submit("revert", runId=resolve(desk.store, desk.owner, typed, (Prefix.RUN,)))
+    _report(reply, news, as_json, "Reverted {files}")
 
 
 @click.command()
@@ -130,8 +132,8 @@ def apply(typed: str, as_json: bool) -> None:
     from .runtime_thread import opened_runtime
 
     with opened_runtime() as desk:
-        reply = desk.perform("apply", sessionId=session_holding(desk.store, desk.owner, typed))
-    _report(reply, as_json, "Applied {files}")
+        reply, news = desk.submit("apply", sessionId=session_holding(desk.store, desk.owner, typed))
+    _report(reply, news, as_json, "Applied {files}")
 
 
 @click.command()
@@ -147,8 +149,8 @@ def discard(typed: str, as_json: bool) -> None:
     from .runtime_thread import opened_runtime
 
     with opened_runtime() as desk:
-        reply = desk.perform("discard", sessionId=session_holding(desk.store, desk.owner, typed))
-    _report(reply, as_json, "Discarded the changes to {files}")
+        reply, news = desk.submit("discard", sessionId=session_holding(desk.store, desk.owner, typed))
+    _report(reply, news, as_json, "Discarded the changes to {files}")
 
 
 @click.command()
@@ -167,11 +169,11 @@ def delete(typed: str, as_json: bool) -> None:
 
     with opened_runtime() as desk:
         session_id = resolve(desk.store, desk.owner, typed, (Prefix.SESSION,))
-        reply = desk.perform("delete", sessionId=session_id)
-    _report(reply, as_json, f"Deleted {session_id}")
+        reply, news = desk.submit("delete", sessionId=session_id)
+    _report(reply, news, as_json, f"Deleted {session_id}")
 
 
-def _report(reply: "OperationReply", as_json: bool, done: str) -> None:
+def _report(reply: "OperationReply", news: str | None, as_json: bool, done: str) -> None:
     """A job that is only queued exits with 1, so that a script does not go on as if it were done."""
     files, queued = reply.get("files", ()), reply.get("queued")
     if as_json:
@@ -182,8 +184,10 @@ def _report(reply: "OperationReply", as_json: bool, done: str) -> None:
             say(done.format(files=many) + (":" if files else "."))
         for line in file_lines(files):
             say(*line)
-        if hint := reply.get("next"):
-            note(reworded(hint))
+        undo = (run_id := reply.get("runId")) and f"{Advice.UNDO.at_a_terminal} {run_id}"
+        wait = f"The {reply['operation']} is queued and not done yet. {Advice.REPEAT.at_a_terminal} to wait for it"
+        if hint := listed(news, f"{wait}: it happens once." if queued else undo, by=" "):
+            note(hint)
     if queued:
         raise click.exceptions.Exit(1)
 

@@ -16,7 +16,7 @@ from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
 from turnlog.model.text import counted
 
-from ..common import INTERRUPTED, harmless, print_json, reworded
+from ..common import INTERRUPTED, harmless, print_json, worded
 from ..history.reading import Pages
 from ..ids import short
 from ..output.details import how_to_answer, outcome_lines, plain, request_lines
@@ -27,6 +27,7 @@ from .runtime_thread import RuntimeThread, interrupts_held
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "cancelled": INTERRUPTED}
 _ANSWER_TAIL = 2000
+_REPLAYED = "This --operation-id was already used, so this is that run. To run it again, send a new --operation-id."
 _NOBODY_THERE = "Nobody is there to approve this. Go on without it, or say what you need."
 
 
@@ -107,7 +108,9 @@ class _Turn:
         run = self._first["run"]
         self._say(f"{short(self.run_id)}: {run['provider']} in {run['workspace']}, with {run['access']} access")
         if news:
-            self._say(reworded(news), "alert")
+            self._say(news, "alert")
+        if self._first["replayed"]:
+            self._say(_REPLAYED, "alert")
         if self._manner.detach:
             self._say("No `turnlog serve` is running to take the turn, so this command stays until it ends.", "alert")
 
@@ -170,7 +173,7 @@ class _Turn:
                 return
         except TurnlogError as error:
             if error.code is not Code.CONFLICT:
-                self._say(f"{reworded(error.message)} {how_to_answer(request)}", "bad")
+                self._say(f"{worded(error)} {how_to_answer(request)}", "bad")
                 return
         settled = self._desk.history.get(id=request["id"])["interaction"]
         self._say(f"Meanwhile it was {listed(settled['status'], settled.get('decidedBy'), by=' by ')}.", "alert")

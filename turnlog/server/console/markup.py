@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
 
-from .wording import reworded
-
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
@@ -57,7 +55,7 @@ def without_escapes(log: str) -> str:
 
 def with_code(message: str) -> Markup:
     """One of turnlog's own messages. Names in backticks become code, and ids links."""
-    html = _CODE.sub(r"<code>\1</code>", str(legible(reworded(message))))
+    html = _CODE.sub(r"<code>\1</code>", str(legible(message)))
     return Markup(_ID.sub(lambda found: f'<a href="/{_PAGES[found[1]]}/{found[0]}">{found[0]}</a>', html))
 
 

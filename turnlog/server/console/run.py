@@ -4,8 +4,7 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
-from turnlog.capabilities.history.query.replies.shapes import CallsReply, OperationReply
-from turnlog.model.advice import Advice
+from turnlog.capabilities.history.query.replies.shapes import CallsReply
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import KIB
 from turnlog.model.records import Part
@@ -60,11 +59,11 @@ async def act(visit: Visit) -> Response:
             await visit.perform("stop", sessionId=session_id, runId=run["id"])  # a stale page stops no later turn
             return visit.go(here)
         case "revert":
-            done = await visit.perform("revert", runId=run["id"])
+            done, note = await visit.run_job("revert", runId=run["id"])
             if "runId" in done:
                 reverted = f"Reverted {counted(len(done['files']), 'file')}."
-                return visit.go(f"/runs/{done['runId']}", reverted, job_note(done))
-            return visit.go(here, note=job_note(done))
+                return visit.go(f"/runs/{done['runId']}", reverted, note)
+            return visit.go(here, note=note)
         case "resume":
             branch = visit.posted("parentRunId", "expectedRevision") if visit.form.get("parentRunId") else {}
             return await visit.submit("resume", sessionId=session_id, **visit.posted("interrupt"), **branch)
@@ -88,14 +87,3 @@ async def _respond(visit: Visit, session_id: str | None) -> None:
             raise
         message = "That request was already settled another way, so your answer was not used."
         raise TurnlogError(Code.CONFLICT, message) from error
-
-
-def job_note(reply: OperationReply) -> str | None:
-    """What a revert, apply, discard or delete has to add."""
-    if reply.get("queued"):
-        return (
-            "This is not done yet. It is tried once the session's machine takes it, and may then be refused. "
-            "To find out, press the button again later: it happens only once."
-        )
-    note = reply.get("next") or ""
-    return note.partition(Advice.UNDO)[0].strip() or None  # the page has a button for that

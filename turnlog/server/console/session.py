@@ -6,7 +6,6 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import counted
 
-from .run import job_note
 from .tree import laid_out
 from .visit import CONSOLE, Visit, unknown_action
 
@@ -27,20 +26,20 @@ async def act(visit: Visit) -> Response:
     here = f"/sessions/{session_id}"
     match visit.form.get("operation"):
         case "apply":
-            done = await visit.perform("apply", sessionId=session_id)
+            done, note = await visit.run_job("apply", sessionId=session_id)
             files = done.get("files")
-            return visit.go(here, f"Applied {counted(len(files), 'file')}." if files else None, job_note(done))
+            return visit.go(here, f"Applied {counted(len(files), 'file')}." if files else None, note)
         case "discard":
-            done = await visit.perform("discard", sessionId=session_id)
-            return visit.go(here, None if done.get("queued") else "The worktree is discarded.", job_note(done))
+            done, note = await visit.run_job("discard", sessionId=session_id)
+            return visit.go(here, None if done.get("queued") else "The worktree is discarded.", note)
         case "delete":
             try:
-                done = await visit.perform("delete", sessionId=session_id)
+                done, note = await visit.run_job("delete", sessionId=session_id)
             except TurnlogError as error:
                 if error.code is not Code.NOT_FOUND:  # the second of two clicks finds it gone
                     raise
-                done = {}
+                done, note = {}, None
             if done.get("queued"):
-                return visit.go(here, note=job_note(done))
-            return visit.go("/", "The session is deleted.", job_note(done))
+                return visit.go(here, note=note)
+            return visit.go("/", "The session is deleted.", note)
     raise unknown_action()

@@ -22,9 +22,10 @@ from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import Prefix
+from turnlog.model.lifecycle import SessionHasLiveRun
 from turnlog.model.limits import MAX_REPLY_CHARS
 from turnlog.model.records import Json
+from turnlog.model.turns import OperationIdUsed
 from turnlog.server.http.app import Web
 
 from .rendering import HEADERS, render
@@ -35,6 +36,10 @@ CONSOLE = Caller("console", "console")
 _NOTICE_COOKIE = "turnlog_notice"
 _NOTICE_BYTES = 2500
 _NOTICE_AGE = MINUTE
+_QUEUED = (
+    "This is not done yet. It is tried once the session's machine takes it, and may then be refused. "
+    "To find out, press the button again later: it happens only once."
+)
 _STATUS = {
     Code.INVALID_REQUEST: 400,
     Code.FORBIDDEN: 403,
@@ -115,16 +120,19 @@ class Visit:
             raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
         given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId"))
         try:
-            reply, news = await self.web.runtime.agents.submit(CONSOLE, given)
-        except TurnlogError as error:
-            if error.code is Code.BUSY and f"busy with {Prefix.RUN}" in error.message:
-                message = "A turn of this session is still live. Wait for it, or tick “Stop the live turn first”."
-                raise TurnlogError(Code.BUSY, message) from error
-            if not error.message.startswith("The operationId "):
-                raise
+            reply, news = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
+        except SessionHasLiveRun as error:
+            message = "A turn of this session is still live. Wait for it, or tick “Stop the live turn first”."
+            raise TurnlogError(Code.BUSY, message) from error
+        except OperationIdUsed as error:
             message = "This form has been sent before. To make a new turn of what it now holds, send it once more."
             raise TurnlogError(Code.CONFLICT, message) from error
-        return self.go(f"/runs/{reply['run']['id']}", note=None if reply["replayed"] else news)
+        return self.go(f"/runs/{reply['run']['id']}", note=news)
+
+    async def run_job(self, operation: str, **arguments: object) -> tuple[OperationReply, str | None]:
+        """The reply to a revert, apply, discard or delete, and the note for the next page."""
+        reply, news = await self.web.runtime.agents.perform_with_note(CONSOLE, _parsed(operation, arguments))
+        return reply, _QUEUED if reply.get("queued") else news
 
     async def unless_damaged(self, read: Awaitable[Found]) -> Found | None:
         """One text that cannot be read is a warning, and leaves the rest of the page."""

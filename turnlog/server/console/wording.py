@@ -5,6 +5,7 @@ from datetime import date, datetime, tzinfo
 
 from turnlog.model.advice import Advice
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
+from turnlog.model.errors import TurnlogError
 
 _ADVICE = {
     Advice.FIND_RUNS: "It may have been deleted.",
@@ -15,11 +16,9 @@ _ADVICE = {
 }
 
 
-def reworded(message: str) -> str:
-    """A capability's message, for someone who has pages and no tools."""
-    for advice, words in _ADVICE.items():
-        message = message.replace(advice, words)
-    return message
+def worded(error: TurnlogError) -> str:
+    """Its message for someone who has pages and no tools."""
+    return "".join(_ADVICE.get(each, each) if isinstance(each, Advice) else each for each in error.phrases)
 
 
 def thousands(number: float) -> str:

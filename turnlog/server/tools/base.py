@@ -64,6 +64,8 @@ class Tool:
     aliases: tuple[str, ...] = ()
     """Other names that it can be called by, and that are not listed."""
     meta: Json | None = None
+    refusal_meta: Callable[[TurnlogError], Json | None] | None = None
+    """Gives the `_meta` of a result that is a refusal."""
 
     async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> Json:
         """Whatever goes wrong, the client gets a code and a message, and never a traceback."""
@@ -75,7 +77,8 @@ class Tool:
             max_chars = arguments.max_chars
             return success(await self.handler(identify(request), arguments), max_chars)
         except TurnlogError as error:
-            return failure(error.failure, max_chars)
+            meta = self.refusal_meta and self.refusal_meta(error)
+            return failure(error.failure, max_chars) | ({"_meta": meta} if meta else {})
         except Exception:
             logger.exception("The tool %s failed", self.name)
             return failure(BUG, max_chars)

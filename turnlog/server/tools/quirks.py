@@ -8,8 +8,8 @@ from mcp.server.context import CallNext, HandlerResult
 
 from turnlog.auth.hosts import name_needs_plain_tool_names
 from turnlog.auth.site import MCP, RESOURCE_METADATA
-from turnlog.model.access import SCOPE_OF_ACCESS, Scope
-from turnlog.model.errors import Code
+from turnlog.model.access import SCOPE_OF_ACCESS, MissingScope, Scope
+from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Json
 
 from ..plugin.callers import host_of
@@ -24,8 +24,6 @@ async def suit_host(settings: Settings, request: Request, call_next: CallNext) -
     if request.method == "tools/list":
         plain = settings.tool_names == "plain" or (settings.tool_names == "auto" and _needs_plain(request, token))
         return {**result, "tools": [_listed(tool, plain=plain, oauth=bool(token)) for tool in result["tools"]]}
-    if request.method == "tools/call" and token and result.get("isError"):
-        return _with_challenge(result, token, settings.base_url)
     return result  # type: ignore[no-any-return]
 
 
@@ -43,15 +41,12 @@ def _listed(tool: Json, *, plain: bool, oauth: bool) -> Json:
     return tool | {"name": PLAIN_NAME} if plain and delegates else tool
 
 
-def _with_challenge(result: Json, token: AccessToken, base_url: str) -> Json:
-    """On this, ChatGPT offers to sign in again. That helps only where a missing scope was the reason."""
-    error = result.get("structuredContent", {}).get("error", {})
-    said = error.get("message", "") if error.get("code") == Code.FORBIDDEN else ""
-    missing = next((scope for scope in Scope if scope not in token.scopes and f"the scope {scope} " in said), None)
-    if missing is None:
-        return result
+def scope_challenge(settings: Settings, error: TurnlogError) -> Json | None:
+    """The `_meta` on which ChatGPT offers to sign in again. That helps only where a scope was missing."""
+    if not (isinstance(error, MissingScope) and (token := get_access_token())):
+        return None
     challenge = (
-        f'Bearer resource_metadata="{base_url}{RESOURCE_METADATA}{MCP}", error="insufficient_scope", '
-        f'error_description="This needs the scope {missing}.", scope="{" ".join([*token.scopes, missing])}"'
+        f'Bearer resource_metadata="{settings.base_url}{RESOURCE_METADATA}{MCP}", error="insufficient_scope", '
+        f'error_description="This needs the scope {error.scope}.", scope="{" ".join([*token.scopes, error.scope])}"'
     )
-    return result | {"_meta": result.get("_meta", {}) | {"mcp/www_authenticate": [challenge]}}
+    return {"mcp/www_authenticate": [challenge]}

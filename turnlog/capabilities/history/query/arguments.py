@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from turnlog.model import limits
+from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, TurnlogError, nearest, quoted, unknown
 from turnlog.model.queries import GroupBy
 from turnlog.model.records import ToolKind
@@ -76,8 +77,8 @@ class Arguments(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            problems = [_explained(problem) for problem in error.errors()[:_SHOWN_PROBLEMS]]
-            raise TurnlogError(Code.INVALID_REQUEST, " ".join(problems)) from None
+            phrases = [each for problem in error.errors()[:_SHOWN_PROBLEMS] for each in (" ", *_explained(problem))]
+            raise TurnlogError(Code.INVALID_REQUEST, *phrases[1:]) from None
 
 
 class ListArguments(Arguments):
@@ -155,23 +156,23 @@ def _unknown_argument(name: str, names: frozenset[str]) -> str:
     return f"{message} The arguments are: {', '.join(sorted(names))}."
 
 
-def _explained(problem: ErrorDetails) -> str:
+def _explained(problem: ErrorDetails) -> tuple[str, ...]:
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in problem["loc"]).lstrip(".")
     given, context = problem["input"], problem.get("ctx", {})
     match problem["type"]:
         case "value_error":
-            return f"`{where}`: {context['error']}" if where else str(context["error"])
+            return (Argument(where), f": {context['error']}") if where else (str(context["error"]),)
         case "missing":
-            return f"`{where}` is required."
+            return Argument(where), " is required."
         case "extra_forbidden":
-            return f"`{where}` is not a known field. Leave it out."
+            return Argument(where), " is not a known field. Leave it out."
         case "enum" | "literal_error":
             choices = str(context["expected"]).replace(" or ", ", ").replace("'", "").split(", ")
-            return unknown(where.partition("[")[0], str(given)[:200], choices)
+            return (unknown(where.partition("[")[0], str(given)[:200], choices),)
         case "too_long":
-            return f"`{where}` takes at most {context['max_length']} values."
+            return Argument(where), f" takes at most {context['max_length']} values."
     shown = quoted(given, 40) if isinstance(given, str) else type(given).__name__
     if isinstance(given, float) or (isinstance(given, int) and given.bit_length() < 64):
         shown = json.dumps(given)
     rule = problem["msg"].removeprefix("Input ").removeprefix("String ").partition(", unable")[0]
-    return f"`{where}` {rule}; got {shown}."
+    return Argument(where), f" {rule}; got {shown}."

@@ -38,8 +38,7 @@ class Cursors:
         except ValueError:
             pass
         raise TurnlogError(
-            Code.INVALID_REQUEST,
-            f"This cursor is damaged, or belongs to another request. {Advice.WHOLE_CURSOR}",
+            Code.INVALID_REQUEST, "This cursor is damaged, or belongs to another request. ", Advice.WHOLE_CURSOR
         )
 
     def read_number(self, cursor: str | None) -> int:

@@ -35,7 +35,8 @@ def prefix_of(sources: Sources, subject_id: str) -> Prefix:
             return prefix
     raise TurnlogError(
         Code.NOT_FOUND,
-        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(_SUBJECTS)}. {sources.hints.browse()}",
+        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(_SUBJECTS)}. ",
+        sources.hints.browse(),
     )
 
 
@@ -46,7 +47,7 @@ def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: boo
         head: GetReply = {}
         if not arguments.cursor:
             server = sources.surroundings
-            head = {**head, **server.overview()} if server else {"next": sources.hints.browse()}
+            head = {**head, **server.overview()} if server else {"next": str(sources.hints.browse())}
         return list_sessions(sources, caller, (), _RECENT_SESSIONS, arguments.cursor, arguments.max_chars, head)
     prefix = prefix_of(sources, arguments.id)
     if prefix is Prefix.SESSION:

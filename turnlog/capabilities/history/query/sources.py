@@ -61,7 +61,8 @@ class Sources:
     def missing(self, what: str, subject_id: str) -> TurnlogError:
         return TurnlogError(
             Code.NOT_FOUND,
-            f"There is no {what} {quoted(subject_id)}: the id is wrong, or it was deleted. {self.hints.browse()}",
+            f"There is no {what} {quoted(subject_id)}: the id is wrong, or it was deleted. ",
+            self.hints.browse(),
         )
 
     def visible(self, caller: Caller, run_id: str, run: Run | None) -> Run:

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from turnlog.model.advice import Argument
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import Code, TurnlogError, quoted
 
@@ -40,7 +41,7 @@ def parse_time(text: str, *, name: str, now: int, zone: tzinfo, end: bool = Fals
     else:
         ambiguous = re.fullmatch(r"\d{1,2}[/.-]\d{1,2}([/.-]\d{2,4})?", written)
         problem = "is ambiguous: day and month could be either way round" if ambiguous else "is not a known form"
-    raise TurnlogError(Code.INVALID_REQUEST, f"`{name}`: {quoted(text)} {problem}. Use {FORMS}.")
+    raise TurnlogError(Code.INVALID_REQUEST, Argument(name), f": {quoted(text)} {problem}. Use {FORMS}.")
 
 
 def parse_period(since: str | None, until: str | None, *, now: int, zone: tzinfo) -> tuple[int | None, int | None]:
@@ -49,7 +50,8 @@ def parse_period(since: str | None, until: str | None, *, now: int, zone: tzinfo
     if first is not None and last is not None and first > last:
         raise TurnlogError(
             Code.INVALID_REQUEST,
-            "`since` lies after `until`, so nothing can match. Swap them: ages count back, as in since 7d, until 1d.",
+            *(Argument("since"), " lies after ", Argument("until")),
+            ", so nothing can match. Swap them: ages count back, as in since 7d, until 1d.",
         )
     return first, last
 

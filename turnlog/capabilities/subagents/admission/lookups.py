@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 def find_session(store: Store, owner: str, session_id: str) -> Session:
     if session := store.get_session(owner, session_id):
         return session
-    raise TurnlogError(Code.NOT_FOUND, f"There is no session {quoted(session_id)}. {Advice.FIND_SESSIONS}")
+    raise TurnlogError(Code.NOT_FOUND, f"There is no session {quoted(session_id)}. ", Advice.FIND_SESSIONS)
 
 
 def session_of(store: Store, owner: str, run: Run, args: SessionArguments) -> Session:
@@ -35,7 +35,7 @@ def session_named(store: Store, owner: str, args: SessionArguments) -> Session:
         return find_session(store, owner, args.session_id or "")
     if run := store.get_run(owner, args.run_id):
         return session_of(store, owner, run, args)
-    raise TurnlogError(Code.NOT_FOUND, f"There is no run {quoted(args.run_id)}. {Advice.FIND_RUNS}")
+    raise TurnlogError(Code.NOT_FOUND, f"There is no run {quoted(args.run_id)}. ", Advice.FIND_RUNS)
 
 
 def unless_busy(attempt: Callable[[], Result], reconcile: Callable[[], object]) -> Result:

@@ -12,6 +12,7 @@ from turnlog.capabilities.history.record.recorder import title_of
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
+from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.records import Run, Session, Trigger
@@ -166,13 +167,11 @@ class _Draft:
             return catalog.place(args.workspace)
         place = catalog.place_of(session)
         if self._reviewed and not place.answers_to(args.workspace):
-            raise TurnlogError(
-                Code.INVALID_REQUEST, f"That session's work is in the workspace {place.name}. Leave `workspace` out."
-            )
+            where = f"That session's work is in the workspace {place.name}."
+            raise TurnlogError(Code.INVALID_REQUEST, f"{where} Leave ", Argument("workspace"), " out.")
         if self._reviewed and args.isolation != "none":
-            raise TurnlogError(
-                Code.INVALID_REQUEST, "`fromSessionId` works in that session's own folder. Leave `isolation` out."
-            )
+            why = Argument("fromSessionId"), " works in that session's own folder."
+            raise TurnlogError(Code.INVALID_REQUEST, *why, " Leave ", Argument("isolation"), " out.")
         return place
 
     def _access(self, place: Place, target: Target) -> Access:

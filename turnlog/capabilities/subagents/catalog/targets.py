@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from turnlog.model.access import LOCAL_OWNER, Access
-from turnlog.model.advice import Advice
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
 from turnlog.model.records import Session
@@ -102,21 +102,22 @@ class Catalog:
         if not places:
             raise TurnlogError(
                 Code.NOT_FOUND if name else Code.INVALID_REQUEST,
-                f"No workspace is set up. {Advice.ADD_WORKSPACE}, or add a [workspaces.NAME] table "
-                "with a `path` to config.toml.",
+                "No workspace is set up. ",
+                Advice.ADD_WORKSPACE,
+                ", or add a [workspaces.NAME] table with a `path` to config.toml.",
             )
         matches = [place for place in places if place.answers_to(name)]
         if not matches:
             message = unknown("workspace", name or "", (place.name for place in places))
             raise TurnlogError(
-                Code.NOT_FOUND, f"{message} Give a workspace's name, not a path; {Advice.DESCRIBE} lists them."
+                Code.NOT_FOUND, f"{message} Give a workspace's name, not a path; ", Advice.DESCRIBE, " lists them."
             )
         if len(matches) > 1:
             names = ", ".join(sorted(place.name for place in matches)[:30])
-            message = f"Say which `workspace` to use. Choose from: {names}."
+            message = f" to use. Choose from: {names}."
             if twin := next((place.machine.name for place in matches if place.name.endswith(place.machine.id)), None):
                 message += f" Several machines are called {twin}. If one is gone: `turnlog machines forget {twin}`."
-            raise TurnlogError(Code.INVALID_REQUEST, message)
+            raise TurnlogError(Code.INVALID_REQUEST, "Say which ", Argument("workspace"), message)
         return matches[0]
 
     def place_of(self, session: Session) -> Place:

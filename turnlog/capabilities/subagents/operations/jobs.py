@@ -38,7 +38,7 @@ class Jobs:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:
+    async def submit(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
         job = await self._supervisor.accept(partial(self.add, caller, args), lambda job: job.id)
         offline = await anyio.to_thread.run_sync(self._locator.offline_note, job.machine_id)
 
@@ -50,7 +50,7 @@ class Jobs:
         if done and done.error:
             raise TurnlogError.of(done.error)
         reply = await anyio.to_thread.run_sync(self._reply, caller.owner, job, done, offline)
-        return fit(reply, args.max_chars)
+        return fit(reply, args.max_chars), done.note if done else offline
 
     def add(self, caller: Caller, args: SessionArguments) -> Job:
         """Check the request and store it. It blocks."""

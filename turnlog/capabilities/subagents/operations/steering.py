@@ -10,7 +10,7 @@ from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access, Caller
-from turnlog.model.advice import Advice
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.records import AskKind, Decision, Interaction, Run, Session, Trigger
 from turnlog.storage.contract import Store
@@ -105,14 +105,17 @@ class Steering:
             )
         permissions.require_for(session_of(store, owner, run, args))
         if interaction.ask.kind is AskKind.QUESTION and decision is not Decision.DENY and not args.message:
-            raise TurnlogError(Code.INVALID_REQUEST, "This is a question. Give its answer as `message`, or `deny` it.")
+            raise TurnlogError(
+                Code.INVALID_REQUEST, "This is a question. Give its answer as ", Argument("message"), ", or `deny` it."
+            )
         given = answer_of(decision, args.message and self._redactor.text(args.message), caller.client, store.now())
         stands = (store.answer_interaction(owner, interaction.id, given) or interaction).answer
         if stands is None or (stands.decision, stands.message) != (given.decision, given.message):
-            raise TurnlogError(Code.CONFLICT, _already_answered(replace(interaction, answer=stands)))
+            raise _already_answered(replace(interaction, answer=stands))
         return run
 
 
-def _already_answered(interaction: Interaction) -> str:
+def _already_answered(interaction: Interaction) -> TurnlogError:
     by = f" by {interaction.answer.decided_by}" if interaction.answer and interaction.answer.decided_by else ""
-    return f"{interaction.id} was already {interaction.status}{by}. {Advice.SEE_RUN} {interaction.run_id}"
+    settled = f"{interaction.id} was already {interaction.status}{by}. "
+    return TurnlogError(Code.CONFLICT, settled, Advice.SEE_RUN, f" {interaction.run_id}")

@@ -52,12 +52,7 @@ class Turns:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def start_or_resume(self, caller: Caller, args: SessionArguments) -> OperationReply:
-        return (await self.submit(caller, args))[0]
-
     async def submit(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
-        """The reply to `start` or `resume`, and the part of its `next` that is news and not how to poll."""
-
         def admit() -> tuple[Submitted, bool]:
             submitted = self._submitter.submit(caller, args)
             return submitted, self._locator.offline_note(submitted.admitted.run.machine_id) is None
@@ -71,9 +66,9 @@ class Turns:
             )
         except TurnlogError as error:
             # It is admitted, so the caller must not take this for a refusal and send it as a new request.
-            message = f"The turn was admitted. {Advice.SEE_RUN} {run_id}. {error.message}"
-            raise TurnlogError(error.code, message, retryable=False) from error
-        return reply, note
+            phrases = "The turn was admitted. ", Advice.SEE_RUN, f" {run_id}. ", *error.phrases
+            raise TurnlogError(error.code, *phrases, retryable=False) from error
+        return reply, submitted.note
 
     async def status(self, caller: Caller, args: SessionArguments) -> OperationReply:
         def newest() -> str | None:

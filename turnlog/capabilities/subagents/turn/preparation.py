@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnlog.model.access import LOCAL_OWNER, Access
-from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.records import Context, Native, Run, Session
 from turnlog.model.turns import Turn
@@ -117,5 +116,6 @@ def _instructions(catalog: Catalog, turn: Turn, workspace: Workspace) -> str | N
         if profile.info.name == turn.profile:
             return profile.instructions or None
     raise TurnlogError(
-        Code.NOT_FOUND, f"The profile {quoted(turn.profile)} can no longer be loaded. {Advice.DESCRIBE} says why."
+        Code.NOT_FOUND,
+        f"The profile {quoted(turn.profile)} can no longer be loaded. `describe` or the Status page says why.",
     )

@@ -67,7 +67,8 @@ class Hints:
         return f"Still live. Repeat this call with nextCursor as cursor and waitSeconds {limits.WAIT_SECONDS}."
 
     def browse(self) -> str:
-        return Advice.FIND_RUNS.replace("list", f"{self.prefix}list")
+        """Only a plugin's tools have a prefix, and no other surface shows their errors."""
+        return f"Call {self.prefix}list to find runs." if self.prefix else Advice.FIND_RUNS
 
     def _waiting(self, detail: RunDetail) -> str:
         asking = next((each for each in detail.interactions if not each.answer), None)

@@ -3,7 +3,6 @@
 import time
 from pathlib import Path
 
-from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, derived_id
 from turnlog.model.queries import CallFilter, Window
@@ -46,7 +45,7 @@ class Reverts:
     def perform(self, owner: str, job: Job) -> JobResult:
         run = self._store.get_run(owner, job.run_id or "")
         if run is None:
-            raise TurnlogError(Code.NOT_FOUND, f"There is no run {job.run_id}. {Advice.FIND_RUNS}")
+            raise TurnlogError(Code.NOT_FOUND, f"The run {job.run_id} has been deleted.")
         snapshots = SnapshotFolder.of(self._state, job.session_id)
         with self._active_runs.lock():
             if (batch := self._atomic_edits.finished(job.session_id, job.id)) is None:
