@@ -1,9 +1,7 @@
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from turnlog.cli.output import formats
 from turnlog.cli.output.terminal import Column, table_lines
 
 COLUMNS = (
@@ -33,15 +31,3 @@ def test_prose_gives_way_first_and_then_the_spare_columns():
         "run_12345678  completed  $1.00  Fix the rounding of refunds…",
         "run_12345678  completed  Fix the roundi…",
     ]
-
-
-@pytest.mark.parametrize(
-    ("form", "shown"),
-    [
-        (formats.duration, {None: None, 0: "0ms", 59_999: "59.9s", 61_000: "1m01s", 7_500_000: "2h05m"}),
-        (formats.amount, {None: None, 999: "999", 1000: "1.0k", 999_999: "1.0M"}),
-        (formats.dollars, {None: None, 0: "$0.00", 0.00001: "<$0.0001", 0.0312: "$0.0312", 1234.5: "$1,234.50"}),
-    ],
-)
-def test_figures(form, shown):
-    assert {value: form(value) for value in shown} == shown

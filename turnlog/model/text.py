@@ -1,7 +1,12 @@
-"""Text as editors save it, as terminals get it, and as people read it."""
+"""Text as editors save it, as terminals get it, and as people read it.
+
+The figures are written one way for commands, console and transcripts. One that is absent gives an empty text.
+"""
 
 import codecs
 import re
+
+from .clock import HOUR, MINUTE, SECOND
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -18,3 +23,42 @@ def without_colour(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(millis: int | None) -> str:
+    """With no space in it, so that it is one field of a table in a pipe."""
+    if millis is None:
+        return ""
+    if millis < MINUTE:
+        return f"{millis}ms" if millis < SECOND else f"{millis // 100 / 10}s"
+    if millis < HOUR:
+        return f"{millis // MINUTE}m{millis % MINUTE // SECOND:02}s"
+    return f"{millis // HOUR}h{millis % HOUR // MINUTE:02}m"
+
+
+def money(dollars: float | None) -> str:
+    """Many runs cost less than a cent, so a small sum has four decimals."""
+    if dollars is None:
+        return ""
+    if 0 < dollars < 0.0001:
+        return "<$0.0001"
+    return f"${dollars:.4f}" if 0 < dollars < 0.09995 else f"${dollars:,.2f}"
+
+
+def amount(count: float | None) -> str:
+    """A large count in short, as in 12.4k."""
+    return "" if count is None else _scaled(count, ("", "k", "M", "B"))
+
+
+def size(count: int) -> str:
+    return _scaled(count, (" B", " kB", " MB", " GB"))
+
+
+def _scaled(count: float, units: tuple[str, ...]) -> str:
+    power = sum(count >= 1000**each * 0.99995 for each in range(1, len(units)))
+    return f"{count / 1000**power:.{1 if power else 0}f}{units[power]}"
+
+
+def tokens(read: int | None, cached: int | None, written: int | None) -> str:
+    counts = {"in": read, "of them cached": cached, "out": written}
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count is not None)

@@ -81,7 +81,7 @@ async def test_a_huge_run_is_read_and_sent_a_page_at_a_time(server, monkeypatch)
     page = await visit(server, f"/runs/{run.id}")
     assert len(page.reply.content) < SMALL_PAGE
     assert 0 < sum(read) < 200_000
-    assert all(part in page.text for part in ("10,000", "echo 9999", "the very end", "100 MB", "2,000 files changed"))
+    assert all(part in page.text for part in ("10,000", "echo 9999", "the very end", "100.0 MB", "2,000 files changed"))
 
     first = await visit(server, f"/runs/{run.id}/calls")
     second = await visit(server, first.link("next"))
@@ -177,10 +177,10 @@ async def test_usage_adds_up_by_day_and_provider_and_invents_nothing(home):
         ]:
             stores.add_run(server.store, at=at, **fields)
         page = await visit(server, "/usage?days=7")
-    assert page.all(r'class="figure">(.*?)<') == ["4", "4k", "$1.75", "1"]
+    assert page.all(r'class="figure">(.*?)<') == ["4", "4.0k", "$1.75", "1"]
     assert [label.partition(", ")[2] for label in page.all(r"<rect[^>]*><title>(.*?)<")] == [
         *("claude: 1", "claude: 1", "codex: 1", "other: 1"),
-        *("claude: 2k", "claude: 1.5k", "codex: 500"),
+        *("claude: 2.0k", "claude: 1.5k", "codex: 500"),
         *("claude: $0.50", "claude: $1.25"),
         "codex: 1",
     ]

@@ -13,8 +13,7 @@ from ..common import json_option, print_json
 from ..ids import resolve, session_holding, short
 from ..output import tables
 from ..output.details import file_lines
-from ..output.formats import listed
-from ..output.terminal import note, one_line, say
+from ..output.terminal import listed, note, one_line, say
 from ..setup.completion import recent_ids
 
 if TYPE_CHECKING:

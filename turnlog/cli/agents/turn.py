@@ -14,14 +14,13 @@ from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
 from turnlog.model.states import RunStatus
-from turnlog.model.text import counted
+from turnlog.model.text import counted, duration, money
 
 from ..common import INTERRUPTED, harmless, print_json, worded
 from ..history.reading import Pages
 from ..ids import short
 from ..output.details import how_to_answer, outcome_lines, plain, request_lines
-from ..output.formats import dollars, duration, listed
-from ..output.terminal import Tone, painted, tone_of
+from ..output.terminal import Tone, listed, painted, tone_of
 from .prompts import ask, find_terminal
 from .runtime_thread import RuntimeThread, interrupts_held
 
@@ -200,7 +199,7 @@ class _Turn:
             duration(run.get("durationMs")),
             counted(run["toolCallCount"], "tool call"),
             counted(len(files), "file") + " changed" if (files := (run.get("receipt") or {}).get("files")) else None,
-            dollars(usage.get("costUsd")),
+            money(usage.get("costUsd")),
         )
         self._say("")
         self._say(f"{short(self.run_id)} {run['status']}: {facts}", tone_of(run["status"]))

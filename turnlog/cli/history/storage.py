@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from turnlog.model.text import size
+
 from ..common import database_option, harmless, json_option, print_json, settings_for
 
 
@@ -36,7 +38,7 @@ def backup(folder: Path, database: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"database": str(made.database), "bytes": made.size, "missing": made.missing})
         return
-    click.echo(harmless(f"Backed up to {made.database.parent} ({made.size / 1e6:,.1f} MB)."))
+    click.echo(harmless(f"Backed up to {made.database.parent} ({size(made.size)})."))
     for name in made.missing:
         click.echo(harmless(f"Warning: the history has lost {name}, so the backup lacks it too."), err=True)
 

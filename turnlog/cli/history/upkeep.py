@@ -11,7 +11,7 @@ import click
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.ids import Prefix
-from turnlog.model.text import counted
+from turnlog.model.text import counted, size
 
 from ..common import database_option, harmless, json_option, owner_option, print_json, say_waiting, settings_for
 from ..ids import resolve
@@ -70,7 +70,7 @@ def prune(
 
     def show(footprint: "Footprint") -> None:
         if dry_run and not as_json:
-            facts = rfc3339(footprint.updated_at), counted(footprint.runs, "run"), _size(footprint.size)
+            facts = rfc3339(footprint.updated_at), counted(footprint.runs, "run"), size(footprint.size)
             click.echo(harmless("  ".join((footprint.id, *facts, footprint.workspace or "")).rstrip()))
 
     with opened_history(database, owner) as history:
@@ -105,7 +105,7 @@ def _report_pruned(pruned: "Pruned", dry_run: bool, as_json: bool) -> None:
     for session_id, reason in pruned.kept.items():
         click.echo(harmless(f"Kept {session_id}: {reason}"))
     what = f"{counted(pruned.runs, 'run')} and {counted(pruned.sessions, 'session')}"
-    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}, with {_size(pruned.size)} of content.")
+    click.echo(f"{'Would delete' if dry_run else 'Deleted'} {what}, with {size(pruned.size)} of content.")
 
 
 @click.command()
@@ -248,10 +248,3 @@ def _mention_unknown(store: "Store", owner: str, workspaces: tuple[str, ...]) ->
         for name in workspaces:
             if name not in known:
                 click.echo(harmless(unknown("workspace", name, known)), err=True)
-
-
-def _size(size: int) -> str:
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"

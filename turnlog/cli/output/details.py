@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING
 
-from turnlog.model.text import counted, without_colour
+from turnlog.model.text import counted, duration, money, tokens, without_colour
 
 from ..ids import short
 from . import tables
-from .formats import dollars, duration, listed, moment, tokens
-from .terminal import Tone, indented, note, one_line, print_fields, say, tone_of
+from .terminal import Tone, indented, listed, note, one_line, print_fields, say, tone_of
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.query.replies.shapes import CallView, FileView, GetReply, InteractionView, RunView
@@ -116,11 +115,11 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
             "After": run.get("parentRunId"),
             "Asked by": listed(run.get("client"), run.get("callerRunId")),
             "Trigger": listed(run["trigger"], json.dumps(meta, ensure_ascii=False) if meta else None, by=" "),
-            "Created": moment(run["createdAt"], zone),
+            "Created": _moment(run["createdAt"], zone),
             "Took": duration(run.get("durationMs")),
             "Last active": None if "finishedAt" in run else _moment(run.get("lastActivityAt"), zone),
             "Tokens": tokens(usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens")),
-            "Cost": dollars(usage.get("costUsd")),
+            "Cost": money(usage.get("costUsd")),
             "Console": run.get("url"),
         }.items()
     )
@@ -149,7 +148,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
 
 
 def _moment(time: str | None, zone: tzinfo) -> str | None:
-    return time and moment(time, zone)
+    return time and datetime.fromisoformat(time).astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _print_session(reply: "GetReply", zone: tzinfo) -> None:
@@ -163,8 +162,8 @@ def _print_session(reply: "GetReply", zone: tzinfo) -> None:
             "Workspace": session.get("workspace"),
             "Worktree": tree and tree["path"],
             "Branch": tree and f"{tree['branch']}, from {tree['baseCommit'][:12]}",
-            "Created": moment(session["createdAt"], zone),
-            "Updated": moment(session["updatedAt"], zone),
+            "Created": _moment(session["createdAt"], zone),
+            "Updated": _moment(session["updatedAt"], zone),
             "Revision": str(session["revision"]),
             "Goes on from": session.get("activeRunId"),
             "In its own CLI": session.get("resumeCommand"),
@@ -184,7 +183,7 @@ def _print_call(call: "CallView", zone: tzinfo) -> None:
             "Tool": listed(call["name"], call["kind"], call.get("provider")),
             "Run": call["runId"],
             "Paths": listed(*(call.get("paths") or ())),
-            "Started": moment(call["startedAt"], zone),
+            "Started": _moment(call["startedAt"], zone),
             "Took": duration(call.get("durationMs")),
             "Exit code": str(call["exitCode"]) if "exitCode" in call else None,
         }.items()
@@ -202,7 +201,7 @@ def _print_request(request: "InteractionView", zone: tzinfo) -> None:
         {
             "Run": request["runId"],
             "Tool call": request.get("toolCallId"),
-            "Asked": moment(request["createdAt"], zone),
+            "Asked": _moment(request["createdAt"], zone),
             "Decided": _moment(request.get("decidedAt"), zone),
             "Decision": listed(request.get("decision"), request.get("decidedBy"), by=", by "),
             "Message": request.get("message"),

@@ -4,12 +4,13 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, TypeVar
 
+from turnlog.model.text import amount, duration, money
+
 from ..ids import short
-from .formats import amount, brief_moment, dollars, duration, listed
-from .terminal import Column, note, print_table, say
+from .terminal import Column, listed, note, print_table, say
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.query.replies.shapes import (
@@ -34,7 +35,13 @@ def _id(whole: str | None) -> str | None:
 
 
 def _when(time: str, zone: tzinfo) -> str:
-    return brief_moment(time, zone) if sys.stdout.isatty() else time
+    """At a terminal, the time alone for today, and the date alone for another year."""
+    if not sys.stdout.isatty():
+        return time
+    then, now = datetime.fromisoformat(time).astimezone(zone), datetime.now(zone)
+    if then.date() == now.date():
+        return then.strftime("%H:%M:%S")
+    return then.strftime("%b %d %H:%M" if then.year == now.year else "%Y-%m-%d")
 
 
 def _amount(count: int | None) -> str | None:
@@ -88,7 +95,7 @@ def print_runs(
             _id(run.get("parentRunId") if of_session else run.get("sessionId")),
             duration(run.get("durationMs")),
             str(run["toolCallCount"]),
-            dollars((run.get("usage") or {}).get("costUsd")),
+            money((run.get("usage") or {}).get("costUsd")),
             run.get("title") or run.get("name"),
             _match(run, words),
         )
@@ -198,7 +205,7 @@ def _group_row(group: "GroupView") -> Sequence[str | None]:
     return (
         group.get("key", "(none)"),
         *map(_amount, (group["runs"], usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens"))),
-        dollars(usage.get("costUsd")),
+        money(usage.get("costUsd")),
         _amount(group["runsWithoutCost"] or None),
         duration(took.get("p50")),
         duration(took.get("p95")),

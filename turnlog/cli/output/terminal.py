@@ -51,6 +51,10 @@ def indented(text: str, margin: str = "  ") -> str:
     return "\n".join(margin + line for line in text.rstrip("\n").split("\n"))
 
 
+def listed(*parts: str | None, by: str = ", ") -> str:
+    return by.join(part for part in parts if part)
+
+
 def one_line(text: str) -> str:
     return harmless(" ".join(text.split()))
 

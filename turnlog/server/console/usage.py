@@ -7,10 +7,11 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.replies.shapes import GroupView
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.text import amount, money
 
 from .charts import stacked
 from .visit import Visit
-from .wording import money, short, thousands
+from .wording import thousands
 
 _PERIODS = (7, 30, 90)
 _COLOURS = 6
@@ -20,7 +21,7 @@ Figures = dict[str, float]
 
 _MEASURES: dict[str, Callable[[float], str]] = {
     "Runs": thousands,
-    "Tokens": short,
+    "Tokens": amount,
     "Cost": money,
     "Failures": thousands,
 }

@@ -25,35 +25,6 @@ def thousands(number: float) -> str:
     return f"{number:,.0f}"
 
 
-def short(number: float) -> str:
-    """Three digits at most, as in 12.4k."""
-    for unit in ("", "k", "M", "B"):
-        if number < 999.5:
-            return f"{number:.3g}{unit}"
-        number /= 1000
-    return f"{number:,.0f}T"
-
-
-def size(count: int) -> str:
-    return f"{count} bytes" if count < 1000 else f"{short(count)[:-1]} {short(count)[-1].replace('B', 'G')}B"
-
-
-def money(dollars: float) -> str:
-    return "<$0.01" if 0 < dollars < 0.005 else f"${dollars:,.2f}"
-
-
-def duration(millis: int) -> str:
-    if millis < SECOND:
-        return f"{millis} ms"
-    if millis < 10 * SECOND:
-        return f"{millis // 100 / 10} s"
-    if millis < MINUTE:
-        return f"{millis // SECOND} s"
-    if millis < HOUR:
-        return f"{millis // MINUTE}m {millis % MINUTE // SECOND:02}s"
-    return f"{millis // HOUR}h {millis % HOUR // MINUTE:02}m"
-
-
 def day_name(day: date) -> str:
     return f"{day:%b} {day.day}"
 

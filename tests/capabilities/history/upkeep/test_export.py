@@ -93,7 +93,7 @@ def test_a_transcript_tells_a_session_in_order(clock):
         *("- Session: `ses_1`", "- Provider: `claude`", "- Workspace: `shop`", "- Started: 2025-06-15T15:06:40.000Z"),
         "## Run 1: completed",
         *("- Id: `run_1`", "- Trigger: `subagent`", "- Agent: `claude`", "- Access: edit"),
-        *("- Created: 2025-06-15T15:06:40.000Z", "- Took: 1.0 s", "- Tokens: 1,200 in, 5 out", "- Cost: $0.2500"),
+        *("- Created: 2025-06-15T15:06:40.000Z", "- Took: 1.0s", "- Tokens: 1,200 in, 5 out", "- Cost: $0.25"),
         *("### Prompt", "Fix the bug"),
         *("### Permission: accepted", "Run the tests?", "pytest", "Decided by `phone`."),
         *("### Tool `Bash`: completed, exit code 0", "pytest", "3 passed"),

@@ -4,9 +4,10 @@ import heapq
 import re
 from collections.abc import Iterator
 
-from turnlog.model.clock import SECOND, rfc3339
+from turnlog.model.clock import rfc3339
 from turnlog.model.queries import CallRow, Excerpt, RunDetail, RunFilter
-from turnlog.model.records import Interaction, Part, Receipt, Run, Session, ToolKind
+from turnlog.model.records import Interaction, Part, Receipt, Run, Session, ToolKind, Usage
+from turnlog.model.text import duration, money, tokens
 
 from .export import Export
 
@@ -38,20 +39,7 @@ def transcript(export: Export, session: Session) -> Iterator[str]:
 
 def _run_facts(run: Run, numbers: dict[str, int]) -> str:
     parent = numbers.get(run.parent_run_id or "")
-    usage = run.usage
-    figures = (
-        [
-            f"{count:,} {what}"
-            for count, what in (
-                (usage.input_tokens, "in"),
-                (usage.cached_tokens, "cached"),
-                (usage.output_tokens, "out"),
-            )
-            if count is not None
-        ]
-        if usage
-        else []
-    )
+    usage = run.usage or Usage()
     return _facts(
         Id=_span(run.id),
         Follows=parent and f"run {parent}",
@@ -59,9 +47,9 @@ def _run_facts(run: Run, numbers: dict[str, int]) -> str:
         Agent=" ".join(_span(word) for word in (run.provider, run.model) if word),
         Access=run.access,
         Created=rfc3339(run.created_at),
-        Took=None if run.duration_ms is None else f"{run.duration_ms / SECOND:.1f} s",
-        Tokens=", ".join(figures),
-        Cost=None if usage is None or usage.cost_usd is None else f"${usage.cost_usd:.4f}",
+        Took=duration(run.duration_ms),
+        Tokens=tokens(usage.input_tokens, usage.cached_tokens, usage.output_tokens),
+        Cost=money(usage.cost_usd),
     )
 
 
