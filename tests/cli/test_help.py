@@ -13,10 +13,8 @@ from scripts.docgen.commands import walk
 from tests.support.stores import add_run
 from turnlog.capabilities.history.query.arguments import GetArguments
 from turnlog.cli import main
-from turnlog.cli.history import queries
+from turnlog.cli.history import show
 from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.queries import GroupBy
-from turnlog.model.records import ToolKind
 
 
 def check_example(command, words):
@@ -45,10 +43,9 @@ def test_a_misspelt_command_gets_the_nearest(turnlog):
     assert "'runs'" in turnlog("rnus", code=2).stderr
 
 
-def test_the_choices_are_the_tools_own():
+def test_the_parts_are_the_tools_own():
     """They are spelt out in the command's module, which must not import what holds them."""
-    assert set(queries.KINDS) == set(ToolKind) and set(queries.GROUPINGS) == set(GroupBy)
-    assert get_args(get_args(GetArguments.model_fields["part"].annotation)[0]) == queries.PARTS
+    assert get_args(get_args(GetArguments.model_fields["part"].annotation)[0]) == show.PARTS
 
 
 @pytest.mark.parametrize(
@@ -56,6 +53,7 @@ def test_the_choices_are_the_tools_own():
     [
         ("--help", r"turnlog\.(?!cli$)|pydantic|sqlalchemy|rich|anyio"),
         ("agents run --help", r"turnlog\.(server|storage|capabilities)|pydantic|sqlalchemy|rich|anyio"),
+        ("runs --help", r"turnlog\.(server|storage|capabilities|model\.records)|pydantic|sqlalchemy|rich|anyio"),
         (
             "runs",
             r"mcp|alembic|authlib|starlette|psutil|yaml|rich|turnlog\.auth"

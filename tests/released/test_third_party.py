@@ -3,8 +3,9 @@
 from contextlib import closing
 
 import pytest
+from pydantic.alias_generators import to_camel
 
-from turnlog import Logbook
+from turnlog import Code, Logbook, Store, TurnlogError
 
 from . import replies, surface
 from .releases import VERSIONS, load
@@ -55,3 +56,42 @@ def test_a_logbook_records_in_it_and_applies_each_released_filter(store, tmp_pat
         assert [group["key"] for group in logbook.list(group_by="status")["groups"]] == ["completed", "failed"]
         assert logbook.get(run.id)["run"]["result"] == "Backed up"
         assert "dumping\n" in logbook.get(run.id, part="output")["text"]
+
+
+def test_by_default_a_store_declares_what_the_first_release_had():
+    tools = load("0.1.0", "server")
+    for tool, declared in (("list", Store.run_filters), ("listToolCalls", Store.call_filters)):
+        arguments = {
+            item.removeprefix(f"tool {tool} input.") for item in tools if item.startswith(f"tool {tool} input.")
+        }
+        filters = {name for name in arguments if name.isidentifier()} - {
+            "order",
+            "limit",
+            "cursor",
+            "groupBy",
+            "maxChars",
+        }
+        assert set(map(to_camel, declared)) == filters
+    assert set(Store.groupings) == set(tools["tool list input.groupBy"]["enum"])
+
+
+@pytest.mark.parametrize(
+    ("declaration", "method", "asked"),
+    [
+        ("run_filters", "list", {"had_interaction": False}),
+        ("run_filters", "list", {"provider": "codex", "group_by": "day"}),
+        ("call_filters", "list_tool_calls", {"kind": "edit"}),
+        ("groupings", "list", {"group_by": "model"}),
+    ],
+)
+def test_what_it_does_not_declare_is_refused_and_never_ignored(store, declaration, method, asked):
+    """A store that lacks a released filter stands for a released store that meets a later one."""
+    name, value = next(iter(asked.items()))
+    lacking = value if declaration == "groupings" else name
+    with Logbook(store) as logbook:
+        getattr(logbook, method)(**asked)
+        setattr(store, declaration, set(getattr(store, declaration)) - {lacking})
+        with pytest.raises(TurnlogError, match=to_camel(lacking)) as refusal:
+            getattr(logbook, method)(**asked)
+        assert refusal.value.code is Code.UNSUPPORTED
+        assert "error" not in getattr(logbook, method)(status="failed")

@@ -30,7 +30,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Work and history": {
         "agents": ("agents.group", "Hand a task to a coding CLI, and steer it."),
         "runs": ("history.queries", "List and search runs."),
-        "show": ("history.queries", "Show one run, session, tool call or request."),
+        "show": ("history.show", "Show one run, session, tool call or request."),
         "calls": ("history.queries", "List and search tool calls."),
         "usage": ("history.queries", "Sum up tokens, cost and time."),
     },

@@ -1,15 +1,13 @@
-"""What can be asked of a store, and the rows that come back.
-
-In a filter, what is `None` or empty restricts nothing, and a tuple matches any of its values.
-"""
+"""What can be asked of a store, and the rows that come back. `filters` declares the filters of runs and calls."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import TypeVar
 
-from .records import Interaction, Receipt, Run, ToolCall, ToolKind, Usage
-from .states import CallStatus, RunStatus
+from .filters import CallFilter as CallFilter
+from .filters import GroupBy as GroupBy
+from .filters import RunFilter as RunFilter
+from .records import Interaction, Receipt, Run, ToolCall, Usage
 
 Row = TypeVar("Row")
 Key = tuple[int, str]
@@ -29,54 +27,6 @@ class Window:
         if (after := self.after) is not None:
             rows = [row for row in rows if (key(row) < after if self.descending else key(row) > after)]
         return sorted(rows, key=key, reverse=self.descending)[: self.limit]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RunFilter:
-    query: str | None = None
-    status: tuple[RunStatus, ...] = ()
-    trigger: tuple[str, ...] = ()
-    name: tuple[str, ...] = ()
-    provider: tuple[str, ...] = ()
-    workspace: tuple[str, ...] = ()
-    client: tuple[str, ...] = ()
-    path: str | None = None
-    """A file, or a folder above it, among its receipt's files or its tool calls' paths. No trailing slash."""
-    session_id: str | None = None
-    caller_run_id: str | None = None
-    conversation_id: str | None = None
-    had_interaction: bool | None = None
-    since: int | None = None
-    until: int | None = None
-    """Both on `created_at`, and inclusive."""
-    ids: tuple[str, ...] = ()
-    except_ids: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CallFilter:
-    query: str | None = None
-    run_id: str | None = None
-    session_id: str | None = None
-    name: tuple[str, ...] = ()
-    kind: tuple[ToolKind, ...] = ()
-    status: tuple[CallStatus, ...] = ()
-    path: str | None = None
-    since: int | None = None
-    until: int | None = None
-    """Both on `started_at`, and inclusive."""
-    ids: tuple[str, ...] = ()
-
-    def admits(self, call: ToolCall) -> bool:
-        """By all but `session_id` and `query`, which need more than the call."""
-        choices = ((call.id, self.ids), (call.name, self.name), (call.kind, self.kind), (call.status, self.status))
-        return (
-            all(not wanted or value in wanted for value, wanted in choices)
-            and (not self.run_id or call.run_id == self.run_id)
-            and (self.since is None or self.since <= call.started_at)
-            and (self.until is None or call.started_at <= self.until)
-            and (not self.path or any(f"{path}/".startswith(f"{self.path}/") for path in call.paths))
-        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -135,16 +85,6 @@ class RunDetail:
     """The latest, oldest first."""
     interactions: tuple[Interaction, ...] = ()
     """The latest and all that are pending, oldest first."""
-
-
-class GroupBy(StrEnum):
-    STATUS = "status"
-    PROVIDER = "provider"
-    MODEL = "model"
-    WORKSPACE = "workspace"
-    CLIENT = "client"
-    NAME = "name"
-    DAY = "day"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

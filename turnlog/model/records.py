@@ -7,6 +7,7 @@ from typing import Any
 from .access import Access
 from .errors import Failure
 from .states import CallStatus, InteractionStatus, RunStatus, is_live
+from .states import ToolKind as ToolKind
 
 Json = dict[str, Any]
 
@@ -37,15 +38,6 @@ class Part(StrEnum):
     SESSION_DIFF = "session_diff"
     """The whole session's patch as it stood after this run. Only a run that changed files has one."""
     ARGUMENTS = "arguments"
-
-
-class ToolKind(StrEnum):
-    EXECUTE = "execute"
-    READ = "read"
-    EDIT = "edit"
-    SEARCH = "search"
-    FETCH = "fetch"
-    OTHER = "other"
 
 
 FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)

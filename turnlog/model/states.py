@@ -1,4 +1,4 @@
-"""The states of runs, tool calls, interactions and operations, and the one table of their transitions."""
+"""The states of runs, tool calls, interactions and operations, their transitions, and the kinds of tool call."""
 
 from collections.abc import Mapping, Set
 from enum import StrEnum
@@ -34,6 +34,15 @@ class OperationStatus(StrEnum):
     OPEN = "open"
     COMMITTED = "committed"
     FAILED = "failed"
+
+
+class ToolKind(StrEnum):
+    EXECUTE = "execute"
+    READ = "read"
+    EDIT = "edit"
+    SEARCH = "search"
+    FETCH = "fetch"
+    OTHER = "other"
 
 
 State = TypeVar("State", bound=StrEnum)

@@ -285,6 +285,26 @@ class Store(HistoryStore, TurnStore, UpkeepStore):
     """Whether other machines can use it too."""
     hasty: bool = False
     """Unused. It stays because 0.1.0 had it."""
+    run_filters: Collection[str] = (
+        *("query", "status", "trigger", "name", "provider", "workspace", "client", "path", "since", "until"),
+        *("session_id", "caller_run_id", "conversation_id", "had_interaction"),
+    )
+    """The fields of `RunFilter` that it applies. A query that uses another is refused as `unsupported`.
+
+    This and the next two default to what 0.1.0 had, and so never grow.
+    """
+    call_filters: Collection[str] = (
+        "query",
+        "run_id",
+        "session_id",
+        "name",
+        "kind",
+        "status",
+        "path",
+        "since",
+        "until",
+    )
+    groupings: Collection[str] = ("status", "provider", "model", "workspace", "client", "name", "day")
 
     @property
     @abstractmethod

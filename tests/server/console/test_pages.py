@@ -218,3 +218,14 @@ async def test_advice_is_the_consoles_own_and_other_text_is_never_reworded(serve
     assert repr(said) in (await visit(server, f"/?since={said}", 400)).text
     run = stores.add_run(server.store, end={"status": RunStatus.FAILED, "error": Failure(Code.PROVIDER_ERROR, said)})
     assert said in (await visit(server, f"/runs/{run.id}")).text
+
+
+async def test_the_address_takes_the_tools_filters_and_a_search_keeps_them(server):
+    quiet = stores.add_run(server.store, calls=[{"name": "Read"}, {"name": "Bash"}])
+    asking = holding(server, ASK)
+    for value, run in (("true", asking), ("false", quiet)):
+        page = await visit(server, f"/?hadInteraction={value}")
+        assert page.ids("run_") == [run.id] and page.form() == {"hadInteraction": value}
+    assert "valid boolean" in (await visit(server, "/?hadInteraction=maybe", 400)).text
+    page = await visit(server, f"/runs/{quiet.id}/calls?name=Read&runId={asking.id}")
+    assert len(page.ids("call_")) == 1 and page.form() == {"name": "Read"}

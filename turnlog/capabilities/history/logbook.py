@@ -28,6 +28,7 @@ Parsed = TypeVar("Parsed", bound=Arguments)
 _OWN_TRIGGERS = (Trigger.SUBAGENT, Trigger.IMPORT, Trigger.REVERT)
 
 
+# These are for type checkers, which cannot read `model.filters`. A test keeps them equal to the tools' arguments.
 class _Paged(TypedDict, total=False):
     cursor: str | None
     max_chars: int

@@ -15,8 +15,8 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 
 from ..common import json_option
-from ..history import queries
 from ..history.reading import cursor_option, gathered, limit_option, opened_history, print_listing
+from ..history.show import show
 from ..ids import resolve, session_holding
 from ..output import tables
 from ..output.terminal import note
@@ -228,8 +228,8 @@ def list_sessions(workspace: tuple[str, ...], limit: int, cursor: str | None, as
 agents.add_command(
     click.Command(
         "show",
-        callback=queries.show.callback,
-        params=queries.show.params,
+        callback=show.callback,
+        params=show.params,
         help="Show a session or a run, as `turnlog show` does.\n\n\b\nExample:\n  turnlog agents show ses_8c41d2e7",
     )
 )

@@ -6,6 +6,7 @@ from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.filters import CALL_FILTERS
 from turnlog.model.limits import KIB
 from turnlog.model.records import Part
 from turnlog.model.text import counted
@@ -39,8 +40,9 @@ async def show(visit: Visit) -> Response:
 
 async def show_calls(visit: Visit) -> Response:
     run = (await visit.get(ids=visit.subject))["runs"][0]
-    asked = {name: visit.query(name) for name in ("status", "query", "cursor")}
-    return await visit.page("calls.html", run=run, page=await _calls(visit, limit=_PAGE_CALLS, **asked))
+    filters = visit.filters(name for name in CALL_FILTERS if name != "run_id")
+    page = await _calls(visit, limit=_PAGE_CALLS, cursor=visit.query("cursor"), **filters)
+    return await visit.page("calls.html", run=run, page=page, filters=filters)
 
 
 async def _calls(visit: Visit, **arguments: object) -> CallsReply:

@@ -6,12 +6,11 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
+from turnlog.model.filters import RUN_FILTERS
 from turnlog.model.states import RunStatus
 
 from .visit import Visit
 
-_SELECTS = ("status", "provider", "workspace", "since")
-_OTHER_FILTERS = ("trigger", "name", "client", "path", "sessionId", "callerRunId", "conversationId", "until")
 _SECTIONS = {
     "waiting": (RunStatus.WAITING,),
     "live": (RunStatus.RUNNING, RunStatus.QUEUED),
@@ -23,7 +22,7 @@ _ASK_CHARS = 4000
 
 
 async def show(visit: Visit) -> Response:
-    filters = {name: value for name in ("query", *_SELECTS, *_OTHER_FILTERS) if (value := visit.query(name))}
+    filters = visit.filters(RUN_FILTERS)
     sections: dict[str, ListReply] = {}
     try:
         sections = await _sections(visit, filters)
@@ -44,7 +43,6 @@ async def show(visit: Visit) -> Response:
     return await visit.page(
         "runs.html",
         filters=filters,
-        others={name: filters[name] for name in _OTHER_FILTERS if name in filters},
         selects={
             "status": {status.value: status.title() for status in RunStatus},
             **{name: {value: value for value in values} for name, values in choices.items()},

@@ -1,6 +1,6 @@
 """Whether a row in memory passes a filter."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from turnlog.model import search
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
@@ -11,19 +11,7 @@ from .rows import Rows
 
 def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | None) -> bool:
     return (
-        _among(run.id, where.ids)
-        and run.id not in where.except_ids
-        and _among(run.status, where.status)
-        and _among(run.trigger, where.trigger)
-        and _among(run.name, where.name)
-        and _among(run.provider, where.provider)
-        and _among(run.workspace, where.workspace)
-        and _among(run.client, where.client)
-        and _is(run.session_id, where.session_id)
-        and _is(run.caller_run_id, where.caller_run_id)
-        and _is(run.conversation_id, where.conversation_id)
-        and where.had_interaction in (None, run.had_interaction)
-        and _between(run.created_at, where.since, where.until)
+        where.admits(run)
         and (not where.path or _touches(_run_paths(rows, run), where.path))
         and (query is None or search.matches(query, _run_texts(rows, run)))
     )
@@ -32,13 +20,14 @@ def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | No
 def call_matches(rows: Rows, call: ToolCall, where: CallFilter, query: search.Query | None) -> bool:
     return (
         where.admits(call)
-        and _is(rows.runs[call.run_id].session_id, where.session_id)
+        and where.admits_calls_of(rows.runs[call.run_id])
         and (query is None or search.matches(query, _call_texts(rows, call)))
     )
 
 
 def session_matches(session: Session, where: SessionFilter) -> bool:
-    return _among(session.workspace, where.workspace) and _is(session.client_id, where.client_id)
+    own = not where.client_id or session.client_id == where.client_id
+    return own and (not where.workspace or session.workspace in where.workspace)
 
 
 def run_snippet(rows: Rows, run: Run, query: search.Query | None) -> str | None:
@@ -47,18 +36,6 @@ def run_snippet(rows: Rows, run: Run, query: search.Query | None) -> str | None:
 
 def call_snippet(rows: Rows, call: ToolCall, query: search.Query | None) -> str | None:
     return search.snippet(query, _call_texts(rows, call)) if query else None
-
-
-def _among(value: str | None, wanted: Collection[str]) -> bool:
-    return not wanted or value in wanted
-
-
-def _is(value: str | None, wanted: str | None) -> bool:
-    return not wanted or value == wanted
-
-
-def _between(at: int, since: int | None, until: int | None) -> bool:
-    return (since is None or since <= at) and (until is None or at <= until)
 
 
 def _touches(paths: Iterable[str], wanted: str) -> bool:

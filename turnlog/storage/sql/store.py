@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from turnlog.model.filters import CALL_FILTERS, RUN_FILTERS, GroupBy
+
 from .engines.database import Database
 from .history import SqlHistory
 from .schema import migrate
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class SqlStore(SqlHistory, SqlTurns, SqlUpkeep):
+    run_filters, call_filters, groupings = RUN_FILTERS, CALL_FILTERS, tuple(GroupBy)
+
     def __init__(self, db: Database) -> None:
         self.db = db
         self.shared = db.shared

@@ -3,18 +3,16 @@
 import json
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from turnlog.model import limits
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, TurnlogError, nearest, quoted, unknown
-from turnlog.model.queries import GroupBy
-from turnlog.model.records import ToolKind
-from turnlog.model.states import CallStatus, RunStatus
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, YES_NO, Filter, GroupBy
 
 from ..redaction.redactor import storable
 
@@ -45,9 +43,6 @@ Text = Annotated[str, Field(max_length=4096), BeforeValidator(_as_storable)]
 
 Limit = Annotated[int, Field(ge=1, le=limits.MAX_PAGE_ROWS, description="Rows per page: default 20, 1 to 200.")]
 Cursor = Annotated[Text | None, Field(description="The `nextCursor` of the previous reply.")]
-Since = Annotated[Text | None, Field(description="Inclusive: RFC 3339, a date (2026-03-14) or an age (2h, 7d).")]
-Until = Annotated[Text | None, Field(description="Inclusive; same forms as `since`.")]
-PathFilter = Annotated[Text | None, Field(description="A file or folder that was touched, relative to the workspace.")]
 
 
 class Arguments(BaseModel):
@@ -81,23 +76,25 @@ class Arguments(BaseModel):
             raise TurnlogError(Code.INVALID_REQUEST, *phrases[1:]) from None
 
 
-class ListArguments(Arguments):
-    query: Text | None = Field(
-        None, description="Words that must all occur in prompt, result or tool calls. Ignores case; no operators."
-    )
-    status: Many[RunStatus] = ()
-    trigger: Many[Text] = Field((), description="What started it: subagent, import, tool, or a program's own word.")
-    name: Many[Text] = Field((), description="A recorded tool's name.")
-    provider: Many[Text] = ()
-    workspace: Many[Text] = ()
-    client: Many[Text] = ()
-    path: PathFilter = None
-    session_id: Text | None = None
-    caller_run_id: Text | None = Field(None, description="Runs that this run's agent delegated.")
-    conversation_id: Text | None = Field(None, description="The host's own conversation.")
-    had_interaction: bool | None = Field(None, description="Whether it asked for a permission or an answer.")
-    since: Since = None
-    until: Until = None
+def _taking(filters: Mapping[str, Filter]) -> type[Arguments]:
+    """The base of a tool's arguments, with one for each of these filters."""
+    many: Any = Many
+    fields: dict[str, Any] = {}
+    for name, each in filters.items():
+        item: Any = bool if each.kind is YES_NO else each.choices or Text
+        kind, default = (many[item], ()) if each.kind is ANY_OF else (item | None, None)
+        fields[name] = kind, Field(default, description=each.description)
+    return create_model("Filters", __base__=Arguments, **fields)
+
+
+if TYPE_CHECKING:  # mypy takes no base class from a call
+    _RunFilters = Arguments
+    _CallFilters = Arguments
+else:
+    _RunFilters, _CallFilters = _taking(RUN_FILTERS), _taking(CALL_FILTERS)
+
+
+class ListArguments(_RunFilters):
     order: Literal["desc", "asc"] = Field("desc", description="By creation time; default desc.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
@@ -129,16 +126,7 @@ class GetArguments(Arguments):
         return self
 
 
-class ListToolCallsArguments(Arguments):
-    run_id: Text | None = Field(None, description="One run's calls. Leave it out to look across runs.")
-    session_id: Text | None = None
-    name: Many[Text] = Field((), description="The provider's own tool name, such as Bash.")
-    kind: Many[ToolKind] = ()
-    status: Many[CallStatus] = ()
-    path: PathFilter = None
-    query: Text | None = Field(None, description="Words that must all occur in the call. Ignores case; no operators.")
-    since: Since = None
-    until: Until = None
+class ListToolCallsArguments(_CallFilters):
     order: Literal["desc", "asc"] | None = Field(None, description="Default: asc with `runId`, else desc.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None

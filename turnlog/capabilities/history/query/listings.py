@@ -1,14 +1,19 @@
 """The pages of `list` and `listToolCalls`, and of sessions. These block."""
 
 import posixpath
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic.alias_generators import to_camel
 
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
+from turnlog.model.advice import Argument
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter
 from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFilter, Window
 
-from .arguments import ListArguments, ListToolCallsArguments
+from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .cursors import Cursors
 from .replies import views
 from .replies.hints import MORE
@@ -28,23 +33,7 @@ def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], Paged
 
 
 def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> ListReply:
-    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
-    where = RunFilter(
-        query=_words(arguments.query),
-        status=arguments.status,
-        trigger=arguments.trigger,
-        name=arguments.name,
-        provider=arguments.provider,
-        workspace=arguments.workspace,
-        client=arguments.client,
-        path=_path(arguments.path),
-        session_id=arguments.session_id,
-        caller_run_id=arguments.caller_run_id,
-        conversation_id=arguments.conversation_id,
-        had_interaction=arguments.had_interaction,
-        since=since,
-        until=until,
-    )
+    where = RunFilter(**_filter_values(sources, arguments, RUN_FILTERS, sources.store.run_filters))
     if arguments.group_by:
         return _list_groups(sources, caller, arguments, where, arguments.group_by)
     cursors = Cursors(caller.owner, f"runs {arguments.order}")
@@ -76,6 +65,9 @@ def _list_groups(
     sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy
 ) -> ListReply:
     """By key, and all that fit: the defaults of `order` and `limit` are meant for runs."""
+    if by not in sources.store.groupings:
+        choices = ", ".join(sources.store.groupings)
+        raise TurnlogError(Code.UNSUPPORTED, f"This history's store cannot group by {by}. Choose from: {choices}.")
     given = arguments.model_fields_set
     descending = "order" in given and arguments.order == "desc"
     cursors = Cursors(caller.owner, f"groups {by} {descending}")
@@ -93,25 +85,14 @@ def _list_groups(
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
-    since, until = parse_period(arguments.since, arguments.until, now=sources.store.now(), zone=sources.zone)
-    where = CallFilter(
-        query=_words(arguments.query),
-        run_id=arguments.run_id,
-        session_id=arguments.session_id,
-        name=arguments.name,
-        kind=arguments.kind,
-        status=arguments.status,
-        path=_path(arguments.path),
-        since=since,
-        until=until,
-    )
-    order = arguments.order or ("asc" if arguments.run_id else "desc")
+    where = CallFilter(**_filter_values(sources, arguments, CALL_FILTERS, sources.store.call_filters))
+    order = arguments.order or ("asc" if where.run_id else "desc")
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
     chars = max(_SHORTEST_EXCERPT, arguments.max_chars // arguments.limit)
     rows = sources.rows.list_calls(caller.owner, where, window, chars=chars)
-    if not rows and arguments.run_id:
-        sources.run(caller, arguments.run_id)
+    if not rows and where.run_id:
+        sources.run(caller, where.run_id)
     shown = [views.call_view(row) for row in rows[: arguments.limit]]
     cut = sum("truncated" in view for view in shown)
     if cut and len(rows) <= arguments.limit // 2:  # a short page has room for more of each payload
@@ -157,10 +138,20 @@ def list_sessions(
     )
 
 
-def _words(query: str | None) -> str | None:
-    return (query or "").strip() or None
-
-
-def _path(path: str | None) -> str | None:
-    normal = posixpath.normpath(path or ".")
-    return None if normal in (".", "/") else normal
+def _filter_values(
+    sources: Sources, arguments: Arguments, declared: Mapping[str, Filter], applied: Collection[str]
+) -> dict[str, Any]:
+    """The filters that were given, as a store takes them. One that it would not apply is refused."""
+    values = {name: getattr(arguments, name) for name in declared}
+    period = parse_period(values["since"], values["until"], now=sources.store.now(), zone=sources.zone)
+    values["since"], values["until"] = period
+    for name, each in declared.items():
+        if each.kind is WORDS:
+            values[name] = (values[name] or "").strip() or None
+        elif each.kind is PATH:
+            path = posixpath.normpath(values[name] or ".")
+            values[name] = None if path in (".", "/") else path
+        if values[name] not in (None, ()) and name not in applied:
+            cannot = "This history's store cannot filter by ", Argument(to_camel(name))
+            raise TurnlogError(Code.UNSUPPORTED, *cannot, ". Leave it out.")
+    return values

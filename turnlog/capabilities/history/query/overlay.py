@@ -178,7 +178,7 @@ class Overlay:
         """The calls that storing this end will add or change."""
         store, owner = self._store, ending.owner
         run = store.get_run(owner, ending.run_id) if where.run_id in (None, ending.run_id) else None
-        if not (run and run.live and where.session_id in (None, run.session_id)):
+        if not (run and run.live and where.admits_calls_of(run)):
             return []
         filters = [CallFilter(run_id=run.id, status=(CallStatus.RUNNING,))]
         if ids := tuple({change.call.id for change in _call_updates(ending)}):

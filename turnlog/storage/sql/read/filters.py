@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from sqlalchemy import Select, bindparam, func, select
 
 from turnlog.model import search
+from turnlog.model.filters import compared
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet
@@ -63,24 +64,19 @@ def _terms(owner: str, query: Query | None, path: str | None) -> list[str]:
     return [*(query.phrases if query else ()), *([tag(owner, "path", path)] if path else ())]
 
 
+def _wanted(where: RunFilter | CallFilter) -> dict[str, Sequence[Any]]:
+    """The values that each compared column may have. A call's row has a copy of each field of its run that counts."""
+    values = wanted(id=where.ids)
+    for column, choices in (compared(where) | compared(where, of_run=True)).items():
+        values[column] = list(dict.fromkeys(label(each) if isinstance(each, str) else int(each) for each in choices))
+    return values
+
+
 def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | None) -> list[Selection]:
     """Selections that share no run, and together hold those that pass the filter."""
     if query and not query.phrases:
         return []
-    values = wanted(
-        id=where.ids,
-        session_id=where.session_id,
-        caller_run_id=where.caller_run_id,
-        conversation_id=where.conversation_id,
-        status=where.status,
-        trigger=where.trigger,
-        name=where.name,
-        provider=where.provider,
-        workspace=where.workspace,
-        client=where.client,
-    )
-    if where.had_interaction is not None:
-        values["had_interaction"] = [int(where.had_interaction)]
+    values = _wanted(where)
     terms = _terms(owner, query, where.path)
     times = span(where.since, where.until)
     indexed = Selection(listed=RUNS, owner=owner, wanted=values, except_ids=where.except_ids, terms=terms, **times)
@@ -128,8 +124,9 @@ def _calls_holding(owner: str, ids: dict[int, str], term: str) -> Selection:
 
 
 def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | None) -> Selection | None:
-    values = wanted(id=where.ids, session_id=where.session_id, name=where.name, kind=where.kind, status=where.status)
-    if where.run_id:
+    values = _wanted(where)
+    if where.run_id:  # a call's row has its run's key, not its id
+        del values["run_id"]
         values["run_key"] = [run_key(tx, owner, where.run_id)]
     if (query and not query.phrases) or values.get("run_key") == [None]:
         return None

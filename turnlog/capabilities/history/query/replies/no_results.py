@@ -1,15 +1,16 @@
 """Why a page is empty, where that may be a slip: else "nothing failed" and "no such workspace" look alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from turnlog.model import search
 from turnlog.model.errors import nearest, quoted
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, given
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
+from turnlog.model.records import Run, ToolCall
 
 from ..sources import Sources
 
-_LABELS = ("workspace", "provider", "client", "name", "trigger")
 _ANY = Window(limit=1)
 _RECENT = Window(limit=100)
 """The choices come from these rows alone, so that a slip costs no scan."""
@@ -17,20 +18,36 @@ _SHOWN = 12
 
 
 def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> str | None:
-    def runs(window: Window, **only: Any) -> list[Any]:
+    def runs(window: Window, **only: Any) -> list[Run]:
         return [row.run for row in sources.store.list_runs(owner, RunFilter(**only), window).rows]
 
-    for label in _LABELS:
-        if (names := getattr(where, label)) and not runs(_ANY, **{label: names}):
-            return _unknown("run", label, names, (getattr(run, label) for run in runs(_RECENT)))
+    for name, field, values in _named(where):
+        if not runs(_ANY, **{name: values}):
+            return _unknown("run", name, values, (getattr(run, field) for run in runs(_RECENT)))
     return _why_else(sources, owner, where)
 
 
 def why_no_calls(sources: Sources, owner: str, where: CallFilter) -> str | None:
-    if where.name and not sources.store.list_calls(owner, CallFilter(name=where.name), _ANY, chars=0):
-        recent = sources.store.list_calls(owner, CallFilter(), _RECENT, chars=0)
-        return _unknown("tool call", "name", where.name, (row.call.name for row in recent))
+    def calls(window: Window, **only: Any) -> list[ToolCall]:
+        return [row.call for row in sources.store.list_calls(owner, CallFilter(**only), window, chars=0)]
+
+    for name, field, values in _named(where):
+        if not calls(_ANY, **{name: values}):
+            of_run = CALL_FILTERS[name].of_run
+            recent = (
+                [row.run for row in sources.store.list_runs(owner, RunFilter(), _RECENT).rows]
+                if of_run
+                else calls(_RECENT)
+            )
+            return _unknown("tool call", name, values, (getattr(each, field) for each in recent))
     return _why_else(sources, owner, where)
+
+
+def _named(where: RunFilter | CallFilter) -> Iterator[tuple[str, str, Sequence[str]]]:
+    """The name, field and values of each filter that takes free names, which can be misspelt."""
+    for name, each, values in given(where):
+        if each.kind is ANY_OF and each.field and not each.choices:
+            yield name, each.field, values
 
 
 def why_no_sessions(sources: Sources, owner: str, where: SessionFilter) -> str | None:

@@ -1,0 +1,123 @@
+"""`turnlog show`."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import Prefix
+from turnlog.model.states import RunStatus
+
+from ..common import database_option, harmless, json_option, owner_option, print_json
+from ..ids import resolve
+from ..output.details import plain, print_detail
+from ..output.terminal import note
+from ..setup.completion import recent_ids
+from .reading import Pages, opened_history
+
+if TYPE_CHECKING:
+    from turnlog.server.wiring.read_only import CommandHistory
+
+PARTS = ("prompt", "result", "output", "stderr", "diff", "arguments")
+_LOGS = ("output", "stderr")
+
+
+@click.command()
+@click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.RUN, Prefix.SESSION))
+@click.option(
+    "--part",
+    type=click.Choice(PARTS, case_sensitive=False),
+    metavar="PART",
+    help="Print one text whole. Of a run: prompt, result, output, stderr or diff. Of a session: diff. "
+    "Of a tool call: arguments or result.",
+)
+@click.option("-f", "--follow", is_flag=True, help="Print a live run's output as it comes, until the run ends.")
+@click.option("--raw", is_flag=True, help="Into a pipe or a file, leave a part's control characters as they are.")
+@click.option("--cursor", metavar="CURSOR", help="Go on from the `nextCursor` of a reply to --json.")
+@database_option
+@owner_option
+@json_option
+def show(
+    typed: str,
+    part: str | None,
+    follow: bool,
+    raw: bool,
+    cursor: str | None,
+    database: str | None,
+    owner: str,
+    as_json: bool,
+) -> None:
+    """Show one run, session, tool call or request. Any unique part of its ID will do.
+
+    With --follow and --json, or a part that is no log, it waits for the run's end and prints then.
+
+    \b
+    Examples:
+      turnlog show run_5f3a9c1e
+      turnlog show run_5f3a9c1e --part diff --raw | git apply
+    """
+    part = part or ("output" if follow and not as_json else None)
+    with opened_history(database, owner) as history:
+        subject = resolve(history.store, owner, typed)
+        run_id = _run_to_follow(history, subject) if follow else None
+        if run_id and part in _LOGS:
+            subject = run_id
+        streams = part in _LOGS and not as_json
+        if run_id and not streams:
+            for _ in _while_live(history, run_id):
+                pass
+        if as_json:
+            print_json(history.get(id=subject, part=part, cursor=cursor))
+        elif part:
+            _print_part(history, Pages(history, subject, part, cursor), part, run_id if streams else None, raw)
+        else:
+            print_detail(history.get(id=subject, cursor=cursor), history.zone)
+
+
+def _run_to_follow(history: "CommandHistory", subject: str) -> str:
+    if subject.startswith(Prefix.RUN):
+        return subject
+    session = history.rows.get_session(history.owner, subject)
+    if run_id := session and (session.live_run_id or session.last_run_id):
+        return run_id
+    raise TurnlogError(Code.INVALID_REQUEST, "--follow needs the id of a run, or of a session that has one.")
+
+
+def _while_live(history: "CommandHistory", run_id: str) -> Iterator[None]:
+    """Yields whenever the run may have changed."""
+    from turnlog.capabilities.history.query.subscriptions import subscribed
+
+    waited = False
+    with subscribed(history.store, run_id) as changes:
+        while (run := history.rows.get_run(history.owner, run_id)) and run.live:
+            yield
+            if run.status is RunStatus.WAITING and not waited:
+                note(f"The run waits for an answer. `turnlog show {run_id}` shows the request.")
+            waited = run.status is RunStatus.WAITING
+            if not changes.wait():
+                history.settle()
+
+
+def _print_part(history: "CommandHistory", pages: Pages, part: str, followed: str | None, raw: bool) -> None:
+    terminal, last, altered = sys.stdout.isatty(), "", False
+
+    def print_more() -> None:
+        nonlocal last, altered
+        for text in pages:
+            if raw and not terminal:
+                click.echo((last := text).encode(), nl=False)
+            else:
+                click.echo(last := harmless(text if part == "diff" else plain(text)), nl=False)
+            altered |= last != text
+
+    for _ in _while_live(history, followed) if followed else ():
+        print_more()
+    print_more()
+    if not last:
+        note(f"There is no {part}.")
+    elif terminal and not last.endswith("\n"):
+        click.echo()
+    if altered and not terminal and part not in _LOGS:
+        note("Control characters were escaped or left out. For the exact text, add --raw.")

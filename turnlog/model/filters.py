@@ -1,0 +1,193 @@
+"""The filters of `list` and `listToolCalls`, each declared once, as a field of `RunFilter` or `CallFilter`.
+
+The tools' arguments, the commands' flags, the console's parameters and the stores' matching all follow from these
+declarations. A filter that is `None` or empty restricts nothing. A command's `--help` imports this module, so it does
+not import the records.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from .ids import Prefix
+from .states import CallStatus, RunStatus, ToolKind
+
+if TYPE_CHECKING:
+    from .records import Run, ToolCall
+
+
+class FilterKind(Enum):
+    """What a filter takes."""
+
+    ANY_OF = auto()
+    ONE = auto()
+    YES_NO = auto()
+    WORDS = auto()
+    PATH = auto()
+    """A file, or a folder above it, among a receipt's files or a tool call's paths. It has no trailing slash."""
+    TIME = auto()
+    """An inclusive bound on a run's `created_at` or a call's `started_at`."""
+
+
+ANY_OF, ONE, YES_NO, WORDS, PATH, TIME = FilterKind
+
+
+class Filter(NamedTuple):
+    kind: FilterKind
+    field: str | None
+    """The record's field, and the column, that it compares. With `None`, each store has its own code for it."""
+    flag: str = ""
+    """As `--help` shows it: its names, then the name of its value."""
+    help: str = ""
+    description: str | None = None
+    """For the tool's argument, where its name does not say enough."""
+    choices: type[StrEnum] | None = None
+    id_of: Prefix | None = None
+    """Set if it takes an id, of which a command also takes a part."""
+    of_run: bool = False
+    """Whether `field` belongs to a tool call's run, and not to the call."""
+
+
+# The formatter would give each argument of these declarations a line of its own.
+# fmt: off
+_Names = tuple[str, ...]
+_Path = Annotated[str | None, Filter(
+    PATH, None, "--path PATH", "Only what touched this file or folder of the workspace.",
+    "A file or folder that was touched, relative to the workspace.",
+)]
+_Since = Annotated[int | None, Filter(
+    TIME, None, "--since TIME", "From then on: a time, a date, or an age such as 2h or 7d.",
+    "Inclusive: RFC 3339, a date (2026-03-14) or an age (2h, 7d).",
+)]
+_Until = Annotated[int | None, Filter(TIME, None, "--until TIME", "Up to then.", "Inclusive; same forms as `since`.")]
+_SESSION = Filter(ONE, "session_id", "--session ID", "Only this session's.", id_of=Prefix.SESSION)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFilter:
+    query: Annotated[str | None, Filter(
+        WORDS, None,
+        description="Words that must all occur in prompt, result or tool calls. Ignores case; no operators.",
+    )] = None
+    status: Annotated[tuple[RunStatus, ...], Filter(
+        ANY_OF, "status", "-s --status STATUS", "Only runs that are", choices=RunStatus,
+    )] = ()
+    trigger: Annotated[_Names, Filter(
+        ANY_OF, "trigger", "--trigger WORD", "What started it: subagent, import, tool or revert.",
+        "What started it: subagent, import, tool, or a program's own word.",
+    )] = ()
+    name: Annotated[_Names, Filter(
+        ANY_OF, "name", "--name TOOL", "Only this recorded tool's, in a plugin's history.", "A recorded tool's name.",
+    )] = ()
+    provider: Annotated[_Names, Filter(ANY_OF, "provider", "-p --provider NAME", "Only this coding CLI's.")] = ()
+    workspace: Annotated[_Names, Filter(ANY_OF, "workspace", "-w --workspace NAME", "Only this workspace's.")] = ()
+    client: Annotated[_Names, Filter(ANY_OF, "client", "--client NAME", "Only what this client asked for.")] = ()
+    path: _Path = None
+    session_id: Annotated[str | None, _SESSION] = None
+    caller_run_id: Annotated[str | None, Filter(
+        ONE, "caller_run_id", "--caller ID", "Only what this run's agent delegated.",
+        "Runs that this run's agent delegated.", id_of=Prefix.RUN,
+    )] = None
+    conversation_id: Annotated[str | None, Filter(
+        ONE, "conversation_id", "--conversation ID", "Only this host conversation's.", "The host's own conversation.",
+    )] = None
+    had_interaction: Annotated[bool | None, Filter(
+        YES_NO, "had_interaction", "--asked/--not-asked", "Whether it asked for a permission or an answer.",
+        "Whether it asked for a permission or an answer.",
+    )] = None
+    since: _Since = None
+    until: _Until = None
+    ids: tuple[str, ...] = ()
+    except_ids: tuple[str, ...] = ()
+
+    def admits(self, run: "Run") -> bool:
+        """By all but `query` and `path`, which need more than the run."""
+        return (
+            _has_values(run, compared(self))
+            and (not self.ids or run.id in self.ids)
+            and run.id not in self.except_ids
+            and _is_within(run.created_at, self)
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallFilter:
+    run_id: Annotated[str | None, Filter(
+        ONE, "run_id", "--run ID", "Only this run's, in their order.",
+        "One run's calls. Leave it out to look across runs.", id_of=Prefix.RUN,
+    )] = None
+    session_id: Annotated[str | None, _SESSION._replace(of_run=True)] = None
+    name: Annotated[_Names, Filter(
+        ANY_OF, "name", "--name TOOL", "Only this tool's, by the CLI's own name, such as Bash.",
+        "The provider's own tool name, such as Bash.",
+    )] = ()
+    kind: Annotated[tuple[ToolKind, ...], Filter(
+        ANY_OF, "kind", "-k --kind KIND", "Only of this kind", choices=ToolKind,
+    )] = ()
+    status: Annotated[tuple[CallStatus, ...], Filter(
+        ANY_OF, "status", "-s --status STATUS", "Only calls that are", choices=CallStatus,
+    )] = ()
+    path: _Path = None
+    query: Annotated[str | None, Filter(
+        WORDS, None, description="Words that must all occur in the call. Ignores case; no operators.",
+    )] = None
+    since: _Since = None
+    until: _Until = None
+    ids: tuple[str, ...] = ()
+
+    def admits(self, call: "ToolCall") -> bool:
+        """By all that the call alone tells: not by `query`, nor by its run's fields."""
+        return (
+            _has_values(call, compared(self))
+            and (not self.ids or call.id in self.ids)
+            and _is_within(call.started_at, self)
+            and (not self.path or any(f"{path}/".startswith(f"{self.path}/") for path in call.paths))
+        )
+
+    def admits_calls_of(self, run: "Run") -> bool:
+        return _has_values(run, compared(self, of_run=True))
+# fmt: on
+
+
+class GroupBy(StrEnum):
+    """Each but `DAY` is a field of a run, and a column."""
+
+    STATUS = "status"
+    PROVIDER = "provider"
+    MODEL = "model"
+    WORKSPACE = "workspace"
+    CLIENT = "client"
+    NAME = "name"
+    DAY = "day"
+
+
+def _declared(kind: type) -> dict[str, Filter]:
+    return {name: each.__metadata__[0] for name, each in kind.__annotations__.items() if hasattr(each, "__metadata__")}
+
+
+RUN_FILTERS = _declared(RunFilter)
+CALL_FILTERS = _declared(CallFilter)
+
+
+def given(where: RunFilter | CallFilter) -> list[tuple[str, Filter, Any]]:
+    """The name, declaration and value of each filter that restricts something."""
+    declared = RUN_FILTERS if isinstance(where, RunFilter) else CALL_FILTERS
+    return [(name, each, value) for name, each in declared.items() if (value := getattr(where, name)) or value == 0]
+
+
+def compared(where: RunFilter | CallFilter, *, of_run: bool = False) -> dict[str, Collection[Any]]:
+    """For each field that is compared, the values that it may have."""
+    return {
+        each.field: value if each.kind is ANY_OF else (value,)
+        for _, each, value in given(where)
+        if each.field and each.of_run is of_run
+    }
+
+
+def _has_values(record: object, wanted: dict[str, Collection[Any]]) -> bool:
+    return all(getattr(record, field) in values for field, values in wanted.items())
+
+
+def _is_within(at: int, where: RunFilter | CallFilter) -> bool:
+    return (where.since is None or where.since <= at) and (where.until is None or at <= where.until)
