@@ -111,7 +111,7 @@ class ImportStore(ABC):
         A run that `replaces` takes the place of the one with its id, and is dropped if that is gone. Any other is
         dropped if its id is taken. A missing session is added, and each changes as `joined` says.
 
-        It may call `written` just before it commits, so that the caller can work on while the database does.
+        It may call `written` once only the database's own work is left, so that the caller can go on meanwhile.
         """
 
 

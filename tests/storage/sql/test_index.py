@@ -4,9 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update
+from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update, whole_run
 from turnlog.model.queries import RunFilter, Window
+from turnlog.storage.imports import Arrival
 from turnlog.storage.open import open_store
+from turnlog.storage.sql.engines import driver
 from turnlog.storage.sql.write import batches
 
 
@@ -45,3 +47,13 @@ def test_times_outside_the_keys_range_keep_their_order_and_count(store):
         store.list_runs(OWNER, RunFilter(query="needle", since=-1, until=1 << 42), Window(limit=1), count=True).total
         == 6
     )
+
+
+def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_whole(store, monkeypatch):
+    monkeypatch.setattr(driver, "_POSTPONED_GROUP", 3)
+    ids = [f"run_{place}" for place in range(7)]
+    for word, replaces in (("before", False), ("after", True)):
+        arrivals = [Arrival(whole_run(id, calls=[{"result": word}]), None, replaces) for id in ids]
+        store.imports.commit(OWNER, "mac_desk", arrivals, [], [])
+        assert run_ids(store, query=word) == ids
+    assert run_ids(store, query="before") == []

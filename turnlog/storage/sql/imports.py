@@ -1,6 +1,6 @@
 """What importers keep, in SQL."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +14,11 @@ from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains,
 from ..transactions.runs import add_finished
 from .base import SqlBase
 from .rows import as_json
+from .statements import among
 from .tables import imports as tables
 from .tables.history import runs
 from .write.unit_of_work import SqlUnitOfWork
 
-_KEYS_AT_ONCE = 5000
 _OWNER, _AT = sa.bindparam("owner", type_=sa.Text), sa.bindparam("at", type_=sa.BigInteger)
 _entries, _remains = tables.entries.c, tables.remains.c
 
@@ -28,7 +28,7 @@ _MARKS = sa.select(*tables.marks.c["source", "stamp", "progress"]).where(
 _ENTRIES = sa.select(
     _entries.record, sa.exists().where(runs.c.owner == _entries.owner, runs.c.id == _entries.run_id)
 ).where(_entries.owner == _OWNER)
-_BY_KEY = _ENTRIES.where(_entries["key"].in_(sa.bindparam("keys", expanding=True)))
+_BY_KEY = _ENTRIES.where(among(_entries["key"], "keys"))
 _IN_CONVERSATION = _ENTRIES.where(_entries.conversation == sa.bindparam("conversation")).limit(1)
 _LAST_BEFORE = _IN_CONVERSATION.where(_entries.at <= _AT).order_by(_entries.at.desc())
 _FIRST = _IN_CONVERSATION.order_by(_entries.at)
@@ -40,7 +40,7 @@ _DELEGATED = sa.select(runs.c.record).where(
 _GONE = sa.select(_remains.record).where(_remains.owner == _OWNER, _remains.began.between(*_SPAN))
 _DELETED_UNTIL = (
     sa.select(_remains.conversation, sa.func.max(_remains.began))
-    .where(_remains.owner == _OWNER, _remains.conversation.in_(sa.bindparam("keys", expanding=True)))
+    .where(_remains.owner == _OWNER, among(_remains.conversation, "keys"))
     .group_by(_remains.conversation)
 )
 
@@ -55,8 +55,8 @@ class SqlImportStore(ImportStore):
             return {row[0]: Mark(*row) for row in conn.execute(_MARKS, {"owner": owner, "machine_id": machine_id})}
 
     def entries(self, owner: str, keys: Collection[str]) -> dict[str, Entry]:
-        with self._db.read() as conn:
-            return {entry.key: entry for entry in map(_entry, _by_keys(conn, _BY_KEY, owner, keys))}
+        with self._db.reading() as tx:
+            return {entry.key: entry for entry in map(_entry, tx.all(_BY_KEY, owner=owner, keys=tx.array(keys)))}
 
     def entry_near(self, owner: str, conversation: str, at: int) -> Entry | None:
         values = {"owner": owner, "conversation": conversation}
@@ -72,8 +72,8 @@ class SqlImportStore(ImportStore):
         return [trace for trace in (*present, *gone) if trace and trace.delegated and trace.provider == provider]
 
     def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
-        with self._db.read() as conn:
-            return {row[0]: row[1] for row in _by_keys(conn, _DELETED_UNTIL, owner, conversations)}
+        with self._db.reading() as tx:
+            return dict(tx.all(_DELETED_UNTIL, owner=owner, keys=tx.array(conversations)))
 
     def commit(
         self,
@@ -92,7 +92,7 @@ class SqlImportStore(ImportStore):
             {"machine_id": machine_id, "source": mark.source, "stamp": mark.stamp, "progress": mark.progress}
             for mark in marks
         ]
-        with self._db.writing(owner) as tx:
+        with self._db.writing(owner) as tx, tx.postponing_fts():
             if arrivals:
                 with self._store.unit_of_work(owner) as work:
                     _add(work, arrivals)
@@ -136,12 +136,6 @@ def _add(work: SqlUnitOfWork, arrivals: Sequence[Arrival]) -> None:
 
 def _entry(row: Sequence[Any]) -> Entry:
     return replace(decode(Entry, row[0]), deleted=not row[1])
-
-
-def _by_keys(conn: sa.Connection, statement: sa.Executable, owner: str, keys: Collection[str]) -> Iterator[Any]:
-    listed = list(keys)
-    for start in range(0, len(listed), _KEYS_AT_ONCE):
-        yield from conn.execute(statement, {"owner": owner, "keys": listed[start : start + _KEYS_AT_ONCE]})
 
 
 def _upsert(conn: sa.Connection, table: sa.Table, owner: str, rows: list[dict[str, Any]]) -> None:

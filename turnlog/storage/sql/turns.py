@@ -47,8 +47,7 @@ class SqlTurns(SqlBase):
 
     def get_turn(self, owner: str, run_id: str) -> Turn | None:
         with self.db.reading() as tx:
-            row = journal.of_run(tx, owner, run_id)
-        return row.turn if row else None
+            return row.turn if (row := journal.of_run(tx, owner, run_id)) else None
 
     def get_dispatch(self, owner: str, run_id: str) -> bytes | None:
         # Under the lock, since the file goes as soon as a stop is committed.

@@ -7,27 +7,30 @@ Each short cut here was measured against SQLAlchemy's own way, on SQLite:
 - Values are put in order by an `itemgetter`. With `Compiled.construct_params`, recording takes 6% more CPU.
 - SQLite inserts rows in groups. Its `executemany` lets go of the GIL for each row, so beside a busy thread, such as
   a plugin's host, it takes over 1.3 s to store 200 runs, where groups take 0.4 s.
+- An import postpones its changes to SQLite's search index, and makes them in a few large statements while the next
+  logs are parsed. Without that it takes 18% longer.
 
 Values reach the driver as they are, so a statement can use no type that converts them, and no expanding `IN`.
 Code that is not called often, such as sign-in, uses `Transaction.connection` as usual.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import ClauseElement, Connection, Table
+from sqlalchemy import ClauseElement, Connection, TableClause
 
 from ..statements import insert_row
 
 Binder = Callable[[Mapping[str, Any]], Any]
 """Makes the driver's parameters from named values."""
 
-_GROUP = 20
+_GROUP, _POSTPONED_GROUP = 20, 2048
 _COMPILED: dict[str, WeakKeyDictionary[ClauseElement, tuple[str, Binder]]] = defaultdict(WeakKeyDictionary)
 _insert_row = cache(insert_row)
 
@@ -41,11 +44,13 @@ def _binder(constants: dict[str, Any], order: Sequence[str] | None) -> Binder:
 
 
 @cache
-def _insert_group(table: Table) -> tuple[str, Binder]:
+def _insert_group(table: TableClause, size: int, *, padded: bool = False) -> tuple[str, Binder]:
     """`OR FAIL` spares SQLite a journal for the statement: a failure rolls the whole transaction back anyway."""
     names = table.c.keys()
     columns, row = ",".join(f'"{name}"' for name in names), f"({','.join('?' * len(names))})"
-    return f"INSERT OR FAIL INTO {table.name} ({columns}) VALUES {','.join([row] * _GROUP)}", itemgetter(*names)
+    rows = f"VALUES {','.join([row] * size)}"
+    source = f"SELECT * FROM ({rows}) WHERE column1 IS NOT NULL" if padded else rows
+    return f"INSERT OR FAIL INTO {table.name} ({columns}) {source}", itemgetter(*names)
 
 
 class StatementRunner:
@@ -53,6 +58,7 @@ class StatementRunner:
         self.connection = connection
         self.driver: Any = connection.connection.driver_connection
         self._compiled = _COMPILED[connection.dialect.name]
+        self._postponed: list[tuple[str, list[Any]]] | None = None
 
     def compiled(self, statement: ClauseElement) -> tuple[str, Binder]:
         known = self._compiled.get(statement)
@@ -84,10 +90,31 @@ class StatementRunner:
             sql, bound = self.compiled(statement)
             self.driver.cursor().executemany(sql, map(bound, rows))
 
-    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    def insert(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
         """Each row must have a value for every column."""
         grouped = len(rows) - len(rows) % _GROUP if self.connection.dialect.name == "sqlite" else 0
         for start in range(0, grouped, _GROUP):
-            sql, bound = _insert_group(table)
+            sql, bound = _insert_group(table, _GROUP)
             self.driver.execute(sql, [*chain.from_iterable(map(bound, rows[start : start + _GROUP]))])
         self.many(_insert_row(table), rows[grouped:])
+
+    def insert_into_fts(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Postponed groups are padded to one size, since the driver keeps each statement with its last values."""
+        if self._postponed is None:
+            self.many(_insert_row(table), rows)
+            return
+        sql, bound = _insert_group(table, _POSTPONED_GROUP, padded=True)
+        for start in range(0, len(rows), _POSTPONED_GROUP):
+            values = [*chain.from_iterable(map(bound, rows[start : start + _POSTPONED_GROUP]))]
+            self._postponed.append((sql, values + [None] * (_POSTPONED_GROUP * len(table.c) - len(values))))
+
+    @contextmanager
+    def postponing_fts(self) -> Iterator[None]:
+        """The search index changes only as this block ends, so nothing inside it may search."""
+        self._postponed = []
+        try:
+            yield
+        finally:
+            postponed, self._postponed = self._postponed, None
+        for sql, values in postponed:
+            self.driver.execute(sql, values)

@@ -16,7 +16,7 @@ from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
-from ..statements import insert_row, joined
+from ..statements import joined
 from ..tables.history import SEARCH_TABLES
 from .documents import tag
 from .index import Search, SearchIndex
@@ -36,8 +36,6 @@ class _FtsStatements:
         self.index: TableClause = table(name, column("rowid"), column("body"), column(name))
         match = self.index.c[name].match(bindparam("match"))
         self.found = match & self.index.c.rowid.between(bindparam("low"), bindparam("high"))
-        self.change = insert_row(self.index)
-        self.name = name
         self.hits = select(self.index.c.rowid).where(self.found)
         orders = {False: self.index.c.rowid, True: self.index.c.rowid.desc()}
         self.first_keys = {
@@ -68,12 +66,10 @@ class FtsIndex(SearchIndex):
 
     def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
         # FTS5 writes a new segment whenever a key is lower than the one before it.
-        statements = _STATEMENTS[table]
-        rows: list[dict[str, Any]] = [
-            {statements.name: "delete", "rowid": key, "body": body} for key, body in removed.items()
-        ]
-        rows += [{statements.name: None, "rowid": key, "body": body} for key, body in added.items()]
-        tx.many(statements.change, sorted(rows, key=lambda row: row["rowid"]))
+        index = _STATEMENTS[table].index
+        rows: list[dict[str, Any]] = [{index.name: "delete", "rowid": key, "body": old} for key, old in removed.items()]
+        rows += [{index.name: None, "rowid": key, "body": body} for key, body in added.items()]
+        tx.insert_into_fts(index, sorted(rows, key=lambda row: row["rowid"]))
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]

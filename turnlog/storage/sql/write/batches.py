@@ -12,7 +12,7 @@ from turnlog.model.records import Interaction, Run
 
 from .. import payloads
 from ..engines.database import Transaction
-from ..lookups import StoredCall, read_calls, read_parts
+from ..lookups import PAYLOAD_COLUMNS, StoredCall, read_calls, read_parts
 from ..payloads import Payload
 from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
 from ..search import index_of
@@ -24,6 +24,7 @@ WHOLE_RUN_BYTES = 8 * MIB
 """A run whose calls have more indexed text than this stays loose."""
 
 _NO_PAYLOAD = (None, None, None)
+_PAYLOAD_ROW = ("key", *(column.name for column in PAYLOAD_COLUMNS))
 
 _DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
 _DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
@@ -95,16 +96,8 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]
 
 
 def _payload_row(key: int, stored: StoredCall) -> Values:
-    arguments, result = stored.arguments or _NO_PAYLOAD, stored.result or _NO_PAYLOAD
-    return {
-        "key": key,
-        "arguments_size": arguments[0],
-        "arguments_log": arguments[1],
-        "arguments": arguments[2],
-        "result_size": result[0],
-        "result_log": result[1],
-        "result": result[2],
-    }
+    values = key, *(stored.arguments or _NO_PAYLOAD), *(stored.result or _NO_PAYLOAD)
+    return dict(zip(_PAYLOAD_ROW, values, strict=True))
 
 
 def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[TrackedRun, StoredCall]]) -> dict[int, str]:

@@ -35,7 +35,6 @@ _DELETE_KEYLESS = operations.delete().where(matching(operations, "owner"), among
 _ERASE_TURNS = update_row(operations, ["owner"], ["turn"]).where(among(_op.run_id, "ids"))
 
 _BLOB = select(blobs.c.log, blobs.c.size).where(matching(blobs, "owner", "digest"))
-_INSERT_BLOB = insert_row(blobs)
 _DELETE_BLOB = blobs.delete().where(matching(blobs, "owner", "digest"))
 _DETACH = (
     attachments.delete()
@@ -147,4 +146,4 @@ def _put_blob(tx: Transaction, owner: str, digest: str, data: bytes) -> None:
         drop_log(tx, damaged[0])
         tx.run(_DELETE_BLOB, owner=owner, digest=label(digest))
     log = create_log(tx, new_name(BLOBS, hashlib.sha256(data).hexdigest()), data)
-    tx.run(_INSERT_BLOB, owner=owner, digest=label(digest), size=len(data), log=log)
+    tx.insert(blobs, [{"owner": owner, "digest": label(digest), "size": len(data), "log": log}])
