@@ -18,6 +18,7 @@ from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
+from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.file_state import Edits, named
 from .snapshots.folder import SnapshotFolder, remove_tree
@@ -42,7 +43,10 @@ class Files:
         self._atomic_edits = AtomicEdits(state)
         self._worktrees = Worktrees(state)
         self._receipts = Receipts(state, redactor, self._active_runs, self._atomic_edits)
-        self._reverts = Reverts(store, state, self._active_runs, self._atomic_edits, self._receipts, lease_id)
+        self._session_diffs = SessionDiffs(state, redactor)
+        self._reverts = Reverts(
+            store, state, self._active_runs, self._atomic_edits, self._receipts, self._session_diffs, lease_id
+        )
 
     def check_isolation(self, folder: Path) -> str | None:
         """Raise if no worktree can be made from `folder`. Gives a note if it has uncommitted changes."""
@@ -96,7 +100,10 @@ class Files:
 
         `edited` are the paths that the run's tool calls wrote to.
         """
-        return self._receipts.close(run, late=late, edited=edited)
+        changes = self._receipts.close(run, late=late, edited=edited)
+        with suppress(TurnlogError, OSError):
+            return self._session_diffs.after(run, changes)
+        return changes
 
     def perform(self, owner: str, job: Job) -> JobResult:
         """Do a job, or finish it for a process that died. It raises only `storage_unavailable`: then repeat it."""

@@ -18,7 +18,7 @@ from ..undo.atomic_edits import AtomicEdits
 from . import capture
 from .active_runs import ActiveRun, ActiveRuns
 from .capture import Difference, Seen, Snapshot
-from .file_state import Edit, Edits, effective, named, parents
+from .file_state import Edits, named, parents
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
 
@@ -36,7 +36,7 @@ class Changes:
     warnings: tuple[str, ...] = ()
     diff: str | None = None
     session_diff: str | None = None
-    """Only after a run that changed files."""
+    """Added by `SessionDiffs`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -130,11 +130,7 @@ class Receipts:
                 "some of these changes may be its own."
             )
         patch = describe(record.edits, snapshots.objects, self._redactor)
-        session_diff = None
-        if record.edits:
-            total = _session_edits(snapshots)
-            session_diff = (patch if total == record.edits else describe(total, snapshots.objects, self._redactor)).text
-        return Changes(patch.files, tuple(map(self._redactor.text, warnings)), patch.text, session_diff)
+        return Changes(patch.files, tuple(map(self._redactor.text, warnings)), patch.text)
 
     def overlapping(self, record: RunRecord) -> list[str]:
         """The runs that overlapped this one, except those whose snapshots show no change in its folder."""
@@ -144,17 +140,6 @@ class Receipts:
             if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
                 overlapping.append(writer.run_id)
         return overlapping
-
-
-def _session_edits(snapshots: SnapshotFolder) -> Edits:
-    """Each file that a run of the session changed, from before the first such run to after the last."""
-    records = [record for path in snapshots.runs.glob("[!.]*") if (record := load(RunRecord, path))]
-    total: Edits = {}
-    for record in sorted(records, key=lambda record: record.at):
-        for path, edit in record.edits.items():
-            total[path] = Edit(total.get(path, edit).before, edit.after)
-        total = effective(total)
-    return total
 
 
 def _moves(before: Head, after: Head) -> Iterator[str]:

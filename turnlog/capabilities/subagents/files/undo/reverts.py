@@ -14,6 +14,7 @@ from turnlog.model.updates import Append, RunEnd, RunUpdate
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
+from ..session_diffs import SessionDiffs
 from ..snapshots.active_runs import ActiveRuns
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edit, named, same
@@ -33,6 +34,7 @@ class Reverts:
         active_runs: ActiveRuns,
         atomic_edits: AtomicEdits,
         receipts: Receipts,
+        session_diffs: SessionDiffs,
         lease: str,
     ) -> None:
         self._store = store
@@ -40,6 +42,7 @@ class Reverts:
         self._active_runs = active_runs
         self._atomic_edits = atomic_edits
         self._receipts = receipts
+        self._session_diffs = session_diffs
         self._lease_id = lease
 
     def perform(self, owner: str, job: Job) -> JobResult:
@@ -105,7 +108,6 @@ class Reverts:
         if (record := load(RunRecord, snapshots.run(run_id))) is None:
             record = RunRecord(folder=batch.folder, at=time.time_ns(), edits=batch.edits)
             save(snapshots.run(run_id), record, synced=True)
-        changes = self._receipts.changes(snapshots, record)
         run = Run(
             id=run_id,
             status=RunStatus.RUNNING,
@@ -123,6 +125,7 @@ class Reverts:
             machine_id=job.machine_id,
             lease_id=self._lease_id,
         )
+        changes = self._session_diffs.after(run, self._receipts.changes(snapshots, record))
         self._store.record(owner, [_whole_run(run, changes, self._store.now())])
         return JobResult(files=changes.files or (), run_id=run_id)
 
