@@ -1,7 +1,7 @@
 """The few events that every source is turned into: a provider adapter, an importer, the plugin.
 
 Texts in events are raw: the recorder makes them storable and redacts them. A `key` is the source's
-own id for a tool call or a request, unique within the run. `at` is for sources that know the true time.
+own id for a tool call or a request. `at` is for sources that know the true time.
 """
 
 from dataclasses import dataclass
@@ -45,6 +45,11 @@ class Called:
     """
 
     key: str
+    starts: bool = False
+    """It begins a call even if its key has been used, as some models give every call one id. Send it once a call.
+
+    Other news goes to the oldest call with the key that still runs or, if all have ended, to the latest.
+    """
     status: CallStatus = CallStatus.RUNNING
     name: str | None = None
     kind: ToolKind | None = None

@@ -77,7 +77,14 @@ def call_start(
 ) -> Called:
     """The event for the start of a tool call, with `None` for whatever is empty."""
     return Called(
-        key=key, name=name or None, kind=kind, title=title or None, arguments=arguments, paths=paths or None, at=at
+        key=key,
+        starts=True,
+        name=name or None,
+        kind=kind,
+        title=title or None,
+        arguments=arguments,
+        paths=paths or None,
+        at=at,
     )
 
 

@@ -1,5 +1,7 @@
+import pytest
+
 from tests.support.stores import T0, SetClock, a_run, an_answer
-from turnlog.capabilities.history.record import recorder as recording
+from turnlog.capabilities.history.record import known_calls
 from turnlog.capabilities.history.record.recorder import Recorder, title_of
 from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
 from turnlog.model import codec, limits
@@ -74,6 +76,31 @@ def test_news_of_a_call_is_merged_and_its_first_end_wins():
     assert recorder.ended_calls == {CallStatus.FAILED: 1}
 
 
+def start(title):
+    return Called(key="bash:0", starts=True, name="bash", title=title)
+
+
+def end(result, exit_code=0):
+    return Called(key="bash:0", status=CallStatus.COMPLETED, result=result, exit_code=exit_code)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [start("a"), end("A"), start("b"), end("B", 3), start("c"), end("C")],
+        [start("a"), start("b"), end("A"), start("c"), end("B", 3), end("C")],
+        [start("a"), end("A"), start("b"), end("early", 3), end("B", 3), start("c"), end("C")],
+        [end("A"), start("a"), start("b"), end("B", 3), start("c"), end("C")],
+    ],
+    ids=["one by one", "side by side", "a late update", "a result before its call"],
+)
+def test_calls_that_share_a_key_stay_apart(events):
+    recorder = fed(*events)
+    calls = [(change.call.title, change.result, change.call.status) for change in recorder.drain().calls]
+    assert calls == [("a", "A", "completed"), ("b", "B", "failed"), ("c", "C", "completed")]
+    assert recorder.ended_calls == {CallStatus.COMPLETED: 2, CallStatus.FAILED: 1}
+
+
 def test_calls_sort_in_the_order_of_their_start_whatever_the_clock_says():
     recorder = fed(*(Called(key=str(count), name=str(count), at=T0 - count % 3) for count in range(300)))
     calls = sorted((change.call for change in recorder.drain().calls), key=lambda call: (call.started_at, call.id))
@@ -105,7 +132,7 @@ def test_output_past_the_limit_is_cut_with_a_mark(monkeypatch):
 
 
 def test_it_remembers_a_bounded_number_of_calls_and_those_that_still_run(monkeypatch):
-    monkeypatch.setattr(recording, "_REMEMBERED", 20)
+    monkeypatch.setattr(known_calls, "_REMEMBERED", 20)
     ended = (Called(key=str(count), status=CallStatus.COMPLETED) for count in range(200))
     recorder = fed(Called(key="slow"), *ended, Called(key="slow", status=CallStatus.COMPLETED))
     assert len(list(recorder.calls)) <= 20

@@ -17,6 +17,7 @@ from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 
 from ..redaction.redactor import Redactor
 from .commits import GAP_MARK, GAP_WARNING
+from .known_calls import KnownCalls
 
 # What a source may send is unbounded. These keep a run's memory, and its slim rows, bounded.
 _TITLE_CHARS = 80
@@ -25,7 +26,6 @@ _LINE_CHARS = 2000
 _STREAMED_ANSWER_CHARS = 4_000_000
 _PATHS = 1000
 _WARNINGS = 20
-_REMEMBERED = 20_000
 _ROW_BYTES = 300
 _LARGEST_COUNT = 2**53
 
@@ -141,7 +141,7 @@ class Recorder:
         self._payload_chars = 0
         self._last_start = 0
         self._interaction_count = 0
-        self._calls: dict[str, ToolCall] = {}
+        self._calls = KnownCalls()
         self._interactions: dict[str, Interaction] = {}
         self._new_calls: dict[str, CallUpdate] = {}
         self._new_interactions: dict[str, Interaction] = {}
@@ -155,10 +155,10 @@ class Recorder:
     @property
     def calls(self) -> Iterable[ToolCall]:
         """The latest ones, oldest first."""
-        return self._calls.values()
+        return self._calls
 
     def has_call(self, key: str) -> bool:
-        return key in self._calls
+        return self._calls.get(key) is not None
 
     def interaction_id(self, key: str) -> str:
         return self._interactions[key].id
@@ -273,8 +273,9 @@ class Recorder:
         return kept
 
     def _call(self, event: Called, at: int) -> None:
-        old = self._calls.get(event.key)
-        call = self._calls[event.key] = self._merged(old, event, at)
+        old = self._calls.continued_by(event)
+        call = self._merged(old, event, at)
+        self._calls.keep(event, call)
         arguments = result = None
         if unsent := self._new_calls.get(call.id):
             arguments, result = unsent.arguments, unsent.result
@@ -289,8 +290,6 @@ class Recorder:
             self.ended_calls[call.status] += 1
         if self.run.trigger == Trigger.SUBAGENT:
             self._log_call(old, call, result, ends=ends)
-        if len(self._calls) > _REMEMBERED:
-            self._forget_old_calls()
 
     def _merged(self, old: ToolCall | None, event: Called, at: int) -> ToolCall:
         if old is None:
@@ -326,13 +325,6 @@ class Recorder:
             self._log(_cut(result, _LINE_CHARS).rstrip("\n") + "\n", own_line=True)
         if ends and call.status is not CallStatus.COMPLETED:
             self._log(f"[{f'exit {call.exit_code}' if call.exit_code else call.status}]\n", own_line=True)
-
-    def _forget_old_calls(self) -> None:
-        """Keep the newer half, and of the older those that still run, as far as they fit."""
-        calls = list(self._calls.items())
-        half = _REMEMBERED // 2
-        running = [(key, call) for key, call in calls[:-half] if is_live(call.status)]
-        self._calls = dict(running[-half // 2 :] + calls[-half:])
 
     def _ask(self, event: Asked, at: int) -> None:
         call = self._calls.get(event.call_key) if event.call_key else None

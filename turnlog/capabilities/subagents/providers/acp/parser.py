@@ -128,8 +128,8 @@ class AcpParser:
     def _report(self, call: Call) -> Iterator[Event]:
         described = self.describe(call)
         if described != call.reported:
+            yield replace(described, starts=call.reported is None)
             call.reported = described
-            yield described
 
     def finish(self, call: Call) -> Iterator[Event]:
         """Agents call a denied or cancelled call `failed`, or even `completed`."""

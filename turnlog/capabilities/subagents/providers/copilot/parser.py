@@ -114,7 +114,7 @@ class CopilotParser(AcpParser):
                 native = replace(native, turn_id=native.turn_id or as_text(row.get("id")) or None)
             elif kind == "tool.execution_start" and self.knows(key := as_text(data.get("toolCallId"))):
                 started = dialect.call_started(key, as_text(data.get("toolName")), data.get("arguments"))
-                events.append(replace(started, arguments=None))
+                events.append(replace(started, starts=False, arguments=None))
             elif kind == "session.usage_record":
                 usages.append(dialect.usage_of(data.get("usage")))
                 failure, model = dialect.stop_failure(data.get("usage")), first_text(data.get("usage"), "model")

@@ -137,7 +137,7 @@ class GeminiParser(AcpParser):
         seen, stored = self.waiting.pop(key, None), self._stored.pop(key, {})
         name = as_text(stored.get("name"))
         if name:
-            started = dialect.call_started(key, name, stored.get("args"))
+            started = replace(dialect.call_started(key, name, stored.get("args")), starts=False)
             yield replace(started, paths=None) if seen and seen.paths else started
         if "response" in stored and (name or seen):
             at, shown = (seen.at, seen.result or "") if seen else (None, "")
