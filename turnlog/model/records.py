@@ -209,6 +209,8 @@ class FileChange:
     added: int | None = None
     removed: int | None = None
     old_path: str | None = None
+    not_by_agent: bool = False
+    """It changed during the run, but only while no tool call could have written it."""
 
 
 @dataclass(frozen=True, slots=True)

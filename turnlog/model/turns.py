@@ -101,6 +101,7 @@ class JobKind(StrEnum):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobResult:
     files: tuple[FileChange, ...] = ()
+    """What was changed or, in a dry run, would be."""
     run_id: str | None = None
     """The run that records a revert."""
     note: str | None = None
@@ -120,8 +121,17 @@ class Job:
     client_id: str
     run_id: str | None = None
     """The run to revert."""
+    paths: tuple[str, ...] = ()
+    """Revert only these files and folders."""
+    dry_run: bool = False
+    """Only say what would be done."""
     lease_id: str | None = None
     result: JobResult | None = None
+
+    @property
+    def request(self) -> tuple[object, ...]:
+        """What it asks for. A job with the same request as its session's unfinished one is a retry of that."""
+        return self.kind, self.run_id, frozenset(self.paths), self.dry_run
 
 
 class OperationIdUsed(TurnlogError):

@@ -201,7 +201,7 @@ class TurnStore(ABC):
 
     @abstractmethod
     def add_job(self, owner: str, job: Job) -> Job:
-        """Store it, or return the session's unfinished job of the same kind and run.
+        """Store it, or return the session's unfinished job with the same `request`.
 
         `not_found` without the session; `busy` while that has a live run or any other unfinished job.
         A job whose id is stored is returned as it stands. Finished ones added over an hour ago are dropped here.

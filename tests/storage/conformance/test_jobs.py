@@ -23,7 +23,7 @@ def test_a_session_has_one_unfinished_job(store):
     job = a_job("ses_1", kind=JobKind.REVERT, run_id="run_a")
     assert store.add_job(OWNER, job) == job == store.get_job(OWNER, job.id)
     assert store.add_job(OWNER, replace(job, id="job_same")) == job
-    for other in ({"run_id": "run_b"}, {"kind": JobKind.APPLY, "run_id": None}):
+    for other in ({"run_id": "run_b"}, {"kind": JobKind.APPLY, "run_id": None}, {"dry_run": True}, {"paths": ("a",)}):
         with refused(Code.BUSY):
             store.add_job(OWNER, replace(job, id="job_other", **other))
 

@@ -88,7 +88,7 @@ class TurnTransactions(Store):
             if known := self.get_job(owner, job.id):
                 return known
             session = work.find_session(job.session_id)
-            if (other := work.open_job(session.id)) and (other.kind, other.run_id) == (job.kind, job.run_id):
+            if (other := work.open_job(session.id)) and other.request == job.request:
                 return other
             lifecycle.check_no_job(session, other)
             lifecycle.check_idle(session)

@@ -101,6 +101,8 @@ class SessionArguments(Arguments):
         None, description="respond: the reason, or a question's answer."
     )
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only if this is the live one.")
+    paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
+    dry_run: bool = Field(False, description="Only say what would change. Default false.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 

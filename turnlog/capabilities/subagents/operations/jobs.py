@@ -76,6 +76,8 @@ class Jobs:
             client=caller.client,
             client_id=caller.client_id,
             run_id=args.run_id,
+            paths=args.paths,
+            dry_run=args.dry_run,
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
 
@@ -92,4 +94,4 @@ class Jobs:
         else:
             reply["files"] = [file_view(file) for file in done.files]
         undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
-        return present(reply | {"runId": done.run_id, "next": joined(done.note, undo)})
+        return present(reply | {"dryRun": job.dry_run or None, "runId": done.run_id, "next": joined(done.note, undo)})

@@ -33,6 +33,7 @@ class FileView(TypedDict, total=False):
     added: int | None
     removed: int | None
     oldPath: str | None
+    notByAgent: bool | None
 
 
 class CommandView(TypedDict, total=False):
@@ -260,6 +261,7 @@ class OperationReply(DetailReply, total=False):
     operation: str
     replayed: bool
     queued: bool
+    dryRun: bool | None
     files: list[FileView]
     runId: str | None
     deletedSessionId: str

@@ -127,6 +127,7 @@ def file_view(file: FileChange) -> FileView:
             added=file.added,
             removed=file.removed,
             oldPath=file.old_path,
+            notByAgent=file.not_by_agent or None,
         )
     )
 
