@@ -1,10 +1,11 @@
 """A tool that adds two numbers, on the floor's server with and without the plugin.
 
-The calls come back to back in bursts. The caller's wait is that for its replies, beside which earlier calls are being
+The calls come back to back in bursts. The caller's wait is the median call's, beside which earlier calls are being
 committed. The CPU includes every commit.
 """
 
 import sqlite3
+import statistics
 from contextlib import closing
 from functools import partial
 
@@ -16,10 +17,10 @@ _BURSTS = 5
 
 
 def _burst(wire, protocol, calls, *, recorded):
-    seconds = sum(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls))
+    seconds = statistics.median(wire.timed("add", {"a": number, "b": 1}, protocol)[0] for number in range(calls))
     if recorded:
         wire.call("history_list", limit=1)  # it waits for the writer, so that the next burst starts level
-    return seconds / calls
+    return seconds
 
 
 def figures(bench):

@@ -24,7 +24,7 @@ DEEPEST = 64
 
 _MARK = MARK.encode()
 _LABEL_CHARS = 200
-_SHORT_CHARS = 80
+_SHORT_BYTES = 256
 _ROUNDS = 8
 _CONTEXT = 256
 _HELD = 32 * KIB
@@ -65,21 +65,14 @@ class Redactor:
     def __init__(self, patterns: Iterable[str] = (), secrets: Iterable[str] = ()) -> None:
         self._patterns = [_user_pattern(pattern) for pattern in one_or_many(patterns)]
         self._secrets = sorted({form.encode() for secret in one_or_many(secrets) for form in _forms(storable(secret))})
-        # Names and titles come again and again, and for them a call into RE2 costs more than the scan.
-        self._short_text = lru_cache(512)(self._text)
+        # Short texts come again and again, and for them a call into RE2 costs more than the scan.
+        self._scan_short = lru_cache(512)(self._scan)
 
     def text(self, text: str) -> str:
-        return self._short_text(text) if len(text) <= _SHORT_CHARS else self._text(text)
-
-    def _text(self, text: str) -> str:
         text = storable(text)
         data = text.encode()
         spans = self.spans(data)
         return masked(data, spans, 0, len(data)).decode() if spans else text
-
-    def passes(self, text: str) -> bool:
-        """Whether one scan shows that no part of it needs any change."""
-        return not self._patterns and storable(text) == text and not self._suspect(text.encode())
 
     def label(self, text: str | None) -> str | None:
         """A name from outside, redacted and short enough for a slim row."""
@@ -146,6 +139,9 @@ class Redactor:
         return end
 
     def _suspect(self, data: bytes) -> bool:
+        return self._scan_short(data) if len(data) <= _SHORT_BYTES else self._scan(data)
+
+    def _scan(self, data: bytes) -> bool:
         return may_hold_secret(data) or (bool(self._secrets) and any(secret in data for secret in self._secrets))
 
     def _find(self, data: bytes) -> Iterator[Span]:
