@@ -26,7 +26,7 @@ class Shell:
     def json(self, *words, **options):
         return json.loads(self(*words, "--json", **options).stdout)
 
-    def play(self, prompt, *words, who="standin", **options):
+    def turn(self, prompt, *words, who="standin", **options):
         """The run of one turn."""
         return self.json("agents", "run", who, prompt, *words, **options)["run"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.capabilities.subagents.files.machine import REPOSITORY, sh
 from tests.support import standin
-from turnlog.cli.agents.prompts import understood
+from turnlog.cli.agents.prompts import parse_answer
 
 
 def test_only_the_answer_is_on_stdout(turnlog):
@@ -31,8 +31,8 @@ def test_options_reach_the_agent_and_a_session_goes_on_and_branches(home, turnlo
     assert (got["model"], got["thinking"], first["access"]) == ("second", "high", "full")
     assert [(each["name"], each["mimeType"]) for each in got["attachments"]] == [("notes", "text/plain")]
 
-    second = turnlog.play("SAY two", who=first["sessionId"][-8:])
-    branch = turnlog.play("SAY three", "--after", first["id"][-8:], who=second["id"])
+    second = turnlog.turn("SAY two", who=first["sessionId"][-8:])
+    branch = turnlog.turn("SAY three", "--after", first["id"][-8:], who=second["id"])
     assert second["parentRunId"] == branch["parentRunId"] == first["id"]
     stale = turnlog.json("agents", "run", first["sessionId"], "x", "--after", "root", "--revision", 1, code=1)
     assert stale["error"]["code"] == "conflict"
@@ -41,7 +41,7 @@ def test_options_reach_the_agent_and_a_session_goes_on_and_branches(home, turnlo
 
 
 def test_a_command_runs_again_unless_it_has_an_operation_id(home, turnlog):
-    runs = [turnlog.play("SAY hi", *key)["id"] for key in ((), (), ("--operation-id", "k"))]
+    runs = [turnlog.turn("SAY hi", *key)["id"] for key in ((), (), ("--operation-id", "k"))]
     again = turnlog("agents", "run", "standin", "SAY hi", "--operation-id", "k")
     assert len(set(runs)) == len(home.prompts()) == 3
     assert again.stdout == "hi\n" and "This --operation-id was already used" in again.stderr
@@ -55,7 +55,7 @@ def test_the_workspace_is_the_innermost_one_that_holds_the_folder(home, turnlog,
         in turnlog("agents", "run", "standin", "x", code=1).stderr
     )
     monkeypatch.chdir(home.shop / "web" / "src")
-    assert turnlog.play("x")["workspace"] == "web"
+    assert turnlog.turn("x")["workspace"] == "web"
     home.config["workspaces"]["twin"] = {"path": home.shop / "web"}
     turnlog("agents", "run", "standin", "x", code=1)
     advice = turnlog("agents", "run", "standin", "x", "--workspace", ".").stderr.partition("To go on: turnlog ")[2]
@@ -69,7 +69,7 @@ def test_requests_can_be_denied_unasked_and_detaching_needs_a_server(home, turnl
 
 
 def test_a_run_is_reverted_and_a_session_deleted(home, turnlog):
-    run = turnlog.play("WRITE a.txt x")
+    run = turnlog.turn("WRITE a.txt x")
     reverted = turnlog("agents", "revert", run["id"][-8:])
     assert reverted.stdout.startswith("Reverted 1 file:\n  deleted  a.txt") and not (home.shop / "a.txt").exists()
     turnlog(*reverted.stderr.partition(": turnlog ")[2].split())
@@ -87,8 +87,8 @@ def test_of_two_worktrees_one_is_reviewed_and_applied_and_one_discarded(home, tu
     started = turnlog("agents", "run", "standin", "WRITE worse.txt x", "--isolation", "worktree")
     assert "uncommitted changes" in started.stderr
     worse = started.stderr.partition("agents apply ")[2].split()[0]
-    better = turnlog.play("WRITE better.txt x", "--isolation", "worktree")["sessionId"]
-    turnlog.play("SAY fine", "--review", better[-8:])
+    better = turnlog.turn("WRITE better.txt x", "--isolation", "worktree")["sessionId"]
+    turnlog.turn("SAY fine", "--review", better[-8:])
     assert "better.txt" in home.prompts()[-1]
     assert turnlog("agents", "apply", better).stdout.startswith("Applied 1 file:\n  added    better.txt")
     assert turnlog("agents", "discard", worse).stdout.startswith("Discarded the changes to 1 file:")
@@ -128,5 +128,5 @@ def test_a_refusal_names_its_cause_and_starts_nothing(home, turnlog, words, stdi
 
 @pytest.mark.parametrize(("typed", "message"), [("2", "MySQL"), ("3", "3"), ("no, neither", "no, neither"), ("", None)])
 def test_a_question_is_answered_by_number_or_in_words(typed, message):
-    answer = understood({"kind": "question", "options": ["SQLite", "MySQL"]}, typed)
+    answer = parse_answer({"kind": "question", "options": ["SQLite", "MySQL"]}, typed)
     assert answer == (message and {"decision": "allow", "message": message})

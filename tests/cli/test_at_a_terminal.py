@@ -92,9 +92,9 @@ def test_with_a_server_the_turn_is_the_servers(home, turnlog):
         assert screen.text == "first\nsecond\n"
         assert turnlog.json("show", run_id)["run"]["url"] == f"{served.base_url}/runs/{run_id}"
 
-        live = turnlog.play("HANG", "--detach", "-w", "shop")
-        turnlog.play("SAY instead", "--interrupt", who=live["sessionId"])
-        live = turnlog.play("ASK touch made", "--detach", who=live["sessionId"])
+        live = turnlog.turn("HANG", "--detach", "-w", "shop")
+        turnlog.turn("SAY instead", "--interrupt", who=live["sessionId"])
+        live = turnlog.turn("ASK touch made", "--detach", who=live["sessionId"])
         until(lambda: "agents respond int_" in turnlog("show", live["id"]).stdout)
         assert turnlog("agents", "stop", live["id"]).stdout == f"run_{live['id'][-8:]} cancelled.\n"
         assert "has no live turn" in turnlog("agents", "stop", live["sessionId"]).stdout

@@ -7,8 +7,8 @@ from turnlog.cli.output.terminal import Column, table_lines
 COLUMNS = (
     Column("RUN", "id"),
     Column("STATUS", "status"),
-    Column("AGENT", spare=2),
-    Column("COST", "number", spare=1),
+    Column("AGENT", drop_order=2),
+    Column("COST", "number", drop_order=1),
     Column("TITLE", "prose"),
 )
 texts = st.text("ab 数é😀\n\t\x1b", max_size=60) | st.none()
@@ -23,7 +23,7 @@ def test_a_table_fits_any_width_and_keeps_its_ids(rows, width):
     assert all(line.startswith("run_12345678") for line in lines[1:])
 
 
-def test_prose_gives_way_first_and_then_the_spare_columns():
+def test_prose_gives_way_first_and_then_the_columns_that_may_be_dropped():
     row = ("run_12345678", "completed", "claude", "$1.00", "Fix the rounding of refunds in checkout")
     assert [table_lines(COLUMNS, [row], width)[1] for width in (None, 70, 60, 40)] == [
         "run_12345678  completed  claude  $1.00  Fix the rounding of refunds in checkout",

@@ -1,4 +1,8 @@
-"""The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick."""
+"""The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick.
+
+`COMMANDS` below leads to each command's module: `serve`, `stdio`, or one in `setup`, `agents` or `history`. `output`
+prints for people, `ids` shortens and resolves ids, and `common` has the shared options and reports errors.
+"""
 
 import atexit
 import gc
@@ -92,4 +96,4 @@ def main() -> None:
     Example:
       turnlog serve --workspace ~/src/shop
     """
-    atexit.register(gc.freeze)  # or taking the loaded modules apart would be a fifth of a short command's time
+    atexit.register(gc.freeze)  # else freeing the loaded modules takes a fifth of a short command's time

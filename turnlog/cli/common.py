@@ -1,4 +1,4 @@
-"""What the commands share: options, opening history, and safe printing. Its own imports are light."""
+"""What the commands share: options, settings, safe printing and error reports. Its own imports are light."""
 
 import gc
 import json
@@ -45,7 +45,7 @@ owner_option = click.option("--owner", default=LOCAL_OWNER, show_default=True, h
 
 
 def harmless(text: str) -> str:
-    """With anything that a terminal would obey shown as an escape instead."""
+    """The text with each character that would control a terminal shown as an escape."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
@@ -68,13 +68,13 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def starting() -> None:
-    """Until `started`, no garbage is collected: nearly all that is loaded meanwhile stays for good."""
+def pause_gc() -> None:
+    """Collect no garbage during start-up, since nearly all that it loads stays for good."""
     gc.disable()
 
 
-def started() -> None:
-    """Later collections pass over what is loaded by now, which would hold up a reply for 50 ms each time."""
+def resume_gc() -> None:
+    """Later collections skip what is loaded by now. Scanning it would delay a reply by 50 ms each time."""
     gc.freeze()
     gc.enable()
 
@@ -98,7 +98,7 @@ def settings_for(database: str | None = None) -> "Settings":
 
 @contextmanager
 def _unwrapped() -> Iterator[None]:
-    """A refusal comes out of task groups as itself."""
+    """Raise a lone `TurnlogError` itself, not the exception groups that task groups put around it."""
     try:
         yield
     except ExceptionGroup as group:

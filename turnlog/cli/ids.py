@@ -22,7 +22,7 @@ _KINDS = {
 
 
 def short(whole: str) -> str:
-    """Its prefix and its end. The start is a time, which neighbours share."""
+    """An id's prefix and last digits. Its first digits are a time, so they tell little."""
     prefix, _, digits = whole.partition("_")
     return f"{prefix}_{digits[-_SHORT_DIGITS:]}"
 
@@ -43,7 +43,7 @@ def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = 
     found = store.find_ids(owner, digits or fragment, COUNTED_ROWS, (prefix,) if prefix else kinds)
     if prefix and len(found) == COUNTED_ROWS:
         found = store.find_ids(owner, fragment, COUNTED_ROWS, (prefix,)) or found
-    elif prefix:  # what a table showed, or the start as it stands, beats the same digits in the middle of another
+    elif prefix:  # a short id or an id's start wins over the same digits in the middle of another id
         found = [each for each in found if short(each) == fragment or each.startswith(fragment)] or found
     if len(found) > 1:
         some = ", ".join([*found[-_SHOWN:], *["..."] * (len(found) > _SHOWN)])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .common import started, starting, workspace_option
+from .common import pause_gc, resume_gc, workspace_option
 
 if TYPE_CHECKING:
     import asyncio
@@ -33,7 +33,7 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
     Example:
       turnlog serve --workspace ~/src/shop --public-url https://desk.example.com
     """
-    starting()
+    pause_gc()
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
@@ -62,7 +62,7 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, console_routes) as app:
         stop = stop_signal()
         await to_thread.run_sync(_greet, runtime)
-        started()
+        resume_gc()
         async with serving(app, listener):
             await stop.wait()
 

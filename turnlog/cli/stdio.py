@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .common import started, starting, workspace_option
+from .common import pause_gc, resume_gc, workspace_option
 from .serve import log_to_stderr, stop_signal
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def stdio(workspaces: tuple[str, ...]) -> None:
     Example:
       claude mcp add turnlog -- turnlog stdio --workspace ~/src/shop
     """
-    starting()
+    pause_gc()
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces)
@@ -62,7 +62,7 @@ async def _work(runtime: "Runtime", run_id: str | None) -> None:
     from turnlog.server.mcp import build_mcp
 
     server = build_mcp(runtime, run_id=run_id)
-    started()
+    resume_gc()
     try:
         await server.run_stdio_async()
     except* ConnectionError:

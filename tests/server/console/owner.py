@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 from tests.support import stores, web
 from turnlog.capabilities.history.query.arguments import GetArguments
-from turnlog.server.console.visit import CONSOLE
+from turnlog.server.console.request import CONSOLE
 
 
 @asynccontextmanager

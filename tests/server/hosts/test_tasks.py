@@ -13,7 +13,7 @@ from tests.support.server import PATIENCE, until
 from tests.support.web import rpc
 from turnlog.model.access import Scope
 from turnlog.model.records import Ask, AskKind, Interaction
-from turnlog.server.tools.forms import answer_in, form_of
+from turnlog.server.tools.tasks import answer_in, form_of
 
 FORMS = TASKS | {"elicitation": {}}
 INVALID_PARAMS, MISSING_CAPABILITY = -32602, -32021

@@ -78,6 +78,6 @@ class Reader:
                     waited = anyio.current_time() - began
                     if waited >= report_at and (report := on_progress.get()):
                         report_at = waited + _PROGRESS_SECONDS
-                        await report(round(waited, 3), seconds, reply.news)
+                        await report(round(waited, 3), seconds, reply.progress)
                     await watch.wait(min(SLOW_POLL_SECONDS, seconds - waited))
         return reply

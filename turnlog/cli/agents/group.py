@@ -15,7 +15,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 
 from ..common import json_option
-from ..history.reading import cursor_option, gathered, limit_option, opened_history, print_listing
+from ..history.reading import cursor_option, limit_option, opened_history, print_listing, read_pages
 from ..history.show import show
 from ..ids import resolve, session_holding
 from ..output import tables
@@ -118,7 +118,7 @@ def run(
     from turnlog.storage.folders import expanded
 
     from .runtime_thread import opened_runtime
-    from .turn import Manner, play
+    from .turn import TurnOptions, run_turn
 
     arguments = {
         "prompt": _read_prompt() if prompt == "-" else prompt,
@@ -132,17 +132,19 @@ def run(
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
     is_folder = workspace is not None and ("/" in workspace or workspace in (".", ".."))
     folder = Path(expanded(workspace)).resolve() if workspace and is_folder else None
-    with opened_runtime([folder] if folder else []) as desk:
+    with opened_runtime([folder] if folder else []) as runtime:
         if folder:
-            workspace = desk.workspace_holding(folder)
-        if session_id := _session_meant(desk, who):
-            _refuse({**flags, "workspace": not folder and workspace}, ("workspace", "isolation", "review"), "a new")
-            operation, more = "resume", _resuming(desk, session_id, flags)
+            workspace = runtime.workspace_holding(folder)
+        if session_id := _session_to_resume(runtime, who):
+            _refuse_flags(
+                {**flags, "workspace": not folder and workspace}, ("workspace", "isolation", "review"), "a new"
+            )
+            operation, more = "resume", _resume_arguments(runtime, session_id, flags)
         else:
-            _refuse(flags, ("target", "after", "revision", "interrupt"), "continuing a")
-            operation, more = "start", _starting(desk, who, workspace, flags)
-        manner = Manner(as_json=as_json, quiet=quiet, detach=detach, requests=requests)
-        code = play(desk, operation, arguments | more, manner)
+            _refuse_flags(flags, ("target", "after", "revision", "interrupt"), "continuing a")
+            operation, more = "start", _start_arguments(runtime, who, workspace, flags)
+        options = TurnOptions(as_json=as_json, quiet=quiet, detach=detach, requests=requests)
+        code = run_turn(runtime, operation, arguments | more, options)
     raise click.exceptions.Exit(code)
 
 
@@ -168,38 +170,38 @@ def _attachment(path: Path) -> "Json":
     return {"name": path.name, "mimeType": mime_type, "data": base64.b64encode(data).decode()}
 
 
-def _session_meant(desk: "RuntimeThread", who: str) -> str | None:
+def _session_to_resume(runtime: "RuntimeThread", who: str) -> str | None:
     if who.startswith((Prefix.SESSION, Prefix.RUN)):
-        return session_holding(desk.store, desk.owner, who)
-    if _ID_DIGITS.fullmatch(who) and not desk.is_target(who):
-        return session_holding(desk.store, desk.owner, who)
+        return session_holding(runtime.store, runtime.owner, who)
+    if _ID_DIGITS.fullmatch(who) and not runtime.is_target(who):
+        return session_holding(runtime.store, runtime.owner, who)
     return None
 
 
-def _refuse(flags: dict[str, Any], names: tuple[str, ...], purpose: str) -> None:
+def _refuse_flags(flags: dict[str, Any], names: tuple[str, ...], purpose: str) -> None:
     for name in names:
         if flags[name] is not None and flags[name] is not False:
             raise click.UsageError(f"--{name} is only for {purpose} session.")
 
 
-def _starting(desk: "RuntimeThread", target: str, workspace: str | None, flags: dict[str, Any]) -> "Json":
-    reviewed = flags["review"] and session_holding(desk.store, desk.owner, flags["review"])
+def _start_arguments(runtime: "RuntimeThread", target: str, workspace: str | None, flags: dict[str, Any]) -> "Json":
+    reviewed = flags["review"] and session_holding(runtime.store, runtime.owner, flags["review"])
     if not (workspace or reviewed):
         with suppress(FileNotFoundError):  # the current folder has been removed
-            workspace = desk.workspace_holding(Path.cwd())
+            workspace = runtime.workspace_holding(Path.cwd())
     return {"target": target, "workspace": workspace, "isolation": flags["isolation"], "fromSessionId": reviewed}
 
 
-def _resuming(desk: "RuntimeThread", session_id: str, flags: dict[str, Any]) -> "Json":
+def _resume_arguments(runtime: "RuntimeThread", session_id: str, flags: dict[str, Any]) -> "Json":
     after, revision = flags["after"], flags["revision"]
     if after and after != "root":
-        after = resolve(desk.store, desk.owner, after, (Prefix.RUN,))
+        after = resolve(runtime.store, runtime.owner, after, (Prefix.RUN,))
     if after and revision is None:
         if flags["operation_id"]:
             raise click.UsageError(
                 "With --operation-id, --after needs --revision, or a retry would be another request."
             )
-        revision = desk.history.get(id=session_id)["session"]["revision"]
+        revision = runtime.history.get(id=session_id)["session"]["revision"]
     branch = {"parentRunId": after, "expectedRevision": revision}
     return {"sessionId": session_id, "target": flags["target"], "interrupt": flags["interrupt"], **branch}
 
@@ -220,7 +222,7 @@ def list_sessions(workspace: tuple[str, ...], limit: int, cursor: str | None, as
     """
     with opened_history() as history:
         read = partial(history.list_sessions, workspace=workspace)
-        reply = gathered(read, lambda page: page["sessions"], limit, cursor)
+        reply = read_pages(read, lambda page: page["sessions"], limit, cursor)
     table = partial(tables.print_sessions, zone=history.zone)
     print_listing(reply, reply["sessions"], as_json, table, "No sessions found. `turnlog agents run` starts one.")
 

@@ -1,4 +1,4 @@
-"""Putting an agent's request to the person at the terminal."""
+"""Asking the person at the terminal to answer an agent's request."""
 
 import os
 import select
@@ -50,17 +50,17 @@ def ask(terminal: int, request: "InteractionView", is_open: Callable[[], bool]) 
         write(_ANSWER if request["kind"] == "question" else _PERMIT)
         while not select.select([terminal], [], [], _LOOK_SECONDS)[0]:
             if not is_open():
-                termios.tcflush(terminal, termios.TCIFLUSH)  # nor is half an answer a command for the shell
+                termios.tcflush(terminal, termios.TCIFLUSH)  # half an answer must not reach the shell
                 write("\n")
                 return None
         if not (typed := os.read(terminal, _LINE_BYTES)):
             write("\n")
             return {"decision": "deny"}
-        if answer := understood(request, typed.decode(errors="replace").strip()):
+        if answer := parse_answer(request, typed.decode(errors="replace").strip()):
             return answer
 
 
-def understood(request: "InteractionView", typed: str) -> "Json | None":
+def parse_answer(request: "InteractionView", typed: str) -> "Json | None":
     if request["kind"] == "question":
         options = {str(number): option for number, option in enumerate(request.get("options") or (), 1)}
         return {"decision": "allow", "message": options.get(typed, typed)} if typed else None

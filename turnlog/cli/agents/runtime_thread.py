@@ -1,7 +1,7 @@
 """The runtime for one command, on a thread of its own.
 
-A turn may run in this process. With the event loop apart, a full pipe or a question at the terminal holds up
-only the showing of it, and Ctrl-C lands in code that is ready for it.
+A turn may run in this process. With the event loop on another thread, a full pipe or a question at the terminal
+delays only the output and not the turn, and Ctrl-C is never raised inside the loop.
 """
 
 import signal
@@ -29,38 +29,39 @@ from ..common import command_caller
 
 class RuntimeThread:
     def __init__(self, portal: BlockingPortal, runtime: Runtime) -> None:
-        self.runtime = runtime
+        self._runtime = runtime
         self._portal = portal
+        self.settings = runtime.settings
         self._caller = command_caller(run_id=run_above())
         self.store, self.owner = runtime.store, self._caller.owner
         self.history = CommandHistory(runtime.settings, runtime.store, self._caller, own=True)
 
     def perform(self, operation: str, **arguments: Any) -> OperationReply:
         """One call of `subagent.session`, which does not wait for a turn."""
-        return self._portal.call(self.runtime.agents.perform, self._caller, _parsed(operation, arguments))
+        return self._portal.call(self._runtime.agents.perform, self._caller, _parsed(operation, arguments))
 
-    def submit(self, operation: str, **arguments: Any) -> tuple[OperationReply, str | None]:
+    def perform_with_note(self, operation: str, **arguments: Any) -> tuple[OperationReply, str | None]:
         """As `perform`, with the note that a person should be shown."""
-        return self._portal.call(self.runtime.agents.perform_with_note, self._caller, _parsed(operation, arguments))
+        return self._portal.call(self._runtime.agents.perform_with_note, self._caller, _parsed(operation, arguments))
 
     def needs_this_process(self, run_id: str) -> bool:
         """Whether no server, here or on another machine, takes the run."""
-        run, state = self.store.get_run(self.owner, run_id), self.runtime.state
+        run, state = self.store.get_run(self.owner, run_id), self._runtime.state
         return bool(run and run.live and run.machine_id == state.machine_id()) and not is_served(state.leases)
 
     def show_turn(self, run_id: str, head: OperationReply) -> OperationReply:
         """What `start` would reply of this run now."""
         most = limits.MAX_REPLY_CHARS
-        show = partial(self.runtime.reader.show_turn, self._caller, run_id, wait_seconds=0, max_chars=most, head=head)
+        show = partial(self._runtime.reader.show_turn, self._caller, run_id, wait_seconds=0, max_chars=most, head=head)
         return self._portal.call(show)
 
     def is_target(self, name: str) -> bool:
-        config = self.runtime.config
+        config = self._runtime.config
         return name in config.providers or any(name == each.info.name for each in load_profiles(config).profiles)
 
     def workspace_holding(self, folder: Path) -> str | None:
-        """The innermost of this machine's that holds the folder, unless two are equally so."""
-        holding = [place for place in self.runtime.catalog.places_here() if place.holds(str(folder))]
+        """The innermost of this machine's workspaces that holds the folder, or `None` if two tie."""
+        holding = [place for place in self._runtime.catalog.places_here() if place.holds(str(folder))]
         deepest = max((len(place.workspace.path) for place in holding), default=0)
         names = [place.name for place in holding if len(place.workspace.path) == deepest]
         return names[0] if len(names) == 1 else None

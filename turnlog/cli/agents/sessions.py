@@ -1,5 +1,6 @@
 """The commands of `turnlog agents` that act on a session or a request that exists."""
 
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import click
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
 _session = click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.SESSION))
 
 
+def _opened_runtime() -> AbstractContextManager["RuntimeThread"]:
+    from .runtime_thread import opened_runtime  # too heavy for `--help`
+
+    return opened_runtime()
+
+
 @click.command()
 @_session
 @json_option
@@ -36,12 +43,10 @@ def stop(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents stop ses_8c41d2e7
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        session_id = session_holding(desk.store, desk.owner, typed)
-        before = desk.history.rows.get_session(desk.owner, session_id)
-        reply = desk.perform("stop", sessionId=session_id)
+    with _opened_runtime() as runtime:
+        session_id = session_holding(runtime.store, runtime.owner, typed)
+        before = runtime.history.rows.get_session(runtime.owner, session_id)
+        reply = runtime.perform("stop", sessionId=session_id)
     run, live = reply.get("run"), reply["session"]["status"] == "running"
     if as_json:
         print_json(reply)
@@ -70,25 +75,23 @@ def respond(typed: str, decision: str, message: str | None, as_json: bool) -> No
       turnlog agents respond int_2b7e90aa allow
       turnlog agents respond int_2b7e90aa deny --message "Use the staging database"
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        request_id = _request_meant(desk, typed)
-        reply = desk.perform("respond", interactionId=request_id, decision=decision, message=message)
-        request = desk.history.get(id=request_id)["interaction"]
+    with _opened_runtime() as runtime:
+        request_id = _find_request(runtime, typed)
+        reply = runtime.perform("respond", interactionId=request_id, decision=decision, message=message)
+        request = runtime.history.get(id=request_id)["interaction"]
     if as_json:
         print_json(reply)
     else:
         say(f"{request['status'].capitalize()}: {one_line(request.get('command') or request['title'])}")
 
 
-def _request_meant(desk: "RuntimeThread", typed: str) -> str:
-    whole = resolve(desk.store, desk.owner, typed, (Prefix.INTERACTION, Prefix.RUN, Prefix.SESSION))
+def _find_request(runtime: "RuntimeThread", typed: str) -> str:
+    whole = resolve(runtime.store, runtime.owner, typed, (Prefix.INTERACTION, Prefix.RUN, Prefix.SESSION))
     if whole.startswith(Prefix.INTERACTION):
         return whole
-    session = desk.history.rows.get_session(desk.owner, whole)
+    session = runtime.history.rows.get_session(runtime.owner, whole)
     run_id = session.live_run_id if session else whole
-    pending = desk.history.get(id=run_id)["run"].get("pending") if run_id else None
+    pending = runtime.history.get(id=run_id)["run"].get("pending") if run_id else None
     if pending and len(pending) > 1:
         ids = ", ".join(short(each["id"]) for each in pending)
         raise TurnlogError(Code.INVALID_REQUEST, f"{short(whole)} has several requests: {ids}. Give the id of one.")
@@ -109,10 +112,10 @@ def revert(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents revert run_5f3a9c1e
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        reply, news = desk.submit("revert", runId=resolve(desk.store, desk.owner, typed, (Prefix.RUN,)))
+    with _opened_runtime() as runtime:
+        reply, news = runtime.perform_with_note(
+            "revert", runId=resolve(runtime.store, runtime.owner, typed, (Prefix.RUN,))
+        )
     _report(reply, news, as_json, "Reverted {files}")
 
 
@@ -128,10 +131,8 @@ def apply(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents apply ses_8c41d2e7
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        reply, news = desk.submit("apply", sessionId=session_holding(desk.store, desk.owner, typed))
+    with _opened_runtime() as runtime:
+        reply, news = runtime.perform_with_note("apply", sessionId=session_holding(runtime.store, runtime.owner, typed))
     _report(reply, news, as_json, "Applied {files}")
 
 
@@ -145,10 +146,10 @@ def discard(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents discard ses_8c41d2e7
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        reply, news = desk.submit("discard", sessionId=session_holding(desk.store, desk.owner, typed))
+    with _opened_runtime() as runtime:
+        reply, news = runtime.perform_with_note(
+            "discard", sessionId=session_holding(runtime.store, runtime.owner, typed)
+        )
     _report(reply, news, as_json, "Discarded the changes to {files}")
 
 
@@ -164,11 +165,9 @@ def delete(typed: str, as_json: bool) -> None:
     Example:
       turnlog agents delete ses_8c41d2e7
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        session_id = resolve(desk.store, desk.owner, typed, (Prefix.SESSION,))
-        reply, news = desk.submit("delete", sessionId=session_id)
+    with _opened_runtime() as runtime:
+        session_id = resolve(runtime.store, runtime.owner, typed, (Prefix.SESSION,))
+        reply, news = runtime.perform_with_note("delete", sessionId=session_id)
     _report(reply, news, as_json, f"Deleted {session_id}")
 
 
@@ -200,8 +199,6 @@ def describe(as_json: bool) -> None:
     Example:
       turnlog agents describe
     """
-    from .runtime_thread import opened_runtime
-
-    with opened_runtime() as desk:
-        reply = desk.perform("describe")
+    with _opened_runtime() as runtime:
+        reply = runtime.perform("describe")
     (print_json if as_json else tables.print_overview)(reply)

@@ -17,7 +17,7 @@ from turnlog.model.states import RunStatus
 from turnlog.model.text import counted, duration, money
 
 from ..common import INTERRUPTED, harmless, print_json, worded
-from ..history.reading import Pages
+from ..history.reading import PartReader
 from ..ids import short
 from ..output.details import how_to_answer, outcome_lines, plain, request_lines
 from ..output.terminal import Tone, listed, painted, tone_of
@@ -31,32 +31,32 @@ _NOBODY_THERE = "Nobody is there to approve this. Go on without it, or say what 
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Manner:
+class TurnOptions:
     as_json: bool
     quiet: bool
     detach: bool
     requests: Literal["ask", "wait", "deny"]
 
 
-def play(desk: RuntimeThread, operation: str, arguments: Json, manner: Manner) -> int:
-    """Submit the turn and stay with it. Returns the exit code."""
+def run_turn(runtime: RuntimeThread, operation: str, arguments: Json, options: TurnOptions) -> int:
+    """Submit the turn and show it until it ends. Returns the exit code."""
     with interrupts_held() as interrupts:  # until the run's id is known, there is nothing to stop
-        first, news = desk.submit(operation, **arguments)
-    turn = _Turn(desk, first, manner)
+        first, note = runtime.perform_with_note(operation, **arguments)
+    turn = _Turn(runtime, first, options)
     try:
         if interrupts:
             raise KeyboardInterrupt
-        if manner.detach and not desk.needs_this_process(turn.run_id):
-            turn.leave()
+        if options.detach and not runtime.needs_this_process(turn.run_id):
+            turn.report_detached()
             return 0
-        turn.introduce(news)
+        turn.report_start(note)
         turn.follow()
     except KeyboardInterrupt:
         turn.stop()
-    return turn.conclude()
+    return turn.report_end()
 
 
-def _holdup(run: RunView, *, silent: bool) -> str | None:
+def _delay_reason(run: RunView, *, silent: bool) -> str | None:
     if "machineLastHeardAt" in run:
         return f"The machine {run['machine']} is offline, last heard from at {run['machineLastHeardAt']}."
     if silent and run["status"] == RunStatus.QUEUED:
@@ -65,18 +65,18 @@ def _holdup(run: RunView, *, silent: bool) -> str | None:
 
 
 class _Turn:
-    def __init__(self, desk: RuntimeThread, first: OperationReply, manner: Manner) -> None:
+    def __init__(self, runtime: RuntimeThread, first: OperationReply, options: TurnOptions) -> None:
         self.run_id = first["run"]["id"]
-        self._desk = desk
+        self._runtime = runtime
         self._first = first
-        self._manner = manner
-        self._output = Pages(desk.history, self.run_id, "output")
+        self._options = options
+        self._output = PartReader(runtime.history, self.run_id, "output")
         self._tail = "\n"
         self._shown_requests: set[str] = set()
-        self._holdup: str | None = None
+        self._last_delay: str | None = None
 
     def _write(self, text: str) -> None:
-        """A reader that has gone must not end the turn."""
+        """A closed pipe on stderr must not end the turn."""
         try:
             click.echo(text, nl=False, err=True)
         except BrokenPipeError:
@@ -89,33 +89,33 @@ class _Turn:
             self._write("\n")
 
     def _say(self, text: str, tone: Tone = "dim") -> None:
-        if not (self._manner.quiet and tone in ("dim", "good")):
+        if not (self._options.quiet and tone in ("dim", "good")):
             self._end_line()
             self._write(painted(text, tone, err=True) + "\n")
 
     def _run(self) -> RunView:
-        return self._desk.history.get(id=self.run_id)["run"]
+        return self._runtime.history.get(id=self.run_id)["run"]
 
-    def leave(self) -> None:
-        if self._manner.as_json:
+    def report_detached(self) -> None:
+        if self._options.as_json:
             print_json(self._first)
         else:
             click.echo(self.run_id)
         self._say(f"To watch it: turnlog show {short(self.run_id)} --follow")
 
-    def introduce(self, news: str | None) -> None:
+    def report_start(self, note: str | None) -> None:
         run = self._first["run"]
         self._say(f"{short(self.run_id)}: {run['provider']} in {run['workspace']}, with {run['access']} access")
-        if news:
-            self._say(news, "alert")
+        if note:
+            self._say(note, "alert")
         if self._first["replayed"]:
             self._say(_REPLAYED, "alert")
-        if self._manner.detach:
+        if self._options.detach:
             self._say("No `turnlog serve` is running to take the turn, so this command stays until it ends.", "alert")
 
     def follow(self) -> None:
-        """Until the run has ended. Giving up on a store that is away would interrupt a turn that runs here."""
-        with subscribed(self._desk.store, self.run_id) as changes:
+        """Show the run until it ends. It outlasts a store outage, since leaving would interrupt a turn here."""
+        with subscribed(self._runtime.store, self.run_id) as changes:
             while True:
                 try:
                     run = self._run()
@@ -125,41 +125,41 @@ class _Turn:
                     if request := next((each for each in (run.get("pending") or ()) if self._is_new(each)), None):
                         self._handle(request)
                     else:
-                        self._tell(_holdup(run, silent=not changes.wait()))
+                        self._say_delay(_delay_reason(run, silent=not changes.wait()))
                 except TurnlogError as error:
                     if error.code is not Code.STORAGE_UNAVAILABLE:
                         raise
-                    self._tell(error.message)
+                    self._say_delay(error.message)
                     self._output.whole |= not error.failure.retryable  # a damaged log will not mend
                     changes.wait()
 
     def _show_output(self) -> None:
-        for text in () if self._manner.quiet else self._output:
+        for text in () if self._options.quiet else self._output:
             self._write(shown := harmless(plain(text)))
             self._tail = (self._tail + shown)[-2 * _ANSWER_TAIL :]
 
-    def _tell(self, holdup: str | None) -> None:
-        if holdup and holdup != self._holdup:
-            self._holdup = holdup
-            self._say(holdup)
+    def _say_delay(self, reason: str | None) -> None:
+        if reason and reason != self._last_delay:
+            self._last_delay = reason
+            self._say(reason)
 
     def _is_new(self, request: InteractionView) -> bool:
         return request["id"] not in self._shown_requests
 
     def _is_open(self, request: InteractionView) -> bool:
-        stored = self._desk.store.get_interaction(self._desk.owner, request["id"])
+        stored = self._runtime.store.get_interaction(self._runtime.owner, request["id"])
         return bool(stored and not stored.answer)
 
     def _handle(self, request: InteractionView) -> None:
         self._shown_requests.add(request["id"])
         self._end_line()
-        if self._manner.requests == "ask" and (terminal := find_terminal()) is not None:
+        if self._options.requests == "ask" and (terminal := find_terminal()) is not None:
             with suppress(OSError):  # the terminal has gone, or cannot be read
                 self._respond(request, ask(terminal, request, lambda: self._is_open(request)))
                 return
         for text, tone in request_lines(request):
             self._say(text, "plain" if tone == "good" else tone)
-        if self._manner.requests == "deny":
+        if self._options.requests == "deny":
             self._say("Denied, because of --requests deny.", "alert")
             self._respond(request, {"decision": "deny", "message": _NOBODY_THERE})
         else:
@@ -168,29 +168,29 @@ class _Turn:
     def _respond(self, request: InteractionView, answer: Json | None) -> None:
         try:
             if answer:
-                self._desk.perform("respond", interactionId=request["id"], **answer)
+                self._runtime.perform("respond", interactionId=request["id"], **answer)
                 return
         except TurnlogError as error:
             if error.code is not Code.CONFLICT:
                 self._say(f"{worded(error)} {how_to_answer(request)}", "bad")
                 return
-        settled = self._desk.history.get(id=request["id"])["interaction"]
+        settled = self._runtime.history.get(id=request["id"])["interaction"]
         self._say(f"Meanwhile it was {listed(settled['status'], settled.get('decidedBy'), by=' by ')}.", "alert")
 
     def stop(self) -> None:
         """A second Ctrl-C leaves without waiting, but only once the stop is stored."""
         with interrupts_held():
-            self._desk.store.request_stop(self._desk.owner, self.run_id)
+            self._runtime.store.request_stop(self._runtime.owner, self.run_id)
             self._tail += "^C"
             self._say("Stopping the turn.", "alert")
         self.follow()
 
-    def conclude(self) -> int:
+    def report_end(self) -> int:
         head = OperationReply(operation=self._first["operation"], replayed=self._first["replayed"])
-        reply = self._desk.show_turn(self.run_id, head)
+        reply = self._runtime.show_turn(self.run_id, head)
         run = reply["run"]
         self._end_line()
-        if self._manner.as_json:
+        if self._options.as_json:
             print_json(reply)
         else:
             self._print_answer()
@@ -204,17 +204,17 @@ class _Turn:
         self._say("")
         self._say(f"{short(self.run_id)} {run['status']}: {facts}", tone_of(run["status"]))
         for text, tone in outcome_lines(run):
-            self._say(text, "dim" if tone == "plain" and self._manner.quiet else tone)
+            self._say(text, "dim" if tone == "plain" and self._options.quiet else tone)
         session = short(reply["session"]["id"])
         if "worktree" in reply["session"]:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
-        folders = (f"--workspace {shlex.quote(str(each))}" for each in self._desk.runtime.settings.workspace_flags)
+        folders = (f"--workspace {shlex.quote(str(each))}" for each in self._runtime.settings.workspace_flags)
         self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
         return _EXIT_CODES[run["status"]]
 
     def _print_answer(self) -> None:
-        """Not twice in one place: the log that was just shown usually ends with it."""
-        answer = harmless(plain("".join(Pages(self._desk.history, self.run_id, "result"))))
+        """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""
+        answer = harmless(plain("".join(PartReader(self._runtime.history, self.run_id, "result"))))
         together = False
         with suppress(OSError):
             together = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())

@@ -11,7 +11,7 @@ import click
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.text import counted
 
-from ..common import harmless, print_json, say_waiting, started, starting
+from ..common import harmless, pause_gc, print_json, resume_gc, say_waiting
 
 if TYPE_CHECKING:
     from turnlog.capabilities.history.importers.summary import Summary
@@ -50,7 +50,7 @@ def import_command(
     Example:
       turnlog import --since 30d --provider claude
     """
-    starting()
+    pause_gc()
     from turnlog.capabilities.history.importers.engine import Options
     from turnlog.capabilities.history.importers.formats import PARSERS
     from turnlog.capabilities.history.query.times import parse_time
@@ -63,7 +63,7 @@ def import_command(
         raise TurnlogError(Code.INVALID_REQUEST, f"--provider: {unknown('provider', stray, PARSERS)}")
     settings = load_settings()
     with opened_store(settings) as store:
-        started()
+        resume_gc()
         start = parse_time(since, name="--since", now=store.now(), zone=settings.zone) if since else None
         options = Options(since=start, providers=names, dry_run=dry_run, reparse=reparse)
         click.echo(NOTICE.format(config=settings.homes.config_file), err=True)

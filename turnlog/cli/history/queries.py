@@ -15,7 +15,7 @@ from ..common import database_option, json_option, owner_option
 from ..ids import resolve, session_holding
 from ..output import tables
 from ..setup.completion import recent_ids, workspace_names
-from .reading import cursor_option, gathered, limit_option, opened_history, print_listing
+from .reading import cursor_option, limit_option, opened_history, print_listing, read_pages
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
@@ -87,7 +87,7 @@ def runs(limit: int, cursor: str | None, database: str | None, owner: str, as_js
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_runs, order=flags["order"], **_arguments(history, RUN_FILTERS, flags))
-        reply = gathered(read, lambda page: page["runs"], limit, cursor)
+        reply = read_pages(read, lambda page: page["runs"], limit, cursor)
     total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else ""
     table = partial(tables.print_runs, zone=history.zone, words=flags["query"])
     print_listing(reply, reply["runs"], as_json, table, "No runs found.", total)
@@ -105,7 +105,7 @@ def calls(limit: int, cursor: str | None, database: str | None, owner: str, as_j
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_tool_calls, order=flags["order"], **_arguments(history, CALL_FILTERS, flags))
-        reply = gathered(read, lambda page: page["toolCalls"], limit, cursor)
+        reply = read_pages(read, lambda page: page["toolCalls"], limit, cursor)
     table = partial(tables.print_calls, zone=history.zone, of_run=flags["run_id"] is not None, words=flags["query"])
     print_listing(reply, reply["toolCalls"], as_json, table, "No tool calls found.")
 
@@ -132,5 +132,5 @@ def usage(by: str, database: str | None, owner: str, as_json: bool, **flags: Any
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_runs, groupBy=by, **_arguments(history, RUN_FILTERS, flags))
-        reply = gathered(lambda limit, cursor: read(cursor=cursor), lambda page: page["groups"], sys.maxsize, None)
+        reply = read_pages(lambda limit, cursor: read(cursor=cursor), lambda page: page["groups"], sys.maxsize, None)
     print_listing(reply, reply["groups"], as_json, partial(tables.print_groups, by=by), "No runs found.")

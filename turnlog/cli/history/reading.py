@@ -1,4 +1,4 @@
-"""What the commands that read history share: opening it, paging, and following a live log."""
+"""What the commands that read history share: opening it, and reading listings and long texts in pages."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,7 +47,7 @@ def _mention_unknown_owner(store: "Store", owner: str) -> None:
         note(unknown("owner", owner, owners))
 
 
-def gathered(read: Callable[..., Page], rows_of: Callable[[Page], list[Row]], limit: int, cursor: str | None) -> Page:
+def read_pages(read: Callable[..., Page], rows_of: Callable[[Page], list[Row]], limit: int, cursor: str | None) -> Page:
     """One reply with up to `limit` rows, however many pages they take."""
     first = read(limit=min(limit, limits.MAX_PAGE_ROWS), cursor=cursor)
     rows = rows_of(first)
@@ -80,7 +80,7 @@ def print_listing(
         note(f"{f'{len(rows):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")
 
 
-class Pages:
+class PartReader:
     """One part of a run, session or call, read from where the last reading ended."""
 
     def __init__(self, history: "CommandHistory", subject_id: str, part: str, cursor: str | None = None) -> None:
@@ -90,7 +90,7 @@ class Pages:
         """Whether all has been read and no more can come."""
 
     def __iter__(self) -> Iterator[str]:
-        """What there is now."""
+        """The text that has been stored since the last reading."""
         from turnlog.capabilities.history.query.replies.hints import MORE
 
         while not self.whole:

@@ -15,7 +15,7 @@ from ..ids import resolve
 from ..output.details import plain, print_detail
 from ..output.terminal import note
 from ..setup.completion import recent_ids
-from .reading import Pages, opened_history
+from .reading import PartReader, opened_history
 
 if TYPE_CHECKING:
     from turnlog.server.wiring.read_only import CommandHistory
@@ -71,7 +71,7 @@ def show(
         if as_json:
             print_json(history.get(id=subject, part=part, cursor=cursor))
         elif part:
-            _print_part(history, Pages(history, subject, part, cursor), part, run_id if streams else None, raw)
+            _print_part(history, PartReader(history, subject, part, cursor), part, run_id if streams else None, raw)
         else:
             print_detail(history.get(id=subject, cursor=cursor), history.zone)
 
@@ -97,10 +97,10 @@ def _while_live(history: "CommandHistory", run_id: str) -> Iterator[None]:
                 note(f"The run waits for an answer. `turnlog show {run_id}` shows the request.")
             waited = run.status is RunStatus.WAITING
             if not changes.wait():
-                history.settle()
+                history.reconcile()
 
 
-def _print_part(history: "CommandHistory", pages: Pages, part: str, followed: str | None, raw: bool) -> None:
+def _print_part(history: "CommandHistory", pages: PartReader, part: str, followed: str | None, raw: bool) -> None:
     terminal, last, altered = sys.stdout.isatty(), "", False
 
     def print_more() -> None:

@@ -58,7 +58,7 @@ def _match(row: "RunRowView | CallView", words: Sequence[str]) -> str | None:
 
 
 def _subject(call: "CallView") -> str | None:
-    """A plugin's calls have no title."""
+    """Its title, or for a plugin's call, which has none, its paths or arguments."""
     arguments = call.get("arguments") or ""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return call.get("title") or listed(*(call.get("paths") or ())) or text[:_ARGUMENT_CHARS]
@@ -70,17 +70,17 @@ def print_runs(
     searched = any("snippet" in run for run in runs)
     columns = (
         Column("RUN", "id"),
-        Column("CREATED", spare=1),
+        Column("CREATED", drop_order=1),
         Column("STATUS", "status"),
-        Column("AGENT", spare=2),
-        Column("MODEL", spare=9),
-        Column("WORKSPACE", spare=5),
-        Column("CLIENT", spare=10),
-        Column("AFTER", "id", spare=4) if of_session else Column("SESSION", "id", spare=8),
-        Column("TOOK", "number", spare=3),
-        Column("CALLS", "number", spare=7),
-        Column("COST", "number", spare=6),
-        Column("TITLE", "prose", spare=4 if searched else 0),
+        Column("AGENT", drop_order=2),
+        Column("MODEL", drop_order=9),
+        Column("WORKSPACE", drop_order=5),
+        Column("CLIENT", drop_order=10),
+        Column("AFTER", "id", drop_order=4) if of_session else Column("SESSION", "id", drop_order=8),
+        Column("TOOK", "number", drop_order=3),
+        Column("CALLS", "number", drop_order=7),
+        Column("COST", "number", drop_order=6),
+        Column("TITLE", "prose", drop_order=4 if searched else 0),
         Column("MATCH", "prose"),
     )
     rows = [
@@ -108,14 +108,14 @@ def print_calls(calls: Sequence["CallView"], zone: tzinfo, *, of_run: bool = Fal
     searched = any("snippet" in call for call in calls)
     columns = (
         Column("CALL", "id"),
-        Column("STARTED", spare=3),
+        Column("STARTED", drop_order=3),
         Column("STATUS", "status"),
-        Column("EXIT", "number", spare=2),
-        Column("TOOL", spare=1),
-        Column("AGENT", spare=7),
-        Column("RUN", "id", spare=6),
-        Column("TOOK", "number", spare=5),
-        Column("TITLE", "prose", spare=4 if searched else 0),
+        Column("EXIT", "number", drop_order=2),
+        Column("TOOL", drop_order=1),
+        Column("AGENT", drop_order=7),
+        Column("RUN", "id", drop_order=6),
+        Column("TOOK", "number", drop_order=5),
+        Column("TITLE", "prose", drop_order=4 if searched else 0),
         Column("MATCH", "prose"),
     )
     rows = [
@@ -139,11 +139,11 @@ def print_calls(calls: Sequence["CallView"], zone: tzinfo, *, of_run: bool = Fal
 def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
     columns = (
         Column("SESSION", "id"),
-        Column("UPDATED", spare=1),
+        Column("UPDATED", drop_order=1),
         Column("LAST RUN", "status"),
-        Column("AGENT", spare=2),
-        Column("WORKSPACE", spare=3),
-        Column("BRANCH", spare=4),
+        Column("AGENT", drop_order=2),
+        Column("WORKSPACE", drop_order=3),
+        Column("BRANCH", drop_order=4),
         Column("TITLE", "prose"),
     )
     rows = [
@@ -162,7 +162,7 @@ def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
 
 
 def print_interactions(interactions: Sequence["InteractionView"]) -> None:
-    columns = (Column("REQUEST", "id"), Column("STATUS", "status"), Column("BY", spare=1), Column("FOR", "prose"))
+    columns = (Column("REQUEST", "id"), Column("STATUS", "status"), Column("BY", drop_order=1), Column("FOR", "prose"))
     rows = [
         (_id(each["id"]), each["status"], each.get("decidedBy"), each.get("command") or each["title"])
         for each in interactions
@@ -190,12 +190,12 @@ def print_groups(groups: Sequence["GroupView"], by: str) -> None:
         Column(by.upper()),
         Column("RUNS", "number"),
         Column("INPUT", "number"),
-        Column("CACHED", "number", spare=3),
+        Column("CACHED", "number", drop_order=3),
         Column("OUTPUT", "number"),
         Column("COST", "number"),
-        Column("NO COST", "number", spare=1),
-        Column("P50", "number", spare=2),
-        Column("P95", "number", spare=4),
+        Column("NO COST", "number", drop_order=1),
+        Column("P50", "number", drop_order=2),
+        Column("P95", "number", drop_order=4),
     )
     print_table(columns, [_group_row(group) for group in (*groups, *([_total(groups)] if len(groups) > 1 else []))])
 
@@ -245,14 +245,14 @@ def print_overview(overview: "Description") -> None:
     machine = Column("MACHINE")
     facts = (
         Column("STATUS", "status"),
-        Column("VERSION", spare=1),
-        Column("ACCESS", spare=2),
+        Column("VERSION", drop_order=1),
+        Column("ACCESS", drop_order=2),
         Column("SUPPORTS", "prose"),
     )
     print_table((Column("PROVIDER", "id"), machine, *facts), providers)
     if profiles := overview["profiles"]:
         say()
-        columns = (Column("PROVIDER"), Column("MODEL", spare=1), Column("ACCESS"), Column("DESCRIPTION", "prose"))
+        columns = (Column("PROVIDER"), Column("MODEL", drop_order=1), Column("ACCESS"), Column("DESCRIPTION", "prose"))
         rows = [
             [p["name"], p.get("machine"), p["provider"], p.get("model"), p.get("access"), p.get("description")]
             for p in profiles

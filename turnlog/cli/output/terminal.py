@@ -42,12 +42,12 @@ def say(text: str = "", tone: Tone = "plain", *, err: bool = False) -> None:
 
 
 def note(text: str) -> None:
-    """What is no part of the data goes to stderr."""
+    """A remark that is not data, and so goes to stderr."""
     say(text, "dim", err=True)
 
 
 def indented(text: str, margin: str = "  ") -> str:
-    """No line of it can pass for one of turnlog's own."""
+    """Indent each line, so that none can pass for turnlog's own output."""
     return "\n".join(margin + line for line in text.rstrip("\n").split("\n"))
 
 
@@ -60,7 +60,7 @@ def one_line(text: str) -> str:
 
 
 def terminal_width() -> int | None:
-    """Of stdout. A pipe or a file has none."""
+    """The width of stdout, or `None` for a pipe or a file."""
     if not sys.stdout.isatty():
         return None
     from shutil import get_terminal_size
@@ -81,8 +81,8 @@ class Column:
     title: str
     kind: Literal["label", "id", "status", "number", "prose"] = "label"
     """Prose gives way first in a narrow terminal. Ids and numbers are never cut."""
-    spare: int = 0
-    """The higher, the sooner it is left out. With 0 it never is."""
+    drop_order: int = 0
+    """In a narrow terminal, the column with the highest is left out first. One with 0 stays."""
 
 
 def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str | None]]) -> None:
@@ -120,7 +120,7 @@ def _fitted(wanted: dict[Column, int], room: int) -> dict[Column, int]:
 
     caps = {"prose": _ROOMY, "label": _LONGEST_LABEL}
     widths = {column: min(width, caps.get(column.kind, width)) for column, width in wanted.items()}
-    for column in sorted((column for column in widths if column.spare), key=lambda column: -column.spare):
+    for column in sorted((column for column in widths if column.drop_order), key=lambda column: -column.drop_order):
         if over(widths) > 0:
             del widths[column]
     elastic = [column for column in widths if column.kind in caps]

@@ -97,7 +97,7 @@ def list_clients(as_json: bool) -> None:
     for view in views:
         scopes = "all" if len(view["scopes"]) == len(Scope) else ",".join(view["scopes"])
         rows.append((view["name"], view["kind"], view["approvedAt"][:10], scopes, view["id"]))
-    about = Column("KIND", spare=3), Column("APPROVED", spare=2), Column("SCOPES", "prose", spare=1)
+    about = Column("KIND", drop_order=3), Column("APPROVED", drop_order=2), Column("SCOPES", "prose", drop_order=1)
     print_table((Column("NAME"), *about, Column("ID", "id")), rows)
 
 

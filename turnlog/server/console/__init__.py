@@ -1,11 +1,29 @@
-"""The owner's web console. Its pages call the same capability functions as the tools."""
+"""The owner's web console. Its pages read and act through the same `Reader` and `Agents` as the tools.
 
+`_PAGES` below leads to each page's module. `request` is what every handler gets, and `rendering`, `markup` and
+`wording` serve the templates.
+"""
+
+from starlette.responses import Response
 from starlette.routing import Route
 
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
-from . import assets, live, new, run, runs, session, status, texts, usage
-from .visit import Handler, endpoint
+from . import live, new, run, runs, session, status, texts, usage
+from .rendering import HEADERS, asset
+from .request import ConsoleRequest, Handler, endpoint
+
+_ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
+
+
+async def _serve_asset(request: ConsoleRequest) -> Response:
+    """The stylesheet or the script. Its address carries a digest, so a browser fetches it once."""
+    if (name := request.http.path_params["name"]) not in _ASSET_TYPES:
+        raise TurnlogError(Code.NOT_FOUND, "There is no such file.")
+    headers = HEADERS | {"Cache-Control": "private, max-age=31536000, immutable"}
+    return Response(asset(name), headers=headers, media_type=_ASSET_TYPES[name])
+
 
 _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
     ("/", runs.show, None),
@@ -20,7 +38,7 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
     ("/usage", usage.show, None),
     ("/status", status.show, status.revoke),
     ("/events", live.events, None),
-    ("/assets/{name}", assets.serve, None),
+    ("/assets/{name}", _serve_asset, None),
 )
 
 

@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 from turnlog.model.errors import TurnlogError
 
 from .rendering import HEADERS
-from .visit import Visit
+from .request import ConsoleRequest
 
 BEAT_SECONDS = 10
 """The longest silence. console.js takes a longer one for a tunnel that buffers, and polls."""
@@ -16,18 +16,18 @@ _GAP_SECONDS = 0.4
 _LOOK_SECONDS = 1
 
 
-async def events(visit: Visit) -> Response:
+async def events(request: ConsoleRequest) -> Response:
     headers = HEADERS | {"Cache-Control": "no-store, no-transform", "X-Accel-Buffering": "no"}
-    if visit.request.method == "HEAD":
+    if request.http.method == "HEAD":
         return Response(headers=headers, media_type="text/event-stream")
-    return StreamingResponse(_changes(visit), headers=headers, media_type="text/event-stream")
+    return StreamingResponse(_changes(request), headers=headers, media_type="text/event-stream")
 
 
-async def _changes(visit: Visit) -> AsyncIterator[str]:
-    """Of the run that `run` names, or of all. It ends with the login, and with the server."""
-    web, run_id = visit.web, visit.query("run")
+async def _changes(request: ConsoleRequest) -> AsyncIterator[str]:
+    """An event for each change of the run that `run` names, or of any. It ends at a logout or a shutdown."""
+    web, run_id = request.web, request.query("run")
     with web.runtime.signals.watch(*([run_id] if run_id else [])) as watch:
-        while not web.stopping.is_set() and await _logged_in(visit):
+        while not web.stopping.is_set() and await _logged_in(request):
             yield "data: changed\n\n"
             await anyio.sleep(_GAP_SECONDS)
             for _ in range(BEAT_SECONDS // _LOOK_SECONDS):
@@ -35,8 +35,8 @@ async def _changes(visit: Visit) -> AsyncIterator[str]:
                     break
 
 
-async def _logged_in(visit: Visit) -> bool:
+async def _logged_in(request: ConsoleRequest) -> bool:
     try:
-        return await visit.web.owner.login_of(visit.request) is not None
+        return await request.web.owner.login_of(request.http) is not None
     except TurnlogError:  # the page polls until the store is back
         return False

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.replies.shapes import Description
 
-from .visit import Visit
+from .request import ConsoleRequest
 
 
 def targets_of(described: Description) -> dict[str, dict[str, str]]:
@@ -18,15 +18,15 @@ def targets_of(described: Description) -> dict[str, dict[str, str]]:
     return {group: names for group, names in (("Providers", providers), ("Profiles", profiles)) if names}
 
 
-async def show(visit: Visit) -> Response:
-    described = await visit.perform("describe")
-    latest = (await visit.list_runs(client="console", trigger="subagent", limit=1))["runs"]
+async def show(request: ConsoleRequest) -> Response:
+    described = await request.perform("describe")
+    latest = (await request.list_runs(client="console", trigger="subagent", limit=1))["runs"]
     usual = {"target": latest[0].get("provider"), "workspace": latest[0].get("workspace")} if latest else {}
-    chosen = visit.form or usual
-    return await visit.page(
+    chosen = request.form or usual
+    return await request.page(
         "new.html", targets=targets_of(described), workspaces=described["workspaces"], chosen=chosen
     )
 
 
-async def start(visit: Visit) -> Response:
-    return await visit.submit("start", **visit.posted("workspace", "access", "isolation"))
+async def start(request: ConsoleRequest) -> Response:
+    return await request.submit("start", **request.posted("workspace", "access", "isolation"))

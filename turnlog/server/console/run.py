@@ -12,7 +12,7 @@ from turnlog.model.records import Part
 from turnlog.model.text import counted
 
 from .new import targets_of
-from .visit import CONSOLE, Visit, unknown_action
+from .request import CONSOLE, ConsoleRequest, unknown_action
 
 _TEXT_CHARS = 20_000
 _TAIL_BYTES = 12 * KIB
@@ -22,66 +22,66 @@ _CALLS_CHARS = 60_000
 _SETTLE_SECONDS = 1
 
 
-async def show(visit: Visit) -> Response:
-    run_id, read = visit.subject, visit.reader.read
+async def show(request: ConsoleRequest) -> Response:
+    run_id, read = request.subject_id, request.reader.read
     whole = await read(Queries.whole_run, CONSOLE, run_id, _TEXT_CHARS)
-    calls = (await _calls(visit, order="desc", limit=_LATEST_CALLS))["toolCalls"][::-1]
-    return await visit.page(
+    calls = (await _calls(request, order="desc", limit=_LATEST_CALLS))["toolCalls"][::-1]
+    return await request.page(
         "run.html",
         **whole,
         calls=calls,
-        output=await visit.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.OUTPUT, _TAIL_BYTES)),
-        stderr=await visit.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.STDERR, _TAIL_BYTES)),
-        patch=await visit.unless_damaged(read(Queries.diff_page, CONSOLE, run_id)),
-        delegated=(await visit.list_runs(callerRunId=run_id, limit=1))["total"],
-        targets=targets_of(await visit.perform("describe")) if whole["session"] and not visit.is_refresh else {},
+        output=await request.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.OUTPUT, _TAIL_BYTES)),
+        stderr=await request.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.STDERR, _TAIL_BYTES)),
+        patch=await request.unless_damaged(read(Queries.diff_page, CONSOLE, run_id)),
+        delegated=(await request.list_runs(callerRunId=run_id, limit=1))["total"],
+        targets=targets_of(await request.perform("describe")) if whole["session"] and not request.is_refresh else {},
     )
 
 
-async def show_calls(visit: Visit) -> Response:
-    run = (await visit.get(ids=visit.subject))["runs"][0]
-    filters = visit.filters(name for name in CALL_FILTERS if name != "run_id")
-    page = await _calls(visit, limit=_PAGE_CALLS, cursor=visit.query("cursor"), **filters)
-    return await visit.page("calls.html", run=run, page=page, filters=filters)
+async def show_calls(request: ConsoleRequest) -> Response:
+    run = (await request.get(ids=request.subject_id))["runs"][0]
+    filters = request.filters(name for name in CALL_FILTERS if name != "run_id")
+    page = await _calls(request, limit=_PAGE_CALLS, cursor=request.query("cursor"), **filters)
+    return await request.page("calls.html", run=run, page=page, filters=filters)
 
 
-async def _calls(visit: Visit, **arguments: object) -> CallsReply:
-    given = ListToolCallsArguments.parse({"runId": visit.subject, "maxChars": _CALLS_CHARS, **arguments})
-    return await visit.reader.list_tool_calls(CONSOLE, given)
+async def _calls(request: ConsoleRequest, **arguments: object) -> CallsReply:
+    given = ListToolCallsArguments.parse({"runId": request.subject_id, "maxChars": _CALLS_CHARS, **arguments})
+    return await request.reader.list_tool_calls(CONSOLE, given)
 
 
-async def act(visit: Visit) -> Response:
-    run = (await visit.get(ids=visit.subject))["runs"][0]
+async def act(request: ConsoleRequest) -> Response:
+    run = (await request.get(ids=request.subject_id))["runs"][0]
     here, session_id = f"/runs/{run['id']}", run.get("sessionId")
-    match visit.form.get("operation"):
+    match request.form.get("operation"):
         case "respond":
-            await _respond(visit, session_id)
-            return visit.go(here)
+            await _respond(request, session_id)
+            return request.redirect(here)
         case "stop":
-            await visit.perform("stop", sessionId=session_id, runId=run["id"])  # a stale page stops no later turn
-            return visit.go(here)
+            await request.perform("stop", sessionId=session_id, runId=run["id"])  # a stale page stops no later turn
+            return request.redirect(here)
         case "revert":
-            done, note = await visit.run_job("revert", runId=run["id"])
+            done, note = await request.run_job("revert", runId=run["id"])
             if "runId" in done:
                 reverted = f"Reverted {counted(len(done['files']), 'file')}."
-                return visit.go(f"/runs/{done['runId']}", reverted, note)
-            return visit.go(here, note=note)
+                return request.redirect(f"/runs/{done['runId']}", reverted, note)
+            return request.redirect(here, note=note)
         case "resume":
-            branch = visit.posted("parentRunId", "expectedRevision") if visit.form.get("parentRunId") else {}
-            return await visit.submit("resume", sessionId=session_id, **visit.posted("interrupt"), **branch)
+            branch = request.posted("parentRunId", "expectedRevision") if request.form.get("parentRunId") else {}
+            return await request.submit("resume", sessionId=session_id, **request.posted("interrupt"), **branch)
     raise unknown_action()
 
 
-async def _respond(visit: Visit, session_id: str | None) -> None:
+async def _respond(request: ConsoleRequest, session_id: str | None) -> None:
     """A question's option is a button of its own, which stands for `allow` with that answer."""
-    option = visit.form.get("option")
+    option = request.form.get("option")
     try:
-        await visit.perform(
+        await request.perform(
             "respond",
             sessionId=session_id,
-            interactionId=visit.form.get("interactionId"),
-            decision="allow" if option else visit.form.get("decision"),
-            message=option or visit.form.get("message", "").strip(),
+            interactionId=request.form.get("interactionId"),
+            decision="allow" if option else request.form.get("decision"),
+            message=option or request.form.get("message", "").strip(),
             waitSeconds=_SETTLE_SECONDS,
         )
     except TurnlogError as error:

@@ -9,7 +9,7 @@ from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import RUN_FILTERS
 from turnlog.model.states import RunStatus
 
-from .visit import Visit
+from .request import ConsoleRequest
 
 _SECTIONS = {
     "waiting": (RunStatus.WAITING,),
@@ -21,17 +21,17 @@ _ROWS = 30
 _ASK_CHARS = 4000
 
 
-async def show(visit: Visit) -> Response:
-    filters = visit.filters(RUN_FILTERS)
+async def show(request: ConsoleRequest) -> Response:
+    filters = request.filters(RUN_FILTERS)
     sections: dict[str, ListReply] = {}
     try:
-        sections = await _sections(visit, filters)
+        sections = await _sections(request, filters)
     except TurnlogError as error:
         if error.code is not Code.INVALID_REQUEST:
             raise
-        visit.refusal = error
+        request.refusal = error
     rows = [row for section in sections.values() for row in section["runs"]]
-    config = visit.web.runtime.config
+    config = request.web.runtime.config
     choices = {
         "provider": sorted({*config.providers, *filter(None, (row.get("provider") for row in rows))}),
         "workspace": sorted({*config.workspaces, *filter(None, (row.get("workspace") for row in rows))}),
@@ -39,8 +39,8 @@ async def show(visit: Visit) -> Response:
     pending = {}
     for row in sections.get("waiting", {}).get("runs", ()):
         with suppress(TurnlogError):  # deleted meanwhile
-            pending[row["id"]] = (await visit.get(id=row["id"], maxChars=_ASK_CHARS))["run"].get("pending")
-    return await visit.page(
+            pending[row["id"]] = (await request.get(id=row["id"], maxChars=_ASK_CHARS))["run"].get("pending")
+    return await request.page(
         "runs.html",
         filters=filters,
         selects={
@@ -51,21 +51,21 @@ async def show(visit: Visit) -> Response:
         sections=sections,
         pending=pending,
         found=bool(rows),
-        mcp_url=visit.web.site.resource,
+        mcp_url=request.web.site.resource,
     )
 
 
-async def _sections(visit: Visit, filters: dict[str, str]) -> dict[str, ListReply]:
-    """Each is paged by a cursor under its own name, and is then shown alone."""
+async def _sections(request: ConsoleRequest, filters: dict[str, str]) -> dict[str, ListReply]:
+    """Each section has its own cursor parameter. With a cursor in the address, only that section is shown."""
     wanted = filters.get("status")
     if wanted and wanted not in tuple(RunStatus):
         raise TurnlogError(Code.INVALID_REQUEST, unknown("status", wanted, map(str, RunStatus)))
-    paged = [name for name in _SECTIONS if visit.query(name)]
+    paged = [name for name in _SECTIONS if request.query(name)]
     sections: dict[str, ListReply] = {}
     seen: set[str] = set()
     for name in paged or _SECTIONS:
         if statuses := [status for status in _SECTIONS[name] if wanted in (None, status)]:
-            found = await visit.list_runs(**{**filters, "status": statuses}, limit=_ROWS, cursor=visit.query(name))
+            found = await request.list_runs(**{**filters, "status": statuses}, limit=_ROWS, cursor=request.query(name))
             # A run that moved on between two of these reads is in both.
             sections[name] = found | {"runs": [row for row in found["runs"] if row["id"] not in seen]}
             seen.update(row["id"] for row in found["runs"])

@@ -1,7 +1,9 @@
 """Runs, tokens, cost and failures, by day and provider."""
 
-from collections.abc import Callable
-from datetime import timedelta
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 from starlette.responses import Response
 
@@ -9,12 +11,13 @@ from turnlog.capabilities.history.query.replies.shapes import GroupView
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import amount, money
 
-from .charts import stacked
-from .visit import Visit
-from .wording import thousands
+from .request import ConsoleRequest
+from .wording import day_name, thousands
 
 _PERIODS = (7, 30, 90)
 _COLOURS = 6
+_FILLED = 0.72
+_ROUNDING = 1e-6
 
 Figures = dict[str, float]
 """A figure that no run reported is absent, which is not the same as zero."""
@@ -27,6 +30,64 @@ _MEASURES: dict[str, Callable[[float], str]] = {
 }
 
 
+ByDay = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    series: int | None
+    """None is all that no series accounts for."""
+    x: float
+    y: float
+    width: float
+    height: float
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """A stacked bar chart. Its geometry is in percent of the plot, so that it fits any width with no script."""
+
+    name: str
+    total: str | None
+    """None where no run reported this figure."""
+    bars: list[Bar]
+    scale: list[str]
+    """Top, middle and bottom."""
+    days: list[str]
+    """First, middle and last."""
+
+
+def _ceiling(most: float) -> float:
+    """A round number that has a round half."""
+    unit = 10.0 ** math.floor(math.log10(most))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most)
+
+
+def _stacked_chart(
+    name: str, show: Callable[[float], str], days: list[date], series: Mapping[str, ByDay], totals: ByDay
+) -> Chart:
+    known = [figures[name] for figures in totals.values() if name in figures]
+    top = _ceiling(max(*known, 0, 0.02 if name == "Cost" else 2))
+    slot, bars = 100 / len(days), []
+    for place, day in enumerate(days):
+        values = [(each, by_day.get(day.isoformat(), {}).get(name, 0)) for each, by_day in series.items()]
+        rest = totals.get(day.isoformat(), {}).get(name, 0) - sum(value for _, value in values)
+        x, y = (place + (1 - _FILLED) / 2) * slot, 100.0
+        for index, (each, value) in enumerate([*values, ("other", rest)]):
+            if value > _ROUNDING:
+                y -= (height := 100 * value / top)
+                label = f"{day_name(day)}, {each}: {show(value)}"
+                bars.append(Bar(index if index < len(values) else None, x, y, slot * _FILLED, height, label))
+    return Chart(
+        name,
+        show(sum(known)) if known else None,
+        bars,
+        [show(top), show(top / 2), show(0)],
+        [day_name(days[index]) for index in (0, len(days) // 2, -1)],
+    )
+
+
 def _figures(group: GroupView, failures: int) -> Figures:
     usage = group.get("usage") or {}
     figures: Figures = {"Runs": group["runs"], "Failures": failures}
@@ -35,27 +96,27 @@ def _figures(group: GroupView, failures: int) -> Figures:
     return figures | ({} if (cost := usage.get("costUsd")) is None else {"Cost": cost})
 
 
-async def _grouped(visit: Visit, **where: object) -> list[tuple[GroupView, Figures]]:
-    groups = (await visit.list_runs(**where))["groups"]
-    failed = {each.get("key"): each["runs"] for each in (await visit.list_runs(**where, status="failed"))["groups"]}
+async def _grouped(request: ConsoleRequest, **where: object) -> list[tuple[GroupView, Figures]]:
+    groups = (await request.list_runs(**where))["groups"]
+    failed = {each.get("key"): each["runs"] for each in (await request.list_runs(**where, status="failed"))["groups"]}
     return [(each, _figures(each, failed.get(each.get("key"), 0))) for each in groups]
 
 
-async def show(visit: Visit) -> Response:
-    if (period := visit.number("days") or 30) not in _PERIODS:
+async def show(request: ConsoleRequest) -> Response:
+    if (period := request.number("days") or 30) not in _PERIODS:
         raise TurnlogError(Code.INVALID_REQUEST, f"`days` must be one of {', '.join(map(str, _PERIODS))}.")
-    days = [visit.times.today - timedelta(days=back) for back in reversed(range(period))]
+    days = [request.times.today - timedelta(days=back) for back in reversed(range(period))]
     span = {"since": days[0].isoformat(), "until": days[-1].isoformat()}
 
     async def by_day(provider: str | None) -> dict[str, Figures]:
-        groups = await _grouped(visit, groupBy="day", provider=provider, **span)
+        groups = await _grouped(request, groupBy="day", provider=provider, **span)
         return {day: figures for each, figures in groups if (day := each.get("key"))}
 
-    providers = sorted(await _grouped(visit, groupBy="provider", **span), key=lambda each: -each[0]["runs"])
+    providers = sorted(await _grouped(request, groupBy="provider", **span), key=lambda each: -each[0]["runs"])
     # By name, so that a provider keeps its colour from one period to the next.
     named = sorted([name for each, _ in providers if (name := each.get("key"))][:_COLOURS])
     series, totals = {name: await by_day(name) for name in named}, await by_day(None)
-    return await visit.page(
+    return await request.page(
         "usage.html",
         period=period,
         periods=_PERIODS,
@@ -64,5 +125,5 @@ async def show(visit: Visit) -> Response:
         named=named,
         totals=totals,
         measures=_MEASURES,
-        charts=[stacked(name, show, days, series, totals) for name, show in _MEASURES.items()],
+        charts=[_stacked_chart(name, show, days, series, totals) for name, show in _MEASURES.items()],
     )

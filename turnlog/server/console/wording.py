@@ -1,4 +1,4 @@
-"""Numbers, times and advice as people read them."""
+"""The console's own wording of advice, counts and times. `model.text` has what it shares with the commands."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo

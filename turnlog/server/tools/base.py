@@ -33,7 +33,7 @@ Identify = Callable[[Request], Caller]
 
 
 def success(reply: ToolReply, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> Json:
-    """A `CallToolResult` as it is sent: the SDK checks it, and would only take a model apart again first.
+    """A `CallToolResult` as a dictionary, since the SDK would only turn a model back into one before checking it.
 
     Some hosts show their model only the structured result, and others only the text, so both hold all.
     """

@@ -10,7 +10,7 @@ from .base import Identify, Request, Tool
 
 
 class MountedTools(Extension):
-    """It answers calls of its tools itself, under their aliases too, so later extensions do not see them."""
+    """It answers calls of its tools and their aliases itself, so later extensions do not see those calls."""
 
     identifier = "io.turnlog/history"
 

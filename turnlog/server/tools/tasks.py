@@ -1,4 +1,4 @@
-"""The Tasks extension. A task is a run as one request sees it: its id says the rest, so nothing more is stored."""
+"""The Tasks extension. A task is a run. Its id also encodes how it was asked for, so nothing more is stored."""
 
 import logging
 import re
@@ -23,16 +23,17 @@ from turnlog.capabilities.subagents.admission.arguments import Operation, Sessio
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError, quoted
-from turnlog.model.records import Interaction, Json
+from turnlog.model.records import AskKind, Decision, Interaction, Json
 from turnlog.model.states import RunStatus
 
 from ..wiring.runtime import Runtime
 from .base import Identify, Request, Tool, success
-from .forms import answer_in, form_of
 
 logger = logging.getLogger(__name__)
 
 _POLL_MS = 2000
+_DETAIL_CHARS = 8000
+_DISMISSED = "The user closed the request without answering."
 _OPERATIONS = (Operation.START, Operation.RESUME, Operation.RESPOND)
 _ID = re.compile(rf"(run_\w{{1,64}})\.({'|'.join(_OPERATIONS)})\.(\d{{1,6}})\.([01])\.(forms|\d{{1,9}})", re.ASCII)
 _OUR_FAULT = (Code.STORAGE_UNAVAILABLE, Code.INTERNAL_ERROR)
@@ -53,7 +54,10 @@ class Task:
     max_chars: int
     replayed: bool
     settled: int | None
-    """`None` if its host can show forms. If not, it ends at the first request after this many, for `respond`."""
+    """How many of the run's requests were already answered when the task began, or `None` if its host shows forms.
+
+    Without forms the task ends at the next request, so that the host's model can call `respond`.
+    """
 
     @property
     def id(self) -> str:
@@ -80,7 +84,7 @@ class State:
 
     @property
     def status(self) -> str:
-        """It follows from facts that never change back, so a task that has ended stays as it ended."""
+        """It is derived only from facts that are final, so a task that has ended keeps its status."""
         later = () if self.task.settled is None else self.interactions[self.task.settled :]
         if any(not each.answer or each.answer.decided_by != "policy" for each in later):
             return "completed"
@@ -106,8 +110,38 @@ class State:
         }
 
 
+def form_of(interaction: Interaction) -> Json:
+    """A request as an elicitation form. Its command and paths are never cut, since they are what gets allowed."""
+    ask = interaction.ask
+    lines = [ask.title, ask.command if ask.command != ask.title else None, *ask.paths]
+    for text in filter(None, (ask.detail, ask.diff)):
+        rest = f"\n[Cut here. `turnlog show {interaction.id}` has all of it.]" if len(text) > _DETAIL_CHARS else ""
+        lines.append(text[:_DETAIL_CHARS] + rest)
+    if ask.kind is AskKind.QUESTION:
+        hint = f"Such as: {', '.join(ask.options)}" if ask.options else "In your own words."
+        fields: Json = {"message": {"type": "string", "title": "Answer", "description": hint, "minLength": 1}}
+    else:
+        hint = "allow_session also allows the same again in this session."
+        fields = {
+            "decision": {"type": "string", "title": "Decision", "description": hint, "enum": list(Decision)},
+            "message": {"type": "string", "title": "Reason"},
+        }
+    schema = {"type": "object", "properties": fields, "required": list(fields)[:1]}
+    message = "\n".join(["A coding agent asks:", *dict.fromkeys(filter(None, lines))])
+    return {"method": "elicitation/create", "params": {"mode": "form", "message": message, "requestedSchema": schema}}
+
+
+def answer_in(form: ElicitResult, interaction: Interaction) -> Json:
+    """The arguments of `respond`. A form is shown only once, so one that was closed counts as a denial."""
+    if form.action != "accept":
+        return {"decision": Decision.DENY, "message": _DISMISSED if form.action == "cancel" else None}
+    filled = form.content or {}
+    decision = Decision.ALLOW if interaction.ask.kind is AskKind.QUESTION else filled.get("decision")
+    return {"decision": decision, "message": filled.get("message")}
+
+
 def _shows_forms(request: Request, caller: Caller) -> bool:
-    """Only to someone who may answer them. An empty `elicitation` means forms."""
+    """Whether the host can show forms, and the caller may answer them. An empty `elicitation` means forms."""
     declared = request.session.client_capabilities
     modes = declared.elicitation if declared else None
     may_allow = Scope.AGENTS_APPROVE in caller.scopes and caller.run_id is None
@@ -203,7 +237,7 @@ class Tasks(Extension):
         return state.view() | {"result": result}
 
     async def _update(self, caller: Caller, state: State, params: UpdateParams) -> Json:
-        """An answer to what is not asked, or no longer, is ignored."""
+        """An answer to a request that is not pending is ignored."""
         for asked in state.pending if state.live else ():
             if asked.id not in params.input_responses:
                 continue

@@ -1,4 +1,4 @@
-"""History for a short-lived command: no event loop, and nothing of delegation unless a run needs ending."""
+"""History for a short-lived command. It loads no event loop and no delegation, unless a dead run must be ended."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,8 +37,8 @@ class CommandHistory:
         self._state = StateFolder(settings.homes.state) if own else _plugin_state(settings.store_url)
         self._machine_id = self._state.machine_id() if self._state else None
         self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
-        around = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
-        self._queries = Queries(store, self._publisher, redactor_of(settings), zone=self.zone, surroundings=around)
+        locator = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
+        self._queries = Queries(store, self._publisher, redactor_of(settings), zone=self.zone, server=locator)
         self.rows = self._queries.rows
 
     def list_runs(self, **arguments: Any) -> ListReply:
@@ -53,8 +53,8 @@ class CommandHistory:
     def get(self, **arguments: Any) -> GetReply:
         return self._queries.get(self._caller, GetArguments.parse(_WHOLE | arguments))
 
-    def settle(self) -> None:
-        """End the runs whose process has died, which with no server running nobody else would."""
+    def reconcile(self) -> None:
+        """End the runs whose process has died. With no server running, nothing else would."""
         state, machine_id, publisher = self._state, self._machine_id, self._publisher
         if not (state and machine_id and publisher):
             return
@@ -94,5 +94,5 @@ async def _supervise_once(settings: Settings) -> None:
 def command_history(settings: Settings, caller: Caller, *, own: bool) -> Iterator[CommandHistory]:
     with opened_store(settings) as store:
         history = CommandHistory(settings, store, caller, own=own)
-        history.settle()
+        history.reconcile()
         yield history

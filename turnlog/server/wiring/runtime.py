@@ -84,7 +84,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         overview = Overview(store, catalog)
 
         flush_log = partial(flush_briefly, writer)
-        queries = Queries(store, publisher, redactor, zone=settings.zone, surroundings=overview, flush_log=flush_log)
+        queries = Queries(store, publisher, redactor, zone=settings.zone, server=overview, flush_log=flush_log)
         reader = Reader(queries, signals)
         supervisor = Supervisor(
             store=store,

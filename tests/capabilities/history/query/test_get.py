@@ -28,7 +28,7 @@ from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.updates import Append
 
 
-class Desk:
+class Server:
     def overview(self):
         return {"providers": [{"name": "claude"}], "guide": "Read me. " * 400}
 
@@ -190,7 +190,7 @@ async def test_several_runs_come_in_the_order_given(store, ask):
 
 
 async def test_the_server_adds_its_overview_addresses_and_hints(store):
-    ask, run = Asker(store, surroundings=Desk()), start_turn(store)
+    ask, run = Asker(store, server=Server()), start_turn(store)
     overview = await ask.get()
     assert (overview["providers"], overview["sessions"][0]["id"]) == ([{"name": "claude"}], run.session_id)
     assert (await ask.get(maxChars=1500))["truncated"]

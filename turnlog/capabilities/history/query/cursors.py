@@ -1,4 +1,4 @@
-"""Opaque cursors: a place, and a check that ties it to one owner and one way of walking.
+"""Opaque cursors: a place, and a check that ties it to one owner and one listing.
 
 The check catches damage and mix-ups. It needs no secret, since every read is scoped to its caller's owner anyway.
 """
@@ -18,12 +18,12 @@ _NUMBER_BYTES = 7
 @dataclass(frozen=True, slots=True)
 class Cursors:
     owner: str
-    walk: str
+    listing: str
     """What is paged, and in which order."""
 
     def write(self, place: Key) -> str:
         body = place[0].to_bytes(_NUMBER_BYTES, signed=True) + place[1].encode()
-        seed = f"{self.owner}\0{self.walk}\0".encode(errors="surrogatepass")
+        seed = f"{self.owner}\0{self.listing}\0".encode(errors="surrogatepass")
         check = hashlib.blake2b(seed + body, digest_size=_CHECK_BYTES).digest()
         return base64.urlsafe_b64encode(check + body).rstrip(b"=").decode()
 

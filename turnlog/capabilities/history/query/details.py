@@ -10,7 +10,7 @@ from turnlog.model.states import CallStatus, RunStatus
 
 from .arguments import GetArguments
 from .cursors import Cursors
-from .listings import Detail, leading_on, list_sessions
+from .listings import Detail, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
 from .replies.shapes import GetReply, OperationReply
@@ -24,7 +24,7 @@ _RECENT_SESSIONS = 5
 _SUBJECTS = (Prefix.RUN, Prefix.SESSION, Prefix.CALL, Prefix.INTERACTION)
 
 
-def is_going(run: Run) -> bool:
+def is_working(run: Run) -> bool:
     """Whether it is worth waiting for: it has neither ended nor stopped for an answer."""
     return run.status in (RunStatus.QUEUED, RunStatus.RUNNING)
 
@@ -36,7 +36,7 @@ def prefix_of(sources: Sources, subject_id: str) -> Prefix:
     raise TurnlogError(
         Code.NOT_FOUND,
         f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(_SUBJECTS)}. ",
-        sources.hints.browse(),
+        sources.hints.find_runs(),
     )
 
 
@@ -46,8 +46,7 @@ def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: boo
     if not arguments.id:
         head: GetReply = {}
         if not arguments.cursor:
-            server = sources.surroundings
-            head = {**head, **server.overview()} if server else {"next": str(sources.hints.browse())}
+            head = {**head, **sources.server.overview()} if sources.server else {"next": str(sources.hints.find_runs())}
         return list_sessions(sources, caller, (), _RECENT_SESSIONS, arguments.cursor, arguments.max_chars, head)
     prefix = prefix_of(sources, arguments.id)
     if prefix is Prefix.SESSION:
@@ -72,7 +71,7 @@ def show_turn(
     note: str | None,
     may_wait: bool,
 ) -> OperationReply | NotYet:
-    if may_wait and (run := sources.rows.get_run(caller.owner, run_id)) and is_going(run):
+    if may_wait and (run := sources.rows.get_run(caller.owner, run_id)) and is_working(run):
         return NotYet.of(run)
     detail = sources.rows.get_detail(caller.owner, run_id, chars=max_chars, calls=0, call_chars=0)
     if not detail:
@@ -83,7 +82,7 @@ def show_turn(
 
 
 def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
-    if may_wait and is_going(run := sources.run(caller, run_id)):
+    if may_wait and is_working(run := sources.run(caller, run_id)):
         return NotYet.of(run)
     detail = sources.rows.get_detail(caller.owner, run_id, chars=max_chars, calls=_CALLS, call_chars=_CALL_CHARS)
     sources.check(caller, detail.run if detail else None)
@@ -106,8 +105,8 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
 
 
 def _run_reply(sources: Sources, detail: RunDetail, reply: Detail, note: str | None, max_chars: int) -> Detail:
-    sources.placed(reply["run"], detail.run)
-    extra = sources.surroundings.hint(detail.run) if sources.surroundings else None
+    sources.with_location(reply["run"], detail.run)
+    extra = sources.server.hint(detail.run) if sources.server else None
     hint = joined(note, sources.hints.run(detail, sources.store.now()), extra)
     parts = "prompt or diff" if "pending" in reply["run"] else "result, prompt or diff"
     return _finished(reply, hint, sources.hints.cut(parts), max_chars, cut="truncated" in reply["run"])
@@ -125,7 +124,7 @@ def _finished(reply: Detail, hint: str | None, if_cut: str, max_chars: int, *, c
 def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
     row = sources.call(caller, call_id, max_chars)
     running = row.call.status is CallStatus.RUNNING
-    if may_wait and running and is_going(run := sources.run(caller, row.call.run_id)):
+    if may_wait and running and is_working(run := sources.run(caller, row.call.run_id)):
         return NotYet.of(run)
     view = views.call_view(row)
     hint = f"Still running. {sources.hints.poll(row.call.run_id)}" if running else None
@@ -140,14 +139,14 @@ def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wai
     page = sources.rows.list_runs(caller.owner, RunFilter(ids=ids), Window(limit=len(ids)))
     found = {row.run.id: row.run for row in page.rows}
     runs = [sources.visible(caller, run_id, found.get(run_id)) for run_id in ids]
-    if may_wait and all(map(is_going, runs)):
+    if may_wait and all(map(is_working, runs)):
         return NotYet(ids, f"runs still going: {len(runs)}")
-    rows = [sources.placed(views.row_view(run), run) for run in runs[start:]]
+    rows = [sources.with_location(views.row_view(run), run) for run in runs[start:]]
     return fit_page(
         views.present(GetReply(next=sources.hints.runs(runs, sources.store.now()), runs=rows)),
         "runs",
         more=False,
-        after=leading_on(cursors, [(count, "") for count in range(start + 1, len(runs) + 1)]),
+        after=next_page(cursors, [(count, "") for count in range(start + 1, len(runs) + 1)]),
         max_chars=arguments.max_chars,
     )
 
@@ -158,19 +157,19 @@ def _get_session(
     """Its latest runs, oldest first. The cursor leads to earlier ones."""
     session = sources.session(caller, session_id)
     live = sources.rows.get_run(caller.owner, session.live_run_id) if session.live_run_id else None
-    if may_wait and live and is_going(live):
+    if may_wait and live and is_working(live):
         return NotYet.of(live)
     cursors = Cursors(caller.owner, session_id)
     window = Window(limit=limits.MAX_PAGE_ROWS + 1, after=cursors.read(arguments.cursor))
     runs = [row.run for row in sources.rows.list_runs(caller.owner, RunFilter(session_id=session_id), window).rows]
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
-    rows = [sources.placed(views.row_view(run), run) for run in shown]
+    rows = [sources.with_location(views.row_view(run), run) for run in shown]
     reply = fit_page(
         views.present(GetReply(session=views.session_view(session), next=hint, runs=rows)),
         "runs",
         more=len(runs) > len(shown),
-        after=leading_on(cursors, [(run.created_at, run.id) for run in shown]),
+        after=next_page(cursors, [(run.created_at, run.id) for run in shown]),
         max_chars=arguments.max_chars,
     )
     reply["runs"].reverse()

@@ -28,7 +28,8 @@ Detail = TypeVar("Detail", bound=DetailReply)
 _SHORTEST_EXCERPT = 300
 
 
-def leading_on(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedReply]:
+def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedReply]:
+    """Gives the fields that lead to the page after the row with a given index."""
     return lambda index: {"nextCursor": cursors.write(places[index]), "next": MORE}
 
 
@@ -51,12 +52,12 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     reply["runs"] = [views.row_view(row.run, row.snippet) for row in rows]
     for row, view in zip(rows, reply["runs"], strict=True):
         if row.run.finished_at is None:
-            sources.placed(view, row.run)
+            sources.with_location(view, row.run)
     return fit_page(
         reply,
         "runs",
         more=len(page.rows) > len(rows),
-        after=leading_on(cursors, [(row.run.created_at, row.run.id) for row in rows]),
+        after=next_page(cursors, [(row.run.created_at, row.run.id) for row in rows]),
         max_chars=arguments.max_chars,
     )
 
@@ -64,7 +65,7 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
 def _list_groups(
     sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy
 ) -> ListReply:
-    """By key, and all that fit: the defaults of `order` and `limit` are meant for runs."""
+    """By default ascending, and as many as fit, since the defaults of `order` and `limit` are meant for runs."""
     if by not in sources.store.groupings:
         choices = ", ".join(sources.store.groupings)
         raise TurnlogError(Code.UNSUPPORTED, f"This history's store cannot group by {by}. Choose from: {choices}.")
@@ -79,7 +80,7 @@ def _list_groups(
         views.present(ListReply(next=hint, groups=[views.group_view(group) for group in shown])),
         "groups",
         more=len(groups) > len(shown),
-        after=leading_on(cursors, [(start + count, "") for count in range(1, len(shown) + 1)]),
+        after=next_page(cursors, [(start + count, "") for count in range(1, len(shown) + 1)]),
         max_chars=arguments.max_chars,
     )
 
@@ -100,7 +101,7 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
         shown = [views.call_view(row) for row in rows[: arguments.limit]]
 
     def page(hint: str | None) -> CallsReply:
-        after = leading_on(cursors, [(row.call.started_at, row.call.id) for row in rows])
+        after = next_page(cursors, [(row.call.started_at, row.call.id) for row in rows])
         whole = views.present(CallsReply(next=hint, toolCalls=shown))
         return fit_page(whole, "toolCalls", more=len(rows) > len(shown), after=after, max_chars=arguments.max_chars)
 
@@ -133,7 +134,7 @@ def list_sessions(
         reply,
         "sessions",
         more=len(sessions) > limit,
-        after=leading_on(cursors, [(session.created_at, session.id) for session in sessions]),
+        after=next_page(cursors, [(session.created_at, session.id) for session in sessions]),
         max_chars=max_chars,
     )
 

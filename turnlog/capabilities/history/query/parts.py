@@ -15,7 +15,7 @@ from turnlog.storage.contract import Store
 from ..redaction.redactor import boundary, masked
 from .arguments import GetArguments
 from .cursors import Cursors
-from .details import is_going, prefix_of
+from .details import is_working, prefix_of
 from .overlay import Overlay
 from .replies.hints import MORE, joined
 from .replies.shapes import GetReply
@@ -80,13 +80,13 @@ class _Pager:
             return self.page(read, absent=f"This run has no {self._part}.")
         if self._part in _LOGS:
             return self._live_log(run, read, may_wait)
-        if may_wait and is_going(run):
+        if may_wait and is_working(run):
             return NotYet.of(run)
         return self.page(read, absent=f"No {self._part} until the run ends. {self._sources.hints.poll(run.id)}")
 
     def of_session(self, may_wait: bool) -> GetReply | NotYet:
         session = self._sources.session(self._caller, self._id)
-        if may_wait and session.live_run_id and is_going(run := self._sources.run(self._caller, session.live_run_id)):
+        if may_wait and session.live_run_id and is_working(run := self._sources.run(self._caller, session.live_run_id)):
             return NotYet.of(run)
         self._pinned = self._pinned or session_diff_run(self._sources.rows, self._caller.owner, self._id) or ""
         read = self._stored(self._pinned, Part.SESSION_DIFF) if self._pinned else _reading(None)
@@ -95,7 +95,7 @@ class _Pager:
     def of_call(self, may_wait: bool) -> GetReply | NotYet:
         call = self._sources.call(self._caller, self._id, 0).call
         awaited = call.status is CallStatus.RUNNING and self._part is Part.RESULT
-        if may_wait and awaited and is_going(run := self._sources.run(self._caller, call.run_id)):
+        if may_wait and awaited and is_working(run := self._sources.run(self._caller, call.run_id)):
             return NotYet.of(run)
         absent = f"No result yet. {self._sources.hints.poll(call.run_id)}" if awaited else None
         return self.page(self._stored(call.id, self._part), absent=absent or f"This tool call has no {self._part}.")
@@ -135,7 +135,7 @@ class _Pager:
         reply = self.page(read, live=hint)
         if reply["next"] != MORE and self._sources.flush_log(run.id):
             reply = self.page(read, live=hint)
-        return NotYet.of(run) if may_wait and is_going(run) and not reply["text"] else reply
+        return NotYet.of(run) if may_wait and is_working(run) and not reply["text"] else reply
 
     def _cursor(self, offset: int) -> str:
         return self._cursors.write((offset, self._pinned))

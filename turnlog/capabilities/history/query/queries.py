@@ -15,7 +15,7 @@ from .arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .overlay import Overlay
 from .replies.hints import Hints
 from .replies.shapes import CallsReply, GetReply, ListReply, OperationReply
-from .sources import NotYet, Sources, Surroundings
+from .sources import NotYet, ServerInfo, Sources
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 
 
@@ -28,7 +28,7 @@ class Queries:
         *,
         zone: tzinfo = UTC,
         prefix: str = "",
-        surroundings: Surroundings | None = None,
+        server: ServerInfo | None = None,
         before_read: Callable[[], None] = lambda: None,
         flush_log: Callable[[str], bool] = lambda run_id: False,
     ) -> None:
@@ -40,7 +40,7 @@ class Queries:
         self.store = store
         self.zone = zone
         self.rows = Overlay(store, publisher)
-        self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), surroundings, flush_log)
+        self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), server, flush_log)
         self._before_read = before_read
 
     def list_runs(self, caller: Caller, arguments: ListArguments) -> ListReply:

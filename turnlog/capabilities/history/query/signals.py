@@ -84,7 +84,7 @@ class Signals:
             watch.signal()
 
     def end_waits(self) -> None:
-        """This process is going. Whoever waits on a caller's behalf is to reply with what there is."""
+        """Make every waiting request reply at once with what there is, because this process is stopping."""
         self.waits_ended = True
         self.send(EVERYTHING)
 

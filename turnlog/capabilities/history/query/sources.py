@@ -1,4 +1,4 @@
-"""What every read draws on, and who may see what."""
+"""What every read needs, and look-ups by id that check the caller's right to see the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .replies.shapes import Description, RunLocation, RunRowView
 View = TypeVar("View", bound=RunRowView)
 
 
-class Surroundings(Protocol):
+class ServerInfo(Protocol):
     """What turnlog's own server adds to replies."""
 
     def overview(self) -> Description:
@@ -33,10 +33,10 @@ class Surroundings(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class NotYet:
-    """What a read gives in place of a reply when it may wait, and what it waits for has not happened."""
+    """A read's result when the caller should wait for these runs to change, and then read again."""
 
     run_ids: tuple[str, ...]
-    news: str
+    progress: str
 
     @staticmethod
     def of(run: Run) -> "NotYet":
@@ -50,7 +50,7 @@ class Sources:
     redactor: Redactor
     zone: tzinfo
     hints: Hints
-    surroundings: Surroundings | None
+    server: ServerInfo | None
     flush_log: Callable[[str], bool]
 
     def check(self, caller: Caller, run: Run | None) -> None:
@@ -62,7 +62,7 @@ class Sources:
         return TurnlogError(
             Code.NOT_FOUND,
             f"There is no {what} {quoted(subject_id)}: the id is wrong, or it was deleted. ",
-            self.hints.browse(),
+            self.hints.find_runs(),
         )
 
     def visible(self, caller: Caller, run_id: str, run: Run | None) -> Run:
@@ -94,11 +94,11 @@ class Sources:
             raise self.missing("interaction", interaction_id)
         return interaction
 
-    def placed(self, view: View, run: Run) -> View:
+    def with_location(self, view: View, run: Run) -> View:
         """A run's view with its address and its machine."""
-        if self.surroundings:
+        if self.server:
             location: RunLocation = view
-            location.update(self.surroundings.location(run))
+            location.update(self.server.location(run))
         return view
 
     def _check_parent(self, caller: Caller, run_id: str | None) -> None:

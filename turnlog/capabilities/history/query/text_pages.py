@@ -1,4 +1,4 @@
-"""Reads for pages, which `maxChars` does not bind: a run with its requests whole, and any page of a text."""
+"""Reads for the console, which `maxChars` does not limit: a run with its requests whole, and any page of a text."""
 
 from dataclasses import dataclass
 from typing import TypedDict
@@ -46,7 +46,7 @@ def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Whol
     session = sources.rows.get_session(caller.owner, run.session_id) if run.session_id else None
     texts = {"prompt": detail.prompt, "result": detail.result}
     return {
-        "run": sources.placed(views.run_view(detail, brief=False), run),
+        "run": sources.with_location(views.run_view(detail, brief=False), run),
         "stopping": run.live and run.stop_requested_at is not None,
         "cut": [name for name, text in texts.items() if text and not text.whole],
         "session": views.session_view(session) if session else None,

@@ -20,7 +20,7 @@ _VISIBLE |= dict.fromkeys((*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x
 
 
 def transcript(export: Export, session: Session) -> Iterator[str]:
-    """Its blocks, in order. Each ends with an empty line."""
+    """The transcript's blocks, in order. Each ends with an empty line."""
     yield f"# {_span(session.title or session.id)}\n\n"
     yield _facts(
         Session=_span(session.id),

@@ -54,7 +54,7 @@ def _workspace_view(place: Place, machine: str | None, now: int) -> WorkspaceVie
 
 
 class Overview(Locator):
-    """The reader's `Surroundings`. All methods block."""
+    """The reader's `ServerInfo`. All methods block."""
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
         super().__init__(store, LOCAL_OWNER, catalog.machine_id, catalog.config.console_url)

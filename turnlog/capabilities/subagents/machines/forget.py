@@ -1,4 +1,4 @@
-"""The owner's view of the machines, and the way to give one up."""
+"""A machine as replies show it, and forgetting one that is not coming back."""
 
 from turnlog.capabilities.history.query.replies.shapes import MachineView
 from turnlog.capabilities.history.record.orphans import cut_off, last_heard

@@ -28,7 +28,7 @@ class Heartbeat:
         self._lease = lease
 
     def announce(self, *, serving: bool = True) -> None:
-        """It blocks. A store that is away is told at the next heartbeat."""
+        """It blocks. If the store is unavailable, the next heartbeat tries again."""
         with suppress(TurnlogError):
             self._store.announce(LOCAL_OWNER, replace(self._catalog.this_machine(), serving=serving))
 

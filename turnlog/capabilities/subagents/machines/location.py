@@ -1,4 +1,4 @@
-"""What replies say of where a run is: its address and its machine. The store alone tells that."""
+"""A run's console address and machine, for replies. It needs only the store, so light commands can use it."""
 
 from turnlog.capabilities.history.query.replies.shapes import Description, RunLocation
 from turnlog.capabilities.history.query.replies.views import present
@@ -13,7 +13,7 @@ _FRESH = SECOND
 
 
 class Locator:
-    """The reader's `Surroundings` in a process that does not delegate. All methods block."""
+    """The reader's `ServerInfo` in a process that does not delegate. All methods block."""
 
     def __init__(self, store: Store, owner: str, machine_id: str | None, console_url: str | None) -> None:
         self._store = store

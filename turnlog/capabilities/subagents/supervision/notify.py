@@ -1,4 +1,4 @@
-"""The owner's `notify` command: once for each wait and each end. Nothing that it does touches a run."""
+"""Runs the owner's `notify` command once for each request and each end. Its failure never affects a run."""
 
 import json
 import logging

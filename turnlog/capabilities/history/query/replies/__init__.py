@@ -1,1 +1,1 @@
-"""The shape of a reply: its fields, its size limit and its `next` hint."""
+"""Replies: their types (`shapes`), fields (`views`), size limit (`truncation`) and `next` (`hints`, `no_results`)."""

@@ -66,7 +66,7 @@ class Hints:
     def follow_log(self) -> str:
         return f"Still live. Repeat this call with nextCursor as cursor and waitSeconds {limits.WAIT_SECONDS}."
 
-    def browse(self) -> str:
+    def find_runs(self) -> str:
         """Only a plugin's tools have a prefix, and no other surface shows their errors."""
         return f"Call {self.prefix}list to find runs." if self.prefix else Advice.FIND_RUNS
 

@@ -1,4 +1,4 @@
-"""Why a page is empty, where that may be a slip: else "nothing failed" and "no such workspace" look alike."""
+"""The hint for an empty page whose filter may be mistyped, so that "no such workspace" is not read as "no runs"."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from ..sources import Sources
 
 _ANY = Window(limit=1)
 _RECENT = Window(limit=100)
-"""The choices come from these rows alone, so that a slip costs no scan."""
+"""Suggestions come from these rows alone, so that a typo never causes a full scan."""
 _SHOWN = 12
 
 

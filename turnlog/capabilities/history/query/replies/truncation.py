@@ -1,7 +1,7 @@
 """Makes any reply fit `maxChars`.
 
-Room is shared out from the top down: each field first gets a little, in order of need, and the rest is poured
-over the fields that want more. Every object in which something was cut or dropped says `truncated: true`.
+Room is shared out from the top down: each field first gets a little, in order of need, and the rest is divided
+among the fields that want more. Every object in which something was cut or dropped says `truncated: true`.
 """
 
 import json
@@ -23,7 +23,7 @@ _FLAG = len(',"truncated":true')
 _FIELD_FLOOR = 100
 _ROW_FLOOR = 560
 _WHOLE_ROW = 1500
-"""Only a tool call has payloads to cut. With any other row that is no longer than this, a page ends early instead."""
+"""A row up to this size is not cut, unless it is a tool call: the page ends early instead."""
 
 # When even the short fields do not all fit, these stay longest.
 _NEEDED_FIRST = (
@@ -119,7 +119,7 @@ def _cut_object(fields: Mapping[str, Any], room: int) -> Json:
                 floors[name] = floor
                 spare -= cost
     weights = [_WEIGHT.get(name, 1) for name in floors]
-    shares = _pour(spare, [wants[name] - floor for name, floor in floors.items()], weights)
+    shares = _share_out(spare, [wants[name] - floor for name, floor in floors.items()], weights)
     for (name, floor), share in zip(floors.items(), shares, strict=True):
         kept[name] = fields[name] if floor + share >= wants[name] else _cut(name, fields[name], floor + share)
     return {name: kept[name] for name in fields if name in kept} | {"truncated": True}
@@ -136,7 +136,7 @@ def _floor(name: str, want: int) -> int:
 
 
 def _cut_list(items: Sequence[Any], room: int, sizes: Sequence[int] = (), least: int = _ROW_FLOOR) -> list[Any]:
-    """Its first items. Long ones are cut before any is dropped, but not to less than tells what they are."""
+    """The first items that fit. Long ones are cut before any is dropped, but not below `least` characters."""
     spare = room - 2
     wants: list[int] = []
     floors: list[int] = []
@@ -149,15 +149,15 @@ def _cut_list(items: Sequence[Any], room: int, sizes: Sequence[int] = (), least:
         wants.append(want)
         floors.append(floor)
         spare -= floor + 1
-    shares = _pour(spare, [want - floor for want, floor in zip(wants, floors, strict=True)], [1] * len(wants))
+    shares = _share_out(spare, [want - floor for want, floor in zip(wants, floors, strict=True)], [1] * len(wants))
     return [
         item if floor + share >= want else _cut("", item, floor + share)
         for item, want, floor, share in zip(items, wants, floors, shares, strict=False)
     ]
 
 
-def _pour(spare: int, wants: Sequence[int], weights: Sequence[int]) -> list[int]:
-    """Share by weight. What one does not want goes to the others."""
+def _share_out(spare: int, wants: Sequence[int], weights: Sequence[int]) -> list[int]:
+    """Divide the spare room by weight. What one field does not need goes to the others."""
     shares, weight = [0] * len(wants), sum(weights)
     for index in sorted(range(len(wants)), key=lambda index: wants[index] / weights[index]):
         shares[index] = min(wants[index], spare * weights[index] // weight)

@@ -1,4 +1,4 @@
-"""One request of the owner's: what it asks, the capabilities in the console's name, and the ways to reply."""
+"""One request to the console: reading its parameters, querying and acting as the console, and replying."""
 
 import base64
 import secrets
@@ -55,9 +55,9 @@ Found = TypeVar("Found")
 
 
 @dataclass(slots=True)
-class Visit:
+class ConsoleRequest:
     web: Web
-    request: Request
+    http: Request
     form: dict[str, str] = field(default_factory=dict)
     """What was posted. A page that is shown again puts it back into its fields."""
     refusal: TurnlogError | None = None
@@ -65,18 +65,18 @@ class Visit:
 
     @property
     def is_refresh(self) -> bool:
-        """Whether console.js asks. It takes no notice and no field from the reply."""
-        return "x-turnlog-refresh" in self.request.headers
+        """Whether console.js is refreshing the page, and so will not use the reply's notice or form fields."""
+        return "x-turnlog-refresh" in self.http.headers
 
     @property
     def reader(self) -> Reader:
         return self.web.runtime.reader
 
     @property
-    def subject(self) -> str:
+    def subject_id(self) -> str:
         """The id in the path, which must be of the kind that the path names."""
-        subject: str = self.request.path_params["id"]
-        prefix = {"runs": "run_", "sessions": "ses_", "calls": "call_"}[self.request.scope["path"].split("/")[1]]
+        subject: str = self.http.path_params["id"]
+        prefix = {"runs": "run_", "sessions": "ses_", "calls": "call_"}[self.http.scope["path"].split("/")[1]]
         if not (subject.startswith(prefix) and subject.isascii() and subject.isidentifier() and len(subject) < 100):
             raise TurnlogError(Code.NOT_FOUND, f"{quoted(subject)} is no id.")
         return subject
@@ -86,7 +86,7 @@ class Visit:
         return Times(self.web.runtime.store.now(), self.web.runtime.settings.zone)
 
     def query(self, name: str) -> str | None:
-        return self.request.query_params.get(name, "").strip() or None
+        return self.http.query_params.get(name, "").strip() or None
 
     def filters(self, declared: Iterable[str]) -> dict[str, str]:
         """Those of these filters that the address has, under the tools' names for them."""
@@ -105,9 +105,9 @@ class Visit:
     def link(self, **changes: object) -> str:
         """This page, with parameters changed, or left out with None."""
         query = {
-            name: value for name, value in {**self.request.query_params, **changes}.items() if value not in (None, "")
+            name: value for name, value in {**self.http.query_params, **changes}.items() if value not in (None, "")
         }
-        path: str = self.request.scope["path"]
+        path: str = self.http.scope["path"]
         return f"{path}?{urlencode(query)}" if query else path
 
     async def list_runs(self, **arguments: object) -> ListReply:
@@ -125,22 +125,22 @@ class Visit:
             raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
         given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId"))
         try:
-            reply, news = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
+            reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
         except SessionHasLiveRun as error:
             message = "A turn of this session is still live. Wait for it, or tick “Stop the live turn first”."
             raise TurnlogError(Code.BUSY, message) from error
         except OperationIdUsed as error:
             message = "This form has been sent before. To make a new turn of what it now holds, send it once more."
             raise TurnlogError(Code.CONFLICT, message) from error
-        return self.go(f"/runs/{reply['run']['id']}", note=news)
+        return self.redirect(f"/runs/{reply['run']['id']}", note=note)
 
     async def run_job(self, operation: str, **arguments: object) -> tuple[OperationReply, str | None]:
         """The reply to a revert, apply, discard or delete, and the note for the next page."""
-        reply, news = await self.web.runtime.agents.perform_with_note(CONSOLE, _parsed(operation, arguments))
-        return reply, _QUEUED if reply.get("queued") else news
+        reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, _parsed(operation, arguments))
+        return reply, _QUEUED if reply.get("queued") else note
 
     async def unless_damaged(self, read: Awaitable[Found]) -> Found | None:
-        """One text that cannot be read is a warning, and leaves the rest of the page."""
+        """A text that cannot be read becomes a warning, so that the rest of the page is still shown."""
         try:
             return await read
         except TurnlogError as error:
@@ -152,9 +152,9 @@ class Visit:
     async def page(self, name: str, **values: object) -> Response:
         notice = self._notice()
         values |= {
-            "visit": self,
+            "request": self,
             "times": self.times,
-            "csrf": current_login(self.request).csrf,
+            "csrf": current_login(self.http).csrf,
             "operation_id": self._operation_id(),
             "notice": notice,
         }
@@ -164,29 +164,29 @@ class Visit:
             response.delete_cookie(_NOTICE_COOKIE)
         return response
 
-    def go(self, path: str, done: str | None = None, note: str | None = None) -> Response:
-        """After a change. The next page shows once what was done, and what to mind. Both are signed."""
+    def redirect(self, path: str, done: str | None = None, note: str | None = None) -> Response:
+        """Redirect after a change. A signed cookie has the next page show `done` and `note` once."""
         response = RedirectResponse(path, 303, HEADERS)
         if done or note:
             text = f"{done or ''}\0{note or ''}".encode(errors="replace")
             kept = text if len(text) <= _NOTICE_BYTES else text[:_NOTICE_BYTES] + "…".encode()
             body = base64.urlsafe_b64encode(kept).decode().rstrip("=")
             signed = f"{body}.{self._signature(body)}"
-            self.web.owner.set_cookie(self.request, response, _NOTICE_COOKIE, signed, _NOTICE_AGE)
+            self.web.owner.set_cookie(self.http, response, _NOTICE_COOKIE, signed, _NOTICE_AGE)
         return response
 
     def _notice(self) -> dict[str, str]:
-        body, _, signature = self.request.cookies.get(_NOTICE_COOKIE, "").partition(".")
+        body, _, signature = self.http.cookies.get(_NOTICE_COOKIE, "").partition(".")
         if self.is_refresh or not body or not same(signature, self._signature(body)):
             return {}
         done, _, note = base64.urlsafe_b64decode(body + "==").decode(errors="ignore").partition("\0")
         return {"done": done, "note": note}
 
     def _signature(self, body: str) -> str:
-        return sign(current_login(self.request).csrf, "notice", body)
+        return sign(current_login(self.http).csrf, "notice", body)
 
     def _operation_id(self) -> str:
-        """A form that is shown again keeps its key, since its turn may have been admitted, unless the key is spent."""
+        """A form that is shown again keeps its key, in case its turn was admitted, unless that key was refused."""
         spent = self.refusal and self.refusal.code in (Code.CONFLICT, Code.NOT_FOUND, Code.INVALID_REQUEST)
         return (not spent and self.form.get("operationId")) or f"console-{secrets.token_hex(12)}"
 
@@ -195,24 +195,24 @@ def _parsed(operation: str, arguments: Json) -> SessionArguments:
     return SessionArguments.parse({"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments})
 
 
-Handler = Callable[[Visit], Awaitable[Response]]
+Handler = Callable[[ConsoleRequest], Awaitable[Response]]
 
 
 def endpoint(web: Web, show: Handler, act: Handler | None) -> Callable[[Request], Awaitable[Response]]:
-    async def respond(request: Request) -> Response:
-        visit = Visit(web, request)
-        if act and request.method == "POST":
-            async with request.form(max_files=0) as form:
-                visit.form = {name: form_text(form, name).replace("\r\n", "\n") for name in form}
+    async def respond(http: Request) -> Response:
+        request = ConsoleRequest(web, http)
+        if act and http.method == "POST":
+            async with http.form(max_files=0) as form:
+                request.form = {name: form_text(form, name).replace("\r\n", "\n") for name in form}
             try:
-                return await act(visit)
+                return await act(request)
             except TurnlogError as refusal:
-                visit.refusal = refusal
+                request.refusal = refusal
         try:
-            return await show(visit)
+            return await show(request)
         except TurnlogError as error:
-            visit.refusal = error
-            return await visit.page("problem.html")
+            request.refusal = error
+            return await request.page("problem.html")
 
     return respond
 
