@@ -1,6 +1,7 @@
 """The pinned CLIs, each in a scratch home that points it at the scripted model."""
 
 import json
+import os
 from pathlib import Path
 
 from .scripted_model import configure
@@ -9,12 +10,18 @@ ROOT = Path(__file__).resolve().parents[2]
 TRANSCRIPTS = ROOT / "tests/data/transcripts"
 SAFE_PATH = str(ROOT / ".tools/path")
 """The system's programs and a new enough Node, but no coding agent."""
+AGENTS = Path(os.environ.get("TEST_AGENTS") or ROOT / ".tools/agents")
+"""`scripts/test-cli-versions` names a folder that holds another version of one CLI."""
 
 
 def pinned(name):
-    program = ROOT / ".tools/agents/node_modules/.bin" / name
+    program = AGENTS / "node_modules/.bin" / name
     assert program.exists(), f"{name} is not installed: run scripts/install-agents"
     return program
+
+
+def pinned_version(provider, folder=AGENTS):
+    return json.loads((folder / "package.json").read_text())["dependencies"][provider.install.split()[-1]]
 
 
 def bare_environment(home):

@@ -9,7 +9,8 @@ import pytest
 
 from tests.capabilities.history.importers.history import History
 from tests.capabilities.history.importers.logs import T0
-from tests.support import standin
+from tests.support import scripted_model, standin
+from tests.support.agents import ROOT, pinned_version
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.capabilities.history.importers.formats import PARSERS
 from turnlog.capabilities.history.importers.formats.base import LogParser
@@ -110,6 +111,14 @@ def test_every_declaration_is_complete():
     for provider in PROVIDERS.values():
         assert issubclass(resolve_name(provider.driver), Driver) and provider.protected_paths
     assert {name for name, provider in PROVIDERS.items() if provider.log_locations({})} == set(PARSERS)
+
+
+def test_each_tested_version_is_pinned_and_has_its_weekly_run():
+    tested = {name: each.tested_version for name, each in PROVIDERS.items() if each.tested_version}
+    assert tested == {
+        name: pinned_version(PROVIDERS[name], ROOT / "tests/support") for name in scripted_model.PROVIDERS
+    }
+    assert f"cli: [{', '.join(tested)}]" in (ROOT / ".github/workflows/cli-versions.yml").read_text()
 
 
 def test_the_registry_loads_no_driver():

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.support import scripted_model
+from tests.support.agents import pinned_version
 from tests.support.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS
 from tests.support.turns import ALLOW, DENY, Cli, files_in, until, write
 from turnlog.capabilities.subagents.processes.probe import probe
@@ -62,11 +63,11 @@ def spent(requests):
     return requests * INPUT_TOKENS, requests * CACHED_TOKENS, requests * OUTPUT_TOKENS
 
 
-def test_it_is_the_version_that_was_tested_and_has_the_switches_that_are_used(cli):
+def test_it_is_the_pinned_version_and_has_the_switches_that_are_used(cli):
     provider = cli.provider
     version = probe([*cli.command, *provider.version_arguments], cli.environment)
     manual = probe([*cli.command, *provider.help_arguments], cli.environment)
-    assert provider.tested_version in version.text
+    assert pinned_version(provider) in version.text
     assert [switch for switch in provider.switches if switch not in manual.text] == []
     assert cli.model.requests == []
 
