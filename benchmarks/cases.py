@@ -34,8 +34,9 @@ def _lists(early):
 
     common = {"status": "completed", "trigger": "subagent", "name": "search", "provider": "claude"}
     common |= {"workspace": "shop", "client": "ChatGPT", "path": "src/module1.py", "hadInteraction": False}
+    common |= {"neededUser": False}
     rare = {name: RARE[name] for name in ("trigger", "name", "provider", "workspace", "client")}
-    rare |= {"status": "cancelled", "path": RARE_PATH, "hadInteraction": True}
+    rare |= {"status": "cancelled", "path": RARE_PATH, "hadInteraction": True, "neededUser": True}
     return [
         case(),
         *(case(**{name: value}) for values in (common, rare) for name, value in values.items()),

@@ -96,6 +96,11 @@ class RunFilter:
         YES_NO, "had_interaction", "--asked/--not-asked", "Whether it asked for a permission or an answer.",
         "Whether it asked for a permission or an answer.",
     )] = None
+    needed_user: Annotated[bool | None, Filter(
+        YES_NO, "needed_user", "--needed-user/--not-needed-user",
+        "Whether it asked something that policy did not answer.",
+        "Whether it asked something that policy did not answer.",
+    )] = None
     since: _Since = None
     until: _Until = None
     ids: tuple[str, ...] = ()

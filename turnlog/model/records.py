@@ -109,6 +109,8 @@ class Run:
     last_activity_at: int | None = None
     tool_call_count: int = 0
     had_interaction: bool = False
+    needed_user: bool = False
+    """Whether any of its interactions `needs_user`."""
     usage: Usage | None = None
     error: Failure | None = None
     activity: str | None = None
@@ -198,6 +200,11 @@ class Interaction:
     @property
     def status(self) -> InteractionStatus:
         return self.answer.status if self.answer else InteractionStatus.PENDING
+
+    @property
+    def needs_user(self) -> bool:
+        """True of all that policy did not answer, also if it timed out or was cancelled."""
+        return self.answer is None or self.answer.decided_by != "policy"
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ class HistoryStore(ABC):
         """Apply updates in order, in one transaction. One is dropped unless its run is there and it `applies`.
 
         - The run's own fields change as `updates.updated` says. It is `waiting` while it has a pending
-          interaction. The store keeps `tool_call_count` and `had_interaction`.
+          interaction. The store keeps `tool_call_count`, `had_interaction` and `needed_user`.
         - A tool call is added or replaced by id, but keeps its first terminal status; once it has one, an update
           that says `running` is dropped. An interaction is added, and keeps its first answer. A call or an
           interaction whose id belongs to another run is dropped.

@@ -14,6 +14,7 @@ from tests.support.stores import (
     a_session,
     add_run,
     add_turn,
+    an_answer,
     an_interaction,
     finish,
     open_run,
@@ -128,6 +129,32 @@ def test_run_filters(store):
         assert "".join(run_ids(store, **where)) == expected, where
         assert store.list_runs(OWNER, RunFilter(**where), ALL, count=True).total == len(expected)
         assert sum(each.runs for each in store.group_runs(OWNER, RunFilter(**where), GroupBy.DAY, UTC)) == len(expected)
+
+
+def test_needed_user_combines_with_every_kind_of_filter(store):
+    for at, (name, by) in enumerate({"a": None, "b": "policy", "c": "tester", "d": "policy", "e": "tester"}.items()):
+        start_turn(store, a_session(f"ses_{name}"), name, at=T0 + at, run={"provider": "pi"})
+        asked = (an_interaction(name, answer=an_answer(decided_by=by)),) if by else ()
+        update(store, name, interactions=asked, calls=(a_call(name, result="needle", paths=("src/a.py",)),))
+        if name in "abc":
+            finish(store, name)
+    for where, among in (
+        ({}, "abcde"),
+        ({"query": "needle"}, "abcde"),
+        ({"path": "src", "provider": ("pi",)}, "abcde"),
+        ({"status": (RunStatus.COMPLETED,)}, "abc"),
+        ({"status": (RunStatus.COMPLETED, RunStatus.RUNNING), "provider": ("pi",)}, "abcde"),
+        ({"had_interaction": True}, "bcde"),
+        ({"had_interaction": False}, "a"),
+        ({"session_id": "ses_c"}, "c"),
+    ):
+        for needed in (True, False):
+            expected = [name for name in among if (name in "ce") is needed]
+            both = RunFilter(needed_user=needed, **where)
+            page = store.list_runs(OWNER, both, Window(limit=1), count=True)
+            assert ([row.run.id for row in page.rows], page.total) == (expected[-1:], len(expected)), both
+            assert run_ids(store, needed_user=needed, **where) == expected, both
+            assert sum(each.runs for each in store.group_runs(OWNER, both, GroupBy.DAY, UTC)) == len(expected), both
 
 
 def test_call_filters(store):

@@ -263,6 +263,21 @@ def test_a_run_waits_while_any_interaction_is_pending(store):
     assert store.answer_interaction(OWNER, "int_missing", an_answer()) is None
 
 
+@pytest.mark.parametrize(
+    ("deciders", "needed"),
+    [([], False), (["policy", "policy"], False), (["tester", "policy"], True), (["policy", "timeout"], True)],
+)
+@pytest.mark.parametrize("pending_first", [False, True])
+def test_a_run_needed_its_user_unless_policy_gave_every_answer(store, deciders, needed, pending_first):
+    open_run(store, "run_1")
+    for by in deciders:
+        asked = an_interaction("run_1")
+        if pending_first:
+            assert update(store, "run_1", interactions=(asked,)).needed_user
+        update(store, "run_1", interactions=(replace(asked, answer=an_answer(decided_by=by)),))
+    assert finish(store, "run_1").needed_user is needed
+
+
 def test_only_what_lies_past_the_stored_size_is_appended(store):
     open_run(store, "run_1")
     for part in (Part.OUTPUT, Part.STDERR, Part.DIFF, Part.SESSION_DIFF):

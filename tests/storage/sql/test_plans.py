@@ -35,6 +35,7 @@ RUN_FILTERS = {
     "caller_run_id": "run_1",
     "conversation_id": "chat",
     "had_interaction": True,
+    "needed_user": True,
     "ids": ("run_1", "run_2"),
     "query": "needle",
     "path": "src",
@@ -104,6 +105,19 @@ def test_each_filter_and_pair_is_led_by_an_index_of_its_own(store, steps, filter
                 assert not any("_time " in step for step in steps), (names, steps)
             if "ids" not in names and not {"query", "path"} & set(names) and not paired:
                 assert "USE TEMP B-TREE FOR ORDER BY" not in steps, names
+
+
+@pytest.mark.parametrize(
+    ("where", "index"),
+    [
+        ({"needed_user": True, "status": (RunStatus.COMPLETED,), "provider": ("claude",)}, "needed_user"),
+        ({"needed_user": False, "status": (RunStatus.WAITING,)}, "status"),
+        ({"needed_user": False}, "time"),
+    ],
+)
+def test_a_flag_leads_only_where_it_is_set(store, steps, where, index):
+    store.list_runs(OWNER, RunFilter(**where), WINDOWS[1], count=True)
+    assert set(re.findall(r"INDEX (ix_\w+)", " ".join(steps))) == {f"ix_turnlog_runs_{index}"}
 
 
 def test_common_values_that_never_meet_cost_the_same_in_a_long_history(store):

@@ -54,6 +54,7 @@ class RunQuery(_Filtered, total=False):
     caller_run_id: str
     conversation_id: str
     had_interaction: bool
+    needed_user: bool
     group_by: Literal["status", "provider", "model", "workspace", "client", "name", "day"]
 
 

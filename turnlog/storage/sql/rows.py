@@ -81,6 +81,7 @@ def run_columns(run: Run) -> Values:
         "workspace": _optional(run.workspace),
         "client": _optional(run.client),
         "had_interaction": int(run.had_interaction),
+        "needed_user": 1 if run.needed_user else None,
         "session_id": _optional(run.session_id),
         "caller_run_id": _optional(run.caller_run_id),
         "conversation_id": _optional(run.conversation_id),

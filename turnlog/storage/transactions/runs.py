@@ -29,8 +29,8 @@ def add_finished(work: UnitOfWork, update: RunUpdate) -> None:
 
 
 def add(work: UnitOfWork, run: Run, prompt: str | None) -> Run:
-    if run.tool_call_count or run.had_interaction:  # the store counts these itself
-        run = replace(run, tool_call_count=0, had_interaction=False)
+    if run.tool_call_count or run.had_interaction or run.needed_user:  # the store counts these itself
+        run = replace(run, tool_call_count=0, had_interaction=False, needed_user=False)
     work.add_run(run, prompt)
     if run.session_id:
         work.put_session(lifecycle.session_with_run(work.find_session(run.session_id), run))
@@ -67,22 +67,26 @@ def live_status(work: UnitOfWork, run: Run) -> RunStatus:
 def _apply(work: UnitOfWork, run: Run, update: RunUpdate) -> Run:
     if not applies(run, update):
         return run
-    calls, asked = run.tool_call_count, run.had_interaction
+    calls, asked, needed = run.tool_call_count, run.had_interaction, run.needed_user
     for each in update.calls:
         known = work.call(each.call.id)
         if call := lifecycle.merged_call(known, each.call, run.id):
             work.put_call(run.id, each if call is each.call else replace(each, call=call))
             calls += known is None
     for interaction in update.interactions:
-        if merged := lifecycle.merged_interaction(work.interaction(interaction.id), interaction, run.id):
+        earlier = work.interaction(interaction.id)
+        if merged := lifecycle.merged_interaction(earlier, interaction, run.id):
             work.put_interaction(run.id, merged)
-            asked = True
+            asked, needed = True, needed or merged.needs_user
+            if earlier and not merged.needs_user:  # an embedding program's policy answers after the request is stored
+                needed = any(each.needs_user for each in work.interactions_of(run.id))
     for append in update.appends:
         if (data := lifecycle.appended_bytes(append, work.part_size(run.id, append.part))) is not None:
             work.append(run.id, append.part, data)
     if update.resume_command and run.session_id:
         work.put_session(lifecycle.session_with_update(work.find_session(run.session_id), update))
-    after = updated(run, update, status=live_status(work, run), tool_call_count=calls, had_interaction=asked)
+    status = live_status(work, run)
+    after = updated(run, update, status=status, tool_call_count=calls, had_interaction=asked, needed_user=needed)
     change(work, run, after)
     if update.end:
         _seal(work, after, update.end)

@@ -23,6 +23,7 @@ async def test_rows_are_slim_and_leave_out_what_is_absent(store, ask):
         "durationMs": 1000,
         "toolCallCount": 1,
         "hadInteraction": False,
+        "neededUser": False,
     }
     assert await ask.list() == {"total": 1, "runs": [row]}
 

@@ -1,5 +1,7 @@
 """While an end waits in the outbox, reads give what they will give once it is stored."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.stores import (
@@ -21,11 +23,13 @@ from tests.support.stores import (
 )
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.record.publication import Publisher
-from turnlog.model.queries import CallFilter, SessionFilter
+from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
 from turnlog.model.records import Part
 from turnlog.model.states import CallStatus, InteractionStatus, RunStatus
 from turnlog.model.updates import Append, RunUpdate
+from turnlog.storage.contract import Store
 from turnlog.storage.memory import MemoryStore
+from turnlog.storage.memory.rows import Rows
 from turnlog.storage.outbox import Ending, Outbox
 
 
@@ -67,6 +71,32 @@ def test_interactions_show_their_unstored_answers(store, outbox, publisher, over
     assert overlay.get_interaction(OWNER, "int_none") is overlay.get_interaction("another", new.id) is None
     assert publisher.replay()
     assert store.list_interactions(OWNER, run.id) == overlay.list_interactions(OWNER, run.id) == shown
+
+
+@pytest.mark.parametrize(("by", "needed"), [("policy", False), ("tester", True)])
+def test_filters_see_the_interactions_of_an_unstored_end(store, outbox, overlay, by, needed):
+    run = open_run(store)
+    outbox.write(an_ending(run, interactions=(an_interaction(run.id, answer=an_answer(decided_by=by)),)))
+    shown = overlay.get_run(OWNER, run.id)
+    assert shown.needed_user is needed
+    assert overlay.get_detail(OWNER, run.id, chars=9, calls=9, call_chars=9).run == shown
+    for name, value in {"needed_user": needed, "had_interaction": True}.items():
+        assert [row.run for row in overlay.list_runs(OWNER, RunFilter(**{name: value}), ALL).rows] == [shown]
+        assert overlay.list_runs(OWNER, RunFilter(**{name: not value}), ALL, count=True).total == 0
+
+
+def test_needed_user_is_true_of_a_store_that_does_not_keep_it(store, overlay, monkeypatch):
+    monkeypatch.setattr(store, "run_filters", Store.run_filters)
+    monkeypatch.setattr(Rows, "put_run", lambda rows, run, put=Rows.put_run: put(rows, replace(run, needed_user=False)))
+    for by in ("policy", "tester"):
+        update(store, open_run(store, by).id, interactions=(an_interaction(by, answer=an_answer(decided_by=by)),))
+    assert not store.get_run(OWNER, "tester").needed_user
+    listed = {row.run.id: row.run for row in overlay.list_runs(OWNER, RunFilter(), ALL).rows}
+    assert {name: run.needed_user for name, run in listed.items()} == {"policy": False, "tester": True}
+    for name, run in listed.items():
+        assert (
+            overlay.get_run(OWNER, name) == run == overlay.get_detail(OWNER, name, chars=9, calls=0, call_chars=0).run
+        )
 
 
 def test_an_end_that_can_no_longer_apply_adds_no_interaction(store, outbox, overlay):

@@ -121,20 +121,28 @@ class Overlay:
         endings = self._publisher.unpublished() if self._publisher else {}
         return {run_id: ending for run_id, ending in endings.items() if ending.owner == owner}
 
+    def _shown(self, owner: str, stored: Run, ending: Ending | None = None) -> Run:
+        """Its interactions give `needed_user` while its end waits, and in a store that is older than the field."""
+        run = _laid_over(stored, ending)
+        if run.had_interaction and (ending or "needed_user" not in self._store.run_filters):
+            asked = self._run_interactions(owner, run.id, {run.id: ending} if ending else {})
+            return replace(run, needed_user=any(each.needs_user for each in asked))
+        return run
+
     def get_run(self, owner: str, run_id: str) -> Run | None:
         ending = self._endings(owner).get(run_id)
         run = self._store.get_run(owner, run_id)
-        return run and _laid_over(run, ending)
+        return run and self._shown(owner, run, ending)
 
     def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
         ending = self._endings(owner).get(run_id)
         detail = self._store.get_detail(owner, run_id, chars=chars, calls=calls, call_chars=call_chars)
         if not (detail and detail.run.live and ending and (end := ending.updates[-1].end)):
-            return detail
+            return detail and replace(detail, run=self._shown(owner, detail.run))
         latest = slice(-calls, None) if calls else slice(0)
         return replace(
             detail,
-            run=_laid_over(detail.run, ending),
+            run=self._shown(owner, detail.run, ending),
             result=_excerpt(end.result, chars),
             receipt=end.receipt,
             calls=tuple(_sealed_calls(detail.calls, ending, call_chars)[latest]),
@@ -155,12 +163,16 @@ class Overlay:
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         endings = self._endings(owner)
         ids = tuple(run_id for run_id in endings if not where.ids or run_id in where.ids)
-        if not ids:
-            return self._store.list_runs(owner, where, window, count=count)
         page = self._store.list_runs(owner, replace(where, except_ids=where.except_ids + ids), window, count=count)
-        stored = self._store.list_runs(owner, replace(where, status=(), ids=ids), Window(limit=len(ids)))
-        ended = [replace(row, run=_laid_over(row.run, endings[row.run.id])) for row in stored.rows]
-        ended = [row for row in ended if not where.status or row.run.status in where.status]
+        if "needed_user" not in self._store.run_filters:
+            page = replace(page, rows=[replace(row, run=self._shown(owner, row.run)) for row in page.rows])
+        if not ids:
+            return page
+        # An end changes fields that filters compare, so the store applies only those that need more than the run.
+        searched = RunFilter(query=where.query, path=where.path, ids=ids)
+        stored = self._store.list_runs(owner, searched, Window(limit=len(ids)))
+        ended = [replace(row, run=self._shown(owner, row.run, endings[row.run.id])) for row in stored.rows]
+        ended = [row for row in ended if where.admits(row.run)]
         rows = window.page([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id))
         return RunPage(rows, None if page.total is None else page.total + len(ended))
 

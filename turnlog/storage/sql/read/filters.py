@@ -22,11 +22,11 @@ from ..rows import LATEST, label
 from ..search import index_of
 from ..search.documents import tag
 from ..statements import among, literal, matching
-from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
+from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_FLAGS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
 from . import pages
 from .pages import ListedTable, Selection, span, wanted
 
-RUNS = ListedTable(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS)
+RUNS = ListedTable(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS, RUN_FLAGS)
 TOOL_CALLS = ListedTable(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
 SESSIONS = ListedTable(sessions, Session, "created_at", ("client_id",))
 
@@ -77,9 +77,15 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     if query and not query.phrases:
         return []
     values = _wanted(where)
+    unset = tuple(flag for flag in RUN_FLAGS if values.get(flag) == [0])
+    values = {name: choices for name, choices in values.items() if name not in unset}
+    if where.needed_user:  # It has no tag to narrow a search by, but implies a filter that has.
+        values.setdefault("had_interaction", [1])
     terms = _terms(owner, query, where.path)
     times = span(where.since, where.until)
-    indexed = Selection(listed=RUNS, owner=owner, wanted=values, except_ids=where.except_ids, terms=terms, **times)
+    indexed = Selection(
+        listed=RUNS, owner=owner, wanted=values, unset=unset, except_ids=where.except_ids, terms=terms, **times
+    )
     loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if pages.is_search(tx, indexed) else []
     if not loose:
         return [indexed]

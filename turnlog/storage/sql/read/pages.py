@@ -35,6 +35,8 @@ class ListedTable:
     """Columns that refer to something, so that few rows share a value. The most selective comes first."""
     facets: tuple[str, ...] = ()
     """Columns with few values, whose pairs have tags."""
+    flags: tuple[str, ...] = ()
+    """Columns that are 1 in few rows, and else NULL. They have no tags."""
 
 
 class Shape(NamedTuple):
@@ -45,6 +47,7 @@ class Shape(NamedTuple):
     """The column whose index is read, or the search index, or with `None` the index on time."""
     single: tuple[str, ...]
     several: tuple[str, ...]
+    unset: tuple[str, ...]
     excepting: bool
 
 
@@ -56,6 +59,8 @@ class Selection:
     owner: str
     wanted: dict[str, Sequence[Any]] = field(default_factory=dict)
     """For each filtered column, the values that a row may have."""
+    unset: tuple[str, ...] = ()
+    """Flags that must be NULL. Most rows pass, so no index is read for them."""
     except_ids: Sequence[str] = ()
     since: int = EARLIEST
     until: int = LATEST
@@ -64,13 +69,18 @@ class Selection:
     run_ids: Sequence[str] = ()
     """For a search among some runs' calls, whose tags name their run by id."""
 
+    @property
+    def all_tagged(self) -> bool:
+        """Whether the search index can answer it without the rows."""
+        return not (self.except_ids or self.unset or self.wanted.keys() & {"id", *self.listed.flags})
+
     def search(self) -> Search:
         owner = self.owner
         filters = [[tag(owner, "run_id", each) for each in self.run_ids]] if self.run_ids else []
         tagged = {
             name: [(name, value) for value in values]
             for name, values in self.wanted.items()
-            if name not in ("id", "key", "run_key")
+            if name not in ("id", "key", "run_key", *self.listed.flags)
         }
         alone = dict(tagged)
         for one, other in combinations((name for name in tagged if name in self.listed.facets), 2):
@@ -115,7 +125,7 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
             values[name] = tx.array(choices)
     if selection.except_ids:
         values["except_ids"] = tx.array(map(label, selection.except_ids))
-    shape = Shape(selection.listed, lead, tuple(single), tuple(several), bool(selection.except_ids))
+    shape = Shape(selection.listed, lead, tuple(single), tuple(several), selection.unset, bool(selection.except_ids))
     if split is None:
         yield shape, values
     else:
@@ -134,7 +144,8 @@ def is_search(tx: Transaction, selection: Selection) -> bool:
 def _choose_lead(tx: Transaction, selection: Selection) -> str | None:
     if is_search(tx, selection):
         return _SEARCH
-    return next((name for name in (*selection.listed.links, *selection.wanted) if name in selection.wanted), None)
+    by_rarity = (*selection.listed.links, *selection.listed.flags, *selection.wanted)
+    return next((name for name in by_rarity if name in selection.wanted), None)
 
 
 def _column(shape: Shape, name: str) -> Column:
@@ -154,6 +165,7 @@ def conditions(shape: Shape) -> list[Column]:
     found.append(_column(shape, shape.listed.time).between(bindparam("since"), bindparam("until")))
     found += [_column(shape, name) == bindparam(name) for name in shape.single]
     found += [among(_column(shape, name), name) for name in shape.several]
+    found += [_column(shape, name).is_(None) for name in shape.unset]
     if shape.excepting:
         found.append(~among(unindexed(shape.listed.table.c.id), "except_ids"))
     return found
@@ -237,7 +249,7 @@ def _counted(rows: Select[Any]) -> Select[Any]:
 def counted_page(tx: Transaction, selection: Selection, window: Window, most: int) -> tuple[list[Any], int]:
     """The window's records, and how many the whole selection has, up to `most`."""
     first = window.after is None
-    if first and is_search(tx, selection) and not selection.except_ids and "id" not in selection.wanted:
+    if first and is_search(tx, selection) and selection.all_tagged:
         # Looking the terms up is most of a search, and this does it once.
         found = index_of(tx).first_page(tx, selection.listed.table, selection.search(), window, most)
         if found is not None:

@@ -11,8 +11,12 @@ from sqlmodel import Field
 
 from .base import Row, table_of
 
-RUN_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
-"""Filters with few values. Each one's index holds the others too, so that PostgreSQL counts a mix from one index."""
+_INDEXED_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
+"""Each facet's index holds these too, so that PostgreSQL counts a mix from one index. One more would rebuild all."""
+RUN_FACETS = (*_INDEXED_FACETS,)
+"""Filters with few values. Each has an index, and tags in the search index wherever it is not NULL."""
+RUN_FLAGS = ("needed_user",)
+"""Filters that are 1 for few runs, and else NULL. They have no tags, so a migration can set them for stored runs."""
 RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
 RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 CALL_FACETS = ("name", "kind", "status")
@@ -40,8 +44,8 @@ class RunTable(Row, table=True):
         Index("uq_turnlog_runs_id", "owner", "id", unique=True),
         Index("uq_turnlog_runs_seat", "owner", "session_id", "seat", unique=True, **partial("seat IS NOT NULL")),
         CheckConstraint("seat IN (0, 1)", name="ck_turnlog_runs_seat"),
-        Index("ix_turnlog_runs_time", "owner", "created_at", *RUN_FACETS, *RUN_FIGURES),
-        *(_by("runs", facet, "created_at", RUN_FACETS) for facet in RUN_FACETS),
+        Index("ix_turnlog_runs_time", "owner", "created_at", *_INDEXED_FACETS, *RUN_FIGURES),
+        *(_by("runs", column, "created_at", _INDEXED_FACETS) for column in (*RUN_FACETS, *RUN_FLAGS)),
         *(_by("runs", link, "created_at") for link in RUN_LINKS),
         # SQLite prefers the index that fixes the most columns, so each of these has its condition's column too.
         Index("ix_turnlog_runs_live", "owner", "finished_at", "machine_id", **partial("finished_at IS NULL")),
@@ -60,6 +64,7 @@ class RunTable(Row, table=True):
     workspace: str | None
     client: str | None
     had_interaction: int
+    needed_user: int | None
     session_id: str | None
     caller_run_id: str | None
     conversation_id: str | None

@@ -242,12 +242,16 @@ class SqlUnitOfWork(UnitOfWork):
     def interaction(self, interaction_id: str) -> Interaction | None:
         return self._interactions.get(interaction_id) or read_interaction(self.tx, self.owner, interaction_id)
 
-    def pending_interactions(self, run_id: str) -> list[Interaction]:
+    def interactions_of(self, run_id: str, *, only_pending: bool = False) -> list[Interaction]:
         tracked = self._tracked(run_id)
         found = tracked.interactions
         if tracked.stored and tracked.stored[0].had_interaction:
-            found = {each.id: each for each in read_interactions(self.tx, tracked.key, only_pending=True)} | found
-        return [each for each in found.values() if each.answer is None]
+            stored = read_interactions(self.tx, tracked.key, only_pending=only_pending)
+            found = {each.id: each for each in stored} | found
+        return [each for each in found.values() if each.answer is None or not only_pending]
+
+    def pending_interactions(self, run_id: str) -> list[Interaction]:
+        return self.interactions_of(run_id, only_pending=True)
 
     def put_interaction(self, run_id: str, interaction: Interaction) -> None:
         self._interactions[interaction.id] = self._tracked(run_id).interactions[interaction.id] = interaction

@@ -95,6 +95,7 @@ class RunRowView(RunLocation, Cuttable, total=False):
     durationMs: int | None
     toolCallCount: Required[int]
     hadInteraction: Required[bool]
+    neededUser: Required[bool]
     usage: UsageView | None
     activity: str | None
     snippet: str | None

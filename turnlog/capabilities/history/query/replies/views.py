@@ -84,6 +84,7 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             durationMs=run.duration_ms,
             toolCallCount=run.tool_call_count,
             hadInteraction=run.had_interaction,
+            neededUser=run.needed_user,
             usage=(usage_view(run.usage) or None) if run.usage else None,
             activity=run.activity,
             snippet=snippet,
