@@ -129,6 +129,22 @@ async def test_the_calls_of_an_end_in_the_outbox_are_listed_as_they_will_be_stor
     assert meanwhile == await listings()
 
 
+async def test_a_request_is_sealed_with_its_run_in_an_outage_and_searches_say_what_they_lack(home, host):
+    run = await host.start("ASK make walrus")
+    asked = run["pending"][0]["id"]
+    reads = [("list", {"query": "walrus"}), ("list", {"groupBy": "status"}), ("listToolCalls", {"query": "walrus"})]
+
+    async def notes():
+        return ["outbox" in (await host.call(tool, **arguments)).get("next", "") for tool, arguments in reads]
+
+    with locked(home):
+        assert (await host.session("stop", sessionId=run["sessionId"]))["run"]["status"] == "cancelled"
+        assert (await host.call("get", id=asked))["interaction"]["status"] == "cancelled"
+        assert await notes() == [True] * 3
+    await host.runtime.supervisor.drain()
+    assert await notes() == [False] * 3
+
+
 async def test_a_stop_that_cannot_be_stored_works_in_the_runs_own_process_and_says_so_elsewhere(home, host):
     run = await begun(home, host)
     async with home.host(Role.COMMAND) as other:

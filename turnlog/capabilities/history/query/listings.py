@@ -16,7 +16,7 @@ from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFi
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .cursors import Cursors
 from .replies import views
-from .replies.hints import MORE
+from .replies.hints import MORE, UNSTORED_ENDS, joined
 from .replies.no_results import why_no_calls, why_no_runs, why_no_sessions
 from .replies.shapes import CallsReply, DetailReply, ListReply, PagedReply
 from .replies.truncation import fit_page
@@ -40,6 +40,7 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     cursors = Cursors(caller.owner, f"runs {arguments.order}")
     after = cursors.read(arguments.cursor)
     window = Window(limit=arguments.limit + 1, descending=arguments.order == "desc", after=after)
+    behind = _outbox_note(sources, caller) if where.query or where.path else None
     page = sources.rows.list_runs(caller.owner, where, window, count=after is None)
     reply: ListReply = {}
     if page.total is not None:
@@ -47,7 +48,7 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
         if page.total > limits.COUNTED_ROWS:
             reply["totalCapped"] = True
     rows = page.rows[: arguments.limit]
-    if not rows and after is None and (hint := why_no_runs(sources, caller.owner, where)):
+    if hint := joined(behind, None if rows or after else why_no_runs(sources, caller.owner, where)):
         reply["next"] = hint
     reply["runs"] = [views.row_view(row.run, row.snippet) for row in rows]
     for row, view in zip(rows, reply["runs"], strict=True):
@@ -73,9 +74,10 @@ def _list_groups(
     descending = "order" in given and arguments.order == "desc"
     cursors = Cursors(caller.owner, f"groups {by} {descending}")
     start = cursors.read_number(arguments.cursor)
+    behind = _outbox_note(sources, caller)
     groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
     shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
-    hint = None if groups or start else why_no_runs(sources, caller.owner, where)
+    hint = joined(behind, None if groups or start else why_no_runs(sources, caller.owner, where))
     return fit_page(
         views.present(ListReply(next=hint, groups=[views.group_view(group) for group in shown])),
         "groups",
@@ -91,6 +93,7 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
     chars = max(_SHORTEST_EXCERPT, arguments.max_chars // arguments.limit)
+    behind = _outbox_note(sources, caller) if where.query else None
     rows = sources.rows.list_calls(caller.owner, where, window, chars=chars)
     if not rows and where.run_id:
         sources.run(caller, where.run_id)
@@ -105,10 +108,15 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
         whole = views.present(CallsReply(next=hint, toolCalls=shown))
         return fit_page(whole, "toolCalls", more=len(rows) > len(shown), after=after, max_chars=arguments.max_chars)
 
-    reply = page(None if rows or window.after else why_no_calls(sources, caller.owner, where))
+    reply = page(joined(behind, None if rows or window.after else why_no_calls(sources, caller.owner, where)))
     if "next" not in reply and any("truncated" in view for view in reply["toolCalls"]):
         return page(sources.hints.cut("arguments or result"))
     return reply
+
+
+def _outbox_note(sources: Sources, caller: Caller) -> str | None:
+    """For a read that the index or the database's own sums answer. Ask before that read, or an end could slip by."""
+    return UNSTORED_ENDS if sources.rows.has_unstored_ends(caller.owner) else None
 
 
 def list_sessions(

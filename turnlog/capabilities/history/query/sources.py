@@ -88,7 +88,7 @@ class Sources:
         return rows[0]
 
     def interaction(self, caller: Caller, interaction_id: str) -> Interaction:
-        interaction = self.store.get_interaction(caller.owner, interaction_id)
+        interaction = self.rows.get_interaction(caller.owner, interaction_id)
         self._check_parent(caller, interaction.run_id if interaction else None)
         if not interaction:
             raise self.missing("interaction", interaction_id)

@@ -40,7 +40,7 @@ class Export:
             yield {"run": _whole_run(detail)}
             for row in self.calls(detail, _USUAL_CHARS):
                 yield {"toolCall": views.call_view(self._whole_call(row))}
-            for interaction in self.store.list_interactions(self.owner, run.id) if run.had_interaction else ():
+            for interaction in self.rows.list_interactions(self.owner, run.id) if run.had_interaction else ():
                 yield {"interaction": views.interaction_view(interaction) | {"runId": run.id}}
             for part in _LOGS if logs else ():
                 for text in self.pieces(run.id, part):
@@ -57,7 +57,7 @@ class Export:
         if detail.run.tool_call_count:
             where = CallFilter(run_id=detail.run.id)
             yield from walk(
-                lambda window: self.store.list_calls(self.owner, where, window, chars=chars),
+                lambda window: self.rows.list_calls(self.owner, where, window, chars=chars),
                 lambda row: (row.call.started_at, row.call.id),
             )
 
@@ -84,7 +84,7 @@ class Export:
         """Large payloads are read one call at a time, so that a page of them is never in memory."""
         if _is_cut(row.arguments, row.result):
             where = CallFilter(run_id=row.call.run_id, ids=(row.call.id,))
-            row = next(iter(self.store.list_calls(self.owner, where, Window(limit=1), chars=_WHOLE)), row)
+            row = next(iter(self.rows.list_calls(self.owner, where, Window(limit=1), chars=_WHOLE)), row)
             if _is_cut(row.arguments, row.result):
                 self.damaged.append(row.call.id)
         return row

@@ -12,6 +12,7 @@ from turnlog.model.records import AskKind, Run, Trigger
 from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
+UNSTORED_ENDS = "This may be incomplete: the ends of some runs are still in the outbox, waiting for the database."
 MORE = "For more, repeat this call with nextCursor as cursor."
 
 _SESSION_TOOL = "subagent.session"
