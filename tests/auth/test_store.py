@@ -136,6 +136,29 @@ def test_describing_a_client_again_keeps_its_approval(auth):
     assert alive(auth, "old") == ["old"]
 
 
+@pytest.mark.parametrize(
+    ("earlier", "later", "left"),
+    [
+        ("history:read agents:read agents:write agents:approve", "history:read agents:read", None),
+        ("history:read agents:approve", "agents:write", None),
+        ("agents:read", "history:read agents:approve", "agents:read"),
+        ("agents:write", "history:read agents:read agents:write", "agents:write"),
+        ("history:read", "agents:write", ""),
+    ],
+)
+def test_an_approval_narrows_that_clients_earlier_credentials_and_never_widens_them(auth, earlier, later, left):
+    earlier, later, left = (
+        frozenset(map(Scope, each.split())) for each in (earlier, later, later if left is None else left)
+    )
+    approved(auth, scopes=earlier)
+    approved(auth, "others", client_id="other")
+    approved(auth, "new", family="second", scopes=later)
+    # As from a refresh that read its token before the approval.
+    assert auth.exchange("old", [a_credential("issued", scopes=earlier)], grace=0)
+    found = [auth.credential(each)[0].scopes for each in ("old", "issued", "new", "others")]
+    assert found == [left, left, later, ALL_SCOPES]
+
+
 def test_only_unused_clients_expire(auth, clock):
     approved(auth)
     auth.save_client(a_client("unused"))
@@ -204,7 +227,8 @@ def test_a_revocation_misses_no_token_that_is_being_issued(auth):
 
 def test_connections_are_the_clients_with_an_unspent_credential(auth, clock):
     approved(auth, "z1", client_id="z", scopes=READ)
-    approved(auth, "z2", client_id="z", scopes=frozenset({Scope.AGENTS_READ}))
+    approved(auth, "z2", client_id="z", scopes=READ | {Scope.AGENTS_READ})
+    auth.exchange("z2", [a_credential("z3", client_id="z", scopes=frozenset({Scope.AGENTS_READ}))], grace=0)
     approved(auth, "gone", client_id="expired", expires_at=T0 + 1)
     auth.save_client(a_client("unused"))
     clock.now += 5

@@ -93,6 +93,22 @@ async def test_six_refreshes_at_once_succeed_and_a_late_one_revokes_the_family(s
     assert error_of(await host.refresh(pairs[-1])) == "invalid_grant"
 
 
+async def test_approving_again_with_fewer_scopes_narrows_earlier_sign_ins_without_ending_them(server, host):
+    check = TokenCheck(server.store, f"{server.url}/mcp")
+    wide, unused = await host.sign_in(), await host.code()
+    page = (await host.ask()).text
+    assert "loses whatever is not ticked" in page and "Start agents that edit, and delete sessions" in page
+
+    await host.sign_in(scope="history:read")
+    refreshed = (await host.refresh(wide, scope=wide["scope"])).json()
+    for tokens in (wide, refreshed, (await host.trade(unused)).json()):
+        assert (await check.identify(tokens["access_token"])).scopes == {Scope.HISTORY_READ}
+
+    await host.sign_in(scope="agents:read")
+    refreshed = (await host.refresh(refreshed, scope=wide["scope"])).raise_for_status().json()
+    assert (await check.identify(refreshed["access_token"])).scopes == set()
+
+
 async def test_a_refresh_can_narrow_but_never_widen(server, host):
     tokens = await host.sign_in(scope="history:read agents:read")
     for asked, given in [

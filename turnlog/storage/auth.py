@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from turnlog.model.access import Scope
+from turnlog.model.access import SCOPE_OF_ACCESS, Scope
 from turnlog.model.clock import DAY, MINUTE
 
 UNUSED_CLIENTS = 500
@@ -98,6 +98,16 @@ class Pace:
         return Booking(True, wait), Attempts(count, now + wait + gap)
 
 
+def narrowed(scopes: frozenset[Scope], limit: frozenset[Scope]) -> frozenset[Scope]:
+    """What both allow. A level's scope covers those below it, so `agents:write` can become `agents:read`."""
+    levels = list(SCOPE_OF_ACCESS.values())
+
+    def covered(given: frozenset[Scope]) -> frozenset[Scope]:
+        return given.union(*(levels[: levels.index(scope)] for scope in given if scope in levels))
+
+    return scopes if scopes <= covered(limit) else (scopes & covered(limit)) | (limit & covered(scopes))
+
+
 def spend(credential: Credential, issued: Sequence[Credential], grace: int, now: int) -> tuple[int, int | None] | None:
     """The `spent_at` and `expires_at` of a credential that is traded for `issued`, or None if it is too late.
 
@@ -159,7 +169,10 @@ class AuthStore(ABC):
 
     @abstractmethod
     def approve(self, credential: Credential) -> bool:
-        """Add the first credential of a family, and set its client's `approved_at`. False if the client is gone."""
+        """Add the first credential of a family, and set its client's `approved_at`. False if the client is gone.
+
+        The client's other credentials are `narrowed` to its scopes.
+        """
 
     @abstractmethod
     def credential(self, credential_hash: str) -> tuple[Credential, Client] | None:
@@ -167,7 +180,7 @@ class AuthStore(ABC):
 
     @abstractmethod
     def exchange(self, credential_hash: str, issued: Sequence[Credential], *, grace: int) -> bool:
-        """Spend a credential as `spend` says, and add those issued for it.
+        """Spend a credential as `spend` says, and add those issued for it, `narrowed` to the scopes that it has by now.
 
         False if it is gone, or if it is too late, which also revokes its family.
         """

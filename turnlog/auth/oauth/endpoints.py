@@ -30,9 +30,15 @@ Result = TypeVar("Result")
 
 SCOPE_WORDS = {
     Scope.HISTORY_READ: ("Read the history", "Every prompt, answer, command and diff."),
-    Scope.AGENTS_READ: ("Start agents that only read", "They can read your files."),
-    Scope.AGENTS_WRITE: ("Start agents that edit", "They can change your workspaces."),
-    Scope.AGENTS_APPROVE: ("Approve agents' requests", "It can then run any command as you."),
+    Scope.AGENTS_READ: (
+        "Start agents that only read",
+        "They can read your files. It can delete only its own such sessions.",
+    ),
+    Scope.AGENTS_WRITE: (
+        "Start agents that edit, and delete sessions",
+        "They can change your workspaces. It can undo their work, and delete sessions and worktrees for good.",
+    ),
+    Scope.AGENTS_APPROVE: ("Approve agents' requests", "It can then run any command as you, and delete any session."),
 }
 _CANNOT_CONNECT = "This app cannot connect"
 

@@ -153,9 +153,13 @@ class RefreshGrant(rfc6749.RefreshTokenGrant[Any, Any, Any]):
         raise InvalidGrantError("The refresh token is unknown, expired or revoked. Sign in again.")
 
     def _validate_token_scope(self, token: OAuthCredential) -> None:
-        """Hosts repeat what they first asked for, which may be more than was granted. They get what was granted."""
-        asked = known_scopes(self.request.payload.scope) or token.record.scopes
-        if not (granted := asked & token.record.scopes):
+        """Hosts repeat what they first asked for, which may be more than is granted. They get what is granted.
+
+        A later approval may have left this sign-in no scope at all, and that does not end it.
+        """
+        held = token.record.scopes
+        granted = (known_scopes(self.request.payload.scope) or held) & held
+        if held and not granted:
             raise InvalidScopeError(f"The owner granted only: {token.get_scope()}")
         self.request.scope = scope_text(granted)
 

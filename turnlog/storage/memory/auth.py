@@ -17,6 +17,7 @@ from turnlog.storage.auth import (
     Connection,
     Credential,
     Pace,
+    narrowed,
     spend,
 )
 
@@ -51,6 +52,10 @@ class MemoryAuthStore(AuthStore):
         before = len(self._credentials)
         self._credentials = {key: each for key, each in self._credentials.items() if not matches(each)}
         return len(self._credentials) < before
+
+    def _put(self, credentials: Sequence[Credential], limit: frozenset[Scope]) -> None:
+        for each in credentials:
+            self._credentials[each.hash] = replace(each, scopes=narrowed(each.scopes, limit))
 
     def password_hash(self) -> str | None:
         with self._unexpired():
@@ -121,6 +126,7 @@ class MemoryAuthStore(AuthStore):
             if not (client := self._clients.get(credential.client_id)):
                 return False
             self._clients[client.id] = replace(client, approved_at=now)
+            self._put([each for each in self._credentials.values() if each.client_id == client.id], credential.scopes)
             self._credentials[credential.hash] = credential
             return True
 
@@ -137,7 +143,7 @@ class MemoryAuthStore(AuthStore):
                 self._drop(lambda each: (each.client_id, each.family) == (old.client_id, old.family))
                 return False
             self._credentials[old.hash] = replace(old, spent_at=spent[0], expires_at=spent[1])
-            self._credentials.update((each.hash, each) for each in issued)
+            self._put(issued, old.scopes)
             return True
 
     def revoke_family(self, client_id: str, family: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +21,7 @@ from turnlog.storage.auth import (
     Credential,
     CredentialKind,
     Pace,
+    narrowed,
     spend,
 )
 
@@ -55,6 +56,10 @@ _CONNECTIONS = (
 
 def _scopes(words: str) -> frozenset[Scope]:
     return frozenset(map(Scope, words.split()))
+
+
+def _words(scopes: frozenset[Scope]) -> str:
+    return " ".join(sorted(scopes))
 
 
 def _client(row: Sequence[Any]) -> Client:
@@ -158,6 +163,10 @@ class SqlAuthStore(AuthStore):
             conn.execute(
                 clients.update().where(clients.c.id == credential.client_id).values(approved_at=self._db.now())
             )
+            own = credentials.c.client_id == credential.client_id
+            for words in conn.scalars(sa.select(credentials.c.scopes).where(own).distinct()).all():
+                fewer = _words(narrowed(_scopes(words), credential.scopes))
+                conn.execute(credentials.update().where(own, credentials.c.scopes == words).values(scopes=fewer))
             self._add(conn, [credential])
             return True
 
@@ -177,7 +186,7 @@ class SqlAuthStore(AuthStore):
                 return False
             own = credentials.c.hash == credential_hash
             conn.execute(credentials.update().where(own).values(spent_at=spent[0], expires_at=spent[1]))
-            self._add(conn, issued)
+            self._add(conn, [replace(each, scopes=narrowed(each.scopes, old.scopes)) for each in issued])
             return True
 
     def revoke_family(self, client_id: str, family: str) -> None:
@@ -189,8 +198,7 @@ class SqlAuthStore(AuthStore):
     def _add(self, conn: sa.Connection, added: Sequence[Credential]) -> None:
         self._sweep(conn)
         for each in added:
-            words = " ".join(sorted(each.scopes))
-            conn.execute(credentials.insert(), asdict(each) | {"kind": each.kind.value, "scopes": words})
+            conn.execute(credentials.insert(), asdict(each) | {"kind": each.kind.value, "scopes": _words(each.scopes)})
 
     def _sweep(self, conn: sa.Connection) -> None:
         conn.execute(credentials.delete().where(credentials.c.expires_at <= self._db.now()))
