@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
+from turnlog.capabilities.history.query.paging import walk_runs
 from turnlog.model.access import SCOPE_OF_ACCESS, Access, Caller, Scope
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.queries import RunFilter
 from turnlog.model.records import Run, Session
+from turnlog.model.states import RunStatus, is_live
+from turnlog.model.turns import JobKind
 from turnlog.storage.contract import Store
 
 from ..catalog.targets import Place
 from .callers import run_behind
+
+_LIVE = tuple(filter(is_live, RunStatus))
 
 
 def least(*levels: Access) -> Access:
@@ -20,6 +26,7 @@ class Permissions:
     caller: Caller
     agent: Run | None
     """The live run whose agent is the caller."""
+    store: Store
 
     @staticmethod
     def of(caller: Caller, store: Store, machine_id: str) -> "Permissions":
@@ -33,7 +40,7 @@ class Permissions:
             if run_id is None and live and caller.local_port:
                 run_id = run_behind(caller.local_port, {run.id for run in live})
         run = store.get_run(caller.owner, run_id) if run_id else None
-        return Permissions(caller, run if run and run.live else None)
+        return Permissions(caller, run if run and run.live else None, store)
 
     @property
     def ceiling(self) -> Access:
@@ -53,9 +60,25 @@ class Permissions:
         self.caller.require(SCOPE_OF_ACCESS[level], to)
 
     def require_for(self, session: Session) -> None:
-        level = session.access or Access.READ
+        """To go on with a session, or to stop or answer its turns. It blocks."""
+        level = self._highest(session, RunFilter(session_id=session.id, status=_LIVE))
         self.require(level, f"act on a session that has `{level}` access")
         self.require_sight_of(session)
+
+    def require_for_job(self, session: Session, kind: JobKind) -> None:
+        """A job can undo or destroy what any of the session's turns did, so the highest of them counts. It blocks."""
+        level = self._highest(session, RunFilter(session_id=session.id))
+        self.require(level, f"{kind} a session that has had `{level}` access")
+        if session.client_id != self.caller.client_id:
+            self.require(Access.EDIT, f"{kind} a session that it did not start")
+        self.require_sight_of(session)
+
+    def _highest(self, session: Session, runs: RunFilter) -> Access:
+        """Of the session's latest turn and these runs. They are not read for a caller who may do anything."""
+        levels = {session.access or Access.READ}
+        if self.ceiling is not Access.FULL:
+            levels.update(run.access for run in walk_runs(self.store, self.caller.owner, runs) if run.access)
+        return max(levels, key=lambda level: level.rank)
 
     def require_sight_of(self, session: Session) -> None:
         """A reply shows a session's runs, and its agent would repeat them."""

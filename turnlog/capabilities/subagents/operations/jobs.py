@@ -58,7 +58,7 @@ class Jobs:
         permissions = Permissions.of(caller, store, here)
         permissions.require(Access.READ if kind in (JobKind.DELETE, JobKind.DISCARD) else Access.EDIT, str(kind))
         session = session_named(store, caller.owner, args)
-        permissions.require_for(session)
+        permissions.require_for_job(session, kind)
         machine_id = session.machine_id or here
         if machine_id != here and all(machine.id != machine_id for machine in self._catalog.machines()):
             if kind not in (JobKind.DELETE, JobKind.DISCARD):
