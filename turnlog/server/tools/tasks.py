@@ -14,7 +14,7 @@ from mcp.server.extension import Extension, MethodBinding
 from mcp.server.mcpserver.server import require_client_extension
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, CallToolRequestParams, ElicitResult, RequestParams
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, GetArguments
 from turnlog.capabilities.history.query.replies.shapes import OperationReply, RunView
@@ -44,7 +44,7 @@ class TaskParams(RequestParams):
 
 
 class UpdateParams(TaskParams):
-    input_responses: dict[str, Json]
+    input_responses: dict[str, Json] = Field(fail_fast=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,8 @@ def test_text_that_no_store_can_hold_is_made_storable():
         (ListArguments, {"query": {"a": 1}}, "`query` should be a valid string; got dict."),
         (ListArguments, {"query": "x" * 5000}, "4096"),
         (GetArguments, {"ids": ["x"] * 51}, "at most 50"),
+        (ListArguments, {"status": ["wrong"] * 200_000}, "`status` takes at most 50 values."),
+        (ListArguments, {"status": "[" + '"wrong",' * 51 + "1]"}, "`status` takes at most 50 values."),
         (GetArguments, {"waitSeconds": 46}, "45"),
         (GetArguments, {"waitSeconds": float("nan")}, "`waitSeconds`"),
         (GetArguments, {"id": "a", "ids": "b"}, "not both"),

@@ -143,3 +143,34 @@ def test_a_title_is_one_short_line():
     assert title_of("\n  Fix\tthe\nbug ") == "Fix the bug"
     assert title_of("x" * 500) == "x" * 79 + "…"
     assert title_of(" ") is None
+
+
+LONG = "word " * 1_800_000
+CUT = "\n[cut: the rest is in the run's output]"
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        lambda: [Said(LONG)],
+        lambda: [Said(LONG[:3_999_999]), Said(LONG[3_999_999:])],
+        lambda: [Said(LONG), Answered(LONG)],
+        lambda: [Said(LONG), Said(" ", new_message=True)],
+    ],
+    ids=["one chunk", "two chunks", "repeated whole", "before a blank one"],
+)
+def test_a_streamed_answer_is_cut_at_its_limit_however_it_comes(events):
+    update = fed(*events()).finish(COMPLETED)
+    assert (len(update.end.result), update.end.result.endswith(CUT)) == (4_000_000, True)
+    assert output(update).startswith(LONG)
+
+
+def test_a_cut_answer_does_not_end_in_half_a_secret():
+    shrinks = f"{SECRET} " * 10
+    result = fed(Said((shrinks + LONG)[:3_999_979] + f" {SECRET} and more")).finish(COMPLETED).end.result
+    assert result.endswith(CUT) and SECRET[:8] not in result
+
+
+def test_an_answer_that_fits_or_is_in_no_output_stays_whole():
+    assert fed(Said(LONG[:4_000_000])).finish(COMPLETED).end.result == LONG[:4_000_000]
+    assert fed(Answered(LONG)).finish(COMPLETED).end.result == LONG

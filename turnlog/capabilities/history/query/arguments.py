@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 from pydantic.alias_generators import to_camel
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, PydanticKnownError
 
 from turnlog.model import limits
 from turnlog.model.advice import Argument
@@ -29,7 +29,10 @@ def _as_list(value: object) -> object:
             value = json.loads(value)
         except (ValueError, RecursionError):
             return [value]
-    return [item for item in value if item not in (None, "")] if isinstance(value, list | tuple) else [value]
+    items = [item for item in value if item not in (None, "")] if isinstance(value, list | tuple) else [value]
+    if len(items) > MAX_IDS:  # pydantic counts only after it has made an error for each wrong item
+        raise PydanticKnownError("too_long", {"field_type": "List", "max_length": MAX_IDS, "actual_length": len(items)})
+    return items
 
 
 def _as_storable(value: object) -> object:

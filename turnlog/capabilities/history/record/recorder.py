@@ -29,6 +29,7 @@ _WARNINGS = 20
 _ROW_BYTES = 300
 _LARGEST_COUNT = 2**53
 
+_ANSWER_CUT = "\n[cut: the rest is in the run's output]"
 _OUTPUT_CUT = f"[cut: a run stores at most {limits.OUTPUT_BYTES // limits.MIB} MiB of output]"
 
 
@@ -95,29 +96,43 @@ class _Log:
 
 
 class _Answer:
-    """The agent's last message that is not blank."""
+    """The agent's last message that is not blank. One that is streamed is cut, since the run's output has all of it."""
 
     def __init__(self) -> None:
-        self._earlier: str | None = None
+        self._earlier: tuple[str, bool] | None = None
         self._pieces: list[str] = []
-        self._chars = 0
+        self._streamed = 0
 
     def begin(self) -> None:
-        self._earlier, self._pieces, self._chars = self.text(), [], 0
+        self._earlier, self._pieces, self._streamed = self._last(), [], 0
 
     def add(self, text: str) -> None:
-        if not text:
-            return
-        if self._chars <= _STREAMED_ANSWER_CHARS:
-            self._pieces.append(text)
-            self._chars += len(text)
-        elif self._chars != _LARGEST_COUNT:
-            self._pieces.append("\n[cut: the rest is in the run's output]")
-            self._chars = _LARGEST_COUNT
+        if text and self._streamed < _STREAMED_ANSWER_CHARS:
+            self._pieces.append(text[: _STREAMED_ANSWER_CHARS - self._streamed])
+        self._streamed += len(text)
 
-    def text(self) -> str | None:
-        text = "".join(self._pieces)
-        return text if text and not text.isspace() else self._earlier
+    def set(self, text: str) -> None:
+        """A whole answer. It is cut only where it repeats a stream that was."""
+        repeats_cut = self._streamed > _STREAMED_ANSWER_CHARS
+        self.begin()
+        if repeats_cut:
+            self.add(text)
+        else:
+            self._pieces.append(text)
+
+    def redacted(self, redactor: Redactor) -> str | None:
+        if (last := self._last()) is None:
+            return None
+        text, is_cut = last
+        if not is_cut:
+            return redactor.text(text)
+        # A stream that is never closed holds back an ending that may be half a secret.
+        return redactor.stream().feed(text)[: _STREAMED_ANSWER_CHARS - len(_ANSWER_CUT)] + _ANSWER_CUT
+
+    def _last(self) -> tuple[str, bool] | None:
+        """Its text, and whether that is cut."""
+        text, is_cut = "".join(self._pieces), self._streamed > _STREAMED_ANSWER_CHARS
+        return (text, is_cut) if is_cut or (text and not text.isspace()) else self._earlier
 
 
 class Recorder:
@@ -186,8 +201,7 @@ class Recorder:
             case Logged(text, stderr):
                 self._log(text, Part.STDERR if stderr else Part.OUTPUT)
             case Answered(text):
-                self._answer.begin()
-                self._answer.add(text)
+                self._answer.set(text)
             case Asked():
                 self._ask(event, at)
             case Decided(key, answer):
@@ -219,9 +233,8 @@ class Recorder:
 
     def finish(self, outcome: Outcome, receipt: Receipt | None = None, at: int | None = None) -> RunUpdate:
         """The last update."""
-        answer = self._answer.text()
+        result = self._answer.redacted(self._redactor)
         self._answer = _Answer()  # megabytes, and a recorder may live on until the next full garbage collection
-        result = None if answer is None else self._redactor.text(answer)
         error = outcome.error and self._clean_failure(outcome.error)
         self._at = self._clock() if at is None else at
         return self._update(

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from turnlog.capabilities.history.query.arguments import Arguments, Cursor, Limit, Many, Text
+from turnlog.capabilities.history.query.arguments import MAX_IDS, Arguments, Cursor, Limit, Many, Text
 from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import Decision
@@ -67,6 +67,14 @@ class AttachmentArgument(BaseModel):
     name: Text
     mime_type: Text
     data: str = Field(description="Base64.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, given: object) -> object:
+        """Each unknown field would become an error of its own."""
+        if isinstance(given, dict) and len(given) > MAX_IDS:
+            raise ValueError("An attachment has only `name`, `mimeType` and `data`.")
+        return given
 
 
 class SessionArguments(Arguments):
