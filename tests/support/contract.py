@@ -27,6 +27,7 @@ from tests.support.stores import (
     start_turn,
     update,
 )
+from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter
@@ -63,6 +64,7 @@ def contents(store, owner=OWNER):
         "calls": store.list_calls(owner, CallFilter(), ALL, chars=_ALL_CHARS),
         "ids": store.find_ids(owner, "_", ALL.limit),
     }
+    found["diffs"] = {session.id: store.list_diffs(owner, session.id) for session in found["sessions"]}
     for row in store.list_runs(owner, RunFilter(), ALL).rows:
         run_id = row.run.id
         chunks = {part: store.read_part(owner, run_id, part, 0, _ALL_CHARS) for part in _RUN_PARTS}
@@ -94,9 +96,11 @@ def populate(store, owner=OWNER):
         appends=(Append(Part.OUTPUT, 0, "so far"),),
     )
     store.add_job(owner, a_job("ses_job", "job_open"))
+    store.put_diff(owner, _DIFF)
     store.announce(owner, _DESK)
 
 
+_DIFF = SessionDiff(session_id="ses_idle", id="first", text="+needle\n")
 _DESK = Machine(id=MACHINE, name="desk", last_seen_at=T0)
 _LAST_UPDATE = RunUpdate(
     run_id="run_live",
@@ -118,6 +122,8 @@ READS = {
     "list_interactions": lambda store, owner: store.list_interactions(owner, "run_live"),
     "get_session": lambda store, owner: store.get_session(owner, "ses_idle"),
     "list_sessions": lambda store, owner: store.list_sessions(owner, SessionFilter(), ALL),
+    "list_diffs": lambda store, owner: store.list_diffs(owner, "ses_idle"),
+    "read_diff": lambda store, owner: store.read_diff(owner, "ses_idle", "first", 0, 9),
     "find_ids": lambda store, owner: store.find_ids(owner, "_", 99),
     "live_runs": lambda store, owner: store.live_runs(owner),
     "replay": lambda store, owner: store.replay(
@@ -141,6 +147,8 @@ WRITES = {
     "request_stop": lambda store, owner: store.request_stop(owner, "run_queued"),
     "answer_interaction": lambda store, owner: store.answer_interaction(owner, "int_open", an_answer()),
     "set_worktree": lambda store, owner: store.set_worktree(owner, "ses_idle", Worktree("/w", "b", "c")),
+    "move_session": lambda store, owner: store.move_session(owner, "ses_idle", "/moved", "cd /moved"),
+    "put_diff": lambda store, owner: store.put_diff(owner, replace(_DIFF, id="second")),
     "add_job": lambda store, owner: store.add_job(owner, a_job("ses_idle", "job_new")),
     "claim_job": lambda store, owner: store.claim_job(owner, "job_open", LEASE, None),
     "finish_job": lambda store, owner: store.finish_job(owner, "job_open", JobResult(note="done")),

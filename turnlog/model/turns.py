@@ -96,6 +96,8 @@ class JobKind(StrEnum):
     APPLY = "apply"
     DISCARD = "discard"
     DELETE = "delete"
+    DIFF = "diff"
+    """Look at the session's worktree, and store its diff."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -104,6 +106,8 @@ class JobResult:
     """What was changed or, in a dry run, would be."""
     run_id: str | None = None
     """The run that records a revert."""
+    diff_id: str | None = None
+    """The diff that was found, or applied."""
     note: str | None = None
     error: Failure | None = None
 
@@ -123,6 +127,8 @@ class Job:
     """The run to revert."""
     paths: tuple[str, ...] = ()
     """Revert only these files and folders."""
+    expected_diff: str | None = None
+    """Apply only if the session's diff has this id."""
     dry_run: bool = False
     """Only say what would be done."""
     lease_id: str | None = None
@@ -131,7 +137,12 @@ class Job:
     @property
     def request(self) -> tuple[object, ...]:
         """What it asks for. A job with the same request as its session's unfinished one is a retry of that."""
-        return self.kind, self.run_id, frozenset(self.paths), self.dry_run
+        return self.kind, self.run_id, frozenset(self.paths), self.expected_diff, self.dry_run
+
+    @property
+    def reads_only(self) -> bool:
+        """Whether it is a mere question to the session's machine, which may be asked beside anything else."""
+        return self.kind is JobKind.DIFF
 
 
 class OperationIdUsed(TurnlogError):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .diffs import SessionDiff
 from .errors import Failure
 from .records import Context, Interaction, Json, Native, Part, Receipt, Run, ToolCall, Usage
 from .states import RunStatus, advance, is_live
@@ -59,6 +60,8 @@ class RunUpdate:
     """An empty one clears it."""
     resume_command: str | None = None
     """For the run's session."""
+    diffs: tuple[SessionDiff, ...] = ()
+    """With an end: the diff of the run's session, and of the session in whose worktree it worked."""
     end: RunEnd | None = None
     if_unclaimed: bool = False
     """Drop the update if a process has claimed the run meanwhile."""

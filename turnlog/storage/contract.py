@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+from turnlog.model.diffs import SessionDiff, StoredDiff
 from turnlog.model.ids import Prefix
 from turnlog.model.machines import Machine
 from turnlog.model.queries import (
@@ -54,6 +55,7 @@ class HistoryStore(ABC):
           interaction whose id belongs to another run is dropped.
         - Of an append, only what lies past the stored size is written. One that would leave a gap is dropped.
           An empty one still makes its part exist.
+        - Each of its `diffs` is kept as by `put_diff`.
         - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`). It becomes the
           session's last and live run, but moves neither leaf nor revision.
         - An `end` seals the run: running calls (with no `finished_at`) and pending interactions (at the run's
@@ -105,6 +107,14 @@ class HistoryStore(ABC):
     @abstractmethod
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         """By (`created_at`, `id`)."""
+
+    def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
+        """The session's latest diffs, from the one that was put last. A store that keeps none has none."""
+        return []
+
+    def read_diff(self, owner: str, session_id: str, diff_id: str, offset: int, size: int) -> Chunk | None:
+        """Up to `size` bytes of one of them; `None` if it is not, or no longer, kept."""
+        return None
 
     @abstractmethod
     def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
@@ -199,11 +209,23 @@ class TurnStore(ABC):
     @abstractmethod
     def set_worktree(self, owner: str, session_id: str, worktree: Worktree | None) -> None: ...
 
+    def move_session(self, owner: str, session_id: str, folder: str, resume_command: str | None) -> None:
+        """Set its `folder` and `resume_command`, and nothing else."""
+        raise NotImplementedError
+
+    def put_diff(self, owner: str, diff: SessionDiff) -> None:
+        """Make it its session's newest diff, if the session exists. Only the latest `KEPT_DIFFS` stay.
+
+        A diff whose id is already kept keeps its text, so that its pages do not shift.
+        """
+        raise NotImplementedError
+
     @abstractmethod
     def add_job(self, owner: str, job: Job) -> Job:
         """Store it, or return the session's unfinished job with the same `request`.
 
         `not_found` without the session; `busy` while that has a live run or any other unfinished job.
+        A job that `reads_only` is never refused as busy, and keeps nothing else from being stored.
         A job whose id is stored is returned as it stands. Finished ones added over an hour ago are dropped here.
         """
 
@@ -245,7 +267,7 @@ class Footprint:
     workspace: str | None
     runs: int
     size: int
-    """The bytes of its parts, its tool calls' payloads and its attachments."""
+    """The bytes of its parts, its tool calls' payloads, its attachments and its session's diffs."""
 
 
 class UpkeepStore(ABC):
@@ -261,7 +283,7 @@ class UpkeepStore(ABC):
 
     @abstractmethod
     def delete(self, owner: str, ids: Sequence[str]) -> list[str]:
-        """Delete sessions, and runs that have none, with all their parts, index entries and unshared blobs.
+        """Delete sessions, and runs that have none, with all their parts, diffs, index entries and unshared blobs.
 
         Returns the ids that it deleted, in the order given. What is missing, is live, has a live run or is a run
         of a session is passed over. Operations that have a key, and jobs, stay.
@@ -272,7 +294,8 @@ class UpkeepStore(ABC):
         """Pass every text of an ended run, of its children and its session's title through `redact`.
 
         That is the fields that `model.rewriting` names, every part, and the index. A part is passed whole, and
-        a tool call's arguments string by string, so that they stay JSON. True if anything changed.
+        a tool call's arguments string by string, so that they stay JSON. A session's diffs go with its last run.
+        True if anything changed.
         """
 
     @abstractmethod

@@ -218,7 +218,7 @@ def machine_for(store, clock):
             run = a_run(self.new(self.runs, "run"), at=clock.now, session_id=session_id, name="tool")
             self.write("record", [replace(self.update(run.id, change), opened=run, prompt=prompt)])
 
-        @rule(pick=picks, kind=one_of(JobKind.APPLY, JobKind.DISCARD))
+        @rule(pick=picks, kind=one_of(JobKind.APPLY, JobKind.DISCARD, JobKind.DIFF))
         def add_job(self, pick, kind):
             job = a_job(self.recent(self.sessions, pick), self.new(self.jobs, "job"), kind=kind, at=clock.now)
             self.write("add_job", job)

@@ -14,7 +14,11 @@ OTHER = "someone else"
 
 
 def test_every_method_that_takes_an_owner_is_covered():
-    methods = {name: getattr(Store, name) for name in Store.__abstractmethods__}
+    methods = {
+        name: each
+        for name, each in inspect.getmembers(Store)
+        if name in Store.__abstractmethods__ or (inspect.isfunction(each) and not name.startswith("_"))
+    }
     scoped = {
         name for name, each in methods.items() if callable(each) and "owner" in inspect.signature(each).parameters
     }

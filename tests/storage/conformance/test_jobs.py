@@ -23,13 +23,24 @@ def test_a_session_has_one_unfinished_job(store):
     job = a_job("ses_1", kind=JobKind.REVERT, run_id="run_a")
     assert store.add_job(OWNER, job) == job == store.get_job(OWNER, job.id)
     assert store.add_job(OWNER, replace(job, id="job_same")) == job
-    for other in ({"run_id": "run_b"}, {"kind": JobKind.APPLY, "run_id": None}, {"dry_run": True}, {"paths": ("a",)}):
+    details = {"run_id": "run_b"}, {"dry_run": True}, {"paths": ("a",)}, {"expected_diff": "abc"}
+    for other in ({"kind": JobKind.APPLY, "run_id": None}, *details):
         with refused(Code.BUSY):
             store.add_job(OWNER, replace(job, id="job_other", **other))
 
     store.finish_job(OWNER, job.id, JobResult())
     assert store.add_job(OWNER, job).result == JobResult()
     assert store.add_job(OWNER, replace(job, id="job_again")).id == "job_again"
+
+
+def test_a_job_that_only_reads_is_never_refused_and_keeps_nothing_out(store):
+    run = queue_turn(store, a_session("ses_1"))
+    early = [store.add_job(OWNER, a_job("ses_1", name, kind=JobKind.DIFF)) for name in ("job_a", "job_b")]
+    store.request_stop(OWNER, run.id)
+    add_turn(store, "ses_1")
+    change = store.add_job(OWNER, a_job("ses_1", "job_c"))
+    late = store.add_job(OWNER, a_job("ses_1", "job_d", kind=JobKind.DIFF))
+    assert store.open_jobs(OWNER, MACHINE) == [*early, change, late]
 
 
 def test_a_job_is_claimed_by_compare_and_set(store):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from turnlog.model import limits, search
 from turnlog.model.clock import SECOND
+from turnlog.model.diffs import StoredDiff
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
     CallFilter,
@@ -24,6 +25,7 @@ from turnlog.model.queries import (
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall, Usage
 from turnlog.model.updates import RunUpdate
+from turnlog.storage.transactions import diffs
 from turnlog.storage.transactions.runs import record
 
 from .base import MemoryBase
@@ -104,6 +106,14 @@ class MemoryHistory(MemoryBase):
         with self.reading(owner) as rows:
             sessions = (session for session in rows.sessions.values() if session_matches(session, where))
             return window.page(sessions, lambda session: (session.created_at, session.id))
+
+    def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
+        with self.reading(owner) as rows:
+            return diffs.newest_first(rows.diff_rows(session_id))
+
+    def read_diff(self, owner: str, session_id: str, diff_id: str, offset: int, size: int) -> Chunk | None:
+        with self.reading(owner) as rows:
+            return diffs.read(rows.diff_rows(session_id), diff_id, offset, size)
 
     def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
         with self.reading(owner) as rows:

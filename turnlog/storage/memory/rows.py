@@ -14,6 +14,8 @@ from turnlog.model.updates import CallUpdate, RunEnd
 from turnlog.storage.imports import Entry, Mark, Trace
 from turnlog.storage.transactions.unit_of_work import UnitOfWork
 
+from .diffs import MemoryDiffRows, SessionDiffRows
+
 Name = TypeVar("Name")
 Value = TypeVar("Value")
 
@@ -72,6 +74,7 @@ class Rows(UnitOfWork):
         self.calls = Table[str, ToolCall](undo_log)
         self.interactions = Table[str, Interaction](undo_log)
         self.parts = Table[tuple[str, Part], bytearray](undo_log)
+        self.diffs = Table[str, SessionDiffRows](undo_log)
         self.blobs = Table[str, bytes](undo_log)
         self.jobs = Table[str, Job](undo_log)
         self.machines = Table[str, Machine](undo_log)
@@ -116,6 +119,9 @@ class Rows(UnitOfWork):
 
     def put_session(self, session: Session) -> None:
         self.sessions[session.id] = session
+
+    def diff_rows(self, session_id: str) -> MemoryDiffRows:
+        return MemoryDiffRows(self.diffs, session_id)
 
     def run(self, run_id: str) -> Run | None:
         return self.runs.get(run_id)
@@ -203,7 +209,7 @@ class Rows(UnitOfWork):
         self.dispatches.pop(run_id, None)
 
     def open_job(self, session_id: str) -> Job | None:
-        return next((job for job in self.open_jobs() if job.session_id == session_id), None)
+        return next((job for job in self.open_jobs() if job.session_id == session_id and not job.reads_only), None)
 
     def put_job(self, job: Job) -> None:
         self.jobs[job.id] = job

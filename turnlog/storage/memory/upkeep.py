@@ -16,6 +16,7 @@ from turnlog.model.rewriting import (
 )
 from turnlog.storage.contract import Footprint
 from turnlog.storage.imports import remains
+from turnlog.storage.transactions import diffs
 
 from .base import MemoryBase
 from .rows import Rows
@@ -41,6 +42,7 @@ class MemoryUpkeep(MemoryBase):
                 erase_run(rows, run.id)
             for unit in deleted:
                 rows.sessions.pop(unit, None)
+                rows.diffs.pop(unit, None)
             used = {attachment.digest for turn in rows.turns.values() for attachment in turn.attachments}
             for digest in set(rows.blobs) - used:
                 del rows.blobs[digest]
@@ -65,6 +67,8 @@ class MemoryUpkeep(MemoryBase):
             if (session := rows.sessions.get(run.session_id or "")) and session.title:
                 rows.sessions[session.id] = replace(session, title=redact(session.title))
             changed = _texts(rows, run_id) != before
+            if session and session.last_run_id == run_id:
+                changed |= diffs.rewrite(rows.diff_rows(session.id), redact)
             if changed:
                 rows.signal(run_id)
             return changed
@@ -102,7 +106,7 @@ def _footprint(rows: Rows, unit: str, runs: list[Run]) -> Footprint:
     size = sum(len(rows.parts[name]) for run in runs for name in _parts(rows, run.id))
     size += sum(len(rows.blobs.get(digest, b"")) for digest in digests)
     if session := rows.sessions.get(unit):
-        return Footprint(unit, session.updated_at, session.workspace, len(runs), size)
+        return Footprint(unit, session.updated_at, session.workspace, len(runs), size + rows.diff_rows(unit).size)
     return Footprint(unit, runs[0].finished_at or runs[0].created_at, runs[0].workspace, 1, size)
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, func, select
 
 from turnlog.model import limits, search
 from turnlog.model.codec import decode
+from turnlog.model.diffs import StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
@@ -24,10 +25,12 @@ from turnlog.model.queries import (
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.updates import RunUpdate
+from turnlog.storage.transactions import diffs
 from turnlog.storage.transactions.runs import record
 
 from . import lookups, payloads
 from .base import SqlBase
+from .diffs import SqlDiffRows
 from .engines.database import Transaction
 from .lookups import PAYLOAD_COLUMNS, RECEIPT, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
@@ -164,6 +167,14 @@ class SqlHistory(SqlBase):
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         with self.db.reading() as tx:
             return pages.page(tx, filters.select_sessions(owner, where), window)
+
+    def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
+        with self.db.reading() as tx:
+            return diffs.newest_first(SqlDiffRows(tx, owner, session_id))
+
+    def read_diff(self, owner: str, session_id: str, diff_id: str, offset: int, size: int) -> Chunk | None:
+        with self.db.reading() as tx:
+            return diffs.read(SqlDiffRows(tx, owner, session_id), diff_id, offset, size)
 
     def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
         values = {"owner": owner, "fragment": label(fragment), "limit": row_limit(limit)}

@@ -143,5 +143,6 @@ def job_row(owner: str, job: Job) -> Values:
         "machine_id": label(job.machine_id),
         "created_at": job.created_at,
         "finished": int(job.result is not None),
+        "reads_only": 1 if job.reads_only else None,
         "record": as_json(job),
     }

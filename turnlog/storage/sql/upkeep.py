@@ -15,15 +15,17 @@ from turnlog.model.records import Part, Run, Session
 from turnlog.model.rewriting import Redact
 from turnlog.storage.contract import Footprint
 from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
+from turnlog.storage.transactions import diffs
 
 from . import payloads
 from .base import SqlBase
+from .diffs import remove_diffs
 from .engines.database import Transaction
 from .lookups import RECEIPT, StoredCall, read_calls, read_interactions, read_parts, receipt_of
 from .payloads import Payload
 from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
 from .statements import Column, among, joined_records, matching, unindexed
-from .tables.history import call_payloads, calls, parts, runs, sessions
+from .tables.history import call_payloads, calls, diff_pieces, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 from .write import batches
 from .write.batches import TrackedRun
@@ -54,6 +56,11 @@ _SIZES = union_all(
     select(calls.c.run_key, func.sum(_payload_size))
     .where(among(calls.c.run_key, "keys"), call_payloads.c.key == calls.c.key)
     .group_by(calls.c.run_key),
+)
+_DIFF_SIZES = (
+    select(diff_pieces.c.session_id, func.sum(func.length(diff_pieces.c.data)))
+    .where(matching(diff_pieces, "owner"), among(diff_pieces.c.session_id, "ids"))
+    .group_by(diff_pieces.c.session_id)
 )
 _ATTACHED = select(runs.c.key, blobs.c.digest, blobs.c.size).where(
     among(runs.c.key, "keys"),
@@ -104,12 +111,15 @@ class SqlUpkeep(SqlBase):
             for time, record in tx.all(_deletable(False, window.descending), **values):
                 units.append((time, decode(Run, record)))
             units = sorted(units, key=lambda unit: (unit[0], unit[1].id), reverse=window.descending)[: window.limit]
-            unit_of = dict(tx.all(_MEMBERS, owner=owner, ids=tx.array(label(unit.id) for _, unit in units)))
+            ids = tx.array(label(unit.id) for _, unit in units)
+            unit_of = dict(tx.all(_MEMBERS, owner=owner, ids=ids))
             counts, sizes, keys = Counter(unit_of.values()), Counter[str](), tx.array(unit_of)
             for key, size in tx.all(_SIZES, keys=keys):
                 sizes[unit_of[key]] += int(size)
             for unit, _, size in {(unit_of[key], digest, size) for key, digest, size in tx.all(_ATTACHED, keys=keys)}:
                 sizes[unit] += size
+            for unit, size in tx.all(_DIFF_SIZES, owner=owner, ids=ids):
+                sizes[unit] += int(size)
         return [
             Footprint(each.id, time, each.workspace, counts[label(each.id)], sizes[label(each.id)])
             for time, each in units
@@ -127,6 +137,7 @@ class SqlUpkeep(SqlBase):
             remember(tx.connection, owner, gone)
             work.erase_runs([run.id for run in gone])
             work.delete_sessions(idle)
+            remove_diffs(tx, owner, idle)
         deleted = idle | {run.id for run in alone}
         return [name for name in dict.fromkeys(ids) if name in deleted]
 
@@ -140,6 +151,8 @@ class SqlUpkeep(SqlBase):
             if session and session.title and (title := redact(session.title)) != session.title:
                 work.put_session(replace(session, title=title))
                 changed = True
+            if session and session.last_run_id == run_id:
+                changed |= diffs.rewrite(work.diff_rows(session.id), redact)
             if changed:
                 work.signal(run_id)
             return changed

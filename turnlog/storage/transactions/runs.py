@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from turnlog.model import lifecycle
+from turnlog.model.diffs import SessionDiff
 from turnlog.model.records import Run
 from turnlog.model.states import OperationStatus, RunStatus
 from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate, applies, updated
 
+from . import diffs
 from .unit_of_work import UnitOfWork
 
 
@@ -60,6 +62,11 @@ def stop(work: UnitOfWork, run_id: str) -> Run | None:
     return _apply(work, stopping, end) if end else stopping
 
 
+def put_diff(work: UnitOfWork, diff: SessionDiff, at: int) -> None:
+    if work.session(diff.session_id):
+        diffs.put(work.diff_rows(diff.session_id), diff, at)
+
+
 def live_status(work: UnitOfWork, run: Run) -> RunStatus:
     return lifecycle.live_status(run, pending=bool(work.pending_interactions(run.id)))
 
@@ -83,6 +90,8 @@ def _apply(work: UnitOfWork, run: Run, update: RunUpdate) -> Run:
     for append in update.appends:
         if (data := lifecycle.appended_bytes(append, work.part_size(run.id, append.part))) is not None:
             work.append(run.id, append.part, data)
+    for diff in update.diffs:
+        put_diff(work, diff, update.at)
     if update.resume_command and run.session_id:
         work.put_session(lifecycle.session_with_update(work.find_session(run.session_id), update))
     status = live_status(work, run)

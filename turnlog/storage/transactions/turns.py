@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from turnlog.model import lifecycle
 from turnlog.model.clock import HOUR
+from turnlog.model.diffs import SessionDiff
 from turnlog.model.records import Answer, Interaction, Run, Worktree
 from turnlog.model.states import OperationStatus
 from turnlog.model.turns import Admission, Admitted, Job, JobResult, JournalEntry, claimable
@@ -83,15 +84,25 @@ class TurnTransactions(Store):
             if session := work.session(session_id):
                 work.put_session(replace(session, worktree=worktree))
 
+    def move_session(self, owner: str, session_id: str, folder: str, resume_command: str | None) -> None:
+        with self.unit_of_work(owner) as work:
+            if session := work.session(session_id):
+                work.put_session(replace(session, folder=folder, resume_command=resume_command))
+
+    def put_diff(self, owner: str, diff: SessionDiff) -> None:
+        with self.unit_of_work(owner) as work:
+            runs.put_diff(work, diff, self.now())
+
     def add_job(self, owner: str, job: Job) -> Job:
         with self.unit_of_work(owner) as work:
             if known := self.get_job(owner, job.id):
                 return known
             session = work.find_session(job.session_id)
-            if (other := work.open_job(session.id)) and other.request == job.request:
-                return other
-            lifecycle.check_no_job(session, other)
-            lifecycle.check_idle(session)
+            if not job.reads_only:
+                if (other := work.open_job(session.id)) and other.request == job.request:
+                    return other
+                lifecycle.check_no_job(session, other)
+                lifecycle.check_idle(session)
             work.drop_finished_jobs(self.now() - HOUR)
             work.put_job(job)
             work.signal(job.id, job.machine_id)

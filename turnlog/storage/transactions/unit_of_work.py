@@ -9,6 +9,8 @@ from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.turns import Admission, Job, JournalEntry
 from turnlog.model.updates import CallUpdate, RunEnd
 
+from .diffs import DiffRows
+
 
 class UnitOfWork(Protocol):
     """One owner's records inside one transaction. Each read here sees what was put before it."""
@@ -28,6 +30,8 @@ class UnitOfWork(Protocol):
     def session(self, session_id: str) -> Session | None: ...
 
     def put_session(self, session: Session) -> None: ...
+
+    def diff_rows(self, session_id: str) -> DiffRows: ...
 
     def run(self, run_id: str) -> Run | None: ...
 
@@ -79,7 +83,8 @@ class UnitOfWork(Protocol):
 
     def erase_dispatch(self, run_id: str) -> None: ...
 
-    def open_job(self, session_id: str) -> Job | None: ...
+    def open_job(self, session_id: str) -> Job | None:
+        """Its unfinished job, of those that do more than read."""
 
     def put_job(self, job: Job) -> None: ...
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from turnlog.model import lifecycle
+from turnlog.model.diffs import SessionDiff
 from turnlog.model.queries import (
     CallFilter,
     CallRow,
@@ -159,6 +160,12 @@ class Overlay:
             return stored
         head, start = (stored.data, stored.size) if stored else (b"", 0)
         return Chunk(head + tail[max(0, offset - start) : max(0, offset + size - start)], start + len(tail))
+
+    def unstored_diffs(self, owner: str, session_id: str) -> list[tuple[int, SessionDiff]]:
+        """The session's diffs that wait in the outbox, newest first, each with its time."""
+        updates = (update for ending in self._endings(owner).values() for update in ending.updates)
+        found = [(update.at, diff) for update in updates for diff in update.diffs if diff.session_id == session_id]
+        return sorted(found, key=lambda timed: timed[0], reverse=True)
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         endings = self._endings(owner)

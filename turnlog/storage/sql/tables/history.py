@@ -163,6 +163,28 @@ class SessionTable(Row, table=True):
     record: str
 
 
+class DiffTable(Row, table=True):
+    """One of a session's latest diffs. Its record names its pieces."""
+
+    __tablename__ = "turnlog_diffs"
+
+    owner: str = Field(primary_key=True)
+    session_id: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    record: str
+
+
+class DiffPieceTable(Row, table=True):
+    """A piece is deleted with the last of its session's diffs that names it."""
+
+    __tablename__ = "turnlog_diff_pieces"
+
+    owner: str = Field(primary_key=True)
+    session_id: str = Field(primary_key=True)
+    digest: str = Field(primary_key=True)
+    data: bytes
+
+
 class ChunkTable(Row, table=True):
     """A piece of a log, where the database has no files beside it."""
 
@@ -179,6 +201,8 @@ calls = table_of(CallTable)
 call_payloads = table_of(CallPayloadsTable)
 interactions = table_of(InteractionTable)
 sessions = table_of(SessionTable)
+diffs = table_of(DiffTable)
+diff_pieces = table_of(DiffPieceTable)
 chunks = table_of(ChunkTable)
 
 SEARCH_TABLES = {runs: "turnlog_search_runs", calls: "turnlog_search_calls"}

@@ -53,7 +53,9 @@ class AttachmentTable(Row, table=True):
 class JobTable(Row, table=True):
     __tablename__ = "turnlog_jobs"
     __table_args__ = (
-        Index("uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0")),
+        Index(
+            "uq_turnlog_jobs_open", "owner", "session_id", unique=True, **partial("finished = 0 AND reads_only IS NULL")
+        ),
         Index("ix_turnlog_jobs_finished", "owner", "finished", "created_at"),
     )
 
@@ -63,6 +65,8 @@ class JobTable(Row, table=True):
     machine_id: str
     created_at: int
     finished: int
+    reads_only: int | None
+    """1 for a job that leaves its session free for others."""
     record: str
 
 

@@ -14,6 +14,7 @@ from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate
 from turnlog.storage.transactions.unit_of_work import UnitOfWork
 
 from .. import payloads
+from ..diffs import SqlDiffRows
 from ..engines.database import Transaction
 from ..lookups import CALLS, RECEIPT, StoredCall, read_interaction, read_interactions, read_parts
 from ..payloads import Payload
@@ -41,7 +42,9 @@ _SESSIONS = select(sessions.c.record).where(matching(sessions, "owner"), among(s
 _DELETE_SESSIONS = sessions.delete().where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
 _CALLS = CALLS.where(matching(calls, "owner"), among(calls.c.id, "ids"))
 _RUNNING_CALLS = CALLS.where(matching(calls, "run_key"), calls.c.status == literal(f"'{CallStatus.RUNNING}'"))
-_OPEN_JOB = select(jobs.c.record).where(matching(jobs, "owner", "session_id"), jobs.c.finished == literal("0"))
+_OPEN_JOB = select(jobs.c.record).where(
+    matching(jobs, "owner", "session_id"), jobs.c.finished == literal("0"), jobs.c.reads_only.is_(None)
+)
 _DELETE_JOB = jobs.delete().where(matching(jobs, "owner", "id"))
 _DROP_FINISHED_JOBS = jobs.delete().where(
     matching(jobs, "owner"), jobs.c.finished == literal("1"), jobs.c.created_at < bindparam("before")
@@ -111,6 +114,9 @@ class SqlUnitOfWork(UnitOfWork):
     def delete_sessions(self, ids: Collection[str]) -> None:
         self.tx.run(_DELETE_SESSIONS, owner=self.owner, ids=self.tx.array(map(label, ids)))
         self._sessions.update(dict.fromkeys(ids))
+
+    def diff_rows(self, session_id: str) -> SqlDiffRows:
+        return SqlDiffRows(self.tx, self.owner, session_id)
 
     # Runs
 
