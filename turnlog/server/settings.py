@@ -22,7 +22,7 @@ from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.text import decoded
-from turnlog.storage.folders import StateFolder, expanded
+from turnlog.storage.folders import StateFolder, expanded, real_path
 
 _PREFIX = "TURNLOG_"
 _NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
@@ -37,10 +37,10 @@ class Homes:
     @staticmethod
     def find(environment: Mapping[str, str]) -> "Homes":
         if home := environment.get("TURNLOG_HOME"):
-            return Homes(*[Path(expanded(home)).resolve()] * 2)
+            return Homes(*[real_path(expanded(home))] * 2)
         import platformdirs
 
-        return Homes(platformdirs.user_config_path("turnlog"), platformdirs.user_state_path("turnlog").resolve())
+        return Homes(platformdirs.user_config_path("turnlog"), real_path(platformdirs.user_state_path("turnlog")))
 
     @property
     def config_file(self) -> Path:
@@ -54,7 +54,7 @@ class Homes:
 def _folder(path: Path, info: ValidationInfo) -> Path:
     """Relative to the settings' own folder, since turnlog may be started from anywhere."""
     base: Path = info.context or Path()
-    return (base / expanded(path)).resolve()
+    return real_path(base / expanded(path))
 
 
 def _filled(path: object) -> object:
@@ -255,7 +255,7 @@ def _validated(
     own = {
         "homes": homes,
         "environment": environment,
-        "workspace_flags": [Path(expanded(folder)).resolve() for folder in workspaces],
+        "workspace_flags": [real_path(expanded(folder)) for folder in workspaces],
     }
     try:
         return Settings.model_validate(from_file | variables | given | own, context=homes.config)

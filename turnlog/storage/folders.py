@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,39 @@ from turnlog.model.ids import Prefix, new_id
 def expanded(path: str | Path) -> str:
     """With its `~` expanded. As a shell does, it leaves an unknown `~user` as it is, where `Path.expanduser` raises."""
     return os.path.expanduser(path)  # noqa: PTH111
+
+
+def real_path(path: str | Path) -> Path:
+    """Resolved, and spelled as the disk spells it, which is how git and the CLIs report it."""
+    resolved = Path(os.path.realpath(path))
+    found = Path(resolved.anchor)
+    for name in resolved.parts[1:]:
+        found /= _own_name(found, name)
+    return found
+
+
+def _own_name(parent: Path, name: str) -> str:
+    def folded(each: str) -> str:
+        return unicodedata.normalize("NFD", each).casefold()
+
+    with suppress(OSError):
+        if same_folder(parent / name, parent / name.swapcase()):  # the disk ignores case, or the name has none
+            alike = [each.name for each in parent.iterdir() if folded(each.name) == folded(name)]
+            return alike[0] if len(alike) == 1 else name
+    return name
+
+
+def same_folder(one: Path, other: Path) -> bool:
+    """Whether both exist and are one, however each is spelled."""
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
+
+
+def lies_in(folder: Path, outer: Path) -> bool:
+    """Whether `folder` is `outer` or lies below it, by name or by identity."""
+    return folder.is_relative_to(outer) or any(same_folder(each, outer) for each in (folder, *folder.parents))
 
 
 def private_folder(path: Path) -> Path:

@@ -122,6 +122,11 @@ def test_a_wrong_setting_fails_with_its_fix(healthy, text, words):
     assert "hunter2" not in "".join(lines)
 
 
+def test_a_git_that_is_too_old(healthy):
+    healthy.program("git", "echo git version 2.31.10")
+    assert "git 2.31.10 is too old. Install git 2.32" in only("fail git", findings(healthy, code=1))
+
+
 def test_one_failure_hides_no_other(shell):
     (shell.config.parent / "turnlog.db").write_text("this is no database" * 100)
     (profiles := shell.config.parent / "agents").mkdir()

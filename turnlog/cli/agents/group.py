@@ -115,7 +115,7 @@ def run(
     """
     from uuid import uuid4
 
-    from turnlog.storage.folders import expanded
+    from turnlog.storage.folders import expanded, real_path
 
     from .runtime_thread import opened_runtime
     from .turn import TurnOptions, run_turn
@@ -131,7 +131,7 @@ def run(
     if not arguments["prompt"].strip():
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
     is_folder = workspace is not None and ("/" in workspace or workspace in (".", ".."))
-    folder = Path(expanded(workspace)).resolve() if workspace and is_folder else None
+    folder = real_path(expanded(workspace)) if workspace and is_folder else None
     with opened_runtime([folder] if folder else []) as runtime:
         if folder:
             workspace = runtime.workspace_holding(folder)

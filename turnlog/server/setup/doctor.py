@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from turnlog.capabilities.subagents.catalog.config import AgentsConfig
 from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
+from turnlog.capabilities.subagents.files.git.runner import check_version
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, TurnlogError, nearest
 from turnlog.model.limits import PAGE_ROWS
@@ -114,6 +115,13 @@ def _programs(settings: Settings) -> Iterator[Check]:
     if not shutil.which("git"):
         found = "It is not on PATH, so there are no worktrees, and receipts list no files."
         yield Check(Status.FAIL, "git", found, "Install git.")
+    else:
+        try:
+            check_version()
+        except TurnlogError as error:
+            yield Check(
+                Status.FAIL, "git", f"{error.message} Until then there are no worktrees, and receipts list no files."
+            )
     if settings.notify and not shutil.which(settings.notify[0]):
         yield Check(Status.FAIL, "notify", f"{settings.notify[0]} cannot be run.", "Correct `notify` in config.toml.")
 

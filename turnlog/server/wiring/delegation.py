@@ -12,6 +12,7 @@ from turnlog.capabilities.subagents.catalog.config import AgentsConfig, Provider
 from turnlog.capabilities.subagents.providers.acp import plain_provider
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
 from turnlog.model.errors import Code, TurnlogError, unknown
+from turnlog.storage.folders import real_path
 
 from ..settings import Settings
 from .stores import redactor_of
@@ -60,7 +61,7 @@ def workspaces_of(settings: Settings) -> dict[str, Workspace]:
 
 def _repositories(root: Path) -> list[Path]:
     try:
-        return [child.resolve() for child in sorted(root.iterdir()) if os.path.exists(child / ".git")]  # noqa: PTH110
+        return [real_path(child) for child in sorted(root.iterdir()) if os.path.exists(child / ".git")]  # noqa: PTH110
     except OSError as error:
         logger.warning("The workspace root %s cannot be read: %s", root, error.strerror)
         return []

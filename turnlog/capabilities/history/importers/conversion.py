@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from turnlog.model.events import CANCELLED, Reported
 from turnlog.model.records import Native, Run, Session, Trigger
 from turnlog.model.states import RunStatus
+from turnlog.storage.folders import real_path
 from turnlog.storage.imports import Arrival, Entry
 
 from ..record.receipts import receipt_of
@@ -45,7 +46,7 @@ def _inside(folder: str | None, above: Path, fold: Callable[[str], str] = str) -
     if not folder or not PurePath(folder).is_absolute():
         return False
     folder = storable(folder)[:_FOLDER_CHARS]
-    spellings = (os.path.normpath, os.path.realpath)
+    spellings: tuple[Callable[[str], str], ...] = (os.path.normpath, lambda path: str(real_path(path)))
     return any(PurePath(fold(spell(folder))).is_relative_to(fold(spell(str(above)))) for spell in spellings)
 
 

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .runner import Git, fields
+from turnlog.storage.folders import same_folder
+
+from .runner import Git, check_version, fields
 
 # `rev-parse` echoes an option that it does not know, which parts its answers even if a path holds a newline.
 _NEXT = "--next-answer"
-_PLACES = ("--show-toplevel", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
+_PLACES = ("--show-toplevel", "--show-prefix", "--absolute-git-dir", "--git-common-dir", "--show-object-format")
 _SETTINGS = r"^core\.(excludesfile|ignorecase|precomposeunicode|autocrlf)$"
 _FILTERS = "!filter !ident !working-tree-encoding"
 _UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]+)")  # assume-unchanged, or skip-worktree
@@ -79,7 +81,8 @@ def _head(directory: str, commit: str) -> Head:
 
 
 def find_repository(folder: Path) -> Repository | None:
-    """The repository whose work tree holds `folder`, which is a resolved path, unless it ignores that folder."""
+    """The repository whose work tree holds `folder`, unless it ignores that folder. It raises if git is too old."""
+    check_version()
     git = Git(folder)
     questions = [word for place in _PLACES for word in (place, _NEXT)]
     with git.start("config", "-z", "--get-regexp", _SETTINGS) as configured:
@@ -87,16 +90,15 @@ def find_repository(folder: Path) -> Repository | None:
         settings = [setting.partition("\n") for setting in fields(configured.reply().output)]
     if answers.count(f"\n{_NEXT}\n") != len(_PLACES):
         return None
-    top, directory, common, object_format, commit = answers.split(f"\n{_NEXT}\n")
-    if not folder.is_relative_to(top):
+    top, prefix, directory, common, object_format, commit = answers.split(f"\n{_NEXT}\n")
+    if not same_folder(Path(top, prefix), folder):
         return None
     # Asked at the top: inside the folder, a rule for its contents would count as one for itself.
-    below = f"./{folder.relative_to(top)}"
-    if folder != Path(top) and Git(Path(top)).attempt("check-ignore", "-q", "--no-index", below).code == 0:
+    if prefix and Git(Path(top)).attempt("check-ignore", "-q", "--no-index", f"./{prefix[:-1]}").code == 0:
         return None
     return Repository(
         top=top,
-        prefix="".join(f"{part}/" for part in folder.relative_to(top).parts),
+        prefix=prefix,
         directory=directory,
         common=str((folder / common).resolve()),
         object_format=object_format,

@@ -1,16 +1,21 @@
 """Running git: bounded in time and output, without the caller's GIT_* variables, and with hooks and monitors off."""
 
 import os
+import re
 import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from turnlog.model.errors import Code, TurnlogError
+
+OLDEST_GIT = (2, 32)
+"""The first to read `GIT_CONFIG_GLOBAL`, which keeps the user's settings and filters out of snapshots."""
 
 _SETTINGS = (
     "core.fsmonitor=false",
@@ -106,8 +111,36 @@ class Git:
     def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> bytes:
         return self.attempt(*arguments, stdin=stdin, seconds=seconds).checked()
 
+    def without_hooks(self) -> "Git":
+        """For a command that writes. git 2.54 has hooks in its configuration, which `core.hooksPath` leaves on."""
+        events = fields(self.attempt("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$").output)
+        disabled = {f"{name.removesuffix('.event')}.enabled": "false" for name in events}
+        return replace(self, variables={**self.variables, **as_variables(disabled)})
+
     def commit_of(self, name: str) -> str | None:
         return self.attempt("rev-parse", "-q", "--verify", name).output.decode().strip() or None
+
+
+def check_version() -> None:
+    """Raise if git is missing or too old."""
+    _check_version(os.environ.get("PATH"))
+
+
+@cache
+def _check_version(search_path: str | None) -> None:
+    """Once for each search path. A refusal is not remembered, so a newer git needs no restart."""
+    said = Git(Path("/")).attempt("version").output.decode(errors="replace")
+    if (found := re.search(r"(\d+)\.(\d+)[.\d]*", said)) and (int(found[1]), int(found[2])) < OLDEST_GIT:
+        oldest = ".".join(map(str, OLDEST_GIT))
+        raise TurnlogError(Code.UNSUPPORTED, f"git {found[0]} is too old. Install git {oldest} or later.")
+
+
+def as_variables(settings: Mapping[str, str]) -> dict[str, str]:
+    """Settings as the environment gives them to git. Unlike `-c`, this takes any name."""
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (name, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def private_git(directory: Path, folder: Path, **variables: str) -> Git:

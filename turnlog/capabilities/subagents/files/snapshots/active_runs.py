@@ -9,7 +9,7 @@ from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Run, Trigger
 from turnlog.storage.contract import Store
-from turnlog.storage.folders import StateFolder
+from turnlog.storage.folders import StateFolder, lies_in
 from turnlog.storage.leases import locked
 
 from .folder import load, save
@@ -33,7 +33,7 @@ class _Marker:
 def share_files(state: StateFolder, one: Path, other: Path) -> bool:
     """Whether one folder holds the other. A workspace does not hold the worktrees in a state folder inside it."""
     apart = one.is_relative_to(state.worktrees) != other.is_relative_to(state.worktrees)
-    return not apart and (one.is_relative_to(other) or other.is_relative_to(one))
+    return not apart and (lies_in(one, other) or lies_in(other, one))
 
 
 class ActiveRuns:

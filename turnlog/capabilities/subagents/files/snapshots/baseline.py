@@ -17,7 +17,7 @@ from turnlog.model.limits import MIB
 from turnlog.storage.folders import private_folder
 
 from ..git.repository import Repository
-from ..git.runner import Git, Running, fields, joined, make_private_git, private_git
+from ..git.runner import Git, Running, as_variables, fields, joined, make_private_git, private_git
 from .file_state import FileState, parents
 
 MOST_FILES = 100_000
@@ -74,9 +74,7 @@ class Baseline:
             if (objects := Path(self.repository.common, "objects")).is_dir():
                 variables["GIT_OBJECT_DIRECTORY"] = str(objects)
             settings = {name: value for name, value in self.repository.settings.items() if name != "core.autocrlf"}
-            variables["GIT_CONFIG_COUNT"] = str(len(settings))
-            for number, (name, value) in enumerate(settings.items()):
-                variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+            variables |= as_variables(settings)
         return private_git(Path(self.directory), Path(self.folder), **variables)
 
     @property

@@ -145,7 +145,9 @@ def stray_commits(record: WorktreeRecord) -> str | None:
     checked_out = Git(record.root).commit_of("HEAD") if record.present else None
     known = filter(None, [record.worktree.base_commit, record.applied_commit, checked_out])
     elsewhere = (*known, f"--exclude={branch}", "--branches", "--remotes", "--tags")
-    found = record.repository_git.run("rev-list", "-1", "--ignore-missing", f"refs/heads/{branch}", "--not", *elsewhere)
+    found = record.repository_git.run(
+        "rev-list", "-1", "--ignore-missing", f"refs/heads/{branch}", "--not", *elsewhere, "--"
+    )
     return f"commits on the branch {branch}" if found else None
 
 

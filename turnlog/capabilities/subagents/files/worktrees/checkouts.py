@@ -153,8 +153,10 @@ class Worktrees:
         self.keep(session_id, record)
         # git trips over another worktree that is half made. The slow part, the checkout, needs no lock.
         with locked(self._state.locks / "worktrees.lock"):
-            repository.git.run("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
-        Git(root).run("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD", seconds=_CHECKOUT_SECONDS)
+            adding = ("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
+            repository.git.without_hooks().run(*adding)
+        checkout = ("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
+        Git(root).without_hooks().run(*checkout, seconds=_CHECKOUT_SECONDS)
         (root / record.prefix).mkdir(parents=True, exist_ok=True)
         start = capture.take(root, snapshots.worktree / "start", snapshots.objects, self._state.root)
         record = replace(record, start=start)
@@ -182,7 +184,7 @@ class Worktrees:
         remove_tree(self._state.worktrees / session_id)
         record, note = self.record(session_id), None
         if record and Path(record.common).is_dir():
-            git, branch = record.repository_git, record.worktree.branch
+            git, branch = record.repository_git.without_hooks(), record.worktree.branch
             with locked(self._state.locks / "worktrees.lock"):
                 git.attempt("worktree", "remove", "--force", "--force", record.worktree.path)
                 if git.commit_of(f"refs/heads/{branch}"):
