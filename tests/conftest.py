@@ -2,7 +2,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from tests.support import scripted_model
+from tests.support import macos, scripted_model
+
+if macos.FORCED:
+    macos.force()
 
 settings.register_profile(
     "seeded",

@@ -2,7 +2,6 @@ import itertools
 import json
 import re
 import subprocess
-import sys
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,6 +9,7 @@ import psutil
 import pytest
 
 from tests.reliability.watching import is_alive, soon
+from tests.support import macos
 from tests.support.agents import bare_environment
 from tests.support.server import Served, until
 from turnlog.auth.tokens import create_token
@@ -19,7 +19,7 @@ from turnlog.server.wiring.stores import opened_store
 
 @pytest.fixture(scope="session")
 def forks(request, tmp_path_factory):
-    command = [sys.executable, "-m", "tests.reliability.forks"]
+    command = [*macos.PYTHON, "-m", "tests.reliability.forks"]
     environment = bare_environment(tmp_path_factory.mktemp("forks"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=request.config.rootpath, env=environment, **pipes) as process:

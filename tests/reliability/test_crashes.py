@@ -6,7 +6,17 @@ from contextlib import suppress
 import httpx2
 import pytest
 
-from tests.reliability.watching import LIVE, attachment, guard_of, is_alive, is_unchanged, leftovers, soon, whole
+from tests.reliability.watching import (
+    LINGER,
+    LIVE,
+    attachment,
+    guard_of,
+    is_alive,
+    is_unchanged,
+    leftovers,
+    soon,
+    whole,
+)
 from tests.support import standin
 from tests.support.web import http_client, result_of, rpc
 
@@ -59,7 +69,7 @@ async def kill_with_its_guard(server, home):
 @pytest.mark.parametrize("resumed", [False, True], ids=["new", "resumed"])
 @pytest.mark.parametrize("point", [*BEFORE_THE_PROMPT, "cut-over", *RECORDING, *PUBLISHING, *RECONCILING])
 async def test_a_kill_loses_nothing_repeats_nothing_and_leaves_nothing(home, servers, point, resumed, attached):
-    prompt = f"RUN sleep 600 &\nSAY begun\nWAIT {home.root}/middle\nCALLS 1\nWAIT {home.root}/end\nSAY done"
+    prompt = f"RUN {LINGER}\nSAY begun\nWAIT {home.root}/middle\nCALLS 1\nWAIT {home.root}/end\nSAY done"
     request = {"operation": "start", "target": "standin", "prompt": prompt, "operationId": "once", "waitSeconds": 0}
     request |= {"attachments": [attachment(NOTES)]} if attached else {}
     server, first = servers.start(), None
@@ -114,7 +124,7 @@ async def check_the_run(host, run, point, prompt):
     assert ("never got this prompt" if unsent else "read the receipt") in reply["next"]
     if point in (*RECORDING, *RECONCILING):
         assert output.count("begun") == 1
-        assert run["receipt"]["lastCommands"][0] == {"command": "sleep 600 &", "exitCode": 0}
+        assert run["receipt"]["lastCommands"][0] == {"command": LINGER, "exitCode": 0}
     if point == "log":
         assert "echo 0" in output  # the index was repaired from the log
 

@@ -14,7 +14,7 @@ import anyio.to_thread
 import mcp
 import pytest
 
-from tests.reliability.watching import attachment, guard_of, leftovers, locked, soon, whole
+from tests.reliability.watching import LINGER, attachment, guard_of, leftovers, locked, soon, whole
 from tests.support import standin
 from tests.support.server import TURNLOG, Host
 from tests.support.web import http_client, result_of, rpc
@@ -172,7 +172,7 @@ async def test_of_a_flood_of_requests_a_hundred_wait_and_the_rest_are_denied(hom
     [("EXIT 0", "with 0"), ("EXIT 3", "with 3"), ("EXIT -9", "signal 9"), (r'RAW {"id": 3, "res' "\nEXIT 0", "with 0")],
 )
 async def test_an_exit_before_the_turns_end_is_a_failure_whatever_its_code(home, host, ending, words):
-    run = await host.start(f"RUN sleep 600 &\nSAY kept\n{ending}")
+    run = await host.start(f"RUN {LINGER}\nSAY kept\n{ending}")
     assert (run["status"], run["error"]["code"], run["error"]["retryable"]) == ("failed", "provider_error", False)
     assert (words in run["error"]["message"], run["result"], home.processes()) == (True, "kept", [])
 
@@ -187,7 +187,7 @@ async def test_a_cli_that_closes_its_output_and_lives_on_is_ended(home):
 
 async def test_a_silent_cli_is_said_to_be_silent_and_can_be_stopped_though_it_refuses_to_die(home, host, monkeypatch):
     monkeypatch.setattr(hints, "SILENCE", 0)
-    run = await host.begin("STUBBORN\nRUN trap '' TERM; sleep 600 &\nSAY begun\nHANG")
+    run = await host.begin(f"STUBBORN\nRUN trap '' TERM; {LINGER}\nSAY begun\nHANG")
     await host.output_shows(run, "begun")
     assert "silent" in (await host.call("get", id=run["id"]))["next"]
     run = (await host.session("stop", sessionId=run["sessionId"]))["run"]
@@ -200,7 +200,7 @@ async def test_a_cli_that_refuses_to_exit_after_its_turn_still_completes(home, h
 
 
 async def test_a_killed_guard_ends_the_run_and_all_its_processes(home, host):
-    run = await host.begin("RUN sleep 600 &\nSAY begun\nHANG")
+    run = await host.begin(f"RUN {LINGER}\nSAY begun\nHANG")
     await host.output_shows(run, "begun")
     guard_of(home).kill()
     run = await host.settled(run)
@@ -210,7 +210,7 @@ async def test_a_killed_guard_ends_the_run_and_all_its_processes(home, host):
 
 
 async def test_a_suspended_guard_holds_up_no_stop(home, host):
-    run = await host.begin("RUN sleep 600 &\nSAY begun\nHANG")
+    run = await host.begin(f"RUN {LINGER}\nSAY begun\nHANG")
     await host.output_shows(run, "begun")
     guard_of(home).suspend()
     assert (await host.session("stop", sessionId=run["sessionId"]))["run"]["status"] == "cancelled"

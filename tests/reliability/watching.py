@@ -1,5 +1,6 @@
 import base64
 import sqlite3
+import sys
 from contextlib import closing, contextmanager
 from unittest.mock import patch
 
@@ -11,6 +12,8 @@ from tests.support.server import PATIENCE, until
 from turnlog.storage.sql.engines import database
 
 LIVE = ["queued", "running", "waiting"]
+LINGER = f"{sys.executable} -Sc 'import time; time.sleep(600)' &"
+"""Leaves an orphan. It is not `sleep`, whose variables macOS would hide."""
 
 
 def is_alive(process):

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -15,9 +14,10 @@ import httpx2
 import mcp
 import psutil
 
-from tests.support import standin
+from tests.support import macos, standin
 from tests.support.agents import bare_environment, pinned
 from tests.support.scripted_model import configure
+from turnlog.capabilities.subagents.processes.survivors import UNREADABLE
 from turnlog.server.mcp import build_mcp
 from turnlog.server.settings import load_settings
 from turnlog.server.wiring.runtime import open_runtime
@@ -25,7 +25,7 @@ from turnlog.storage.leases import Role
 
 PASSWORD = "correct horse battery staple"
 PATIENCE = 90
-TURNLOG = (sys.executable, "-m", "turnlog")
+TURNLOG = (*macos.PYTHON, "-m", "turnlog")
 _LIVE = ("queued", "running")
 
 
@@ -101,9 +101,11 @@ class Home:
         found = []
         for process in psutil.process_iter():
             try:
-                if "TURNLOG_RUN_ID" in process.environ() and process.cwd().startswith(str(self.root)):
+                environment = process.environ()
+                hidden = not environment and not macos.IS_LINUX
+                if (hidden or "TURNLOG_RUN_ID" in environment) and process.cwd().startswith(str(self.root)):
                     found.append(process)
-            except psutil.Error:
+            except UNREADABLE:
                 continue
         return found
 

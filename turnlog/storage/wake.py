@@ -14,8 +14,8 @@ from .folders import private_folder
 
 _log = logging.getLogger(__name__)
 
-# A pipe holds at least 16 KiB. A reader that finds half of that waiting may have let it fill, and lost some.
-_BACKLOG = 8192
+# A named pipe holds only 8 KiB on macOS. A reader that finds half of that waiting may have let it fill, and lost some.
+_BACKLOG = 4096
 
 
 class Listeners:

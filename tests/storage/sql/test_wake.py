@@ -1,3 +1,4 @@
+import fcntl
 import os
 import queue
 import subprocess
@@ -48,9 +49,12 @@ def test_a_stuck_listener_blocks_no_writer_and_learns_that_it_missed_some(tmp_pa
     writer = Pipes(tmp_path, Listeners())
     with closing(Pipes(tmp_path, listeners)) as reader:
         reader.listen()
+        if hasattr(fcntl, "F_SETPIPE_SZ"):
+            with next(tmp_path.iterdir()).open("wb") as pipe:
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 8192)  # all that it holds on macOS
         writer.notify(["first"])
         assert heard.get(timeout=60) == "first"
-        for batch in range(50):
-            writer.notify([f"run_{batch}_{place:028}" for place in range(100)])
+        for batch in range(500):
+            writer.notify([f"run_{batch}_{place:028}" for place in range(10)])
         unstuck.set()
         assert heard.get(timeout=60) == EVERYTHING

@@ -1,6 +1,6 @@
 """The guard, and the conversation around it, with real processes that misbehave."""
 
-import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,6 +9,7 @@ import anyio
 import psutil
 import pytest
 
+from tests.support import macos
 from tests.support.agents import ROOT, SAFE_PATH
 from tests.support.turns import Cli, alive, until, write
 from turnlog.capabilities.subagents.processes.guarded import guarded
@@ -16,11 +17,14 @@ from turnlog.capabilities.subagents.processes.survivors import RUN_VARIABLE, pro
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import CANCELLED
 
-ENVIRONMENT = {"PATH": SAFE_PATH}
+from .trees import ENVIRONMENT, STUBBORN, announced, shell
+
+_PYTHON = shlex.quote(sys.executable)
+_DETACH = "-uc 'import os, time; os.setsid(); print(os.getpid()); time.sleep(300)'"
 # Each prints its pid: an orphan in a session of its own, one that has dropped the mark too, and one that is stubborn.
-ORPHAN = """(setsid nohup sh -c 'echo $$; exec sleep 300' &)"""
-UNMARKED = """(env -i setsid /bin/sh -c 'echo $$; exec /bin/sleep 300' &)"""
-STUBBORN = """trap '' TERM HUP INT; echo $$; while :; do sleep 1; done"""
+ORPHAN = f"({_PYTHON} {_DETACH} &)"
+# Without a subreaper, an orphan that has no mark is found only while it stays in its session.
+UNMARKED = f"(env -i {_PYTHON} {_DETACH} &)" if macos.IS_LINUX else "(env -i /bin/sleep 300 & echo $!)"
 PARENT = """
 import sys, pathlib, anyio
 from turnlog.capabilities.subagents.processes.guarded import guarded
@@ -32,22 +36,6 @@ async def main():
 
 anyio.run(main)
 """
-
-
-@pytest.fixture
-def run_id():
-    return f"run_{os.urandom(8).hex()}"
-
-
-def shell(script, folder, run_id):
-    return guarded(["sh", "-c", script], folder, ENVIRONMENT, run_id)
-
-
-async def announced(process, count):
-    text = b""
-    while text.count(b"\n") < count:
-        text += await process.stdout.read()
-    return [psutil.Process(int(pid)) for pid in text.split()]
 
 
 async def everything(pipe):
@@ -84,12 +72,15 @@ async def test_what_a_program_leaves_behind_is_ended_when_it_exits(tmp_path, run
     async with shell(f"{ORPHAN}; read line", tmp_path, run_id) as process:
         (orphan,) = await announced(process, 1)
         process.stdin.close()
+        assert await process.exit_code() == 1
+        if not macos.IS_LINUX:  # its guard may never have seen the orphan
+            await process.end()
         assert await everything(process.stdout) == b""
         await until(lambda: not alive(orphan))
 
 
 async def test_nothing_outlives_a_parent_that_is_killed(run_id):
-    command = [sys.executable, "-c", PARENT, f"{ORPHAN}; {UNMARKED}; {STUBBORN}", SAFE_PATH, run_id]
+    command = [*macos.PYTHON, "-c", PARENT, f"{ORPHAN}; {UNMARKED}; {STUBBORN}", SAFE_PATH, run_id]
     with subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, stdout=subprocess.PIPE) as parent:
         tree = [psutil.Process(int(parent.stdout.readline())) for _ in range(3)]
         tree += psutil.Process(parent.pid).children()
@@ -98,10 +89,10 @@ async def test_nothing_outlives_a_parent_that_is_killed(run_id):
     assert not any(map(alive, processes_of({run_id})))
 
 
-if sys.platform == "linux":
+if macos.IS_LINUX:
 
     async def test_a_program_does_not_work_on_when_its_parent_and_guard_are_killed_together(run_id):
-        command = [sys.executable, "-c", PARENT, "echo $$; exec sleep 300", SAFE_PATH, run_id]
+        command = [*macos.PYTHON, "-c", PARENT, "echo $$; exec sleep 300", SAFE_PATH, run_id]
         with subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, stdout=subprocess.PIPE) as parent:
             program = psutil.Process(int(parent.stdout.readline()))
             psutil.Process(parent.pid).suspend()

@@ -4,7 +4,9 @@
 
 The lifeline brings the marshalled command and environment, and then stays open for as long as the parent wants
 the tree to live. The status pipe gets `started`, or `missing ERRNO`; then `exit CODE`. It closes when no process
-is left. This file is started for every turn, so it imports little, and only from the standard library.
+is left. `members TIME PID...` tells the parent what to end if the guard itself is killed.
+
+This file is started for every turn, so it imports little, and only from the standard library.
 """
 
 import errno
@@ -16,56 +18,87 @@ import sys
 import time
 
 GRACE = 2.0
+_SAMPLE_SECONDS = 0.5
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LINUX = sys.platform == "linux"
 
 
-def _parents() -> dict[int, int]:
-    """The parent of each living process."""
-    if not _LINUX:
-        with os.popen("/bin/ps -axo pid=,ppid=,state=,comm=") as listing:
-            rows = [line.split(None, 3) for line in listing]
-        mine = str(os.getpid())
-        return {int(r[0]): int(r[1]) for r in rows if r[2][0] != "Z" and (r[1], r[3].strip()) != (mine, "/bin/ps")}
-    parents = {}
+def _links_in_proc() -> dict[int, set[int]]:
+    """The parent of each process."""
+    links = {}
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         try:
             with open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
-                parents[int(name)] = int(stat.read().rpartition(b")")[2].split()[1])
+                links[int(name)] = {int(stat.read().rpartition(b")")[2].split()[1])}
         except (OSError, IndexError):
             continue
-    return parents
+    return links
+
+
+def _links_by_ps() -> dict[int, set[int]]:
+    """The parent and the session of each living process. Nothing if `ps` fails."""
+    import subprocess
+
+    try:
+        listing = subprocess.check_output(["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "state="])
+    except (OSError, subprocess.CalledProcessError):
+        return {}
+    links = {}
+    for pid, parent, state in (line.split() for line in listing.splitlines()):
+        try:
+            if not state.startswith(b"Z"):
+                links[int(pid)] = {int(parent), os.getsid(int(pid))}
+        except OSError:  # it has exited, as `ps` itself has
+            continue
+    return links
 
 
 class _Tree:
+    """On Linux the guard is a subreaper, so the tree is its descendants.
+
+    Elsewhere an orphan leaves it. So a process also counts if it was seen before, or is in the session of one that
+    was. Only the tree's own processes can be in such a session, since the program starts in a new one.
+    """
+
     def __init__(self, child: int, status: int) -> None:
         self._child = child
         self._status = status
-        self._known: set[int] = set()
+        self._members: set[int] = set()
+        self._sessions: set[int] = set()
         self.child_lives = True
+        self._note({child})
+
+    def _note(self, members: set[int]) -> None:
+        if members - self._members:
+            _report(self._status, f"members {time.time()} {' '.join(map(str, members))}")
+        self._members = members
 
     def members(self) -> set[int]:
-        """Our descendants. Without a subreaper orphans leave us, so those that were once seen count too."""
-        parents = _parents()
-        found = {os.getpid()} | (set() if _LINUX else self._known & parents.keys())
-        while more := {pid for pid, parent in parents.items() if parent in found} - found:
-            found |= more
-        self._known = found - {os.getpid()}
-        return self._known
+        if links := _links_in_proc() if _LINUX else _links_by_ps():
+            found = {os.getpid()} if _LINUX else self._members | self._sessions
+            while more := {pid for pid, linked in links.items() if linked & found} - found:
+                found |= more
+            self._note(found & links.keys() - {os.getpid()})
+            # A session's id outlives its leader, and is given to no new process while the session has members.
+            self._sessions = found & {each for pid in self._members for each in links[pid]}
+        return self._members
 
     def reap(self) -> bool:
-        """Reap the children that have exited, and return whether any process is left."""
+        """Reap the children that have exited, and return whether any child is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
             except ChildProcessError:
-                return not _LINUX and bool(self.members())
+                return False
             if pid == 0:
                 return True
             if pid == self._child:
                 self.child_lives = False
                 _report(self._status, f"exit {os.waitstatus_to_exitcode(status)}")
+
+    def lives(self) -> bool:
+        return self.reap() or (not _LINUX and bool(self.members()))
 
     def signal(self, number: int) -> None:
         for pid in self.members():
@@ -77,7 +110,8 @@ class _Tree:
 
 def _report(status: int, line: str) -> None:
     try:
-        os.write(status, line.encode() + b"\n")
+        with open(status, "wb", closefd=False) as pipe:
+            pipe.write(line.encode() + b"\n")
     except OSError:
         return  # the parent is dead
 
@@ -114,7 +148,36 @@ def _spawn(command: list[str], environment: dict[str, str]) -> int:
     return child
 
 
+def _watch(tree: _Tree, lifeline: int, wake: int) -> None:
+    """Until the program exits, the parent goes, or the guard gets a signal to end."""
+    # Each `ps` wakes the guard by SIGCHLD as it exits, so only the clock may start the next.
+    due = time.monotonic() + _SAMPLE_SECONDS
+    while tree.reap() and tree.child_lives:
+        ready = select.select([lifeline, wake], [], [], None if _LINUX else max(0, due - time.monotonic()))[0]
+        if lifeline in ready or set(_signals(wake, 0)) - {signal.SIGCHLD}:
+            return
+        if not _LINUX and time.monotonic() >= due:
+            tree.members()
+            due = time.monotonic() + _SAMPLE_SECONDS
+
+
+def _end(tree: _Tree, wake: int) -> None:
+    if not tree.lives():
+        return
+    tree.signal(signal.SIGTERM)
+    started = time.monotonic()
+    # Bounded, since a process of another user, as under sudo, cannot be killed.
+    while tree.lives() and (waited := time.monotonic() - started) < 6 * GRACE:
+        if waited > GRACE:
+            tree.signal(signal.SIGKILL)
+        if _LINUX:
+            _signals(wake, 0.05)
+        else:
+            time.sleep(0.05)
+
+
 def main(lifeline: int, status: int) -> None:
+    parent = os.getppid()
     for descriptor in (lifeline, status):
         os.set_inheritable(descriptor, False)
     lifeline = os.dup(lifeline)  # a busy parent's numbers can be too high for `select`
@@ -131,27 +194,15 @@ def main(lifeline: int, status: int) -> None:
     except OSError as error:
         _report(status, f"missing {error.errno}")
         return
+    tree = _Tree(child, status)
     _report(status, "started")
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(null, descriptor)
-
-    tree = _Tree(child, status)
-    while tree.reap() and tree.child_lives:
-        ready = select.select([lifeline, wake], [], [], None if _LINUX else 0.5)[0]
-        if lifeline in ready or set(_signals(wake, 0)) - {signal.SIGCHLD}:
-            break
-        if not _LINUX:
-            tree.members()
-    if tree.reap():
-        tree.signal(signal.SIGTERM)
-    deadline = time.monotonic() + GRACE
-    while tree.reap() and time.monotonic() < deadline:
-        _signals(wake, 0.05)
-    # Bounded, since a process of another user, as under sudo, cannot be killed.
-    while tree.reap() and time.monotonic() < deadline + 5 * GRACE:
-        tree.signal(signal.SIGKILL)
-        _signals(wake, 0.05)
+    _watch(tree, lifeline, wake)
+    _end(tree, wake)
+    if not _LINUX and os.getppid() != parent:  # a parent that lives looks for what the samples missed itself
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "turnlog.capabilities.subagents.processes.survivors"])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import anyio.to_thread
 
 from turnlog.model.errors import Code, TurnlogError
 
-from .survivors import RUN_VARIABLE, end_survivors
+from .survivors import RUN_VARIABLE, end_survivors, sessions_of
 
 _GUARD = str(Path(__file__).with_name("guard.py"))
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")  # some builds of Python cannot start without
@@ -63,19 +63,18 @@ class Guarded:
         self._run_id = run_id
         self.stdin, self.stdout, self.stderr, self._lifeline, self._status = map(Pipe, ours)
         self._reading = anyio.Lock()
-        self._reports = b""
+        self._unread = b""
+        self._reports: dict[str, str] = {}
+        """The guard's latest line of each kind, by its first word."""
         self._ended = False
 
     async def _report(self, word: str) -> str | None:
         """What follows `word` in the guard's reports, waiting for it. `None` if the guard exited first."""
         async with self._reading:
-            while True:
-                for line in self._reports.decode().split("\n")[:-1]:
-                    if line.startswith(word):
-                        return line.removeprefix(word).strip()
-                if not (more := await self._status.read()):
-                    return None
-                self._reports += more
+            while word not in self._reports and (more := await self._status.read()):
+                *lines, self._unread = (self._unread + more).split(b"\n")
+                self._reports.update(line.decode().partition(" ")[::2] for line in lines)
+            return self._reports.get(word)
 
     async def _start(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         await self._lifeline.write(marshal.dumps((list(command), dict(environment))))
@@ -106,7 +105,11 @@ class Guarded:
             guard_code = await anyio.to_thread.run_sync(self._guard.wait)
             # Only a subreaper that lived to the end has seen every orphan.
             if guard_code != 0 or sys.platform != "linux":
-                await anyio.to_thread.run_sync(end_survivors, {self._run_id})
+                await anyio.to_thread.run_sync(self._end_survivors)
+
+    def _end_survivors(self) -> None:
+        at, *pids = self._reports.get("members", "0").split()
+        end_survivors({self._run_id}, sessions_of(map(int, pids), seen_at=float(at)))
 
     async def _close(self) -> None:
         await self.end()

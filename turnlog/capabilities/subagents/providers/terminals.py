@@ -22,11 +22,13 @@ def named_by_a_process(native: Native, provider: Provider) -> bool:
     """Whether the command line of any process resumes this conversation. It scans every process."""
     import psutil
 
+    from ..processes.survivors import UNREADABLE
+
     if provider.resume_arguments is None:
         return False
     wanted = provider.resume_arguments(native)[-1]
     for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             if any(word == wanted or word.endswith(f"={native.session_id}") for word in psutil.Process(pid).cmdline()):
                 return True
     return False

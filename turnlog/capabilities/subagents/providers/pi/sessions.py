@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from turnlog.capabilities.subagents.processes.survivors import run_of
+from turnlog.capabilities.subagents.processes.survivors import UNREADABLE, run_of
 from turnlog.model.dialects.fields import as_text, dig, object_in
 from turnlog.model.ids import Prefix
 from turnlog.model.records import Json, Native
@@ -48,7 +48,7 @@ def may_be_open(native: Native) -> bool:
     """Pi takes no lock, and blanks its command line. So any Pi of the user's own in the session's folder counts."""
     folder = as_text(next(Tail(Path(native.path or ""), whole=True).rows(), {}).get("cwd"))
     for pid in psutil.pids() if folder else ():
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             process = psutil.Process(pid)
             is_pi = process.cmdline()[:1] in (["pi"], ["pi-rpc"])
             if is_pi and not _is_ours(process) and Path(process.cwd()).samefile(folder):
