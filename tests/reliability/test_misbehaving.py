@@ -19,7 +19,7 @@ from tests.support import standin
 from tests.support.server import TURNLOG, Host
 from tests.support.web import http_client, result_of, rpc
 from turnlog.capabilities.history.query.replies import hints
-from turnlog.capabilities.history.record import recorder
+from turnlog.capabilities.history.record import known_calls
 from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.subagents.providers.conversation import Conversation
 from turnlog.capabilities.subagents.turn.recording import BACKLOG_BYTES
@@ -150,7 +150,7 @@ async def test_a_flood_of_short_lines_does_not_hold_the_event_loop(host, monkeyp
 
 
 async def test_a_flood_of_calls_is_recorded_whole(host, monkeypatch):
-    monkeypatch.setattr(recorder, "_REMEMBERED", 200)
+    monkeypatch.setattr(known_calls, "_REMEMBERED", 200)
     run = await host.start("CALLS 3000\nSAY done")
     assert (run["status"], run["toolCallCount"]) == ("completed", 3000)
     assert run["receipt"]["lastCommands"][-1] == {"command": "echo 2999", "exitCode": 0}
