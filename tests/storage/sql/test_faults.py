@@ -1,3 +1,4 @@
+import fcntl
 import os
 import sqlite3
 import threading
@@ -7,7 +8,18 @@ import psutil
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from tests.support.stores import OWNER, add_run, finish, open_run, queue_turn, run_ids, start_turn, text_of, update
+from tests.support.stores import (
+    OWNER,
+    add_run,
+    finish,
+    open_run,
+    queue_turn,
+    run_ids,
+    start_turn,
+    text_of,
+    update,
+    whole_run,
+)
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Part
 from turnlog.model.updates import Append
@@ -33,6 +45,46 @@ def test_a_locked_database_fails_writes_alone_until_it_is_free(store, tmp_path, 
             finish(store, run.id)
         assert store.get_run(OWNER, run.id).live
     assert not finish(store, run.id).live
+
+
+def test_no_other_process_can_commit_while_this_one_may_checkpoint(store, url, files, monkeypatch):
+    """That overlap is what SQLite's WAL-reset bug needs. A checkpoint is part of a commit, or of `compact`."""
+    seen, connect = {}, store.db._connect
+
+    def note(sql):
+        folder = os.open(files, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            seen[sql] = "free"
+        except BlockingIOError:
+            seen.setdefault(sql, "held")
+        os.close(folder)
+
+    def traced():
+        (driver := connect()).set_trace_callback(note)
+        return driver
+
+    monkeypatch.setattr(store.db, "_connect", traced)
+    store.compact()
+    assert (seen["VACUUM"], seen["PRAGMA wal_checkpoint(TRUNCATE)"]) == ("held", "held")
+
+    def commit_and_linger(transaction):
+        transaction.driver.commit()
+        with pytest.raises(TurnlogError, match="locked by another"):
+            add_run(other)
+        assert run_ids(other) == ["run_1"]
+
+    monkeypatch.setattr(database, "WAIT_SECONDS", 0.05)
+    with closing(open_store(url)) as other:
+        monkeypatch.setattr(store.db, "_commit", commit_and_linger)
+        store.record(OWNER, [whole_run("run_1")])
+        assert add_run(other)
+
+
+def test_an_old_sqlite_is_refused_with_advice_that_helps(url, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(TurnlogError, match=r"needs 3.35.*brings its own.*PostgreSQL"):
+        open_store(url)
 
 
 def test_a_full_database_changes_nothing_and_recovers(store):

@@ -116,9 +116,27 @@ def test_an_unreachable_server_is_named():
         assert f"PostgreSQL at {place}/x cannot be used" in refusal(f"postgresql://me:hunter2@{place}/x")
 
 
-@pytest.mark.parametrize("password", ["a@hunter2", "a/hunter2", "hunter2%zz", "a=b@hunter2", "a?hunter2=@"])
+@pytest.mark.parametrize(
+    "password", ["a@hunter2", "a/hunter2", "hunter2%zz", "a=b@hunter2", "a?hunter2=@", "a/b?hunter2=c", "a@b?hunter2=c"]
+)
 def test_a_password_that_breaks_the_url_is_not_shown(password):
     assert "malformed" in refusal(f"postgresql://me:{password}@127.0.0.1:{postgres.shared().port}/x")
+
+
+@pytest.mark.parametrize("path", ["/{name}?", "?dbname={name}&"])
+def test_the_query_may_hold_an_at_sign(path):
+    with postgres.shared().database() as url:
+        place, name = url.rpartition("@")[2].split("/")
+        query = f"application_name=me@desk&user={postgres.USER}&password={postgres.PASSWORD}"
+        for whole in (f"postgresql://{place}{path.format(name=name)}{query}", f"{url}?{query}"):
+            with closing(open_store(whole)) as store, store.db.reading() as tx:
+                assert tx.driver.execute("SHOW application_name").fetchone() == ("me@desk",)
+
+
+@pytest.mark.parametrize("query", ["sslmod=require", "sslmod=a@b", "user=me@corp&sslmod=require"])
+def test_an_unknown_parameter_is_named(query):
+    message = refusal(f"postgresql://me:hunter2@127.0.0.1:{postgres.shared().port}/x?{query}")
+    assert "'sslmod'. Did you mean 'sslmode'?" in message
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import NullPool, bindparam, create_engine, select
 
 from turnlog.model.clock import MINUTE, SECOND, Clock
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.limits import KIB
 from turnlog.storage.logs import DamagedLogError, Logs
 
@@ -44,6 +44,8 @@ _SETTINGS = (
 # Unlike `time.monotonic`, these clocks go on while the machine sleeps.
 _MONOTONIC = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 _ESCAPE = re.compile(b"\x01([\x01\x02])")
+_WHOLE_PLACE = re.compile(r"((\[[^]]*\]|[^:/,[]*)(:\d+)?[,/])+(?<=/)[^/]*")
+"""Hosts, each with a number if it has a port, then a slash and the database's name."""
 _FAULTS = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
 
 CHUNK_BYTES = 256 * KIB
@@ -108,18 +110,23 @@ def _monotonic_ms() -> int:
 
 
 def _parse(url: str) -> dict[str, Any]:
-    # libpq takes what follows a password's own `@` or `/` for a host or a database, and would print it in errors.
-    user = url.partition("://")[2].rpartition("@")[0]
-    try:
-        if not re.search("[@/]", user):
-            return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
-    except psycopg.ProgrammingError:
-        pass
-    raise TurnlogError(
-        Code.INVALID_REQUEST,
+    """No error repeats what may be a piece of the password."""
+    parameters = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
+    # libpq ends the user at the first `@` before any `/`, even if that is in the query.
+    url = re.sub(rf"^(\w+://[^@/?]*)(?=\?({'|'.join(parameters)})=)", r"\1/", url)
+    place, _, query = re.sub(r"^\w+://([^@/]*@)?", "", url).partition("?")
+    message = (
         "The PostgreSQL URL is malformed. Write it as postgresql://user:password@host:5432/name, "
-        "with signs such as @, / and % in the password as %40, %2F and %25.",
+        "with signs such as @, / and % in the password as %40, %2F and %25."
     )
+    # libpq takes what follows a password's own `@` or `/` for a host, a database or a query.
+    if "@" not in place and ("@" not in query or _WHOLE_PLACE.fullmatch(place)):
+        try:
+            return _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "UTF8"}
+        except psycopg.ProgrammingError as error:
+            if stranger := re.search(r'invalid URI query parameter: "(.*)"', str(error)):
+                message = unknown("parameter in the PostgreSQL URL", stranger[1], parameters)
+    raise TurnlogError(Code.INVALID_REQUEST, message)
 
 
 class PostgresDatabase(Database):

@@ -1,15 +1,17 @@
 """SQLite: one file in WAL mode, with its logs and wake-up pipes in a folder beside it."""
 
+import fcntl
 import json
+import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import NullPool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from turnlog.model.clock import Clock
 from turnlog.model.errors import TurnlogError
@@ -56,6 +58,55 @@ def _execute_when_free(driver: sqlite3.Connection, sql: str) -> None:
             return
 
 
+def _locked(path: Path) -> TurnlogError:
+    return unavailable(f"The database {path} is locked by another program. Try again when that is done.")
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    """Keeps turnlog's other processes from writing, also during the checkpoint that a commit may end with.
+
+    SQLite's own lock does not cover that checkpoint. Up to 3.51.2, one that overlaps a commit can lose transactions
+    and corrupt the file: this is its "WAL-reset bug".
+    """
+    folder = os.open(private_folder(files_beside(path)), os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + database.WAIT_SECONDS
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise _locked(path)
+            time.sleep(0.001)
+        yield
+    finally:
+        fcntl.flock(folder, fcntl.LOCK_UN)  # closing is not enough if a child was forked meanwhile
+        os.close(folder)
+
+
+class _WriterPool(Pool):
+    """One connection. Whoever has taken it is the `_sole_writer`."""
+
+    def __init__(self, engine: Engine, path: Path) -> None:
+        super().__init__(engine, 1)
+        self._path = path
+        self._held = ExitStack()
+
+    def take(self) -> Connection:
+        connection = super().take()
+        try:
+            self._held.enter_context(_sole_writer(self._path))
+        except BaseException:
+            self.give(connection)
+            raise
+        return connection
+
+    def give(self, connection: Connection, *, usable: bool = True) -> None:
+        self._held.close()
+        super().give(connection, usable=usable)
+
+
 class SqliteDatabase(Database):
     shared = False
     logs: FileLogs
@@ -63,15 +114,19 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, clock: Clock) -> None:
         super().__init__()
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
-            message = f"This Python has SQLite {sqlite3.sqlite_version}, and turnlog needs 3.35. Use a newer Python."
-            raise unavailable(message, retryable=False)
+            raise unavailable(
+                f"This Python uses SQLite {sqlite3.sqlite_version}, and turnlog needs 3.35. A system's Pythons all "
+                "share its SQLite, so install turnlog with a Python that brings its own, such as uv's "
+                "(uv venv --managed-python --seed) or conda's. Or keep the history in PostgreSQL.",
+                retryable=False,
+            )
         self.path = path
         self.logs = FileLogs(files_beside(path))
         self.engine = create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
         self._clock = clock
         self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
         self._readers = Pool(self.engine, _READERS)
-        self._writers = Pool(self.engine, 1)
+        self._writers = _WriterPool(self.engine, path)
         with self.entered():
             private_folder(path.parent)
             # Made here for its mode, which SQLite gives its other files too. Closing any descriptor of a file
@@ -110,9 +165,13 @@ class SqliteDatabase(Database):
             with self.writing("") as tx:
                 tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         with self.entered(), closing(self._connect()) as driver:
-            _execute_when_free(driver, "VACUUM")
+            with _sole_writer(self.path):
+                _execute_when_free(driver, "VACUUM")
             deadline = time.monotonic() + database.WAIT_SECONDS
-            while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            while True:
+                with _sole_writer(self.path):
+                    if not driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        return
                 if time.monotonic() > deadline:
                     raise unavailable(
                         f"Another program keeps using {self.path}, so its write-ahead log may still hold "
@@ -168,7 +227,7 @@ class SqliteDatabase(Database):
             message = f"{self.path} is damaged, or is no SQLite database ({fault}). Restore it from a backup."
             return unavailable(message, retryable=False)
         if _code(fault) == sqlite3.SQLITE_BUSY:
-            return unavailable(f"The database {self.path} is locked by another program. Try again when that is done.")
+            return _locked(self.path)
         return unavailable(
             f"The database {self.path} cannot be read or written: {fault}. "
             "Check that its disk has space and that you may write there, then try again."
