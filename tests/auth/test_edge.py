@@ -6,6 +6,7 @@ import anyio
 import pytest
 from starlette.requests import HTTPConnection
 
+from tests.server.hosts.wire import modern
 from tests.support.web import register, result_of, rpc, served
 from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
 from turnlog.server.mcp import local_port
@@ -149,6 +150,23 @@ async def test_mcp_is_stateless_and_streams_unless_switched(switch, kind):
             reply = await rpc(server.http, server.token(), path=path)
             assert reply.headers["content-type"].startswith(kind) and "mcp-session-id" not in reply.headers
             assert len(result_of(reply)["tools"]) == 4
+
+
+@pytest.mark.parametrize("send", [rpc, modern])
+async def test_a_client_that_takes_no_stream_is_answered_in_json(server, send):
+    async def reply_to(accept):
+        async def change(request):
+            del request.headers["accept"]
+            request.headers.update({"accept": accept} if accept else {})
+
+        server.http.event_hooks = {"request": [change]}
+        return await send(server.http, server.token(), "tools/call", {"name": "list", "arguments": {}})
+
+    for accept in ("application/json", "application/*;q=0.9", None):
+        reply = await reply_to(accept)
+        assert reply.headers["content-type"] == "application/json"
+        assert reply.json()["result"]["structuredContent"]["runs"] == []
+    assert (await reply_to("text/html")).status_code == 406
 
 
 async def test_a_stalled_request_does_not_hold_up_shutdown(monkeypatch, caplog):

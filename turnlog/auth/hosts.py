@@ -24,6 +24,7 @@ class KnownHost:
     document: str | None = None
     """The URL of its metadata document, which is its client id. These fields serve until that has been fetched."""
     plain_tool_names: bool = False
+    http_step_up: bool = False
 
 
 KNOWN_HOSTS = (
@@ -35,6 +36,7 @@ KNOWN_HOSTS = (
         ("https://claude.ai/api/mcp/auth_callback", "https://claude.com/api/mcp/auth_callback"),
         "https://claude.ai/oauth/mcp-oauth-client-metadata",
         plain_tool_names=True,
+        http_step_up=True,
     ),
     KnownHost(
         "Claude Code",
@@ -51,6 +53,7 @@ KNOWN_HOSTS = (
         ("http://127.0.0.1:33418/", "https://vscode.dev/redirect", "https://insiders.vscode.dev/redirect"),
         "https://vscode.dev/oauth/client-metadata.json",
         plain_tool_names=True,
+        http_step_up=True,
     ),
     KnownHost(
         "Cursor",
@@ -87,7 +90,6 @@ def _destinations(uris: Iterable[str]) -> frozenset[str]:
 
 
 _KNOWN = _destinations(uri for host in KNOWN_HOSTS for uri in host.redirect_uris)
-_PLAIN = _destinations(uri for host in KNOWN_HOSTS if host.plain_tool_names for uri in host.redirect_uris)
 
 
 def redirect_refusal(uri: str, allowed: Iterable[str]) -> str | None:
@@ -125,8 +127,19 @@ def name_needs_plain_tool_names(name: str) -> bool:
     return bool(_PLAIN_NAMES.search(name))
 
 
+def _known_as(client: Client) -> list[KnownHost]:
+    """By its document, or else by where its sign-ins go."""
+    if client.kind is ClientKind.DOCUMENT and (known := known_by_document(client.id)):
+        return [known]
+    own = _destinations(client.redirect_uris)
+    return [host for host in KNOWN_HOSTS if own & _destinations(host.redirect_uris)]
+
+
 def needs_plain_tool_names(client: Client) -> bool:
     """Whether this is a host that drops or refuses a tool with a dot in its name."""
-    if client.kind is ClientKind.DOCUMENT and (known := known_by_document(client.id)):
-        return known.plain_tool_names
-    return bool(_PLAIN & _destinations(client.redirect_uris)) or name_needs_plain_tool_names(client.name)
+    return any(host.plain_tool_names for host in _known_as(client)) or name_needs_plain_tool_names(client.name)
+
+
+def needs_http_step_up(client: Client) -> bool:
+    """Whether this is a host that asks its user for a missing scope on HTTP 403, and on nothing else."""
+    return any(host.http_step_up for host in _known_as(client))

@@ -12,7 +12,7 @@ from turnlog.model.records import Json
 from turnlog.storage.auth import Client, ClientKind, Connection, Credential, CredentialKind
 from turnlog.storage.contract import Store
 
-from .hosts import destination, needs_plain_tool_names
+from .hosts import destination, needs_http_step_up, needs_plain_tool_names
 from .keys import Key, digest, new_client_id, new_family, new_key
 from .oauth.metadata import MAX_NAME_CHARS, clean_name, scope_text
 
@@ -26,6 +26,7 @@ class Identity:
     client_name: str
     scopes: frozenset[Scope]
     plain_tool_names: bool
+    http_step_up: bool
 
 
 class TokenCheck:
@@ -53,7 +54,8 @@ class TokenCheck:
         credential, client = found
         if credential.kind is not CredentialKind.ACCESS or credential.resource not in (None, self._resource):
             return None
-        return Identity(client.id, client.name, credential.scopes, needs_plain_tool_names(client))
+        quirks = needs_plain_tool_names(client), needs_http_step_up(client)
+        return Identity(client.id, client.name, credential.scopes, *quirks)
 
 
 def create_token(store: Store, name: str, scopes: frozenset[Scope]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import anyio
-from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
+from mcp.server.transport_security import RequestBodyLimitMiddleware
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException
@@ -24,12 +24,13 @@ from turnlog.auth.pages import problem_page
 from turnlog.auth.site import MCP, Site
 from turnlog.auth.tokens import TokenCheck
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
+from turnlog.model.limits import OTHER_REQUEST_BYTES
 from turnlog.server.mcp import build_mcp
 
 from ..wiring.runtime import Runtime
 from .bearer import BearerOnly
 from .edge import CrossOrigin, KnownHostsOnly, SameOrigin, may_be_client
+from .transport import open_transport
 
 log = logging.getLogger(__name__)
 
@@ -121,30 +122,20 @@ async def open_app(runtime: Runtime, console: Console, fetch: Fetch = fetch_publ
     oauth = OAuth(store, site, web.owner, fetch)
     login = LoginPages(site, web.owner)
 
-    mcp = build_mcp(runtime)
-    mcp.streamable_http_app(  # only to configure its session manager: the guards are ours
-        stateless_http=True,
-        json_response=settings.json_responses,
-        max_request_body_size=MCP_REQUEST_BYTES,
-        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-    )
-    # No argument of ours travels in a header, and looking for one walks the tool's whole schema twice a call.
-    mcp.session_manager.app.get_tool_input_schema = lambda name: None
-
     for_anyone = partial(CrossOrigin, trusted=lambda origin: True)
     for_clients = partial(CrossOrigin, trusted=partial(may_be_client, site))
     for_pages = partial(SameOrigin, site=site)
-    tools = for_clients(BearerOnly(mcp.session_manager.asgi_app, site, TokenCheck(store, site.resource)))
-    opened: dict[str, ASGIApp] = {
-        MCP: tools,
-        f"{MCP}/": tools,
-        **_behind(for_anyone, [Route("/healthz", _health), *oauth.discovery_routes()]),
-        **_behind(for_clients, oauth.client_routes()),
-        **_behind(for_pages, [oauth.approval_route(), login.login_route()]),
-    }
     owner_routes = [login.logout_route(), *console(web)]
     closed = for_pages(_small(OwnerOnly(Router(owner_routes, redirect_slashes=False, default=_not_found), web.owner)))
 
-    asgi = KnownHostsOnly(Paths(opened, closed), site, [settings.host, *settings.allowed_hosts])
-    async with mcp.session_manager.run():
+    async with open_transport(build_mcp(runtime), only_json=settings.json_responses) as transport:
+        tools = for_clients(BearerOnly(transport, site, TokenCheck(store, site.resource)))
+        opened: dict[str, ASGIApp] = {
+            MCP: tools,
+            f"{MCP}/": tools,
+            **_behind(for_anyone, [Route("/healthz", _health), *oauth.discovery_routes()]),
+            **_behind(for_clients, oauth.client_routes()),
+            **_behind(for_pages, [oauth.approval_route(), login.login_route()]),
+        }
+        asgi = KnownHostsOnly(Paths(opened, closed), site, [settings.host, *settings.allowed_hosts])
         yield App(asgi, web, frozenset(opened), owner_routes)

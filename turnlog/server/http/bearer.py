@@ -51,6 +51,7 @@ class BearerOnly:
                 "iss": self._site.url,
                 "client_name": identity.client_name,
                 "plain_tool_names": identity.plain_tool_names,
+                "http_step_up": identity.http_step_up,
             },
         )
 

@@ -65,10 +65,10 @@ def _merge(file: str, entry: Json) -> Step:
 
 def _chatgpt(url: str) -> list[Step]:
     return [
-        Step("In ChatGPT on the web, open Settings > Apps > Advanced settings and turn on Developer mode."),
-        Step("Choose Create app, name it turnlog, choose OAuth, and give this MCP server URL:", paste=url),
-        Step(f"Leave the client ID and secret empty, and create it. {_APPROVE}"),
-        Step("In a new chat, pick turnlog from the + menu."),
+        Step("Open https://chatgpt.com/plugins, choose the plus button, and then Add custom MCP server."),
+        Step("Name it turnlog, choose OAuth with no client ID or secret, and give this Server URL:", paste=url),
+        Step(f"Accept the warning, and choose Create as a plugin. {_APPROVE}"),
+        Step("Install turnlog from your personal plugins, and pick it in a new chat."),
     ]
 
 

@@ -23,7 +23,7 @@ from turnlog.model.access import Caller
 from turnlog.model.errors import BUG, Failure, TurnlogError
 from turnlog.model.records import Json
 
-from .schemas import input_schema, output_schema
+from .schemas import input_schema, output_schema, positive_numbers
 
 logger = logging.getLogger(__name__)
 
@@ -66,14 +66,23 @@ class Tool:
     meta: Json | None = None
     refusal_meta: Callable[[TurnlogError], Json | None] | None = None
     """Gives the `_meta` of a result that is a refusal."""
+    is_unused: Callable[[str, Mapping[str, Any]], bool] = lambda name, given: False
+    """Whether the other arguments leave this one without a meaning."""
+
+    def parse(self, given: Mapping[str, Any] | None) -> Any:
+        """Some hosts fill each number that they do not use with 0. So 0 means absent wherever it can mean no more."""
+        sent = given or {}
+        zeros = (name for name, value in sent.items() if value == 0 and not isinstance(value, bool))
+        fillers = {name for name in zeros if name in positive_numbers(self.arguments) or self.is_unused(name, sent)}
+        return self.arguments.parse({name: value for name, value in sent.items() if name not in fillers})
 
     async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> Json:
         """Whatever goes wrong, the client gets a code and a message, and never a traceback."""
         asked = (given or {}).get("maxChars")
-        max_chars = max(asked, MIN_REPLY_CHARS) if isinstance(asked, int) else limits.REPLY_CHARS
+        max_chars = max(asked, MIN_REPLY_CHARS) if asked and isinstance(asked, int) else limits.REPLY_CHARS
         token = on_progress.set(request.session.report_progress)
         try:
-            arguments = self.arguments.parse(given)
+            arguments = self.parse(given)
             max_chars = arguments.max_chars
             return success(await self.handler(identify(request), arguments), max_chars)
         except TurnlogError as error:

@@ -1,14 +1,15 @@
-"""What single hosts need beyond the protocol: names without a dot, and ChatGPT's hints about scopes."""
+"""What single hosts need beyond the protocol: names without a dot, and each one's way to hear of a missing scope."""
 
 from typing import Any
 
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken
 from mcp.server.context import CallNext, HandlerResult
+from starlette.responses import JSONResponse
 
 from turnlog.auth.hosts import name_needs_plain_tool_names
 from turnlog.auth.site import MCP, RESOURCE_METADATA
-from turnlog.model.access import SCOPE_OF_ACCESS, MissingScope, Scope
+from turnlog.model.access import ALL_SCOPES, SCOPE_OF_ACCESS, MissingScope, Scope
 from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Json
 
@@ -17,6 +18,10 @@ from ..settings import Settings
 from .base import Request
 from .session import DOTTED_NAME, PLAIN_NAME
 
+HTTP_REFUSAL = "turnlog.refusal"
+"""The key in a request's ASGI scope of a response that is to be sent in place of the tool's result."""
+_CHALLENGE = "mcp/www_authenticate"
+
 
 async def suit_host(settings: Settings, request: Request, call_next: CallNext) -> HandlerResult:
     result: Any = await call_next(request)
@@ -24,7 +29,17 @@ async def suit_host(settings: Settings, request: Request, call_next: CallNext) -
     if request.method == "tools/list":
         plain = settings.tool_names == "plain" or (settings.tool_names == "auto" and _needs_plain(request, token))
         return {**result, "tools": [_listed(tool, plain=plain, oauth=bool(token)) for tool in result["tools"]]}
+    if request.method == "tools/call" and request.request and steps_up_over_http():
+        for challenge in result.get("_meta", {}).get(_CHALLENGE, ()):
+            body = {"error": "insufficient_scope", "error_description": result["structuredContent"]["error"]["message"]}
+            request.request.scope[HTTP_REFUSAL] = JSONResponse(body, 403, {"WWW-Authenticate": challenge})
     return result  # type: ignore[no-any-return]
+
+
+def steps_up_over_http() -> bool:
+    """Whether the caller lacks a scope, and would ask its user for it only on HTTP 403."""
+    token = get_access_token()
+    return bool(token and (token.claims or {}).get("http_step_up") and not ALL_SCOPES.issubset(token.scopes))
 
 
 def _needs_plain(request: Request, token: AccessToken | None) -> bool:
@@ -49,4 +64,4 @@ def scope_challenge(settings: Settings, error: TurnlogError) -> Json | None:
         f'Bearer resource_metadata="{settings.base_url}{RESOURCE_METADATA}{MCP}", error="insufficient_scope", '
         f'error_description="This needs the scope {error.scope}.", scope="{" ".join([*token.scopes, error.scope])}"'
     )
-    return {"mcp/www_authenticate": [challenge]}
+    return {_CHALLENGE: [challenge]}

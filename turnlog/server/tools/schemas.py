@@ -1,6 +1,7 @@
 """Flat, compact JSON schemas: no references, no unions and no titles, since every host sends them to its model."""
 
 from collections.abc import Mapping
+from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -18,6 +19,18 @@ def input_schema(arguments: type[Arguments]) -> Json:
     flat.pop("description", None)
     flat["properties"]["maxChars"] = flat["properties"].pop("maxChars")  # inherited, so it would come first
     return flat
+
+
+@cache
+def positive_numbers(arguments: type[Arguments]) -> frozenset[str]:
+    """The arguments whose bounds rule out 0."""
+    properties = arguments.model_json_schema(by_alias=True)["properties"]
+    return frozenset(
+        name
+        for name, schema in properties.items()
+        for each in (schema, *schema.get("anyOf", ()))
+        if each.get("minimum", 0) > 0 or each.get("exclusiveMinimum", -1) >= 0
+    )
 
 
 def output_schema(fields: Mapping[str, str]) -> Json:

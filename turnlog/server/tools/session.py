@@ -1,9 +1,13 @@
 """`subagent.session`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from mcp.types import ToolAnnotations
+from pydantic.alias_generators import to_camel
 
 from turnlog.capabilities.history.query.replies.shapes import OperationReply
-from turnlog.capabilities.subagents.admission.arguments import SessionArguments
+from turnlog.capabilities.subagents.admission.arguments import ARGUMENTS, SessionArguments
 from turnlog.capabilities.subagents.agents import Agents
 
 from .base import Tool
@@ -27,6 +31,14 @@ revert: runId; undo its file changes.
 list: sessions; optional workspace, limit, cursor.
 If the run is still live, wait for it with get. Trust its receipt over its answer."""
 
+_TAKEN = {str(operation): {*map(to_camel, needed + optional)} for operation, (needed, optional) in ARGUMENTS.items()}
+
+
+def _is_unused(name: str, given: Mapping[str, Any]) -> bool:
+    if name == "expectedRevision" and not given.get("parentRunId"):
+        return True
+    return name not in _TAKEN.get(str(given.get("operation")), ()) and any(name in each for each in _TAKEN.values())
+
 
 def session_tool(agents: Agents) -> Tool:
     return Tool(
@@ -38,4 +50,5 @@ def session_tool(agents: Agents) -> Tool:
         ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True),
         agents.perform,
         aliases=(PLAIN_NAME,),
+        is_unused=_is_unused,
     )

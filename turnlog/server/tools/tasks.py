@@ -184,7 +184,7 @@ class Tasks(Extension):
         reply: OperationReply = result["structuredContent"]
         if "run" in reply and reply["run"].get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
             with suppress(TurnlogError):  # the turn is admitted, so its caller must get the plain reply at least
-                return await self._create(ctx, SessionArguments.parse(given), reply)
+                return await self._create(ctx, self._tool.parse(given), reply)
         return result
 
     def _is_declared(self, request: Request) -> bool:
