@@ -86,7 +86,7 @@ class State:
     def status(self) -> str:
         """It is derived only from facts that are final, so a task that has ended keeps its status."""
         later = () if self.task.settled is None else self.interactions[self.task.settled :]
-        if any(not each.answer or each.answer.decided_by != "policy" for each in later):
+        if any(each.needs_user for each in later):
             return "completed"
         if "finishedAt" in self.run:  # a run that failed is a result, as it is without tasks
             return "cancelled" if self.run["status"] == RunStatus.CANCELLED else "completed"

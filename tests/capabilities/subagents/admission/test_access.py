@@ -52,9 +52,12 @@ async def test_policy_answers_are_recorded(home):
     async with home.host() as host:
         for run in (await host.start("ASK touch a\nWRITE b text"), await host.start("ASK true; true", access="full")):
             got = await host.call("get", id=run["id"])
-            assert run["status"] == "completed"
+            assert (run["status"], run["hadInteraction"], run["neededUser"]) == ("completed", True, False)
             assert {(each["status"], each["decidedBy"]) for each in got["interactions"]} == {("accepted", "policy")}
-        assert (await host.start("ASK touch a; touch c"))["status"] == "waiting"
+        waiting = await host.start("ASK touch a; touch c")
+        assert (waiting["status"], waiting["neededUser"]) == ("waiting", True)
+        await host.session("stop", sessionId=waiting["sessionId"])
+        assert [row["id"] for row in (await host.call("list", neededUser=True))["runs"]] == [waiting["id"]]
 
 
 async def test_policy_allows_reading_and_denies_what_it_cannot_show(home, host):
