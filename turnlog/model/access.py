@@ -63,6 +63,8 @@ class Caller:
     """The port of its end of a connection from this machine, by which an agent is told."""
     call_key: str | None = None
     """Its own id for the tool call that it is making, by which an agent is told behind a tunnel."""
+    revocable: bool = False
+    """Whether it has a token of turnlog's own, which the owner can take away."""
 
     def require(self, scope: Scope, to: str) -> None:
         if scope not in self.scopes:

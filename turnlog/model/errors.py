@@ -21,6 +21,7 @@ class Code(StrEnum):
     PROVIDER_RATE_LIMITED = "provider_rate_limited"
     PROVIDER_ERROR = "provider_error"
     TIMEOUT = "timeout"
+    DEPENDENCY_FAILED = "dependency_failed"
     INTERRUPTED = "interrupted"
     STORAGE_UNAVAILABLE = "storage_unavailable"
     INTERNAL_ERROR = "internal_error"

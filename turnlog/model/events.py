@@ -7,6 +7,7 @@ own id for a tool call or a request. `at` is for sources that know the true time
 from dataclasses import dataclass
 
 from .errors import Failure
+from .machines import Quota
 from .records import Answer, Ask, Native, ToolKind, Usage
 from .states import CallStatus, RunStatus
 
@@ -92,6 +93,8 @@ class Reported:
     native: Native | None = None
     activity: str | None = None
     """What holds the run up, such as a retry. The next word or tool call clears it."""
+    quotas: tuple[Quota, ...] = ()
+    """The provider's, which its machine remembers. They are no part of the run."""
 
 
 @dataclass(frozen=True, slots=True)

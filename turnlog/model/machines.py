@@ -1,6 +1,6 @@
 """What a machine tells the others about itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .access import Access
 from .clock import SECOND
@@ -24,6 +24,28 @@ class Supports:
     cost: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """How much of one allowance is used, as a CLI last reported it."""
+
+    window: str
+    used_percent: float
+    resets_at: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class UsageLimit:
+    until: int | None = None
+    stated: bool = False
+    """Whether the provider itself named that time."""
+    quotas: tuple[Quota, ...] = ()
+
+    def at(self, now: int) -> "UsageLimit":
+        """Without what has passed by then."""
+        quotas = tuple(quota for quota in self.quotas if quota.resets_at is None or quota.resets_at > now)
+        return replace(self, quotas=quotas) if (self.until or 0) > now else UsageLimit(quotas=quotas)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProviderInfo:
     name: str
@@ -32,6 +54,7 @@ class ProviderInfo:
     version: str | None = None
     problem: str | None = None
     """Why it is not available, and what to do."""
+    limit: UsageLimit = UsageLimit()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +62,7 @@ class WorkspaceInfo:
     name: str
     path: str
     max_access: Access
+    on_limit: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +73,7 @@ class ProfileInfo:
     model: str | None = None
     thinking: str | None = None
     access: Access | None = None
+    on_limit: tuple[str, ...] | None = None
     workspace: str | None = None
     """Set for a repository's own profile, which serves only there and can only lower access."""
 
@@ -60,6 +85,7 @@ class Machine:
     last_seen_at: int
     serving: bool = True
     """False once its last `serve` has shut down cleanly."""
+    draining: bool = False
     console_url: str | None = None
     workspaces: tuple[WorkspaceInfo, ...] = ()
     providers: tuple[ProviderInfo, ...] = ()

@@ -47,6 +47,7 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
         conversation_id=conversation_id,
         local_port=local_port(request.request),
         call_key=call_key if isinstance(call_key, str) else None,
+        revocable=True,
     )
 
 

@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -58,6 +58,21 @@ def is_served(folder: Path, but: str | None = None) -> bool:
     return any(path.name != but and _is_held(path) for path in folder.glob(f"*.{Role.SERVE}"))
 
 
+def notes_of_serves(folder: Path) -> dict[str, bytes]:
+    """What each live `serve` has written in its lease, by the lease's id."""
+    notes = {}
+    for path in sorted(folder.glob(f"{Prefix.LEASE}*.{Role.SERVE}")):
+        with suppress(FileNotFoundError):
+            if _is_held(path):
+                notes[path.name] = path.read_bytes()
+    return notes
+
+
+def wait_for_end(folder: Path, lease_id: str) -> None:
+    with suppress(FileNotFoundError), (folder / lease_id).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+
+
 class Lease:
     """This process's lease, and its view of the others in the same folder. A dead lease never comes back."""
 
@@ -74,6 +89,11 @@ class Lease:
     def release(self) -> None:
         (self._folder / self.id).unlink(missing_ok=True)
         os.close(self._descriptor)
+
+    def write_note(self, note: bytes) -> None:
+        """For other processes to read while this one lives. If the disk is full, they find none, or the last one."""
+        with suppress(OSError):
+            os.ftruncate(self._descriptor, os.pwrite(self._descriptor, note, 0))
 
     def alive(self, lease_id: str) -> bool:
         return lease_id == self.id or is_alive(self._folder, lease_id)

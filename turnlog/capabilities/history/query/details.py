@@ -29,6 +29,11 @@ def is_working(run: Run) -> bool:
     return run.status in (RunStatus.QUEUED, RunStatus.RUNNING)
 
 
+def keeps_session_working(run: Run) -> bool:
+    """For a session's `live_run_id`. If that has ended since the session was read, another may have its place."""
+    return run.status is not RunStatus.WAITING
+
+
 def prefix_of(sources: Sources, subject_id: str) -> Prefix:
     for prefix in _SUBJECTS:
         if subject_id.startswith(prefix):
@@ -157,7 +162,7 @@ def _get_session(
     """Its latest runs, oldest first. The cursor leads to earlier ones."""
     session = sources.session(caller, session_id)
     live = sources.rows.get_run(caller.owner, session.live_run_id) if session.live_run_id else None
-    if may_wait and live and is_working(live):
+    if may_wait and live and keeps_session_working(live):
         return NotYet.of(live)
     cursors = Cursors(caller.owner, session_id)
     window = Window(limit=limits.MAX_PAGE_ROWS + 1, after=cursors.read(arguments.cursor))

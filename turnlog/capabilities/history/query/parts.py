@@ -15,7 +15,7 @@ from turnlog.storage.contract import Store
 from ..redaction.redactor import boundary, masked
 from .arguments import GetArguments
 from .cursors import Cursors
-from .details import is_working, prefix_of
+from .details import is_working, keeps_session_working, prefix_of
 from .overlay import Overlay
 from .replies.hints import MORE, joined
 from .replies.shapes import GetReply
@@ -86,8 +86,9 @@ class _Pager:
 
     def of_session(self, may_wait: bool) -> GetReply | NotYet:
         session = self._sources.session(self._caller, self._id)
-        if may_wait and session.live_run_id and is_working(run := self._sources.run(self._caller, session.live_run_id)):
-            return NotYet.of(run)
+        live = self._sources.run(self._caller, session.live_run_id) if session.live_run_id else None
+        if may_wait and live and keeps_session_working(live):
+            return NotYet.of(live)
         self._pinned = self._pinned or session_diff_run(self._sources.rows, self._caller.owner, self._id) or ""
         read = self._stored(self._pinned, Part.SESSION_DIFF) if self._pinned else _reading(None)
         return self.page(read, absent="No ended run of this session has a diff.")

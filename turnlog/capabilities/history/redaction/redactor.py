@@ -60,12 +60,17 @@ def masked(data: bytes, spans: Iterable[Span], start: int, end: int) -> bytes:
 
 
 class Redactor:
-    """Immutable and thread-safe. Redacting what is already redacted changes nothing."""
+    """Thread-safe, and changed only by `learn_from`. Redacting what is already redacted changes nothing."""
 
     def __init__(self, patterns: Iterable[str] = (), secrets: Iterable[str] = ()) -> None:
         self._patterns = [_user_pattern(pattern) for pattern in one_or_many(patterns)]
         self._secrets = sorted({form.encode() for secret in one_or_many(secrets) for form in _forms(storable(secret))})
         # Short texts come again and again, and for them a call into RE2 costs more than the scan.
+        self._scan_short = lru_cache(512)(self._scan)
+
+    def learn_from(self, other: "Redactor") -> None:
+        """From now on, also hide that one's exact secrets. None is ever forgotten."""
+        self._secrets = sorted({*self._secrets, *other._secrets})
         self._scan_short = lru_cache(512)(self._scan)
 
     def text(self, text: str) -> str:

@@ -25,6 +25,7 @@ from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import key_is_billed, retrying
+from ..quotas import quota
 from . import CLAUDE
 
 
@@ -69,6 +70,7 @@ class ClaudeParser:
                 info = as_object(message.get("rate_limit_info"))
                 resets = as_int(info.get("resetsAt"))
                 self._resets_at = resets * SECOND if resets and info.get("status") == "rejected" else None
+                yield from _quotas(info)
             case "result" if ours:
                 yield from self._result(message)
 
@@ -212,3 +214,15 @@ def _usages(result: Json) -> list[Usage]:
         )
         for spent in map(as_object, models.values())
     ]
+
+
+def _quotas(info: Json) -> Iterator[Reported]:
+    """The event describes the window that limits now, and newer versions add all the others."""
+    windows = {as_text(info.get("rateLimitType")): info} | as_object(info.get("unifiedWindows"))
+    found = []
+    for name, window in windows.items():
+        if name and (used := as_number(dig(window, "utilization"))) is not None:
+            label = name.replace("five_hour", "5h").replace("seven_day", "7d")
+            found.append(quota(label, 100 * used, dig(window, "resetsAt")))
+    if quotas := tuple(filter(None, found)):
+        yield Reported(quotas=quotas)

@@ -90,6 +90,11 @@ class CodexDriver(Driver):
                 raise TurnlogError.of(model_failure("Not logged in", login=CODEX.login))
             if state.get("requiresOpenaiAuth") and dig(state, "account", "type") == "apiKey":
                 self.link.emit(key_is_billed(CODEX.label, "its login"))
+            elif dig(state, "account", "type") == "chatgpt":  # It asks the vendor, so the turn does not wait for it.
+                self._rpc.request("account/rateLimits/read", {}, self._take_rate_limits)
+
+    def _take_rate_limits(self, reply: Json) -> None:
+        self.emit(self._parser.rate_limits(as_object(reply.get("result"))))
 
     async def _resume(self, resume: Resume, settings: Json) -> Json:
         """A thread that another process has open is forked."""

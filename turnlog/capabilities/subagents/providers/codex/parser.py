@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 
-from turnlog.model.clock import SECOND, Clock, wall_clock
+from turnlog.model.clock import MINUTE, SECOND, Clock, wall_clock
 from turnlog.model.dialects import codex
 from turnlog.model.dialects.failures import cut_short, model_failure, refused
 from turnlog.model.dialects.fields import as_int, as_number, as_object, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Warned
+from turnlog.model.machines import Quota
 from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import RecentIds, retrying
+from ..quotas import quota, window_name
 from . import CODEX
 
 _CODES = {
@@ -94,11 +96,18 @@ class CodexParser:
         if method == "thread/tokenUsage/updated":
             self._count(as_object(params.get("tokenUsage")), ours)
         elif method == "account/rateLimits/updated":
-            self._limits |= {name: limit for name, limit in as_object(params.get("rateLimits")).items() if limit}
+            yield from self.rate_limits(params)
         elif method in _NOTICES:
             yield Logged(f"[{CODEX.label}] {first_text(params, 'message', 'summary')}\n", stderr=True)
         elif ours:
             yield from self._of_our_turn(method, params)
+
+    def rate_limits(self, reported: Json) -> Iterator[Reported]:
+        """From the notification, or the reply to `account/rateLimits/read`."""
+        self._limits |= {name: limit for name, limit in as_object(reported.get("rateLimits")).items() if limit}
+        windows = ((name, as_object(self._limits.get(name))) for name in ("primary", "secondary"))
+        if quotas := tuple(filter(None, (_quota(name, window) for name, window in windows))):
+            yield Reported(quotas=quotas)
 
     def feed_row(self, row: Json) -> Iterator[Called]:
         """Take a row of Codex's own file, which has the raw calls that a resumed thread does not send."""
@@ -195,3 +204,8 @@ def _less(total: Usage, part: Usage) -> Usage | None:
     if any(whole is None or less is None or whole < less for whole, less in pairs):
         return None
     return Usage(*(whole - less for whole, less in pairs))
+
+
+def _quota(name: str, window: Json) -> Quota | None:
+    used, minutes = as_number(window.get("usedPercent")), as_int(window.get("windowDurationMins"))
+    return quota(window_name(minutes * MINUTE) if minutes else name, used, window.get("resetsAt"))
