@@ -7,7 +7,18 @@ from ..events import Called
 from ..records import FILE_KINDS, Json, ToolKind, Usage
 from ..states import CallStatus
 from .failures import cut_short, refused
-from .fields import as_int, as_object, as_objects, as_text, call_start, content_text, dig, first_text, total
+from .fields import (
+    as_int,
+    as_object,
+    as_objects,
+    as_text,
+    call_start,
+    content_text,
+    dig,
+    first_text,
+    total,
+    total_usage,
+)
 
 SYNTHETIC_MODEL = "<synthetic>"
 """The model of a message that the CLI wrote itself."""
@@ -70,8 +81,12 @@ def call_ended(block: Json, name: str, details: object = None, meta: object = No
 
 
 def usage_of(usage: object) -> Usage:
-    """Usage from the API's own figures, whose `input_tokens` leaves out what was read from or written to the cache."""
-    fields = as_object(usage)
+    """One request's usage. Its `iterations` hold what its own figures leave out, such as an advisor's tokens."""
+    return total_usage(map(_figures, as_objects(dig(usage, "iterations")) or [as_object(usage)])) or Usage()
+
+
+def _figures(fields: Json) -> Usage:
+    """The API's `input_tokens` leaves out what was read from or written to the cache."""
     cached = as_int(fields.get("cache_read_input_tokens") or 0)
     written = as_int(fields.get("cache_creation_input_tokens") or 0)
     inputs = total((as_int(fields.get("input_tokens")), cached, written))

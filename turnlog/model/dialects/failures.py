@@ -6,6 +6,7 @@ from ..clock import DAY, HOUR, MINUTE, SECOND
 from ..errors import Code, Failure
 
 _SAID_CHARS = 600
+_BLOCKED = "A hook of the CLI blocked the prompt, so the agent never got it."
 _STATUS = re.compile(r"(?:^|\b(?:status|code|error|http)\b\W{0,3})([45]\d\d)\b", re.IGNORECASE)
 _AUTH = re.compile(
     r"unauthori[sz]ed|unauthenticated|authenticat\w+.(?:required|failed|error)|failed to authenticate|not logged in"
@@ -74,3 +75,13 @@ def cut_short(reason: str) -> Failure:
 
 def refused(reason: str) -> Failure:
     return Failure(Code.PROVIDER_ERROR, f"The model refused to answer ({reason}). Reword the prompt, and resume.")
+
+
+def blocked_by_hook(reason: str) -> Failure:
+    """The failure of a prompt that never reached the model."""
+    words = f"It said: {reason.strip()[:_SAID_CHARS]}" if reason.strip() else "Its reason is not known."
+    return Failure(Code.PROVIDER_ERROR, f"{_BLOCKED} Reword it or change the hook, then resume. {words}")
+
+
+def was_blocked(failure: Failure | None) -> bool:
+    return failure is not None and failure.message.startswith(_BLOCKED)

@@ -43,15 +43,15 @@ def call_ended(key: str, name: str, state: Json, at: int | None = None) -> Calle
 
 
 def usage_of(message: Json) -> Usage | None:
-    """An assistant message's usage. `None` if the model refused the request, which then used nothing.
+    """An assistant message's usage. `None` if its request was refused or cut off, and so never counted.
 
-    A request that was cut off reads as all zeros, and a model without prices as costing 0. Both are read as unknown.
+    A finished request with all zeros, and the cost of 0 of a model without prices, are read as unknown.
     """
     tokens = message.get("tokens")
     cached = as_int(dig(tokens, "cache", "read"))
     inputs = total((as_int(dig(tokens, "input")), cached, as_int(dig(tokens, "cache", "write") or 0)))
     if not inputs:
-        return None if dig(message, "error", "data", "statusCode") else Usage()
+        return Usage() if message.get("finish") and not message.get("error") else None
     outputs = total((as_int(dig(tokens, "output")), as_int(dig(tokens, "reasoning") or 0)))
     return Usage(inputs, cached, outputs, as_number(message.get("cost")) or None)
 
