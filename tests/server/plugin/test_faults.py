@@ -10,13 +10,13 @@ from mcp import Client
 
 from tests.capabilities.history.asking import refused
 from tests.capabilities.history.faults import FaultyStore, eventually
-from tests.server.plugin.hosts import call, host
+from tests.server.plugin.hosts import call, connected, host
 from tests.support import postgres
 from tests.support.stores import run_ids
 from turnlog.capabilities.history import embedded
 from turnlog.capabilities.history.record import writer
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.server.plugin import opening
+from turnlog.storage import opening
 from turnlog.storage.open import open_store
 
 
@@ -25,10 +25,10 @@ async def echoes(client, count):
         assert (await client.call_tool("nested", {"text": str(number)})).is_error is False
 
 
-async def test_calls_made_while_the_store_is_down_are_recorded_once_it_is_back(caplog):
+async def test_calls_made_while_the_store_is_down_are_recorded_once_it_is_back(any_host, caplog):
     store = FaultyStore()
-    server, history = host(store)
-    async with Client(server) as client:
+    server, history = any_host(store)
+    async with connected(server) as client:
         store.down = True
         await echoes(client, 3)
         assert (await call(client, "history_list"))["total"] == 0
@@ -126,10 +126,12 @@ async def test_a_store_that_hangs_on_opening_holds_up_neither_the_start_nor_a_to
         assert (await call(client, "history_list", status="completed"))["total"] == 2
 
 
-async def test_a_call_just_before_shutdown_is_stored_though_the_store_was_still_opening(tmp_path, monkeypatch):
+async def test_a_call_just_before_shutdown_is_stored_though_the_store_was_still_opening(
+    any_host, tmp_path, monkeypatch
+):
     monkeypatch.setattr(opening, "HEAD_START_SECONDS", 0)
     for _ in range(2):
-        async with Client(host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
+        async with connected(any_host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
             await echoes(client, 1)
     with closing(open_store(f"sqlite:///{tmp_path}/history.db")) as store:
         assert len(run_ids(store, owner="local")) == 2
@@ -141,18 +143,18 @@ def test_a_url_that_can_never_work_is_refused_at_once():
 
 
 @pytest.mark.parametrize("owner", [lambda request: None, lambda request: "a\0", lambda request: {}["tenant"]])
-async def test_a_request_whose_owner_is_unknown_works_but_joins_nobodys_history(owner):
+async def test_a_request_whose_owner_is_unknown_works_but_joins_nobodys_history(any_host, owner):
     store = FaultyStore()
-    server, history = host(store, owner=owner)
-    async with Client(server) as client:
+    server, history = any_host(store, owner=owner)
+    async with connected(server) as client:
         await echoes(client, 1)
         assert (await call(client, "history_list"))["error"]["code"] == "forbidden"
     assert (store.owners(), history.lost) == ([], 1)
 
 
-async def test_no_thread_outlives_the_server(tmp_path):
+async def test_no_thread_outlives_the_server(any_host, tmp_path):
     before = set(threading.enumerate())
-    async with Client(host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
+    async with connected(any_host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
         await echoes(client, 1)
     eventually(lambda: not [each for each in set(threading.enumerate()) - before if each.name.startswith("turnlog")])
 
@@ -170,7 +172,7 @@ async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
                 await echoes(second, 1)
                 assert (await call(first, "history_list"))["error"]["code"] == "storage_unavailable"
                 database.start()
-                replicas = [each._service.opened.history for each in (early_history, late_history)]
+                replicas = [each._recording.service.opened.history for each in (early_history, late_history)]
                 await anyio.to_thread.run_sync(
                     eventually, lambda: not any(each.writer.backlog_runs for each in replicas)
                 )

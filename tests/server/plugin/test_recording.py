@@ -1,32 +1,28 @@
 import json
-from contextlib import closing
+from contextlib import suppress
 
 import anyio
 import anyio.to_thread
 import pytest
 from mcp import Client
 from mcp.shared.exceptions import MCPError
-from mcp.types import CallToolRequestParams, CallToolResult, Implementation, TextContent
+from mcp.types import Implementation
 
 from tests.capabilities.history.asking import refused
 from tests.capabilities.history.faults import FaultyStore, eventually
-from tests.server.plugin.hosts import ERAS, answering, call, host, latest
+from tests.server.plugin.hosts import ERAS, answering, call, connected, host, latest
 from tests.support.stores import OWNER, SetClock, run_ids
 from turnlog import History
-from turnlog.capabilities.history import embedded
+from turnlog.capabilities.history.host_calls import paused
 from turnlog.capabilities.history.record import writer
-from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep import housekeeper
-from turnlog.capabilities.history.upkeep.retention import Retention
-from turnlog.model.access import Caller
-from turnlog.server.plugin import calls, paused
 
 both_eras = pytest.mark.parametrize("mode", ERAS)
 
 
 @both_eras
-async def test_a_call_is_a_run_that_the_very_next_read_sees(mode):
-    async with Client(host()[0], mode=mode, client_info=Implementation(name="desk", version="1")) as client:
+async def test_a_call_is_a_run_that_the_very_next_read_sees(any_host, mode):
+    async with connected(any_host()[0], mode=mode, client_info=Implementation(name="desk", version="1")) as client:
         await client.call_tool("echo", {"text": "héllo"}, meta={"openai/session": "chat-1"})
         reply = await latest(client)
         run, (recorded,) = reply["run"], reply["toolCalls"]
@@ -42,14 +38,15 @@ async def test_a_call_is_a_run_that_the_very_next_read_sees(mode):
     ("tool", "arguments", "code", "saying"),
     [
         ("fail", {"how": "politely"}, "provider_error", "Sold out."),
-        ("fail", {"how": "crash"}, "internal_error", "Error executing tool fail"),
+        ("fail", {"how": "crash"}, "internal_error", "fail"),
         ("echo", {"text": 1}, "invalid_request", "valid string"),
-        ("nothing", {}, "not_found", "Unknown tool: nothing"),
+        ("nothing", {}, "not_found", "Unknown tool: "),
     ],
 )
-async def test_each_kind_of_failure_is_recorded_as_the_client_saw_it(mode, tool, arguments, code, saying):
-    async with Client(host()[0], mode=mode) as client:
-        assert (await client.call_tool(tool, arguments)).is_error
+async def test_each_kind_of_failure_is_recorded_as_the_client_saw_it(any_host, mode, tool, arguments, code, saying):
+    async with connected(any_host()[0], mode=mode) as client:
+        with suppress(MCPError):  # a low-level server sends some of these as protocol errors
+            assert (await client.call_tool(tool, arguments)).is_error
         reply = await latest(client)
     assert reply["run"]["status"] == reply["toolCalls"][0]["status"] == "failed"
     assert reply["run"]["error"]["code"] == code and saying in reply["run"]["error"]["message"]
@@ -57,21 +54,22 @@ async def test_each_kind_of_failure_is_recorded_as_the_client_saw_it(mode, tool,
     assert "k3y" not in str(reply)
 
 
-async def test_a_protocol_error_is_recorded_and_still_reaches_the_client():
-    async with Client(host()[0]) as client:
+@pytest.mark.parametrize("kind", ["extension", "MCPServer", "Server"])  # FastMCP takes it for a crash
+async def test_a_protocol_error_is_recorded_and_still_reaches_the_client(any_host):
+    async with connected(any_host()[0]) as client:
         with pytest.raises(MCPError, match="Refused"):
             await client.call_tool("fail", {"how": "protocol"})
         assert (await latest(client))["run"]["error"]["message"] == "Refused."
 
 
 @both_eras
-async def test_a_running_call_can_be_seen_and_a_cancelled_one_says_so(mode):
+async def test_a_running_call_can_be_seen_and_a_cancelled_one_says_so(any_host, mode):
     began = anyio.Event()
 
     async def progress(*_):
         began.set()
 
-    async with Client(host()[0], mode=mode) as client:
+    async with connected(any_host()[0], mode=mode) as client:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(lambda: client.call_tool("hang", {}, progress_callback=progress))
             await began.wait()
@@ -83,15 +81,15 @@ async def test_a_running_call_can_be_seen_and_a_cancelled_one_says_so(mode):
 
 
 @both_eras
-async def test_the_elicitations_of_a_call_are_interactions_of_one_run(mode):
+async def test_the_elicitations_of_a_call_are_interactions_of_one_run(any_host, mode):
     seen = []
 
     async def answer(context, params):
         seen.append((await latest(reader))["run"])
         return await answering("accept", colour=f"red{len(seen)}")(context, params)
 
-    server, _ = host()
-    async with Client(server) as reader, Client(server, mode=mode, elicitation_callback=answer) as client:
+    server, _ = any_host()
+    async with connected(server) as reader, connected(server, mode=mode, elicitation_callback=answer) as client:
         await client.call_tool("paint", {})
         reply = await latest(client)
         assert (await call(client, "history_list"))["total"] == 1
@@ -108,18 +106,18 @@ async def test_the_elicitations_of_a_call_are_interactions_of_one_run(mode):
 
 @both_eras
 @pytest.mark.parametrize(("action", "status"), [("decline", "declined"), ("cancel", "cancelled")])
-async def test_a_refused_elicitation_is_recorded(mode, action, status):
-    async with Client(host()[0], mode=mode, elicitation_callback=answering(action)) as client:
+async def test_a_refused_elicitation_is_recorded(any_host, mode, action, status):
+    async with connected(any_host()[0], mode=mode, elicitation_callback=answering(action)) as client:
         assert (await client.call_tool("paint", {})).is_error
         reply = await latest(client)
     assert (reply["run"]["status"], [each["status"] for each in reply["interactions"]]) == ("failed", [status])
 
 
-async def test_a_call_whose_client_never_comes_back_with_answers_is_cancelled(monkeypatch):
+async def test_a_call_whose_client_never_comes_back_with_answers_is_cancelled(any_host, monkeypatch):
     monkeypatch.setattr(housekeeper, "UPKEEP_SECONDS", 0.02)
     clock = SetClock()
     store = FaultyStore(clock)
-    async with Client(host(store)[0], elicitation_callback=answering("accept")) as client:
+    async with connected(any_host(store)[0], elicitation_callback=answering("accept")) as client:
         await client.session.call_tool("paint", {}, allow_input_required=True)
         assert (await latest(client))["run"]["status"] == "waiting"
         clock.now += paused.UNANSWERED_AFTER + 1
@@ -129,13 +127,13 @@ async def test_a_call_whose_client_never_comes_back_with_answers_is_cancelled(mo
     assert [(each["status"], each["decidedBy"]) for each in reply["interactions"]] == [("cancelled", "timeout")]
 
 
-async def test_handlers_in_threads_add_their_own_calls_to_their_own_runs():
+async def test_handlers_in_threads_add_their_own_calls_to_their_own_runs(any_host):
     runs = {}
 
     async def one(text):
         runs[text] = (await client.call_tool("nested", {"text": text})).content[0].text
 
-    async with Client(host()[0]) as client:
+    async with connected(any_host()[0]) as client:
         async with anyio.create_task_group() as tasks:
             for count in range(8):
                 tasks.start_soon(one, str(count))
@@ -144,25 +142,25 @@ async def test_handlers_in_threads_add_their_own_calls_to_their_own_runs():
             assert [(each["name"], each["result"]) for each in recorded] == [("nested", run_id), ("inner", text)]
 
 
-async def test_an_excluded_tool_is_not_recorded_and_may_still_use_current():
-    server, history = host(exclude=["nest*"], prefix="log_")
-    async with Client(server) as client:
+async def test_an_excluded_tool_is_not_recorded_and_may_still_use_current(any_host):
+    server, history = any_host(exclude=["nest*"], prefix="log_")
+    async with connected(server) as client:
         assert (await client.call_tool("nested", {"text": "a"})).content[0].text == "unrecorded"
         await client.call_tool("echo", {"text": "a"})
         assert [row["name"] for row in (await call(client, "log_list"))["runs"]] == ["echo"]
     assert history.lost == 0
 
 
-async def test_media_are_named_and_not_stored():
-    async with Client(host()[0]) as client:
+async def test_media_are_named_and_not_stored(any_host):
+    async with connected(any_host()[0]) as client:
         await client.call_tool("picture", {})
         assert (await latest(client))["run"]["result"] == "A dot:\n[image image/png]"
 
 
-async def test_secrets_reach_the_tool_and_its_client_but_no_file(tmp_path):
+async def test_secrets_reach_the_tool_and_its_client_but_no_file(any_host, tmp_path):
     text = "ghp_" + "Zq8X" * 9 + " ACME-4711 correcthorse"
-    server, _ = host(f"sqlite:///{tmp_path}/history.db", redact=[r"ACME-\d+"], secrets=["correcthorse"])
-    async with Client(server) as client:
+    server, _ = any_host(f"sqlite:///{tmp_path}/history.db", redact=[r"ACME-\d+"], secrets=["correcthorse"])
+    async with connected(server) as client:
         assert (await client.call_tool("echo", {"text": f"marker {text}"})).content[0].text == f"marker {text}"
         await client.call_tool("nested", {"text": text * 2000}, meta={"openai/session": text})
         await client.call_tool(text, {})
@@ -174,20 +172,20 @@ async def test_secrets_reach_the_tool_and_its_client_but_no_file(tmp_path):
 
 
 @pytest.mark.parametrize("url", ["memory://", "sqlite:///{}/history.db"])
-async def test_lifespans_share_one_history_and_it_outlasts_them(url, tmp_path):
-    server, _ = host(url.format(tmp_path))
-    async with Client(server) as first:
-        async with Client(server, mode="legacy") as second:
+async def test_lifespans_share_one_history_and_it_outlasts_them(any_host, url, tmp_path):
+    server, _ = any_host(url.format(tmp_path))
+    async with connected(server) as first:
+        async with connected(server, mode="legacy") as second:
             await second.call_tool("echo", {"text": "a"})
             assert (await call(first, "history_list"))["total"] == 1
         await first.call_tool("echo", {"text": "b"})
-    async with Client(server) as third:
+    async with connected(server) as third:
         assert (await call(third, "history_list", status="completed"))["total"] == 2
 
 
-async def test_a_store_that_was_passed_in_is_flushed_and_left_open():
+async def test_a_store_that_was_passed_in_is_flushed_and_left_open(any_host):
     store = FaultyStore()
-    async with Client(host(store)[0], elicitation_callback=answering("accept")) as client:
+    async with connected(any_host(store)[0], elicitation_callback=answering("accept")) as client:
         await client.call_tool("echo", {"text": "a"})
         await client.session.call_tool("paint", {}, allow_input_required=True)
     assert sorted(store.get_run(OWNER, run_id).status for run_id in run_ids(store)) == ["completed", "failed"]
@@ -230,19 +228,3 @@ async def test_a_call_that_is_committed_later_keeps_its_own_times_and_arguments(
     assert (run["createdAt"], run["durationMs"], run["result"]) == ("2025-06-15T15:06:40.000Z", 70, "tea")
     assert (made["startedAt"], made["durationMs"]) == (run["createdAt"], 70)
     assert made["arguments"] == json.loads(run["prompt"]) == {"order": {"items": ["tea"]}}
-
-
-@pytest.mark.parametrize("name", ["echo", "n" * 300, ""])
-@pytest.mark.parametrize("text", [None, "", " \n", "é " * 90, "a\0b", "password=hunter2hunter2", "x" * 5000])
-def test_any_name_and_text_make_one_completed_call_with_no_secret(name, text, monkeypatch):
-    monkeypatch.setattr(writer, "FLUSH_SECONDS", 3600)
-    store = FaultyStore(clock := SetClock())
-    with closing(embedded.BestEffortHistory(store, Redactor(), state=None, retention=Retention())) as history:
-        params = CallToolRequestParams(name=name, arguments={"text": text} if text else None)
-        made = calls.HostCall(history, Caller("host", "client_1", conversation_id="chat"), params)
-        clock.now += 70
-        made.returned(CallToolResult(content=[] if text is None else [TextContent(type="text", text=text)]))
-        clock.now += 5000
-    detail = store.get_detail(OWNER, made.run.id, chars=9999, calls=9, call_chars=9999)
-    assert (detail.run.status, detail.run.duration_ms, "hunter2" in repr(detail)) == ("completed", 70, False)
-    assert [(row.call.status, row.call.duration_ms) for row in detail.calls] == [("completed", 70)]

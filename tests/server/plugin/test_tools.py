@@ -103,11 +103,12 @@ bare = list(sys.modules)
 from turnlog import *
 from mcp.server import MCPServer
 MCPServer("shop", extensions=[History("sqlite:///{tmp_path}/history.db")])
+History("memory://").attach(MCPServer("shop"))
 Logbook("sqlite:///{tmp_path}/history.db").close()
 print(json.dumps([bare, list(sys.modules)]))
 """
     bare, plugin = json.loads(subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE).stdout)
     assert [name for name in bare if name.startswith(("turnlog", "pydantic", "mcp"))] == ["turnlog"]
     ours = ("auth", "cli", "capabilities.subagents", "server.http", "server.console", "server.settings")
-    foreign = ("authlib", "argon2", "jinja2", "psutil", *(f"turnlog.{name}" for name in ours))
+    foreign = ("authlib", "argon2", "jinja2", "psutil", "fastmcp", *(f"turnlog.{name}" for name in ours))
     assert [name for name in plugin if name.startswith(foreign)] == []

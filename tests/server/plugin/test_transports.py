@@ -1,16 +1,17 @@
-"""The example over stdio, and owners over HTTP."""
+"""Each kind of server over stdio and over HTTP, with and without auth; the example; and a kill."""
 
 import socket
 import subprocess
 import sys
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import httpx2
 import pytest
 import uvicorn
 from mcp import Client, StdioServerParameters
+from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
@@ -19,7 +20,8 @@ from tests.capabilities.history.faults import eventually
 from tests.server.plugin.hosts import ERAS, answering, call, host, latest
 from turnlog.server.plugin.callers import owner_of
 
-EXAMPLE = Path(__file__).parents[3] / "examples/shop.py"
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "examples/shop.py"
 ISSUER = "https://auth.example"
 
 DOOMED = """
@@ -47,20 +49,42 @@ class Verifier:
         return token(*bearer.split("-"))
 
 
-@pytest.fixture
-def url(tmp_path):
+def _app(kind, database, address, signs_in):
+    if kind == "FastMCP":
+        from fastmcp.server import auth
+
+        class FastVerifier(auth.TokenVerifier):
+            async def verify_token(self, bearer):
+                return auth.AccessToken(**token(*bearer.split("-")).model_dump())
+
+        return host(database, kind=kind, server_options={"auth": FastVerifier()} if signs_in else {})[0].http_app()
+    settings = AuthSettings(issuer_url=ISSUER, resource_server_url=address, validate_token_resource=False)
+    options = {"auth": settings, "token_verifier": Verifier()} if signs_in else {}
+    if kind == "Server":
+        return host(database, kind=kind)[0].streamable_http_app(**options)
+    return host(database, kind=kind, server_options=options)[0].streamable_http_app()
+
+
+@contextmanager
+def over_http(kind, database, *, signs_in):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        auth = AuthSettings(issuer_url=ISSUER, resource_server_url=address, validate_token_resource=False)
-        options = {"auth": auth, "token_verifier": Verifier()}
-        app = host(f"sqlite:///{tmp_path}/history.db", server_options=options)[0].streamable_http_app()
+        app = _app(kind, database, address, signs_in)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=5))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
-        eventually(lambda: server.started)
+        try:
+            eventually(lambda: server.started)
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture
+def url(kind, tmp_path):
+    with over_http(kind, f"sqlite:///{tmp_path}/history.db", signs_in=True) as address:
         yield address
-        server.should_exit = True
-        thread.join()
 
 
 @asynccontextmanager
@@ -70,6 +94,28 @@ async def signed_in(url, bearer, **options):
         Client(streamable_http_client(url, http_client=http), **options) as client,
     ):
         yield client
+
+
+async def paints(server, mode):
+    """How many runs the history has after one more call that asks two questions."""
+    async with Client(server, mode=mode, elicitation_callback=answering("accept", colour="teal")) as client:
+        await client.call_tool("paint", {})
+        reply = await latest(client)
+        assert (reply["run"]["result"], len(reply["interactions"])) == ("teal", 2)
+        return (await call(client, "history_list", status="completed"))["total"]
+
+
+async def test_without_auth_all_clients_over_http_share_one_history(kind):
+    with over_http(kind, "memory://", signs_in=False) as address:
+        assert [await paints(address, mode) for mode in ERAS] == [1, 2]
+
+
+async def test_over_stdio_the_first_start_is_silent_and_the_next_finds_its_runs(kind, tmp_path):
+    arguments = ["-m", "tests.server.plugin.hosts", kind, f"sqlite:///{tmp_path}/history.db"]
+    shop = StdioServerParameters(command=sys.executable, args=arguments, cwd=ROOT, env={"FASTMCP_LOG_LEVEL": "ERROR"})
+    with (tmp_path / "stderr").open("w") as log:
+        assert [await paints(stdio_client(shop, log), mode) for mode in ERAS] == [1, 2]
+    assert (tmp_path / "stderr").read_text() == ""
 
 
 @pytest.mark.parametrize("mode", ERAS)
@@ -133,7 +179,7 @@ async def test_the_runs_of_a_killed_host_are_interrupted_and_not_before(tmp_path
             return await call(client, "history_get", id=run_id)
 
     command = [sys.executable, "-c", DOOMED, url]
-    with subprocess.Popen(command, cwd=EXAMPLE.parents[1], stdout=subprocess.PIPE, text=True) as doomed:
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as doomed:
         try:
             run_id = doomed.stdout.readline().strip()
             assert (await seen())["run"]["status"] == "running"

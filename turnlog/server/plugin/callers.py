@@ -6,6 +6,7 @@ from urllib.parse import quote
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken, principal_components
 
+from turnlog.capabilities.history.host_calls.messages import conversation_in
 from turnlog.capabilities.history.redaction.redactor import storable
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.model.errors import Code, TurnlogError
@@ -13,15 +14,13 @@ from turnlog.server.tools.base import Request
 
 OwnerRule = str | Callable[[Request], str | None] | None
 
-_CONVERSATION_KEYS = ("openai/session", "conversationId", "threadId")
 _OWNER_CHARS = 500
 _NO_OWNER = "This server cannot tell whose history this request is for. Sign in again."
 
 
 def conversation_of(request: Request) -> str | None:
     """The host's own id for its conversation, as it was sent."""
-    meta = request.meta or {}
-    return next((found for key in _CONVERSATION_KEYS if isinstance(found := meta.get(key), str) and found), None)
+    return conversation_in(request.meta or {})
 
 
 def host_of(request: Request) -> str | None:

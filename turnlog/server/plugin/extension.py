@@ -1,47 +1,42 @@
-"""The extension itself: what it adds to a server, and how it wraps the server's own tools."""
+"""`History` itself: its options, and the two ways in which a server takes it."""
 
-import itertools
-import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from contextvars import ContextVar
+import sys
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from fnmatch import translate
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from mcp.server import OutgoingMiddleware
+from mcp.server import MCPServer, Server
 from mcp.server.context import CallNext, HandlerResult
-from mcp.types import CallToolRequestParams, InputRequiredResult
+from mcp.types import CallToolRequestParams
 
 from turnlog.capabilities.history.open_run import OpenRun
 from turnlog.capabilities.history.query.times import find_zone
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction.redactor import Redactor, one_or_many
 from turnlog.capabilities.history.upkeep.retention import Retention
-from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.server.tools.base import Identify, Request, Tool
 from turnlog.server.tools.history import history_tools
 from turnlog.storage.contract import Store
 
 from ..tools.extension import MountedTools
+from . import sdk_servers
 from .callers import OwnerRule, identify
-from .calls import ELICIT, HostCall
+from .recording import Recording
 from .service import Service
 
-logger = logging.getLogger(__name__)
-
-Value = TypeVar("Value")
-
 _PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,48}")
-_current: ContextVar[tuple["History", HostCall] | None] = ContextVar("current_call", default=None)
 
 
 class History(MountedTools):
     """Records each call of a server's tools as a run, and adds three tools that query them.
+
+    Give it a server with `attach`, or pass it to `MCPServer(extensions=[...])`.
 
     Args:
         database: `sqlite:///history.db`, `postgresql://...`, `memory://`, or a `Store`, which stays yours to close.
@@ -77,103 +72,63 @@ class History(MountedTools):
         if not _PREFIX.fullmatch(prefix):
             message = f"The prefix {quoted(prefix)} cannot begin a tool's name. Use up to 48 letters, digits, _ and -."
             raise TurnlogError(Code.INVALID_REQUEST, message)
-        self._service: Service | None = None
+        self._recording: Recording | None = None
         identify_caller = caller or partial(identify, rule=owner)
         if isinstance(database, Reader):
             super().__init__([*history_tools(lambda: database, prefix), *tools], identify_caller)
-        else:
-            redactor, kept, zone = Redactor(redact, secrets), Retention.parse(retention), find_zone(timezone)
-            self._service = Service(database, redactor, kept, zone, prefix, Path(state) if state else None)
-            super().__init__([*history_tools(self._service.reader, prefix), *tools], identify_caller)
-            for tool in self._tools:  # the host's other extensions, such as its rate limits, see these calls too
-                del self._answered_here[tool.name]
-        unrecorded = [*map(translate, one_or_many(exclude)), *(re.escape(tool.name) for tool in self._tools)]
-        self._excluded = re.compile("|".join(unrecorded)).fullmatch
+            return
+        redactor, kept, zone = Redactor(redact, secrets), Retention.parse(retention), find_zone(timezone)
+        service = Service(database, redactor, kept, zone, prefix, Path(state) if state else None)
+        super().__init__([*history_tools(service.reader, prefix), *tools], identify_caller)
+        unrecorded = [*map(translate, one_or_many(exclude)), *map(re.escape, self._answered_here)]
+        self._recording = Recording(service, identify_caller, re.compile("|".join(unrecorded)).fullmatch, False)
+        for tool in self._tools:  # the host's other extensions, such as its rate limits, see these calls too
+            del self._answered_here[tool.name]
 
     @property
     def lost(self) -> int:
         """How many runs, tool calls and other updates could not be recorded."""
-        return self._service.losses.count if self._service else 0
+        return self._recording.service.losses.count if self._recording else 0
 
     def current(self) -> OpenRun:
         """The run of the tool call that is being handled. Where there is none, one that records nothing."""
-        current = _current.get()
-        return current[1].run if current and current[0] is self else OpenRun()
+        call = self._recording and self._recording.current.get()
+        return call.run if call else OpenRun()
+
+    def attach(self, server: object) -> None:
+        """Record an `MCPServer`, a low-level `Server` or a `FastMCP`, and add the tools. Call it before that starts."""
+        if not self._recording:
+            raise TurnlogError(Code.UNSUPPORTED, "A History that was given a Reader goes into `extensions=[...]`.")
+        fastmcp = sys.modules.get("fastmcp")  # whoever has such a server has imported it
+        if isinstance(server, MCPServer):
+            sdk_servers.attach_to_mcp_server(server, self._recording, self._tools)
+        elif isinstance(server, Server):
+            sdk_servers.attach_to_low_level(server, self._recording, self._tools)
+        elif fastmcp and isinstance(server, fastmcp.FastMCP):
+            from .fastmcp_server import attach_to_fastmcp
+
+            attach_to_fastmcp(server, self._recording, self._tools)
+        else:
+            given = f"the class {server.__name__}" if isinstance(server, type) else f"a {type(server).__name__}"
+            raise TurnlogError(
+                Code.UNSUPPORTED,
+                f"History cannot be attached to {given}. It takes an instance of mcp.server.MCPServer, "
+                "mcp.server.Server or fastmcp.FastMCP. Run any other stdio server under `turnlog record`.",
+            )
 
     def extension_lifespan(self) -> AbstractAsyncContextManager[Any]:
-        return self._service.lifespan() if self._service else nullcontext()
+        return _running(self._recording) if self._recording else nullcontext()
 
     async def intercept_tool_call(
         self, params: CallToolRequestParams, ctx: Request, call_next: CallNext
     ) -> HandlerResult:
-        if not self._service or params.name in self._answered_here or self._excluded(params.name):
+        if not self._recording or params.name in self._answered_here:
             return await super().intercept_tool_call(params, ctx, call_next)
-        begun = self._safely(self._begin, self._service, params, ctx)
-        if not begun:
-            return await call_next(ctx)
-        call, pause = begun
-        token = _current.set((self, call))
-        try:
-            if ctx.session.can_send_request:
-                result = await OutgoingMiddleware(self._elicitations(call))(ctx, call_next)
-            else:
-                result = await call_next(ctx)
-        except BaseException as error:
-            self._safely(call.raised, error)
-            raise
-        finally:
-            _current.reset(token)
-        self._safely(pause if isinstance(result, InputRequiredResult) else call.returned, result)
-        return result
+        return await self._recording.around(ctx, call_next)
 
-    def _begin(
-        self, service: Service, params: CallToolRequestParams, request: Request
-    ) -> tuple[HostCall, Callable[[InputRequiredResult], None]] | None:
-        """The call's run, and what keeps it for its next round."""
-        opened = service.opened
-        if not opened:
-            service.losses.add(1, "its server's lifespan is not running")
-            return None
-        caller: Caller = self._identify(request)
-        if call := opened.paused.take(caller, params):
-            call.go_on(params)
-        elif opened.history.has_room():
-            call = HostCall(opened.history, caller, params)
-        else:
-            return None
 
-        def pause(result: InputRequiredResult) -> None:
-            call.pause(result)
-            opened.paused.keep(call, caller, params, result.request_state, opened.history.store.now())
-
-        return call, pause
-
-    def _elicitations(self, call: HostCall) -> Callable[..., Any]:
-        """Before protocol 2026-07-28 a server asks its client in the middle of a call."""
-        keys = itertools.count()
-
-        async def watch(message: Any, send: Callable[..., Any]) -> HandlerResult:
-            if message.method != ELICIT:
-                return await send(message)  # type: ignore[no-any-return]
-            key = str(next(keys))
-            self._safely(call.ask, key, message.params)
-            try:
-                response: HandlerResult = await send(message)
-            except BaseException as error:
-                self._safely(call.drop, key, "failed" if isinstance(error, Exception) else "cancelled")
-                raise
-            self._safely(call.answer, key, response)
-            return response
-
-        return watch
-
-    def _safely(self, step: Callable[..., Value], *arguments: object) -> Value | None:
-        """A failure to record never fails the host's tool."""
-        try:
-            return step(*arguments)
-        except Exception as error:
-            logger.debug("A call could not be recorded", exc_info=True)
-            if self._service:
-                cause = error.__cause__ or error  # such as what an `owner` function raised
-                self._service.losses.add(1, f"{type(cause).__name__}: {cause}")
-            return None
+@asynccontextmanager
+async def _running(recording: Recording) -> AsyncIterator[None]:
+    with sdk_servers.logged_crashes(recording):
+        async with recording.service.lifespan():
+            yield

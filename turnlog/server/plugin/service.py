@@ -12,17 +12,16 @@ import anyio
 import anyio.to_thread
 
 from turnlog.capabilities.history.embedded import BestEffortHistory, state_beside
+from turnlog.capabilities.history.host_calls.paused import PausedCalls
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.record.writer import Losses
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.storage import opening
 from turnlog.storage.contract import Store
 from turnlog.storage.open import MEMORY, check_url, open_store
-
-from . import opening
-from .paused import PausedCalls
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +49,7 @@ class Service:
         self._state = state or state_beside(database)
         # Kept for good: an in-process client has a lifespan of its own, and the next one must find its runs.
         self._database = open_store(MEMORY) if database == MEMORY else database
-        self._redactor = redactor
+        self.redactor = redactor
         self._retention = retention
         self._zone = zone
         self._prefix = prefix
@@ -95,7 +94,7 @@ class Service:
         try:
             history = BestEffortHistory(
                 store,
-                self._redactor,
+                self.redactor,
                 state=self._state,
                 retention=self._retention,
                 losses=self.losses,

@@ -17,7 +17,7 @@ from turnlog.capabilities.history.query.arguments import MIN_REPLY_CHARS, Argume
 from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.capabilities.history.query.replies.truncation import encode, fit
 from turnlog.capabilities.history.query.replies.views import error_view
-from turnlog.capabilities.history.reader import on_progress
+from turnlog.capabilities.history.reader import Progress, on_progress
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import BUG, Failure, TurnlogError
@@ -77,14 +77,17 @@ class Tool:
         return self.arguments.parse({name: value for name, value in sent.items() if name not in fillers})
 
     async def call(self, request: Request, given: Mapping[str, Any] | None, identify: Identify) -> Json:
+        return await self.answer(given, lambda: identify(request), request.session.report_progress)
+
+    async def answer(self, given: Mapping[str, Any] | None, caller: Callable[[], Caller], progress: Progress) -> Json:
         """Whatever goes wrong, the client gets a code and a message, and never a traceback."""
         asked = (given or {}).get("maxChars")
         max_chars = max(asked, MIN_REPLY_CHARS) if asked and isinstance(asked, int) else limits.REPLY_CHARS
-        token = on_progress.set(request.session.report_progress)
+        token = on_progress.set(progress)
         try:
             arguments = self.parse(given)
             max_chars = arguments.max_chars
-            return success(await self.handler(identify(request), arguments), max_chars)
+            return success(await self.handler(caller(), arguments), max_chars)
         except TurnlogError as error:
             meta = self.refusal_meta and self.refusal_meta(error)
             return failure(error.failure, max_chars) | ({"_meta": meta} if meta else {})
@@ -93,6 +96,17 @@ class Tool:
             return failure(BUG, max_chars)
         finally:
             on_progress.reset(token)
+
+    def listing(self) -> Json:
+        """Its entry in the reply to `tools/list`."""
+        return {
+            "name": self.name,
+            "title": self.title,
+            "description": self.description,
+            "inputSchema": input_schema(self.arguments),
+            "outputSchema": output_schema(self.output_fields),
+            "annotations": self.annotations.model_dump(by_alias=True, exclude_none=True),
+        } | ({"_meta": self.meta} if self.meta else {})
 
     def binding(self, identify: Identify) -> ToolBinding:
         """The SDK reads schemas from a function's signature, so this makes one that spells out ours."""

@@ -1,6 +1,9 @@
 """Bringing a database to this version's schema."""
 
+import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
@@ -26,6 +29,23 @@ def migrate(db: Database) -> None:
     with db.read() as connection:
         if _is_current(connection):
             return
+    with _ALEMBIC, _alembic_quiet():
+        _upgrade(db)
+
+
+@contextmanager
+def _alembic_quiet() -> Iterator[None]:
+    """It logs each of its steps, even on import, and an MCP server prints `INFO` by default."""
+    logger = logging.getLogger("alembic")
+    level = logger.level
+    logger.setLevel(max(logging.WARNING, logger.getEffectiveLevel()))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _upgrade(db: Database) -> None:
     from alembic import command
     from alembic.config import Config
 
@@ -34,7 +54,7 @@ def migrate(db: Database) -> None:
     for waits_left in reversed(range(_WAITS)):
         locked = False
         try:
-            with _ALEMBIC, db.write("schema") as connection:
+            with db.write("schema") as connection:
                 locked = True
                 if not _is_current(connection):
                     config.attributes["connection"] = connection

@@ -2,13 +2,15 @@
 
 import hashlib
 import threading
-
-from mcp.types import CallToolRequestParams
+from typing import TYPE_CHECKING
 
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 
-from .calls import HostCall
+from .messages import Fields, fields_of
+
+if TYPE_CHECKING:
+    from .calls import HostCall
 
 UNANSWERED_AFTER = 10 * MINUTE
 """As long as the SDK, by default, lets a client take between two rounds of a call."""
@@ -25,15 +27,15 @@ class PausedCalls:
         self._lock = threading.Lock()
         self._calls: dict[HostCall, tuple[bytes, int]] = {}
 
-    def keep(self, call: HostCall, caller: Caller, params: CallToolRequestParams, state: str | None, now: int) -> None:
+    def keep(self, call: "HostCall", caller: Caller, params: Fields, state: object, now: int) -> None:
         with self._lock:
             self._calls[call] = _round_key(caller, params, state), now
         self.expire(now)
 
-    def take(self, caller: Caller, params: CallToolRequestParams) -> HostCall | None:
-        if params.input_responses is None and params.request_state is None:
+    def take(self, caller: Caller, params: Fields) -> "HostCall | None":
+        if params.get("inputResponses") is None and params.get("requestState") is None:
             return None
-        wanted = _round_key(caller, params, params.request_state)
+        wanted = _round_key(caller, params, params.get("requestState"))
         with self._lock:
             # The newest: a client that starts the same call again has given up on the earlier one.
             call = next((call for call, (key, _) in reversed(self._calls.items()) if key == wanted), None)
@@ -52,6 +54,7 @@ class PausedCalls:
             call.abandon()
 
 
-def _round_key(caller: Caller, params: CallToolRequestParams, state: str | None) -> bytes:
-    arguments = sorted((params.arguments or {}).items())
-    return hashlib.sha256(ascii((caller.owner, caller.client_id, params.name, arguments, state)).encode()).digest()
+def _round_key(caller: Caller, params: Fields, state: object) -> bytes:
+    arguments = sorted(fields_of(params.get("arguments")).items())
+    repeated = caller.owner, caller.client_id, params["name"], arguments, state
+    return hashlib.sha256(ascii(repeated).encode()).digest()

@@ -6,8 +6,9 @@ from typing import Any
 
 from turnlog.model.clock import wall_clock
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage.contract import Store
-from turnlog.storage.open import open_store
+
+from .contract import Store
+from .open import open_store
 
 logger = logging.getLogger(__name__)
 
