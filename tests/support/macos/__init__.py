@@ -18,13 +18,13 @@ PYTHON = (sys.executable, str(_HERE / "launcher.py")) if FORCED else (sys.execut
 def force(patch=setattr):
     import psutil
 
-    from turnlog.capabilities.subagents.processes import guarded
+    from turnlog.capabilities.subagents.processes import guarded, spawning
     from turnlog.server.wiring import first_start
 
     # Libraries would load their own code for macOS, so only turnlog's modules are told.
     for module in (guarded, first_start):
         patch(module, "sys", SimpleNamespace(**vars(sys) | {"platform": "darwin"}))
-    patch(guarded, "_GUARD", str(_HERE / "guard.py"))
+    patch(spawning, "_GUARD", str(_HERE / "guard.py"))
     environ, cmdline, python = psutil.Process.environ, psutil.Process.cmdline, os.path.realpath(sys.executable)
 
     def readable(process):

@@ -3,7 +3,7 @@
     python -I -S guard.py LIFELINE_FD STATUS_FD
 
 The lifeline brings the marshalled command and environment, and then stays open for as long as the parent wants
-the tree to live. The status pipe gets `started`, or `missing ERRNO`; then `exit CODE`. It closes when no process
+the tree to live. The status pipe gets `started PID`, or `missing ERRNO`; then `exit CODE`. It closes when no process
 is left. `members TIME PID...` tells the parent what to end if the guard itself is killed.
 
 This file is started for every turn, so it imports little, and only from the standard library.
@@ -195,7 +195,7 @@ def main(lifeline: int, status: int) -> None:
         _report(status, f"missing {error.errno}")
         return
     tree = _Tree(child, status)
-    _report(status, "started")
+    _report(status, f"started {child}")
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(null, descriptor)

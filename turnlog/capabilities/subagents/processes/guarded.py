@@ -15,10 +15,9 @@ import anyio.to_thread
 
 from turnlog.model.errors import Code, TurnlogError
 
+from .spawning import spawn_guard
 from .survivors import RUN_VARIABLE, end_survivors, sessions_of
 
-_GUARD = str(Path(__file__).with_name("guard.py"))
-_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")  # some builds of Python cannot start without
 _READ_SIZE = 64 * 1024  # all that a pipe holds. A larger buffer would be mapped and unmapped for each read.
 
 
@@ -117,37 +116,6 @@ class Guarded:
             pipe.close()
 
 
-def _spawn_guard(folder: Path, run_id: str) -> tuple[subprocess.Popen[bytes], list[int]]:
-    ours: list[int] = []
-    theirs: list[int] = []
-    try:
-        for we_write in (True, False, False, True, False):
-            reader, writer = os.pipe()
-            ours.append(writer if we_write else reader)
-            theirs.append(reader if we_write else writer)
-        stdin, stdout, stderr, lifeline, status = theirs
-        guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", _GUARD, str(lifeline), str(status)],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            pass_fds=(lifeline, status),
-            cwd=folder,
-            env={name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ} | {RUN_VARIABLE: run_id},
-            start_new_session=True,  # a Ctrl-C in our terminal is ours to handle
-        )
-    except OSError as error:
-        for descriptor in ours:
-            os.close(descriptor)
-        raise TurnlogError(
-            Code.PROVIDER_UNAVAILABLE, f"Could not start a process in {folder}: {error.strerror}."
-        ) from error
-    finally:
-        for descriptor in theirs:
-            os.close(descriptor)
-    return guard, ours
-
-
 @asynccontextmanager
 async def guarded(
     command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str
@@ -156,7 +124,11 @@ async def guarded(
     program = command[0] if os.sep in command[0] else shutil.which(command[0], path=environment.get("PATH"))
     if program is None:
         raise TurnlogError(Code.PROVIDER_UNAVAILABLE, f"{command[0]} is not on PATH. Install it, or give its path.")
-    guard, ours = await anyio.to_thread.run_sync(_spawn_guard, folder, run_id)
+    try:
+        guard, ours = await anyio.to_thread.run_sync(spawn_guard, folder, {RUN_VARIABLE: run_id})
+    except OSError as error:
+        message = f"Could not start a process in {folder}: {error.strerror}."
+        raise TurnlogError(Code.PROVIDER_UNAVAILABLE, message) from error
     process = Guarded(guard, ours, run_id)
     try:
         await process._start([program, *command[1:]], {**environment, RUN_VARIABLE: run_id, "PWD": str(folder)})

@@ -81,5 +81,5 @@ def end_survivors(run_ids: Collection[str], sessions: Iterable[int] = ()) -> Non
         time.sleep(0.02)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and RUN_VARIABLE in os.environ:  # the guard of a recorded server has no run
     end_survivors({os.environ[RUN_VARIABLE]})
