@@ -105,16 +105,17 @@ class Publisher:
         machine_id: str,
         lease: Lease,
         *,
+        only: Callable[[Run], bool] = lambda run: True,
         end_processes: Callable[[Sequence[Run]], None] = lambda runs: None,
         closing: Callable[[Run, Failure], RunUpdate] | None = None,
     ) -> list[Run]:
         """End this machine's runs whose process has died, and return them as they were.
 
-        `closing` makes a run's last update.
+        `only` picks the runs to judge, and `closing` makes a run's last update.
         """
         with lease.reconciling():
             live = self._store.live_runs(owner, machine_id)
-            orphans = [run for run in live if run.lease_id and not lease.alive(run.lease_id)]
+            orphans = [run for run in live if run.lease_id and only(run) and not lease.alive(run.lease_id)]
             if orphans:
                 end_processes(orphans)
                 crashpoints.reached("reconcile-processes")

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import TurnlogError
+from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease
 
@@ -19,6 +20,11 @@ logger = logging.getLogger(__name__)
 
 UPKEEP_SECONDS = 5.0
 SWEEP_SECONDS = HEARTBEAT_SECONDS
+
+
+def _is_alone(run: Run) -> bool:
+    """A session's run is left to a supervisor, which also ends its processes and takes its receipt."""
+    return run.session_id is None
 
 
 class Housekeeper:
@@ -71,7 +77,7 @@ class Housekeeper:
         if self._publisher and self._lease:
             self._publisher.replay()
             for owner in self._store.owners(live=True):
-                self._publisher.reconcile(owner, self._machine_id, self._lease, closing=end_of_dead)
+                self._publisher.reconcile(owner, self._machine_id, self._lease, only=_is_alone, closing=end_of_dead)
             self._lease.remove_dead()
 
     def _give_up_if_stopping(self, _: object) -> None:
