@@ -61,7 +61,7 @@ def worded(error: TurnlogError) -> str:
 
 
 def command_caller(owner: str = LOCAL_OWNER, run_id: str | None = None) -> Caller:
-    return Caller("cli", "cli", owner, run_id=run_id)
+    return Caller("cli", "cli", owner, run_id=run_id, sees_tracebacks=True)
 
 
 def print_json(value: object) -> None:

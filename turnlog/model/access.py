@@ -65,6 +65,8 @@ class Caller:
     """Its own id for the tool call that it is making, by which an agent is told behind a tunnel."""
     revocable: bool = False
     """Whether it has a token of turnlog's own, which the owner can take away."""
+    sees_tracebacks: bool = False
+    """Whether it may read the `stderr` of a server's tool call. No MCP client may."""
 
     def require(self, scope: Scope, to: str) -> None:
         if scope not in self.scopes:

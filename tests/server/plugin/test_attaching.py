@@ -1,6 +1,7 @@
 """What `attach` adds to each kind of server, and what it leaves as it was."""
 
-from contextlib import asynccontextmanager
+import logging
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from mcp.server import MCPServer, Server
@@ -8,8 +9,10 @@ from mcp.shared.exceptions import MCPError
 from mcp.types import CallToolRequestParams
 
 from tests.capabilities.history.asking import refused
-from tests.server.plugin.hosts import ERAS, connected, host, latest
-from turnlog import History
+from tests.server.plugin.hosts import ERAS, call, connected, host, latest
+from tests.support.stores import OWNER
+from turnlog import History, open_store
+from turnlog.model.records import Part
 
 OURS = ["history_list", "history_get", "history_listToolCalls"]
 
@@ -95,3 +98,43 @@ async def test_fastmcps_own_middleware_sees_the_three_tools_and_mounted_servers_
         await client.call_tool("till_total")
         (row,) = (await client.call_tool("history_list")).structured_content["runs"]
     assert (row["name"], seen) == ("till_total", ["till_total", "history_list"])
+
+
+async def failed_run(server, store, **arguments):
+    """The run's reply and its stored stderr."""
+    async with connected(server) as client:
+        with suppress(MCPError):
+            await client.call_tool("fail", arguments)
+        reply = await latest(client)
+        run_id, call_id = reply["run"]["id"], reply["toolCalls"][0]["id"]
+        parts = [(run_id, part) for part in ("prompt", "result", "output", "stderr")] + [(call_id, "result")]
+        shown = [reply, *[await call(client, "history_get", id=each, part=part) for each, part in parts]]
+        assert "Traceback" not in str(shown) and "KeyError" not in str(shown)
+        assert (await call(client, "history_list", query="KeyError"))["runs"] == []
+        assert (await call(client, "history_listToolCalls", query="Traceback"))["toolCalls"] == []
+    chunk = store.read_part(OWNER, run_id, Part.STDERR, 0, 1 << 20)
+    return chunk and chunk.data.decode()
+
+
+async def test_a_crash_keeps_its_redacted_traceback_which_no_tool_shows_or_matches(any_host):
+    store = open_store("memory://")
+    server, _ = any_host(store, tracebacks=True, secrets=["correcthorse"])
+    stderr = await failed_run(server, store, how="crash", key="usd correcthorse")
+    assert stderr.startswith("Traceback") and ", in fail\n" in stderr
+    assert stderr.endswith("KeyError: 'usd [REDACTED]'\n")
+    assert await failed_run(server, store, how="politely") is None
+
+
+async def test_by_default_no_traceback_is_kept(any_host):
+    store = open_store("memory://")
+    assert await failed_run(any_host(store)[0], store, how="crash") is None
+
+
+@pytest.mark.parametrize("kind", ["MCPServer", "Server", "FastMCP"])
+async def test_an_attached_history_keeps_a_traceback_that_is_not_logged(any_host):
+    store = open_store("memory://")
+    logging.disable()
+    try:
+        assert "KeyError" in await failed_run(any_host(store, tracebacks=True)[0], store, how="crash")
+    finally:
+        logging.disable(logging.NOTSET)

@@ -96,7 +96,7 @@ class Logbook:
             if self._own_store:
                 store.close()
             raise
-        self._caller = Caller(client="", client_id="", owner=owner)
+        self._caller = Caller(client="", client_id="", owner=owner, sees_tracebacks=True)
         self._queries = self._history.queries(zone)
         self._closed = False
 

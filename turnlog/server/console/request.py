@@ -32,7 +32,7 @@ from turnlog.server.http.app import Web
 from .rendering import HEADERS, render
 from .wording import Times
 
-CONSOLE = Caller("console", "console")
+CONSOLE = Caller("console", "console", sees_tracebacks=True)
 
 _NOTICE_COOKIE = "turnlog_notice"
 _NOTICE_BYTES = 2500

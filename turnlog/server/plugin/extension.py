@@ -52,6 +52,7 @@ class History(MountedTools):
         state: A folder in which this machine's processes prove that they are alive. By default beside a SQLite file.
         caller: Tells the whole `Caller` from a request, in place of `owner`.
         tools: More tools to mount, under their own names. They are not recorded.
+        tracebacks: Keep a crash's traceback as the run's `stderr`, which no tool shows.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class History(MountedTools):
         state: str | os.PathLike[str] | None = None,
         caller: Identify | None = None,
         tools: Sequence[Tool] = (),
+        tracebacks: bool = False,
     ) -> None:
         if not _PREFIX.fullmatch(prefix):
             message = f"The prefix {quoted(prefix)} cannot begin a tool's name. Use up to 48 letters, digits, _ and -."
@@ -81,7 +83,7 @@ class History(MountedTools):
         service = Service(database, redactor, kept, zone, prefix, Path(state) if state else None)
         super().__init__([*history_tools(service.reader, prefix), *tools], identify_caller)
         unrecorded = [*map(translate, one_or_many(exclude)), *map(re.escape, self._answered_here)]
-        self._recording = Recording(service, identify_caller, re.compile("|".join(unrecorded)).fullmatch, False)
+        self._recording = Recording(service, identify_caller, re.compile("|".join(unrecorded)).fullmatch, tracebacks)
         for tool in self._tools:  # the host's other extensions, such as its rate limits, see these calls too
             del self._answered_here[tool.name]
 

@@ -8,7 +8,7 @@ from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import Chunk, RunFilter, Window
-from turnlog.model.records import Part, Run
+from turnlog.model.records import Part, Run, Trigger
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.contract import Store
 
@@ -32,6 +32,10 @@ _LOGS = (Part.OUTPUT, Part.STDERR)
 # How far beyond both edges of a diff's page secrets are looked for: more than the largest private key.
 _MARGIN = 16 * limits.KIB
 _CHARACTER_BYTES = 4
+_OWNER_ALONE = (
+    "No tool shows a server's stderr, since it may hold tracebacks. "
+    "Its owner reads it in the console, or with `turnlog show ID --part stderr`."
+)
 
 Read = Callable[[int, int], Chunk | None]
 
@@ -75,6 +79,8 @@ class _Pager:
     def of_run(self, may_wait: bool) -> GetReply | NotYet:
         # The run first and its text second: once the run has ended, nothing more can be appended.
         run = self._sources.run(self._caller, self._id)
+        if self._part is Part.STDERR and run.trigger == Trigger.TOOL and not self._caller.sees_tracebacks:
+            return self.page(_reading(None), absent=_OWNER_ALONE)
         read = self._stored(run.id, self._part)
         if not run.live or self._part is Part.PROMPT:
             return self.page(read, absent=f"This run has no {self._part}.")
