@@ -31,7 +31,7 @@ def test_each_filter_is_declared_and_has_its_field_and_an_indexed_column(kind, d
         assert getattr(kind(), name) == (() if each.kind is ANY_OF else None)
         if each.field:
             assert hasattr(Run if each.of_run else record, each.field)
-            assert each.field in (*listed.links, *listed.facets, "run_id")
+            assert each.field in (*listed.links, *listed.facets, *listed.flags, "run_id")
 
 
 def test_each_grouping_has_its_field_and_column():

@@ -226,6 +226,7 @@ async def test_the_address_takes_the_tools_filters_and_a_search_keeps_them(serve
     for value, run in (("true", asking), ("false", quiet)):
         page = await visit(server, f"/?hadInteraction={value}")
         assert page.ids("run_") == [run.id] and page.form() == {"hadInteraction": value}
+        assert (await visit(server, f"/?neededUser={value}")).ids("run_") == [run.id]
     assert "valid boolean" in (await visit(server, "/?hadInteraction=maybe", 400)).text
     page = await visit(server, f"/runs/{quiet.id}/calls?name=Read&runId={asking.id}")
     assert len(page.ids("call_")) == 1 and page.form() == {"name": "Read"}
