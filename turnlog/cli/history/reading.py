@@ -88,6 +88,8 @@ class PartReader:
         self._cursor = cursor
         self.whole = False
         """Whether all has been read and no more can come."""
+        self.remark: str | None = None
+        """For a session's diff: its id, and what to know about it."""
 
     def __iter__(self) -> Iterator[str]:
         """The text that has been stored since the last reading."""
@@ -97,7 +99,10 @@ class PartReader:
             page = self._read(cursor=self._cursor)
             self._cursor = page.get("nextCursor")
             self.whole = self._cursor is None
+            hint = page.get("next") or ""
+            if "diffId" in page and self.remark is None:
+                self.remark = f"diffId: {page['diffId']}. {hint.removesuffix(MORE)}".rstrip()
             if page["text"]:
                 yield page["text"]
-            if page.get("next") != MORE:
+            if not hint.endswith(MORE):
                 return

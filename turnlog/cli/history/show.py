@@ -119,5 +119,7 @@ def _print_part(history: "CommandHistory", pages: PartReader, part: str, followe
         note(f"There is no {part}.")
     elif terminal and not last.endswith("\n"):
         click.echo()
+    if pages.remark:
+        note(pages.remark)
     if altered and not terminal and part not in _LOGS:
         note("Control characters were escaped or left out. For the exact text, add --raw.")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from turnlog.capabilities.history.upkeep.retention import Pruned, SessionFiles
     from turnlog.model.records import Session
     from turnlog.server.settings import Settings
+    from turnlog.server.wiring.read_only import CommandHistory
     from turnlog.storage.contract import Footprint, Store
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
@@ -76,7 +77,7 @@ def prune(
     with opened_history(database, owner) as history:
         store = history.store
         _mention_unknown(store, owner, workspaces)
-        files = _session_files(settings, store) if own_history else None
+        files = _session_files(settings, history) if own_history else None
         pruned = retention.prune(
             store, owner, limits, workspaces=workspaces, files=files, dry_run=dry_run, on_deleted=show
         )
@@ -85,14 +86,13 @@ def prune(
             store.compact()
 
 
-def _session_files(settings: "Settings", store: "Store") -> "SessionFiles":
+def _session_files(settings: "Settings", history: "CommandHistory") -> "SessionFiles":
     from turnlog.capabilities.history.upkeep.retention import SessionFiles
-    from turnlog.capabilities.subagents.files import Files
-    from turnlog.server.wiring.stores import redactor_of, using_state
+    from turnlog.server.wiring.stores import using_state
 
     with using_state(settings) as state:
         state.machine_id()
-    files = Files(store, state, redactor_of(settings), lease_id="")  # only a revert needs a lease
+    files = history.files()
     return SessionFiles(state, keep=files.unapplied, forget=files.forget)
 
 
@@ -176,7 +176,7 @@ def _read_secrets() -> list[str]:
 @click.option("--since", metavar="TIME", help="Only runs from then on: a time, a date, or an age such as 7d.")
 @click.option("--until", metavar="TIME", help="Only runs up to then.")
 @click.option("--workspace", "workspaces", multiple=True, metavar="NAME", help="Only this one's runs.")
-@click.option("--logs", is_flag=True, help="Add each run's output, stderr and diff.")
+@click.option("--logs", is_flag=True, help="Add each run's output, stderr and diff, and each session's diff.")
 @database_option
 @owner_option
 @json_option
@@ -210,7 +210,7 @@ def export(
     with opened_history(database, owner) as history:
         store = history.store
         _mention_unknown(store, owner, workspaces)
-        source = Export(history.rows, store, owner)
+        source = Export(history.rows, store, owner, history.refresh_diff)
         session = _find_session(store, owner, session_id) if session_id else None
         if session and form == "markdown":
             _write(transcript(source, session))

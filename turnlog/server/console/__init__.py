@@ -34,6 +34,7 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
     ("/calls/{id}/text/{part}", texts.show_text, None),
     ("/sessions/{id}", session.show, session.act),
     ("/sessions/{id}/diff", texts.show_diff, None),
+    ("/sessions/{id}/text/{part}", texts.show_text, None),
     ("/new", new.show, new.start),
     ("/usage", usage.show, None),
     ("/status", status.show, status.revoke),

@@ -69,7 +69,9 @@ async def show(request: ConsoleRequest) -> Response:
         session=found["session"],
         turns=_tree_rows(found["runs"], found["session"].get("activeRunId")),
         earlier=found.get("nextCursor"),
-        patch=await request.unless_damaged(request.reader.read(Queries.diff_page, CONSOLE, request.subject_id)),
+        patch=await request.unless_damaged(
+            request.reader.read(Queries.diff_page, CONSOLE, request.subject_id, recent=request.is_refresh)
+        ),
     )
 
 

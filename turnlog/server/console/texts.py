@@ -25,7 +25,9 @@ _SUBJECT_CHARS = 4000
 
 async def show_diff(request: ConsoleRequest) -> Response:
     start, path = request.number("from") or 0, request.query("file")
-    patch = await request.reader.read(Queries.diff_page, CONSOLE, request.subject_id, start, path)
+    patch = await request.reader.read(
+        Queries.diff_page, CONSOLE, request.subject_id, start, path, request.query("diff")
+    )
     return await request.page("diff.html", patch=patch, **await _origin(request))
 
 
@@ -35,7 +37,7 @@ async def show_text(request: ConsoleRequest) -> Response:
         raise TurnlogError(Code.NOT_FOUND, "There is no such text.")
     start, end = request.number("from"), request.number("to")
     text = await request.reader.read(
-        Queries.text_page, CONSOLE, request.subject_id, Part(name), _PAGE_BYTES, start, end
+        Queries.text_page, CONSOLE, request.subject_id, Part(name), _PAGE_BYTES, start, end, request.query("diff")
     )
     is_last = start is None and end is None
     return await request.page("text.html", text=text, heading=_NAMES[name], is_last=is_last, **await _origin(request))

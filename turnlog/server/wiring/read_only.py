@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
+from turnlog.capabilities.history.query.session_diffs import cannot_look
 from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
 from turnlog.model.access import Caller
+from turnlog.model.records import Session
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import Lease, Role, is_alive, is_served
@@ -19,6 +21,9 @@ from turnlog.storage.outbox import Outbox
 
 from ..settings import Settings
 from .stores import opened_store, redactor_of
+
+if TYPE_CHECKING:
+    from turnlog.capabilities.subagents.files import Files
 
 _WHOLE = {"maxChars": limits.MAX_REPLY_CHARS}
 
@@ -38,8 +43,32 @@ class CommandHistory:
         self._machine_id = self._state.machine_id() if self._state else None
         self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
         locator = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
-        self._queries = Queries(store, self._publisher, redactor_of(settings), zone=self.zone, server=locator)
+        self._queries = Queries(
+            store,
+            self._publisher,
+            redactor_of(settings),
+            zone=self.zone,
+            server=locator,
+            refresh_diff=self.refresh_diff,
+        )
         self.rows = self._queries.rows
+
+    def files(self) -> "Files":
+        """Of this machine's own sessions. It cannot revert, which needs a lease."""
+        from turnlog.capabilities.subagents.files import Files
+
+        from .delegation import workspaces_of
+
+        settings = self._settings
+        workspaces = {name: workspace.path for name, workspace in workspaces_of(settings).items()}
+        return Files(self.store, StateFolder(settings.homes.state), redactor_of(settings), "", workspaces)
+
+    def refresh_diff(self, session: Session, recent: bool) -> str | None:
+        from turnlog.capabilities.subagents.machines.inspection import Inspector
+
+        if not self._own:
+            return cannot_look(session, recent)
+        return Inspector(self.store, self.owner, self._machine_id, self.files().perform).refresh_diff(session, recent)
 
     def list_runs(self, **arguments: Any) -> ListReply:
         return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))

@@ -22,6 +22,7 @@ from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.targets import Catalog
 from turnlog.capabilities.subagents.files import Files
 from turnlog.capabilities.subagents.machines.heartbeat import Heartbeat
+from turnlog.capabilities.subagents.machines.inspection import Inspector
 from turnlog.capabilities.subagents.operations.jobs import Jobs
 from turnlog.capabilities.subagents.operations.steering import Steering
 from turnlog.capabilities.subagents.operations.turns import Turns
@@ -80,11 +81,20 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         writer = stack.enter_context(closing(Writer(store)))
         publisher = Publisher(store, Outbox(state.outbox))
         catalog = Catalog(config, installed, store, lease, machine_id)
-        files = Files(store, state, redactor, lease.id)
+        files = Files(store, state, redactor, lease.id, {name: each.path for name, each in config.workspaces.items()})
         overview = Overview(store, catalog)
 
         flush_log = partial(flush_briefly, writer)
-        queries = Queries(store, publisher, redactor, zone=settings.zone, server=overview, flush_log=flush_log)
+        inspector = Inspector(store, LOCAL_OWNER, machine_id, files.perform)
+        queries = Queries(
+            store,
+            publisher,
+            redactor,
+            zone=settings.zone,
+            server=overview,
+            flush_log=flush_log,
+            refresh_diff=inspector.refresh_diff,
+        )
         reader = Reader(queries, signals)
         supervisor = Supervisor(
             store=store,

@@ -3,7 +3,7 @@
 import os
 import stat
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.support import stores
@@ -12,6 +12,7 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.files import Changes, Files
 from turnlog.model.access import Access
 from turnlog.model.clock import wall_clock
+from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Run
 from turnlog.model.turns import JobKind
 from turnlog.storage.folders import StateFolder
@@ -143,8 +144,23 @@ class LocalMachine:
     def revert(self, turn, run_id=None):
         return self.perform(self.job(JobKind.REVERT, turn, run_id))
 
-    def apply(self, turn):
-        return self.perform(self.job(JobKind.APPLY, turn))
+    def diff(self, turn):
+        """The id and the text of a worktree session's diff."""
+        result = self.perform(self.job(JobKind.DIFF, turn))
+        done(result)
+        return result.diff_id, self.store.read_diff(
+            OWNER, turn.run.session_id, result.diff_id, 0, 1 << 30
+        ).data.decode()
+
+    def apply(self, turn, **options):
+        return self.perform(replace(self.job(JobKind.APPLY, turn), **options))
+
+    def reason_to_keep(self, turn):
+        try:
+            with self.files.deleting(OWNER, self.session(turn)):
+                return None
+        except TurnlogError as refusal:
+            return refusal.message
 
     def discard(self, turn):
         return self.perform(self.job(JobKind.DISCARD, turn))

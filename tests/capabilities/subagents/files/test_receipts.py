@@ -32,7 +32,7 @@ def test_the_patch_applies(machine):
 
 def test_a_run_that_changes_nothing(machine):
     changes = machine.turn("touch notes.txt; cp src/app.py x; mv x src/app.py").changes
-    assert (changes.files, changes.diff, changes.session_diff, changes.warnings) == ((), "", None, ())
+    assert (changes.files, changes.diff, changes.session_diffs, changes.warnings) == ((), "", (), ())
 
 
 def test_renames_modes_symlinks_and_binaries(machine):
@@ -313,8 +313,8 @@ def test_the_session_diff_spans_its_runs_and_leaves_out_the_users_files(machine)
     machine.sh("echo mine > mine")
     second = machine.turn("echo two >> notes.txt; rm brief", first)
     assert "+one" not in second.changes.diff
-    assert second.changes.session_diff.count("diff --git") == 1
-    assert " notes\n+one\n+two\n" in second.changes.session_diff
+    assert second.changes.session_diffs[0].text.count("diff --git") == 1
+    assert " notes\n+one\n+two\n" in second.changes.session_diffs[0].text
 
 
 def test_runs_that_overlap_name_each_other(machine):

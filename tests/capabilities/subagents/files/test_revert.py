@@ -53,7 +53,7 @@ def test_is_a_run_that_can_itself_be_reverted(machine):
     assert detail.run.trigger_meta == {"revertedRunId": turn.run.id}
     assert detail.receipt.files == result.files
     assert "-agent\n" in stores.text_of(machine.store, result.run_id, Part.DIFF)
-    assert stores.text_of(machine.store, result.run_id, Part.SESSION_DIFF) == ""
+    assert machine.store.list_diffs(OWNER, turn.run.session_id)[0].size == 0
     assert done(machine.revert(turn, result.run_id)) == turn.files
     assert machine.tree() == after
 

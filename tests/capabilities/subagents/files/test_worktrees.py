@@ -92,7 +92,7 @@ async def test_setup_runs_once_and_its_files_are_not_the_sessions_work(machine):
     assert sorted(ended.result.split()) == ["err", "out"]
     assert sh(first.folder, "cat made") == "ran"
     assert done(machine.apply(first)) == {"x": "added", "lock": "added"}
-    assert machine.files.unapplied(machine.session(first)) is None
+    assert machine.reason_to_keep(first) is None
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,7 @@ async def test_an_apply_that_died_is_finished_by_its_repeat(machine, monkeypatch
 
 async def test_a_workspace_that_is_a_subfolder(machine):
     turn = await machine.isolated("echo x > x; echo outside >> ../notes.txt", folder=machine.folder / "src")
-    assert turn.folder == machine.files.folder_of(machine.session(turn)) and turn.folder.name == "src"
+    assert turn.folder == machine.files.folder_of(OWNER, machine.session(turn)) and turn.folder.name == "src"
     assert turn.files == {"x": "added"}
     result = machine.apply(turn)
     assert done(result) == {"x": "added"} and "'notes.txt'" in result.note
@@ -303,7 +303,7 @@ async def test_discard_keeps_the_history_and_a_later_turn_starts_afresh(machine,
     assert "discarded" in refused(machine.apply(turn), "invalid_request")
     assert "is gone" in refused(machine.revert(turn), "conflict")
     later = await machine.isolated("echo y > y", turn)
-    assert later.changes.session_diff == later.changes.diff
+    assert later.changes.session_diffs[0].text == later.changes.diff
     job = machine.job(JobKind.DISCARD, turn)
     with kill_at(monkeypatch, "discard.removed"):
         machine.perform(job)
@@ -322,7 +322,7 @@ async def test_a_reviewer_in_the_worktree_makes_it_busy(machine):
     assert turn.folder.is_dir()
     orphan = machine.turn("true", folder=turn.folder)
     done(machine.discard(turn))
-    with pytest.raises(TurnlogError, match="does not exist any more"):
+    with pytest.raises(TurnlogError, match="which is gone"):
         await machine.prepare(machine.admit(orphan))
 
 
@@ -352,7 +352,7 @@ async def test_delete_waits_for_apply_and_then_leaves_nothing(machine, monkeypat
 
 async def test_work_merged_by_hand_counts_as_applied_and_work_hidden_on_the_branch_does_not(machine):
     turn = await machine.isolated(f"echo x > x; {COMMIT}; git checkout -q --detach HEAD~")
-    assert "commits on the branch" in machine.files.unapplied(machine.session(turn))
+    assert "commits on the branch" in machine.reason_to_keep(turn)
     branch = machine.session(turn).worktree.branch
     sh(turn.folder, f"git checkout -q {branch}")
     machine.sh(f"git merge -q {branch}")
@@ -372,7 +372,7 @@ async def test_work_inside_a_submodule_is_unapplied(machine, work):
     machine.sh(f"git clone -q . ../library; {SUBMODULE} add {machine.root}/library lib; git commit -qm lib")
     turn = await machine.isolated(f"{SUBMODULE} update --init")
     assert "'lib'" in turn.warnings
-    assert machine.files.unapplied(machine.session(turn)) is None
+    assert machine.reason_to_keep(turn) is None
     await machine.isolated(work, turn)
     assert "'lib'" in machine.apply(turn).note
     assert "submodules" in refused(machine.delete(turn), "conflict")

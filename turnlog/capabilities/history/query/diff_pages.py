@@ -2,7 +2,8 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from turnlog.model.access import Caller
@@ -11,7 +12,7 @@ from turnlog.model.limits import KIB
 from turnlog.model.records import Change, Part
 
 from ..redaction.redactor import masked
-from .parts import session_diff_run
+from .session_diffs import DiffFinder, Read
 from .sources import Sources
 
 PAGE_FILES = 20
@@ -52,29 +53,43 @@ class FileDiff:
 
 @dataclass(frozen=True, slots=True)
 class DiffPage:
-    """The bytes from `start` to `end` of a patch that has `total`. It is stored as `part` of the run `run_id`."""
+    """The bytes from `start` to `end` of a patch that has `total`."""
 
     files: list[FileDiff]
     start: int
     end: int
     total: int
-    run_id: str
-    part: Part
+    diff_id: str | None = None
+    """Of a session's diff. Later pages are asked for with it."""
+    note: str | None = None
+    last_known: bool = False
 
 
 def diff_page(
-    sources: Sources, caller: Caller, subject_id: str, start: int = 0, path: str | None = None
+    sources: Sources,
+    diffs: DiffFinder,
+    caller: Caller,
+    subject_id: str,
+    start: int,
+    path: str | None,
+    diff_id: str | None,
+    recent: bool,
 ) -> DiffPage | None:
     """From the line at byte `start`, or from the file `path`. A file that the patch lacks gives an empty page."""
-    if subject_id.startswith(Prefix.SESSION):
-        session = sources.session(caller, subject_id)
-        run_id, part = session_diff_run(sources.rows, caller.owner, session.id), Part.SESSION_DIFF
-    else:
-        run_id, part = sources.run(caller, subject_id).id, Part.DIFF
-    if not run_id or not (chunk := sources.rows.read_part(caller.owner, run_id, part, 0, start + _READ_BYTES)):
+    if not subject_id.startswith(Prefix.SESSION):
+        run = sources.run(caller, subject_id)
+        return _page(sources, partial(sources.rows.read_part, caller.owner, run.id, Part.DIFF), start, path)
+    diff = diffs.open(caller.owner, sources.session(caller, subject_id), diff_id, recent=recent)
+    if diff is None or (page := _page(sources, diff.read, start, path)) is None:
+        return None
+    return replace(page, diff_id=diff.id, note=diff.note, last_known=bool(diff.why_last_known))
+
+
+def _page(sources: Sources, read: Read, start: int, path: str | None) -> DiffPage | None:
+    if not (chunk := read(0, start + _READ_BYTES)):
         return None
     if len(chunk.data) < chunk.size and (path or chunk.data.find(b"\n", start) < 0):
-        chunk = sources.rows.read_part(caller.owner, run_id, part, 0, chunk.size) or chunk
+        chunk = read(0, chunk.size) or chunk
     data = chunk.data
     if len(data) < chunk.size:
         data = data[: data.rfind(b"\n") + 1]
@@ -87,7 +102,7 @@ def diff_page(
     if text and not data.startswith(_FILE, start):
         parser.catch_up(data[:start])
     parser.feed(text)
-    return DiffPage(parser.files, start, end, chunk.size, run_id, part)
+    return DiffPage(parser.files, start, end, chunk.size)
 
 
 def _offset_of(data: bytes, path: str) -> int:

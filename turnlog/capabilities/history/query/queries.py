@@ -15,6 +15,7 @@ from .arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .overlay import Overlay
 from .replies.hints import Hints
 from .replies.shapes import CallsReply, GetReply, ListReply, OperationReply
+from .session_diffs import DiffFinder, RefreshDiff, cannot_look
 from .sources import NotYet, ServerInfo, Sources
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 
@@ -31,15 +32,18 @@ class Queries:
         server: ServerInfo | None = None,
         before_read: Callable[[], None] = lambda: None,
         flush_log: Callable[[str], bool] = lambda run_id: False,
+        refresh_diff: RefreshDiff = cannot_look,
     ) -> None:
         """`publisher` has the ends that the store may lack, and `prefix` is that of the tools' names in hints.
 
         A process that records can show its own latest events: all of them with `before_read`, or with `flush_log`
-        only those of a run whose log is read to its end. That one says whether it committed anything.
+        only those of a run whose log is read to its end. That one says whether it committed anything. Without
+        `refresh_diff`, a worktree's diff is the last known one.
         """
         self.store = store
         self.zone = zone
         self.rows = Overlay(store, publisher)
+        self._diffs = DiffFinder(self.rows, store, refresh_diff)
         self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), server, flush_log)
         self._before_read = before_read
 
@@ -68,7 +72,9 @@ class Queries:
 
     def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
         """One look at what `get` asks for, for a caller that does its own waiting."""
-        return (parts.get_part if arguments.part else details.get)(self._current(), caller, arguments, may_wait)
+        if arguments.part:
+            return parts.get_part(self._current(), self._diffs, caller, arguments, may_wait)
+        return details.get(self._current(), caller, arguments, may_wait)
 
     def try_show_turn(
         self, caller: Caller, run_id: str, max_chars: int, head: OperationReply, note: str | None, may_wait: bool
@@ -80,14 +86,31 @@ class Queries:
         return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
 
     def text_page(
-        self, caller: Caller, subject_id: str, part: Part, size: int, start: int | None = None, end: int | None = None
+        self,
+        caller: Caller,
+        subject_id: str,
+        part: Part,
+        size: int,
+        start: int | None = None,
+        end: int | None = None,
+        diff_id: str | None = None,
     ) -> text_pages.TextPage | None:
-        return text_pages.text_page(self._for(caller, "read history"), caller, subject_id, part, size, start, end)
+        sources = self._for(caller, "read history")
+        return text_pages.text_page(sources, self._diffs, caller, subject_id, part, size, start, end, diff_id)
 
     def diff_page(
-        self, caller: Caller, subject_id: str, start: int = 0, path: str | None = None
+        self,
+        caller: Caller,
+        subject_id: str,
+        start: int = 0,
+        path: str | None = None,
+        diff_id: str | None = None,
+        *,
+        recent: bool = False,
     ) -> diff_pages.DiffPage | None:
-        return diff_pages.diff_page(self._for(caller, "read history"), caller, subject_id, start, path)
+        """With `recent`, a look at a worktree of a few seconds ago will do."""
+        sources = self._for(caller, "read history")
+        return diff_pages.diff_page(sources, self._diffs, caller, subject_id, start, path, diff_id, recent)
 
     def _for(self, caller: Caller, to: str) -> Sources:
         caller.require(Scope.HISTORY_READ, to)

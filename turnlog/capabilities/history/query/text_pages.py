@@ -1,6 +1,7 @@
 """Reads for the console, which `maxChars` does not limit: a run with its requests whole, and any page of a text."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TypedDict
 
 from turnlog.model.access import Caller
@@ -10,6 +11,7 @@ from turnlog.model.records import Part
 from ..redaction.redactor import boundary
 from .replies import views
 from .replies.shapes import InteractionView, RunView, SessionView
+from .session_diffs import DiffFinder, Read
 from .sources import Sources
 
 _INTERACTIONS = 30
@@ -55,14 +57,27 @@ def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Whol
 
 
 def text_page(
-    sources: Sources, caller: Caller, subject_id: str, part: Part, size: int, start: int | None, end: int | None
+    sources: Sources,
+    diffs: DiffFinder,
+    caller: Caller,
+    subject_id: str,
+    part: Part,
+    size: int,
+    start: int | None,
+    end: int | None,
+    diff_id: str | None,
 ) -> TextPage | None:
-    """About `size` bytes of a run's or a tool call's part: from `start`, else up to `end`, else its last."""
+    """About `size` bytes of a part: from `start`, else up to `end`, else its last. A session has only its diff."""
+    read: Read = partial(sources.rows.read_part, caller.owner, subject_id, part)
     if subject_id.startswith(Prefix.CALL):
         sources.call(caller, subject_id, 0)
+    elif subject_id.startswith(Prefix.SESSION):
+        session = sources.session(caller, subject_id)
+        if part is Part.DIFF and (diff := diffs.open(caller.owner, session, diff_id)):
+            read = diff.read
     else:
         sources.run(caller, subject_id)
-    if not (head := sources.rows.read_part(caller.owner, subject_id, part, 0, 1)):
+    if not (head := read(0, 1)):
         return None
     if start is None:
         last = head.size if end is None else min(end, head.size)
@@ -70,7 +85,7 @@ def text_page(
     else:
         first = min(start, head.size)
         last = min(first + size, head.size)
-    chunk = sources.rows.read_part(caller.owner, subject_id, part, first, last - first + _CHARACTER_BYTES)
+    chunk = read(first, last - first + _CHARACTER_BYTES)
     if chunk is None:
         return None
     data = chunk.data

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from turnlog.model.errors import TurnlogError
 from turnlog.model.limits import KIB, MIB, OUTPUT_BYTES
 from turnlog.model.queries import CallFilter, CallRow, Excerpt, RunDetail, RunFilter, Window
-from turnlog.model.records import Json, Part
+from turnlog.model.records import Json, Part, Session
 from turnlog.storage.contract import Store
 
 from ..query.overlay import Overlay
 from ..query.paging import walk, walk_runs
 from ..query.replies import views
 from ..query.replies.shapes import RunView
+from ..query.session_diffs import DiffFinder, OpenDiff, RefreshDiff, cannot_look
 
 _WHOLE = OUTPUT_BYTES
 _USUAL_CHARS = 16 * KIB
@@ -25,6 +26,7 @@ class Export:
     rows: Overlay
     store: Store
     owner: str
+    refresh_diff: RefreshDiff = cannot_look
     damaged: list[str] = field(default_factory=list)
     """The runs and tool calls of which some text could not be read. The export goes on without it."""
 
@@ -37,6 +39,10 @@ class Export:
                 sessions.add(run.session_id)
                 if session := self.rows.get_session(self.owner, run.session_id):
                     yield {"session": views.session_view(session)}
+                    if logs and (found := self.session_diff(session)):
+                        diff, text = found
+                        marks = {"lastKnown": True} if diff.why_last_known else {}
+                        yield {"sessionDiff": {"sessionId": session.id, "diffId": diff.id, **marks, "text": text}}
             yield {"run": _whole_run(detail)}
             for row in self.calls(detail, _USUAL_CHARS):
                 yield {"toolCall": views.call_view(self._whole_call(row))}
@@ -45,6 +51,18 @@ class Export:
             for part in _LOGS if logs else ():
                 for text in self.pieces(run.id, part):
                     yield {"log": {"runId": run.id, "part": part.value, "text": text}}
+
+    def session_diff(self, session: Session) -> tuple[OpenDiff, str] | None:
+        """With its text, unless that is empty."""
+        try:
+            diff = DiffFinder(self.rows, self.store, self.refresh_diff).open(self.owner, session)
+            chunk = diff.read(0, _WHOLE) if diff else None
+        except TurnlogError as error:
+            if error.failure.retryable:
+                raise
+            self.damaged.append(session.id)
+            return None
+        return (diff, chunk.data.decode(errors="replace")) if diff and chunk and chunk.data else None
 
     def details(self, where: RunFilter) -> Iterator[RunDetail]:
         for run in walk_runs(self.rows, self.owner, where):

@@ -35,6 +35,9 @@ def transcript(export: Export, session: Session) -> Iterator[str]:
         yield f"## Run {number}: {detail.run.status}\n\n"
         yield _run_facts(detail.run, numbers)
         yield from _run_body(export, detail)
+    if found := export.session_diff(session):
+        diff, text = found
+        yield "## The session's diff\n\n" + _facts(Id=_span(diff.id), Note=_span(diff.note)) + _fenced(text, "diff")
 
 
 def _run_facts(run: Run, numbers: dict[str, int]) -> str:

@@ -1,36 +1,99 @@
-"""A session's diff, which is stored with each run that changes it."""
+"""A session's diff: what is new in its worktree or, for a session without one, what its runs changed."""
 
-from dataclasses import replace
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.diffs import SessionDiff
+from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Run
+from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
-from .snapshots.file_state import Edit, Edits, effective
-from .snapshots.folder import SnapshotFolder, load
-from .snapshots.patches import describe
+from .snapshots.file_state import Edit, Edits, effective, named
+from .snapshots.folder import SnapshotFolder, load, save
+from .snapshots.patches import CUT, describe
 from .snapshots.receipts import Changes, RunRecord
+from .worktrees.checkouts import Worktrees
+from .worktrees.work import Work, edits_id, find_work
+
+log = logging.getLogger(__name__)
+
+_NEW_NAMES = re.compile(r"^diff --git .* b/(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Total:
+    """Each file that one of these runs changed, from before the first such run to after the last."""
+
+    runs: list[str] = field(default_factory=list)
+    edits: Edits = field(default_factory=dict)
 
 
 class SessionDiffs:
-    def __init__(self, state: StateFolder, redactor: Redactor) -> None:
+    def __init__(self, store: Store, state: StateFolder, redactor: Redactor, worktrees: Worktrees) -> None:
+        self._store = store
         self._state = state
         self._redactor = redactor
+        self._worktrees = worktrees
 
     def after(self, run: Run, changes: Changes) -> Changes:
-        """The changes of a run whose record is saved, with the session's diff added."""
-        if not changes.files:
-            return changes
-        snapshots = SnapshotFolder.of(self._state, run.session_id or run.id)
-        return replace(changes, session_diff=describe(_edits(snapshots), snapshots.objects, self._redactor).text)
+        """The changes of a run whose record is saved, with the diffs that it bears on. It needs no database."""
+        diffs: list[SessionDiff] = []
+        try:
+            diffs.extend(self._after(run, changes))
+        except (TurnlogError, OSError) as error:
+            log.warning("The session's diff after %s could not be made: %s", run.id, error)
+        except Exception:
+            log.exception("The session's diff after %s hit a bug", run.id)
+        return replace(changes, session_diffs=tuple(diffs))
+
+    def _after(self, run: Run, changes: Changes) -> Iterator[SessionDiff]:
+        session_id = run.session_id or run.id
+        if changes.files and not self._worktrees.record(session_id):
+            edits = _total(SnapshotFolder.of(self._state, session_id), run.id)
+            yield SessionDiff(session_id=session_id, id=edits_id(edits), text=self._patch(session_id, edits))
+        host = self._worktrees.session_in(run.folder) or session_id
+        if (record := self._worktrees.record(host)) and record.ready and record.present and record.workspace:
+            work = find_work(record, self._worktrees.objects(host), whole=False)
+            yield self._of_work(host, work, work.diff_id())
+
+    def keep(self, owner: str, session_id: str, work: Work) -> str:
+        """Store the diff of this work as the session's newest, and give its id."""
+        diff_id, latest = work.diff_id(), self._store.list_diffs(owner, session_id)[:1]
+        if [(diff.id, diff.after_apply) for diff in latest] != [(diff_id, work.record.was_applied)]:
+            self._store.put_diff(owner, self._of_work(session_id, work, diff_id))
+        return diff_id
+
+    def _of_work(self, session_id: str, work: Work, diff_id: str) -> SessionDiff:
+        text = self._patch(session_id, work.inside)
+        return SessionDiff(session_id=session_id, id=diff_id, text=text, after_apply=work.record.was_applied)
+
+    def _patch(self, session_id: str, edits: Edits) -> str:
+        patch = describe(edits, SnapshotFolder.of(self._state, session_id).objects, self._redactor)
+        if f"\n{CUT}" not in patch.text:
+            return patch.text
+        unseen = {file.path for file in patch.files}.difference(_NEW_NAMES.findall(patch.text))
+        return f"{patch.text}[turnlog: not shown above: {named(unseen)}]\n" if unseen else patch.text
 
 
-def _edits(snapshots: SnapshotFolder) -> Edits:
-    """Each file that a run of the session changed, from before the first such run to after the last."""
-    records = [record for path in snapshots.runs.glob("[!.]*") if (record := load(RunRecord, path))]
-    total: Edits = {}
-    for record in sorted(records, key=lambda record: record.at):
-        for path, edit in record.edits.items():
-            total[path] = Edit(total.get(path, edit).before, edit.after)
-        total = effective(total)
-    return total
+def _total(snapshots: SnapshotFolder, run_id: str) -> Edits:
+    """Add the run that has just ended to the session's total. So the order is that of the ends, whatever the clock did.
+
+    Only runs that 0.1.0 recorded, or whose total could not be saved, are ordered by their times.
+    """
+    path = snapshots.root / "total.json"
+    total = load(_Total, path) or _Total()
+    unseen = {each.stem for each in snapshots.runs.glob("[!.]*")}.difference(total.runs)
+    records = {name: record for name in unseen if (record := load(RunRecord, snapshots.run(name)))}
+    edits = total.edits
+    for name in sorted(records, key=lambda name: (name == run_id, records[name].at)):
+        for file, edit in records[name].edits.items():
+            edits[file] = Edit(edits.get(file, edit).before, edit.after)
+        edits = effective(edits)
+    with suppress(OSError):
+        save(path, _Total([*total.runs, *records], edits))
+    return edits

@@ -12,6 +12,10 @@ from turnlog.storage.contract import Store
 _FRESH = SECOND
 
 
+def why_offline(machine: Machine) -> str:
+    return f"The machine {machine.name} is offline, last heard from at {rfc3339(machine.last_seen_at)}."
+
+
 class Locator:
     """The reader's `ServerInfo` in a process that does not delegate. All methods block."""
 
@@ -53,9 +57,7 @@ class Locator:
 
     def offline_note(self, machine_id: str | None) -> str | None:
         machine = self._machine(machine_id) if self._store.shared else None
-        if machine and self._offline(machine):
-            return f"The machine {machine.name} is offline, last heard from at {rfc3339(machine.last_seen_at)}."
-        return None
+        return why_offline(machine) if machine and self._offline(machine) else None
 
     def _offline(self, machine: Machine) -> bool:
         return machine.id != self._machine_id and not machine.online(self._store.now())

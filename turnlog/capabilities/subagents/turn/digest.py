@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from turnlog.capabilities.history.query.parts import session_diff_run
+from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.session_diffs import DiffFinder
 from turnlog.model.errors import TurnlogError
-from turnlog.model.queries import Excerpt, RunDetail
-from turnlog.model.records import FileChange, Part, Run, Session, ToolCall, ToolKind
+from turnlog.model.queries import Chunk, Excerpt, RunDetail
+from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind
 from turnlog.storage.contract import Store
 
 _DIGEST_CHARS = 90_000
@@ -124,10 +125,23 @@ def _turns(store: Store, owner: str, runs: Sequence[Run], room: int) -> list[str
     return texts
 
 
+def _changes(store: Store, owner: str, session: Session, size: int) -> tuple[str, Chunk | None]:
+    """The start of the session's diff. Once all has been applied that is empty, so the one before it stands in."""
+    diffs = DiffFinder(Overlay(store), store).newest_first(owner, session.id)
+    if (newest := next(diffs, None)) is None:
+        return "", None
+    chunk = newest.read(0, size)
+    if not newest.after_apply:
+        return "Its changes:", chunk
+    if chunk and chunk.data:
+        return "Its changes, less those that have been applied to the workspace:", chunk
+    heading = "It has no changes that are not applied to the workspace. Its last ones were:"
+    return heading, next((earlier.read(0, size) for earlier in diffs), None)
+
+
 def _diff(store: Store, owner: str, session: Session, room: int) -> str:
     try:
-        run_id = session_diff_run(store, owner, session.id)
-        chunk = store.read_part(owner, run_id, Part.SESSION_DIFF, 0, room * 3 // 4) if run_id else None
+        heading, chunk = _changes(store, owner, session, room * 3 // 4)
     except TurnlogError as error:
         if error.failure.retryable:
             raise
@@ -136,7 +150,7 @@ def _diff(store: Store, owner: str, session: Session, room: int) -> str:
         return "No change to any file was recorded for it."
     text = _quoted(chunk.data.decode(errors="ignore"))
     whole = len(chunk.data) == chunk.size and len(text) <= room
-    return f"Its changes:\n{text[:room]}" + ("" if whole else "\n[cut: read the files for the rest]")
+    return f"{heading}\n{text[:room]}" + ("" if whole else "\n[cut: read the files for the rest]")
 
 
 def _reverted(store: Store, owner: str, reverts: Sequence[Run]) -> str:

@@ -35,9 +35,9 @@ def closing_update(
     recorder: Recorder, outcome: Outcome, changes: Changes, calls: Sequence[ToolCall] | None = None
 ) -> RunUpdate:
     """A run's last update, with its diffs and receipt. `calls` is for a recorder that did not see them."""
-    for part, patch in ((Part.DIFF, changes.diff), (Part.SESSION_DIFF, changes.session_diff)):
-        if patch is not None:
-            recorder.add_part(part, patch)
+    if changes.diff is not None:
+        recorder.add_part(Part.DIFF, changes.diff)
+    recorder.note(diffs=changes.session_diffs)
     counts = recorder.ended_calls if calls is None else Counter(call.status for call in calls)
     receipt = receipt_of(recorder.calls if calls is None else calls, counts)
     warnings = (*receipt.warnings, *changes.warnings, *recorder.warnings)

@@ -9,10 +9,11 @@ const DOUBLE_CLICK_MS = 600;
 // Updating a page in place
 
 const FIELDS = "[data-keep], textarea, select, input:not([type=hidden])";
-const postponed = new Map(); // for each log that is being read, what it will become
+const postponed = new Map(); // for each element that is being read, what it will become
 
-/** Whether it is a log that is scrolled back or holds a selection. */
+/** Whether it is a log that is scrolled back or holds a selection, or an open dialog, whose button must do what it said. */
 function isBeingRead(element) {
+  if (element.matches("[popover]")) return element.getClientRects().length > 0;
   if (!element.matches(".log")) return false;
   const selection = getSelection();
   return element.scrollTop < -8 || (!selection.isCollapsed && element.contains(selection.anchorNode));

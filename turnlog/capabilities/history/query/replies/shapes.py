@@ -256,6 +256,8 @@ class GetReply(DetailReply, total=False):
     interactions: list[InteractionView]
     text: str
     totalBytes: int
+    diffId: str
+    lastKnown: bool
 
 
 class OperationReply(DetailReply, total=False):
@@ -265,4 +267,5 @@ class OperationReply(DetailReply, total=False):
     dryRun: bool | None
     files: list[FileView]
     runId: str | None
+    diffId: str | None
     deletedSessionId: str

@@ -43,7 +43,7 @@ class Repository:
         return Git(Path(self.top))
 
     def current_head(self) -> Head:
-        return _head(self.directory, Git(Path(self.top), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
+        return _head(self.directory, Git(Path(self.directory), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
 
     def paths_to_read(self) -> list[str]:
         """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.

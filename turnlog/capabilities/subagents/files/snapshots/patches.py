@@ -1,11 +1,16 @@
 """Edits as a reader sees them: a list of files with renames and line counts, and a patch."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.limits import MIB
 from turnlog.model.records import Change, FileChange
+from turnlog.storage.folders import private_folder
 
 from .capture import FILE_BYTES
 from .file_state import Edit, Edits, named, readable
@@ -13,7 +18,7 @@ from .objects import Objects
 
 PATCH_BYTES = 8 * MIB
 _ROW_BYTES = 200
-_CUT = "[turnlog: the patch is too long, and was cut here]\n"
+CUT = "[turnlog: the patch is too long, and was cut here]\n"
 _OPTIONS = ("-c", f"core.bigFileThreshold={FILE_BYTES}", "-c", f"core.attributesFile={os.devnull}")
 _LETTERS = {"A": Change.ADDED, "D": Change.DELETED, "R": Change.RENAMED}
 
@@ -50,17 +55,26 @@ def _kind(edit: Edit) -> Change:
     return Change.ADDED if edit.before is None else Change.DELETED if edit.after is None else Change.MODIFIED
 
 
+@contextmanager
+def _beside(objects: Objects) -> Iterator[Objects]:
+    """A passing place for trees, from which git sees `objects`. Each turn's would list all that its session changed."""
+    with tempfile.TemporaryDirectory(dir=private_folder(objects.directory)) as folder:
+        (private_folder(Path(folder, "objects/info")) / "alternates").write_text("../../objects\n")
+        yield Objects(Path(folder))
+
+
 def _compare(edits: Edits, objects: Objects) -> tuple[list[FileChange], str]:
-    before = objects.add_tree({path: edit.before for path, edit in edits.items() if edit.before})
-    after = objects.add_tree({path: edit.after for path, edit in edits.items() if edit.after})
     lists = sum(_ROW_BYTES + 2 * len(os.fsencode(path)) for path in edits)
-    arguments = ("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", "--patch", before, after)
-    with objects.git().start(*_OPTIONS, *arguments) as running:
-        reply = running.reply(lists + PATCH_BYTES)
+    with _beside(objects) as trees:
+        before = trees.add_tree({path: edit.before for path, edit in edits.items() if edit.before})
+        after = trees.add_tree({path: edit.after for path, edit in edits.items() if edit.after})
+        arguments = ("diff-tree", "-r", "-z", "-M", "--raw", "--numstat", "--patch", before, after)
+        with trees.git().start(*_OPTIONS, *arguments) as running:
+            reply = running.reply(lists + PATCH_BYTES)
     rows, _, patch = reply.checked().partition(b"\0\0")
     if reply.cut or len(patch) > PATCH_BYTES:
         # Whole lines only: half a secret would escape redaction.
-        patch = patch[: patch.rfind(b"\n", 0, PATCH_BYTES) + 1] + _CUT.encode()
+        patch = patch[: patch.rfind(b"\n", 0, PATCH_BYTES) + 1] + CUT.encode()
     return _files(os.fsdecode(rows).split("\0")), patch.decode(errors="backslashreplace")
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.records import FileChange, Run
 from turnlog.storage.folders import StateFolder
@@ -35,7 +36,7 @@ class Changes:
     """`None` when files were not tracked."""
     warnings: tuple[str, ...] = ()
     diff: str | None = None
-    session_diff: str | None = None
+    session_diffs: tuple[SessionDiff, ...] = ()
     """Added by `SessionDiffs`."""
 
 

@@ -148,11 +148,13 @@ def _record_to_revert(run: Run, snapshots: SnapshotFolder) -> RunRecord:
 
 
 def _whole_run(run: Run, changes: Changes, now: int) -> RunUpdate:
-    diffs = (Append(Part.DIFF, 0, changes.diff or ""), Append(Part.SESSION_DIFF, 0, changes.session_diff or ""))
+    patch = (Append(Part.DIFF, 0, changes.diff or ""),)
     end = RunEnd(
         status=RunStatus.COMPLETED,
         finished_at=now,
         result=f"Restored {counted(len(changes.files or ()), 'file')}.",
         receipt=Receipt(files=changes.files, warnings=changes.warnings),
     )
-    return RunUpdate(run_id=run.id, at=now, opened=run, prompt=run.title, appends=diffs, end=end)
+    return RunUpdate(
+        run_id=run.id, at=now, opened=run, prompt=run.title, appends=patch, diffs=changes.session_diffs, end=end
+    )

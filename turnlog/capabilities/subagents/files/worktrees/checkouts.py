@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -15,53 +15,21 @@ from turnlog.model.events import Called, Event
 from turnlog.model.limits import MIB
 from turnlog.model.records import Session, ToolKind, Worktree
 from turnlog.model.states import CallStatus
-from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.folders import StateFolder, private_folder, write_synced
 from turnlog.storage.leases import locked
 
 from ..git.repository import Repository, find_repository
 from ..git.runner import Git
 from ..snapshots import capture
-from ..snapshots.capture import Snapshot
-from ..snapshots.file_state import Edits, FileState
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
+from ..snapshots.objects import Objects
+from .record import WorktreeRecord
+from .work import Work, find_work
 
 _CHECKOUT_SECONDS = 1800
 SETUP_SECONDS = 600
 _SETUP_CALL = "turnlog-setup"
 _SETUP_OUTPUT_BYTES = MIB
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorktreeRecord:
-    """Written before git is asked for anything, so that whatever a killed process left can be removed."""
-
-    worktree: Worktree
-    common: str
-    """The repository's own folder."""
-    prefix: str
-    """Where the workspace lies in the repository."""
-    start: Snapshot | None = None
-    ready: bool = False
-    """Whether it is checked out and set up."""
-    settled: dict[str, FileState | None] = field(default_factory=dict)
-    """Files as the setup left them or as they were last applied: only what differs from these is new."""
-    from_setup: list[str] = field(default_factory=list)
-    """Files that the setup made, and that have never been applied."""
-    applied_commit: str | None = None
-    shared_commit: str | None = None
-    """The newest commit that both it and the workspace had at the last apply, if that is not where it started."""
-
-    @property
-    def root(self) -> Path:
-        return Path(self.worktree.path)
-
-    @property
-    def present(self) -> bool:
-        return (self.root / ".git").is_file()
-
-    @property
-    def repository_git(self) -> Git:
-        return Git(Path(self.common), {"GIT_DIR": self.common})
 
 
 def _origin(folder: Path) -> tuple[Repository, str]:
@@ -89,6 +57,14 @@ class Worktrees:
 
     def _records(self, session_id: str) -> Path:
         return SnapshotFolder.of(self._state, session_id).worktree
+
+    def objects(self, session_id: str) -> Objects:
+        return SnapshotFolder.of(self._state, session_id).objects
+
+    def session_in(self, folder: str | Path | None) -> str | None:
+        """The id of the session whose worktree holds this folder, or did."""
+        path = Path(folder or "")
+        return path.relative_to(self._state.worktrees).parts[0] if self._state.worktrees in path.parents else None
 
     def check(self, folder: Path) -> str | None:
         repository, commit = _origin(folder)
@@ -131,13 +107,39 @@ class Worktrees:
                 f"The history stays, and any commits are on the branch {session.worktree.branch}. Discard the "
                 "worktree to go on in a new one, or start a new session.",
             )
-        if not (record.start and (own := record.start.baseline.repository) and Path(own.directory).is_dir()):
+        if not (record.start and Path(record.checkout.directory).is_dir()):
             raise TurnlogError(
                 Code.NOT_FOUND,
                 f"The repository {record.common} no longer knows the worktree of {session.id}: it was moved or "
-                f"replaced. The session's files are still in {record.root}. Copy what you want, and then discard it.",
+                "replaced. If it was moved, correct the workspace's `path`. Otherwise the session's files are still "
+                f"in {record.root}: copy what you want, and then discard it.",
             )
-        return record
+        return replace(record, workspace=session.folder or "")
+
+    def work(self, session: Session, *, whole: bool) -> Work:
+        return find_work(self.existing(session), self.objects(session.id), whole=whole)
+
+    def remaining_work(self, session: Session) -> Work:
+        """Like `work`, but a worktree that was removed by hand has only its commits left."""
+        if (record := self.record(session.id)) and record.start and not record.root.exists():
+            return Work(record, {}, [])
+        return self.work(session, whole=True)
+
+    def link(self, session_id: str, workspace: Path) -> None:
+        """Note where the workspace is. If its repository has moved along, point the worktree at that."""
+        record = self.record(session_id)
+        if not (record and record.start):
+            return
+        if workspace.is_dir() and (moved := find_repository(workspace)):
+            own = Path(moved.common, "worktrees", Path(record.checkout.directory).name)
+            if str(own) != record.checkout.directory and own.is_dir():
+                if record.present:
+                    # `git worktree repair` would also rewrite the user's other worktrees.
+                    write_synced(record.root / ".git", os.fsencode(f"gitdir: {own}\n"))
+                checkout = replace(record.checkout, directory=str(own), common=moved.common)
+                start = replace(record.start, baseline=replace(record.start.baseline, repository=checkout))
+                record = replace(record, common=moved.common, start=start)
+        self.keep(session_id, replace(record, workspace=str(workspace)))
 
     def create(self, session_id: str, folder: Path) -> WorktreeRecord:
         """The caller removes it again if this, or anything after it, fails."""
@@ -148,7 +150,10 @@ class Worktrees:
         # git cannot have both a branch `turnlog` and branches below it.
         branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
         record = WorktreeRecord(
-            worktree=Worktree(str(root), branch, commit), common=repository.common, prefix=repository.prefix
+            worktree=Worktree(str(root), branch, commit),
+            common=repository.common,
+            prefix=repository.prefix,
+            workspace=str(folder),
         )
         self.keep(session_id, record)
         # git trips over another worktree that is half made. The slow part, the checkout, needs no lock.
@@ -163,16 +168,11 @@ class Worktrees:
         self.keep(session_id, record)
         return record
 
-    def finish(self, session_id: str, record: WorktreeRecord, *, after_setup: bool) -> None:
-        """Mark it ready, and note what the setup wrote, which is not the session's work."""
-        assert record.start
-        edits: Edits = {}
-        if after_setup:
-            with suppress(TurnlogError):
-                edits = capture.compare(record.start, SnapshotFolder.of(self._state, session_id).objects).edits
-        made = [path for path, edit in edits.items() if edit.before is None]
-        settled = {path: edit.after for path, edit in edits.items()}
-        self.keep(session_id, replace(record, ready=True, settled=settled, from_setup=made))
+    def finish(self, session_id: str) -> None:
+        """Mark it ready."""
+        record = self.record(session_id)
+        assert record
+        self.keep(session_id, replace(record, ready=True))
 
     def take_away(self, session_id: str) -> None:
         """Move the worktree aside with one rename. `remove`, which may take long, does the rest."""

@@ -1,0 +1,120 @@
+"""`apply` and `discard`."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import FileChange, Session
+from turnlog.model.turns import Job, JobResult
+from turnlog.storage import crashpoints
+from turnlog.storage.contract import Store
+
+from .session_diffs import SessionDiffs
+from .snapshots.active_runs import ActiveRuns
+from .snapshots.file_state import Edits, named
+from .snapshots.patches import describe
+from .undo.atomic_edits import AtomicEdits, EditBatch, bookkeeping
+from .worktrees import applying
+from .worktrees.checkouts import Worktrees
+from .worktrees.left_behind import left_behind
+from .worktrees.removal import Removal
+from .worktrees.work import Work
+
+_NOTHING = "There was nothing new to apply."
+_STALE = (
+    "Nothing was applied: the session's diff is not the expected one. Its worktree has changed since that was read. "
+    "Read the diff again, and then apply."
+)
+
+
+class WorktreeJobs:
+    def __init__(
+        self,
+        store: Store,
+        redactor: Redactor,
+        active_runs: ActiveRuns,
+        atomic_edits: AtomicEdits,
+        worktrees: Worktrees,
+        removal: Removal,
+        session_diffs: SessionDiffs,
+    ) -> None:
+        self._store = store
+        self._redactor = redactor
+        self._active_runs = active_runs
+        self._atomic_edits = atomic_edits
+        self._worktrees = worktrees
+        self._removal = removal
+        self._session_diffs = session_diffs
+
+    def apply(self, owner: str, job: Job, session: Session, workspace: Path) -> JobResult:
+        with self._active_runs.lock():
+            record = self._worktrees.existing(session)
+            if (earlier := self._atomic_edits.finished(session.id, job.id)) is None:
+                self._active_runs.check_idle(owner, job.machine_id, workspace, record.root)
+                self._atomic_edits.recover(workspace, record.root)
+            # The id and the merge both come from these saved contents, so no later edit can slip in between them.
+            work = self._worktrees.work(session, whole=True)
+            if earlier is None and job.expected_diff not in (None, work.diff_id()):
+                if job.expected_diff != record.applied_diff:
+                    raise TurnlogError(Code.CONFLICT, _STALE)
+                rest = "Newer changes are waiting: read the diff again." if work.inside else _NOTHING
+                return JobResult(note=f"That diff has already been applied. {rest}")
+            objects = self._worktrees.objects(session.id)
+            edits = earlier.edits if earlier else applying.plan(work, objects).checked(workspace)
+            # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
+            left, notes = left_behind(work), [] if edits else [_NOTHING]
+            if phrases := "; ".join(left.phrases()):
+                notes.append(f"Not applied, and still in {record.root}: {phrases}.")
+            diff_id = work.diff_id() if job.dry_run else None
+            result = JobResult(files=self._listed(session, edits), diff_id=diff_id, note=self._note(notes))
+            if job.dry_run:
+                return result
+            if earlier is None:
+                self._worktrees.stage(session.id, applying.applied(work, left) if work.inside else record)
+                batch = EditBatch(job_id=job.id, session_id=session.id, folder=str(workspace), edits=edits)
+                self._atomic_edits.perform(batch)
+            with bookkeeping():
+                self._worktrees.promote(session.id)
+        with suppress(TurnlogError, OSError):  # for readers who cannot reach this machine
+            self._session_diffs.keep(owner, session.id, self._worktrees.work(session, whole=False))
+        return result
+
+    def discard(self, owner: str, job: Job, session: Session) -> JobResult:
+        if not session.isolated:
+            raise TurnlogError(
+                Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
+            )
+        if session.machine_id != job.machine_id:
+            self._store.set_worktree(owner, session.id, None)
+            return JobResult(note="Its machine is not known here, so the worktree's files and branch stay there.")
+        files: tuple[FileChange, ...] = ()
+        notes = []
+        with self._removal.idle(owner, session):
+            try:
+                work = self._worktrees.remaining_work(session)
+                files = self._listed(session, work.inside)
+                if dropped := "; ".join([*left_behind(work).phrases(), *_ignored(work)]):
+                    notes.append(f"Dropped too: {dropped}.")
+                if work.record.present:
+                    with suppress(TurnlogError):
+                        self._session_diffs.keep(owner, session.id, work)
+            except (TurnlogError, OSError):  # a worktree that is broken can still be discarded
+                notes.append("Its changes could not be listed." if session.worktree else "It had no worktree.")
+            self._worktrees.take_away(session.id)
+        notes += filter(None, [self._worktrees.remove(session.id)])
+        crashpoints.reached("discard.removed")
+        self._store.set_worktree(owner, session.id, None)
+        return JobResult(files=files, note=self._note(notes))
+
+    def _listed(self, session: Session, edits: Edits) -> tuple[FileChange, ...]:
+        return describe(edits, self._worktrees.objects(session.id), self._redactor).files
+
+    def _note(self, notes: list[str]) -> str | None:
+        return self._redactor.text(" ".join(notes)) or None
+
+
+def _ignored(work: Work) -> list[str]:
+    record = work.record
+    paths = set(record.start.baseline.ignored()).difference(work.edits) if record.start and record.present else ()
+    return [f"ignored files ({named(paths)})"] if paths else []
