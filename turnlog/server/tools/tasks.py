@@ -208,7 +208,7 @@ class Tasks(Extension):
         run = (await self._runtime.reader.get(caller, GetArguments.parse({"id": run_id})))["run"]
         if not run.get("hadInteraction"):
             return run, ()
-        return run, await to_thread.run_sync(self._runtime.store.list_interactions, caller.owner, run_id)
+        return run, await to_thread.run_sync(self._runtime.reader.queries.rows.list_interactions, caller.owner, run_id)
 
     async def _serve(self, handler: Callable[..., Awaitable[Json]], request: Request, params: TaskParams) -> Json:
         require_client_extension(request, self.identifier)
