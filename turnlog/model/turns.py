@@ -167,7 +167,9 @@ def replays_by_content(run: Run, session: Session, now: int) -> bool:
     if run.live:
         return True
     recent = now - (run.finished_at or 0) < limits.REPLAY_AGE
-    return run.status is RunStatus.COMPLETED and recent and session.active_run_id == run.id
+    # A revert is a later run, though not the leaf. After one, or after a discard, the work is no longer there.
+    stands = session.active_run_id == session.last_run_id == run.id and not (session.isolated and not session.worktree)
+    return run.status is RunStatus.COMPLETED and recent and stands
 
 
 def claimable(live: Sequence[Run], max_running: int, only: Collection[str] | None = None) -> list[Run]:

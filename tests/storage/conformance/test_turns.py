@@ -12,6 +12,7 @@ from tests.support.stores import (
     T0,
     a_job,
     a_session,
+    add_run,
     add_turn,
     an_admission,
     an_answer,
@@ -211,6 +212,21 @@ def test_content_replays_while_live_or_just_completed_and_the_leaf(store, clock)
 
     add_turn(store, "ses_1")
     assert replayed() is None
+
+
+def test_a_request_whose_work_was_reverted_or_discarded_runs_again(store):
+    for name, isolated in (("reverted", False), ("discarded", True)):
+        submit = an_admission(fingerprint=name).submit
+        run = start_turn(store, a_session(f"ses_{name}", isolated=isolated), fingerprint=name)
+        store.set_worktree(OWNER, run.session_id, Worktree("/worktree", "branch", "commit") if isolated else None)
+        store.cut_over(OWNER, run.id)
+        finish(store, run.id, at=T0)
+        assert store.replay(OWNER, submit).run.id == run.id
+        if isolated:
+            store.set_worktree(OWNER, run.session_id, None)
+        else:
+            add_run(store, trigger="revert", session_id=run.session_id)
+        assert store.replay(OWNER, submit) is None
 
 
 def test_content_is_matched_on_the_newest_operation(store):
