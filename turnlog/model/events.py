@@ -5,6 +5,7 @@ own id for a tool call or a request. `at` is for sources that know the true time
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from .errors import Failure
 from .machines import Quota
@@ -38,6 +39,19 @@ class Logged:
     stderr: bool = False
 
 
+class Timing(Enum):
+    """How a call's work differs from the time between its first news and its end. Receipts tell by it who wrote."""
+
+    LATE = auto()
+    """It is only reported once it has run."""
+    OVER = auto()
+    """Its work is over, though its outcome is not known yet."""
+    BACKGROUND = auto()
+    """It has returned, but its command runs on."""
+    INDIRECT = auto()
+    """It works only through other calls, which are reported too."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Called:
     """News of a tool call. The first with a key starts it, and later ones fill in what is not `None`.
@@ -61,6 +75,7 @@ class Called:
     exit_code: int | None = None
     paths: tuple[str, ...] | None = None
     at: int | None = None
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,7 @@ from turnlog.model.clock import wall_clock
 from turnlog.model.dialects.failures import cut_short, model_failure, refused
 from turnlog.model.dialects.fields import as_int, as_number, as_object, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure, quoted
-from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Outcome, Reported, Said, Warned
+from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.records import Ask, Json, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
@@ -116,19 +116,20 @@ class AcpParser:
         if call is None and call_id in self._ids and (over or update["sessionUpdate"] != "tool_call"):
             yield calls.ended(call_id, update)  # a late update of a call that has ended, or that we forgot
             return
+        timing = Timing.LATE if over and call is None else None
         call = call or self._begin(call_id)
         call.fields.update({name: update[name] for name in _FIELDS if update.get(name) is not None})
-        yield from self._report(call)
+        yield from self._report(call, timing)
         if over:
             if "content" not in update and update.get("rawOutput"):
                 call.fields.pop("content", None)
             del self.open_calls[call_id]
             yield from self.finish(call)
 
-    def _report(self, call: Call) -> Iterator[Event]:
+    def _report(self, call: Call, timing: Timing | None = None) -> Iterator[Event]:
         described = self.describe(call)
         if described != call.reported:
-            yield replace(described, starts=call.reported is None)
+            yield replace(described, starts=call.reported is None, timing=timing)
             call.reported = described
 
     def finish(self, call: Call) -> Iterator[Event]:

@@ -20,13 +20,15 @@ from turnlog.model.dialects.fields import (
     total_usage,
 )
 from turnlog.model.errors import Failure
-from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Warned
+from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import key_is_billed, retrying
 from ..quotas import quota
 from . import CLAUDE
+
+_SUB_AGENTS = ("Agent", "Task")
 
 
 class ClaudeParser:
@@ -79,7 +81,7 @@ class ClaudeParser:
         call = claude.call_started(block)
         if call.key and call.key not in self._running:
             self._running[call.key] = call.name or ""
-            yield call
+            yield replace(call, timing=Timing.INDIRECT) if call.name in _SUB_AGENTS else call
 
     def _say(self, text: str, message_id: object) -> Iterator[Said]:
         if text:
@@ -122,6 +124,8 @@ class ClaudeParser:
             name = self._running.pop(as_text(block["tool_use_id"]), None)
             if name is not None:
                 call = claude.call_ended(block, name, message.get("tool_use_result"), message.get("tool_result_meta"))
+                if name == "Monitor" or dig(message, "tool_use_result", "backgroundTaskId"):
+                    call = replace(call, timing=Timing.BACKGROUND)
                 unanswered = self.stopping and call.status is CallStatus.DENIED
                 yield replace(call, status=CallStatus.CANCELLED) if unanswered else call
         if blocks and ours:

@@ -9,7 +9,7 @@ from turnlog.model.dialects import codex
 from turnlog.model.dialects.failures import cut_short, model_failure, refused
 from turnlog.model.dialects.fields import as_int, as_number, as_object, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure
-from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Warned
+from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.machines import Quota
 from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
@@ -54,7 +54,7 @@ class RawCalls:
         elif kind in ("function_call_output", "custom_tool_call_output") and (call := self._open.pop(key, None)):
             if call.name == codex.SCRIPT and codex.script_is_shown(call, self._inner_items):
                 return
-            yield call
+            yield replace(call, timing=Timing.LATE)
             yield codex.raw_call_ended(item, call.kind)
 
 

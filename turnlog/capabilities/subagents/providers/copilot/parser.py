@@ -9,7 +9,7 @@ from turnlog.model.dialects import copilot as dialect
 from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text, total_usage
 from turnlog.model.errors import Failure
-from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Warned
+from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Timing, Warned
 from turnlog.model.records import Ask, Json, Native, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
@@ -75,8 +75,14 @@ class CopilotParser(AcpParser):
     def conclude(self, call: Call) -> Called:
         end, output = super().conclude(call), call.fields.get("rawOutput")
         codes = [as_int(part.get("exitCode")) for part in as_objects(dig(output, "contents"))]
+        runs_on = (
+            call.fields.get("kind") == "execute"
+            and end.status is CallStatus.COMPLETED
+            and not any(code is not None for code in codes)
+        )
         return replace(
             end,
+            timing=Timing.BACKGROUND if runs_on else None,
             status=CallStatus.DENIED if dig(output, "code") in ("rejected", "denied") else end.status,
             result=first_text(output, "content", "message") or end.result,
             exit_code=codes[-1] if codes and call.fields.get("kind") == "execute" else None,

@@ -8,7 +8,7 @@ from turnlog.model.clock import wall_clock
 from turnlog.model.dialects import gemini as dialect
 from turnlog.model.dialects.fields import as_int, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure
-from turnlog.model.events import COMPLETED, Called, Event, Logged, Outcome, Reported
+from turnlog.model.events import COMPLETED, Called, Event, Logged, Outcome, Reported, Timing
 from turnlog.model.records import Ask, AskKind, Json, Usage
 from turnlog.model.states import CallStatus
 
@@ -29,6 +29,7 @@ NO_ANSWER = Outcome.failed(
 
 _VERY_LARGE = 1_000_000
 _PLACE = re.compile(r"\[(?:in|current working directory) ([^\]]+)\](?: \([^\]]*\))?")
+_RUNS_ON = re.compile(r"moved to background|running in background")
 _MODE_NOTICE = re.compile(r"\[MODE_UPDATE\] (\w+)")
 
 
@@ -118,6 +119,8 @@ class GeminiParser(AcpParser):
                     event, at=wall_clock(), paths=call.reported.paths if call.reported else None
                 )
                 if event.status is CallStatus.COMPLETED and call.id.startswith(dialect.SHELL):
+                    runs_on = _RUNS_ON.search((event.result or "")[-500:])
+                    yield Called(key=call.key, timing=Timing.BACKGROUND if runs_on else Timing.OVER)
                     continue  # it may have failed
             yield event
 
