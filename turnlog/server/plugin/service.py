@@ -12,6 +12,7 @@ import anyio
 import anyio.to_thread
 
 from turnlog.capabilities.history.embedded import BestEffortHistory, state_beside
+from turnlog.capabilities.history.host_calls.calls import HostCall
 from turnlog.capabilities.history.host_calls.paused import PausedCalls
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
@@ -29,7 +30,7 @@ class Opened:
     history: BestEffortHistory
     reader: Reader
     signals: Signals
-    paused: PausedCalls
+    paused: PausedCalls[HostCall]
 
 
 class Service:
@@ -90,7 +91,7 @@ class Service:
     def _build(self) -> Opened:
         database = self._database
         store = cast("Store", opening.OpeningStore(database)) if isinstance(database, str) else database
-        paused = PausedCalls()
+        paused = PausedCalls[HostCall]()
         try:
             history = BestEffortHistory(
                 store,

@@ -20,7 +20,7 @@ _OWN_CALL = "own"
 
 
 def begin_call(
-    history: Embedded, paused: PausedCalls, caller: Caller, params: Fields, **server: str | None
+    history: Embedded, paused: "PausedCalls[HostCall]", caller: Caller, params: Fields, **server: str | None
 ) -> "HostCall | None":
     """The call that a `tools/call` request begins or goes on with. `None` if it names no tool, or finds no room.
 
@@ -41,7 +41,7 @@ class HostCall:
     """
 
     def __init__(
-        self, history: Embedded, paused: PausedCalls, caller: Caller, params: Fields, **server: str | None
+        self, history: Embedded, paused: "PausedCalls[HostCall]", caller: Caller, params: Fields, **server: str | None
     ) -> None:
         self.crash: BaseException | None = None
         """What the tool raised. If the call fails, its traceback becomes the run's `stderr`."""

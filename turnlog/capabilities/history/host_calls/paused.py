@@ -2,22 +2,26 @@
 
 import hashlib
 import threading
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 
 from .messages import Fields, fields_of
 
-if TYPE_CHECKING:
-    from .calls import HostCall
-
 UNANSWERED_AFTER = 10 * MINUTE
 """As long as the SDK, by default, lets a client take between two rounds of a call."""
 MOST_PAUSED = 1000
 
 
-class PausedCalls:
+class _Abandonable(Protocol):
+    def abandon(self) -> None: ...
+
+
+Call = TypeVar("Call", bound=_Abandonable)
+
+
+class PausedCalls(Generic[Call]):
     """From protocol 2026-07-28 on, a call that needs input returns, and is sent again with the answers.
 
     The rounds are one run. They are matched by what the client must repeat, so the host's own state is not touched.
@@ -25,14 +29,14 @@ class PausedCalls:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._calls: dict[HostCall, tuple[bytes, int]] = {}
+        self._calls: dict[Call, tuple[bytes, int]] = {}
 
-    def keep(self, call: "HostCall", caller: Caller, params: Fields, state: object, now: int) -> None:
+    def keep(self, call: Call, caller: Caller, params: Fields, state: object, now: int) -> None:
         with self._lock:
             self._calls[call] = _round_key(caller, params, state), now
         self.expire(now)
 
-    def take(self, caller: Caller, params: Fields) -> "HostCall | None":
+    def take(self, caller: Caller, params: Fields) -> Call | None:
         if params.get("inputResponses") is None and params.get("requestState") is None:
             return None
         wanted = _round_key(caller, params, params.get("requestState"))
