@@ -12,7 +12,14 @@ from . import tables
 from .terminal import Tone, indented, listed, note, one_line, print_fields, say, tone_of
 
 if TYPE_CHECKING:
-    from turnlog.capabilities.history.query.replies.shapes import CallView, FileView, GetReply, InteractionView, RunView
+    from turnlog.capabilities.history.query.replies.shapes import (
+        CallView,
+        FileView,
+        GetReply,
+        InteractionView,
+        RunView,
+        UsageView,
+    )
 
 Line = tuple[str, Tone]
 
@@ -118,8 +125,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
             "Created": _moment(run["createdAt"], zone),
             "Took": duration(run.get("durationMs")),
             "Last active": None if "finishedAt" in run else _moment(run.get("lastActivityAt"), zone),
-            "Tokens": tokens(usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens")),
-            "Cost": money(usage.get("costUsd")),
+            **_usage_fields(usage),
             "Console": run.get("url"),
         }.items()
     )
@@ -151,6 +157,13 @@ def _moment(time: str | None, zone: tzinfo) -> str | None:
     return time and datetime.fromisoformat(time).astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
+def _usage_fields(usage: "UsageView") -> dict[str, str | None]:
+    return {
+        "Tokens": tokens(usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens")),
+        "Cost": money(usage.get("costUsd")),
+    }
+
+
 def _print_session(reply: "GetReply", zone: tzinfo) -> None:
     session = reply["session"]
     tree = session.get("worktree")
@@ -164,6 +177,7 @@ def _print_session(reply: "GetReply", zone: tzinfo) -> None:
             "Branch": tree and f"{tree['branch']}, from {tree['baseCommit'][:12]}",
             "Created": _moment(session["createdAt"], zone),
             "Updated": _moment(session["updatedAt"], zone),
+            **_usage_fields(session.get("usage") or {}),
             "Revision": str(session["revision"]),
             "Goes on from": session.get("activeRunId"),
             "In its own CLI": session.get("resumeCommand"),

@@ -4,8 +4,8 @@ from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix
-from turnlog.model.queries import CallRow, RunDetail, RunFilter, Window
-from turnlog.model.records import Run
+from turnlog.model.queries import CallRow, GroupBy, RunDetail, RunFilter, Window
+from turnlog.model.records import Run, Trigger
 from turnlog.model.states import CallStatus, RunStatus
 
 from .arguments import GetArguments
@@ -170,8 +170,10 @@ def _get_session(
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
     rows = [sources.with_location(views.row_view(run), run) for run in shown]
+    turns = RunFilter(session_id=session_id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
+    totals = sources.store.group_runs(caller.owner, turns, GroupBy.PROVIDER, sources.zone)
     reply = fit_page(
-        views.present(GetReply(session=views.session_view(session), next=hint, runs=rows)),
+        views.present(GetReply(session=views.session_view(session, totals), next=hint, runs=rows)),
         "runs",
         more=len(runs) > len(shown),
         after=next_page(cursors, [(run.created_at, run.id) for run in shown]),

@@ -152,6 +152,7 @@ class SessionView(Cuttable, total=False):
     createdAt: Required[str]
     updatedAt: Required[str]
     worktree: WorktreeView | None
+    usage: UsageView | None
 
 
 class Percentiles(TypedDict, total=False):

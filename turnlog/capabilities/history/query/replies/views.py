@@ -1,5 +1,7 @@
 """Records as the tools show them: camelCase, RFC 3339 times, and no absent values."""
 
+from collections.abc import Sequence
+from dataclasses import astuple, replace
 from typing import cast
 
 from pydantic_core import from_json
@@ -204,7 +206,8 @@ def interaction_view(interaction: Interaction) -> InteractionView:
     )
 
 
-def session_view(session: Session) -> SessionView:
+def session_view(session: Session, totals: Sequence[Group] = ()) -> SessionView:
+    """`totals` are the sums of its turns, in any groups."""
     tree = session.worktree
     return present(
         SessionView(
@@ -222,8 +225,17 @@ def session_view(session: Session) -> SessionView:
             createdAt=rfc3339(session.created_at),
             updatedAt=rfc3339(session.updated_at),
             worktree={"path": tree.path, "branch": tree.branch, "baseCommit": tree.base_commit} if tree else None,
+            usage=usage_view(_session_usage(totals)) or None,
         )
     )
+
+
+def _session_usage(totals: Sequence[Group]) -> Usage:
+    """A cost that leaves out some turns would pass for the whole, so it is absent."""
+    by_figure = zip(*(astuple(group.usage) for group in totals), strict=True)
+    known = ([each for each in figures if each is not None] for figures in by_figure)
+    usage = Usage(*(sum(figures) if figures else None for figures in known))
+    return replace(usage, cost_usd=None) if any(group.runs_without_cost for group in totals) else usage
 
 
 def group_view(group: Group) -> GroupView:
