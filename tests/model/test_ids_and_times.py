@@ -1,9 +1,11 @@
 import re
+import time
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnlog.model.clock import rfc3339
+from turnlog.model.clock import SteadyClock, rfc3339
 from turnlog.model.ids import Prefix, derived_id, new_id
 from turnlog.model.machines import HEARTBEAT, Machine
 
@@ -37,3 +39,22 @@ def test_ids_of_one_millisecond_sort_as_they_were_made(monkeypatch):
     monkeypatch.setattr("turnlog.model.ids._order", iter(range(1000)))
     made = [new_id(Prefix.RUN, 5) for _ in range(200)]
     assert made == sorted(made)
+
+
+@pytest.mark.parametrize(
+    ("start", "readings", "expected"),
+    [
+        (0, [1, 6, 11], [6, 11]),
+        (0, [900, 305, 310], [905, 910]),
+        (0, [900, 305, 910], [905, 910]),
+        (0, [900, 901, 906], [905, 910]),
+        (0, [1, 606, 611], [606, 611]),
+        (900, [300, 305, 310], [905, 910]),
+        (0, [7, 7, 7], [7, 7]),
+    ],
+    ids=["even", "set back", "and corrected", "by less than has passed", "set forward", "before the start", "stopped"],
+)
+def test_a_steady_clock_that_is_read_every_five_seconds(monkeypatch, start, readings, expected):
+    monkeypatch.setattr(time, "monotonic_ns", iter(range(0, 10**11, 5 * 10**9)).__next__)
+    clock = SteadyClock(iter(reading * 1000 for reading in readings).__next__, start * 1000)
+    assert [clock() / 1000 for _ in expected] == expected

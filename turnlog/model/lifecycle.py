@@ -66,6 +66,7 @@ def sealed_interaction(interaction: Interaction, end: RunEnd) -> Interaction:
 
 
 def started(run: Run, lease_id: str, now: int) -> Run:
+    now = max(now, run.created_at)
     return replace(run, status=RunStatus.RUNNING, lease_id=lease_id, started_at=now, last_activity_at=now)
 
 
@@ -89,6 +90,11 @@ def asked_to_stop(run: Run, now: int) -> tuple[Run, RunUpdate | None] | None:
 
 
 # A session
+
+
+def next_time(session: Session | None, now: int) -> int:
+    """The `created_at` of its next run. Runs are listed by that, so it rises even after the clock was set back."""
+    return max(now, session.updated_at + 1) if session else now
 
 
 def session_with_run(session: Session, run: Run) -> Session:

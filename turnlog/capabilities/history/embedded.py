@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from turnlog.model import limits
+from turnlog.model.clock import SteadyClock
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Outcome
 from turnlog.model.ids import Prefix, new_id
@@ -44,7 +45,7 @@ def state_beside(database: str | Store) -> Path | None:
 
 class _RunSink(Sink):
     def __init__(self, history: "Embedded", owner: str, recorder: Recorder) -> None:
-        self.redactor, self.clock = history.redactor, history.store.now
+        self.redactor, self.clock = history.redactor, recorder.clock
         self._history = history
         self._owner = owner
         self._recorder = recorder
@@ -129,7 +130,7 @@ class Embedded(ABC):
             lease_id=self._lease_id,
             **fields,
         )
-        recorder = Recorder(run, self.redactor, self.store.now, opened=True, prompt=prompt)
+        recorder = Recorder(run, self.redactor, SteadyClock(self.store.now, now), opened=True, prompt=prompt)
         if self._closed or not self._begin(owner, recorder):
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, "This history is closed. Open it again.", retryable=False)
         return run.id, _RunSink(self, owner, recorder)

@@ -147,7 +147,7 @@ class Recorder:
         self.pending_bytes = 0
         """Roughly how much the next update will hold."""
         self._redactor = redactor
-        self._clock = clock
+        self.clock = clock
         self._at = run.started_at or run.created_at
         self._facts: dict[str, Any] = {}
         self._logs: dict[Part, _Log] = {}
@@ -189,7 +189,7 @@ class Recorder:
         self.pending_bytes += len(text) + _ROW_BYTES
 
     def feed(self, event: Event) -> None:
-        at = self._at = getattr(event, "at", None) or self._clock()
+        at = self._at = getattr(event, "at", None) or self.clock()
         match event:
             case Called():
                 self._call(event, at)
@@ -217,7 +217,7 @@ class Recorder:
 
     def beat(self) -> None:
         """Make the next update a sign of life, even if nothing has happened."""
-        self._at = self._clock()
+        self._at = self.clock()
         self.note()
 
     def mark_gap(self, refused: RunUpdate) -> None:
@@ -236,7 +236,7 @@ class Recorder:
         result = self._answer.redacted(self._redactor)
         self._answer = _Answer()  # megabytes, and a recorder may live on until the next full garbage collection
         error = outcome.error and self._clean_failure(outcome.error)
-        self._at = self._clock() if at is None else at
+        self._at = self.clock() if at is None else at
         return self._update(
             RunEnd(status=outcome.status, finished_at=self._at, error=error, result=result, receipt=receipt)
         )

@@ -134,7 +134,7 @@ class Writer:
         """End the run with the next commit. The first end wins."""
         with self._changed:
             if recording := self._live(recorder):
-                recording.ending, recording.ended = (outcome, self._store.now()), True
+                recording.ending, recording.ended = (outcome, recorder.clock()), True
                 self._grew(recording, recorder.pending_bytes)
 
     def release(self, recorder: Recorder) -> tuple[RunUpdate, ...] | None:

@@ -9,6 +9,7 @@ from turnlog.capabilities.history.record.publication import Publisher, failed_up
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.clock import SteadyClock
 from turnlog.model.errors import Failure
 from turnlog.model.events import Outcome
 from turnlog.model.records import Run, Trigger
@@ -40,7 +41,7 @@ def reconcile(
         changes = files.close(run, late=True, edited=edited_paths(calls))
         if run.dispatched_at is None:
             changes = Changes(files=())
-        recorder = Recorder(run, redactor, store.now)
+        recorder = Recorder(run, redactor, SteadyClock(store.now, last_heard(run)))
         update = closing_update(recorder, Outcome.failed(failure), changes, calls)
         return replace(update, at=last_heard(run))  # being found dead is no sign of life
 

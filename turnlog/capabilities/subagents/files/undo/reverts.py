@@ -126,7 +126,7 @@ class Reverts:
             lease_id=self._lease_id,
         )
         changes = self._session_diffs.after(run, self._receipts.changes(snapshots, record))
-        self._store.record(owner, [_whole_run(run, changes, self._store.now())])
+        self._store.record(owner, [_whole_run(run, changes, max(self._store.now(), run.created_at))])
         return JobResult(files=changes.files or (), run_id=run_id)
 
 
