@@ -1,5 +1,7 @@
 """`turnlog agents`, on the stand-in agent, with no server and no terminal."""
 
+import json
+
 import pytest
 
 from tests.capabilities.subagents.files.machine import REPOSITORY, sh
@@ -90,7 +92,18 @@ def test_of_two_worktrees_one_is_reviewed_and_applied_and_one_discarded(home, tu
     better = turnlog.turn("WRITE better.txt x", "--isolation", "worktree")["sessionId"]
     turnlog.turn("SAY fine", "--review", better[-8:])
     assert "better.txt" in home.prompts()[-1]
-    assert turnlog("agents", "apply", better).stdout.startswith("Applied 1 file:\n  added    better.txt")
+    read = turnlog("show", better, "--part", "diff").stderr.removeprefix("diffId: ").rstrip(".\n")
+    (home.state / "worktrees" / better / "better.txt").write_text("by hand\n")
+    assert "not the expected one" in turnlog("agents", "apply", better, "--expected-diff", read, code=1).stderr
+    turnlog("agents", "apply", better, "--expected-diff", "", code=2)
+    assert "+by hand" in turnlog("export", better, "--format", "markdown").stdout.partition("## The session's diff")[2]
+    now = turnlog.json("show", better, "--part", "diff")
+    exported = json.loads(turnlog("export", better, "--logs").stdout.splitlines()[1])
+    assert exported == {"sessionDiff": {"sessionId": better, "diffId": now["diffId"], "text": now["text"]}}
+    assert turnlog("agents", "apply", better, "--dry-run").stdout.startswith("Would apply 1 file:")
+    assert turnlog("agents", "apply", better, "--expected-diff", now["diffId"]).stdout.startswith(
+        "Applied 1 file:\n  added    better.txt"
+    )
     assert turnlog("agents", "discard", worse).stdout.startswith("Discarded the changes to 1 file:")
     assert (home.shop / "better.txt").exists() and not (home.shop / "worse.txt").exists()
     assert turnlog("agents", "ls").stdout.count("turnlog/ses_") == 1

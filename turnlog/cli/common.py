@@ -35,6 +35,7 @@ _FLAGS = {
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 workspace_option = click.option(
     "--workspace", "workspaces", multiple=True, metavar="DIR", help="A folder that agents may work in. Repeatable."
 )

@@ -120,6 +120,25 @@ async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, h
     await visit(server, f"/runs/{run['id']}", 404)
 
 
+async def test_apply_brings_only_the_diff_that_the_page_showed(server, home):
+    make_repository(home)
+    run = await start(server, "RUN seq 2000 > long", isolation="worktree")
+    page = await visit(server, f"/sessions/{run['sessionId']}")
+    (home.state / "worktrees" / run["sessionId"] / "by-hand").write_text("unseen\n" * 99)
+    assert (await press(server, page, "apply", expectedDiff="")).reply.status_code == 409
+    refused = await press(server, page, "apply")
+    assert (refused.reply.status_code, "unseen" in refused.text, (home.shop / "long").exists()) == (409, True, False)
+
+    later = await visit(server, page.link("next"))
+    assert later.all(r'class="added">.*?<code>(\d+)')[0] == str(int(page.all(r'class="added">.*?<code>(\d+)')[-1]) + 1)
+    plain = await visit(server, later.all(r'href="([^"]*)">Plain patch')[0])
+    assert "+2000" in plain.text and "unseen" not in plain.text
+
+    applied = await press(server, refused, "apply")
+    assert "Applied 2 files." in applied.text and "applied is left out" in applied.text
+    assert "last known diff" in (await press(server, applied, "discard")).text
+
+
 async def test_a_session_shows_its_branches_hand_overs_and_reverts(home):
     home.add_standin("other")
     async with serving(home) as server:

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.server.console import showcase
-from tests.server.console.owner import enter, holding, make_repository, serving
+from tests.server.console.owner import enter, holding, make_repository, serving, start, visit
 from tests.support import stores, web
 from tests.support.agents import ROOT
 from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE
@@ -112,6 +112,21 @@ async def test_it_works_without_javascript(server, home, open_page):
     await button(page, "Search").click()
     await page.wait_for_url("**/?query=hello*")
     assert (await page.locator(".row").count(), (home.shop / "notes.txt").exists()) == (1, False)
+
+
+async def test_an_open_dialog_applies_only_the_diff_that_it_was_opened_on(server, home, open_page):
+    make_repository(home)
+    run = await start(server, "WRITE notes.txt hello", isolation="worktree")
+    page = await open_page(DESKTOP)
+    await enter(page, server)
+    await page.goto(f"{server.url}/sessions/{run['sessionId']}")
+    await button(page, "Apply").click()
+    (home.state / "worktrees" / run["sessionId"] / "notes.txt").write_text("unseen\n")
+    await visit(server, f"/sessions/{run['sessionId']}")
+    stores.add_run(server.store)
+    await expect(page.locator("#diff .added code")).to_have_text("unseen")
+    await button(page.get_by_role("dialog"), "Apply").click()
+    await expect(page.get_by_text("not the expected one")).to_be_visible()
 
 
 async def test_updates_leave_alone_what_is_typed_opened_and_scrolled(server, open_page):

@@ -10,7 +10,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.text import counted
 
-from ..common import json_option, print_json
+from ..common import dry_run_option, json_option, print_json
 from ..ids import resolve, session_holding, short
 from ..output import tables
 from ..output.details import file_lines
@@ -121,19 +121,27 @@ def revert(typed: str, as_json: bool) -> None:
 
 @click.command()
 @_session
+@click.option("--expected-diff", metavar="DIFF_ID", help="Apply only if this is still the session's diff.")
+@dry_run_option
 @json_option
-def apply(typed: str, as_json: bool) -> None:
+def apply(typed: str, expected_diff: str | None, dry_run: bool, as_json: bool) -> None:
     """Merge a session's worktree into its workspace.
 
     Your own uncommitted edits stay. A conflict lists the files and changes nothing.
+    `turnlog show ID --part diff` prints what this brings, and its DIFF_ID.
 
     \b
     Example:
       turnlog agents apply ses_8c41d2e7
     """
+    if expected_diff is not None and not expected_diff.strip():  # as from a script whose variable is not set
+        raise click.BadParameter("It is empty.", param_hint="--expected-diff")
     with _opened_runtime() as runtime:
-        reply, news = runtime.perform_with_note("apply", sessionId=session_holding(runtime.store, runtime.owner, typed))
-    _report(reply, news, as_json, "Applied {files}")
+        session_id = session_holding(runtime.store, runtime.owner, typed)
+        reply, news = runtime.perform_with_note(
+            "apply", sessionId=session_id, expectedDiff=expected_diff, dryRun=dry_run
+        )
+    _report(reply, news, as_json, "Would apply {files}" if dry_run else "Applied {files}")
 
 
 @click.command()

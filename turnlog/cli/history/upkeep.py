@@ -13,7 +13,16 @@ from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.ids import Prefix
 from turnlog.model.text import counted, size
 
-from ..common import database_option, harmless, json_option, owner_option, print_json, say_waiting, settings_for
+from ..common import (
+    database_option,
+    dry_run_option,
+    harmless,
+    json_option,
+    owner_option,
+    print_json,
+    say_waiting,
+    settings_for,
+)
 from ..ids import resolve
 from .reading import opened_history
 
@@ -23,8 +32,6 @@ if TYPE_CHECKING:
     from turnlog.server.settings import Settings
     from turnlog.server.wiring.read_only import CommandHistory
     from turnlog.storage.contract import Footprint, Store
-
-dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 
 
 @click.command()

@@ -80,7 +80,9 @@ async def act(request: ConsoleRequest) -> Response:
     here = f"/sessions/{session_id}"
     match request.form.get("operation"):
         case "apply":
-            done, note = await request.run_job("apply", sessionId=session_id)
+            # A page that showed no diff has none to send, and then nothing may be applied.
+            shown = request.form.get("expectedDiff") or "none"
+            done, note = await request.run_job("apply", sessionId=session_id, expectedDiff=shown)
             files = done.get("files")
             return request.redirect(here, f"Applied {counted(len(files), 'file')}." if files else None, note)
         case "discard":

@@ -27,6 +27,7 @@ respond: interactionId, decision; optional message. Ask the user first.
 status, delete: sessionId.
 stop: sessionId; optional runId.
 apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
+apply also takes expectedDiff and dryRun.
 revert: runId; undo its file changes.
 list: sessions; optional workspace, limit, cursor.
 If the run is still live, wait for it with get. Trust its receipt over its answer."""

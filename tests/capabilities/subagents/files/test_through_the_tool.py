@@ -1,5 +1,6 @@
 """Receipts, undo, worktrees and second opinions as a host meets them."""
 
+import time
 from pathlib import Path
 
 import anyio
@@ -173,6 +174,55 @@ async def test_a_worktree_is_set_up_once_and_lasts_across_restarts(home):
     assert list(home.state.rglob(f"{session['id']}*")) == []
 
 
+async def test_a_worktrees_diff_is_paged_whole_and_only_what_was_read_is_applied(home):
+    async with home.host() as host:
+        work = await host.start("RUN seq 500 > long", isolation="worktree")
+        session, page = {"sessionId": work["sessionId"]}, {"id": work["sessionId"], "part": "diff"}
+        whole, first = await host.call("get", **page), await host.call("get", **page, maxChars=1000)
+        sh(home.state / "worktrees" / work["sessionId"], "echo mine > by-hand")
+        await host.start("SAY fine", "second", fromSessionId=work["sessionId"])
+        assert "> +mine" in home.prompts("second")[-1]
+        rest = await host.call("get", **page, cursor=first["nextCursor"])
+        assert (first["text"] + rest["text"], rest["diffId"]) == (whole["text"], whole["diffId"])
+
+        assert (await host.refusal("apply", **session, expectedDiff=whole["diffId"]))["code"] == "conflict"
+        dry = await host.session("apply", **session, dryRun=True)
+        assert dry["dryRun"] and dry["diffId"] == (await host.call("get", **page))["diffId"]
+        assert not (home.shop / "long").exists()
+        applied = await host.session("apply", **session, expectedDiff=dry["diffId"])
+        assert changed(applied) == changed(dry) == {"by-hand": "added", "long": "added"}
+        assert (await host.session("apply", **session, expectedDiff=dry["diffId"]))["files"] == []
+        after = await host.call("get", **page)
+        assert after["text"] == "" and "applied is left out" in after["next"]
+        await host.start("SAY fine", "second", fromSessionId=work["sessionId"], access="edit")
+        assert "Its last ones were:\n> diff --git a/by-hand" in home.prompts("second")[-1]
+
+
+async def test_turns_keep_their_order_and_durations_when_the_clock_is_set_back(home, monkeypatch):
+    clock = time.time_ns
+    async with home.host() as host:
+        first = await host.start("RUN echo one >> notes.txt")
+        live = await host.session(
+            "resume",
+            sessionId=first["sessionId"],
+            waitSeconds=0,
+            prompt=f"RUN echo two >> notes.txt\nSAY written\nRUN until test -e {home.root}/go; do sleep 0.05; done",
+        )
+        await host.output_shows(live["run"], "until")
+        monkeypatch.setattr(time, "time_ns", lambda: clock() - 600 * 10**9)
+        (home.root / "go").touch()
+        second = await host.settled(live["run"])
+        third = await host.resume(first, "RUN echo three >> notes.txt")
+        revert = await host.session("revert", runId=third["id"])
+        fifth = await host.resume(first, "RUN echo five >> notes.txt")
+        assert (await diff(host, first["sessionId"])).endswith(" notes\n+one\n+two\n+five\n")
+        runs = (await host.call("get", id=first["sessionId"]))["runs"]
+        calls = (await host.call("listToolCalls", runId=second["id"]))["toolCalls"]
+    assert [run["id"] for run in runs] == [first["id"], second["id"], third["id"], revert["runId"], fifth["id"]]
+    assert all(0 < each["durationMs"] < 300_000 for each in (second, third, fifth, calls[-1]))
+    assert "reverted" in home.prompts()[-1]
+
+
 async def test_worktrees_that_cannot_be_had(home):
     home.config["workspaces"]["shop"]["setup"] = ["sh", "-c", "test ! -f ../../../broken"]
     home.config["workspaces"]["plain"] = {"path": home.root / "home"}
@@ -189,7 +239,8 @@ async def test_worktrees_that_cannot_be_had(home):
         sh(home.state, "rm -rf worktrees")
         lost = await host.resume(failed, "SAY again")
         assert lost["error"]["code"] == "not_found" and "removed outside turnlog" in lost["error"]["message"]
-        assert "+x" in await diff(host, failed["sessionId"])
+        last = await host.call("get", id=failed["sessionId"], part="diff")
+        assert "+x" in last["text"] and last["lastKnown"] and "removed outside turnlog" in last["next"]
 
 
 async def test_four_sessions_at_once(home):

@@ -1,5 +1,8 @@
 """Machines that join, are away, or are replaced. Each is a runtime in this process, on one real PostgreSQL."""
 
+from dataclasses import replace
+from functools import partial
+
 import anyio
 import anyio.to_thread
 import pytest
@@ -8,6 +11,7 @@ from tests.capabilities.subagents.machines.fleet import make_repository
 from tests.support import stores
 from tests.support.server import Home, until
 from turnlog.capabilities.history.upkeep.retention import Retention, prune
+from turnlog.capabilities.subagents.machines import inspection
 from turnlog.capabilities.subagents.machines.forget import forget_machine
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY, HOUR
@@ -84,6 +88,36 @@ async def test_what_is_asked_of_an_offline_machine_is_answered_at_once_and_done_
             await anyio.to_thread.run_sync(until, lambda: not store.open_jobs(LOCAL_OWNER, far["machine_id"]))
     assert [path.name for path in (box.state / "sessions").iterdir()] == [written["sessionId"]]
     assert [path.name for path in box.shop.iterdir()] == ["b.txt"]
+
+
+async def test_a_worktrees_diff_comes_from_its_machine_or_is_marked_as_the_last_known(fleet, monkeypatch):
+    make_repository(fleet.box)
+    async with fleet.desk.host() as host:
+        async with fleet.box.host():
+            await anyio.to_thread.run_sync(until, lambda: len(host.runtime.store.list_machines(LOCAL_OWNER)) == 2)
+            run = await host.begin(f"WRITE a.txt one\nSAY written\nWAIT {fleet.box.root}/go", isolation="worktree")
+            await host.output_shows(run, "written")
+            session, diff = {"sessionId": run["sessionId"]}, partial(host.call, "get", id=run["sessionId"], part="diff")
+            live = await diff()
+            assert "+one" in live["text"] and "lastKnown" not in live
+            (fleet.box.root / "go").touch()
+            await host.settled(run)
+            (fleet.box.state / "worktrees" / run["sessionId"] / "by-hand").write_text("two\n")
+            assert (await host.refusal("apply", **session, expectedDiff=live["diffId"]))["code"] == "conflict"
+            fresh = await diff()
+            assert "+two" in fresh["text"]
+        away = await diff()
+        assert (away["text"], away["diffId"], away["lastKnown"]) == (fresh["text"], fresh["diffId"], True)
+        assert "box is offline" in away["next"]
+
+        store = host.runtime.store
+        box = next(machine for machine in store.list_machines(LOCAL_OWNER) if machine.name == "box")
+        store.announce(LOCAL_OWNER, replace(box, serving=True, last_seen_at=store.now()))
+        monkeypatch.setattr(inspection, "ANSWER_SECONDS", 0)
+        assert "did not answer" in (await diff())["next"]
+        async with fleet.box.host():
+            applied = await host.session("apply", **session, expectedDiff=away["diffId"])
+    assert [file["path"] for file in applied["files"]] == ["a.txt", "by-hand"]
 
 
 async def test_a_machine_that_was_set_up_anew_is_told_from_its_old_self(fleet, tmp_path):

@@ -42,7 +42,7 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Operation.STOP: (("session_id",), ("run_id",)),
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
     Operation.REVERT: (("run_id",), ("session_id",)),
-    Operation.APPLY: _ON_SESSION,
+    Operation.APPLY: (("session_id",), ("expected_diff", "dry_run")),
     Operation.DISCARD: _ON_SESSION,
     Operation.DELETE: _ON_SESSION,
 }
@@ -110,6 +110,7 @@ class SessionArguments(Arguments):
     )
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only if this is the live one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
+    expected_diff: Text | None = Field(None, description="apply: the diffId that get gave. Refused if that is stale.")
     dry_run: bool = Field(False, description="Only say what would change. Default false.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.record.publication import Publisher
@@ -15,6 +14,7 @@ from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
+from turnlog.model.lifecycle import next_time
 from turnlog.model.records import Run, Session, Trigger
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import Admission, Admitted, Attachment, Submit, Turn
@@ -113,7 +113,8 @@ class _Draft:
             self._permissions.require_for(session)
         else:
             self._permissions.require_sight_of(session)
-        return session
+        here = session.machine_id == self._catalog.machine_id
+        return self._submitter.files.follow(self._caller.owner, session) if here else session
 
     def admission(
         self, identity: Submit, attachments: tuple[Attachment, ...], blobs: dict[str, bytes]
@@ -127,12 +128,13 @@ class _Draft:
         now = self._store.now()
         prompt = redact(args.prompt or "")
         session = resumed or self._new_session(place, target, now, title_of(prompt))
+        created_at = next_time(resumed, now)
         run = Run(
-            id=new_id(Prefix.RUN, now),
+            id=new_id(Prefix.RUN, created_at),
             status=RunStatus.QUEUED,
             trigger=Trigger.SUBAGENT,
             trigger_meta=_trigger_meta(turn, args, redact),
-            created_at=now,
+            created_at=created_at,
             title=title_of(prompt),
             session_id=session.id,
             caller_run_id=self._permissions.agent.id if self._permissions.agent else None,
@@ -236,9 +238,7 @@ class _Draft:
         """Refuse now what would only fail later. Another machine checks its own folders."""
         if session.machine_id != self._catalog.machine_id or session.worktree:
             return None
-        folder = Path(session.folder or "")
-        if not folder.is_dir():
-            raise TurnlogError(Code.NOT_FOUND, f"The folder {folder} is gone. Restore it, or use another workspace.")
+        folder = self._submitter.files.own_folder(self._caller.owner, session)
         return self._submitter.files.check_isolation(folder) if session.isolated else None
 
 

@@ -14,6 +14,7 @@ from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
+from turnlog.model.lifecycle import next_time
 from turnlog.model.turns import Job, JobKind, JobResult
 from turnlog.storage.contract import Store
 
@@ -66,7 +67,7 @@ class Jobs:
                     Code.NOT_FOUND, "That session's machine is not known here. Run `turnlog serve` on it."
                 )
             machine_id = here  # its files are out of reach, but its history is not
-        now = store.now()
+        now = next_time(session, store.now())  # a revert becomes a run of this time
         job = Job(
             id=new_id(Prefix.JOB, now),
             kind=kind,
@@ -77,6 +78,7 @@ class Jobs:
             client_id=caller.client_id,
             run_id=args.run_id,
             paths=args.paths,
+            expected_diff=args.expected_diff,
             dry_run=args.dry_run,
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
@@ -94,4 +96,12 @@ class Jobs:
         else:
             reply["files"] = [file_view(file) for file in done.files]
         undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
-        return present(reply | {"dryRun": job.dry_run or None, "runId": done.run_id, "next": joined(done.note, undo)})
+        return present(
+            reply
+            | {
+                "dryRun": job.dry_run or None,
+                "diffId": done.diff_id,
+                "runId": done.run_id,
+                "next": joined(done.note, undo),
+            }
+        )

@@ -17,6 +17,7 @@ from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.clock import SteadyClock, wall_clock
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said
 from turnlog.model.records import Ask, Native, Run
@@ -69,7 +70,7 @@ class Execution:
         self._catalog = catalog
         self._files = files
         self._state = state
-        self._recorder = Recorder(run, redactor, store.now)
+        self._recorder = Recorder(run, redactor, SteadyClock(store.now, run.started_at or run.created_at))
         self._recording = TurnRecording(writer, self._recorder)
         self._aborted: Outcome | None = None
         self._preparing = anyio.CancelScope()
@@ -144,7 +145,9 @@ class Execution:
 
     async def _play(self) -> Outcome:
         with self._preparing:
-            prepared = self._prepared = await persistently(prepare, self._store, self._catalog, self._state, self._run)
+            prepared = self._prepared = await persistently(
+                prepare, self._store, self._catalog, self._files, self._state, self._run
+            )
             folder = await self._folder(prepared)
         if self._aborted:
             return self._aborted
@@ -258,6 +261,8 @@ class Execution:
     def emit(self, event: Event) -> None:
         if self._ended:
             return  # a late answer, which must not change the receipt that is being made
+        if isinstance(event, Called) and event.at:  # a parser has only this machine's clock
+            event = replace(event, at=self._recorder.clock() - max(0, wall_clock() - event.at))
         native = event.native if isinstance(event, Reported) else None
         if native and self._prepared:
             command = resume_command(self._prepared.setup, native, self._run.folder or "")

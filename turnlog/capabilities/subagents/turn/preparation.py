@@ -16,6 +16,7 @@ from ..admission.permissions import above_max_access
 from ..catalog.config import ProviderSetup, Workspace
 from ..catalog.profiles import load_profiles
 from ..catalog.targets import Catalog
+from ..files import Files
 from ..processes.environment import child_environment
 from ..providers.base import TurnSpec
 from ..providers.terminals import named_by_a_process
@@ -34,14 +35,14 @@ class Prepared:
     granted: frozenset[str]
 
 
-def prepare(store: Store, catalog: Catalog, state: StateFolder, run: Run) -> Prepared:
+def prepare(store: Store, catalog: Catalog, files: Files, state: StateFolder, run: Run) -> Prepared:
     owner = LOCAL_OWNER
     turn, dispatch = store.get_turn(owner, run.id), store.get_dispatch(owner, run.id)
     if turn is None or dispatch is None:
         raise TurnlogError(
             Code.STORAGE_UNAVAILABLE, "The prompt was lost before it was sent. Send it again.", retryable=False
         )
-    session = find_session(store, owner, run.session_id or "")
+    session = files.follow(owner, find_session(store, owner, run.session_id or ""))
     workspace = _workspace(catalog, state, run, turn, session)
     setup, command = _provider(catalog, run.provider or "")
     attachments = state.attachments(session.id)
