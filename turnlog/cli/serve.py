@@ -2,11 +2,15 @@
 
 import logging
 import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from typing import TYPE_CHECKING
 
 import click
 
-from .common import pause_gc, resume_gc, workspace_option
+from turnlog.model.access import LOCAL_OWNER
+
+from .common import database_option, owner_option, pause_gc, resume_gc, settings_for, workspace_option
 
 if TYPE_CHECKING:
     import asyncio
@@ -26,8 +30,19 @@ _REACH_LOOPBACK = ("127.0.0.1", "localhost", "0.0.0.0", "::")
 @click.option(
     "--public-url", metavar="URL", help="The https address at which hosts reach turnlog, as through a tunnel."
 )
-def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, public_url: str | None) -> None:
+@database_option
+@owner_option
+def serve(
+    workspaces: tuple[str, ...],
+    host: str | None,
+    port: int | None,
+    public_url: str | None,
+    database: str | None,
+    owner: str,
+) -> None:
     """Serve the tools at /mcp and the console at /.
+
+    With --database it only shows that history, and starts no agents. Your own password and tokens still sign in.
 
     \b
     Example:
@@ -37,6 +52,12 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
     from turnlog.server.settings import load_settings
 
     settings = load_settings(workspaces=workspaces, host=host, port=port, public_url=public_url)
+    url = settings_for(database).store_url if database else settings.store_url
+    viewed = None if (url, owner) == (settings.store_url, LOCAL_OWNER) else (url, owner)
+    if viewed and not database:
+        raise click.UsageError("--owner is for a plugin's history. Name that with --database.")
+    if viewed and workspaces:
+        raise click.UsageError("With --database no agent is started, so leave --workspace out.")
     log_to_stderr()
 
     import uvloop
@@ -47,10 +68,10 @@ def serve(workspaces: tuple[str, ...], host: str | None, port: int | None, publi
     # The port comes first: a second `serve` must fail before it claims a run or makes a password.
     with listen(settings.host, settings.port) as listener:
         make_database_apart(settings)
-        uvloop.run(_serve(settings.model_copy(update={"port": listener.getsockname()[1]}), listener))
+        uvloop.run(_serve(settings.model_copy(update={"port": listener.getsockname()[1]}), listener, viewed))
 
 
-async def _serve(settings: "Settings", listener: "socket.socket") -> None:
+async def _serve(settings: "Settings", listener: "socket.socket", viewed: tuple[str, str] | None) -> None:
     from anyio import to_thread
 
     from turnlog.server.console import console_routes
@@ -59,12 +80,26 @@ async def _serve(settings: "Settings", listener: "socket.socket") -> None:
     from turnlog.server.wiring.runtime import open_runtime
     from turnlog.storage.leases import Role
 
-    async with open_runtime(settings, Role.SERVE) as runtime, open_app(runtime, console_routes) as app:
+    opening = _viewing(settings, *viewed) if viewed else open_runtime(settings, Role.SERVE)
+    async with opening as runtime, open_app(runtime, console_routes) as app:
         stop = stop_signal()
         await to_thread.run_sync(_greet, runtime)
         resume_gc()
         async with serving(app, listener):
             await stop.wait()
+
+
+@asynccontextmanager
+async def _viewing(settings: "Settings", url: str, owner: str) -> AsyncIterator["Runtime"]:
+    from turnlog.server.wiring.viewing import open_viewer
+    from turnlog.storage.open import open_store
+
+    from .history.reading import mention_unknown_owner
+
+    with closing(open_store(url)) as store:
+        mention_unknown_owner(store, owner)
+        async with open_viewer(settings, store, url, owner) as runtime:
+            yield runtime
 
 
 def log_to_stderr() -> None:
@@ -116,6 +151,8 @@ def _greet(runtime: "Runtime") -> None:
 
 
 def _offer(runtime: "Runtime") -> list[str]:
+    if not runtime.delegates:
+        return ["It shows the history that --database names, and starts no agents."]
     config = runtime.config
     shared = [f"Machine: {config.machine_name}, with its history in PostgreSQL"] if runtime.store.shared else []
     if shared and not config.workspaces:

@@ -5,6 +5,7 @@ from functools import partial
 
 from mcp.server import MCPServer
 from mcp.server.auth.middleware.auth_context import get_access_token
+from mcp.server.extension import Extension
 from starlette.requests import HTTPConnection
 
 from turnlog import __version__
@@ -23,6 +24,7 @@ from .tools.tasks import Tasks
 from .wiring.runtime import Runtime
 
 _CALL_KEY = "claudecode/toolUseId"
+_READ_ONLY = "The history of a server's tool calls. Find runs with `list`, and read one with `get`."
 
 
 def local_port(connection: HTTPConnection) -> int | None:
@@ -58,12 +60,14 @@ def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
         replace(tool, refusal_meta=partial(scope_challenge, runtime.settings))
         for tool in (*history_tools(lambda: runtime.reader, ""), session_tool(runtime.agents))
     )
-    tools = MountedTools([*queries, session], identify)
+    extensions: list[Extension] = [MountedTools(queries, identify)]
+    if runtime.delegates:  # the tools answer for themselves, so they are last
+        extensions = [Tasks(runtime, session, identify), MountedTools([*queries, session], identify)]
     return MCPServer(
         "turnlog",
         version=__version__,
-        instructions=runtime.config.guide,
-        extensions=[Tasks(runtime, session, identify), tools],  # the tools answer for themselves, so they are last
+        instructions=runtime.config.guide if runtime.delegates else _READ_ONLY,
+        extensions=extensions,
         middleware=[partial(suit_host, runtime.settings)],
         subscriptions=False,
         log_level=None,

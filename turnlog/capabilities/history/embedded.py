@@ -21,6 +21,7 @@ from turnlog.storage.outbox import Ending, Outbox
 
 from .open_run import Sink
 from .query.queries import Queries
+from .query.sources import ServerInfo
 from .record import writer
 from .record.orphans import HEARTBEAT_SECONDS
 from .record.publication import Publisher
@@ -97,15 +98,26 @@ class Embedded(ABC):
         self._lease_id = self._lease.id
         self._publisher = Publisher(self.store, Outbox(state.outbox))
 
-    def queries(self, zone: tzinfo, prefix: str = "", before: Callable[[], object] = lambda: None) -> Queries:
-        """Each read first waits, but not for ever, until dead processes' runs have ended and ours are committed."""
+    def queries(
+        self,
+        zone: tzinfo,
+        prefix: str = "",
+        before: Callable[[], object] = lambda: None,
+        view: Store | None = None,
+        server: ServerInfo | None = None,
+    ) -> Queries:
+        """Each read first waits, but not for ever, until dead processes' runs have ended and ours are committed.
+
+        With a `view` of the store they read that alone, and not the outbox, which holds anyone's ends.
+        """
 
         def catch_up() -> None:
             before()
             self._housekeeper.reconciled.wait(writer.PATIENCE_SECONDS)
             self.writer.flush()
 
-        return Queries(self.store, self._publisher, self.redactor, zone=zone, prefix=prefix, before_read=catch_up)
+        store, publisher = (view, None) if view else (self.store, self._publisher)
+        return Queries(store, publisher, self.redactor, zone=zone, prefix=prefix, server=server, before_read=catch_up)
 
     @property
     def _full(self) -> bool:

@@ -36,11 +36,11 @@ def opened_history(database: str | None = None, owner: str = LOCAL_OWNER) -> Ite
     own = database is None or settings.store_url == settings_for().store_url
     with command_history(settings, command_caller(owner), own=own) as history:
         if database or owner != LOCAL_OWNER:
-            _mention_unknown_owner(history.store, owner)
+            mention_unknown_owner(history.store, owner)
         yield history
 
 
-def _mention_unknown_owner(store: "Store", owner: str) -> None:
+def mention_unknown_owner(store: "Store", owner: str) -> None:
     """An owner with no history is no error, but it may well be a slip."""
     owners = store.owners()
     if owners and owner not in owners:

@@ -45,6 +45,7 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
 
 def console_routes(web: Web) -> list[Route]:
     """A form posts to its own page, which can then show a refusal beside what was typed."""
+    pages = [page for page in _PAGES if web.runtime.delegates or page[0] != "/new"]
     return [
-        Route(path, endpoint(web, show, act), methods=["GET", "POST"] if act else ["GET"]) for path, show, act in _PAGES
+        Route(path, endpoint(web, show, act), methods=["GET", "POST"] if act else ["GET"]) for path, show, act in pages
     ]

@@ -69,6 +69,7 @@ async def serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
         try:
             await app.web.runtime.supervisor.shut_down()
         finally:
+            app.web.runtime.signals.end_waits()
             app.web.stopping.set()
             server.should_exit = True
             impatience = asyncio.get_running_loop().call_later(LAST_REPLIES_SECONDS, server.hang_up)

@@ -39,7 +39,7 @@ class CommandHistory:
         self._settings = settings
         self._caller = caller
         self._own = own
-        self._state = StateFolder(settings.homes.state) if own else _plugin_state(settings.store_url)
+        self._state = StateFolder(settings.homes.state) if own else plugin_state(settings.store_url)
         self._machine_id = self._state.machine_id() if self._state else None
         self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
         locator = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
@@ -105,7 +105,7 @@ class CommandHistory:
             lease.release()
 
 
-def _plugin_state(url: str) -> StateFolder | None:
+def plugin_state(url: str) -> StateFolder | None:
     from turnlog.capabilities.history.embedded import state_beside
 
     folder = state_beside(url)

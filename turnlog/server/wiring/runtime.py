@@ -56,6 +56,8 @@ class Runtime:
     writer: Writer
     supervisor: Supervisor
     agents: Agents
+    delegates: bool = True
+    """False in `serve --database`, which only shows a history."""
 
     @property
     def config(self) -> AgentsConfig:
