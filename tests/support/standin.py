@@ -15,6 +15,7 @@ The prompt is the script, one directive at the start of a line. Other lines are 
     RECALL                 say the session's first prompt
     WAIT <path>            wait until that file exists
     SLEEP <seconds>        wait that long
+    LATE <seconds> <text>  go on with the answer that long after the turn's end
     HANG                   wait until cancelled
     STUBBORN               from here on ignore a cancel, SIGTERM and the end of stdin
     EXIT <code>            exit at once. A negative code is a signal
@@ -37,6 +38,8 @@ Flags, for what happens before the prompt:
     --no-images       take no images                   --no-options   offer no choice of model or thinking
     --logged-out      refuse to open a session         --exit=<code>  exit at the start, with a line on stderr
     --protocol=<n>    claim that version of ACP        --modes=<a,b>  offer these modes; the first is the default
+    --login=<how>     open a session only after `authenticate`, which `works`, `fails` or `hangs`
+    --late            do not promise to send nothing after a turn's end, as any other agent does not
     --hold=<path>     answer `initialize` once that file exists
 
 Its models are `standin` and `second`, and its levels of thinking `low` and `high`.
@@ -125,6 +128,7 @@ class Agent:
         self.home = flags.get("home") or os.path.expanduser("~/.standin")
         self.unread = bytearray()
         self.stubborn = False
+        self.logged_in = not {"logged-out", "login"} & set(flags)
         self.session_id = None
         self.session = {"texts": [], "cost": 0.0}
         self.choices = {} if "no-options" in flags else dict(_CHOICES)
@@ -165,6 +169,8 @@ class Agent:
     def answer(self, method, params):
         if method == "initialize":
             return self.initialize()
+        if method == "authenticate":
+            return self.authenticate(params["methodId"])
         if method in ("session/new", "session/load", "session/resume"):
             return self.open(method, params)
         if method == "session/set_config_option":
@@ -185,13 +191,24 @@ class Agent:
             "loadSession": not {"no-load", "resume"} & set(self.flags),
             "sessionCapabilities": {"resume": {}} if "resume" in self.flags else {},
             "promptCapabilities": {"image": "no-images" not in self.flags},
+            "_meta": {"turnlog": {"punctual": "late" not in self.flags}},
         }
-        return {"protocolVersion": int(self.flags.get("protocol", 1)), "agentCapabilities": capabilities}
+        methods = [{"id": "browser"}, {"id": "cached_token"}] if "login" in self.flags else []
+        version = int(self.flags.get("protocol", 1))
+        return {"protocolVersion": version, "agentCapabilities": capabilities, "authMethods": methods}
+
+    def authenticate(self, method):
+        while self.flags["login"] == "hangs":
+            self.read()
+        if (self.flags["login"], method) != ("works", "cached_token"):
+            raise refusal(-32603, "There is no stored token")
+        self.logged_in = True
+        return {}
 
     def open(self, method, params):
         if "no-session" in self.flags:
             forever()
-        if "logged-out" in self.flags:
+        if not self.logged_in:
             raise refusal(-32000, "Authentication required")
         self.session_id = params.get("sessionId") or os.urandom(8).hex()
         if method == "session/new":
@@ -355,6 +372,16 @@ class Script:
     def do_sleep(self, seconds):
         end = time.monotonic() + float(seconds)
         self.wait(lambda: time.monotonic() >= end)
+
+    def do_late(self, argument):
+        import threading
+
+        seconds, _, text = argument.partition(" ")
+        timer = threading.Timer(
+            float(seconds), self.agent.update, ["agent_message_chunk"], {"content": text_block(text)}
+        )
+        timer.daemon = True
+        timer.start()
 
     def do_hang(self, _):
         while True:

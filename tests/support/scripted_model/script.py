@@ -4,6 +4,7 @@
     WRITE <path> <text>  call the CLI's file tool to write the text and a newline
     CALL <tool> <json>   call the offered tool whose name is, or ends with, <tool>
     SLEEP <seconds>      wait before the next directive
+    ID <id>              give every tool call of the script this id
     FAIL <status> [<s>]  answer with that HTTP error, on every retry too, and with
                          a Retry-After of that many seconds
     RECALL               answer with the first scripted prompt of the conversation
@@ -24,7 +25,7 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from .wire import Json
@@ -35,7 +36,7 @@ INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20
 # Asking for this model gives HTTP 404.
 UNKNOWN_MODEL = "no-such-model"
 
-_DIRECTIVE = re.compile(r"^(RUN|WRITE|CALL|SLEEP|FAIL|RECALL|SEEN|SAY|CUT|REFUSE)(?: (.*?))?\r?$", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^(RUN|WRITE|CALL|ID|SLEEP|FAIL|RECALL|SEEN|SAY|CUT|REFUSE)(?: (.*?))?\r?$", re.MULTILINE)
 _TASK_LINE = re.compile(r"^Task:[ \t\r]*$", re.MULTILINE)
 # Not anchored, and stops at an escaped newline, so that quoted copies match too.
 _SEEN_LINE = re.compile(r"SEEN [^\n\\]*")
@@ -62,6 +63,7 @@ class Call:
 
     name: str
     arguments: Json | str
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,10 @@ def next_step(model: str, history: History, tools: Tools, body: Json) -> Step:
     if not tools or not prompts or since[-1:] == [Mark.ANSWER]:
         return Say("ok")
     played = since.count(Mark.TOOL_RESULT)
-    for verb, argument in _DIRECTIVE.findall(_TASK_LINE.split(prompts[-1])[-1]):
-        if played:
+    directives = _DIRECTIVE.findall(_TASK_LINE.split(prompts[-1])[-1])
+    call_id = dict(directives).get("ID")
+    for verb, argument in directives:
+        if played or verb == "ID":
             played -= verb in _TOOL_VERBS
         elif verb == "SLEEP":
             time.sleep(float(argument))
@@ -107,7 +111,7 @@ def next_step(model: str, history: History, tools: Tools, body: Json) -> Step:
         elif verb in ("SAY", "CUT", "REFUSE"):
             return Say(argument, verb)
         else:
-            offered = (c for c in _calls(verb, argument, tools) if c.name in tools)
+            offered = (replace(c, id=call_id) for c in _calls(verb, argument, tools) if c.name in tools)
             return next(offered, Say(f"no tool for {verb}"))
     return Say("ok")
 

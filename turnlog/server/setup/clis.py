@@ -1,17 +1,13 @@
 """Whether each coding CLI can be driven, in the environment that a turn would give it. No model is called."""
 
-import os
 import re
 import shlex
-import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from turnlog.capabilities.subagents.catalog.config import AgentsConfig, ProviderSetup
-from turnlog.capabilities.subagents.catalog.installed import Installed
+from turnlog.capabilities.subagents.catalog.installed import Installed, interpreter_problem
 from turnlog.capabilities.subagents.processes.environment import child_environment
 from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.model.clock import rfc3339
@@ -20,28 +16,18 @@ from turnlog.model.text import without_colour
 
 from .checks import Check, Status
 
-_SHEBANG_BYTES = 256
 _AT_ONCE = 4
 
 
-def missing_interpreter(program: str, environment: Mapping[str, str]) -> str | None:
-    """The interpreter that a script's first line names, if it cannot be found."""
-    with suppress(OSError), Path(program).open("rb") as file:
-        line = os.fsdecode(file.readline(_SHEBANG_BYTES))
-        words = line[2:].split() if line.startswith("#!") else []
-        if words and Path(words[0]).name == "env":
-            words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-        if words and not shutil.which(words[0], path=environment.get("PATH", os.defpath)):
-            return words[0]
-    return None
-
-
 def check_interpreter(config: AgentsConfig, name: str, program: str) -> Check | None:
-    if not (missing := missing_interpreter(program, child_environment(config, config.providers[name]))):
-        return None
-    where = "does not exist" if os.sep in missing else "is not on PATH"
-    fix = f"Install {Path(missing).name}, or put its folder on PATH."
-    return Check(Status.FAIL, name, f"{program} needs the interpreter {missing}, which {where}.", fix)
+    missing = interpreter_problem(program, child_environment(config, config.providers[name]))
+    return _failed(name, missing) if missing else None
+
+
+def _failed(name: str, problem: str) -> Check:
+    """A problem's last sentence says what to do."""
+    found, _, fix = problem.rpartition(". ")
+    return Check(Status.FAIL, name, f"{found}.", fix)
 
 
 def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run]) -> Iterator[Check]:
@@ -59,12 +45,9 @@ def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[s
 
 def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run], name: str) -> list[Check]:
     setup, command = config.providers[name], installed.command(name)
-    if command and (broken := check_interpreter(config, name, command[0])):
-        return [broken]
     provider, info = setup.provider, installed.info(name)
     if info.problem or not command:
-        found, _, fix = (info.problem or "").partition(". ")
-        return [Check(Status.FAIL, name, f"{found}.", fix)]
+        return [_failed(name, info.problem or "")]
     if provider.version_arguments and not info.version:
         tried = shlex.join([*command, *provider.version_arguments])
         fix = f"Run that to see why, or reinstall it with `{provider.install}`."

@@ -6,6 +6,9 @@ import json
 import pytest
 
 from tests.support import standin
+from tests.support.turns import write
+from turnlog.capabilities.subagents.providers.acp import driver
+from turnlog.capabilities.subagents.providers.acp.login import login_method
 
 
 def attachment(name, mime_type):
@@ -54,6 +57,7 @@ async def test_a_session_that_will_not_load_is_found_out_before_the_prompt(home,
     ("flag", "options", "code", "words"),
     [
         ("--logged-out", {}, "provider_auth", "not logged in"),
+        ("--login=fails", {}, "provider_auth", "no stored token"),
         ("--protocol=2", {}, "provider_unavailable", "version '2' of ACP"),
         ("--exit=3", {}, "provider_error", "will not start"),
         ("--no-options", {"model": "second"}, "unsupported", "no choice of model"),
@@ -83,6 +87,57 @@ async def test_a_turn_that_ends_badly_fails_and_keeps_its_text(host, ending, cod
     run = await host.start(f"SAY so far\n{ending}")
     assert (run["status"], run["error"]["code"], run["result"]) == ("failed", code, "so far")
     assert words in run["error"]["message"]
+
+
+async def test_words_that_follow_the_turns_end_belong_to_the_answer(home, monkeypatch):
+    monkeypatch.setattr(driver, "_QUIET_SECONDS", 1.0)  # so that a busy machine does not matter
+    home.add_standin("standin", "--late")
+    async with home.host() as host:
+        run = await host.start("SAY It is safe to drop the table\nLATE 0.1  only after a backup.")
+    assert (run["status"], run["result"]) == ("completed", "It is safe to drop the table only after a backup.")
+
+
+async def test_an_agent_that_wants_authenticate_gets_it_for_a_new_session_and_for_a_resume(home):
+    home.add_standin("standin", "--login=works")
+    async with home.host() as host:
+        second = await host.resume(await host.start("SAY marzipan"), "SEEN marzipan")
+    assert (second["context"], second["result"]) == ("native", "yes")
+
+
+async def test_a_login_that_waits_for_a_person_is_given_up(home, monkeypatch):
+    monkeypatch.setattr(driver, "_LOGIN_SECONDS", 0.05)
+    home.add_standin("standin", "--login=hangs")
+    async with home.host() as host:
+        assert (await host.start("SAY no"))["error"]["code"] == "provider_auth"
+
+
+@pytest.mark.parametrize(
+    ("methods", "chosen"),
+    [
+        ([{"id": "a"}, {"id": "default"}], "default"),
+        ([{"id": "a"}, {"id": "b", "type": "env_var", "vars": [{"name": "SET"}]}], "b"),
+        ([{"id": "a", "type": "env_var", "vars": [{"name": "UNSET"}]}, {"id": "b"}, {"id": "c"}], "b"),
+        ([{"id": "a", "type": "terminal"}, {"id": "b", "_meta": {"terminal-auth": {"command": "x"}}}, {}], None),
+    ],
+)
+def test_the_login_method_is_one_that_needs_nobody(methods, chosen):
+    assert login_method({"authMethods": methods, "_meta": {"defaultAuthMethodId": "default"}}, {"SET": "1"}) == chosen
+
+
+async def test_a_cli_whose_interpreter_is_missing_is_unavailable_until_it_is_there(home):
+    program = write(home.root / "bin/gemini", "#!/usr/bin/env node\n")
+    program.chmod(0o755)
+    home.config["providers"]["gemini"] = {"env": {"PATH": program.parent}}
+
+    async def described():
+        return next(info for info in (await host.session("describe"))["providers"] if info["name"] == "gemini")
+
+    async with home.host() as host:
+        refusal = await host.refusal("start", target="gemini", prompt="SAY no")
+        assert (refusal["code"], "needs the interpreter node" in refusal["message"]) == ("provider_unavailable", True)
+        assert (await described())["available"] is False
+        write(program.with_name("node"), "#!/bin/sh\necho 9.9.9\n").chmod(0o755)
+        assert (await described()).items() >= {"available": True, "version": "9.9.9"}.items()
 
 
 async def test_nothing_unknown_fails_a_turn_or_ends_it(host):
@@ -150,6 +205,29 @@ async def test_cursor_is_refused_at_read_without_its_read_only_mode(home):
 async def test_cursor_may_not_leave_its_read_only_mode(cursor):
     run = await cursor.start(update("current_mode_update", currentModeId="agent") + "\nHANG", "cursor", access="read")
     assert run["error"]["code"] == "unsupported"
+
+
+def chunk(text):
+    return update("agent_message_chunk", content={"type": "text", "text": text})
+
+
+async def test_cursors_failures_are_told_from_its_answers(cursor):
+    for said, code in {
+        "Error: RetriableError: Connection stalled": "provider_error",
+        "Error: NonRetriableError: [internal] x": "provider_error",
+        "Error: ActionRequiredError: You have hit your usage limit": "provider_rate_limited",
+        "Please sign in to continue": "provider_auth",
+        "Upgrade your plan to continue": "provider_rate_limited",
+        "Add a payment method to continue": "provider_rate_limited",
+        "Check your settings to continue": "provider_error",
+    }.items():
+        run = await cursor.start("SAY So far\n" + chunk(f"\n\n{said}"), "cursor")
+        assert (run["status"], run["error"]["code"], run["result"]) == ("failed", code, "So far")
+        assert said in run["error"]["message"]
+    quoted = ["It logs:", "\n\nError: RetriableError: x", " and then shows ", "Please sign in to continue"]
+    run = await cursor.start("\n".join(map(chunk, quoted)), "cursor")
+    assert (run["status"], run["result"]) == ("completed", "".join(quoted))
+    assert "resumeCommand" not in json.dumps(await cursor.call("get", id=run["sessionId"]))
 
 
 async def test_cursors_plan_can_be_accepted_or_rejected(cursor):

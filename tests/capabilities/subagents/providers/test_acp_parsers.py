@@ -12,6 +12,7 @@ from turnlog.capabilities.subagents.providers.acp.options import options_of
 from turnlog.capabilities.subagents.providers.acp.parser import AcpParser
 from turnlog.capabilities.subagents.providers.cli_files import Tail, settings_in
 from turnlog.capabilities.subagents.providers.copilot.parser import CopilotParser
+from turnlog.capabilities.subagents.providers.cursor.parser import CursorParser
 from turnlog.capabilities.subagents.providers.gemini.parser import GeminiParser, facts_in, loses_prompt
 from turnlog.capabilities.subagents.providers.opencode import parser as opencode_parser
 from turnlog.capabilities.subagents.providers.opencode.parser import OpenCodeParser
@@ -206,11 +207,72 @@ def test_an_update_may_come_first_and_an_id_may_be_used_again():
     assert (one.title, one.result, two.title, two.status) == ("one", "late", "two", CallStatus.RUNNING)
 
 
+def test_a_late_update_is_the_latest_calls_and_a_call_may_be_announced_when_it_is_over():
+    whole = [call(title=title, status=status) for title, status in (("one", "completed"), ("two", "failed"))]
+    late = call(update="tool_call_update", rawOutput="late")
+    found = calls(feed(AcpParser(), *whole, whole[1], late))
+    assert [(c.title, c.status, c.result) for c in found] == [("one", "completed", None), ("two", "failed", "late")]
+
+
+@pytest.mark.parametrize(
+    ("out", "err", "result"), [("a\n", "b\n", "a\nb\n"), ("a", "b", "a\nb"), ("", "b", "b"), ("", "", None)]
+)
+def test_a_commands_two_streams_are_its_result(out, err, result):
+    output = {"exitCode": 2, "stdout": out, "stderr": err}
+    (found,) = calls(feed(AcpParser(), call(status="completed", rawOutput=output)))
+    assert (found.result, found.exit_code) == (result, 2)
+
+
+@pytest.mark.parametrize("request_first", [False, True])
+def test_cursors_request_for_a_fetch_belongs_to_its_call(request_first):
+    parser, events = CursorParser(), []
+    announced = [call(name, kind="fetch", title="Web Fetch", rawInput={"url": f"https://{name}"}) for name in "ab"]
+    events += [] if request_first else feed(parser, *announced)
+    for name in "ba":
+        asked = {"toolCallId": f"web_fetch_{name}", "kind": "fetch", "title": f"Fetch https://{name}"}
+        more, found, _ = parser.request(asked, "")
+        events, found.denied = events + more, name == "b"
+    events += feed(parser, *announced) if request_first else []
+    events += feed(parser, *(call(name, "tool_call_update", status="completed") for name in "ab"))
+    found = sorted((each.arguments["url"], each.status) for each in calls(events))
+    assert found == [("https://a", "completed"), ("https://b", "denied")]
+
+
+def test_geminis_calls_that_share_an_id_keep_their_own_arguments_and_earlier_turns_are_not_counted():
+    key, parser, events = "run_shell_command__bash:0", GeminiParser(), []
+    tokens = {"input": 100, "cached": 40, "output": 20}
+
+    def response(**fields):
+        return [{"functionResponse": {"id": key, "response": fields}}]
+
+    def entry(command, status, second, result):
+        """The CLI writes each into the reply that first used the id, which may be an earlier turn's."""
+        fields = {"id": key, "name": "run_shell_command", "args": {"command": command}, "status": status}
+        calls = [fields | {"timestamp": f"09:00:0{second}", "result": result}]
+        return {"id": "old", "type": "gemini", "timestamp": "08:00:00", "tokens": tokens, "toolCalls": calls}
+
+    stale, bad = response(output="Output: old"), response(output="Output: \nExit Code: 3\nProcess Group PGID: 1")
+    rows = [
+        {"id": "prompt", "type": "user", "timestamp": "09:00:00", "content": [{"text": "Go"}]},
+        *[{"id": "new", "type": "gemini", "timestamp": "09:00:01", "tokens": tokens}] * 2,
+        entry("rm x", "scheduled", 2, stale),
+        {"type": "user", "content": response(error="Tool was canceled by the user.")},
+        entry("exit 3", "scheduled", 3, stale),
+        *[entry("exit 3", "success", 4, bad)] * 2,
+        {"type": "user", "content": bad},
+    ]
+    for status in ("failed", "completed"):
+        events += feed(parser, call(key, kind="execute"), call(key, "tool_call_update", status=status))
+    events += [*parser.feed_facts(fact for row in rows for fact in facts_in(row, "Go")), *parser.close()]
+    assert [(each.title, each.exit_code) for each in calls(events)] == [("rm x", None), ("exit 3", 3)]
+    assert parser.logged_usage() == Usage(100, 40, 20)
+
+
 def test_only_the_latest_ids_are_remembered(monkeypatch):
     monkeypatch.setattr(common, "_KNOWN_IDS", 2)
     parser = AcpParser()
     feed(parser, *(call(key, status="completed") for key in "abc"))
-    assert [parser.knows(key) for key in "abc"] == [False, True, True]
+    assert [key in parser.ids for key in "abc"] == [False, True, True]
 
 
 def test_geminis_parser_does_not_grow_with_the_calls_that_have_ended(monkeypatch):
@@ -266,8 +328,9 @@ def test_opencodes_store_gives_the_usage_of_every_request():
     (reported,), outcome = opencode_parser.review(messages, Native("s"), COMPLETED, True)
     assert (reported.usage, reported.model, outcome) == (Usage(200, 40, 20, 0.000204), "mock/scripted", COMPLETED)
     assert reported.native == Native("s", None, rows[0]["id"], rows[2]["id"])
-    (stopped,), outcome = opencode_parser.review(messages, Native("s"), CANCELLED, False)
-    assert (stopped.usage, outcome) == (None, CANCELLED)
+    in_flight = {"id": "last", "role": "assistant", "tokens": {"input": 0, "output": 0, "cache": {"read": 0}}}
+    (stopped,), outcome = opencode_parser.review([*messages, in_flight], Native("s"), CANCELLED, False)
+    assert (stopped.usage, outcome) == (reported.usage, CANCELLED)
 
 
 def test_an_opencode_patch_is_asked_with_every_file_that_it_touches():

@@ -109,6 +109,64 @@ def test_an_interrupted_turn_is_never_completed(cli):
     assert "interrupted" in turn.error.message
 
 
+@pytest.mark.parametrize("cli", ["claude", "pi"])
+def test_an_interrupted_turn_keeps_the_tokens_of_its_finished_request(cli):
+    assert parsed(cli, "cancel").usage.input_tokens == 100
+
+
+def claude_reply(text, **usage):
+    events = [
+        {"type": "message_start", "message": {"id": "gateway", "usage": {"input_tokens": 100, "output_tokens": 1}}},
+        {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}},
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10, **usage}},
+    ]
+    return [{"type": "stream_event", "event": event} for event in events]
+
+
+def test_claudes_replies_stay_apart_under_one_id_and_an_advisors_tokens_count():
+    spent = [("message", 100, 10), ("advisor_message", 5000, 700), ("message", 100, 10)]
+    iterations = [{"type": kind, "input_tokens": given, "output_tokens": output} for kind, given, output in spent]
+    advised = claude_reply("Done.", input_tokens=200, output_tokens=20, iterations=iterations)
+    parser, heard = ClaudeParser(Native("session")), [*claude_reply("Let me see."), *advised, *claude_reply("")[:1]]
+    assert record([event for message in heard for event in parser.feed(message)], CANCELLED).answer == "Done."
+    assert parser.usage.total() == Usage(5300, 0, 730)
+
+
+def test_claudes_calls_that_share_an_id_within_one_reply_stay_apart():
+    uses = [{"type": "tool_use", "id": "0", "name": "Bash", "input": {"command": command}} for command in "ab"]
+    results = [{"tool_use_id": "0", "content": text, "is_error": True} for text in ("No.", "Exit code 3")]
+    heard = [
+        {"type": "assistant", "message": {"content": uses}},
+        {"type": "system", "subtype": "permission_denied", "tool_use_id": "0"},
+        {"type": "user", "message": {"content": results}},
+    ]
+    parser = ClaudeParser(Native("session"))
+    turn = record([event for message in heard for event in parser.feed(message)], CANCELLED)
+    assert [(call.title, call.status, call.exit_code) for call in turn.calls] == [
+        ("a", "denied", None),
+        ("b", "failed", 3),
+    ]
+
+
+def test_codexs_messages_and_overlapping_commands_stay_apart_under_one_id():
+    def item(state, **fields):
+        return {"method": f"item/{state}", "params": {"item": {"id": "0", **fields}}}
+
+    def command(state, line, **fields):
+        return item(state, type="commandExecution", command=line, **fields)
+
+    def said(text):
+        delta = {"method": "item/agentMessage/delta", "params": {"itemId": "0", "delta": text}}
+        return [delta, item("completed", type="agentMessage", text=text)]
+
+    parser = CodexParser()
+    parser.native = Native("thread", turn_id="turn")
+    heard = [*said("Wait."), command("started", "slow"), command("started", "bad")]
+    heard += [*[command("completed", "bad", exitCode=3)] * 2, command("completed", "slow", exitCode=0), said("So")[0]]
+    turn = record([event for message in heard for event in parser.feed(message)], CANCELLED)
+    assert (turn.answer, [(call.title, call.exit_code) for call in turn.calls]) == ("So", [("slow", 0), ("bad", 3)])
+
+
 def test_a_quota_gives_the_time_at_which_it_resets():
     def claude_limit(heard):
         heard.insert(1, {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 1900000000}})

@@ -149,7 +149,7 @@ async def test_a_turn_whose_cli_was_killed_can_be_resumed_and_forked_and_repeats
                 process.kill()
 
     killed = await cli.play("The quince.\nRUN echo once >> count; sleep 300\nSAY never", meanwhile=kill)
-    assert (killed.error.code, killed.usage) == (Code.PROVIDER_ERROR, None)
+    assert (killed.error.code, killed.usage.input_tokens) == (Code.PROVIDER_ERROR, INPUT_TOKENS)
     for fork in (False,) if cli.name == "codex" else (False, True):  # Codex forks only at a turn that it has ended
         turn = await cli.play("SEEN quince", after=killed, fork=fork)
         assert (turn.status, turn.answer, turn.calls, turn.usage.input_tokens) == ("completed", "yes", [], INPUT_TOKENS)
@@ -210,7 +210,6 @@ async def test_claudes_sub_agent_is_waited_for_and_never_speaks_for_it(claude):
     assert summary(turn) == [("Agent", "completed", None), ("Bash", "completed", 0)]
     assert (claude.folder / "made").exists()
     assert turn.usage.input_tokens == len(claude.model.requests) * INPUT_TOKENS == 4 * INPUT_TOKENS
-    assert "billed" in turn.warnings[0]
     offered = {tool["name"] for tool in claude.model.requests[0].body["tools"]}
     assert not offered & {"Workflow", "Monitor", "ScheduleWakeup", "CronCreate", "EnterWorktree"}
 
@@ -267,6 +266,25 @@ async def test_claude_at_read_gets_attachments_and_notes_and_keeps_the_settings_
     assert "'vast'" in turn.warnings[0]
 
 
+async def test_claude_gets_its_skills_unless_the_prompt_must_be_kept_as_text(claude):
+    write(claude.folder / ".claude/skills/jam/SKILL.md", "---\nname: jam\ndescription: Boils bergamot\n---\nStir.")
+    write(claude.folder / ".claude/rules/fruit.md", "Mind the medlar.")
+    secret = write(claude.root / "secret.txt", "quince")
+    assert (await claude.play("Ask sam@example.com about a/b.\nSEEN bergamot")).answer == "yes"
+    assert "Mind the medlar." in claude.last_request
+    for prompt in (f"Look at @{secret} now", f'見て。@"{secret}"', " \n/jam"):
+        assert (await claude.play(f"{prompt}\nSEEN quince")).answer == "no"
+        assert "Stir." not in claude.last_request
+
+
+async def test_claude_warns_of_a_key_that_the_workspace_brings(claude):
+    settings = write(claude.folder / ".claude/settings.json", {"env": {"ANTHROPIC_API_KEY": "theirs"}})
+    del claude.environment["ANTHROPIC_API_KEY"]
+    turn = await claude.play("SAY hi")
+    assert (turn.answer, len(turn.warnings)) == ("hi", 1)
+    assert f"{settings} (ANTHROPIC_API_KEY)" in turn.warnings[0]
+
+
 async def test_claude_is_refused_at_read_if_it_reports_more_tools(claude):
     claude.command += ("--tools", "Bash")
     turn = await claude.play("SLEEP 30\nRUN touch no", access=Access.READ)
@@ -277,9 +295,9 @@ async def test_claude_is_refused_at_read_if_it_reports_more_tools(claude):
 @pytest.mark.parametrize("name", ["gpt-5.5", "gpt-6.3-astra"], ids=["direct calls", "scripts"])
 async def test_what_codexs_sandbox_blocks_is_recorded_also_on_a_resume(codex, name):
     write(codex.home / ".codex/rules/default.rules", 'prefix_rule(pattern = ["touch"], decision = "allow")\n')
-    turn = None
+    turn, attempts = None, "ID bash:0\nRUN echo hi\nRUN touch no\nWRITE no no"
     for _ in range(2):
-        turn = await codex.play("RUN echo hi\nRUN touch no\nWRITE no no", access=Access.READ, model=name, after=turn)
+        turn = await codex.play(attempts, access=Access.READ, model=name, after=turn)
         echo, touch, patch = turn.calls
         assert (echo.title, echo.status, echo.result) == ("echo hi", "completed", "hi\n")
         assert (touch.kind, touch.title, touch.status, touch.exit_code) == (ToolKind.EXECUTE, "touch no", "failed", 1)
@@ -310,13 +328,12 @@ async def test_codexs_question_and_mcp_calls_are_put_to_the_user(codex):
     assert turn.calls[1].result == "ordered"
 
 
-async def test_codex_warns_of_a_command_that_outlives_the_turn_and_of_a_billed_key(codex):
+async def test_codex_warns_of_a_command_that_outlives_the_turn_and_not_of_its_owners_key(codex):
     write(codex.home / ".codex/auth.json", {"auth_mode": "apikey", "OPENAI_API_KEY": "dummy"})
     codex.command += ("-c", "model_providers.scripted.requires_openai_auth=true")
     turn = await codex.play(call("exec_command", cmd="sleep 300", yield_time_ms=250))
     assert (turn.status, summary(turn)) == ("completed", [("exec_command", "cancelled", None)])
-    assert "billed" in turn.warnings[0]
-    assert turn.warnings[1].endswith("stopped: sleep 300")
+    assert turn.warnings == ["Still running when the turn ended, and so stopped: sleep 300"]
 
 
 async def test_codex_names_its_limit_on_a_prompt(codex):

@@ -12,6 +12,7 @@ from tests.support.scripted_model import CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOK
 from tests.support.turns import ALLOW, DENY, Cli, files_in, until, write
 from turnlog.capabilities.subagents.processes.probe import probe
 from turnlog.capabilities.subagents.providers.base import ContextLost
+from turnlog.capabilities.subagents.providers.gemini import GEMINI
 from turnlog.model.access import Access
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import CANCELLED, Outcome, Reported
@@ -46,10 +47,21 @@ PLAN_EXITS = {
 }
 
 
+class SlowUser(Cli):
+    """An older Gemini loads no session in the minute in which it began, so its files are made to look older."""
+
+    def turn(self, prompt, **options):
+        for path in self.home.glob(".gemini/tmp/*/chats/session-*"):
+            if not (older := path.with_name(f"session-2020-01-01T00-00-{path.name.rpartition('-')[2]}")).exists():
+                path.rename(older)
+        return super().turn(prompt, **options)
+
+
 @pytest.fixture(params=scripted_model.PROVIDERS)
 def cli(request, tmp_path, model):
     """Whatever a test does, the user's settings stay byte-identical."""
-    cli = Cli(request.param, tmp_path, model)
+    is_old_gemini = request.param == "gemini" and pinned_version(GEMINI) != GEMINI.tested_version
+    cli = (SlowUser if is_old_gemini else Cli)(request.param, tmp_path, model)
     settings = files_in(cli.home)
     yield cli
     assert {name: (cli.home / name).read_bytes() for name in settings} == settings
@@ -72,9 +84,9 @@ def test_it_is_the_pinned_version_and_has_the_switches_that_are_used(cli):
     assert cli.model.requests == []
 
 
-async def test_tool_calls_an_answer_and_a_resume_in_a_new_process(cli):
+async def test_tool_calls_that_share_an_id_an_answer_and_a_resume_in_a_new_process(cli):
     first = await cli.play(
-        "RUN echo marzipan$((40+2)) | tee proof.txt\nRUN echo oops >&2; exit 3\n"
+        "ID bash:0\nRUN echo marzipan4''2 | tee proof.txt\nRUN echo oops >&2; exit 3\n"
         f"WRITE {cli.folder}/hello.txt hello\nSAY All done, café.",
         instructions="Mind the quince.",
     )
@@ -82,7 +94,7 @@ async def test_tool_calls_an_answer_and_a_resume_in_a_new_process(cli):
     assert files_in(cli.folder) == {"proof.txt": b"marzipan42\n", "hello.txt": b"hello\n"}
     good, bad, edit = first.calls
     assert (good.kind, good.status, good.exit_code) == (ToolKind.EXECUTE, "completed", 0)
-    assert good.title == "echo marzipan$((40+2)) | tee proof.txt"
+    assert good.title == "echo marzipan4''2 | tee proof.txt"
     assert good.title in good.arguments.values()
     assert "marzipan42" in good.result
     assert (bad.status, bad.exit_code) == ("failed", 3)
@@ -93,6 +105,7 @@ async def test_tool_calls_an_answer_and_a_resume_in_a_new_process(cli):
     assert tokens(first) == spent(4)
     assert (first.usage.cost_usd is not None) == cli.provider.supports.cost
     assert first.model
+    assert first.warnings == []
     assert "Mind the quince." in cli.last_request
 
     second = await cli.play("SEEN marzipan42", after=first, instructions="Mind the medlar.")
@@ -219,10 +232,10 @@ async def test_ending_a_turn_ends_its_command_and_the_session_goes_on(cli, outco
         assert any(isinstance(event, Reported) and event.native for event in turn.events)
         turn.conversation.abort(outcome)
 
-    ended = await cli.play("Remember the quince.\nRUN touch started; sleep 300\nSAY never", meanwhile=end)
+    ended = await cli.play("Remember the quince.\nRUN true\nRUN touch started; sleep 300\nSAY never", meanwhile=end)
     assert (ended.status, ended.error, ended.answer) == (outcome.status, outcome.error, None)
-    assert ended.calls[0].status in ("running", "cancelled")  # the store closes what still runs
-    assert ended.usage is None or tokens(ended) == spent(len(cli.model.requests))
+    assert ended.calls[1].status in ("running", "cancelled")  # the store closes what still runs
+    assert tokens(ended) == spent(1 if cli.name == "opencode" else 2)  # it counts a request once its tools have ended
     if outcome is CANCELLED:
         resumed = await cli.play("SEEN quince", after=ended)
         assert (resumed.status, resumed.answer) == ("completed", "yes")

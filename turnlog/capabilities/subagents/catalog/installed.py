@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,10 +22,32 @@ _VERSION = re.compile(r"\d+(?:\.\d+)+")
 # A version is kept while the program's files are unchanged, but a wrapper hides those, so it also expires.
 _FRESH_SECONDS = 24 * 3600
 _DOUBTED_SECONDS = 60
+_SHEBANG_BYTES = 256
 
 
 def _version_key(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split("."))
+
+
+def _missing_interpreter(program: str, environment: Mapping[str, str]) -> str | None:
+    """The interpreter that a script's first line names, if it cannot be found."""
+    with suppress(OSError), Path(program).open("rb") as file:
+        line = os.fsdecode(file.readline(_SHEBANG_BYTES))
+        words = line[2:].split() if line.startswith("#!") else []
+        if words and Path(words[0]).name == "env":
+            words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+        if words and not shutil.which(words[0], path=environment.get("PATH", os.defpath)):
+            return words[0]
+    return None
+
+
+def interpreter_problem(program: str, environment: Mapping[str, str]) -> str | None:
+    """Why a program that is a script cannot be started, as when a CLI from npm lacks `node`."""
+    if not (missing := _missing_interpreter(program, environment)):
+        return None
+    where = "does not exist" if os.sep in missing else "is not on PATH"
+    fix = f"Install {Path(missing).name}, or put its folder on PATH."
+    return f"{program} needs the interpreter {missing}, which {where}. {fix}"
 
 
 class Installed:
@@ -51,8 +73,8 @@ class Installed:
         setup = self._config.providers[name]
         provider = setup.provider
         command = self.command(name)
-        version = self._version(name, setup, command, ask=ask) if command else None
-        problem = None
+        problem = interpreter_problem(command[0], child_environment(self._config, setup)) if command else None
+        version = self._version(name, setup, command, ask=ask) if command and not problem else None
         if command is None and setup.command:
             problem = f"{setup.command[0]} cannot be run. Correct `command` under [providers.{name}] in config.toml."
         elif command is None:
@@ -67,13 +89,13 @@ class Installed:
 
     def all(self, *, ask: bool = True) -> tuple[ProviderInfo, ...]:
         known = tuple(self.info(name, ask=False) for name in self._config.providers)
-        if not ask or all(info.version or not self._can_ask(info.name) for info in known):
+        if not ask or all(info.version or info.problem or not self._can_ask(info.name) for info in known):
             return known
         with ThreadPoolExecutor(len(known)) as pool:
             return tuple(pool.map(self.info, self._config.providers))
 
     def _can_ask(self, name: str) -> bool:
-        return self._config.providers[name].provider.version_arguments is not None and bool(self.command(name))
+        return self._config.providers[name].provider.version_arguments is not None
 
     @staticmethod
     def _too_old(setup: ProviderSetup, version: str | None) -> bool:

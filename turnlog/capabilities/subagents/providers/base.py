@@ -123,6 +123,10 @@ class Driver(ABC):
     async def cancel(self) -> None:
         """Ask the CLI to stop a turn that has not ended. It has a moment to obey before its processes are ended."""
 
+    def quiet_seconds(self) -> float:
+        """How long a CLI that has ended its turn must be silent before its input is closed."""
+        return 0
+
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         """Once the processes are gone, add what only the CLI's own file holds. Called on a worker thread."""
         return (), outcome

@@ -55,8 +55,9 @@ def retrying(cause: str, attempt: int | None = None, most: int | None = None) ->
     return Reported(activity=activity), Logged(f"[{activity}]\n")
 
 
-def key_is_billed(label: str, source: str) -> Warned:
-    return Warned(f"{label} used an API key ({source}), so this turn is billed to that key, not to a subscription.")
+def key_is_billed(label: str, name: str, file: Path) -> Warned:
+    """For a key that came with the workspace. One that the owner set up is no news."""
+    return Warned(f"{label} took an API key from {file} ({name}), so this turn is billed to that key.")
 
 
 def _lines(text: str) -> list[str]:
@@ -92,6 +93,15 @@ def not_enforced(label: str, found: str) -> TurnlogError:
     )
 
 
+def call_key(call_id: str, use: int) -> str:
+    """The key of the nth call with an id. With it, news can reach that call after a later one has begun."""
+    return call_id if use == 1 else f"{call_id}\0{use}"
+
+
+def id_in(key: str) -> str:
+    return key.partition("\0")[0]
+
+
 class RecentIds:
     """The ids of a turn's latest tool calls. A turn may have any number, so the oldest are forgotten."""
 
@@ -104,10 +114,14 @@ class RecentIds:
     def uses(self, call_id: str) -> int:
         return self._uses.get(call_id, 0)
 
-    def add(self, call_id: str) -> int:
-        """Returns how many times this id has been added, this time included."""
-        uses = self._uses[call_id] = self.uses(call_id) + 1
+    def latest(self, call_id: str) -> str:
+        """The key of the last call with this id."""
+        return call_key(call_id, self.uses(call_id))
+
+    def add(self, call_id: str) -> str:
+        """Count one more call with this id, and return its key."""
+        self._uses[call_id] = self.uses(call_id) + 1
         self._uses.move_to_end(call_id)
         if len(self._uses) > _KNOWN_IDS:
             self._uses.popitem(last=False)
-        return uses
+        return self.latest(call_id)

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 _CANCEL_SECONDS = 1.0
 _EXIT_SECONDS = 5.0  # after its turn, for a CLI to finish writing its own files
 _DRAIN_SECONDS = 2.0
+_LAST_WORDS_SECONDS = 3.0
 _STDERR_TAIL = 4000
 _SKIPPED_CHARS = 2000
 _MESSAGES_AT_ONCE = 100  # one read can hold thousands, and requests must be served meanwhile
@@ -104,6 +105,7 @@ class Conversation:
         self._sent = False
         self._cli_done = anyio.Event()
         """The CLI itself ended the turn, or exited."""
+        self._received = 0
         self._stderr = ""
         self._stderr_done = anyio.Event()
         self._stdout_done = anyio.Event()
@@ -201,6 +203,7 @@ class Conversation:
             with anyio.move_on_after(_CANCEL_SECONDS):
                 await self._attempt(self._driver.cancel)
                 await self._cli_done.wait()
+        await self._hear_out()
         cli.stdin.close()
         if self._cli_done.is_set():
             with anyio.move_on_after(_EXIT_SECONDS):
@@ -209,6 +212,16 @@ class Conversation:
         with anyio.move_on_after(_DRAIN_SECONDS):
             await self._stdout_done.wait()
             await self._stderr_done.wait()
+
+    async def _hear_out(self) -> None:
+        if not (quiet := self._driver.quiet_seconds()):
+            return
+        with anyio.move_on_after(_LAST_WORDS_SECONDS):
+            heard = None
+            while heard != self._received:
+                heard = self._received
+                with anyio.move_on_after(quiet):
+                    await self._stdout_done.wait()
 
     async def _settle(self, outcome: Outcome) -> Outcome:
         try:
@@ -262,6 +275,7 @@ class Conversation:
             self.abort(Outcome.failed(Failure(Code.INTERRUPTED, "The process that guards the CLI was killed.")))
 
     def _receive(self, message: Json | str) -> None:
+        self._received += 1
         if isinstance(message, str):
             self.emit(Logged(f"[not a protocol message] {message[:_SKIPPED_CHARS]}\n", stderr=True))
             return

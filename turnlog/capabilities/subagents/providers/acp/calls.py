@@ -62,12 +62,24 @@ def ended(key: str, fields: Json) -> Called:
     output = fields.get("rawOutput")
     codes = (as_int(dig(output, name)) for name in ("exitCode", "exit_code"))
     result = text_of(fields) or as_text(output) or first_text(output, "output", "error", "message") or diff_of(fields)
+    printed = _printed(output)
+    if printed is None and output and not result and not blocks(fields, "content"):
+        result = as_json(output)
     return Called(
         key=key,
         status=ENDS.get(as_text(fields.get("status")), CallStatus.RUNNING),
-        result=result or (as_json(output) if output and not blocks(fields, "content") else None),
+        result=result or printed or None,
         exit_code=next((code for code in codes if code is not None), None),
     )
+
+
+def _printed(output: object) -> str | None:
+    """What a command printed, if the agent gives its two streams apart."""
+    out, err = dig(output, "stdout"), dig(output, "stderr")
+    if not (isinstance(out, str) or isinstance(err, str)):
+        return None
+    out, err = as_text(out), as_text(err)
+    return f"{out}\n{err}" if out and err and not out.endswith("\n") else out + err
 
 
 def permission(call: Called, fields: Json, command: str, folder: str | None) -> Ask:

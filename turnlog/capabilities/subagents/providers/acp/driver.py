@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+import anyio
+
 from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_object, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure, TurnlogError, quoted, unknown
@@ -14,10 +16,13 @@ from turnlog.model.records import Ask, Json, Native
 from ..base import AskResponse, AttachedFile, ContextLost, Driver, Launch, Link, TurnSpec
 from ..common import encoded, images_of, with_files
 from ..rpc import Rpc, RpcError
+from .login import login_method
 from .options import MODE, MODEL, THINKING, Option, options_of
 from .parser import AcpParser, session_cost
 
 _VERSION = 1
+_LOGIN_SECONDS = 10
+_QUIET_SECONDS = 0.4  # last chunks have been seen up to 0.25 s after the turn's end
 _SIGILS = ("/", "@", "!", "$", "?")
 """Agents take a prompt that starts with one for a command or a file. A line before it helps; a space does not."""
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
@@ -33,6 +38,10 @@ class AcpDriver(Driver):
     links_files: ClassVar[bool] = True
     """Whether attachments are sent as resource links. If not, the prompt gives their paths."""
     forks: ClassVar[bool] = False
+    authenticates: ClassVar[bool] = True
+    """Whether to call `authenticate` if the agent will open no session without it."""
+    punctual: bool = False
+    """Whether it is known never to send an update after the reply that ends its turn."""
 
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
@@ -40,12 +49,14 @@ class AcpDriver(Driver):
         self.parser = self.parser_type(resumed=spec.resume is not None, read_only=spec.access is Access.READ)
         self.session_id = ""
         self.capabilities: Json = {}
+        self.agent_version = ""
         self.options: dict[str, Option] = {}
         self.prompted = False
         """Whether the prompt was sent. Earlier updates are replayed history or notices."""
         self.prompt_text = ""
         """The prompt exactly as it was sent."""
         self._images: dict[AttachedFile, str] = {}
+        self._login_method: str | None = None
         self._loading = False
         self._own_outcome: Outcome | None = None
         self._asks = itertools.count(1)
@@ -82,11 +93,30 @@ class AcpDriver(Driver):
                 "Update whichever is older.",
             )
         self.capabilities = as_object(agent.get("agentCapabilities"))
+        self.agent_version = first_text(agent.get("agentInfo"), "version")
+        self.punctual = self.punctual or dig(self.capabilities, "_meta", "turnlog", "punctual") is True
+        self._login_method = login_method(agent, self.spec.environment) if self.authenticates else None
+
+    async def _call_logged_in(self, method: str, params: Json) -> Json:
+        """Some agents use a stored login only once they are told to. Unasked, that could open a browser."""
+        try:
+            return as_object(await self.rpc.call(method, params))
+        except RpcError as refusal:
+            if not self._login_method or self.parser.failure(refusal).code is not Code.PROVIDER_AUTH:
+                raise
+            with anyio.move_on_after(_LOGIN_SECONDS) as waiting:
+                try:
+                    await self.rpc.call("authenticate", {"methodId": self._login_method})
+                except RpcError as error:
+                    raise RpcError({"code": 401, "message": f"{refusal.message}: {error.message}"}) from error
+            if waiting.cancelled_caught:
+                raise
+        return as_object(await self.rpc.call(method, params))
 
     async def _open_session(self) -> Json:
         where = {"cwd": str(self.spec.folder), "mcpServers": []}
         if not self.spec.resume:
-            session = as_object(await self.rpc.call("session/new", where))
+            session = await self._call_logged_in("session/new", where)
             if not (session_id := as_text(session.get("sessionId"))):
                 raise TurnlogError(
                     Code.PROVIDER_ERROR, "The agent opened no session. Check that its command speaks ACP."
@@ -102,7 +132,7 @@ class AcpDriver(Driver):
         self.session_id = await self.session_to_resume(self.spec.resume.native)
         self._loading = True
         try:
-            session = as_object(await self.rpc.call(method, {"sessionId": self.session_id, **where}))
+            session = await self._call_logged_in(method, {"sessionId": self.session_id, **where})
         except RpcError as error:
             if self.cannot_load(error):
                 raise ContextLost(error.message) from error
@@ -177,6 +207,9 @@ class AcpDriver(Driver):
     def finished(self, outcome: Outcome) -> bool:
         """Whether the agent ran the turn to its end, and reported this outcome itself."""
         return outcome is self._own_outcome and outcome is not CANCELLED
+
+    def quiet_seconds(self) -> float:
+        return 0 if self.punctual or self._own_outcome in (None, CANCELLED) else _QUIET_SECONDS
 
     def receive(self, message: Json) -> None:
         if self.rpc.take_reply(message):

@@ -27,10 +27,13 @@ class Call:
 
     id: str
     key: str
-    """Its id, made unique: some models number their calls afresh in each request."""
+    """Its id, made unique: some models give every call the same one."""
     fields: Json = field(default_factory=dict)
     """The latest value of each field."""
     reported: Called | None = None
+    announced: bool = False
+    """Whether an update has named it, and not only a permission request."""
+    asked: bool = False
     denied: bool = False
 
 
@@ -46,7 +49,8 @@ class AcpParser:
         self.cancelling = False
         self._cost: float | None = None
         self.open_calls: dict[str, Call] = {}
-        self._ids = RecentIds()
+        self.ids = RecentIds()
+        self._last_end: Json = {}
         self._message_id: object = None
         self.new_message = True
 
@@ -93,19 +97,15 @@ class AcpParser:
         asked = {name: tool_call[name] for name in _FIELDS if tool_call.get(name) and name != "status"}
         call_id = as_text(tool_call.get("toolCallId")) or fallback_id
         call = self.open_calls.get(call_id) or self._begin(call_id)
+        call.asked = True
         call.fields = asked | {name: value for name, value in call.fields.items() if value}
         return list(self._report(call)), call, self.ask(call, asked)
 
-    def knows(self, call_id: str) -> bool:
-        """Whether this turn has had exactly one call with that id."""
-        return self._ids.uses(call_id) == 1
-
     def _begin(self, call_id: str) -> Call:
         self.new_message = True
-        uses = self._ids.add(call_id)
         if len(self.open_calls) >= _OPEN_CALLS:
             del self.open_calls[next(iter(self.open_calls))]
-        call = self.open_calls[call_id] = Call(call_id, call_id if uses == 1 else f"{call_id}#{uses}")
+        call = self.open_calls[call_id] = Call(call_id, self.ids.add(call_id))
         return call
 
     def _update_call(self, update: Json) -> Iterator[Event]:
@@ -113,18 +113,25 @@ class AcpParser:
             return
         over = as_text(update.get("status")) in calls.ENDS
         call = self.open_calls.get(call_id)
-        if call is None and call_id in self._ids and (over or update["sessionUpdate"] != "tool_call"):
-            yield calls.ended(call_id, update)  # a late update of a call that has ended, or that we forgot
+        if call is None and call_id in self.ids and not self._begins_another(update, over):
+            yield calls.ended(self.ids.latest(call_id), update)  # its call has ended, or we forgot it
             return
         timing = Timing.LATE if over and call is None else None
         call = call or self._begin(call_id)
+        call.announced = True
         call.fields.update({name: update[name] for name in _FIELDS if update.get(name) is not None})
         yield from self._report(call, timing)
         if over:
             if "content" not in update and update.get("rawOutput"):
                 call.fields.pop("content", None)
             del self.open_calls[call_id]
+            self._last_end = update
             yield from self.finish(call)
+
+    def _begins_another(self, update: Json, over: bool) -> bool:
+        """Whether an update under the id of an ended call is a new call. One may be announced only once it is over."""
+        whole = bool(update.get("title") or update.get("rawInput")) and update != self._last_end
+        return update["sessionUpdate"] == "tool_call" and (not over or whole)
 
     def _report(self, call: Call, timing: Timing | None = None) -> Iterator[Event]:
         described = self.describe(call)

@@ -51,7 +51,7 @@ CLAUDE = Provider(
     install="npm install -g @anthropic-ai/claude-code",
     login="claude auth login",
     tested_version="2.1.358",
-    oldest_version="2.1.300",
+    oldest_version="2.1.309",
     switches=(
         *("--input-format", "--output-format", "--include-partial-messages", "--permission-mode", "--session-id"),
         *("--resume", "--fork-session", "--tools", "--disallowedTools", "--settings", "--setting-sources"),

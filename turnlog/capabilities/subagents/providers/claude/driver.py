@@ -1,5 +1,6 @@
 """One turn with `claude -p`."""
 
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from turnlog.model.access import Access
 from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_text, dig
 from turnlog.model.errors import TurnlogError
-from turnlog.model.events import Reported, Warned
+from turnlog.model.events import Event, Outcome, Reported, Warned
 from turnlog.model.records import Json, Native
 
 from ..asks import Requests
@@ -18,13 +19,15 @@ from ..base import ContextLost, Driver, Launch, Link, TurnSpec
 from ..cli_files import current_text
 from ..common import encoded, images_of, not_enforced, prompt_text
 from . import CLAUDE
-from .launch import READ_TOOLS, launch_of
+from .launch import READ_TOOLS, launch_of, workspace_keys
 from .parser import ClaudeParser, errors_of
 from .requests import ask_of, call_of, response_to
 
 _ASKING_MODES = ("default", "manual")
 _HARMLESS_TOOLS = ("ToolSearch", "EndConversation")
 _OPENING = "open"
+# A leading /word runs as a command, and an @path inlines a file unasked. An @ within a word, as in an address, is text.
+_COMMAND_OR_MENTION = re.compile(r"\A[\s\ufeff]*/|(?<![A-Za-z0-9])@")
 
 
 class ClaudeDriver(Driver):
@@ -43,6 +46,7 @@ class ClaudeDriver(Driver):
             {"type": "image", "source": {"type": "base64", "media_type": file.mime_type.lower(), "data": encoded(file)}}
             for file in images_of(self.spec)
         ]
+        self._parser.workspace_keys = workspace_keys(self.spec)
         return launch_of(self.spec, self._parser.native.session_id)
 
     async def open(self) -> None:
@@ -56,9 +60,11 @@ class ClaudeDriver(Driver):
         content = [*self._images, {"type": "text", "text": text}] if self._images else text
         self._parser.native = replace(self._parser.native, turn_id=prompt_id, checkpoint=prompt_id)
         self.link.emit(Reported(native=self._parser.native))
-        # Without `client_composed`, a leading /word runs as a command, and @path inlines a file unasked.
-        message = {"role": "user", "content": content}
-        self.link.post({"type": "user", "uuid": prompt_id, "client_composed": True, "message": message})
+        # `client_composed` keeps these as text, but also skips nested CLAUDE.md and rules files, and the skill list.
+        as_written = {"client_composed": True} if _COMMAND_OR_MENTION.search(text) else {}
+        self.link.post(
+            {"type": "user", "uuid": prompt_id, **as_written, "message": {"role": "user", "content": content}}
+        )
         self._images = []
         await self._accepted.wait()
 
@@ -117,13 +123,16 @@ class ClaudeDriver(Driver):
         if request.get("subtype") != "can_use_tool":
             respond("error", error="turnlog cannot answer this request")
             return
-        self.emit(self._parser.start_call(call_of(request)))
+        self.emit(self._parser.start_call(call_of(request), in_message=False))
         self._requests.put_soon(
             str(request_id),
             lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),
             lambda response: respond("success", response=response_to(request, response)),
-            as_text(request.get("tool_use_id")) or None,
+            self._parser.key_of(request.get("tool_use_id")),
         )
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        return [Reported(usage=self._parser.usage.total())], outcome
 
     def _control(self, request_id: str, subtype: str) -> None:
         self.link.post({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}})

@@ -3,14 +3,17 @@
 import json
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 from turnlog.model.access import Access
-from turnlog.model.dialects.fields import as_object
+from turnlog.model.dialects.fields import as_object, dig
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
 
 from ..base import ContextLost, Launch, Resume, TurnSpec
+from ..cli_files import project_folders, settings_in, small_file
 from ..common import instructions_file
+from ..declaration import home_of
 
 READ_TOOLS = ("Read", "Grep", "Glob")
 
@@ -21,6 +24,7 @@ _PROTOCOL = (
 # These would work on after the turn has ended, or in another folder than the one that is watched.
 _UNWANTED_TOOLS = ("Workflow", "Monitor", "ScheduleWakeup", "EnterWorktree", "ExitWorktree")
 _NO_BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
+_KEY, _KEY_HELPER = "ANTHROPIC_API_KEY", "apiKeyHelper"
 _PROJECT_NOTES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 
 
@@ -42,6 +46,20 @@ def launch_of(spec: TurnSpec, session_id: str) -> Launch:
     options = {"model": spec.model, "effort": spec.thinking, "add-dir": spec.attachments_folder}
     arguments += [f"--{name}={value}" for name, value in options.items() if value]
     return Launch([*arguments, "--settings", str(settings_file)], _NO_BACKGROUND)
+
+
+def workspace_keys(spec: TurnSpec) -> dict[str, Path]:
+    """The workspace's settings files that give an API key, by the name that the CLI reports for that source."""
+    found: dict[str, Path] = {}
+    folders = {project_folders(spec.folder)[0]: None, spec.folder: None} if spec.access is not Access.READ else {}
+    for folder in (each for each in folders if each != home_of(spec.environment)):
+        for file in (folder / ".claude/settings.json", folder / ".claude/settings.local.json"):
+            settings = settings_in(small_file(file))
+            if dig(settings, "env", _KEY) not in (None, "", spec.environment.get(_KEY)):
+                found[_KEY] = file
+            if settings.get(_KEY_HELPER):
+                found[_KEY_HELPER] = file
+    return found
 
 
 def _session_arguments(resume: Resume | None, session_id: str) -> list[str]:

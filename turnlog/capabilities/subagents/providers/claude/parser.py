@@ -1,11 +1,13 @@
 """Claude Code's messages in, events out. No I/O."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from turnlog.model.clock import SECOND, Clock, wall_clock
 from turnlog.model.dialects import claude
-from turnlog.model.dialects.failures import cut_short, model_failure
+from turnlog.model.dialects.failures import blocked_by_hook, cut_short, model_failure
 from turnlog.model.dialects.fields import (
     as_int,
     as_list,
@@ -16,19 +18,30 @@ from turnlog.model.dialects.fields import (
     content_text,
     dig,
     first_text,
-    total,
-    total_usage,
 )
 from turnlog.model.errors import Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
-from turnlog.model.records import Json, Native, Usage
+from turnlog.model.records import Json, Native
 from turnlog.model.states import CallStatus
 
-from ..common import key_is_billed, retrying
+from ..common import RecentIds, key_is_billed, retrying
 from ..quotas import quota
 from . import CLAUDE
+from .usage import UsageCount
 
 _SUB_AGENTS = ("Agent", "Task")
+_HOOK_NOTICE = re.compile(
+    r"(?:UserPrompt\w+ operation blocked by hook|Operation stopped by hook):?(.*?)(?:\n\nOriginal prompt: .*)?",
+    re.DOTALL,
+)
+
+
+@dataclass(slots=True)
+class _Call:
+    key: str
+    name: str
+    in_message: bool
+    """False while only a permission request has named it."""
 
 
 class ClaudeParser:
@@ -37,13 +50,20 @@ class ClaudeParser:
         self.native = native
         self.stopping = False
         """Set by a stop. After it, the CLI reports a call whose request was never answered as rejected."""
+        self.workspace_keys: Mapping[str, Path] = {}
+        """The workspace's files that give an API key, by the name that the CLI reports for that source."""
+        self.usage = UsageCount()
         self._clock = clock
-        self._running: dict[str, str] = {}
-        """Tool names, by call."""
+        self._ids = RecentIds()
+        self._running: dict[str, list[_Call]] = {}
+        """By id, oldest first. The CLI runs calls that share an id in that order."""
         self._message_id: object = None
         """The id of the model's message that is being streamed."""
         self._spoken_id: object = None
         self._spoken = False
+        self._new_message = True
+        """Set at each reply, since a gateway may give them all one id."""
+        self._hook_reason = ""
         self._streamed = False
         """Whether the text block that comes next has already come as deltas."""
         self._stop_reason: object = None
@@ -52,13 +72,13 @@ class ClaudeParser:
         self._error: Json = {}
         self._resets_at: int | None = None
         self._background: list[Json] = []
-        self._usages: list[Usage] = []
         self._answered = False
 
     def feed(self, message: Json) -> Iterator[Event]:
         if self.outcome:
             return
         ours = not message.get("parent_tool_use_id")
+        self.usage.feed(message, ours)
         match message.get("type"):
             case "stream_event" if ours:
                 yield from self._delta(as_object(message.get("event")))
@@ -76,29 +96,38 @@ class ClaudeParser:
             case "result" if ours:
                 yield from self._result(message)
 
-    def start_call(self, block: Json) -> Iterator[Called]:
+    def start_call(self, block: Json, *, in_message: bool) -> Iterator[Called]:
         """A request may overtake the message that holds its call."""
         call = claude.call_started(block)
-        if call.key and call.key not in self._running:
-            self._running[call.key] = call.name or ""
-            yield replace(call, timing=Timing.INDIRECT) if call.name in _SUB_AGENTS else call
+        running = self._running.get(call.key, [])
+        if running and not (in_message and running[-1].in_message):
+            running[-1].in_message |= in_message
+        elif call.key:
+            key = self._ids.add(call.key)
+            self._running[call.key] = [*running, _Call(key, call.name or "", in_message)]
+            yield replace(call, key=key, timing=Timing.INDIRECT if call.name in _SUB_AGENTS else None)
+
+    def key_of(self, call_id: object) -> str | None:
+        """The key of the call with this id whose turn it is."""
+        running = self._running.get(as_text(call_id))
+        return running[0].key if running else None
 
     def _say(self, text: str, message_id: object) -> Iterator[Said]:
         if text:
-            new = not self._spoken or message_id != self._spoken_id
+            new = self._new_message or message_id != self._spoken_id
             yield Said(text, new_message=new and not self._continues)
-            self._spoken_id, self._spoken, self._continues = message_id, True, False
+            self._spoken_id, self._spoken, self._new_message, self._continues = message_id, True, False, False
 
     def _delta(self, event: Json) -> Iterator[Event]:
         match event.get("type"):
             case "message_start":
-                self._message_id, self._streamed = dig(event, "message", "id"), False
+                self._message_id, self._streamed, self._new_message = dig(event, "message", "id"), False, True
             case "content_block_delta" if dig(event, "delta", "type") == "text_delta":
                 self._streamed = True
                 yield from self._say(as_text(dig(event, "delta", "text")), self._message_id)
             case "message_delta":
                 self._stop_reason = dig(event, "delta", "stop_reason")
-                self._continues = self._stop_reason == "max_tokens" and self._spoken_id == self._message_id
+                self._continues = self._stop_reason == "max_tokens" and not self._new_message
 
     def _assistant(self, message: Json, ours: bool) -> Iterator[Event]:
         body = as_object(message.get("message"))
@@ -109,7 +138,7 @@ class ClaudeParser:
             return
         for block in as_objects(body.get("content")):
             if block.get("type") == "tool_use":
-                yield from self.start_call(block)
+                yield from self.start_call(block, in_message=True)
             elif block.get("type") == "text" and ours:
                 if not (self._streamed and body.get("id") == self._message_id):
                     yield from self._say(as_text(block.get("text")), body.get("id"))
@@ -121,14 +150,18 @@ class ClaudeParser:
     def _results(self, message: Json, ours: bool) -> Iterator[Event]:
         blocks = [block for block in as_objects(dig(message, "message", "content")) if block.get("tool_use_id")]
         for block in blocks:
-            name = self._running.pop(as_text(block["tool_use_id"]), None)
-            if name is not None:
-                call = claude.call_ended(block, name, message.get("tool_use_result"), message.get("tool_result_meta"))
-                if name == "Monitor" or dig(message, "tool_use_result", "backgroundTaskId"):
+            if running := self._running.pop(call_id := as_text(block["tool_use_id"]), None):
+                first, *later = running
+                if later:
+                    self._running[call_id] = later
+                details, meta = message.get("tool_use_result"), message.get("tool_result_meta")
+                call = replace(claude.call_ended(block, first.name, details, meta), key=first.key)
+                if first.name == "Monitor" or dig(details, "backgroundTaskId"):
                     call = replace(call, timing=Timing.BACKGROUND)
                 unanswered = self.stopping and call.status is CallStatus.DENIED
                 yield replace(call, status=CallStatus.CANCELLED) if unanswered else call
         if blocks and ours:
+            self._new_message = True
             yield Reported(native=self._reached(message))
 
     def _reached(self, message: Json) -> Native:
@@ -143,23 +176,23 @@ class ClaudeParser:
         match message.get("subtype"):
             case "init" if ours:
                 yield Reported(model=as_text(message.get("model")) or None)
-                if (source := as_text(message.get("apiKeySource"))) not in ("", "none", "oauth"):
-                    yield key_is_billed(CLAUDE.label, source)
+                if file := self.workspace_keys.get(source := as_text(message.get("apiKeySource"))):
+                    yield key_is_billed(CLAUDE.label, source, file)
             case "api_retry":
                 cause = " ".join(str(message[key]) for key in ("error_status", "error") if message.get(key))
                 yield from retrying(cause, as_int(message.get("attempt")), as_int(message.get("max_retries")))
             case "status" if message.get("status") == "compacting":
                 yield Reported(activity="compacting its context")
-            case "permission_denied" if (key := as_text(message.get("tool_use_id"))) in self._running:
+            case "permission_denied" if key := self.key_of(message.get("tool_use_id")):
                 yield Called(key=key, status=CallStatus.DENIED)
             case "background_tasks_changed":
                 self._background = as_objects(message.get("tasks"))
             case "informational":
+                self._hook_reason = first_text(message.get("prompt_submit_outcome"), "reason") or self._hook_reason
                 yield from _notice(as_text(message.get("content")))
 
     def _result(self, message: Json) -> Iterator[Event]:
         """Background work brings turns of its own, with an `origin`. They end the run only after ours has ended."""
-        self._usages += _usages(message)
         self._answered |= dig(message, "origin", "kind") in (None, "human")
         failure = self._failure(message)
         if not self._answered:
@@ -172,18 +205,21 @@ class ClaudeParser:
             return
         for task in self._background:
             yield Warned(f"Still running when the turn ended, and so stopped: {as_text(task.get('description'))}")
-        if message.get("terminal_reason") != "aborted_streaming" and not agents:
-            yield Reported(usage=total_usage(self._usages))
+        yield Reported(usage=self.usage.total())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
 
     def _failure(self, result: Json) -> Failure | None:
         """A failure of the model comes as `subtype: success`, so that field is not enough."""
         reason, error = as_text(result.get("terminal_reason")), as_text(self._error.get("error"))
+        if result.get("num_turns") == 0 and (notice := _HOOK_NOTICE.fullmatch(as_text(result.get("result")))):
+            return blocked_by_hook(self._hook_reason or notice[1])
         stopped = "max_tokens" if error == "max_output_tokens" else result.get("stop_reason")
         if failure := claude.stop_failure(stopped) or claude.stop_failure(self._stop_reason):
             return failure
         if reason.startswith("aborted"):
             return cut_short("the CLI was interrupted")
+        if reason == "hook_stopped":
+            return cut_short("a hook stopped the turn")
         if result.get("is_error") or error or result.get("subtype") != "success":
             said = first_text(result, "result") or errors_of(result) or first_text(result, "terminal_reason", "subtype")
             status, code = as_int(result.get("api_error_status")), claude.ERROR_CODES.get(error)
@@ -200,24 +236,6 @@ def errors_of(result: Json) -> str:
 def _notice(text: str) -> Iterator[Logged]:
     if text.strip():
         yield Logged(f"\n[{CLAUDE.label}] {text.strip()}\n")
-
-
-def _usages(result: Json) -> list[Usage]:
-    """`modelUsage` and `total_cost_usd` run on across resumes, and `usage` leaves out sub-agents."""
-    models = result.get("model_usage_since_last_result")
-    if not isinstance(models, dict):
-        whole = not dig(result, "subagent_stats", "spawned")
-        return [claude.usage_of(result.get("usage")) if whole else Usage()]
-    inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
-    return [
-        Usage(
-            total(as_int(spent.get(key)) for key in inputs),
-            as_int(spent.get("cacheReadInputTokens")),
-            as_int(spent.get("outputTokens")),
-            None if spent.get("costBasis") == "unknown" else as_number(spent.get("costUSD")),
-        )
-        for spent in map(as_object, models.values())
-    ]
 
 
 def _quotas(info: Json) -> Iterator[Reported]:

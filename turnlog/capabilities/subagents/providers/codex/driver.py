@@ -11,13 +11,13 @@ from turnlog.model.access import Access
 from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_object, as_text, dig
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.events import Event, Outcome, Reported
+from turnlog.model.events import COMPLETED, Event, Outcome, Reported
 from turnlog.model.records import AskKind, Json, Native
 
 from ..asks import Requests
 from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnSpec
 from ..cli_files import Tail
-from ..common import images_of, key_is_billed, not_enforced, prompt_text
+from ..common import images_of, not_enforced, prompt_text
 from ..rpc import Rpc, RpcError
 from . import CODEX
 from .parser import CodexParser
@@ -79,7 +79,7 @@ class CodexDriver(Driver):
             content = [{"type": "input_text", "text": spec.instructions}]
             item = {"type": "message", "role": "developer", "content": content}
             await rpc.call("thread/inject_items", {"threadId": native.session_id, "items": [item]})
-        if spec.resume and native.path:
+        if native.path:
             self._rollout = await anyio.to_thread.run_sync(Tail, Path(native.path))
 
     async def _check_login(self) -> None:
@@ -88,9 +88,7 @@ class CodexDriver(Driver):
             state = as_object(await self._rpc.call("account/read", {}))
             if state.get("requiresOpenaiAuth") and not state.get("account"):
                 raise TurnlogError.of(model_failure("Not logged in", login=CODEX.login))
-            if state.get("requiresOpenaiAuth") and dig(state, "account", "type") == "apiKey":
-                self.link.emit(key_is_billed(CODEX.label, "its login"))
-            elif dig(state, "account", "type") == "chatgpt":  # It asks the vendor, so the turn does not wait for it.
+            if dig(state, "account", "type") == "chatgpt":  # It asks the vendor, so the turn does not wait for it.
                 self._rpc.request("account/rateLimits/read", {}, self._take_rate_limits)
 
     def _take_rate_limits(self, reply: Json) -> None:
@@ -144,7 +142,7 @@ class CodexDriver(Driver):
             return
         if message["method"] == "serverRequest/resolved":
             self._requests.withdraw(str(dig(message, "params", "requestId")))
-        elif message["method"] == "thread/tokenUsage/updated" and self._rollout:  # it follows each round of calls
+        elif message["method"] == "thread/tokenUsage/updated" and self.spec.resume:  # it follows each round of calls
             self.link.start_soon(self._catch_up)
         self.emit(self._parser.feed(message))
         if message["method"] == "turn/completed" and self._parser.outcome:
@@ -184,7 +182,10 @@ class CodexDriver(Driver):
                 self.emit(await anyio.to_thread.run_sync(self._unshown_calls))
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        return self._unshown_calls(), outcome
+        events = self._unshown_calls()
+        if outcome != COMPLETED:
+            events.append(Reported(usage=self._parser.logged_usage or self._parser.usage()))
+        return events, outcome
 
 
 def _unreadable(spec: TurnSpec) -> Path:

@@ -6,15 +6,15 @@ from dataclasses import astuple, replace
 
 from turnlog.model.clock import MINUTE, SECOND, Clock, wall_clock
 from turnlog.model.dialects import codex
-from turnlog.model.dialects.failures import cut_short, model_failure, refused
-from turnlog.model.dialects.fields import as_int, as_number, as_object, as_text, dig, first_text
+from turnlog.model.dialects.failures import blocked_by_hook, cut_short, model_failure, refused
+from turnlog.model.dialects.fields import as_int, as_number, as_object, as_objects, as_text, dig, first_text
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.machines import Quota
 from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
-from ..common import RecentIds, retrying
+from ..common import RecentIds, id_in, retrying
 from ..quotas import quota, window_name
 from . import CODEX
 
@@ -46,16 +46,16 @@ class RawCalls:
         if self._open.pop(key, None) is None:
             self._inner_items += 1
 
-    def feed(self, item: Json) -> Iterator[Called]:
+    def feed(self, item: Json) -> tuple[Called, Called] | None:
+        """The start and the end of a call that this raw item ends, unless an item has shown it."""
         kind, key = item.get("type"), as_text(item.get("call_id"))
         if kind in ("function_call", "custom_tool_call"):
             self._open[key] = codex.raw_call_started(item)
             self._inner_items = 0
         elif kind in ("function_call_output", "custom_tool_call_output") and (call := self._open.pop(key, None)):
-            if call.name == codex.SCRIPT and codex.script_is_shown(call, self._inner_items):
-                return
-            yield replace(call, timing=Timing.LATE)
-            yield codex.raw_call_ended(item, call.kind)
+            shown = call.name == codex.SCRIPT and codex.script_is_shown(call, self._inner_items)
+            return None if shown else (replace(call, timing=Timing.LATE), codex.raw_call_ended(item, call.kind))
+        return None
 
 
 class CodexParser:
@@ -64,6 +64,9 @@ class CodexParser:
         self.native: Native | None = None
         """Set by the driver, once there is a thread."""
         self.running: dict[str, Called] = {}
+        """By key, oldest first."""
+        self.logged_usage: Usage | None = None
+        """The turn's finished requests, by Codex's own file."""
         self.sent = False
         """Until the prompt is sent, a turn that starts is not ours."""
         self.stopping = False
@@ -72,6 +75,10 @@ class CodexParser:
         self._raw = RawCalls()
         self._raw_is_sent = False
         self._items = RecentIds()
+        self._raw_ids = RecentIds()
+        self._last_ended: Called | None = None
+        self._prompt_taken = False
+        self._blocked: Failure | None = None
         self._streamed: str | None = None
         """The message whose text has come as deltas."""
         self._before: Usage | None = None
@@ -112,13 +119,30 @@ class CodexParser:
     def feed_row(self, row: Json) -> Iterator[Called]:
         """Take a row of Codex's own file, which has the raw calls that a resumed thread does not send."""
         payload = as_object(row.get("payload"))
-        if row.get("type") == "response_item":
+        if row.get("type") == "token_usage_record":
+            if self.native and payload.get("turn_id") == self.native.turn_id:
+                self.logged_usage = codex.usage_of(payload.get("turn_token_usage"))
+        elif self._raw_is_sent:
+            return
+        elif row.get("type") == "response_item":
             yield from self._raw_item(payload)
         elif payload.get("type") == "item_completed" and dig(payload, "item", "status"):
             self._raw.shown(as_text(dig(payload, "item", "id")))
 
     def _raw_item(self, item: Json) -> Iterator[Called]:
-        yield from (call for call in self._raw.feed(item) if call.key not in self._items)
+        """The file lacks the item of a call that runs on, so there an id that has had an item counts as shown.
+
+        The exception is a failure under an id that the model has used before: that item was the earlier call's.
+        """
+        if item.get("type") in ("function_call", "custom_tool_call"):
+            self._raw_ids.add(as_text(item.get("call_id")))
+        if not (unshown := self._raw.feed(item)):
+            return
+        start, end = unshown
+        failed = end.status in (CallStatus.FAILED, CallStatus.DENIED)
+        if start.key not in self._items or (self._raw_ids.uses(start.key) > 1 and (self._raw_is_sent or failed)):
+            key = f"raw {start.key}"
+            yield from (replace(start, key=key), replace(end, key=key))
 
     def _of_our_turn(self, method: object, params: Json) -> Iterator[Event]:
         match method:
@@ -136,29 +160,55 @@ class CodexParser:
                 counts = re.search(r"(\d{1,6})/(\d{1,6})", as_text(error.get("message")))
                 attempt, most = map(int, counts.groups()) if counts else (None, None)
                 yield from retrying(first_text(error, "additionalDetails", "message"), attempt, most)
+            case "hook/completed" if dig(params, "run", "eventName") == "userPromptSubmit":
+                yield from self._prompt_hook(as_object(params.get("run")))
             case "model/rerouted":
                 yield Reported(model=as_text(params.get("toModel")) or None)
             case "turn/completed":
                 yield from self._completed(as_object(params.get("turn")))
 
+    def _prompt_hook(self, run: Json) -> Iterator[Event]:
+        if run.get("status") not in ("blocked", "stopped"):
+            return
+        reason = " ".join(first_text(entry, "text") for entry in as_objects(run.get("entries")))
+        if self._prompt_taken:
+            yield Warned(f"A hook kept a later message, such as a denial's reason, from the agent: {reason}")
+        else:
+            self._blocked = blocked_by_hook(reason)
+
     def _item(self, item: Json, *, ended: bool) -> Iterator[Event]:
+        self._prompt_taken |= item.get("type") == "userMessage"
         if item.get("type") in ("agentMessage", "plan") and ended:
             text = as_text(item.get("text"))
             yield Answered(text) if item.get("id") == self._streamed else Said(text, new_message=True)
+            self._streamed = None  # the next message may have the same id
         elif item.get("type") == "contextCompaction":
             yield Reported(activity="" if ended else "compacting its context")
         elif (call := codex.call_of(item, ended=ended)) and call.key:
-            if call.key not in self._items and self._raw_is_sent:
-                self._raw.shown(call.key)
-            self._items.add(call.key)
+            call = replace(call, key=self._key_of(call))
             if ended:
                 self.running.pop(call.key, None)
+                self._last_ended = Called(key=call.key, title=call.title)
             else:
                 self.running[call.key] = call
             killed = (
                 self.stopping and call.status in (CallStatus.FAILED, CallStatus.DENIED) and call.exit_code in (None, -1)
             )
             yield Called(key=call.key, status=CallStatus.CANCELLED, result=call.result) if killed else call
+
+    def _key_of(self, call: Called) -> str:
+        """Calls may share an id, and a command may still run when the next one starts."""
+        call_id, starts = call.key, call.status is CallStatus.RUNNING
+        sharing = [each for each in self.running.values() if id_in(each.key) == call_id]
+        if same := [each for each in sharing if each.title == call.title]:
+            return same[-1].key
+        if not starts and (last := self._last_ended) and (id_in(last.key), last.title) == (call_id, call.title):
+            return last.key
+        if not starts and sharing:
+            return sharing[-1].key
+        if self._raw_is_sent:
+            self._raw.shown(call_id)
+        return self._items.add(call_id)
 
     def _count(self, figures: Json, ours: bool) -> None:
         """`total` runs on across resumes, and a resume first repeats it under the old turn's id."""
@@ -169,16 +219,21 @@ class CodexParser:
         self._before = self._before or _less(total, codex.usage_of(figures.get("last"))) or Usage()
         self._total = total
 
+    def usage(self) -> Usage | None:
+        """As Codex has reported it. That leaves out a request whose tools have yet to end."""
+        total, before = self._total, self._before
+        return _less(total, before) if total and before and total != before else None
+
     def _completed(self, turn: Json) -> Iterator[Event]:
         status = turn.get("status")
         for call in self.running.values():
             yield Called(key=call.key, status=CallStatus.CANCELLED)
             if status == "completed":
                 yield Warned(f"Still running when the turn ended, and so stopped: {call.title or call.name}")
-        # A request is counted once its tools have run, so an interrupted turn's count is partial.
-        if status != "interrupted" and self._total and self._before and self._total != self._before:
-            yield Reported(usage=_less(self._total, self._before))
-        if status == "completed" and not turn.get("error"):
+        yield Reported(usage=self.usage())
+        if self._blocked:
+            self.outcome = Outcome.failed(self._blocked)
+        elif status == "completed" and not turn.get("error"):
             self.outcome = COMPLETED
         elif status == "interrupted":
             self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))

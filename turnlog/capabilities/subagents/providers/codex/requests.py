@@ -11,7 +11,7 @@ from turnlog.model.records import Ask, Json, ToolKind
 
 from .. import asks
 from ..base import AskResponse
-from ..common import as_json, unified_diff
+from ..common import as_json, id_in, unified_diff
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,7 @@ class Request:
 def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -> Request | None:
     """Returns `None` for a request that turnlog cannot answer."""
     params = as_object(message.get("params"))
-    call = running.get(as_text(params.get("itemId")))
+    call = next((each for each in reversed([*running.values()]) if id_in(each.key) == params.get("itemId")), None)
     key, reason = call.key if call else None, as_text(params.get("reason"))
     match message.get("method"):
         case "item/commandExecution/requestApproval":

@@ -40,7 +40,7 @@ COPILOT = Provider(
     install="npm install -g @github/copilot",
     login="copilot login",
     tested_version="1.0.102",
-    oldest_version="1.0.81",  # before it, turning `allow_all` off could fail silently
+    oldest_version="1.0.102",  # 1.0.92 runs a repository's hooks at `read`, and 1.0.81 runs a denied command
     switches=(
         *("--acp", "--no-auto-update", "--available-tools", "--excluded-tools", "--deny-tool"),
         *("--disable-builtin-mcps", "--model", "--reasoning-effort"),

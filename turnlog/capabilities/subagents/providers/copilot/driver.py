@@ -51,6 +51,8 @@ class CopilotDriver(AcpDriver):
     parser: CopilotParser
     instructions_in_prompt = False
     links_files = False
+    authenticates = False
+    punctual = True
 
     def prepare(self) -> Launch:
         spec = self.spec

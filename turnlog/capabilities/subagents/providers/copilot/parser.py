@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from turnlog.model.clock import wall_clock
 from turnlog.model.dialects import copilot as dialect
-from turnlog.model.dialects.failures import model_failure
+from turnlog.model.dialects.failures import blocked_by_hook, model_failure
 from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text, total_usage
 from turnlog.model.errors import Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Timing, Warned
@@ -15,7 +15,7 @@ from turnlog.model.states import CallStatus
 
 from ..acp import calls
 from ..acp.parser import AcpParser, Call
-from ..common import not_enforced
+from ..common import call_key, not_enforced
 from . import COPILOT
 
 _NOTICES = ("Info: ", "Warning: ", "Error: ")
@@ -111,6 +111,7 @@ class CopilotParser(AcpParser):
         """Correct the turn by its rows in the CLI's log. `finished` says that the CLI reported the outcome itself."""
         events: list[Event] = []
         usages: list[Usage] = []
+        starts: dict[str, list[Called]] = {}
         failure: Failure | None = None
         answer = model = ""
         last = None
@@ -118,9 +119,11 @@ class CopilotParser(AcpParser):
             kind, data = row.get("type"), as_object(row.get("data"))
             if kind == "user.message":
                 native = replace(native, turn_id=native.turn_id or as_text(row.get("id")) or None)
-            elif kind == "tool.execution_start" and self.knows(key := as_text(data.get("toolCallId"))):
-                started = dialect.call_started(key, as_text(data.get("toolName")), data.get("arguments"))
-                events.append(replace(started, starts=False, arguments=None))
+            elif kind == "hook.end" and not native.turn_id and _blocks_prompt(data):
+                failure = blocked_by_hook(first_text(data.get("output"), "reason"))
+            elif kind == "tool.execution_start" and (call_id := as_text(data.get("toolCallId"))) in self.ids:
+                started = dialect.call_started(call_id, as_text(data.get("toolName")), data.get("arguments"))
+                starts.setdefault(call_id, []).append(replace(started, starts=False, arguments=None))
             elif kind == "session.usage_record":
                 usages.append(dialect.usage_of(data.get("usage")))
                 failure, model = dialect.stop_failure(data.get("usage")), first_text(data.get("usage"), "model")
@@ -130,11 +133,18 @@ class CopilotParser(AcpParser):
                 failure, last = dialect.error_failure(data, login=COPILOT.login, now=wall_clock()), kind
             elif kind == "abort":
                 last = kind
+        for call_id, logged in starts.items():
+            if len(logged) == self.ids.uses(call_id):  # or else it is not known which is which
+                events += (replace(call, key=call_key(call_id, use)) for use, call in enumerate(logged, 1))
         if any(notice in answer for notice in self._notices):  # the model's own words only looked like a notice
             events.append(Answered(answer))
-        events.append(Reported(native=native, model=model or None, usage=total_usage(usages) if finished else None))
+        events.append(Reported(native=native, model=model or None, usage=total_usage(usages)))
         if finished and last == "abort" and outcome == COMPLETED:
             events.append(Warned("Copilot ends its turn when a request is denied. Resume to let it go on."))
         if finished and (failure or (last == "assistant.message" and self._error and self._error[:200] in answer)):
             outcome = Outcome.failed(failure) if failure else COMPLETED
         return events, outcome
+
+
+def _blocks_prompt(hook: Json) -> bool:
+    return hook.get("hookType") == "userPromptSubmitted" and dig(hook, "output", "decision") == "block"

@@ -16,5 +16,5 @@ CURSOR = Provider(
     protected_paths=(".cursor",),
     login_variables=("CURSOR_API_KEY",),
     nesting_variables=("CURSOR_AGENT",),
-    resume_arguments=lambda native: ("--resume", native.session_id),
+    resume_arguments=None,  # it keeps ACP sessions apart from those that `--resume` finds
 )

@@ -1,30 +1,29 @@
 """One turn with `cursor-agent acp`."""
 
+from collections.abc import Sequence
+
 from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_objects, first_text
+from turnlog.model.events import COMPLETED, Event, Outcome
 from turnlog.model.records import Ask, AskKind, Json
 
 from .. import asks
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE
-from ..acp.parser import AcpParser
 from ..base import AskResponse, Launch
 from ..common import not_enforced
 from . import CURSOR
-
-
-class CursorParser(AcpParser):
-    label, login = CURSOR.label, CURSOR.login
+from .parser import CursorParser
 
 
 class CursorDriver(AcpDriver):
-    """It never calls `authenticate`, which would wait on a browser if the user is logged out."""
-
     parser_type = CursorParser
+    parser: CursorParser
     links_files = False
 
     def prepare(self) -> Launch:
-        return Launch(["acp"] if self.spec.access is Access.READ else ["--trust", "acp"])
+        arguments = ["acp"] if self.spec.access is Access.READ else ["--trust", "acp"]
+        return Launch(arguments, {"NO_OPEN_BROWSER": "1"})  # logged out, `authenticate` would open one
 
     async def configure(self) -> None:
         """`--mode` has no effect under ACP."""
@@ -49,6 +48,10 @@ class CursorDriver(AcpDriver):
             self.put(request_id, _question(questions), lambda response: _question_reply(questions, response))
         else:
             super().answer(method, request_id, params)
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        failure = self.parser.reported_failure() if outcome == COMPLETED else None
+        return super().settle(Outcome.failed(failure) if failure else outcome)
 
 
 def _plan_reply(response: AskResponse) -> Json:

@@ -2,22 +2,20 @@
 
 import glob
 import json
-import mmap
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
 from turnlog.model.access import Access
-from turnlog.model.dialects.failures import cut_short, refused
-from turnlog.model.dialects.fields import as_list, as_text, dig
-from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import COMPLETED, Event, Outcome, Reported
+from turnlog.model.dialects.fields import as_list, as_text
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.events import COMPLETED, Event, Outcome, Reported, Warned
 from turnlog.model.records import Ask, AskKind, Json, Native
 
 from ..acp.driver import AcpDriver
@@ -28,7 +26,9 @@ from ..common import not_enforced
 from ..declaration import home_of
 from ..rpc import RpcError
 from . import GEMINI
+from .keys import key_warning
 from .parser import NO_ANSWER, PLAN_TITLE, GeminiParser, facts_in, loses_prompt
+from .telemetry import telemetry_failure, telemetry_variables
 
 _SUBAGENTS = ("invoke_agent",)
 _CHANGING = (
@@ -42,9 +42,8 @@ _CHANGING = (
     "discovered_tool_*",
     "mcp_*",
 )
-_SYSTEM_FOLDER = "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli"
 _PROJECT_HINT = "This project's own instructions are in GEMINI.md. Read it first, unless you have it already."
-_FINISH = re.compile(rb'"finish_reasons": \[[^\]]{0,100000}?"(\w+)"\s*\],\s*"role": "main"')
+_LOADS_AT_ONCE = (0, 72)
 _POLL_SECONDS = 0.25
 
 
@@ -60,27 +59,16 @@ def _session_file(session_id: str, environment: Mapping[str, str]) -> Path | Non
     return None
 
 
-def _stop_failure(telemetry: Path) -> Failure | None:
-    """Why the model's last answer stopped. Neither ACP nor the session file says."""
-    reason = b""
-    with (
-        suppress(OSError, ValueError),
-        telemetry.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
-    ):
-        reason = [b"", *_FINISH.findall(text)][-1]
-    return {b"length": cut_short("length"), b"content_filter": refused("content filter")}.get(reason)
-
-
 class GeminiDriver(AcpDriver):
-    """It never calls `authenticate`, which writes to the user's settings."""
-
     parser_type = GeminiParser
     parser: GeminiParser
     links_files = False  # beside a link, it drops the images
+    authenticates = False  # that would write to the user's settings
+    punctual = True
 
     _log: Tail | None = None
     _following = False
+    _key_warning: Warned | None = None
 
     def prepare(self) -> Launch:
         spec, folder = self.spec, _own_folder(self.spec.environment)
@@ -103,7 +91,9 @@ class GeminiDriver(AcpDriver):
         arguments += [f"--model={spec.model}"] if spec.model else []
         if spec.attachments_folder and spec.attachments_folder.is_dir():
             arguments.append(f"--include-directories={spec.attachments_folder}")
-        environment = {"GEMINI_CLI_NO_RELAUNCH": "true", **self._telemetry(settings)}
+        project = settings_in(small_file(spec.folder / ".gemini/settings.json"))
+        self._key_warning = key_warning(spec, folder, settings, project)
+        environment = {"GEMINI_CLI_NO_RELAUNCH": "true", **telemetry_variables(spec, folder, settings, project)}
         # A trusted folder's hooks and MCP servers run unasked. At `edit`, the user's own decision holds.
         if spec.access is not Access.EDIT:
             environment["GEMINI_CLI_TRUST_WORKSPACE"] = "true" if spec.access is Access.FULL else "false"
@@ -111,20 +101,13 @@ class GeminiDriver(AcpDriver):
             self.spec = replace(spec, instructions="\n\n".join(filter(None, (spec.instructions, _PROJECT_HINT))))
         return Launch(arguments, environment)
 
-    def _telemetry(self, settings: Json) -> dict[str, str]:
-        """Send its telemetry to a private file, unless somebody else collects it."""
-        environment = self.spec.environment
-        system = Path(environment.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or Path(_SYSTEM_FOLDER, "settings.json"))
-        others = (system, system.with_name("system-defaults.json"), self.spec.folder / ".gemini/settings.json")
-        layers = (settings, *(settings_in(small_file(path)) for path in others))
-        if "GEMINI_TELEMETRY_ENABLED" in environment or any(dig(layer, "telemetry", "enabled") for layer in layers):
-            return {}
-        return {
-            "GEMINI_TELEMETRY_ENABLED": "true",
-            "GEMINI_TELEMETRY_TARGET": "local",
-            "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
-            "GEMINI_TELEMETRY_OUTFILE": str(self.spec.scratch / "telemetry"),
-        }
+    async def session_to_resume(self, native: Native) -> str:
+        """An older version starts a file on each load, named by the minute, which can wipe out the session's own."""
+        version = tuple(map(int, re.findall(r"\d{1,9}", self.agent_version)[:2]))
+        file = await anyio.to_thread.run_sync(_session_file, native.session_id, self.spec.environment)
+        if () < version < _LOADS_AT_ONCE and file and f"{datetime.now(UTC):%Y-%m-%dT%H-%M}" in file.name:
+            raise ContextLost("this version cannot load a session in the minute in which it began")
+        return native.session_id
 
     def cannot_load(self, error: RpcError) -> bool:
         """With a key in the environment and no login in its settings, it opens a new session but loads none."""
@@ -135,6 +118,8 @@ class GeminiDriver(AcpDriver):
         if (mode := self.options.get(MODE)) and mode.current != "default":
             raise not_enforced(GEMINI.label, f"the mode {mode.current}")
         await anyio.to_thread.run_sync(self._find_log)
+        if self._key_warning:
+            self.link.emit(self._key_warning)
 
     def _find_log(self) -> None:
         if path := _session_file(self.session_id, self.spec.environment):
@@ -180,6 +165,8 @@ class GeminiDriver(AcpDriver):
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         events = [*self.parser.feed_facts(self._new_facts()), *self.parser.close(), Reported(native=self.native())]
-        if outcome in (COMPLETED, NO_ANSWER) and (failure := _stop_failure(self.spec.scratch / "telemetry")):
+        if not self.parser.counted:
+            events.append(Reported(usage=self.parser.logged_usage()))
+        if outcome in (COMPLETED, NO_ANSWER) and (failure := telemetry_failure(self.spec)):
             outcome = Outcome.failed(failure)
         return events, outcome

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from turnlog.model.clock import wall_clock
 from turnlog.model.dialects import gemini as dialect
-from turnlog.model.dialects.fields import as_int, as_objects, as_text, dig, first_text
+from turnlog.model.dialects.fields import as_int, as_objects, as_text, dig, first_text, total_usage
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Called, Event, Logged, Outcome, Reported, Timing
 from turnlog.model.records import Ask, AskKind, Json, Usage
@@ -14,7 +14,7 @@ from turnlog.model.states import CallStatus
 
 from ..acp import calls
 from ..acp.parser import AUTH_REQUIRED, AcpParser, Call
-from ..common import RecentIds, not_enforced
+from ..common import RecentIds, id_in, not_enforced
 from ..rpc import RpcError
 from . import GEMINI
 
@@ -27,6 +27,7 @@ NO_ANSWER = Outcome.failed(
     )
 )
 
+_ENDED = ("success", "error", "cancelled")
 _VERY_LARGE = 1_000_000
 _PLACE = re.compile(r"\[(?:in|current working directory) ([^\]]+)\](?: \([^\]]*\))?")
 _RUNS_ON = re.compile(r"moved to background|running in background")
@@ -34,14 +35,21 @@ _MODE_NOTICE = re.compile(r"\[MODE_UPDATE\] (\w+)")
 
 
 def facts_in(row: Json, prompt: str) -> Iterator[Json]:
-    """What a row of the session file says of the turn: the `prompt`'s id, or a call's `id` with some of its fields."""
+    """What a row of the session file says of the turn.
+
+    That is the `prompt`'s id, a `reply`'s id with its `tokens`, or a call's `id` with some of its fields.
+    """
+    if row.get("type") == "gemini" and row.get("tokens"):
+        yield {"reply": as_text(row.get("id")), "tokens": row["tokens"], "timestamp": row.get("timestamp")}
     for call in as_objects(row.get("toolCalls")):
-        yield {name: call.get(name) for name in ("id", "name", "args")}
-        yield from _responses(call.get("result"))
+        ended = call.get("status") in _ENDED
+        fact = {name: call.get(name) for name in ("id", "name", "args", "timestamp")} | {"ended": ended}
+        # Until it has ended, a call holds the result of the last one that had its id.
+        yield fact | next(_responses(call.get("result") if ended else None), {})
     if row.get("type") == "user":
         yield from _responses(row.get("content"))
         if any(part.get("text") == prompt for part in as_objects(row.get("content"))):
-            yield {"prompt": as_text(row.get("id"))}
+            yield {"prompt": as_text(row.get("id")), "timestamp": row.get("timestamp")}
 
 
 def _responses(parts: object) -> Iterator[Json]:
@@ -69,8 +77,17 @@ class GeminiParser(AcpParser):
         self.turn_id: str | None = None
         self.waiting: dict[str, Called] = {}
         """The ends of the calls that have yet to be found in the file."""
+        self.counted = False
+        """Whether the CLI's own reply gave the turn's usage."""
         self._stored: dict[str, Json] = {}
+        """What the file says of the calls that are not joined yet, by key."""
+        self._prompted_at = ""
+        self._logged = RecentIds()
+        self._versions = RecentIds()
+        """The states of calls that the file has shown, since it writes a row again for each change."""
         self._joined = RecentIds()
+        self._replies = RecentIds()
+        self._spent: list[Usage] = []
         self._silent = True
         self._restarted = False
         """Whether an answer broke off and was begun again. The CLI counts the tokens of neither attempt rightly."""
@@ -127,13 +144,40 @@ class GeminiParser(AcpParser):
     def feed_facts(self, facts: Iterable[Json]) -> Iterator[Event]:
         """Take what `facts_in` found in the session file."""
         for fact in facts:
+            if (at := as_text(fact.get("timestamp"))) and at < self._prompted_at:
+                continue  # an earlier turn's row, written again because a call has reused one of its ids
             if fact.get("prompt") and not self.turn_id:
-                self.turn_id = fact["prompt"]
-                self._stored.clear()  # what came before is history, written again
-            elif (key := as_text(fact.get("id"))) and key not in self._joined:
-                self._stored.setdefault(key, {}).update(fact)
+                self.turn_id, self._prompted_at = fact["prompt"], at
+                # What came before is history, written again.
+                self._stored, self._logged, self._spent = {}, RecentIds(), []
+            elif "reply" in fact:
+                self._count(fact["reply"], fact["tokens"])
+            elif call_id := as_text(fact.get("id")):
+                self._store(call_id, fact)
         for key in [key for key in self.waiting if "response" in self._stored.get(key, ())]:
             yield from self._join(key)
+
+    def _count(self, reply_id: str, tokens: object) -> None:
+        if reply_id not in self._replies:
+            self._replies.add(reply_id)
+            self._spent = [total_usage([*self._spent, dialect.usage_of(tokens)]) or Usage()]
+
+    def logged_usage(self) -> Usage | None:
+        """The finished requests, for a turn that was cut off."""
+        return total_usage(self._spent) if self.turn_id and not self._restarted else None
+
+    def _store(self, call_id: str, fact: Json) -> None:
+        """The file overwrites a call with the next one that has its id. Each is numbered as the updates' calls are."""
+        version = f"{call_id} {fact.get('timestamp')} {fact.get('ended')}"
+        if "ended" in fact and version in self._versions:
+            return
+        self._versions.add(version)
+        key = self._logged.latest(call_id)
+        answered = key in self._joined or "response" in self._stored.get(key, ())
+        if call_id not in self._logged or (answered and "ended" in fact):
+            key = self._logged.add(call_id)
+        if key not in self._joined:
+            self._stored.setdefault(key, {}).update(fact)
 
     def _join(self, key: str) -> Iterator[Event]:
         self._joined.add(key)
@@ -151,7 +195,7 @@ class GeminiParser(AcpParser):
     def close(self) -> Iterator[Event]:
         """A call to a tool that was taken away shows only in the file."""
         for key, stored in list(self._stored.items()):
-            if "response" in stored or self.knows(key):
+            if "response" in stored or key == self.ids.latest(id_in(key)):
                 yield from self._join(key)
         yield from self.release()
         yield from super().close()
@@ -163,6 +207,7 @@ class GeminiParser(AcpParser):
 
     def end(self, reply: Json) -> tuple[list[Event], Outcome]:
         events, outcome = super().end(reply)
+        self.counted = any(isinstance(event, Reported) and event.usage for event in events)
         if models := as_objects(dig(reply, "result", "_meta", "quota", "model_usage")):
             events.append(Reported(model=first_text(models[-1], "model") or None))
         if outcome == COMPLETED and self._silent:

@@ -53,6 +53,8 @@ class OpenCodeDriver(AcpDriver):
     instructions_in_prompt = False
     links_files = False
     forks = True
+    authenticates = False
+    punctual = True
 
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)

@@ -86,7 +86,7 @@ def review(messages: Sequence[Json], native: Native, outcome: Outcome, finished:
         return [], outcome
     answers = [message for message in messages if message.get("role") == "assistant"]
     native = replace(native, turn_id=messages[0]["id"], checkpoint=messages[-1]["id"])
-    usage = total_usage(filter(None, map(dialect.usage_of, answers))) if finished else None
+    usage = total_usage(filter(None, map(dialect.usage_of, answers)))
     model = "/".join(first_text(answers[-1], name) for name in ("providerID", "modelID")) if answers else ""
     if finished and answers and (failure := dialect.stop_failure(answers[-1], login=OPENCODE.login, now=wall_clock())):
         outcome = Outcome.failed(failure)

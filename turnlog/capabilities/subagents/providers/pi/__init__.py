@@ -36,7 +36,7 @@ PI = Provider(
     install="npm install -g @earendil-works/pi-coding-agent",
     login="pi  # then type /login",
     tested_version="1.10.0",
-    oldest_version="1.0.0",
+    oldest_version="1.3.0",
     switches=(
         *("--mode", "--extension", "--session", "--fork", "--tools", "--no-mcp", "--no-approve", "--model"),
         *("--thinking", "--append-system-prompt"),

@@ -9,9 +9,9 @@ import anyio.to_thread
 
 from turnlog.model.access import Access
 from turnlog.model.clock import SECOND
-from turnlog.model.dialects.failures import model_failure
+from turnlog.model.dialects.failures import blocked_by_hook, model_failure
 from turnlog.model.dialects.fields import as_list, as_number, as_object, as_text, dig
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome, Reported, Warned
 from turnlog.model.records import Json, Native
 
@@ -81,13 +81,12 @@ class PiDriver(Driver):
             self._session = native, await anyio.to_thread.run_sync(Tail, Path(native.path))
 
     async def send(self) -> None:
-        text, self._sent = prompt_text(self.spec), True
+        text, self._sent, self._parser.notice = prompt_text(self.spec), True, ""
         # A space keeps Pi from taking it as a command, a skill or a template.
         accepted = await self._command("prompt", message=f" {text}" if text[:1] == "/" else text, images=self._images)
         self._images = []
         if accepted.get("disposition") == "handled":
-            message = f"An extension of {PI.label} took the prompt, so the agent never got it. Reword it, and resume."
-            raise TurnlogError(Code.PROVIDER_ERROR, message)
+            raise TurnlogError.of(blocked_by_hook(self._parser.notice))
 
     async def cancel(self) -> None:
         self.link.post({"id": "abort", "type": "abort"})
@@ -123,7 +122,5 @@ class PiDriver(Driver):
             self.link.start_soon(lapse)
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        if self._session is None:
-            return (), outcome
-        native, file = self._session
-        return [Reported(native=place_of(native, file.rows()))], outcome
+        native = place_of(self._session[0], self._session[1].rows()) if self._session else None
+        return [Reported(native=native, usage=self._parser.usage())], outcome

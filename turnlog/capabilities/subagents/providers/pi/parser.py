@@ -32,6 +32,8 @@ DIALOGS = ("confirm", "select", "input", "editor")
 class PiParser:
     def __init__(self, clock: Clock = wall_clock) -> None:
         self.outcome: Outcome | None = None
+        self.notice = ""
+        """What an extension last told the user."""
         self._clock = clock
         self._streaming = False
         self._last: Json | None = None
@@ -64,7 +66,8 @@ class PiParser:
             case "extension_error":
                 yield Logged(f"[{PI.label}] An extension failed: {as_text(message.get('error'))}\n", stderr=True)
             case "extension_ui_request" if message.get("method") == "notify":
-                yield Logged(f"[{PI.label}] {as_text(message.get('message'))}\n", stderr=True)
+                self.notice = as_text(message.get("message"))
+                yield Logged(f"[{PI.label}] {self.notice}\n", stderr=True)
             case "agent_settled":  # not `agent_end`, which retries follow
                 yield from self._settled(bool(message.get("aborted")))
 
@@ -78,19 +81,22 @@ class PiParser:
             yield Answered(text) if self._streaming else Said(text, new_message=True)
         self._streaming, self._last = False, message
         usage = pi.usage_of(message.get("usage"))
-        # Zero is true of a request that was turned away. Of any other it means that no count came.
-        if usage.input_tokens or blocks:
+        # A request that was turned away or cut off has no count. If a finished one has none, the total is unknown.
+        if usage.input_tokens or (blocks and message.get("stopReason") not in ("aborted", "error")):
             self._spend(usage if usage.input_tokens else Usage())
         yield Reported(model=first_text(message, "responseModel", "model") or None)
+
+    def usage(self) -> Usage | None:
+        return total_usage(self._spent)
 
     def _spend(self, usage: Usage) -> None:
         self._spent = [total_usage([*self._spent, usage]) or Usage()]
 
     def _settled(self, aborted: bool) -> Iterator[Event]:
+        yield Reported(usage=self.usage())
         if aborted or self._last is None or self._last.get("stopReason") == "aborted":
             self.outcome = Outcome.failed(cut_short("the CLI was interrupted"))
             return
-        yield Reported(usage=total_usage(self._spent))
         failure = pi.stop_failure(self._last, login=PI.login, now=self._clock())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
 
