@@ -122,6 +122,8 @@ class Run:
     """The process that executes or records it. A queued run has none until it is claimed."""
     dispatched_at: int | None = None
     stop_requested_at: int | None = None
+    damaged: bool = False
+    """It stands in for a stored record that cannot be read, and holds only what is known without that."""
 
     @property
     def live(self) -> bool:
@@ -150,6 +152,7 @@ class ToolCall:
     """Relative to the run's folder where they lie inside it."""
     finished_at: int | None = None
     """Absent when the call's end was never seen."""
+    damaged: bool = False
 
     @property
     def duration_ms(self) -> int | None:
@@ -196,6 +199,7 @@ class Interaction:
     grants: tuple[str, ...] = ()
     """Digests of the true command or files, which `allow_session` remembers. `ask` is redacted."""
     answer: Answer | None = None
+    damaged: bool = False
 
     @property
     def status(self) -> InteractionStatus:
@@ -234,6 +238,7 @@ class Receipt:
     failed_calls: int = 0
     denied_calls: int = 0
     warnings: tuple[str, ...] = ()
+    damaged: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -270,3 +275,4 @@ class Session:
     """The run that was added last."""
     last_run_status: RunStatus | None = None
     resume_command: str | None = None
+    damaged: bool = False

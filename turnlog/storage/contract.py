@@ -298,6 +298,13 @@ class UpkeepStore(ABC):
         True if anything changed.
         """
 
+    def find_damage(self) -> list[str]:
+        """Name each record, of any owner, that cannot be read. It reads them all.
+
+        Other reads give a placeholder that says `damaged` in such a record's place, and it can still be deleted.
+        """
+        return []
+
     @abstractmethod
     def compact(self) -> None:
         """Give back the space of what was deleted or rewritten, and leave none of its text on disk."""

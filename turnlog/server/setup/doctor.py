@@ -31,6 +31,8 @@ from .clis import check_clis
 from .outside import check_server
 from .running import serving_machine
 
+_NAMED_DAMAGE = 20
+
 
 def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Check]:
     try:
@@ -51,6 +53,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
         with opened_store(settings) as store:
             machine, last_turns = serving_machine(settings, store), _last_turns(settings, config, store)
             checks = _database(settings, store)
+            checks += _damage(store)
         yield from checks
     except TurnlogError as error:
         yield Check(Status.FAIL, "database", error.message)
@@ -102,6 +105,14 @@ def _database(settings: Settings, store: Store) -> list[Check]:
     if not (store.auth.password_hash() or settings.owner_password):
         checks.append(Check(Status.NOTE, "password", "There is no owner password yet.", "The first `serve` makes one."))
     return checks
+
+
+def _damage(store: Store) -> list[Check]:
+    if not (found := store.find_damage()):
+        return []
+    more = f", and {len(found) - _NAMED_DAMAGE:,} more" if len(found) > _NAMED_DAMAGE else ""
+    fix = "Restore a backup, or delete or prune what is named. The rest of the history can be read meanwhile."
+    return [Check(Status.FAIL, "history", f"Damaged: {'; '.join(found[:_NAMED_DAMAGE])}{more}.", fix)]
 
 
 def _privacy(folder: Path) -> Iterator[Check]:

@@ -6,7 +6,6 @@ from datetime import tzinfo
 from sqlalchemy import bindparam, func, select
 
 from turnlog.model import limits, search
-from turnlog.model.codec import decode
 from turnlog.model.diffs import StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
@@ -36,22 +35,22 @@ from .lookups import PAYLOAD_COLUMNS, RECEIPT, StoredCall, payloads_of, read_par
 from .payloads import Payload
 from .read import filters, groups, pages
 from .read.pages import Selection
-from .rows import decode_all, label, row_limit
-from .statements import among, joined_records, matching
+from .records.decoding import decoded, read_all, select_records
+from .rows import label, row_limit
+from .statements import among, matching
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 
-_RUN = select(runs.c.key, runs.c.record).where(matching(runs, "owner", "id"))
-_live = select(runs.c.record).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
-_LIVE = joined_records(_live)
-_LIVE_ON_MACHINE = joined_records(_live.where(matching(runs, "machine_id")))
+_RUN = select_records(Run, runs.c.key).where(matching(runs, "owner", "id"))
+_LIVE = select_records(Run).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
+_LIVE_ON_MACHINE = _LIVE.where(matching(runs, "machine_id"))
 _PART = select(parts.c.size, parts.c.log, parts.c.text).where(
     matching(runs, "owner", "id"), parts.c.run_key == runs.c.key, matching(parts, "part")
 )
 _PAYLOADS = select(calls.c.id, *PAYLOAD_COLUMNS).where(
     matching(calls, "owner"), among(calls.c.id, "ids"), call_payloads.c.key == calls.c.key
 )
-_LATEST_INTERACTIONS = joined_records(
-    select(interactions.c.record)
+_LATEST_INTERACTIONS = (
+    select_records(Interaction)
     .where(matching(interactions, "run_key"))
     .order_by(interactions.c.created_at.desc(), interactions.c.id.desc())
     .limit(bindparam("limit"))
@@ -87,13 +86,13 @@ class SqlHistory(SqlBase):
             row = tx.first(_RUN, owner=owner, id=label(run_id))
             if row is None:
                 return None
-            key, run = row[0], decode(Run, row[1])
+            key, run = row[-1], decoded(tx, Run, row)
             texts = read_parts(tx, [key], (Part.PROMPT, Part.RESULT, RECEIPT))[key]
             own_calls = Selection(listed=filters.TOOL_CALLS, owner=owner, wanted={"run_key": [key]})
             latest = pages.page(tx, own_calls, Window(limit=calls)) if run.tool_call_count and calls else []
             asked = []
             if run.had_interaction:
-                asked = decode_all(Interaction, tx.scalar(_LATEST_INTERACTIONS, run_key=key, limit=row_limit(calls)))
+                asked = read_all(tx, Interaction, _LATEST_INTERACTIONS, run_key=key, limit=row_limit(calls))
                 asked += lookups.read_interactions(tx, key, only_pending=True) if run.live else []
             return RunDetail(
                 run=run,
@@ -185,10 +184,10 @@ class SqlHistory(SqlBase):
     def live_runs(self, owner: str, machine_id: str | None = None) -> list[Run]:
         with self.db.reading() as tx:
             if machine_id is None:
-                joined = tx.scalar(_LIVE, owner=owner)
+                found = read_all(tx, Run, _LIVE, owner=owner)
             else:
-                joined = tx.scalar(_LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
-        return sorted(decode_all(Run, joined), key=lambda run: (run.created_at, run.id))
+                found = read_all(tx, Run, _LIVE_ON_MACHINE, owner=owner, machine_id=label(machine_id))
+        return sorted(found, key=lambda run: (run.created_at, run.id))
 
 
 def _oldest_first(found: list[Interaction]) -> list[Interaction]:

@@ -7,12 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from turnlog.model.codec import decode
 from turnlog.model.records import Run, Session, Trigger
 
 from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
 from ..transactions.runs import add_finished
 from .base import SqlBase
+from .records.decoding import read_all, readable, select_records
 from .rows import as_json
 from .statements import among
 from .tables import imports as tables
@@ -25,16 +25,18 @@ _entries, _remains = tables.entries.c, tables.remains.c
 _MARKS = sa.select(*tables.marks.c["source", "stamp", "progress"]).where(
     tables.marks.c.owner == _OWNER, tables.marks.c.machine_id == sa.bindparam("machine_id")
 )
-_ENTRIES = sa.select(
-    _entries.record, sa.exists().where(runs.c.owner == _entries.owner, runs.c.id == _entries.run_id)
-).where(_entries.owner == _OWNER)
+_ENTRIES = (
+    sa.select(*_entries["record", "key", "conversation", "at", "run_id"], runs.c.session_id, runs.c.id)
+    .outerjoin(runs, (runs.c.owner == _entries.owner) & (runs.c.id == _entries.run_id))
+    .where(_entries.owner == _OWNER)
+)
 _BY_KEY = _ENTRIES.where(among(_entries["key"], "keys"))
 _IN_CONVERSATION = _ENTRIES.where(_entries.conversation == sa.bindparam("conversation")).limit(1)
 _LAST_BEFORE = _IN_CONVERSATION.where(_entries.at <= _AT).order_by(_entries.at.desc())
 _FIRST = _IN_CONVERSATION.order_by(_entries.at)
 _SPAN = sa.bindparam("since", type_=sa.BigInteger), sa.bindparam("until", type_=sa.BigInteger)
 # The provider is tested afterwards, so that the trigger's index is the one that gets used.
-_DELEGATED = sa.select(runs.c.record).where(
+_DELEGATED = select_records(Run).where(
     runs.c.owner == _OWNER, runs.c.trigger == Trigger.SUBAGENT.value, runs.c.created_at.between(*_SPAN)
 )
 _GONE = sa.select(_remains.record).where(_remains.owner == _OWNER, _remains.began.between(*_SPAN))
@@ -66,9 +68,9 @@ class SqlImportStore(ImportStore):
 
     def traces(self, owner: str, provider: str, since: int, until: int) -> list[Trace]:
         values = {"owner": owner, "since": since, "until": until}
-        with self._db.read() as conn:
-            present = [trace_of(decode(Run, record)) for record in conn.scalars(_DELEGATED, values)]
-            gone = [decode(Trace, record) for record in conn.scalars(_GONE, values)]
+        with self._db.reading() as tx:
+            present = [trace_of(run) for run in read_all(tx, Run, _DELEGATED, **values)]
+            gone = [readable(Trace, record) for (record,) in tx.all(_GONE, **values)]
         return [trace for trace in (*present, *gone) if trace and trace.delegated and trace.provider == provider]
 
     def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
@@ -135,7 +137,12 @@ def _add(work: SqlUnitOfWork, arrivals: Sequence[Arrival]) -> None:
 
 
 def _entry(row: Sequence[Any]) -> Entry:
-    return replace(decode(Entry, row[0]), deleted=not row[1])
+    """Of a damaged one, the columns say enough to keep its turn from being imported twice."""
+    record, key, conversation, at, run_id, session_id, stored = row
+    entry = readable(Entry, record)
+    if entry is None or entry.key != key:
+        entry = Entry(key=key, conversation=conversation, at=at, run_id=run_id, session_id=session_id)
+    return replace(entry, deleted=stored is None)
 
 
 def _upsert(conn: sa.Connection, table: sa.Table, owner: str, rows: list[dict[str, Any]]) -> None:

@@ -7,31 +7,31 @@ from typing import Any
 from sqlalchemy import select
 
 from turnlog.model import search
-from turnlog.model.codec import decode
 from turnlog.model.records import Interaction, Receipt, Run, Session, ToolCall
 from turnlog.model.states import InteractionStatus
 
 from .engines.database import Transaction
 from .payloads import Payload
-from .rows import decode_all, label
-from .statements import among, joined_records, literal, matching
+from .records.decoding import decoded, read_all, read_one, readable, select_records
+from .records.placeholders import DAMAGED_RECEIPT
+from .rows import label
+from .statements import among, literal, matching
 from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
 
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
 
-_RUN = select(runs.c.record).where(matching(runs, "owner", "id"))
-_SESSION = select(sessions.c.record).where(matching(sessions, "owner", "id"))
-_INTERACTION = select(interactions.c.record).where(matching(interactions, "owner", "id"))
-_of_run = select(interactions.c.record).where(matching(interactions, "run_key"))
-_INTERACTIONS = joined_records(_of_run)
-_PENDING = joined_records(_of_run.where(interactions.c.status == literal(f"'{InteractionStatus.PENDING}'")))
+_RUN = select_records(Run).where(matching(runs, "owner", "id"))
+_SESSION = select_records(Session).where(matching(sessions, "owner", "id"))
+_INTERACTION = select_records(Interaction).where(matching(interactions, "owner", "id"))
+_INTERACTIONS = select_records(Interaction).where(matching(interactions, "run_key"))
+_PENDING = _INTERACTIONS.where(interactions.c.status == literal(f"'{InteractionStatus.PENDING}'"))
 _payloads = call_payloads.c
 PAYLOAD_COLUMNS = (
     *(_payloads.arguments_size, _payloads.arguments_log, _payloads.arguments),
     *(_payloads.result_size, _payloads.result_log, _payloads.result),
 )
-CALLS = select(calls.c.key, calls.c.run_key, calls.c.record, *PAYLOAD_COLUMNS).join_from(
+CALLS = select_records(ToolCall, calls.c.key, calls.c.run_key, *PAYLOAD_COLUMNS).join_from(
     calls, call_payloads, _payloads.key == calls.c.key
 )
 _CALLS_OF_RUNS = CALLS.where(among(calls.c.run_key, "keys"))
@@ -53,9 +53,9 @@ class StoredCall:
     """Both keys are `None` until it is stored."""
 
     @staticmethod
-    def of(row: Any) -> "StoredCall":
+    def of(tx: Transaction, row: Any) -> "StoredCall":
         """From a row of `CALLS`."""
-        return StoredCall(decode(ToolCall, row[2]), *payloads_of(row[3:]), row[0], row[1])
+        return StoredCall(decoded(tx, ToolCall, row), *payloads_of(row[6:]), row[4], row[5])
 
     def texts(self) -> list[str]:
         arguments, result = self.arguments, self.result
@@ -70,28 +70,25 @@ def payloads_of(row: Any) -> tuple[Payload | None, Payload | None]:
 
 
 def read_run(tx: Transaction, owner: str, run_id: str) -> Run | None:
-    record = tx.scalar(_RUN, owner=owner, id=label(run_id))
-    return None if record is None else decode(Run, record)
+    return read_one(tx, Run, _RUN, owner=owner, id=label(run_id))
 
 
 def read_session(tx: Transaction, owner: str, session_id: str) -> Session | None:
-    record = tx.scalar(_SESSION, owner=owner, id=label(session_id))
-    return None if record is None else decode(Session, record)
+    return read_one(tx, Session, _SESSION, owner=owner, id=label(session_id))
 
 
 def read_interaction(tx: Transaction, owner: str, interaction_id: str) -> Interaction | None:
-    record = tx.scalar(_INTERACTION, owner=owner, id=label(interaction_id))
-    return None if record is None else decode(Interaction, record)
+    return read_one(tx, Interaction, _INTERACTION, owner=owner, id=label(interaction_id))
 
 
 def read_interactions(tx: Transaction, run_key: int | None, *, only_pending: bool = False) -> list[Interaction]:
     """Oldest first."""
-    found = decode_all(Interaction, tx.scalar(_PENDING if only_pending else _INTERACTIONS, run_key=run_key))
+    found = read_all(tx, Interaction, _PENDING if only_pending else _INTERACTIONS, run_key=run_key)
     return sorted(found, key=lambda each: (each.created_at, each.id))
 
 
 def read_calls(tx: Transaction, run_keys: Iterable[int | None]) -> Iterator[StoredCall]:
-    return map(StoredCall.of, tx.all(_CALLS_OF_RUNS, keys=tx.array(run_keys)))
+    return (StoredCall.of(tx, row) for row in tx.all(_CALLS_OF_RUNS, keys=tx.array(run_keys)))
 
 
 def read_parts(tx: Transaction, keys: list[int], only: Iterable[str] = ()) -> dict[int, dict[str, Payload]]:
@@ -103,4 +100,4 @@ def read_parts(tx: Transaction, keys: list[int], only: Iterable[str] = ()) -> di
 
 
 def receipt_of(run_parts: dict[str, Payload]) -> Receipt | None:
-    return decode(Receipt, run_parts[RECEIPT].text) if RECEIPT in run_parts else None
+    return (readable(Receipt, run_parts[RECEIPT].text) or DAMAGED_RECEIPT) if RECEIPT in run_parts else None

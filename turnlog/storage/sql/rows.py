@@ -3,16 +3,13 @@
 import hashlib
 import math
 import re
-from functools import cache, lru_cache
-from typing import Any, TypeVar
-
-from pydantic import TypeAdapter
+from functools import lru_cache
+from typing import Any
 
 from turnlog.model.codec import encode
 from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
 from turnlog.model.turns import Job
 
-Record = TypeVar("Record")
 Values = dict[str, Any]
 
 DIGESTED = "\x02"
@@ -54,18 +51,6 @@ def _tokens(count: int | None) -> int | None:
 
 def as_json(record: object) -> str:
     return encode(record).decode()
-
-
-@cache
-def _list_adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(list[kind])
-
-
-def decode_all(kind: type[Record], joined: str | None) -> list[Record]:
-    """Decode JSON records that are joined by commas, as `statements.joined_records` gives them."""
-    any_kind: type = kind
-    records: list[Record] = _list_adapter(any_kind).validate_json(f"[{joined}]") if joined else []
-    return records
 
 
 def run_columns(run: Run) -> Values:

@@ -6,14 +6,12 @@ from typing import Any, ClassVar
 from sqlalchemy import (
     ColumnElement,
     Insert,
-    Select,
     Table,
     TableClause,
     Update,
     and_,
     bindparam,
     literal_column,
-    select,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
@@ -83,8 +81,3 @@ def update_row(table: Table, by: Iterable[str], names: Iterable[str]) -> Update:
     """Sets the columns `names` in the rows whose columns `by` equal the parameters `at_NAME`."""
     found = (table.c[name] == bindparam(f"at_{name}") for name in by)
     return table.update().where(*found).values({name: bindparam(name) for name in names})
-
-
-def joined_records(rows: Select[Any]) -> Select[Any]:
-    """The rows' `record`s as one value, in any order, so that they are fetched and decoded in one step."""
-    return select(joined(rows.subquery().c.record))

@@ -13,7 +13,6 @@ from typing import Any
 from sqlalchemy import Table, func, select, tuple_
 from sqlalchemy.dialects.postgresql import insert
 
-from turnlog.model.codec import decode
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import MIB
 from turnlog.model.records import Run
@@ -22,6 +21,7 @@ from turnlog.storage.logs import DamagedLogError
 
 from .engines.database import Transaction
 from .lookups import StoredCall, read_calls, read_interactions, read_parts
+from .records.decoding import decoded, select_records
 from .rows import label
 from .statements import among, matching
 from .store import SqlStore
@@ -38,7 +38,7 @@ _OF_RUNS = (calls, interactions, parts)
 _KEYED = {runs, call_payloads, chunks, *_OF_RUNS}
 """Each database has its own keys, so these tables are written through a unit of work and not row by row."""
 
-_RUNS = select(runs.c.key, runs.c.record).where(matching(runs, "owner")).order_by(runs.c.created_at)
+_RUNS = select_records(Run, runs.c.key).where(matching(runs, "owner")).order_by(runs.c.created_at)
 _named = matching(runs, "owner") & among(runs.c.id, "ids")
 _COUNTS = {runs: select(func.count()).where(_named)}
 _COUNTS |= {table: select(func.count()).where(_named, table.c.run_key == runs.c.key) for table in _OF_RUNS}
@@ -49,7 +49,7 @@ class Copied:
     counts: Counter[str] = field(default_factory=Counter)
     """The source's rows by table. Each was then found in the target."""
     damaged: list[str] = field(default_factory=list)
-    """What the source's own logs lack."""
+    """What the source's own logs and records lack."""
     kept_password: bool = False
     """Whether the target has another owner password, which stays."""
 
@@ -68,7 +68,7 @@ def copy_history(source: Store, target: Store, on_runs: Callable[[int], None] = 
                 _copy_table(tx, target, table, copied)
         for owner in source.owners():
             for batch in _batches(tx.run(_RUNS, owner=owner), _RUNS_AT_ONCE):
-                _copy_runs(tx, target, owner, {key: decode(Run, record) for key, record in batch}, copied)
+                _copy_runs(tx, target, owner, {row[-1]: decoded(tx, Run, row) for row in batch}, copied)
                 on_runs(copied.counts["runs"])
     return copied
 
@@ -111,6 +111,10 @@ def _copy_runs(tx: Transaction, target: SqlStore, owner: str, batch: dict[int, R
             tracked.parts = run_parts[key]
             tracked.calls = {each.call.id: each for each in run_calls[key]}
             tracked.interactions = {each.id: each for each in read_interactions(tx, key)}
+            records: list[Any] = [run, *tracked.interactions.values(), *(each.call for each in run_calls[key])]
+            copied.damaged += [
+                f"{each.id} lacks its texts, as its record is damaged" for each in records if each.damaged
+            ]
             of_calls = (payload for each in run_calls[key] for payload in (each.arguments, each.result))
             for payload in (*run_parts[key].values(), *of_calls):
                 if payload and payload.log:

@@ -2,7 +2,6 @@
 
 from sqlalchemy import select
 
-from turnlog.model.codec import decode
 from turnlog.model.errors import quoted
 from turnlog.model.lifecycle import replay_of
 from turnlog.model.machines import Machine
@@ -14,25 +13,22 @@ from turnlog.storage.logs import DamagedLogError
 from .base import SqlBase
 from .engines.database import unavailable
 from .lookups import read_run, read_session
-from .rows import as_json, decode_all, label
-from .statements import joined_records, literal, matching
+from .records.decoding import read_all, read_one, readable, select_records
+from .rows import as_json, label
+from .statements import literal, matching
 from .tables.history import interactions, runs
 from .tables.turns import jobs, machines
 from .write import journal
 
-_JOB = select(jobs.c.record).where(matching(jobs, "owner", "id"))
-_OPEN_ON_MACHINE = joined_records(
-    select(jobs.c.record).where(matching(jobs, "owner", "machine_id"), jobs.c.finished == literal("0"))
-)
-_MACHINES = joined_records(select(machines.c.record).where(matching(machines, "owner")))
+_JOB = select_records(Job).where(matching(jobs, "owner", "id"))
+_OPEN_ON_MACHINE = select_records(Job).where(matching(jobs, "owner", "machine_id"), jobs.c.finished == literal("0"))
+_MACHINES = select(machines.c.record).where(matching(machines, "owner"))
 _DELETE_MACHINE = machines.delete().where(matching(machines, "owner", "id"))
-_ANSWERED = joined_records(
-    select(interactions.c.record).where(
-        matching(runs, "owner", "session_id"),
-        interactions.c.run_key == runs.c.key,
-        interactions.c.status != literal(f"'{InteractionStatus.PENDING}'"),
-        interactions.c.record.contains(literal(f"'{Decision.ALLOW_SESSION}'")),
-    )
+_ANSWERED = select_records(Interaction).where(
+    matching(runs, "owner", "session_id"),
+    interactions.c.run_key == runs.c.key,
+    interactions.c.status != literal(f"'{InteractionStatus.PENDING}'"),
+    interactions.c.record.contains(literal(f"'{Decision.ALLOW_SESSION}'")),
 )
 
 
@@ -73,19 +69,18 @@ class SqlTurns(SqlBase):
 
     def session_grants(self, owner: str, session_id: str) -> frozenset[str]:
         with self.db.reading() as tx:
-            answered = decode_all(Interaction, tx.scalar(_ANSWERED, owner=owner, session_id=label(session_id)))
+            answered = read_all(tx, Interaction, _ANSWERED, owner=owner, session_id=label(session_id))
         remembered = (each for each in answered if each.answer and each.answer.decision is Decision.ALLOW_SESSION)
         return frozenset(grant for each in remembered for grant in each.grants)
 
     def open_jobs(self, owner: str, machine_id: str) -> list[Job]:
         with self.db.reading() as tx:
-            found = decode_all(Job, tx.scalar(_OPEN_ON_MACHINE, owner=owner, machine_id=label(machine_id)))
-        return sorted(found, key=lambda job: (job.created_at, job.id))
+            found = read_all(tx, Job, _OPEN_ON_MACHINE, owner=owner, machine_id=label(machine_id))
+        return sorted((job for job in found if job.result is None), key=lambda job: (job.created_at, job.id))
 
     def get_job(self, owner: str, job_id: str) -> Job | None:
         with self.db.reading() as tx:
-            record = tx.scalar(_JOB, owner=owner, id=label(job_id))
-        return None if record is None else decode(Job, record)
+            return read_one(tx, Job, _JOB, owner=owner, id=label(job_id))
 
     def announce(self, owner: str, machine: Machine) -> None:
         with self.db.writing(f"machine {label(machine.id)}") as tx:
@@ -94,8 +89,8 @@ class SqlTurns(SqlBase):
 
     def list_machines(self, owner: str) -> list[Machine]:
         with self.db.reading() as tx:
-            found = decode_all(Machine, tx.scalar(_MACHINES, owner=owner))
-        return sorted(found, key=lambda machine: (machine.name, machine.id))
+            found = [readable(Machine, record) for (record,) in tx.all(_MACHINES, owner=owner)]
+        return sorted(filter(None, found), key=lambda machine: (machine.name, machine.id))
 
     def forget_machine(self, owner: str, machine_id: str) -> None:
         with self.db.writing(f"machine {label(machine_id)}") as tx:

@@ -9,7 +9,6 @@ from typing import Any
 from sqlalchemy import CompoundSelect, Select, bindparam, func, or_, select, union_all
 
 from turnlog.model import rewriting
-from turnlog.model.codec import decode
 from turnlog.model.queries import Window
 from turnlog.model.records import Part, Run, Session
 from turnlog.model.rewriting import Redact
@@ -20,11 +19,12 @@ from turnlog.storage.transactions import diffs
 from . import payloads
 from .base import SqlBase
 from .diffs import remove_diffs
-from .engines.database import Transaction
+from .engines.database import Transaction, unavailable
 from .lookups import RECEIPT, StoredCall, read_calls, read_interactions, read_parts, receipt_of
 from .payloads import Payload
-from .rows import EARLIEST, LATEST, as_json, bounded, decode_all, label, row_limit
-from .statements import Column, among, joined_records, matching, unindexed
+from .records.decoding import decoded, read_all, select_records
+from .rows import EARLIEST, LATEST, as_json, bounded, label, row_limit
+from .statements import Column, among, matching, unindexed
 from .tables.history import call_payloads, calls, diff_pieces, parts, runs, sessions
 from .tables.turns import attachments, blobs, operations
 from .write import batches
@@ -39,12 +39,14 @@ LOG_COLUMNS = (
     operations.c.dispatch,
 )
 
+_UNCHECKED = "A record of it is damaged, and so cannot be checked. That goes when it is deleted or pruned."
+
 _FIRST_OWNER = select(func.min(runs.c.owner))
 _NEXT_OWNER = _FIRST_OWNER.where(runs.c.owner > bindparam("owner"))
 _LIVE_OWNERS = select(runs.c.owner).where(runs.c.finished_at.is_(None))
 _NAMED_LOGS: CompoundSelect[Any] = union_all(*(select(log).where(log.is_not(None)) for log in LOG_COLUMNS))
 _in_sessions = matching(runs, "owner") & among(runs.c.session_id, "ids")
-_RUNS_IN_SESSIONS = joined_records(select(runs.c.record).where(_in_sessions))
+_RUNS_IN_SESSIONS = select_records(Run).where(_in_sessions)
 _members = select(runs.c.key, func.coalesce(runs.c.session_id, runs.c.id))
 _MEMBERS = union_all(
     _members.where(_in_sessions),
@@ -82,7 +84,9 @@ def _deletable(of_sessions: bool, descending: bool) -> Select[Any]:
     if not descending:
         beyond = (time >= at, or_(unindexed(time) != at, name > after))
     order = (time.desc(), name.desc()) if descending else (time, name)
-    rows = select(time, table.c.record).where(matching(table, "owner"), idle, *beyond)
+    rows = select_records(Session if of_sessions else Run, time.label("last_used")).where(
+        matching(table, "owner"), idle, *beyond
+    )
     return rows.order_by(*order).limit(bindparam("limit"))
 
 
@@ -106,10 +110,10 @@ class SqlUpkeep(SqlBase):
         values = {"owner": owner, "at": bounded(at), "after_id": after_id, "limit": row_limit(window.limit)}
         units: list[tuple[int, Session | Run]] = []
         with self.db.reading() as tx:
-            for time, record in tx.all(_deletable(True, window.descending), **values):
-                units.append((time, decode(Session, record)))
-            for time, record in tx.all(_deletable(False, window.descending), **values):
-                units.append((time, decode(Run, record)))
+            for *row, time in tx.all(_deletable(True, window.descending), **values):
+                units.append((time, decoded(tx, Session, row)))
+            for *row, time in tx.all(_deletable(False, window.descending), **values):
+                units.append((time, decoded(tx, Run, row)))
             units = sorted(units, key=lambda unit: (unit[0], unit[1].id), reverse=window.descending)[: window.limit]
             ids = tx.array(label(unit.id) for _, unit in units)
             unit_of = dict(tx.all(_MEMBERS, owner=owner, ids=ids))
@@ -133,7 +137,7 @@ class SqlUpkeep(SqlBase):
             work.load_sessions(ids)
             idle = {name for name in ids if (session := work.session(name)) and not session.live_run_id}
             alone = [each.run for each in work.tracked_runs(ids) if not each.run.live and not each.run.session_id]
-            gone = alone + decode_all(Run, tx.scalar(_RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle))))
+            gone = alone + read_all(tx, Run, _RUNS_IN_SESSIONS, owner=owner, ids=tx.array(map(label, idle)))
             remember(tx.connection, owner, gone)
             work.erase_runs([run.id for run in gone])
             work.delete_sessions(idle)
@@ -148,6 +152,8 @@ class SqlUpkeep(SqlBase):
                 return False
             changed = _rewrite_run(work, tracked, redact)
             session = work.session(tracked.run.session_id) if tracked.run.session_id else None
+            if session and session.damaged and not changed:
+                raise unavailable(_UNCHECKED, retryable=False)
             if session and session.title and (title := redact(session.title)) != session.title:
                 work.put_session(replace(session, title=title))
                 changed = True
@@ -156,6 +162,11 @@ class SqlUpkeep(SqlBase):
             if changed:
                 work.signal(run_id)
             return changed
+
+    def find_damage(self) -> list[str]:
+        from .records.scan import find_damage
+
+        return [*self.db.check(), *find_damage(self.db)]
 
     def compact(self) -> None:
         with self.db.entered():
@@ -199,6 +210,8 @@ def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bo
     new_asks = [rewriting.rewritten_interaction(each, redact) for each in old_asks]
     new_run = rewriting.rewritten_run(run, redact)
     if (new_run, new_parts, new_calls, new_asks) == (run, old_parts, old_calls, old_asks):
+        if any(each and each.damaged for each in (run, receipt, *old_asks, *(each.call for each in old_calls))):
+            raise unavailable(_UNCHECKED, retryable=False)
         return False
     batches.erase(tx, work.owner, [tracked])
     anew = work.track_new(new_run)

@@ -50,7 +50,7 @@ def read(rows: DiffRows, diff_id: str, offset: int, size: int) -> Chunk | None:
 def rewrite(rows: DiffRows, redact: Redact) -> bool:
     """Each is redacted whole, since a secret may span two pieces."""
     known, pieces = rows.diffs(), dict[str, bytes]()
-    texts = ((diff, _bytes(rows, diff, 0, diff.size).decode()) for diff in known)
+    texts = ((diff, _bytes(rows, diff, 0, diff.size).decode(errors="replace")) for diff in known)
     rewritten = [replace(diff, pieces=_split_into(pieces, redact(text))) for diff, text in texts]
     _exchange(rows, known, rewritten, pieces)
     return rewritten != known

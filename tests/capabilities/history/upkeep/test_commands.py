@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -158,6 +159,25 @@ def test_a_damaged_log_stops_neither_export_nor_redact_of_the_rest(turnlog, stat
     assert damaged.id in exported.stderr and '"id":"run_sound"' in exported.stdout
     report = json.loads(turnlog("redact", "--pattern", SECRET, "--json", code=1).stdout)
     assert (report["changedRunIds"], [each["runId"] for each in report["skipped"]]) == (["run_sound"], [damaged.id])
+
+
+def test_a_damaged_record_is_marked_in_listings_named_by_export_and_doctor_and_pruned(turnlog, state, store):
+    add_run(store, "run_1", calls=[{"id": "call_torn", "title": "make"}, {"id": "call_sound", "title": "ls"}])
+    with closing(sqlite3.connect(state.database)) as other, other:
+        other.execute("UPDATE turnlog_calls SET record = replace(record, '{', '#') WHERE id = 'call_torn'")
+
+    listed = json.loads(turnlog("calls", "--json").stdout)["toolCalls"]
+    assert [call["title"] for call in listed] == ["ls", "[damaged record: see `turnlog doctor`]"]
+    exported = turnlog("export", code=1)
+    assert "in: call_torn." in exported.stderr and '"id":"call_sound"' in exported.stdout
+    doctor = subprocess.run(
+        [*TURNLOG, "doctor"],
+        env=bare_environment(state.root / "home") | {"TURNLOG_HOME": str(state.root)},
+        capture_output=True,
+    )
+    assert (doctor.returncode, b"Damaged: call_torn." in doctor.stdout) == (1, True)
+    assert "Deleted 1 run" in turnlog("prune", "--max-size", "0B", "--older-than", "1s").stdout
+    assert store.find_damage() == []
 
 
 def test_after_prune_no_file_holds_the_text_and_the_space_is_free(turnlog, state, store):

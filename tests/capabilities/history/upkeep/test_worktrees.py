@@ -1,7 +1,9 @@
 """`prune` and real worktrees."""
 
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -27,3 +29,14 @@ async def test_prune_keeps_unapplied_work_and_takes_an_applied_worktree_along(ho
     assert [path.parent.name for path in home.state.glob("worktrees/*/*.txt")] == [unapplied]
     assert not list(home.state.rglob(f"*{applied}*"))
     assert len(git("branch").splitlines()) == len(git("worktree", "list").splitlines()) == 2
+
+    with closing(sqlite3.connect(home.state / "turnlog.db")) as other, other:
+        other.execute("UPDATE turnlog_sessions SET record = replace(record, '{', '#')")
+    assert "is damaged. Save what you need" in home.command("prune", "--max-size", "0B").stdout
+    async with home.host() as host:
+        assert (await host.refusal("delete", sessionId=unapplied))["code"] == "conflict"
+        assert (await host.resume({"sessionId": unapplied}, "SAY on"))["error"]["code"] == "not_found"
+        assert list(home.state.glob("worktrees/*/b.txt"))
+        await host.session("discard", sessionId=unapplied)
+        await host.session("delete", sessionId=unapplied)
+    assert not list(home.state.rglob(f"*{unapplied}*"))

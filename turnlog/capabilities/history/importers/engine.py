@@ -50,8 +50,11 @@ class _Progress:
 
     @staticmethod
     def of(mark: Mark) -> "_Progress":
-        fields = json.loads(mark.progress)
-        return _Progress(fields["filters"], fields["bookmark"] and Bookmark(**fields["bookmark"]), fields["check"])
+        try:
+            fields = json.loads(mark.progress)
+            return _Progress(fields["filters"], fields["bookmark"] and Bookmark(**fields["bookmark"]), fields["check"])
+        except (ValueError, KeyError, TypeError):  # it is damaged, and only saved reading the log from its start
+            return _Progress()
 
 
 def import_files(

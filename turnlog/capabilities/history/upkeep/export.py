@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from turnlog.model.errors import TurnlogError
 from turnlog.model.limits import KIB, MIB, OUTPUT_BYTES
 from turnlog.model.queries import CallFilter, CallRow, Excerpt, RunDetail, RunFilter, Window
-from turnlog.model.records import Json, Part, Session
+from turnlog.model.records import Interaction, Json, Part, Run, Session, ToolCall
 from turnlog.storage.contract import Store
 
 from ..query.overlay import Overlay
@@ -28,7 +28,7 @@ class Export:
     owner: str
     refresh_diff: RefreshDiff = cannot_look
     damaged: list[str] = field(default_factory=list)
-    """The runs and tool calls of which some text could not be read. The export goes on without it."""
+    """The records of which some text could not be read. The export goes on without it."""
 
     def records(self, where: RunFilter, *, logs: bool = False) -> Iterator[Json]:
         """Runs, oldest first. Each comes after its session, and before what happened inside it."""
@@ -38,6 +38,7 @@ class Export:
             if run.session_id and run.session_id not in sessions:
                 sessions.add(run.session_id)
                 if session := self.rows.get_session(self.owner, run.session_id):
+                    self._note_damage(session)
                     yield {"session": views.session_view(session)}
                     if logs and (found := self.session_diff(session)):
                         diff, text = found
@@ -46,7 +47,7 @@ class Export:
             yield {"run": _whole_run(detail)}
             for row in self.calls(detail, _USUAL_CHARS):
                 yield {"toolCall": views.call_view(self._whole_call(row))}
-            for interaction in self.rows.list_interactions(self.owner, run.id) if run.had_interaction else ():
+            for interaction in self.interactions(run):
                 yield {"interaction": views.interaction_view(interaction) | {"runId": run.id}}
             for part in _LOGS if logs else ():
                 for text in self.pieces(run.id, part):
@@ -67,17 +68,25 @@ class Export:
     def details(self, where: RunFilter) -> Iterator[RunDetail]:
         for run in walk_runs(self.rows, self.owner, where):
             if detail := self.rows.get_detail(self.owner, run.id, chars=_WHOLE, calls=0, call_chars=0):
-                if _is_cut(detail.prompt, detail.result):
+                if _is_cut(detail.prompt, detail.result) or run.damaged or (detail.receipt and detail.receipt.damaged):
                     self.damaged.append(run.id)
                 yield detail
 
     def calls(self, detail: RunDetail, chars: int) -> Iterator[CallRow]:
         if detail.run.tool_call_count:
             where = CallFilter(run_id=detail.run.id)
-            yield from walk(
+            rows = walk(
                 lambda window: self.rows.list_calls(self.owner, where, window, chars=chars),
                 lambda row: (row.call.started_at, row.call.id),
             )
+            for row in rows:
+                self._note_damage(row.call)
+                yield row
+
+    def interactions(self, run: Run) -> list[Interaction]:
+        found = self.rows.list_interactions(self.owner, run.id) if run.had_interaction else []
+        self._note_damage(*found)
+        return found
 
     def pieces(self, run_id: str, part: Part) -> Iterator[str]:
         """A log in order, as far as it reached when its first piece was read."""
@@ -97,6 +106,9 @@ class Export:
                 return
             offset, end = offset + len(chunk.data), end or chunk.size
             yield decoder.decode(chunk.data)
+
+    def _note_damage(self, *records: Session | ToolCall | Interaction) -> None:
+        self.damaged.extend(each.id for each in records if each.damaged)
 
     def _whole_call(self, row: CallRow) -> CallRow:
         """Large payloads are read one call at a time, so that a page of them is never in memory."""

@@ -243,7 +243,7 @@ class _Pruning:
             return "A request on its files has not finished."
         if self._files and session.machine_id == self._machine_id:
             return self._files.keep(session)
-        if session.worktree:
+        if session.worktree or session.damaged:
             return "Its worktree may hold unapplied work. Prune on the machine that has it, or discard it first."
         return None
 

@@ -61,7 +61,7 @@ def _run_body(export: Export, detail: RunDetail) -> Iterator[str]:
     if detail.prompt:
         yield "### Prompt\n\n" + _excerpt(detail.prompt)
     calls = ((row.call.started_at, _call(row)) for row in export.calls(detail, PAYLOAD_CHARS))
-    asked = ((each.created_at, _interaction(each)) for each in export.rows.list_interactions(export.owner, run.id))
+    asked = ((each.created_at, _interaction(each)) for each in export.interactions(run))
     for _, block in heapq.merge(calls, asked, key=lambda timed: timed[0]):
         yield block
     if detail.result:

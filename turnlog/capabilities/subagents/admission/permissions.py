@@ -21,6 +21,11 @@ def least(*levels: Access) -> Access:
     return min(levels, key=lambda level: level.rank)
 
 
+def _access_of(record: Run | Session) -> Access:
+    """What a damaged record had is not known, so it counts as the most."""
+    return Access.FULL if record.damaged else record.access or Access.READ
+
+
 @dataclass(frozen=True, slots=True)
 class Permissions:
     caller: Caller
@@ -75,9 +80,9 @@ class Permissions:
 
     def _highest(self, session: Session, runs: RunFilter) -> Access:
         """Of the session's latest turn and these runs. They are not read for a caller who may do anything."""
-        levels = {session.access or Access.READ}
+        levels = {_access_of(session)}
         if self.ceiling is not Access.FULL:
-            levels.update(run.access for run in walk_runs(self.store, self.caller.owner, runs) if run.access)
+            levels.update(map(_access_of, walk_runs(self.store, self.caller.owner, runs)))
         return max(levels, key=lambda level: level.rank)
 
     def require_sight_of(self, session: Session) -> None:

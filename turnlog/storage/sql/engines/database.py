@@ -202,6 +202,10 @@ class Database(ABC):
         self._readers.empty()
         self._writers.empty()
 
+    def check(self) -> list[str]:
+        """The damage that the database itself can find, beneath the records."""
+        return []
+
     @abstractmethod
     def now(self) -> int: ...
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +144,7 @@ class SqliteDatabase(Database):
             check_same_thread=False,
             cached_statements=256,
         )
+        driver.text_factory = partial(str, encoding="utf-8", errors="replace")  # or one bad byte fails its whole read
         try:
             for pragma in PRAGMAS:
                 _execute_when_free(driver, f"PRAGMA {pragma}")
@@ -178,6 +180,11 @@ class SqliteDatabase(Database):
                         "deleted text. Try again when that program is done."
                     )
                 time.sleep(0.01)
+
+    def check(self) -> list[str]:
+        with self.reading() as tx:
+            (found,) = tx.driver.execute("PRAGMA quick_check(1)").fetchone()
+        return [] if found == "ok" else [f"the file itself ({found.splitlines()[-1]})"]
 
     def copy_into(self, path: Path) -> None:
         """Copy one snapshot of the database into an empty file. Writers go on meanwhile."""

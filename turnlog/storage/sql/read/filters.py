@@ -7,7 +7,6 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
-from pydantic_core import from_json
 from sqlalchemy import Select, bindparam, func, select
 
 from turnlog.model import search
@@ -18,6 +17,7 @@ from turnlog.model.search import Query, Snippet
 
 from ..engines.database import Transaction
 from ..lookups import CALLS, StoredCall
+from ..records.decoding import decoded, record_columns
 from ..rows import LATEST, label
 from ..search import index_of
 from ..search.documents import tag
@@ -48,7 +48,7 @@ _LOOSE = select(runs.c.key).where(
     runs.c.created_at.between(bindparam("since"), bindparam("until")),
 )
 _TEXTS_BY_TIME = (
-    CALLS.with_only_columns(calls.c.started_at, calls.c.id, calls.c.record, _texts.arguments, _texts.result)
+    CALLS.with_only_columns(*record_columns(ToolCall), _texts.arguments, _texts.result)
     .where(matching(calls, "run_key"))
     .order_by(calls.c.started_at)  # With the id too, SQLite would set up a sort for each row.
 )
@@ -165,10 +165,10 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
 
 def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
     with closing(tx.run(_TEXTS_BY_TIME, run_key=run_key)) as rows:
-        for _, _, record, arguments, result in chain.from_iterable(sorted(tied) for _, tied in groupby(rows, _TIME)):
-            if snippet.may_gain_from(record, arguments, result):
-                call = from_json(record)
-                if not snippet.read(search.texts_of(call["name"], call.get("title"), arguments, result)).missing:
+        for *row, arguments, result in chain.from_iterable(sorted(tied) for _, tied in groupby(rows, _TIME)):
+            if snippet.may_gain_from(row[-1], arguments, result):
+                call = decoded(tx, ToolCall, row)
+                if not snippet.read(search.texts_of(call.name, call.title, arguments, result)).missing:
                     return
 
 
@@ -176,5 +176,7 @@ def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snipp
     first = Window(limit=1, descending=False)
     matches = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
     found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*matches)))
-    for each in sorted(map(StoredCall.of, found), key=lambda each: (each.call.started_at, each.call.id)):
+    for each in sorted(
+        (StoredCall.of(tx, row) for row in found), key=lambda each: (each.call.started_at, each.call.id)
+    ):
         snippet.read(each.texts())

@@ -11,11 +11,11 @@ from pydantic_core import from_json
 from sqlalchemy import Select, bindparam, func
 
 from turnlog.model.clock import SECOND
-from turnlog.model.codec import decode
 from turnlog.model.queries import Group, GroupBy
 from turnlog.model.records import Run, Usage
 
 from ..engines.database import Transaction
+from ..records.decoding import decoded, record_columns
 from ..rows import DIGESTED
 from ..statements import joined, literal, unindexed
 from ..tables.history import runs
@@ -51,15 +51,17 @@ def _grouped(name: str) -> Build:
 @cache
 def _example(name: str) -> Build:
     return lambda rows: (
-        rows.with_only_columns(_run.record).where(unindexed(_run[name]) == bindparam("digest")).limit(literal("1"))
+        rows.with_only_columns(*record_columns(Run))
+        .where(unindexed(_run[name]) == bindparam("digest"))
+        .limit(literal("1"))
     )
 
 
 def _by_column(tx: Transaction, selection: Selection, by: GroupBy) -> Iterator[tuple[str | None, Any]]:
     for key, *figures in pages.gather(tx, selection, _grouped(by.value)):
         if key.startswith(DIGESTED):
-            (record,) = next(pages.gather(tx, selection, _example(by.value), digest=key))
-            yield getattr(decode(Run, record), by), figures
+            row = next(pages.gather(tx, selection, _example(by.value), digest=key))
+            yield getattr(decoded(tx, Run, row), by), figures
         else:
             yield None if key == _NO_VALUE else key, figures
 

@@ -14,11 +14,12 @@ from sqlalchemy import Select, Table, bindparam, func, or_, select
 from turnlog.model.queries import Window
 
 from ..engines.database import Transaction
-from ..rows import EARLIEST, LATEST, bounded, decode_all, label, row_limit
+from ..records.decoding import decoded, read_all, record_columns
+from ..rows import EARLIEST, LATEST, bounded, label, row_limit
 from ..search import index_of
 from ..search.documents import pair_tag, tag
 from ..search.index import Search, SearchIndex
-from ..statements import Column, among, joined_records, literal, unindexed
+from ..statements import Column, among, literal, unindexed
 
 _MOST_PAIRS = 16
 _SEARCH = "search"
@@ -171,8 +172,8 @@ def conditions(shape: Shape) -> list[Column]:
     return found
 
 
-def _paged(shape: Shape, columns: Sequence[Column], descending: bool, after: bool) -> Select[Any]:
-    rows = select(*columns).where(*conditions(shape))
+def _paged(shape: Shape, descending: bool, after: bool) -> Select[Any]:
+    rows = select(*record_columns(shape.listed.kind)).where(*conditions(shape))
     if not after:
         return rows
     time, name = unindexed(shape.listed.table.c[shape.listed.time]), unindexed(shape.listed.table.c.id)
@@ -187,14 +188,12 @@ def _ordered(shape: Shape, rows: Select[Any], descending: bool) -> Select[Any]:
 
 @lru_cache(maxsize=256)
 def _page_statement(shape: Shape, descending: bool, after: bool) -> Select[Any]:
-    return joined_records(_ordered(shape, _paged(shape, [shape.listed.table.c.record], descending, after), descending))
+    return _ordered(shape, _paged(shape, descending, after), descending)
 
 
 @lru_cache(maxsize=128)
 def _search_statement(index: SearchIndex, shape: Shape, descending: bool, after: bool) -> Select[Any]:
-    table = shape.listed.table
-    rows = _paged(shape, [table.c[shape.listed.time], table.c.id, table.c.record], descending, after)
-    return index.page_statement(table, rows, descending=descending)
+    return index.page_statement(shape.listed.table, _paged(shape, descending, after), descending=descending)
 
 
 def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
@@ -208,14 +207,14 @@ def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
             selection = replace(selection, since=max(selection.since, at))
         paging |= {"after_time": at, "after_id": after[1].encode(errors="replace").decode()}
     records: list[Any] = []
+    kind = selection.listed.kind
     for shape, values in branches(tx, selection):
         if shape.lead == _SEARCH:
             statement = _search_statement(index_of(tx), shape, window.descending, bool(after))
             rows = index_of(tx).page(tx, statement, selection.search(), window, values | paging)
-            joined = ",".join(row[2] for row in sorted(rows, reverse=window.descending)[: window.limit])
+            records += [decoded(tx, kind, row) for row in sorted(rows, reverse=window.descending)[: window.limit]]
         else:
-            joined = tx.scalar(_page_statement(shape, window.descending, bool(after)), **values, **paging)
-        records += decode_all(selection.listed.kind, joined)
+            records += read_all(tx, kind, _page_statement(shape, window.descending, bool(after)), **values, **paging)
     return first_of(records, selection.listed, window)
 
 

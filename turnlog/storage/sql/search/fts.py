@@ -10,7 +10,7 @@ from contextlib import closing
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Select, Table, TableClause, bindparam, column, select, table, text
+from sqlalchemy import Select, Table, TableClause, bindparam, column, func, select, table, text
 
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.queries import Window
@@ -42,6 +42,7 @@ class _FtsStatements:
             descending: select(joined(self.hits.order_by(order).limit(bindparam("most")).subquery().c.rowid))
             for descending, order in orders.items()
         }
+        self.last_key = select(func.max(rows.c.key))
         self.taken = text(
             f"SELECT group_concat((SELECT max(key) FROM {rows.name} WHERE key BETWEEN value AND value + {_PLACES})) "
             "FROM json_each(:firsts)"
@@ -49,6 +50,14 @@ class _FtsStatements:
 
 
 _STATEMENTS = {rows: _FtsStatements(rows, name) for rows, name in SEARCH_TABLES.items()}
+
+
+def _as_indexed(tx: Transaction, name: str, keys: Collection[int]) -> dict[int, str]:
+    """These documents, put together from the index. It reads all of that."""
+    tx.driver.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.{name}_tokens USING fts5vocab(main, {name}, instance)")
+    wanted = "SELECT value FROM json_each(?)"
+    found = f"SELECT doc, group_concat(term, ' ') FROM temp.{name}_tokens WHERE doc IN ({wanted}) GROUP BY doc"
+    return dict(tx.driver.execute(found, (tx.array(keys),)))
 
 
 class FtsIndex(SearchIndex):
@@ -70,6 +79,14 @@ class FtsIndex(SearchIndex):
         rows: list[dict[str, Any]] = [{index.name: "delete", "rowid": key, "body": old} for key, old in removed.items()]
         rows += [{index.name: None, "rowid": key, "body": body} for key, body in added.items()]
         tx.insert_into_fts(index, sorted(rows, key=lambda row: row["rowid"]))
+
+    def erase(self, tx: Transaction, table: Table, removed: Mapping[int, str], *, damaged: bool) -> None:
+        index = _STATEMENTS[table].index
+        if removed and tx.scalar(_STATEMENTS[table].last_key) is None:
+            # After damage that nobody noticed, FTS5's count of tokens could fall below zero, which it refuses.
+            tx.insert_into_fts(index, [{index.name: "delete-all", "rowid": 0, "body": ""}])
+        else:
+            self.change(tx, table, _as_indexed(tx, index.name, removed) if damaged else removed, {})
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]

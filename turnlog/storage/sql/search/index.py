@@ -37,6 +37,10 @@ class SearchIndex(ABC):
     def change(self, tx: Transaction, table: Table, removed: Mapping[int, str], added: Mapping[int, str]) -> None:
         """Documents by key. One that is removed must be given with the tokens that it was added with."""
 
+    def erase(self, tx: Transaction, table: Table, removed: Mapping[int, str], *, damaged: bool) -> None:
+        """Remove the documents of rows that have been deleted. If any was `damaged`, these may not be its tokens."""
+        self.change(tx, table, removed, {})
+
     @abstractmethod
     def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
         """The statement for `page`: `rows` narrowed to a search. Their first two columns must be time and id."""

@@ -12,7 +12,7 @@ from turnlog.model.records import Interaction, Run
 
 from .. import payloads
 from ..engines.database import Transaction
-from ..lookups import PAYLOAD_COLUMNS, StoredCall, read_calls, read_parts
+from ..lookups import PAYLOAD_COLUMNS, StoredCall, read_calls, read_parts, receipt_of
 from ..payloads import Payload
 from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
 from ..search import index_of
@@ -188,7 +188,13 @@ def erase(tx: Transaction, owner: str, tracked_runs: Sequence[TrackedRun]) -> li
     by_key = {tracked.key or 0: tracked for tracked in tracked_runs}
     run_parts = read_parts(tx, list(by_key))
     stored = [(by_key[each.run_key or 0], each) for each in read_calls(tx, by_key)]
-    index_of(tx).change(tx, calls, _delete_calls(tx, owner, stored), {})
+    records = (
+        *(each.run for each in tracked_runs),
+        *(each.call for _, each in stored),
+        *map(receipt_of, run_parts.values()),
+    )
+    damaged = any(each and each.damaged for each in records)
+    index_of(tx).erase(tx, calls, _delete_calls(tx, owner, stored), damaged=damaged)
     contents: dict[int | None, list[str]] = defaultdict(list)
     for tracked, each in stored:
         if not tracked.loose:
@@ -197,10 +203,10 @@ def erase(tx: Transaction, owner: str, tracked_runs: Sequence[TrackedRun]) -> li
     for key, tracked in by_key.items():
         if not tracked.loose:
             removed[key] = run_document(owner, tracked.run, run_parts[key], contents[key])
-    index_of(tx).change(tx, runs, removed, {})
     for statement in _DELETE_OF_RUNS:
         tx.run(statement, keys=tx.array(by_key))
     _delete(tx, by_key, runs)
+    index_of(tx).erase(tx, runs, removed, damaged=damaged)
     held = [payload for each in run_parts.values() for payload in each.values()]
     held += [payload for _, each in stored for payload in (each.arguments, each.result) if payload]
     return [payload.log for payload in held if payload.log]

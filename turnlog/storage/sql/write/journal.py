@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import exists, select
 
-from turnlog.model.codec import decode
 from turnlog.model.turns import Admission, JournalEntry, Submit, Turn
 from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new_name
 
-from ..engines.database import Transaction
+from ..engines.database import Transaction, unavailable
 from ..payloads import create_log, drop_log
+from ..records.decoding import readable
 from ..rows import as_json, label
 from ..statements import among, insert_row, literal, matching, update_row
 from ..tables.turns import attachments, blobs, operations
@@ -20,7 +20,7 @@ from ..tables.turns import attachments, blobs, operations
 _op = operations.c
 _ROW = select(_op.record, _op.follows_leaf, _op.dispatch, _op.dispatch_size, _op.turn)
 _BY_RUN = _ROW.where(matching(operations, "owner", "run_id"))
-_BY_KEY = select(_op.record).where(matching(operations, "owner", "key"))
+_BY_KEY = select(_op.record, _op.run_id).where(matching(operations, "owner", "key"))
 _BY_CONTENT = (
     select(_op.record)
     .where(matching(operations, "owner", "content"))
@@ -51,11 +51,13 @@ _DELETE_UNUSED = (
 
 @dataclass(frozen=True, slots=True)
 class JournalRow:
-    operation: JournalEntry
+    run_id: str
+    operation: JournalEntry | None
     follows_leaf: bool
     dispatch: str | None
     dispatch_size: int
     turn: Turn | None
+    """This and `operation` are `None` where they are damaged."""
 
 
 def _content(submit: Submit) -> str:
@@ -66,18 +68,20 @@ def of_run(tx: Transaction, owner: str, run_id: str) -> JournalRow | None:
     row = tx.first(_BY_RUN, owner=owner, run_id=label(run_id))
     if row is None:
         return None
-    return JournalRow(
-        decode(JournalEntry, row[0]), bool(row[1]), row[2], row[3], decode(Turn, row[4]) if row[4] else None
-    )
+    operation = readable(JournalEntry, row[0])
+    return JournalRow(run_id, operation, bool(row[1]), row[2], row[3], readable(Turn, row[4]))
 
 
 def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
     """The operation with the submit's key or, if it has none, the newest with the same content."""
     if submit.key is None:
-        record = tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit))
-    else:
-        record = tx.scalar(_BY_KEY, owner=owner, key=label(submit.key))
-    return None if record is None else decode(JournalEntry, record)
+        return readable(JournalEntry, tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit)))
+    if (row := tx.first(_BY_KEY, owner=owner, key=label(submit.key))) is None:
+        return None
+    if known := readable(JournalEntry, row[0]):
+        return known
+    message = f"This request may be the one that became {row[1]}, whose journal entry is damaged. Look at that run."
+    raise unavailable(message, retryable=False)
 
 
 def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admission) -> None:
@@ -116,7 +120,7 @@ def update(tx: Transaction, owner: str, operation: JournalEntry) -> None:
 
 def erase_dispatch(tx: Transaction, owner: str, row: JournalRow) -> JournalRow:
     if row.dispatch:
-        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(row.operation.run_id), dispatch=None)
+        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(row.run_id), dispatch=None)
         drop_log(tx, row.dispatch)
     return replace(row, dispatch=None)
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
-from turnlog.model.codec import decode
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.turns import Admission, Job, JournalEntry
@@ -18,6 +17,7 @@ from ..diffs import SqlDiffRows
 from ..engines.database import Transaction
 from ..lookups import CALLS, RECEIPT, StoredCall, read_interaction, read_interactions, read_parts
 from ..payloads import Payload
+from ..records.decoding import decoded, read_all, read_one, select_records
 from ..rows import as_json, job_row, label, session_row
 from ..statements import among, literal, matching, unindexed
 from ..tables.history import calls, runs, sessions
@@ -28,7 +28,7 @@ from .batches import TrackedRun
 _ERASED_AT_ONCE = 50
 
 _RUNS = (
-    select(runs.c.key, runs.c.seat, runs.c.loose, runs.c.record)
+    select_records(Run, runs.c.key, runs.c.seat, runs.c.loose)
     .where(matching(runs, "owner"), among(runs.c.id, "ids"))
     .order_by(unindexed(runs.c.key))
 )
@@ -38,11 +38,11 @@ _LIVE = select(runs.c.id, runs.c.session_id, runs.c.caller_run_id).where(
     matching(runs, "owner"), runs.c.finished_at.is_(None)
 )
 _QUEUED = select(func.count()).where(matching(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
-_SESSIONS = select(sessions.c.record).where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
+_SESSIONS = select_records(Session).where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
 _DELETE_SESSIONS = sessions.delete().where(matching(sessions, "owner"), among(sessions.c.id, "ids"))
 _CALLS = CALLS.where(matching(calls, "owner"), among(calls.c.id, "ids"))
 _RUNNING_CALLS = CALLS.where(matching(calls, "run_key"), calls.c.status == literal(f"'{CallStatus.RUNNING}'"))
-_OPEN_JOB = select(jobs.c.record).where(
+_OPEN_JOB = select_records(Job).where(
     matching(jobs, "owner", "session_id"), jobs.c.finished == literal("0"), jobs.c.reads_only.is_(None)
 )
 _DELETE_JOB = jobs.delete().where(matching(jobs, "owner", "id"))
@@ -99,8 +99,8 @@ class SqlUnitOfWork(UnitOfWork):
                 self._locked = True
         if wanted := dict.fromkeys(name for name in ids if name not in self._sessions):
             self._sessions.update(wanted)
-            for (record,) in self.tx.all(_SESSIONS, owner=self.owner, ids=self.tx.array(map(label, wanted))):
-                session = decode(Session, record)
+            names = self.tx.array(map(label, wanted))
+            for session in read_all(self.tx, Session, _SESSIONS, owner=self.owner, ids=names):
                 self._sessions[session.id] = session
 
     def session(self, session_id: str) -> Session | None:
@@ -125,8 +125,8 @@ class SqlUnitOfWork(UnitOfWork):
         if wanted := dict.fromkeys(name for name in labels if name not in self._runs):
             self._runs.update(wanted)
             statement = _LOCK_RUNS if wait else _LOCK_FREE_RUNS
-            for key, seat, loose, record in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
-                run = decode(Run, record)
+            for *row, key, seat, loose in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
+                run = decoded(self.tx, Run, row)
                 self._runs[label(run.id)] = TrackedRun(run, key, seat, bool(loose), stored=(run, seat))
 
     def tracked_runs(self, ids: Iterable[str], *, wait: bool = True) -> list[TrackedRun]:
@@ -213,7 +213,7 @@ class SqlUnitOfWork(UnitOfWork):
         if wanted := dict.fromkeys(name for name in ids if name not in self._calls):
             self._calls.update(wanted)
             for row in self.tx.all(_CALLS, owner=self.owner, ids=self.tx.array(map(label, wanted))):
-                stored = StoredCall.of(row)
+                stored = StoredCall.of(self.tx, row)
                 self._calls[stored.call.id] = stored
 
     def call(self, call_id: str) -> ToolCall | None:
@@ -225,7 +225,7 @@ class SqlUnitOfWork(UnitOfWork):
         tracked = self._tracked(run_id)
         found = tracked.calls
         if tracked.stored and tracked.stored[0].tool_call_count:
-            stored = map(StoredCall.of, self.tx.all(_RUNNING_CALLS, run_key=tracked.key))
+            stored = (StoredCall.of(self.tx, row) for row in self.tx.all(_RUNNING_CALLS, run_key=tracked.key))
             found = {each.call.id: each for each in stored} | found
             self._calls.update(found)
         return [each.call for each in found.values() if each.call.status is CallStatus.RUNNING]
@@ -319,8 +319,11 @@ class SqlUnitOfWork(UnitOfWork):
             self._operations[run_id] = journal.erase_dispatch(self.tx, self.owner, row)
 
     def open_job(self, session_id: str) -> Job | None:
-        record = self.tx.scalar(_OPEN_JOB, owner=self.owner, session_id=label(session_id))
-        return None if record is None else decode(Job, record)
+        job = read_one(self.tx, Job, _OPEN_JOB, owner=self.owner, session_id=label(session_id))
+        if job is None or job.result is None:
+            return job
+        self.put_job(job)  # A damaged one reads as failed. Stored so, it no longer holds its session.
+        return None
 
     def put_job(self, job: Job) -> None:
         self.tx.run(_DELETE_JOB, owner=self.owner, id=label(job.id))

@@ -39,6 +39,9 @@ class Removal:
     @contextmanager
     def deleting(self, owner: str, session: Session) -> Iterator[None]:
         """For a block that deletes the session's rows. It raises `busy` or `conflict` if the session has to stay."""
+        if session.damaged and (record := self._worktrees.record(session.id)):
+            message = f"The record of {session.id} is damaged. Save what you need from {record.root}, then discard it."
+            raise TurnlogError(Code.CONFLICT, message)
         if session.worktree is None:
             yield
             return
