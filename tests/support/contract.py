@@ -155,6 +155,7 @@ WRITES = {
     "announce": lambda store, owner: store.announce(owner, replace(_DESK, name="renamed")),
     "forget_machine": lambda store, owner: store.forget_machine(owner, MACHINE),
     "delete": lambda store, owner: store.delete(owner, ["ses_idle", "run_lone"]),
+    "rewrite_requests": lambda store, owner: store.rewrite_requests(owner, lambda text: text.replace(".bin", ".png")),
     "rewrite": lambda store, owner: store.rewrite(owner, "run_done", lambda text: text.replace("needle", "pin")),
 }
 CALLS = READS | WRITES

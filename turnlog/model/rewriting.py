@@ -1,11 +1,13 @@
-"""Which fields of each record are free text, for the stores' `rewrite`. Ids and what selects rows are not."""
+"""Which fields of each record are free text, for the stores' `rewrite`. Ids, folders and clients' names are not."""
 
 import json
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .records import Interaction, Receipt, Run, ToolCall
+from .errors import Failure
+from .records import FileChange, Interaction, Receipt, Run, ToolCall
+from .turns import Job, Turn
 
 Redact = Callable[[str], str]
 
@@ -15,12 +17,15 @@ def rewritten_run(run: Run, redact: Redact) -> Run:
         run,
         title=_optional(run.title, redact),
         trigger_meta=_strings(run.trigger_meta, redact),
-        error=run.error and replace(run.error, message=redact(run.error.message)),
+        model=_optional(run.model, redact),
+        activity=_optional(run.activity, redact),
+        error=_failure(run.error, redact),
     )
 
 
 def rewritten_call(call: ToolCall, redact: Redact) -> ToolCall:
-    return replace(call, title=_optional(call.title, redact), paths=tuple(map(redact, call.paths)))
+    paths = tuple(map(redact, call.paths))
+    return replace(call, name=redact(call.name), title=_optional(call.title, redact), paths=paths)
 
 
 def rewritten_interaction(interaction: Interaction, redact: Redact) -> Interaction:
@@ -30,6 +35,7 @@ def rewritten_interaction(interaction: Interaction, redact: Redact) -> Interacti
         ask=replace(
             ask,
             title=redact(ask.title),
+            tool=_optional(ask.tool, redact),
             command=_optional(ask.command, redact),
             paths=tuple(map(redact, ask.paths)),
             diff=_optional(ask.diff, redact),
@@ -41,15 +47,27 @@ def rewritten_interaction(interaction: Interaction, redact: Redact) -> Interacti
 
 
 def rewritten_receipt(receipt: Receipt, redact: Redact) -> Receipt:
-    files = receipt.files and tuple(
-        replace(file, path=redact(file.path), old_path=_optional(file.old_path, redact)) for file in receipt.files
-    )
     return replace(
         receipt,
-        files=files,
+        files=receipt.files and _files(receipt.files, redact),
         last_commands=tuple(replace(each, command=redact(each.command)) for each in receipt.last_commands),
         warnings=tuple(map(redact, receipt.warnings)),
     )
+
+
+def rewritten_job(job: Job, redact: Redact) -> Job:
+    done = job.result
+    if done:
+        note, error = _optional(done.note, redact), _failure(done.error, redact)
+        done = replace(done, files=_files(done.files, redact), note=note, error=error)
+    paths = tuple(map(redact, job.paths))
+    return replace(job, paths=paths, expected_diff=_optional(job.expected_diff, redact), result=done)
+
+
+def rewritten_turn(turn: Turn, redact: Redact) -> Turn:
+    attachments = (replace(each, name=redact(each.name), mime_type=redact(each.mime_type)) for each in turn.attachments)
+    model, thinking = _optional(turn.model, redact), _optional(turn.thinking, redact)
+    return replace(turn, model=model, thinking=thinking, attachments=tuple(attachments))
 
 
 def rewritten_arguments(text: str, redact: Redact) -> str:
@@ -60,6 +78,14 @@ def rewritten_arguments(text: str, redact: Redact) -> str:
         return text if after == before else json.dumps(after, ensure_ascii=False, separators=(",", ":"))
     except (ValueError, RecursionError):
         return redact(text)
+
+
+def _files(files: tuple[FileChange, ...], redact: Redact) -> tuple[FileChange, ...]:
+    return tuple(replace(file, path=redact(file.path), old_path=_optional(file.old_path, redact)) for file in files)
+
+
+def _failure(failure: Failure | None, redact: Redact) -> Failure | None:
+    return failure and replace(failure, message=redact(failure.message))
 
 
 def _optional(text: str | None, redact: Redact) -> str | None:

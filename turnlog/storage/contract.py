@@ -298,6 +298,12 @@ class UpkeepStore(ABC):
         True if anything changed.
         """
 
+    def rewrite_requests(self, owner: str, redact: Callable[[str], str]) -> int:
+        """The same for all jobs, and for the journal entries and turns of runs that are not live. Returns how many
+        changed. They can outlive their runs, so `rewrite` does not reach them. A key goes on finding its entry.
+        """
+        return 0
+
     def find_damage(self) -> list[str]:
         """Name each record, of any owner, that cannot be read. It reads them all.
 

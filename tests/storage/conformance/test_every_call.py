@@ -62,7 +62,7 @@ def test_a_write_repeated_after_a_lost_acknowledgement_changes_nothing_more(stor
     assert contents(store) == after
     if name == "admit_turn":
         assert (again.run, again.session, again.replayed) == (first.run, first.session, True)
-    elif name in ("delete", "rewrite"):
+    elif name in ("delete", "rewrite", "rewrite_requests"):
         assert first and not again
     else:
         assert again == first

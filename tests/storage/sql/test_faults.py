@@ -123,6 +123,54 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(url, tmp_path):
     assert (tmp_path / "turnlog.db").read_text() == "my notes\n" * 100
 
 
+def without_tables(path):
+    path.unlink()
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("VACUUM")
+
+
+@pytest.mark.parametrize(
+    "lose", [lambda path: os.truncate(path, 0), os.unlink, without_tables], ids=["cut", "gone", "new"]
+)
+def test_a_new_database_beside_old_files_is_refused_until_either_is_put_right(url, files, tmp_path, lose):
+    path = tmp_path / "turnlog.db"
+    with closing(open_store(url)) as store:
+        run = add_run(store, output="word " * 5000)
+    whole = path.read_bytes()
+    lose(path)
+    for _ in range(2):
+        with unavailable("is empty or missing.*turnlog backup.*move turnlog.db-files away", retryable=False):
+            open_store(url)
+
+    path.write_bytes(whole)
+    with closing(open_store(url)) as store:
+        assert text_of(store, run.id, Part.OUTPUT) == "word " * 5000
+    lose(path)
+    files.rename(tmp_path / "old")
+    with closing(open_store(url)) as store:
+        assert run_ids(store) == []
+
+
+def test_the_write_ahead_log_of_a_database_that_was_cut_is_kept(url, files, tmp_path):
+    files.mkdir()
+    (tmp_path / "turnlog.db").touch()
+    (tmp_path / "turnlog.db-wal").write_text("the last commits")
+    with unavailable("is empty or missing", retryable=False):
+        open_store(url)
+    assert (tmp_path / "turnlog.db-wal").read_text() == "the last commits"
+
+
+def test_a_removed_database_that_left_nothing_to_lose_is_made_anew(url, tmp_path):
+    with closing(open_store(url)) as store:
+        store.subscribe(lambda _: None)
+    (tmp_path / "turnlog.db").unlink()
+    (tmp_path / "sessions/ses_1/objects").mkdir(parents=True)
+    with unavailable("is empty or missing", retryable=False):
+        open_store(url)
+    (tmp_path / "sessions/ses_1/objects").rmdir()
+    open_store(url).close()
+
+
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with unavailable(r"file/turnlog\.db cannot be read or written"):

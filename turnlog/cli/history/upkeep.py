@@ -141,19 +141,20 @@ def redact(
     with opened_history(database, owner) as history:
         # A batch that an import placed before a run was sealed would bring the secret back.
         with nullcontext() if dry_run else import_lock(settings, say_waiting):
-            done = reredact_history(history.store, owner, cleaned, dry_run=dry_run)
+            done = reredact_history(history.store, owner, cleaned, state=history.state, dry_run=dry_run)
         if not dry_run:
             history.store.compact()
     if as_json:
         skipped = [{"runId": run_id, "reason": reason} for run_id, reason in done.skipped.items()]
-        print_json({"dryRun": dry_run, "checked": done.checked, "changedRunIds": done.changed, "skipped": skipped})
+        changed = {"changedRunIds": done.changed} | ({"changedOthers": True} if done.others else {})
+        print_json({"dryRun": dry_run, "checked": done.checked, **changed, "skipped": skipped})
     else:
         for line in (*done.changed, *(f"Skipped {run_id}: {reason}" for run_id, reason in done.skipped.items())):
             click.echo(harmless(line))
-        click.echo(
-            f"{'Would redact' if dry_run else 'Redacted'} {len(done.changed):,} of {counted(done.checked, 'run')}."
-        )
-        if done.changed and not dry_run:
+        what = f"{len(done.changed):,} of {counted(done.checked, 'run')}"
+        others = ", and requests or notes that are kept beside them" if done.others else ""
+        click.echo(f"{'Would redact' if dry_run else 'Redacted'} {what}{others}.")
+        if (done.changed or done.others) and not dry_run:
             click.echo("Snapshots, attachments, backups and the CLIs' own logs are not changed. Revoke the secret.")
     if done.skipped:
         raise click.exceptions.Exit(1)

@@ -11,8 +11,10 @@ from turnlog.model.rewriting import (
     rewritten_arguments,
     rewritten_call,
     rewritten_interaction,
+    rewritten_job,
     rewritten_receipt,
     rewritten_run,
+    rewritten_turn,
 )
 from turnlog.storage.contract import Footprint
 from turnlog.storage.imports import remains
@@ -72,6 +74,16 @@ class MemoryUpkeep(MemoryBase):
             if changed:
                 rows.signal(run_id)
             return changed
+
+    def rewrite_requests(self, owner: str, redact: Callable[[str], str]) -> int:
+        """Keys stay: they are in no file, and no read gives them."""
+        with self.unit_of_work(owner) as rows:
+            jobs = [new for job in rows.jobs.values() if (new := rewritten_job(job, redact)) != job]
+            ended = ((run_id, turn) for run_id, turn in rows.turns.items() if not rows.runs[run_id].live)
+            turns = {run_id: after for run_id, turn in ended if (after := rewritten_turn(turn, redact)) != turn}
+            rows.jobs.update({job.id: job for job in jobs})
+            rows.turns.update(turns)
+            return len(jobs) + len(turns)
 
     def compact(self) -> None:
         """What is deleted here is gone at once, so this only refuses a closed store."""

@@ -31,14 +31,14 @@ from . import lookups, payloads
 from .base import SqlBase
 from .diffs import SqlDiffRows
 from .engines.database import Transaction
-from .lookups import PAYLOAD_COLUMNS, RECEIPT, StoredCall, payloads_of, read_parts, receipt_of
+from .lookups import PAYLOAD_COLUMNS, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
 from .read import filters, groups, pages
 from .read.pages import Selection
 from .records.decoding import decoded, read_all, select_records
 from .rows import label, row_limit
 from .statements import among, matching
-from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
+from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
 
 _RUN = select_records(Run, runs.c.key).where(matching(runs, "owner", "id"))
 _LIVE = select_records(Run).where(matching(runs, "owner"), runs.c.finished_at.is_(None))

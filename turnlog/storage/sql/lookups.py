@@ -16,10 +16,7 @@ from .records.decoding import decoded, read_all, read_one, readable, select_reco
 from .records.placeholders import DAMAGED_RECEIPT
 from .rows import label
 from .statements import among, literal, matching
-from .tables.history import call_payloads, calls, interactions, parts, runs, sessions
-
-RECEIPT = "receipt"
-"""Stored as one more part of its run."""
+from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
 
 _RUN = select_records(Run).where(matching(runs, "owner", "id"))
 _SESSION = select_records(Session).where(matching(sessions, "owner", "id"))

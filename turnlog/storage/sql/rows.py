@@ -27,6 +27,10 @@ def label(text: str) -> str:
     """
     if len(text) <= _LONGEST_LABEL and (text.isprintable() or not _UNSTORABLE.search(text)):
         return str(text)
+    return digested(text)
+
+
+def digested(text: str) -> str:
     return DIGESTED + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:40]
 
 

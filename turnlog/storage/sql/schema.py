@@ -29,6 +29,8 @@ def migrate(db: Database) -> None:
     with db.read() as connection:
         if _is_current(connection):
             return
+        if not inspect(connection).has_table(VERSION_TABLE):
+            db.check_new()
     with _ALEMBIC, _alembic_quiet():
         _upgrade(db)
 

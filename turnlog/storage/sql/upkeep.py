@@ -12,6 +12,7 @@ from turnlog.model import rewriting
 from turnlog.model.queries import Window
 from turnlog.model.records import Part, Run, Session
 from turnlog.model.rewriting import Redact
+from turnlog.model.turns import Job
 from turnlog.storage.contract import Footprint
 from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
 from turnlog.storage.transactions import diffs
@@ -20,14 +21,14 @@ from . import payloads
 from .base import SqlBase
 from .diffs import remove_diffs
 from .engines.database import Transaction, unavailable
-from .lookups import RECEIPT, StoredCall, read_calls, read_interactions, read_parts, receipt_of
+from .lookups import StoredCall, read_calls, read_interactions, read_parts, receipt_of
 from .payloads import Payload
 from .records.decoding import decoded, read_all, select_records
 from .rows import EARLIEST, LATEST, as_json, bounded, label, row_limit
 from .statements import Column, among, matching, unindexed
-from .tables.history import call_payloads, calls, diff_pieces, parts, runs, sessions
-from .tables.turns import attachments, blobs, operations
-from .write import batches
+from .tables.history import RECEIPT, call_payloads, calls, diff_pieces, parts, runs, sessions
+from .tables.turns import attachments, blobs, jobs, operations
+from .write import batches, journal
 from .write.batches import TrackedRun
 from .write.unit_of_work import SqlUnitOfWork
 
@@ -44,6 +45,7 @@ _UNCHECKED = "A record of it is damaged, and so cannot be checked. That goes whe
 _FIRST_OWNER = select(func.min(runs.c.owner))
 _NEXT_OWNER = _FIRST_OWNER.where(runs.c.owner > bindparam("owner"))
 _LIVE_OWNERS = select(runs.c.owner).where(runs.c.finished_at.is_(None))
+_JOBS = select_records(Job).where(matching(jobs, "owner"))
 _NAMED_LOGS: CompoundSelect[Any] = union_all(*(select(log).where(log.is_not(None)) for log in LOG_COLUMNS))
 _in_sessions = matching(runs, "owner") & among(runs.c.session_id, "ids")
 _RUNS_IN_SESSIONS = select_records(Run).where(_in_sessions)
@@ -162,6 +164,14 @@ class SqlUpkeep(SqlBase):
             if changed:
                 work.signal(run_id)
             return changed
+
+    def rewrite_requests(self, owner: str, redact: Redact) -> int:
+        with self.unit_of_work(owner) as work:
+            found = read_all(work.tx, Job, _JOBS, owner=owner)
+            changed = [new for job in found if (new := rewriting.rewritten_job(job, redact)) != job]
+            for job in changed:
+                work.put_job(job)
+            return len(changed) + journal.rewrite(work.tx, owner, redact)
 
     def find_damage(self) -> list[str]:
         from .records.scan import find_damage

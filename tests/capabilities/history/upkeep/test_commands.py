@@ -73,6 +73,14 @@ def holding(state, text):
     return found.stdout.split()
 
 
+def doctor(state):
+    """What it prints, having failed."""
+    environment = bare_environment(state.root.parent / "home") | {"TURNLOG_HOME": str(state.root)}
+    done = subprocess.run([*TURNLOG, "doctor"], env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    return done.stdout
+
+
 def leak(store, session_id="ses_1"):
     """A turn with the secret in every kind of text, small and large."""
     said = f"use {SECRET} now"
@@ -170,14 +178,40 @@ def test_a_damaged_record_is_marked_in_listings_named_by_export_and_doctor_and_p
     assert [call["title"] for call in listed] == ["ls", "[damaged record: see `turnlog doctor`]"]
     exported = turnlog("export", code=1)
     assert "in: call_torn." in exported.stderr and '"id":"call_sound"' in exported.stdout
-    doctor = subprocess.run(
-        [*TURNLOG, "doctor"],
-        env=bare_environment(state.root / "home") | {"TURNLOG_HOME": str(state.root)},
-        capture_output=True,
-    )
-    assert (doctor.returncode, b"Damaged: call_torn." in doctor.stdout) == (1, True)
+    assert "Damaged: call_torn." in doctor(state)
     assert "Deleted 1 run" in turnlog("prune", "--max-size", "0B", "--older-than", "1s").stdout
     assert store.find_damage() == []
+
+
+def test_a_database_that_was_cut_to_nothing_stops_prune_before_it_erases_a_log(turnlog, state):
+    with closing(open_store(f"sqlite:///{state.database}")) as store:
+        leak(store)
+    state.database.write_bytes(b"")
+    before = files_of(state)
+    assert "is empty or missing" in turnlog("prune", "--older-than", "1d", code=1).stderr
+    assert "is empty or missing" in doctor(state)
+    assert set(files_of(state)) >= set(before) and state.database.stat().st_size == 0
+
+
+async def test_after_redact_no_request_or_leftover_holds_the_secret(home):
+    state, name = StateFolder(home.state), f"{SECRET}.txt"
+    request = {"target": "standin", "prompt": f"WRITE {name} text", "operationId": SECRET, "model": "second"}
+    async with home.host() as host:
+        run = await host.settled((await host.session("start", **request))["run"])
+        await host.session("revert", runId=run["id"])
+        (home.shop / name).write_text("mine")
+        undo = (await host.call("list", trigger="revert"))["runs"][0]["id"]
+        assert SECRET in (await host.refusal("revert", runId=undo))["message"]
+        await host.session("delete", sessionId=run["sessionId"])
+        await host.start("SAY hi", attachments=[{"name": "a", "mimeType": f"text/{SECRET}", "data": "YQ=="}])
+    (state.outbox / "run_1.damaged").write_text(f'{{"text": "{SECRET}", "to')
+
+    assert json.loads(home.command("redact", "--secret", "--dry-run", "--json", input=SECRET).stdout)["changedOthers"]
+    assert len(holding(state, SECRET)) == 2
+    assert "requests or notes" in home.command("redact", "--secret", input=SECRET).stdout
+    assert holding(state, SECRET) == []
+    async with home.host() as host:
+        assert "has since been deleted" in (await host.refusal("start", **request))["message"]
 
 
 def test_after_prune_no_file_holds_the_text_and_the_space_is_free(turnlog, state, store):

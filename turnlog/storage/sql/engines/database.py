@@ -202,6 +202,9 @@ class Database(ABC):
         self._readers.empty()
         self._writers.empty()
 
+    def check_new(self) -> None:  # noqa: B027  # only SQLite has anything beside its tables
+        """Called before the first table is made. It refuses a database that has lost the tables that it had."""
+
     def check(self) -> list[str]:
         """The damage that the database itself can find, beneath the records."""
         return []

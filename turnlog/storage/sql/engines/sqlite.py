@@ -16,8 +16,8 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from turnlog.model.clock import Clock
 from turnlog.model.errors import TurnlogError
-from turnlog.storage.folders import private_folder
-from turnlog.storage.logs import FileLogs
+from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.logs import BLOBS, TEXTS, FileLogs
 from turnlog.storage.wake import Pipes
 
 from ..tables.history import SEARCH_TABLES
@@ -38,6 +38,13 @@ PRAGMAS = (
 
 def files_beside(path: Path) -> Path:
     return path.with_name(path.name + "-files")
+
+
+def _was_in_use(path: Path) -> bool:
+    """A database that was removed, and left nothing that a new one would lose, counts as never used."""
+    files, state = files_beside(path), StateFolder(path.parent)
+    left = [files / TEXTS, files / BLOBS, *([state.sessions, state.worktrees] if path == state.database else [])]
+    return files.is_dir() and (path.exists() or any(any(folder.glob("*/*")) for folder in left))
 
 
 def _code(error: BaseException) -> int:
@@ -129,11 +136,24 @@ class SqliteDatabase(Database):
         self._readers = Pool(self.engine, _READERS)
         self._writers = _WriterPool(self.engine, path)
         with self.entered():
+            # Looked at before the file is: that folder is made only once a database has its tables.
+            self._had_tables = _was_in_use(path)
+            if self._had_tables and not (path.exists() and path.stat().st_size):
+                self.check_new()  # SQLite would delete the write-ahead log of an empty file
             private_folder(path.parent)
             # Made here for its mode, which SQLite gives its other files too. Closing any descriptor of a file
             # drops this process's locks on it, so it is opened only if it is new and no other thread has it yet.
             with _CREATING, suppress(FileExistsError):
                 path.touch(mode=0o600, exist_ok=False)
+
+    def check_new(self) -> None:
+        if self._had_tables:
+            raise unavailable(
+                f"{self.path} is empty or missing, but {self.logs.root} shows that it held a history. Nothing was "
+                "changed. Put the file back, or restore the folder that `turnlog backup` made. To start with an "
+                f"empty history instead, move {self.logs.root.name} away.",
+                retryable=False,
+            )
 
     def _connect(self) -> sqlite3.Connection:
         driver = sqlite3.connect(

@@ -13,10 +13,9 @@ from turnlog.model.turns import JournalEntry, Turn
 from turnlog.storage.imports import Entry, Trace
 
 from ..engines.database import Database
-from ..lookups import RECEIPT
 from ..statements import Column
 from ..tables import imports
-from ..tables.history import call_payloads, calls, diffs, parts, runs
+from ..tables.history import RECEIPT, call_payloads, calls, diffs, parts, runs
 from ..tables.turns import machines, operations
 from .decoding import TABLES, readable, record_columns, sound
 

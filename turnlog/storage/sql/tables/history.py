@@ -20,6 +20,8 @@ RUN_FLAGS = ("needed_user",)
 RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
 RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
 CALL_FACETS = ("name", "kind", "status")
+RECEIPT = "receipt"
+"""Stored as one more part of its run."""
 _ALWAYS_SET = {
     ("runs", "status"),
     ("runs", "trigger"),

@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import exists, select
 
+from turnlog.model.rewriting import Redact, rewritten_turn
 from turnlog.model.turns import Admission, JournalEntry, Submit, Turn
 from turnlog.storage.logs import BLOBS, DISPATCH, DamagedLogError, FileLogs, new_name
 
 from ..engines.database import Transaction, unavailable
 from ..payloads import create_log, drop_log
 from ..records.decoding import readable
-from ..rows import as_json, label
+from ..rows import DIGESTED, as_json, digested, label
 from ..statements import among, insert_row, literal, matching, update_row
+from ..tables.history import runs
 from ..tables.turns import attachments, blobs, operations
 
 _op = operations.c
 _ROW = select(_op.record, _op.follows_leaf, _op.dispatch, _op.dispatch_size, _op.turn)
 _BY_RUN = _ROW.where(matching(operations, "owner", "run_id"))
-_BY_KEY = select(_op.record, _op.run_id).where(matching(operations, "owner", "key"))
+_BY_KEY = select(_op.record, _op.run_id).where(matching(operations, "owner"), among(_op.key, "keys"))
 _BY_CONTENT = (
     select(_op.record)
     .where(matching(operations, "owner", "content"))
@@ -30,6 +32,11 @@ _BY_CONTENT = (
 _INSERT = insert_row(operations)
 _SET_RECORD = update_row(operations, ["owner", "run_id"], ["record"])
 _SET_DISPATCH = update_row(operations, ["owner", "run_id"], ["dispatch"])
+_NOT_LIVE = select(_op.run_id, _op.key, _op.record, _op.turn).where(
+    matching(operations, "owner"),
+    ~exists().where(runs.c.owner == _op.owner, runs.c.id == _op.run_id, runs.c.finished_at.is_(None)),
+)
+_REWRITE = update_row(operations, ["owner", "run_id"], ["key", "record", "turn"])
 _DISPATCHES = select(_op.dispatch).where(_op.dispatch.is_not(None))
 _DELETE_KEYLESS = operations.delete().where(matching(operations, "owner"), among(_op.run_id, "ids"), _op.key.is_(None))
 _ERASE_TURNS = update_row(operations, ["owner"], ["turn"]).where(among(_op.run_id, "ids"))
@@ -76,7 +83,7 @@ def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
     """The operation with the submit's key or, if it has none, the newest with the same content."""
     if submit.key is None:
         return readable(JournalEntry, tx.scalar(_BY_CONTENT, owner=owner, content=_content(submit)))
-    if (row := tx.first(_BY_KEY, owner=owner, key=label(submit.key))) is None:
+    if (row := tx.first(_BY_KEY, owner=owner, keys=tx.array([label(submit.key), digested(submit.key)]))) is None:
         return None
     if known := readable(JournalEntry, row[0]):
         return known
@@ -116,6 +123,23 @@ def _sweep_dispatches(tx: Transaction) -> None:
 
 def update(tx: Transaction, owner: str, operation: JournalEntry) -> None:
     tx.run(_SET_RECORD, at_owner=owner, at_run_id=label(operation.run_id), record=as_json(operation))
+
+
+def rewrite(tx: Transaction, owner: str, redact: Redact) -> int:
+    """A key that has to go is kept as its digest, by which `find` knows it too."""
+    changed = []
+    for run_id, key, record, settings in tx.all(_NOT_LIVE, owner=owner):
+        row = old = {"key": key, "record": record, "turn": settings}
+        entry, turn = readable(JournalEntry, record), readable(Turn, settings)
+        if entry and (given := entry.submit.key) and (clean := redact(given)) != given:
+            entry = replace(entry, submit=replace(entry.submit, key=clean))
+            row = row | {"key": key if key.startswith(DIGESTED) else digested(given), "record": as_json(entry)}
+        if turn and (after := rewritten_turn(turn, redact)) != turn:
+            row = row | {"turn": as_json(after)}
+        if row != old:
+            changed.append(row | {"at_owner": owner, "at_run_id": run_id})
+    tx.many(_REWRITE, changed)
+    return len(changed)
 
 
 def erase_dispatch(tx: Transaction, owner: str, row: JournalRow) -> JournalRow:

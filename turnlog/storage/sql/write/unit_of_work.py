@@ -15,12 +15,12 @@ from turnlog.storage.transactions.unit_of_work import UnitOfWork
 from .. import payloads
 from ..diffs import SqlDiffRows
 from ..engines.database import Transaction
-from ..lookups import CALLS, RECEIPT, StoredCall, read_interaction, read_interactions, read_parts
+from ..lookups import CALLS, StoredCall, read_interaction, read_interactions, read_parts
 from ..payloads import Payload
 from ..records.decoding import decoded, read_all, read_one, select_records
 from ..rows import as_json, job_row, label, session_row
 from ..statements import among, literal, matching, unindexed
-from ..tables.history import calls, runs, sessions
+from ..tables.history import RECEIPT, calls, runs, sessions
 from ..tables.turns import jobs
 from . import batches, journal
 from .batches import TrackedRun
