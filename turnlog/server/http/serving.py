@@ -5,12 +5,15 @@ import errno
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import cast
 
 import uvicorn
 
 from turnlog.model.errors import Code, TurnlogError, quoted
 
 from .app import App
+from .connections import IDLE_SECONDS, BoundedConnection, most_connections
 
 LAST_REPLIES_SECONDS = 5
 
@@ -39,6 +42,13 @@ class _Server(uvicorn.Server):
         """Signals are the caller's. On uvicorn's handler, sse-starlette would cut every reply that is on its way."""
         yield
 
+    async def on_tick(self, counter: int) -> bool:
+        """uvicorn calls it ten times a second."""
+        if counter % 10 == 0:
+            for connection in list(self.server_state.connections):
+                cast(BoundedConnection, connection).close_if_overdue()
+        return await super().on_tick(counter)
+
     def hang_up(self) -> None:
         for connection in list(self.server_state.connections):
             connection.transport.abort()
@@ -50,7 +60,7 @@ async def serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app.asgi,
         interface="asgi3",
-        http="httptools",
+        http=cast(type[asyncio.Protocol], partial(BoundedConnection, most=most_connections())),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -58,7 +68,7 @@ async def serving(app: App, listener: socket.socket) -> AsyncIterator[None]:
         access_log=False,  # a URL can hold a secret
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=120,  # longer than tunnels keep theirs, so that they never reuse a closing connection
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=2 * LAST_REPLIES_SECONDS,
     )
     server = _Server(config)
