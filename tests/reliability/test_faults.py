@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -317,6 +318,15 @@ async def test_a_full_disk_loses_nothing(home, servers, disk):
                 assert await is_unchanged(host, earlier)
             await check_back(home, host, run)
             await check_shown_as_completed(host, run)
+
+
+if can_mount():
+
+    def test_delete_and_prune_free_a_disk_that_has_no_free_byte(tmp_path, request):
+        script = f'PATH=$PATH:/usr/bin:/bin mount -t tmpfs -o size=24m turnlog "{tmp_path}" && exec "$@"'
+        program = [UNSHARE, "-rm", "sh", "-c", script, "sh", sys.executable, "-m", "tests.reliability.full_disk"]
+        done = subprocess.run([*program, tmp_path], cwd=request.config.rootpath, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: os.truncate(path, 2)], ids=["missing", "short"])

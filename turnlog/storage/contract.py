@@ -10,11 +10,13 @@ that of its last run, and its `updated_at` rises to each of its runs' `created_a
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
 from turnlog.model.diffs import SessionDiff, StoredDiff
+from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.machines import Machine
 from turnlog.model.queries import (
@@ -39,6 +41,10 @@ if TYPE_CHECKING:
 
 EVERYTHING = "*"
 """The topic that stands for changes whose own topics were lost or were too many."""
+
+
+class StorageFull(TurnlogError):
+    """The kind of `storage_unavailable` that deleting something else may cure."""
 
 
 class HistoryStore(ABC):
@@ -303,6 +309,10 @@ class UpkeepStore(ABC):
         changed. They can outlive their runs, so `rewrite` does not reach them. A key goes on finding its entry.
         """
         return 0
+
+    def making_room(self) -> AbstractContextManager[None]:
+        """Put around whatever deletes. On a disk that is nearly full, it lends the space that the store set aside."""
+        return nullcontext()
 
     def find_damage(self) -> list[str]:
         """Name each record, of any owner, that cannot be read. It reads them all.

@@ -23,7 +23,17 @@ def test_every_method_that_takes_an_owner_is_covered():
         name for name, each in methods.items() if callable(each) and "owner" in inspect.signature(each).parameters
     }
     assert scoped == set(CALLS)
-    assert set(methods) - scoped == {"owners", "find_damage", "compact", "auth", "imports", "now", "subscribe", "close"}
+    assert set(methods) - scoped == {
+        "owners",
+        "find_damage",
+        "making_room",
+        "compact",
+        "auth",
+        "imports",
+        "now",
+        "subscribe",
+        "close",
+    }
 
 
 def test_another_owner_sees_and_changes_nothing(store):

@@ -152,7 +152,7 @@ def test_a_new_database_beside_old_files_is_refused_until_either_is_put_right(ur
 
 
 def test_the_write_ahead_log_of_a_database_that_was_cut_is_kept(url, files, tmp_path):
-    files.mkdir()
+    (files / "wake").mkdir(parents=True)
     (tmp_path / "turnlog.db").touch()
     (tmp_path / "turnlog.db-wal").write_text("the last commits")
     with unavailable("is empty or missing", retryable=False):

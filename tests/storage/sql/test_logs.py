@@ -145,7 +145,7 @@ def test_a_write_that_fails_leaves_no_file(store, files):
     with pytest.raises(ZeroDivisionError), store.db.write(OWNER):
         store.admit_turn(OWNER, admission)
         raise ZeroDivisionError
-    assert segments(files, "") == []
+    assert segments(files, "") == [files / "reserve"]
     assert not store.admit_turn(OWNER, admission).replayed
 
 
@@ -169,7 +169,7 @@ def test_a_commit_that_the_disk_refuses_leaves_no_file(store, files, monkeypatch
     monkeypatch.setattr(store.db, "_commit", full)
     with pytest.raises(TurnlogError, match="disk is full"):
         add_run(store, result=LONG)
-    assert segments(files, "") == []
+    assert segments(files, "") == [files / "reserve"]
 
 
 def test_files_that_a_kill_left_without_a_row_are_swept(store, files):

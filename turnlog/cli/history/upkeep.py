@@ -90,7 +90,17 @@ def prune(
         )
         _report_pruned(pruned, dry_run, as_json)
         if not dry_run:  # also when nothing was deleted: an earlier prune may have been killed before this step
-            store.compact()
+            _compact(store)
+
+
+def _compact(store: "Store") -> None:
+    from turnlog.storage.contract import StorageFull
+
+    try:
+        store.compact()
+    except StorageFull:
+        later = "Deleted text may lie in it until you prune again with more space."
+        click.echo(f"The disk has too little room to rewrite the database. {later}", err=True)
 
 
 def _session_files(settings: "Settings", history: "CommandHistory") -> "SessionFiles":

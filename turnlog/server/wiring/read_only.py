@@ -39,9 +39,9 @@ class CommandHistory:
         self._settings = settings
         self._caller = caller
         self._own = own
-        self._state = StateFolder(settings.homes.state) if own else plugin_state(settings.store_url)
-        self._machine_id = self._state.machine_id() if self._state else None
-        self._publisher = Publisher(store, Outbox(self._state.outbox)) if self._state else None
+        self.state = StateFolder(settings.homes.state) if own else plugin_state(settings.store_url)
+        self._machine_id = self.state.machine_id() if self.state else None
+        self._publisher = Publisher(store, Outbox(self.state.outbox)) if self.state else None
         locator = Locator(store, caller.owner, self._machine_id, settings.public_url) if own else None
         self._queries = Queries(
             store,
@@ -84,7 +84,7 @@ class CommandHistory:
 
     def reconcile(self) -> None:
         """End the runs whose process has died. With no server running, nothing else would."""
-        state, machine_id, publisher = self._state, self._machine_id, self._publisher
+        state, machine_id, publisher = self.state, self._machine_id, self._publisher
         if not (state and machine_id and publisher):
             return
         too_old = 0 if is_served(state.leases) else self.store.now() - limits.UNCLAIMED_AGE

@@ -25,6 +25,7 @@ class SqlStore(SqlHistory, SqlTurns, SqlUpkeep):
         self.shared = db.shared
         try:
             migrate(db)
+            db.keep_reserve()
         except BaseException:
             db.close()
             raise

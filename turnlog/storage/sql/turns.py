@@ -1,13 +1,16 @@
 """Reading turns and jobs, and keeping machines, in SQL."""
 
+from contextlib import nullcontext
+
 from sqlalchemy import select
 
 from turnlog.model.errors import quoted
 from turnlog.model.lifecycle import replay_of
+from turnlog.model.limits import KIB
 from turnlog.model.machines import Machine
 from turnlog.model.records import Decision, Interaction
 from turnlog.model.states import InteractionStatus
-from turnlog.model.turns import Admitted, Job, Submit, Turn
+from turnlog.model.turns import Admitted, Job, JobKind, JobResult, Submit, Turn
 from turnlog.storage.logs import DamagedLogError
 
 from .base import SqlBase
@@ -19,6 +22,9 @@ from .statements import literal, matching
 from .tables.history import interactions, runs
 from .tables.turns import jobs, machines
 from .write import journal
+
+_JOB_BYTES = 256 * KIB
+"""Enough of a full disk's reserve to write a job. Whatever else is writing may take what is freed."""
 
 _JOB = select_records(Job).where(matching(jobs, "owner", "id"))
 _OPEN_ON_MACHINE = select_records(Job).where(matching(jobs, "owner", "machine_id"), jobs.c.finished == literal("0"))
@@ -72,6 +78,19 @@ class SqlTurns(SqlBase):
             answered = read_all(tx, Interaction, _ANSWERED, owner=owner, session_id=label(session_id))
         remembered = (each for each in answered if each.answer and each.answer.decision is Decision.ALLOW_SESSION)
         return frozenset(grant for each in remembered for grant in each.grants)
+
+    def add_job(self, owner: str, job: Job) -> Job:
+        with self.db.making_room(_JOB_BYTES) if job.kind in (JobKind.DELETE, JobKind.DISCARD) else nullcontext():
+            return super().add_job(owner, job)
+
+    def claim_job(self, owner: str, job_id: str, lease_id: str, previous: str | None) -> bool:
+        """Any job may use the reserve to begin and to end, since it keeps its session from being deleted."""
+        with self.db.making_room(_JOB_BYTES):
+            return super().claim_job(owner, job_id, lease_id, previous)
+
+    def finish_job(self, owner: str, job_id: str, result: JobResult) -> None:
+        with self.db.making_room(_JOB_BYTES):
+            super().finish_job(owner, job_id, result)
 
     def open_jobs(self, owner: str, machine_id: str) -> list[Job]:
         with self.db.reading() as tx:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -144,6 +145,7 @@ class SqlUpkeep(SqlBase):
             work.erase_runs([run.id for run in gone])
             work.delete_sessions(idle)
             remove_diffs(tx, owner, idle)
+        self.db.shrink()
         deleted = idle | {run.id for run in alone}
         return [name for name in dict.fromkeys(ids) if name in deleted]
 
@@ -173,13 +175,16 @@ class SqlUpkeep(SqlBase):
                 work.put_job(job)
             return len(changed) + journal.rewrite(work.tx, owner, redact)
 
+    def making_room(self) -> AbstractContextManager[None]:
+        return self.db.making_room()
+
     def find_damage(self) -> list[str]:
         from .records.scan import find_damage
 
         return [*self.db.check(), *find_damage(self.db)]
 
     def compact(self) -> None:
-        with self.db.entered():
+        with self.db.entered(), self.making_room():
             if isinstance(logs := self.db.logs, FileLogs):
                 # Remove logs that a kill left without a row. Taking the write lock once waits for any writer of a
                 # listed log to commit or give up. The long read that follows does not need the lock.

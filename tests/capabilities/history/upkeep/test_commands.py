@@ -202,6 +202,7 @@ async def test_after_redact_no_request_or_leftover_holds_the_secret(home):
         (home.shop / name).write_text("mine")
         undo = (await host.call("list", trigger="revert"))["runs"][0]["id"]
         assert SECRET in (await host.refusal("revert", runId=undo))["message"]
+        (home.shop / name).unlink()
         await host.session("delete", sessionId=run["sessionId"])
         await host.start("SAY hi", attachments=[{"name": "a", "mimeType": f"text/{SECRET}", "data": "YQ=="}])
     (state.outbox / "run_1.damaged").write_text(f'{{"text": "{SECRET}", "to')

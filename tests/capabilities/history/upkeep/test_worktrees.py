@@ -35,7 +35,7 @@ async def test_prune_keeps_unapplied_work_and_takes_an_applied_worktree_along(ho
     assert "is damaged. Save what you need" in home.command("prune", "--max-size", "0B").stdout
     async with home.host() as host:
         assert (await host.refusal("delete", sessionId=unapplied))["code"] == "conflict"
-        assert (await host.resume({"sessionId": unapplied}, "SAY on"))["error"]["code"] == "not_found"
+        assert (await host.refusal("resume", sessionId=unapplied, prompt="SAY on"))["code"] == "not_found"
         assert list(home.state.glob("worktrees/*/b.txt"))
         await host.session("discard", sessionId=unapplied)
         await host.session("delete", sessionId=unapplied)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from functools import partial
@@ -22,7 +22,7 @@ from turnlog.model.queries import GroupBy, RunFilter
 from turnlog.model.records import Session
 from turnlog.model.turns import Job, JobKind
 from turnlog.storage import crashpoints
-from turnlog.storage.contract import Footprint, Store
+from turnlog.storage.contract import Footprint, StorageFull, Store
 from turnlog.storage.folders import StateFolder, write_synced
 
 from ..query.paging import PAGE, walk
@@ -122,22 +122,11 @@ def prune(
     With `workspaces`, only their history is weighed and deleted, and with no limit all of it goes.
     """
     pruning = _Pruning(store, owner, files, dry_run, on_deleted)
-    if files and not dry_run:
-        pruning.forget_deleted(files)
-    if retention.keeps_all and not workspaces:
-        return pruning.pruned
-    now = store.now()
-    age = 0 if retention.keeps_all else retention.max_age
-    excess = 0
-    if retention.max_bytes is not None:
-        excess = sum(each.size for each in _oldest_first(store, owner, workspaces)) - retention.max_bytes
-    for footprint in _oldest_first(store, owner, workspaces):
-        expired = age is not None and footprint.updated_at <= now - age
-        if not expired and excess <= 0:
-            break
-        if pruning.take(footprint):
-            excess -= footprint.size
-    pruning.flush()
+    with nullcontext() if dry_run else store.making_room():
+        if files and not dry_run:
+            pruning.forget_deleted(files)
+        if workspaces or not retention.keeps_all:
+            pruning.take_due(retention, workspaces)
     return pruning.pruned
 
 
@@ -161,7 +150,8 @@ def enforce(
     log.info("Retention deleted %d runs", runs)
     groups = (group for each in store.owners() for group in store.group_runs(each, RunFilter(), GroupBy.STATUS, UTC))
     if sum(group.runs for group in groups) <= max(_FEW_RUNS, runs * _WORTHWHILE):
-        store.compact()
+        with suppress(StorageFull):
+            store.compact()
 
 
 async def enforce_forever(
@@ -201,7 +191,28 @@ class _Pruning:
         self._dry_run = dry_run
         self._on_deleted = on_deleted
         self._lone_runs: list[Footprint] = []
+        self._too_large: list[Footprint] = []
+        """What a full disk had no room to delete, once for each try."""
         self._jobs: dict[str, set[str]] = {}
+
+    def take_due(self, retention: Retention, workspaces: Collection[str]) -> None:
+        oldest_first = partial(_oldest_first, self._store, self._owner, workspaces)
+        now = self._store.now()
+        age = 0 if retention.keeps_all else retention.max_age
+        excess = 0 if retention.max_bytes is None else sum(each.size for each in oldest_first()) - retention.max_bytes
+        for footprint in oldest_first():
+            expired = age is not None and footprint.updated_at <= now - age
+            if not expired and excess <= 0:
+                break
+            if self.take(footprint):
+                excess -= footprint.size
+        self.flush()
+        # Each deletion makes room for a larger one.
+        for footprint in sorted(self._too_large, key=lambda each: each.size):
+            self.take(footprint)
+            self.flush()
+            if self._too_large.count(footprint) > 1:
+                self.pruned.kept[footprint.id] = "The disk has too little room to delete it. Free some, and try again."
 
     def take(self, footprint: Footprint) -> bool:
         """Delete it, or queue it for `flush`. False if it stays."""
@@ -216,16 +227,34 @@ class _Pruning:
         if reason := self._reason_to_keep(session):
             self.pruned.kept[session.id] = reason
             return False
-        if not self._dry_run and not self._delete(session):
-            return False
+        try:
+            if not self._dry_run and not self._delete(session):
+                return False
+        except StorageFull:
+            self._too_large.append(footprint)
+            return True
         self.pruned.sessions += 1
         self._count(footprint)
         return True
 
     def flush(self) -> None:
-        due, self._lone_runs = {each.id: each for each in self._lone_runs}, []
-        for run_id in due if self._dry_run or not due else self._store.delete(self._owner, list(due)):
-            self._count(due[run_id])
+        due, self._lone_runs = self._lone_runs, []
+        if due:
+            self._delete_runs(due)
+
+    def _delete_runs(self, due: list[Footprint]) -> None:
+        by_id = {each.id: each for each in due}
+        try:
+            deleted = list(by_id) if self._dry_run else self._store.delete(self._owner, list(by_id))
+        except StorageFull:
+            if half := len(due) // 2:
+                self._delete_runs(due[:half])
+                self._delete_runs(due[half:])
+            else:
+                self._too_large += due
+            return
+        for run_id in deleted:
+            self._count(by_id[run_id])
 
     def forget_deleted(self, files: SessionFiles) -> None:
         """Finish what a killed prune left: the files of sessions that are already gone from the store."""

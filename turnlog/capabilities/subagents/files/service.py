@@ -1,7 +1,7 @@
 """`Files`: everything that delegation does with a session's files."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -178,7 +178,8 @@ class Files:
             if session and session.machine_id == job.machine_id:
                 session = self.follow(owner, session)
             if job.kind is JobKind.DELETE:
-                return self._delete(owner, job, session)
+                with self._store.making_room():
+                    return self._delete(owner, job, session)
             if session is None:
                 raise TurnlogError(Code.NOT_FOUND, f"The session {job.session_id} has been deleted.")
             ways = {
@@ -187,7 +188,8 @@ class Files:
                 JobKind.DISCARD: self._worktree_jobs.discard,
                 JobKind.DIFF: self._diff,
             }
-            return ways[job.kind](owner, job, session)
+            with self._store.making_room() if job.kind is JobKind.DISCARD else nullcontext():
+                return ways[job.kind](owner, job, session)
         except TurnlogError as error:
             if error.code is Code.STORAGE_UNAVAILABLE:
                 raise

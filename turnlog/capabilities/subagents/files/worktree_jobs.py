@@ -81,7 +81,7 @@ class WorktreeJobs:
         return result
 
     def discard(self, owner: str, job: Job, session: Session) -> JobResult:
-        if not session.isolated:
+        if not (session.isolated or session.damaged):
             raise TurnlogError(
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
             )

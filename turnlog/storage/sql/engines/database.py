@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -202,7 +202,19 @@ class Database(ABC):
         self._readers.empty()
         self._writers.empty()
 
-    def check_new(self) -> None:  # noqa: B027  # only SQLite has anything beside its tables
+    # These five are for a database in this machine's files.
+
+    def keep_reserve(self) -> None:  # noqa: B027
+        """From now on, set disk space aside for `making_room`."""
+
+    def making_room(self, size: int | None = None) -> AbstractContextManager[None]:
+        """If the disk is nearly full, free `size` bytes of the reserve for the block, or all of it."""
+        return nullcontext()
+
+    def shrink(self) -> None:  # noqa: B027
+        """If the disk is nearly full, give it back what was deleted, as far as that goes without a rewrite."""
+
+    def check_new(self) -> None:  # noqa: B027
         """Called before the first table is made. It refuses a database that has lost the tables that it had."""
 
     def check(self) -> list[str]:

@@ -1,7 +1,9 @@
 """SQLite: one file in WAL mode, with its logs and wake-up pipes in a folder beside it."""
 
+import errno
 import fcntl
 import json
+import math
 import os
 import sqlite3
 import threading
@@ -15,7 +17,9 @@ from typing import Any
 from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from turnlog.model.clock import Clock
-from turnlog.model.errors import TurnlogError
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.limits import KIB
+from turnlog.storage.contract import StorageFull
 from turnlog.storage.folders import StateFolder, private_folder
 from turnlog.storage.logs import BLOBS, TEXTS, FileLogs
 from turnlog.storage.wake import Pipes
@@ -23,10 +27,18 @@ from turnlog.storage.wake import Pipes
 from ..tables.history import SEARCH_TABLES
 from . import database
 from .database import Database, Pool, Transaction, unavailable
+from .reserve import Reserve
 
 _CREATING = threading.Lock()
 _READERS = 8
 _OLDEST_SQLITE = (3, 35)
+_SHARED_MEMORY_BYTES = 32 * KIB
+_REFIT_SECONDS = 0.1
+_PAGES_A_STEP = 32
+"""With all else that it changes, a step this small fits the smallest reserve."""
+_SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+_SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
+"""Lets the file shrink without a copy. It takes effect in an empty file, and in any other at the next VACUUM."""
 PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = NORMAL",
@@ -44,7 +56,7 @@ def _was_in_use(path: Path) -> bool:
     """A database that was removed, and left nothing that a new one would lose, counts as never used."""
     files, state = files_beside(path), StateFolder(path.parent)
     left = [files / TEXTS, files / BLOBS, *([state.sessions, state.worktrees] if path == state.database else [])]
-    return files.is_dir() and (path.exists() or any(any(folder.glob("*/*")) for folder in left))
+    return any(files.glob("*")) and (path.exists() or any(any(folder.glob("*/*")) for folder in left))
 
 
 def _code(error: BaseException) -> int:
@@ -135,8 +147,11 @@ class SqliteDatabase(Database):
         self._pipes = Pipes(files_beside(path) / "wake", self.listeners)
         self._readers = Pool(self.engine, _READERS)
         self._writers = _WriterPool(self.engine, path)
+        self._reserve = Reserve(files_beside(path) / "reserve")
+        self._refit_at = math.inf
+        self._borrowed = False
         with self.entered():
-            # Looked at before the file is: that folder is made only once a database has its tables.
+            # The folder is looked at before the file: it gets its first entry only once the tables are there.
             self._had_tables = _was_in_use(path)
             if self._had_tables and not (path.exists() and path.stat().st_size):
                 self.check_new()  # SQLite would delete the write-ahead log of an empty file
@@ -145,6 +160,10 @@ class SqliteDatabase(Database):
             # drops this process's locks on it, so it is opened only if it is new and no other thread has it yet.
             with _CREATING, suppress(FileExistsError):
                 path.touch(mode=0o600, exist_ok=False)
+            # Even a read needs the file in which connections share their state.
+            if self._reserve.free_bytes() < _SHARED_MEMORY_BYTES and not Path(f"{path}-shm").exists():
+                self._reserve.give_up(_SHARED_MEMORY_BYTES)
+                self._borrowed = True
 
     def check_new(self) -> None:
         if self._had_tables:
@@ -166,6 +185,8 @@ class SqliteDatabase(Database):
         )
         driver.text_factory = partial(str, encoding="utf-8", errors="replace")  # or one bad byte fails its whole read
         try:
+            if not self.path.stat().st_size:
+                _execute_when_free(driver, _SHRINKABLE)
             for pragma in PRAGMAS:
                 _execute_when_free(driver, f"PRAGMA {pragma}")
         except BaseException:
@@ -179,20 +200,76 @@ class SqliteDatabase(Database):
     def array(self, values: list[Any]) -> str:
         return json.dumps(values, ensure_ascii=False)
 
+    def keep_reserve(self, *, whatever_is_left: bool = False) -> None:
+        with suppress(TurnlogError), self.reading() as tx:
+            self._refit(tx.driver, whatever_is_left=whatever_is_left)
+
+    def _refit(self, driver: sqlite3.Connection, *, whatever_is_left: bool = False) -> None:
+        self._refit_at = time.monotonic() + _REFIT_SECONDS
+        with suppress(sqlite3.Error, OSError):
+            (size,) = driver.execute(_SIZE).fetchall()[0]
+            self._reserve.fit(size, self.path.stat().st_size)
+        self._reserve.fill(whatever_is_left=whatever_is_left)
+
+    @contextmanager
+    def making_room(self, size: int | None = None) -> Iterator[None]:
+        if not self._reserve.is_needed():
+            yield
+            return
+        try:
+            with self._reserve.spent(size):
+                try:
+                    self.shrink()  # an empty write-ahead log is written from its start, and does not grow
+                    yield
+                finally:
+                    self.shrink()
+        finally:
+            self.keep_reserve(whatever_is_left=True)
+
+    def shrink(self) -> None:
+        if not self._reserve.is_needed():
+            return
+        with suppress(TurnlogError), self.entered(), closing(self._connect()) as driver:
+            before = math.inf
+            while True:
+                with _sole_writer(self.path):
+                    is_held_up = driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+                    (unused,) = driver.execute("PRAGMA freelist_count").fetchone()
+                    if is_held_up or not 0 < unused < before:
+                        return
+                    before, pages = unused, max(_PAGES_A_STEP, self._reserve.free_bytes() // (32 * KIB))
+                    driver.executescript(f"PRAGMA incremental_vacuum({pages})")
+
+    def _merge_in_steps(self, index: str) -> None:
+        """Merging all at once needs room for a second index. A negative size begins a merge of all segments."""
+        pages = -_PAGES_A_STEP
+        while True:
+            with self.writing("") as tx:
+                before = tx.driver.total_changes
+                tx.driver.execute(f"INSERT INTO {index} ({index}, rank) VALUES ('merge', ?)", (pages,))
+                if tx.driver.total_changes - before < 2:
+                    return
+            self.shrink()
+            pages = _PAGES_A_STEP
+
     def compact(self) -> None:
         """A deleted word stays in the index until its segments are merged, in a page until the file is rebuilt,
         and in the write-ahead log until that is emptied.
         """
         for name in SEARCH_TABLES.values():
+            if self._reserve.is_needed():
+                self._merge_in_steps(name)
             with self.writing("") as tx:
                 tx.driver.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
         with self.entered(), closing(self._connect()) as driver:
             with _sole_writer(self.path):
+                _execute_when_free(driver, _SHRINKABLE)
                 _execute_when_free(driver, "VACUUM")
             deadline = time.monotonic() + database.WAIT_SECONDS
             while True:
                 with _sole_writer(self.path):
                     if not driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                        self._refit(driver)
                         return
                 if time.monotonic() > deadline:
                     raise unavailable(
@@ -217,6 +294,11 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         super().close()
         self._pipes.close()
+        if self._refit_at < math.inf:
+            self._refit_at = math.inf
+            with suppress(OSError):  # the last connection has just moved the write-ahead log into the file
+                self._reserve.fit(size := self.path.stat().st_size, size)
+            self._reserve.fill(whatever_is_left=self._borrowed)
 
     def _begin(self, pool: Pool, writes: bool) -> Transaction:
         connection = pool.take()
@@ -238,6 +320,8 @@ class SqliteDatabase(Database):
 
     def _commit(self, transaction: Transaction) -> None:
         transaction.driver.commit()
+        if transaction.writes and time.monotonic() > self._refit_at:
+            self._refit(transaction.driver)
 
     def _listen(self) -> None:
         self._pipes.listen()
@@ -255,7 +339,10 @@ class SqliteDatabase(Database):
             return unavailable(message, retryable=False)
         if _code(fault) == sqlite3.SQLITE_BUSY:
             return _locked(self.path)
-        return unavailable(
+        message = (
             f"The database {self.path} cannot be read or written: {fault}. "
             "Check that its disk has space and that you may write there, then try again."
         )
+        if _code(fault) == sqlite3.SQLITE_FULL or getattr(fault, "errno", None) == errno.ENOSPC:
+            return StorageFull(Code.STORAGE_UNAVAILABLE, f"{message} `turnlog prune` works on a full disk.")
+        return unavailable(message)
