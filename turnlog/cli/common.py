@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -87,11 +86,9 @@ def say_waiting() -> None:
 def settings_for(database: str | None = None) -> "Settings":
     """With `--database`, which must exist: a mistyped path is not made into an empty history."""
     from turnlog.server.settings import load_settings
-    from turnlog.storage.folders import expanded
-    from turnlog.storage.open import sqlite_path
+    from turnlog.storage.open import sqlite_path, url_of
 
-    if database and "://" not in database:
-        database = f"sqlite:///{Path(expanded(database)).absolute()}"
+    database = database and url_of(database)
     if database and database.startswith("sqlite:") and (path := sqlite_path(database)) and not path.is_file():
         raise TurnlogError(Code.NOT_FOUND, f"--database: there is no file {path}.")
     return load_settings(database_url=database)

@@ -22,6 +22,11 @@ def sqlite_path(url: str) -> Path | None:
     return Path(expanded(name)).resolve()
 
 
+def url_of(database: str) -> str:
+    """Where a command takes a database, a SQLite file's path stands for its URL."""
+    return database if "://" in database else f"sqlite:///{Path(expanded(database)).absolute()}"
+
+
 def is_postgres(url: str) -> bool:
     return url.startswith(_POSTGRES)
 

@@ -27,10 +27,8 @@ from ..ids import resolve
 from .reading import opened_history
 
 if TYPE_CHECKING:
-    from turnlog.capabilities.history.upkeep.retention import Pruned, SessionFiles
+    from turnlog.capabilities.history.upkeep.retention import Pruned
     from turnlog.model.records import Session
-    from turnlog.server.settings import Settings
-    from turnlog.server.wiring.read_only import CommandHistory
     from turnlog.storage.contract import Footprint, Store
 
 
@@ -61,6 +59,7 @@ def prune(
     """
     from turnlog.capabilities.history.upkeep import retention
     from turnlog.server.wiring.delegation import retention_of
+    from turnlog.server.wiring.read_only import session_files
 
     settings = settings_for(database)
     own_history = settings.store_url == settings_for().store_url
@@ -84,7 +83,7 @@ def prune(
     with opened_history(database, owner) as history:
         store = history.store
         _mention_unknown(store, owner, workspaces)
-        files = _session_files(settings, history) if own_history else None
+        files = session_files(settings, store) if own_history else None
         pruned = retention.prune(
             store, owner, limits, workspaces=workspaces, files=files, dry_run=dry_run, on_deleted=show
         )
@@ -101,16 +100,6 @@ def _compact(store: "Store") -> None:
     except StorageFull:
         later = "Deleted text may lie in it until you prune again with more space."
         click.echo(f"The disk has too little room to rewrite the database. {later}", err=True)
-
-
-def _session_files(settings: "Settings", history: "CommandHistory") -> "SessionFiles":
-    from turnlog.capabilities.history.upkeep.retention import SessionFiles
-    from turnlog.server.wiring.stores import using_state
-
-    with using_state(settings) as state:
-        state.machine_id()
-    files = history.files()
-    return SessionFiles(state, keep=files.unapplied, forget=files.forget)
 
 
 def _report_pruned(pruned: "Pruned", dry_run: bool, as_json: bool) -> None:

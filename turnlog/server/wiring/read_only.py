@@ -20,9 +20,10 @@ from turnlog.storage.leases import Lease, Role, is_alive, is_served
 from turnlog.storage.outbox import Outbox
 
 from ..settings import Settings
-from .stores import opened_store, redactor_of
+from .stores import opened_store, redactor_of, using_state
 
 if TYPE_CHECKING:
+    from turnlog.capabilities.history.upkeep.retention import SessionFiles
     from turnlog.capabilities.subagents.files import Files
 
 _WHOLE = {"maxChars": limits.MAX_REPLY_CHARS}
@@ -53,22 +54,13 @@ class CommandHistory:
         )
         self.rows = self._queries.rows
 
-    def files(self) -> "Files":
-        """Of this machine's own sessions. It cannot revert, which needs a lease."""
-        from turnlog.capabilities.subagents.files import Files
-
-        from .delegation import workspaces_of
-
-        settings = self._settings
-        workspaces = {name: workspace.path for name, workspace in workspaces_of(settings).items()}
-        return Files(self.store, StateFolder(settings.homes.state), redactor_of(settings), "", workspaces)
-
     def refresh_diff(self, session: Session, recent: bool) -> str | None:
         from turnlog.capabilities.subagents.machines.inspection import Inspector
 
         if not self._own:
             return cannot_look(session, recent)
-        return Inspector(self.store, self.owner, self._machine_id, self.files().perform).refresh_diff(session, recent)
+        files = _files(self._settings, self.store)
+        return Inspector(self.store, self.owner, self._machine_id, files.perform).refresh_diff(session, recent)
 
     def list_runs(self, **arguments: Any) -> ListReply:
         return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))
@@ -103,6 +95,26 @@ class CommandHistory:
             publisher.reconcile(self.owner, machine_id, lease, closing=end_of_dead)
         finally:
             lease.release()
+
+
+def _files(settings: Settings, store: Store) -> "Files":
+    """Of this machine's own sessions. It cannot revert, which needs a lease."""
+    from turnlog.capabilities.subagents.files import Files
+
+    from .delegation import workspaces_of
+
+    workspaces = {name: workspace.path for name, workspace in workspaces_of(settings).items()}
+    return Files(store, StateFolder(settings.homes.state), redactor_of(settings), "", workspaces)
+
+
+def session_files(settings: Settings, store: Store) -> "SessionFiles":
+    """What pruning the user's own history needs."""
+    from turnlog.capabilities.history.upkeep.retention import SessionFiles
+
+    with using_state(settings) as state:
+        state.machine_id()
+    files = _files(settings, store)
+    return SessionFiles(state, keep=files.unapplied, forget=files.forget)
 
 
 def plugin_state(url: str) -> StateFolder | None:

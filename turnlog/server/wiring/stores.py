@@ -1,7 +1,7 @@
 """Opening history from the settings, with nothing of delegation: all that the commands that only read need."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
@@ -16,8 +16,8 @@ from ..settings import Settings
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
 
-def redactor_of(settings: Settings) -> Redactor:
-    secrets = [settings.owner_password]
+def redactor_of(settings: Settings, more_secrets: Iterable[str] = ()) -> Redactor:
+    secrets = [settings.owner_password, *more_secrets]
     for provider in settings.providers.values():
         secrets += [settings.environment.get(name) for name in provider.pass_env]
         secrets += [value for name, value in provider.env.items() if _SECRET_NAME.search(name) and not value.isdigit()]
