@@ -18,7 +18,7 @@ ROWS = {
     "flood": 1,
     "endurance": 4,
     "machines": 6,
-    "receipts": 2,
+    "receipts": 5,
     "importing": 4,
     "redaction": 4,
 }

@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -144,3 +145,15 @@ def test_a_plain_session_from_before_totals_were_kept_goes_on(machine):
     turn = machine.turn("echo two >> notes.txt", machine.turn("echo one >> notes.txt"))
     (SnapshotFolder.of(machine.state, turn.run.session_id).root / "total.json").unlink()
     assert machine.turn("echo 3 >> notes.txt", turn).changes.session_diffs[0].text.endswith(" notes\n+one\n+two\n+3\n")
+
+
+def test_turns_that_each_edit_a_line_of_a_large_file_add_little_and_can_all_be_reverted(machine):
+    (machine.root / "lock").write_text(lines := "".join(f"{Random(n).randbytes(24).hex()}\n" for n in range(10_000)))
+    turns = [machine.turn("cp ../lock .")]
+    for number in range(1, 9):
+        turns.append(machine.turn(f"sed -i.log '{number}s/.*/edited/' lock", turns[0]))
+    assert sum(path.stat().st_size for path in machine.state.root.rglob("*") if path.is_file()) < 2.5 * len(lines)
+    assert turns[-1].changes.session_diffs[0].text.count("+edited") == 8
+    for turn in turns[:0:-1]:
+        assert done(machine.revert(turn)) == {"lock": "modified"}
+    assert (machine.folder / "lock").read_text() == lines

@@ -15,6 +15,7 @@ from turnlog.storage.folders import StateFolder
 
 from .snapshots.file_state import Edit, Edits, effective, named
 from .snapshots.folder import SnapshotFolder, load, save
+from .snapshots.packing import pack_replaced
 from .snapshots.patches import CUT, describe
 from .snapshots.receipts import Changes, RunRecord
 from .worktrees.checkouts import Worktrees
@@ -49,6 +50,8 @@ class SessionDiffs:
             log.warning("The session's diff after %s could not be made: %s", run.id, error)
         except Exception:
             log.exception("The session's diff after %s hit a bug", run.id)
+        with suppress(TurnlogError, OSError):  # it only saves room
+            pack_replaced(SnapshotFolder.of(self._state, run.session_id or run.id), run.id)
         return replace(changes, session_diffs=tuple(diffs))
 
     def _after(self, run: Run, changes: Changes) -> Iterator[SessionDiff]:

@@ -1,4 +1,4 @@
-"""A session's private copies of file contents, kept as loose git objects so that git can compare them.
+"""A session's private copies of file contents, kept as git objects so that git can compare them.
 
 They are written here rather than by git, so that they hold the very bytes that were on disk.
 """
@@ -49,8 +49,35 @@ class Objects:
     def _path(self, oid: str) -> Path:
         return Path(f"{self.directory}/objects/{oid[:2]}/{oid[2:]}")
 
+    def _packed_mark(self, oid: str) -> Path:
+        """An empty file, which says without a call to git that the object is in the pack."""
+        return Path(f"{self.directory}/packed/{oid}")
+
     def has(self, oid: str) -> bool:
-        return self._path(oid).exists()
+        return self._path(oid).exists() or self._packed_mark(oid).exists()
+
+    def loose_bytes(self, oid: str) -> int:
+        return path.stat().st_size if (path := self._path(oid)).exists() else 0
+
+    def packed_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.directory.glob("objects/pack/*.pack"))
+
+    def pack(self, names: Mapping[str, str]) -> None:
+        """Move these objects, each given with a name, into one new pack with all that is packed already.
+
+        Nothing is removed until the new pack is on disk, so each object can be read at any moment.
+        """
+        folder, marks = private_folder(self.directory / "objects/pack"), private_folder(self.directory / "packed")
+        wanted = {**{mark.name: "" for mark in marks.iterdir()}, **{oid: names[oid] for oid in names if self.has(oid)}}
+        rows = "".join(f"{oid} {name}\n" for oid, name in wanted.items()).encode()
+        packing = ("pack-objects", "-q", "--threads=1", "--depth=1000", "--window-memory=64m", str(folder / "pack"))
+        new = f"pack-{self.git().run(*packing, stdin=rows).decode().strip()}"
+        for oid in wanted:
+            self._packed_mark(oid).touch(0o600)
+            self._path(oid).unlink(missing_ok=True)
+        for path in folder.iterdir():
+            if path.stem != new:
+                path.unlink()
 
     def add(self, source: IO[bytes], size: int, kind: str = "blob") -> str:
         """Keep the next `size` bytes, and give their id."""
@@ -89,14 +116,21 @@ class Objects:
         return self.add_bytes(b"".join(rows[name] for name in sorted(rows)), "tree")
 
     def sync(self, oid: str) -> None:
-        with self._path(oid).open("rb") as file:
-            os.fsync(file.fileno())
+        if not self._packed_mark(oid).exists():  # git has synced the pack
+            with self._path(oid).open("rb") as file:
+                os.fsync(file.fileno())
 
     def stream(self, state: FileState) -> Iterator[bytes]:
         """A saved file's bytes. It raises, at the latest after the last of them, if they are not what was saved."""
         digest, unpacker = hashlib.sha1(usedforsecurity=False), zlib.decompressobj()
         damaged = TurnlogError(Code.CONFLICT, f"A snapshot in {self.directory} is missing or damaged.")
         in_header = True
+        if state.oid and self._packed_mark(state.oid).exists():
+            data = self.git().attempt("cat-file", "blob", state.oid).output
+            if object_id(io.BytesIO(data), len(data)) != state.oid:
+                raise damaged
+            yield data
+            return
         try:
             with self._path(state.oid or "").open("rb") as file:
                 while chunk := unpacker.decompress(unpacker.unconsumed_tail or file.read(MIB), MIB):
