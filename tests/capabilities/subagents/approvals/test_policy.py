@@ -1,5 +1,6 @@
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -7,10 +8,15 @@ from hypothesis import strategies as st
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.approvals.policy import Policy, refusal_to_show
-from turnlog.capabilities.subagents.approvals.shell import covers, literal_parts, words_of
+from turnlog.capabilities.subagents.approvals.shell import literal_parts, words_of
 from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import Ask, AskKind, ToolKind
+
+
+def covers(pattern, text):
+    nowhere = Path("/no/such/folder")
+    return bool(Policy(access=Access.EDIT, folder=nowhere, attachments=nowhere, allow=[pattern]).decide(command(text)))
 
 
 @pytest.mark.parametrize(

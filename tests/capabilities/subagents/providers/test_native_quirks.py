@@ -214,6 +214,14 @@ async def test_claudes_sub_agent_is_waited_for_and_never_speaks_for_it(claude):
     assert not offered & {"Workflow", "Monitor", "ScheduleWakeup", "CronCreate", "EnterWorktree"}
 
 
+async def test_claude_tells_where_an_earlier_command_left_its_shell(claude):
+    (claude.folder / "src").mkdir()
+    turn = await claude.play("RUN touch a\nRUN cd src\nRUN touch b", access=Access.EDIT, user=lambda ask: ALLOW)
+    src = claude.folder / "src"
+    assert [(ask.folder, ask.detail) for ask in turn.asks] == [(".", None), (str(src), f"In {src}.")]
+    assert set(files_in(claude.folder)) == {"a", "src/b"}
+
+
 async def test_claudes_question_plan_and_edit_are_shown_and_answered(claude, monkeypatch):
     def plan_file(*arguments):
         """The CLI picks the file's name, and tells only the model."""

@@ -129,10 +129,7 @@ async def test_requests_show_the_exact_command_or_diff_and_are_allowed_or_denied
     assert [call.status for call in turn.calls] == ["completed", "completed", "denied"]
     allowed, edit, denied = turn.asks
     assert (allowed.command, denied.command) == ("touch 'a b.txt'", "touch denied.txt")
-    if cli.provider.name == "claude":  # its shell keeps its folder from one command to the next
-        assert allowed.folder is None
-    else:
-        assert cli.folder / allowed.folder == cli.folder
+    assert cli.folder / allowed.folder == cli.folder
     assert edit.tool_kind is ToolKind.EDIT
     assert [cli.folder / path for path in edit.paths] == [cli.folder / "new.txt"]
     assert "\n+fresh\n" in edit.diff

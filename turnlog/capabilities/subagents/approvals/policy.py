@@ -14,7 +14,8 @@ from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
 
 from ..providers.base import AskResponse
 from ..providers.registry import PROVIDERS
-from .shell import covers, literal_parts, only_reads
+from .patterns import Wildcards
+from .shell import literal_parts, only_reads, words_of
 
 _PROTECTED = (".git", ".turnlog")
 _PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
@@ -90,7 +91,8 @@ class Policy:
         if ask.command:
             if ask.folder is not None and self._below(self.folder, ask.folder) is None:
                 return False
-            return any(covers(pattern, ask.command) for pattern in self.allow) or self._only_reads(ask)
+            wildcards, words = Wildcards(self.folder, self.folder / (ask.folder or "")), words_of(ask.command) or ()
+            return any(wildcards.covers(pattern, words) for pattern in self.allow) or self._only_reads(ask)
         return bool(ask.paths) and ask.tool_kind in FILE_KINDS and all(self._ordinary(p, ask) for p in ask.paths)
 
     def _only_reads(self, ask: Ask) -> bool:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 # Quotes in which a shell expands nothing. All repeats are possessive, so that matching takes linear time.
 _QUOTED = r"""'[^']*+'|"[^"\\`$!]*+\""""
@@ -49,17 +48,6 @@ _PRINTS_LINES = re.compile(r"(?:\d+(?:,(?:\d+|\$))?p;?)+")
 def words_of(command: str) -> list[str] | None:
     """The words of one simple command. `None` for a list, a pipe, a substitution, a redirect or an escape."""
     return shlex.split(command) if _SIMPLE.fullmatch(command.strip(" \t\n")) else None
-
-
-def covers(pattern: str, command: str) -> bool:
-    """Match a command word by word, as globs. A last `*` stands for any further arguments, or none."""
-    words, wanted = words_of(command), shlex.split(pattern)
-    if not words or not wanted:
-        return False
-    if wanted[-1] == "*":
-        wanted = wanted[:-1]
-        words = words[: len(wanted)]
-    return len(words) == len(wanted) and all(map(fnmatchcase, words, wanted))
 
 
 def literal_parts(command: str) -> list[list[str]]:

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 
@@ -26,6 +27,8 @@ from .requests import ask_of, call_of, response_to
 _ASKING_MODES = ("default", "manual")
 _HARMLESS_TOOLS = ("ToolSearch", "EndConversation")
 _OPENING = "open"
+_SHELL_HOOK = {"PreToolUse": [{"matcher": "Bash", "hookCallbackIds": ["folder"]}]}
+"""Its shell stays where an earlier command went, and only a hook is told where that is."""
 # A leading /word runs as a command, and an @path inlines a file unasked. An @ within a word, as in an address, is text.
 _COMMAND_OR_MENTION = re.compile(r"\A[\s\ufeff]*/|(?<![A-Za-z0-9])@")
 
@@ -38,6 +41,8 @@ class ClaudeDriver(Driver):
         self._parser = ClaudeParser(Native(session_id))
         self._requests = Requests(link)
         self._images: list[Json] = []
+        self._folders: dict[str, str] = {}
+        """Where each shell call starts, by its id."""
         self._ready = anyio.Event()
         self._accepted = anyio.Event()
 
@@ -51,7 +56,7 @@ class ClaudeDriver(Driver):
 
     async def open(self) -> None:
         """The CLI needs no handshake, but its reply to one is the only sign that it found the session."""
-        self._control(_OPENING, "initialize")
+        self._control(_OPENING, "initialize", **{"hooks": _SHELL_HOOK} if self.spec.access is Access.EDIT else {})
         await self._ready.wait()
         self.link.emit(Reported(native=self._parser.native))
 
@@ -120,13 +125,19 @@ class ClaudeDriver(Driver):
             response = {"subtype": subtype, "request_id": request_id, **fields}
             self.link.post({"type": "control_response", "response": response})
 
+        call_key = as_text(request.get("tool_use_id"))
+        if request.get("subtype") == "hook_callback":
+            if folder := as_text(dig(request, "input", "cwd")):
+                self._folders[call_key] = "." if Path(folder) == self.spec.folder.resolve() else folder
+            respond("success", response={})
+            return
         if request.get("subtype") != "can_use_tool":
             respond("error", error="turnlog cannot answer this request")
             return
         self.emit(self._parser.start_call(call_of(request), in_message=False))
         self._requests.put_soon(
             str(request_id),
-            lambda: ask_of(request, lambda path: current_text(self.spec.folder / path)),
+            lambda: ask_of(request, lambda path: current_text(self.spec.folder / path), self._folders.get(call_key)),
             lambda response: respond("success", response=response_to(request, response)),
             self._parser.key_of(request.get("tool_use_id")),
         )
@@ -134,5 +145,6 @@ class ClaudeDriver(Driver):
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         return [Reported(usage=self._parser.usage.total())], outcome
 
-    def _control(self, request_id: str, subtype: str) -> None:
-        self.link.post({"type": "control_request", "request_id": request_id, "request": {"subtype": subtype}})
+    def _control(self, request_id: str, subtype: str, **fields: object) -> None:
+        request = {"subtype": subtype, **fields}
+        self.link.post({"type": "control_request", "request_id": request_id, "request": request})

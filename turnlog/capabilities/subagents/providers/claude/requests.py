@@ -19,16 +19,18 @@ def call_of(request: Json) -> Json:
     return {"id": request.get("tool_use_id"), "name": request.get("tool_name"), "input": request.get("input")}
 
 
-def ask_of(request: Json, read: asks.ReadFile) -> Ask:
+def ask_of(request: Json, read: asks.ReadFile, folder: str | None = None) -> Ask:
+    """`folder` is where its shell stands, if that is known."""
     call, arguments = claude.call_started(call_of(request)), as_object(request.get("input"))
     if call.name == _QUESTION:
         return asks.questions(_questions(arguments), call.name)
     if call.name == _PLAN:
         plan = as_text(arguments.get("plan")) or read(as_text(arguments.get("planFilePath")))
         return Ask(kind=AskKind.PLAN, title="Go ahead with this plan?", tool=call.name, detail=plan)
-    if call.kind is ToolKind.EXECUTE:  # with no folder, since its shell stays where an earlier command went
-        detail = "Outside Claude Code's sandbox." if arguments.get("dangerouslyDisableSandbox") else ""
-        return asks.permission(call, command=as_text(arguments.get("command")), detail=detail)
+    if call.kind is ToolKind.EXECUTE:
+        place = "" if folder in (None, ".") else f"In {folder}. "
+        detail = place + ("Outside Claude Code's sandbox." if arguments.get("dangerouslyDisableSandbox") else "")
+        return asks.permission(call, command=as_text(arguments.get("command")), folder=folder, detail=detail.strip())
     if call.name == "Glob" and call.paths:  # a pattern can lead out of the folder that is searched
         pattern = as_text(arguments.get("pattern"))
         call = replace(call, paths=None) if pattern.startswith(("/", "~")) or ".." in pattern else call
