@@ -70,6 +70,7 @@ def floor(folder, *options):
 def home_on(folder, url=None, **config):
     """With the default password, which the first `serve` makes."""
     home = Home(folder)
+    home.forked = False
     del home.environment["TURNLOG_OWNER_PASSWORD"]
     home.config |= config | ({"database_url": url} if url else {})
     return home

@@ -14,9 +14,9 @@ import zstandard
 from tests.capabilities.history.importers.logs import conversation
 from tests.capabilities.subagents.files.machine import REPOSITORY, sh
 from tests.reliability.watching import is_alive
-from tests.support import postgres
+from tests.support import forks, postgres
 from tests.support.agents import ROOT
-from tests.support.server import PATIENCE, TURNLOG, until
+from tests.support.server import PATIENCE, until
 from turnlog import __version__
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES, LOCAL_OWNER
@@ -52,7 +52,7 @@ def reader(home):
         folder.mkdir(parents=True)
     (user / "src/shop").symlink_to(home.shop)
     sh(home.shop, REPOSITORY)
-    program(tools, "turnlog", f'exec {shlex.join(TURNLOG)} "$@"')
+    program(tools, "turnlog", f'exec {shlex.join(forks.program())} "$@"')
     program(tools, "jq", "cat")
     pid = home.root / "service.pid"
     start = f"turnlog serve > /dev/null 2>&1 & echo $! > {pid}"

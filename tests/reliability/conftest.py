@@ -1,37 +1,25 @@
 import itertools
-import json
 import re
-import subprocess
-from contextlib import suppress
 from functools import cached_property
 
 import psutil
 import pytest
 
+from tests.reliability import traps
 from tests.reliability.watching import is_alive, soon
-from tests.support import macos
-from tests.support.agents import bare_environment
+from tests.support import forks
 from tests.support.server import Served, until
 from turnlog.auth.tokens import create_token
 from turnlog.model.access import ALL_SCOPES
 from turnlog.server.wiring.stores import opened_store
 
 
-@pytest.fixture(scope="session")
-def forks(request, tmp_path_factory):
-    command = [*macos.PYTHON, "-m", "tests.reliability.forks"]
-    environment = bare_environment(tmp_path_factory.mktemp("forks"))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=request.config.rootpath, env=environment, **pipes) as process:
-        yield process
-
-
 class Servers:
     """Real `serve` processes on one home."""
 
-    def __init__(self, home, forks):
+    def __init__(self, home):
         self._home = home
-        self._forks = forks
+        self._forked = []
         self._numbers = itertools.count()
         self.started = []
 
@@ -52,16 +40,17 @@ class Servers:
         assert armed.with_name(armed.name.replace("crash", "died")).exists(), server.log.read_text()
 
     def launch(self, *changes):
-        """`changes` name functions of `forks`. Its `url` is not known yet."""
+        """`changes` name functions of `traps`. Its `url` is not known yet."""
         home = self._home
         home.save()
         assert self.token
         log = home.root / f"fork-{next(self._numbers)}.log"
-        log.touch()
         environment = {name: value for name, value in home.environment.items() if name != "TURNLOG_OWNER_PASSWORD"}
-        order = {"environment": environment, "folder": home.root, "log": log, "changes": changes}
-        print(json.dumps(order, default=str), file=self._forks.stdin, flush=True)
-        self.started.append(Served(psutil.Process(int(self._forks.stdout.readline())), "", log))
+        prepare = [f"{traps.__name__}:{name}" for name in ("crash_points", *changes)]
+        with log.open("a") as output:
+            forked = forks.start(["serve", "--port", "0"], output, env=environment, cwd=home.root, prepare=prepare)
+        self._forked.append(forked)
+        self.started.append(Served(psutil.Process(forked.pid), "", log))
         return self.started[-1]
 
     def start(self, *changes):
@@ -72,19 +61,21 @@ class Servers:
         server.url = url[1]
         return server
 
+    def stop(self):
+        for forked in self._forked:
+            forked.terminate()
+        try:
+            until(lambda: all(forked.poll() is not None for forked in self._forked), "the servers to stop")
+        finally:
+            for forked in self._forked:
+                forked.kill()
+                forked.wait()
+
 
 @pytest.fixture
-def servers(home, forks):
-    servers = Servers(home, forks)
+def servers(home):
+    servers = Servers(home)
     yield servers
-    for server in servers.started:
-        with suppress(psutil.NoSuchProcess):
-            server.process.terminate()
-    try:
-        until(lambda: not any(is_alive(server.process) for server in servers.started), "the servers to stop")
-    finally:
-        for server in servers.started:
-            with suppress(psutil.NoSuchProcess):
-                server.process.kill()
+    servers.stop()
     for server in servers.started:
         assert "Traceback" not in server.log.read_text(), server.log.read_text()

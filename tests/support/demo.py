@@ -99,6 +99,7 @@ async def recover(host, crashed):
 
 async def play(home, model):
     print("The CLIs are the real Claude Code and Codex. The model is scripted: each prompt says what it will do.")
+    home.forked = False
     del home.environment["TURNLOG_OWNER_PASSWORD"], home.config["providers"]["standin"]
     for cli in CLIS:
         home.add_cli(cli, model)

@@ -14,9 +14,8 @@ import httpx2
 import mcp
 import psutil
 
-from tests.support import macos, standin
-from tests.support.agents import bare_environment, pinned
-from tests.support.scripted_model import configure
+from tests.support import forks, macos, standin
+from tests.support.agents import agent_variables, bare_environment, pinned
 from turnlog.capabilities.subagents.processes.survivors import UNREADABLE
 from turnlog.server.mcp import build_mcp
 from turnlog.server.settings import load_settings
@@ -47,11 +46,13 @@ def _toml(value):
 class Home:
     """A user's machine: the workspace `shop`, which allows `full`, and the stand-in agent `standin`.
 
-    Change `config` and `environment` before starting anything.
+    Change `config` and `environment` before starting anything. Its commands and servers come from the fork server:
+    set `forked` to false for new interpreters, which show what turnlog imports and how long that takes.
     """
 
     def __init__(self, root):
         self.root = root
+        self.forked = True
         self.state = root / "turnlog"
         self.shop = root / "shop"
         self.shop.mkdir(parents=True)
@@ -68,7 +69,7 @@ class Home:
 
     def add_cli(self, name, model):
         """A pinned CLI on the scripted model."""
-        env = configure(name, self.root / "home", model.url)
+        env = agent_variables(name, self.root / "home", model)
         self.config["providers"][name] = {"command": [pinned(name)], "env": env}
 
     def prompts(self, name="standin"):
@@ -85,11 +86,15 @@ class Home:
         self.save()
         return load_settings(environment=self.environment, **flags)
 
+    def _can_fork(self):
+        return self.forked and forks.can_take(self.environment)
+
     def command(self, *arguments, **options):
         """Run `turnlog ...` to its end."""
         self.save()
         options = {"capture_output": True, "text": True, "timeout": PATIENCE, "cwd": self.root} | options
-        return subprocess.run([*TURNLOG, *map(str, arguments)], env=self.environment, **options)
+        program = forks.program() if self._can_fork() else TURNLOG
+        return subprocess.run([*program, *map(str, arguments)], env=self.environment, **options)
 
     def token(self, name="tests", *scopes):
         made = self.command("token", "create", name, *(word for scope in scopes for word in ("--scope", scope)))
@@ -116,13 +121,16 @@ class Home:
             yield Host(client, runtime)
 
     @contextmanager
-    def serve(self, *arguments, program=TURNLOG, port=0):
-        """A real `turnlog serve`, once it answers. `program` may wrap it."""
+    def serve(self, *arguments, program=None, port=0):
+        """A real `turnlog serve`, once it answers. `program` takes the place of `turnlog`, in a new process."""
         self.save()
         log = self.root / f"serve-{next(_numbers)}.log"
+        words, where = ["serve", "--port", str(port), *map(str, arguments)], {"env": self.environment, "cwd": self.root}
         with log.open("w") as output:
-            command = [*program, "serve", "--port", str(port), *map(str, arguments)]
-            process = subprocess.Popen(command, env=self.environment, cwd=self.root, stdout=output, stderr=output)
+            if not program and self._can_fork():
+                process = forks.start(words, output, **where)
+            else:
+                process = subprocess.Popen([*(program or TURNLOG), *words], stdout=output, stderr=output, **where)
         try:
             until(lambda: "MCP URL:" in log.read_text() or process.poll() is not None, "the server to start")
             url = re.search(r"MCP URL:\s+(\S+)", log.read_text())
