@@ -54,7 +54,7 @@ async def test_policy_answers_are_recorded(home):
             got = await host.call("get", id=run["id"])
             assert (run["status"], run["hadInteraction"], run["neededUser"]) == ("completed", True, False)
             assert {(each["status"], each["decidedBy"]) for each in got["interactions"]} == {("accepted", "policy")}
-        waiting = await host.start("ASK touch a; touch c")
+        waiting = await host.start("ASK touch a; mkdir c")
         assert (waiting["status"], waiting["neededUser"]) == ("waiting", True)
         await host.session("stop", sessionId=waiting["sessionId"])
         assert [row["id"] for row in (await host.call("list", neededUser=True))["runs"]] == [waiting["id"]]

@@ -3,12 +3,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.approvals.policy import Policy, refusal_to_show
-from turnlog.capabilities.subagents.approvals.shell import literal_parts, words_of
+from turnlog.capabilities.subagents.approvals.shell import commands_of
 from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import Ask, AskKind, ToolKind
@@ -74,18 +74,22 @@ def test_only_a_last_star_spans_words():
 
 @given(st.text(alphabet="ab '\"\\;$`#\n\t(){}=-", max_size=12))
 def test_a_shell_splits_a_simple_command_as_we_do(tail):
-    if words := words_of(f"printf '%s\\0' x {tail}"):
+    if len(commands := commands_of(f"printf '%s\\0' x {tail}")) == 1:
         printed = subprocess.run(["bash", "-c", f"printf '%s\\0' x {tail}"], capture_output=True, text=True, check=True)
-        assert printed.stdout.split("\0")[:-1] == words[2:]
+        assert printed.stdout.split("\0")[:-1] == commands[0].words[2:]
 
 
-@given(st.lists(st.sampled_from([*"ab '\"\\$*~=-#\n", "; p ", "&& p ", "&", "'; '"]), max_size=10))
-def test_a_shell_runs_the_literal_parts_and_no_others(pieces):
+_PIECES = [*"ab2 '\"\\$*~=-#\n", "; p ", "&& p ", "\np ", "&", "'; '", " 2>&1", "2>&1", ">&1"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(_PIECES), max_size=8))
+def test_a_shell_runs_the_literal_commands_and_no_others(pieces):
     line = "p " + "".join(pieces)
-    if parts := literal_parts(line):
+    if (commands := commands_of(line)) and all(each.is_literal and each.words[0] == "p" for each in commands):
         script = f"p() {{ printf '%s\\0' p \"$@\"; }}; {line}"
         printed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
-        assert printed.stdout.split("\0")[:-1] == [word for words in parts for word in words]
+        assert printed.stdout.split("\0")[:-1] == [word for each in commands for word in each.words]
 
 
 @pytest.fixture
@@ -162,6 +166,7 @@ def test_a_pattern_covers_a_command_only_inside_the_folder(policy):
         'grep -rn "a b" --include="*.py" . || echo none',
         "nl -ba a.py | sed -n '10,20p;30,$p'",
         "find . -maxdepth 2 -name '*.py' -not -path './.git/*'",
+        "cat a 2>&1",
         "pwd; echo ---; tail -20 a.log",
         "git status --short && git --no-pager diff HEAD~1 -- src; git log --oneline -5",
     ],
@@ -181,7 +186,7 @@ cat $HOME/x
 cat "$(rm x)"
 cat `rm x`
 cat a > b
-cat a 2>&1
+cat a 2>b
 cat < /etc/passwd
 cat a | sh
 cat a |& sh
@@ -234,6 +239,88 @@ git checkout a
 @pytest.mark.parametrize("text", [*_NOT_ONLY_READING.strip().splitlines(), "ls\nrm a", "ls " + "a" * 5000, "cat '\0'"])
 def test_any_other_command_goes_to_the_user(policy, text):
     assert policy.decide(command(text)) is None
+
+
+@pytest.fixture
+def lists(policy):
+    (policy.folder / "src/deep").mkdir(parents=True)
+    (policy.folder / "src/link").symlink_to("/etc/passwd")
+    (policy.folder / "down").symlink_to("src/deep")
+    policy.allow = ["pytest *", "ruff check *", "tee *", "cd *", "rm -rf build/*", "make test"]
+    policy.granted.update(policy.grants(command("make docs")))
+    return policy
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pytest -q 2>&1 | tail -5",
+        "pytest 2>&1",
+        "pytest tests/test_*.py 2>&1|grep -v 'a | b' | head",
+        "ruff check . && pytest -q || git status --short; echo done",
+        "ruff check .\npytest",
+        "make docs 2>&1 | tail && make test",
+        "cd src && pytest ../tests | tail",
+        "cd {shop}; pytest",
+        "rm -rf build/a/b && rm -rf build/c",
+    ],
+)
+def test_a_list_is_allowed_if_each_part_is_allowed_or_only_reads(lists, text):
+    assert lists.decide(command(text.format(shop=lists.folder))).allowed
+
+
+_NOT_ALL_ALLOWED = """
+pytest && rm a
+rm a; pytest
+pytest || rm a
+pytest | sh
+pytest | tee log
+pytest | pytest
+cat a | pytest
+ls | make docs
+pytest | tail /etc/passwd
+pytest | sort -o a
+pytest | cat *
+pytest && cat .env
+pytest |& tail
+pytest & tail a
+pytest 2>&1 &
+pytest 2>&1 > log
+pytest 2>&1x
+pytest 2>&10
+pytest 2>log
+pytest a2>&1
+pytest >&2
+pytest '2>&1' ; rm a
+pytest &&
+(pytest)
+pytest; pytest ..
+cd .. && pytest
+cd out && pytest
+cd missing; pytest ../a
+cd down/../.. && pytest
+cd src || pytest ../a
+cd src | cat ../a
+cd - && pytest
+cd src && cat link
+cd src && rm -rf build/a
+cd src && make docs
+pytest; cd src; rm -rf build/a
+pytest && rm -rf build/a/b
+"""
+
+
+@pytest.mark.parametrize("text", _NOT_ALL_ALLOWED.strip().splitlines())
+def test_any_other_list_goes_to_the_user(lists, text):
+    assert lists.decide(command(text)) is None
+
+
+def test_from_an_unknown_folder_only_what_follows_a_pipe_counts_as_reading(lists, monkeypatch):
+    assert lists.decide(command("pytest -q 2>&1 | tail -5", None)).allowed
+    assert lists.decide(command(f"cd {lists.folder} && git status && pytest", None)).allowed
+    assert [lists.decide(command(text, None)) for text in ("pytest; cat a", "pytest | git status")] == [None, None]
+    monkeypatch.setenv("CDPATH", "/")
+    assert lists.decide(command("cd src && pytest")) is None
 
 
 def test_reading_is_judged_from_where_the_command_starts(policy):

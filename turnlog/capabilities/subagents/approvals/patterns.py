@@ -38,8 +38,12 @@ class Wildcards:
         self._here = here
         self._looks = 0
 
-    def covers(self, pattern: str, words: Sequence[str]) -> bool:
-        """Match a command word by word, as globs. A last `*` stands for any further arguments, or none."""
+    def covers(self, pattern: str, words: Sequence[str], *, after_writes: bool = False) -> bool:
+        """Match a command word by word, as globs. A last `*` stands for any further arguments, or none.
+
+        An earlier part of its line may make a link that is not there yet. So `after_writes`, a wildcard in a
+        named folder cannot lead through anything in that folder.
+        """
         wanted = shlex.split(pattern)
         if not words or not wanted or (_ASSIGNMENT.match(words[0]) and not _ASSIGNMENT.match(wanted[0])):
             return False
@@ -47,10 +51,13 @@ class Wildcards:
             wanted = [*wanted[:-1], *"*" * (len(words) - len(wanted) + 1)]
         if len(words) != len(wanted) or not all(map(fnmatchcase, words, wanted)):
             return False
+        pairs = list(zip(words, wanted, strict=True))
+        if after_writes and any("/" in glob and word.count("/") > glob.count("/") for word, glob in pairs):
+            return False
         with suppress(_TooMuch, OSError, ValueError):
             return all(
                 fnmatchcase(each, glob) and self._stays(each, glob)
-                for word, glob in zip(words, wanted, strict=True)
+                for word, glob in pairs
                 if _WILDCARD.search(glob)
                 for each in (word, *self._expansions(word))
             )

@@ -15,9 +15,11 @@ from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
 from ..providers.base import AskResponse
 from ..providers.registry import PROVIDERS
 from .patterns import Wildcards
-from .shell import literal_parts, only_reads, words_of
+from .shell import SimpleCommand, commands_of, first_cd
 
 _PROTECTED = (".git", ".turnlog")
+_LONGEST_LINE = 20_000
+"""Policy runs on the event loop, so a longer command goes to the user unread."""
 _PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
 # With one of these, a hidden text could be more than one plain word to a shell.
 _MORE_THAN_A_WORD = re.compile(rb"""[\s$`;&|<>(){}'"\\]""")
@@ -65,8 +67,7 @@ class Policy:
         if ask.kind is not AskKind.PERMISSION:
             return ()
         if ask.command:
-            place = self._below(self.folder, ask.folder or "")
-            return (_digest("command", repr((ask.command, ask.folder if place is None else place))),)
+            return (self._grant(ask.command, ask.folder or ""),)
         if ask.paths and ask.tool_kind in FILE_KINDS:
             use = "edit" if ask.tool_kind is ToolKind.EDIT else "read"
             return tuple(_digest(use, str(self._resolved(path) or path)) for path in ask.paths)
@@ -89,24 +90,51 @@ class Policy:
         if not grants or self.granted.issuperset(grants):
             return bool(grants)
         if ask.command:
-            if ask.folder is not None and self._below(self.folder, ask.folder) is None:
-                return False
-            wildcards, words = Wildcards(self.folder, self.folder / (ask.folder or "")), words_of(ask.command) or ()
-            return any(wildcards.covers(pattern, words) for pattern in self.allow) or self._only_reads(ask)
+            return self._allows_line(ask.command, ask.folder)
         return bool(ask.paths) and ask.tool_kind in FILE_KINDS and all(self._ordinary(p, ask) for p in ask.paths)
 
-    def _only_reads(self, ask: Ask) -> bool:
-        """Whether a command only reads. Any argument may name a file, so each must be a path that may be read."""
-        if ask.folder is None:
+    def _grant(self, command: str, folder: str) -> str:
+        place = self._below(self.folder, folder)
+        return _digest("command", repr((command, folder if place is None else place)))
+
+    def _allows_line(self, line: str, folder: str | None) -> bool:
+        """Whether each of its commands is allowed or only reads, and all that follows a pipe only reads."""
+        if len(line) > _LONGEST_LINE or self._below(self.folder, folder or "") is None:
             return False
-        here, parts = self.folder / ask.folder, literal_parts(ask.command or "")
-        if parts and parts[0] in (["cd", str(here)], ["cd", str(here.resolve())]):
-            parts = parts[1:]
+        moved, commands = first_cd(commands_of(line))
+        here = self.folder / (folder or "")
+        if moved is not None:
+            if not self._can_enter(here, moved):
+                return False
+            here /= moved
+        is_known = folder is not None or (moved is not None and Path(moved).is_absolute())
+        wildcards, has_written = Wildcards(self.folder, here), False
+        for command in commands:
+            is_piped = command.follows == "|"
+            if (is_known or (is_piped and command.words[0] != "git")) and self._only_reads(command, here):
+                continue
+            if is_piped or (command.changes_folder and len(commands) > 1):
+                return False
+            covered = (wildcards.covers(pattern, command.words, after_writes=has_written) for pattern in self.allow)
+            if self._grant(command.text, str(here)) not in self.granted and not any(covered):
+                return False
+            has_written = True
+        return has_written or any(command.words[0] != "echo" for command in commands)
+
+    def _can_enter(self, here: Path, folder: str) -> bool:
+        """Whether `cd` is sure to arrive, inside the workspace. It takes `..` by name, and may search `CDPATH`."""
+        if self._below(self.folder, str(here / folder)) is None:
+            return False
+        target, by_name = (here / folder).resolve(), Path(os.path.normpath(here / folder)).resolve()
+        is_searched = "CDPATH" in os.environ and not folder.startswith(("/", "./", "../"))
+        return target == by_name and not is_searched and os.access(f"{target}/.", os.X_OK)
+
+    def _only_reads(self, command: SimpleCommand, here: Path) -> bool:
+        """Any argument may name a file, so each must be a path that may be read."""
         return (
-            any(words[0] != "echo" for words in parts)
-            and all(map(only_reads, parts))
-            and all(self._readable(here / word) for words in parts for word in words[1:])
-            and (all(words[0] != "git" for words in parts) or self._in_own_repository(here))
+            command.only_reads
+            and all(self._readable(here / word) for word in command.words[1:])
+            and (command.words[0] != "git" or self._in_own_repository(here))
         )
 
     def _readable(self, path: Path) -> bool:

@@ -3,13 +3,15 @@
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 # Quotes in which a shell expands nothing. All repeats are possessive, so that matching takes linear time.
 _QUOTED = r"""'[^']*+'|"[^"\\`$!]*+\""""
-_SIMPLE = re.compile(rf"""(?:[^\\'"`$;&|<>(){{}}#!\x00-\x08\x0a-\x1f]|{_QUOTED})++""")
+_PLAIN = r"""[^\\'"`$;&|<>(){}#!\x00-\x08\x0a-\x1f]"""
+_STDERR = r"[ \t]2>&1(?![^ \t\n;&|])"
+_TOKEN = re.compile(rf"(?P<stderr>{_STDERR})|(?P<operator>&&|\|\|?|[;\n])|(?P<text>{_QUOTED}|{_PLAIN})|.", re.DOTALL)
 # Nor a glob, which could match a file called `--pre=sh`, nor a word that starts with `~` or, for zsh, with `=`.
-_LITERAL = rf"(?:[\w ./,:@%+-]|(?<=\w)[=~]|{_QUOTED})++"
-_LITERAL_PARTS = re.compile(rf"{_LITERAL}(?:(?:&&|\|\|?|;){_LITERAL})*+")
+_LITERAL = re.compile(rf"(?:[\w ./,:@%+-]|(?<=\w)[=~]|{_QUOTED})++")
 _LONGEST_READ = 4000
 
 _SEARCH = (
@@ -45,25 +47,58 @@ _GIT_OPTIONS = (
 _PRINTS_LINES = re.compile(r"(?:\d+(?:,(?:\d+|\$))?p;?)+")
 
 
-def words_of(command: str) -> list[str] | None:
-    """The words of one simple command. `None` for a list, a pipe, a substitution, a redirect or an escape."""
-    return shlex.split(command) if _SIMPLE.fullmatch(command.strip(" \t\n")) else None
+@dataclass(frozen=True, slots=True)
+class SimpleCommand:
+    """One command of a list or a pipeline, without its `2>&1`."""
+
+    text: str
+    words: Sequence[str]
+    follows: str
+    """The operator before it: `&&`, `||`, `|`, `;` or a line break. The first has none."""
+
+    @property
+    def is_literal(self) -> bool:
+        """Whether a shell expands nothing in it."""
+        return len(self.text) <= _LONGEST_READ and bool(_LITERAL.fullmatch(self.text))
+
+    @property
+    def only_reads(self) -> bool:
+        return self.is_literal and _only_reads(self.words)
+
+    @property
+    def changes_folder(self) -> bool:
+        return any(word in ("cd", "chdir", "pushd", "popd") for word in self.words[:2])  # as in `builtin cd`
 
 
-def literal_parts(command: str) -> list[list[str]]:
-    """The words of each command of a pipeline or a list. Empty if a shell would expand or redirect anything."""
-    command = command.strip(" \n")
-    if len(command) > _LONGEST_READ or not _LITERAL_PARTS.fullmatch(command):
-        return []
-    parts = [shlex.split(part) for part in re.findall(_LITERAL, command)]
-    return parts if all(parts) else []
+def commands_of(line: str) -> list[SimpleCommand]:
+    """Empty if it has a substitution, a variable, an escape, a group, a job or any redirect but `2>&1`."""
+    parts: list[tuple[str, list[str]]] = [("", [])]
+    for token in _TOKEN.finditer(line.strip(" \t\n")):
+        if token.lastgroup is None:
+            return []
+        if token.lastgroup == "operator":
+            parts.append((token[0], []))
+        elif token.lastgroup == "text":
+            parts[-1][1].append(token[0])
+    texts = (("".join(pieces).strip(" \t"), follows) for follows, pieces in parts)
+    commands = [SimpleCommand(text, shlex.split(text), follows) for text, follows in texts]
+    return commands if all(command.words for command in commands) else []
 
 
-def only_reads(words: Sequence[str]) -> bool:
+def first_cd(commands: Sequence[SimpleCommand]) -> tuple[str | None, Sequence[SimpleCommand]]:
+    """The folder of a `cd` that comes before all the other commands, and those."""
+    match commands:
+        case [SimpleCommand(words=["cd", folder], is_literal=True), SimpleCommand(follows="&&" | ";" | "\n"), *_]:
+            if not folder.startswith(("-", "+")):
+                return folder, commands[1:]
+    return None, commands
+
+
+def _only_reads(words: Sequence[str]) -> bool:
     """Whether it does no more than read the files that its words name, and print."""
     match words:
         case ["git", "--no-pager", *rest]:
-            return rest[:1] != ["--no-pager"] and only_reads(["git", *rest])
+            return rest[:1] != ["--no-pager"] and _only_reads(["git", *rest])
         case ["git", "branch", "--show-current"] | ["uniq"] | ["uniq", "-c"]:  # uniq writes to its second file
             return True
         case ["git", action, *rest] if action in _GIT_READERS:
