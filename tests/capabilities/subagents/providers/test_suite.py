@@ -47,21 +47,25 @@ PLAN_EXITS = {
 }
 
 
-class SlowUser(Cli):
-    """An older Gemini loads no session in the minute in which it began, so its files are made to look older."""
+class NeverResumed(Cli):
+    """An older Gemini, which turnlog does not let load a session."""
 
-    def turn(self, prompt, **options):
-        for path in self.home.glob(".gemini/tmp/*/chats/session-*"):
-            if not (older := path.with_name(f"session-2020-01-01T00-00-{path.name.rpartition('-')[2]}")).exists():
-                path.rename(older)
-        return super().turn(prompt, **options)
+    async def play(self, prompt, *, after=None, **options):
+        if after:
+            with pytest.raises(ContextLost, match="may destroy a session"):
+                await super().play(prompt, after=after, **options)
+        return await super().play(prompt, **options)
+
+
+def remembered(cli):
+    return "no" if isinstance(cli, NeverResumed) else "yes"
 
 
 @pytest.fixture(params=scripted_model.PROVIDERS)
 def cli(request, tmp_path, model):
     """Whatever a test does, the user's settings stay byte-identical."""
-    is_old_gemini = request.param == "gemini" and pinned_version(GEMINI) != GEMINI.tested_version
-    cli = (SlowUser if is_old_gemini else Cli)(request.param, tmp_path, model)
+    is_old_gemini = request.param == "gemini" and [*map(int, pinned_version(GEMINI).split(".")[:2])] < [0, 72]
+    cli = (NeverResumed if is_old_gemini else Cli)(request.param, tmp_path, model)
     settings = files_in(cli.home)
     yield cli
     assert {name: (cli.home / name).read_bytes() for name in settings} == settings
@@ -109,8 +113,8 @@ async def test_tool_calls_that_share_an_id_an_answer_and_a_resume_in_a_new_proce
     assert "Mind the quince." in cli.last_request
 
     second = await cli.play("SEEN marzipan42", after=first, instructions="Mind the medlar.")
-    assert (second.status, second.answer, second.calls) == ("completed", "yes", [])
-    assert second.native.session_id == first.native.session_id
+    assert (second.status, second.answer, second.calls) == ("completed", remembered(cli), [])
+    assert (second.native.session_id == first.native.session_id) == (second.answer == "yes")
     assert tokens(second) == spent(1)
     if cli.provider.supports.cost:
         assert second.usage.cost_usd == pytest.approx(first.usage.cost_usd / 4)
@@ -235,7 +239,7 @@ async def test_ending_a_turn_ends_its_command_and_the_session_goes_on(cli, outco
     assert tokens(ended) == spent(1 if cli.name == "opencode" else 2)  # it counts a request once its tools have ended
     if outcome is CANCELLED:
         resumed = await cli.play("SEEN quince", after=ended)
-        assert (resumed.status, resumed.answer) == ("completed", "yes")
+        assert (resumed.status, resumed.answer) == ("completed", remembered(cli))
 
 
 async def test_a_fork_knows_the_trunk_and_not_the_sibling_and_a_lost_session_is_noticed(cli):

@@ -43,7 +43,7 @@ _CHANGING = (
     "mcp_*",
 )
 _PROJECT_HINT = "This project's own instructions are in GEMINI.md. Read it first, unless you have it already."
-_LOADS_AT_ONCE = (0, 72)
+_LOADS_SAFELY = (0, 72)
 _POLL_SECONDS = 0.25
 
 
@@ -102,11 +102,9 @@ class GeminiDriver(AcpDriver):
         return Launch(arguments, environment)
 
     async def session_to_resume(self, native: Native) -> str:
-        """An older version starts a file on each load, named by the minute, which can wipe out the session's own."""
-        version = tuple(map(int, re.findall(r"\d{1,9}", self.agent_version)[:2]))
-        file = await anyio.to_thread.run_sync(_session_file, native.session_id, self.spec.environment)
-        if () < version < _LOADS_AT_ONCE and file and f"{datetime.now(UTC):%Y-%m-%dT%H-%M}" in file.name:
-            raise ContextLost("this version cannot load a session in the minute in which it began")
+        """0.61 empties a session that it loads, or deletes it on its next start, and replays it into the new turn."""
+        if () < tuple(map(int, re.findall(r"\d{1,9}", self.agent_version)[:2])) < _LOADS_SAFELY:
+            raise ContextLost(f"{GEMINI.label} {self.agent_version} may destroy a session by loading it")
         return native.session_id
 
     def cannot_load(self, error: RpcError) -> bool:
