@@ -47,6 +47,21 @@ async def test_a_prompt_that_a_hook_blocks_fails_with_the_hooks_reason(tmp_path,
 
 
 @pytest.mark.real_cli
+async def test_a_session_goes_on_as_if_a_blocked_prompt_had_not_been_sent(home, model):
+    home.add_cli("claude", model)
+    hook = [{"hooks": [{"type": "command", "command": "if grep -q hunter2; then exit 2; fi"}]}]
+    write(home.shop / ".claude/settings.json", {"hooks": {"UserPromptSubmit": hook}})
+    async with home.host() as host:
+        runs = [await host.start("Use hunter2", "claude")]
+        for prompt in ("SAY marzipan", "Use hunter2", "SEEN marzipan"):
+            runs.append(await host.resume(runs[0], prompt))
+        handed_over = await host.resume(runs[0], "SEEN hunter2", target="standin")
+    assert [run["status"] for run in runs] == ["failed", "completed"] * 2
+    assert (runs[1]["context"], runs[3]["context"], runs[3]["result"]) == ("fresh", "native", "yes")
+    assert (handed_over["context"], handed_over["result"]) == ("digest", "no")
+
+
+@pytest.mark.real_cli
 async def test_gemini_warns_of_the_key_in_the_workspaces_env_file_and_a_hook_may_let_a_prompt_pass(tmp_path, model):
     cli = Cli("gemini", tmp_path, model)
     file = write(cli.folder / ".env", f"GEMINI_API_KEY={cli.environment.pop('GEMINI_API_KEY')}\n")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from turnlog.model.dialects.failures import was_blocked
 from turnlog.model.machines import Supports
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Context, Native, Run, Trigger
@@ -50,7 +51,12 @@ def _runs_after(store: Store, owner: str, run: Run) -> Iterator[Run]:
 
 
 def _reached_cli(run: Run) -> bool:
-    return run.dispatched_at is not None or run.trigger == Trigger.IMPORT
+    return (run.dispatched_at is not None or run.trigger == Trigger.IMPORT) and not was_blocked(run.error)
+
+
+def _told(store: Store, owner: str, leaf_id: str | None) -> Iterator[Run]:
+    """A branch without the prompts that a hook blocked. A digest would carry one past it, or be blocked too."""
+    return (run for run in branch(store, owner, leaf_id) if not was_blocked(run.error))
 
 
 def brief(
@@ -59,7 +65,7 @@ def brief(
     """It blocks. `supports.resume` off gives the briefing for a CLI that has lost its own file."""
     untold: list[Run] = []
     resume = None
-    for earlier in branch(store, owner, run.parent_run_id):
+    for earlier in _told(store, owner, run.parent_run_id):
         if supports.resume and earlier.provider == run.provider and earlier.native and _reached_cli(earlier):
             native = earlier.native
             overtaken = any(
@@ -72,11 +78,11 @@ def brief(
                 break
         untold.append(earlier)
 
-    parent = store.get_run(owner, run.parent_run_id) if run.parent_run_id else None
+    parent = next(_told(store, owner, run.parent_run_id), None)
     since = (untold[-1] if untold else parent) if parent else None
     reverts = [later for later in _runs_after(store, owner, since) if later.trigger == Trigger.REVERT] if since else []
     reviewed = store.get_session(owner, turn.from_session_id) if turn.from_session_id and not resume else None
-    reviewed_runs = list(branch(store, owner, reviewed.active_run_id)) if reviewed else []
+    reviewed_runs = list(_told(store, owner, reviewed.active_run_id)) if reviewed else []
     text = compose(store, owner, prompt, untold=untold, reverts=reverts, reviewed=reviewed, reviewed_runs=reviewed_runs)
     context = Context.DIGEST if untold or reviewed else Context.NATIVE if resume else Context.FRESH
     return Briefing(context, text, resume)
