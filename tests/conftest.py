@@ -20,6 +20,12 @@ settings.load_profile("seeded")
 providers._get_local_constants = lambda: providers._local_constants
 
 
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timeout or a disk."""
+    return (yield) + 1
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
