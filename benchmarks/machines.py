@@ -73,7 +73,7 @@ def figures(bench):
         database = stack.enter_context(postgres.Server(durable=True))
         url = stack.enter_context(database.database())
         homes = [_home(bench, name, url, launches) for name in "abc"]
-        token = homes[0].token()
+        token = servers.new_token(homes[0])
         a, b, c = (stack.enter_context(servers.turnlog(home, token)) for home in homes)
         alone = stack.enter_context(servers.turnlog(_home(bench, "b", None, launches)))
         pool = stack.enter_context(ThreadPoolExecutor(_CLIENTS))

@@ -86,7 +86,7 @@ def kept_after(bench, first, later, counts):
     home, lines = servers.home_on(bench.folder()), random.Random(0)
     git(home.shop, "init", "-q")
     git(home.shop, "commit", "-q", "--allow-empty", "-m", "first")
-    token, new, options, done = home.token(), home.root / "new", {"isolation": "worktree"}, 0
+    token, new, options, done = servers.new_token(home), home.root / "new", {"isolation": "worktree"}, 0
 
     def on_disk():
         return sum(path.stat().st_size for path in home.state.rglob("*") if path.is_file()) / MB

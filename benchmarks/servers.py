@@ -12,6 +12,9 @@ import psutil
 
 from tests.support.agents import ROOT, bare_environment
 from tests.support.server import PATIENCE, Home
+from turnlog.auth.tokens import create_token
+from turnlog.model.access import ALL_SCOPES
+from turnlog.server.wiring.stores import opened_store
 
 from .bare import TOKEN
 from .figures import MB
@@ -76,7 +79,12 @@ def home_on(folder, url=None, **config):
     return home
 
 
+def new_token(home):
+    with opened_store(home.settings()) as store:
+        return create_token(store, "tests", ALL_SCOPES)
+
+
 def turnlog(home, token=None):
-    token = token or home.token()
+    token = token or new_token(home)
     home.save()
     return _serving(lambda port: [TURNLOG, "serve", "--port", port], home.environment, token)

@@ -27,7 +27,7 @@ def _command(home, *command):
 
 def figures(bench):
     home, rounds = servers.home_on(bench.folder(), bench.store(bench.size.runs)), bench.size.starts
-    serve, replies = partial(servers.turnlog, home, home.token()), home.root / "replies.json"
+    serve, replies = partial(servers.turnlog, home, servers.new_token(home)), home.root / "replies.json"
     with serve() as server:
         replies.write_text(json.dumps([server.wire.call("list")]))
     floor = partial(servers.floor, home.root, "--replies", str(replies))
@@ -39,7 +39,7 @@ def figures(bench):
     with serve() as used, servers.turnlog(empty, "none yet") as new, floor() as plain:
         with suppress(Refused):  # It has answered, so it was this process that made the database and the password.
             new.wire.call("list")
-        wire = new.connect(empty.token())
+        wire = new.connect(servers.new_token(empty))
         for _ in range(bench.size.requests):
             used.wire.call("list"), wire.call("list"), plain.wire.call("reply", number=0)
         cpu = used.cpu()

@@ -1,11 +1,11 @@
 """Every benchmark runs and gives its rows. Their figures are for `scripts/bench` on a quiet machine."""
 
 import subprocess
-import sys
 
 import pytest
 
 from benchmarks.__main__ import BENCHMARKS
+from tests.support import forks
 from tests.support.agents import ROOT
 
 ROWS = {
@@ -26,7 +26,7 @@ ROWS = {
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_a_tiny_benchmark_gives_every_row(name, tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "--tiny", "--stores", tmp_path, name]
+    command = [*forks.program("benchmarks"), "--tiny", "--stores", tmp_path, name]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     _, *rows = (line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| "))

@@ -4,8 +4,11 @@ Import the fixtures that you use into a test module or a conftest: `from tests.s
 """
 
 import hashlib
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -39,14 +42,25 @@ class SetClock:
         return self.now
 
 
+@cache
+def _migrated_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+        open_store(f"sqlite:///{folder}/turnlog.db").close()
+        return Path(folder, "turnlog.db").read_bytes()
+
+
 @contextmanager
 def fresh_url(backend, folder):
-    """The URL of a new, empty store."""
+    """The URL of a new, empty store. A database is a copy of one that has turnlog's tables."""
     if backend == "postgres":
         with postgres.shared().database() as url:
             yield url
+    elif backend == "sqlite":
+        (path := folder / "turnlog.db").touch(mode=0o600, exist_ok=False)
+        path.write_bytes(_migrated_sqlite())
+        yield f"sqlite:///{path}"
     else:
-        yield {"memory": "memory://", "sqlite": f"sqlite:///{folder / 'turnlog.db'}"}[backend]
+        yield "memory://"
 
 
 @contextmanager

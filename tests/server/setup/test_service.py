@@ -2,14 +2,15 @@
 
 import plistlib
 import re
+import shlex
 import socket
 import subprocess
-import sys
 from itertools import takewhile
 
 import httpx2
 import pytest
 
+from tests.support import forks
 from tests.support.agents import SAFE_PATH
 from tests.support.server import PATIENCE, until
 from turnlog.auth.passwords import matches
@@ -24,7 +25,7 @@ ODD = 'my "50%" $HOME \\ é'
 @pytest.fixture(params=["systemd"])
 def manager(request, shell, monkeypatch):
     loaded, pid = shell.root / "loaded", shell.root / "pid"
-    serve = shell.program("serve", f"exec {sys.executable} -m turnlog serve")
+    serve = shell.program("serve", f"exec {shlex.join(forks.program())} serve")
     stop = shell.program("stop", f"read pid < {pid} && kill $pid")
     for name in ("systemctl", "launchctl"):
         shell.program(

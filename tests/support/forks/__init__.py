@@ -44,11 +44,12 @@ def _address():
     return str(folder / "socket")
 
 
-def program():
-    return (sys.executable, "-I", "-S", client.__file__, _address())
+def program(module="turnlog"):
+    return (sys.executable, "-I", "-S", client.__file__, _address(), module)
 
 
 def start(arguments, output, **options):
     """A `Forked` process that reads nothing, and writes both its streams to the open file `output`."""
     with Path(os.devnull).open() as nothing:
-        return client.Forked(_address(), arguments, streams=[nothing.fileno(), *[output.fileno()] * 2], **options)
+        streams = [nothing.fileno(), output.fileno(), output.fileno()]
+        return client.Forked(_address(), ["turnlog", *arguments], streams=streams, **options)

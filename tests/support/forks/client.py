@@ -19,7 +19,7 @@ def send_number(connection, number):
 
 
 class Forked:
-    """`turnlog ARGUMENTS`, with the methods of a `Popen`. It is killed if this process dies first.
+    """`python -m ARGUMENTS`, with the methods of a `Popen`. It is killed if this process dies first.
 
     `streams` are the descriptors of its stdin, stdout and stderr. It first calls each `module:function` in `prepare`.
     """

@@ -26,6 +26,7 @@ _LOADED = (
     "turnlog.server.http.app",
     "turnlog.server.http.serving",
     "turnlog.storage.sql.auth",
+    "turnlog.storage.sql.engines.postgres",
     "turnlog.storage.sql.engines.sqlite",
     "turnlog.storage.sql.store",
 )
@@ -79,8 +80,8 @@ def _run(arguments, environment, folder, prepare):
     os.environ.update(environment)
     for name in prepare:
         pkgutil.resolve_name(name)()
-    sys.argv[1:] = arguments
-    runpy.run_module("turnlog", run_name="__main__", alter_sys=True)
+    module, *sys.argv[1:] = arguments
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
 def main():

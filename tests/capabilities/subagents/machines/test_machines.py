@@ -10,7 +10,7 @@ import pytest
 
 from tests.capabilities.subagents.machines.fleet import Fleet, make_repository
 from tests.support import postgres, standin
-from tests.support.server import TURNLOG, until
+from tests.support.server import until
 from turnlog.model.clock import HOUR, MINUTE
 
 _SKEWED = """
@@ -30,7 +30,7 @@ def skewed(millis):
 async def test_all_work_is_asked_on_one_machine_and_done_on_the_other(fleet, skew):
     box, token = fleet.box, fleet.token()
     make_repository(box)
-    clocks = [skewed(skew), skewed(-skew)] if skew else [TURNLOG] * 2
+    clocks = [skewed(skew), skewed(-skew)] if skew else [None] * 2
     with fleet.desk.serve(program=clocks[0]) as desk, box.serve(program=clocks[1]):
         async with desk.host(token) as host:
             assert "all work goes to the others" in desk.log.read_text()
