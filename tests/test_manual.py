@@ -95,6 +95,8 @@ async def test_a_command_of_the_manual_runs(reader, model, line):
             line = re.sub(r"postgresql://\S+", stack.enter_context(postgres.shared().database()), line)
         if line == "turnlog doctor":
             stack.enter_context(reader.serve(port=reader.environment["TURNLOG_PORT"]))
+        if line == "turnlog service restart":
+            line = f"turnlog service install --no-start && {line}"
         if "history.db" in line:
             open_store(f"sqlite:///{reader.shop}/history.db").close()
         if "~/backup/sessions" in line:

@@ -2,6 +2,7 @@
 
 from tests.support.stores import a_run
 from turnlog.model import limits
+from turnlog.model.access import Access
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import claimable
 
@@ -51,3 +52,29 @@ def test_a_run_lends_its_slot_to_one_child_at_a_time():
     first = running("first", caller_run_id="parent")
     assert chosen([parent, first, second, turn("grandchild", caller_run_id="first")], 1) == ["grandchild"]
     assert chosen([parent, first, second], 2) == ["second"]
+
+
+def for_folder(name, folder="/shop", **fields):
+    return turn(name, folder=folder, needs_folder=True, **fields)
+
+
+def test_turns_that_wait_for_one_folder_start_one_at_a_time_oldest_first():
+    live = [for_folder("a"), for_folder("b", "/shop/src"), for_folder("c", "/shopping"), turn("d", folder="/shop")]
+    assert chosen(live, 9) == ["a", "c", "d"]
+    assert chosen([*live[:2], for_folder("next", continues_run_id="z")], 9) == ["next"]
+
+
+def test_only_a_started_turn_that_may_write_there_holds_a_folder():
+    harmless = [
+        running("reader", folder="/shop", access=Access.READ),
+        running("apart", folder="/shop/.state/worktrees/one", worktree_of="one"),
+        turn("later", folder="/shop", not_before=5),
+    ]
+    assert chosen([*harmless, for_folder("a"), for_folder("guest", None, worktree_of="one")], 9) == ["a"]
+    assert chosen([turn("asking", RunStatus.WAITING, folder="/"), for_folder("a")], 9) == []
+
+
+def test_a_child_waits_for_its_siblings_but_never_for_its_callers():
+    above = [running("top", folder="/shop"), running("parent", folder="/shop", caller_run_id="top")]
+    children = [for_folder(name, caller_run_id="parent") for name in ("first", "second")]
+    assert chosen([*above, for_folder("older"), *children], 9) == ["first"]

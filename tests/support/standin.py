@@ -20,6 +20,7 @@ The prompt is the script, one directive at the start of a line. Other lines are 
     STUBBORN               from here on ignore a cancel, SIGTERM and the end of stdin
     EXIT <code>            exit at once. A negative code is a signal
     FAIL <status>          fail the turn with that HTTP status, such as 401, 429 or 500
+    LIMIT <name>           fail the turn with status 429 if the agent's home has that name
     STOP <reason>          end the turn with that stop reason, such as max_tokens or refusal
     USAGE <input> <cached> <output> [<cost>]    this turn's usage (100 40 20), or `USAGE none`
     PRINT <bytes>          say that many bytes, as one message of short lines
@@ -41,6 +42,7 @@ Flags, for what happens before the prompt:
     --login=<how>     open a session only after `authenticate`, which `works`, `fails` or `hangs`
     --late            do not promise to send nothing after a turn's end, as any other agent does not
     --hold=<path>     answer `initialize` once that file exists
+    --limited=<path>  while that file exists, take each prompt and fail it with status 429 and the file's words
 
 Its models are `standin` and `second`, and its levels of thinking `low` and `high`.
 Its home holds `journal.jsonl` and `sessions/<id>.json`. Remove a session's file, and the session is lost;
@@ -270,6 +272,9 @@ class Agent:
         with open(os.path.join(self.home, "journal.jsonl"), "ab", buffering=0) as file:
             file.write(json.dumps(entry).encode() + b"\n")
         self.remember(text)
+        if os.path.exists(limited := self.flags.get("limited", "")):
+            with open(limited) as file:
+                raise refusal(-32603, f"Error 429: {file.read()}")
         return Script(self).play(text)
 
 
@@ -400,6 +405,10 @@ class Script:
 
     def do_fail(self, status):
         raise refusal(int(status), f"scripted failure {status}")
+
+    def do_limit(self, name):
+        if os.path.basename(self.agent.home) == name:  # noqa: PTH119
+            self.do_fail(429)
 
     def do_stop(self, reason):
         raise Ended({"result": {**self.result, "stopReason": reason}})

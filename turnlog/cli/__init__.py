@@ -20,11 +20,13 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "init": ("setup.first_steps", "Write a commented config.toml."),
         "doctor": ("setup.first_steps", "Check the settings, the coding CLIs and the public URL."),
         "connect": ("setup.first_steps", "Print the steps that connect a host."),
-        "service": ("setup.service", "Install or remove a service that serves at each login."),
+        "service": ("setup.service", "Install, restart or remove a service that serves at login."),
     },
     "Serve": {
         "serve": ("serve", "Serve MCP and the console over HTTP."),
         "stdio": ("stdio", "Serve the same tools to a host that starts turnlog itself."),
+        "reload": ("serve", "Apply a changed config.toml to the running server."),
+        "drain": ("serve", "Let the running server finish its live turns, and exit."),
     },
     "Clients": {
         "token": ("setup.access", "Make an access token for a script."),

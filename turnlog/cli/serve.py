@@ -72,6 +72,8 @@ def serve(
 
 
 async def _serve(settings: "Settings", listener: "socket.socket", viewed: tuple[str, str] | None) -> None:
+    import asyncio
+
     from anyio import to_thread
 
     from turnlog.server.console import console_routes
@@ -86,7 +88,58 @@ async def _serve(settings: "Settings", listener: "socket.socket", viewed: tuple[
         await to_thread.run_sync(_greet, runtime)
         resume_gc()
         async with serving(app, listener):
-            await stop.wait()
+            waits = [asyncio.create_task(event.wait()) for event in (stop, runtime.supervisor.drained)]
+            for pending in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
+                pending.cancel()
+            if not stop.is_set():
+                click.echo("Drained. Queued turns wait for the next start.", err=True)
+
+
+@click.command()
+def reload() -> None:
+    """Apply changed workspaces, providers, notify, max_running and timeouts to the running `turnlog serve`.
+
+    Live turns go on. A config.toml with a mistake changes nothing. It names the settings that need a restart.
+
+    \b
+    Example:
+      turnlog reload
+    """
+    from turnlog.server.settings import load_settings
+    from turnlog.server.setup import controlling
+
+    for note in controlling.reload(load_settings()):
+        click.echo(note)
+
+
+@click.command()
+@click.option("--wait", is_flag=True, help="Return only once the server has exited.")
+def drain(wait: bool) -> None:
+    """Have the running `turnlog serve` start no more turns, and exit once its live ones have ended.
+
+    Meanwhile it serves reads and answers, and queues new turns for its next start.
+
+    \b
+    Example:
+      turnlog drain
+    """
+    from turnlog.server.settings import load_settings
+
+    drain_server(load_settings(), wait=wait)
+
+
+def drain_server(settings: "Settings", *, wait: bool) -> None:
+    from turnlog.capabilities.subagents.admission.callers import run_above
+    from turnlog.model.errors import Code, TurnlogError
+    from turnlog.model.text import counted
+    from turnlog.server.setup import controlling
+
+    if wait and run_above():
+        raise TurnlogError(Code.INVALID_REQUEST, "An agent cannot wait for this, since the server waits for its turn.")
+    leases, live = controlling.drain(settings)
+    click.echo(f"Draining: the server exits after {counted(live, 'live turn')}." if live else "The server is exiting.")
+    if wait:
+        controlling.wait_for_exit(settings, leases)
 
 
 @asynccontextmanager

@@ -8,22 +8,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from . import limits
-from .advice import OPERATION_ID
-from .errors import Code, TurnlogError, quoted
-from .records import Answer, Interaction, Run, Session, ToolCall
+from .advice import OPERATION_ID, Argument
+from .errors import Code, Failure, TurnlogError, quoted
+from .records import Answer, Interaction, Run, Session, ToolCall, Trigger
 from .states import CallStatus, InteractionStatus, RunStatus, advance, is_live
 from .turns import (
     ROOT,
     Admission,
     Admitted,
+    Continuation,
     Job,
+    JobKind,
     JournalEntry,
     OperationIdUsed,
     Submit,
+    Turn,
     check_same_submit,
     replays_by_content,
 )
 from .updates import Append, RunEnd, RunUpdate
+from .waiting import at_the_front, last_in_line
 
 # A run's children
 
@@ -85,8 +89,18 @@ def asked_to_stop(run: Run, now: int) -> tuple[Run, RunUpdate | None] | None:
     """`None` if a stop changes nothing. A queued run has no process to end it, so its end comes with it."""
     if not run.live or run.stop_requested_at is not None:
         return None
-    end = RunUpdate(run_id=run.id, at=now, end=RunEnd(status=RunStatus.CANCELLED, finished_at=now))
-    return replace(run, stop_requested_at=now), end if run.status is RunStatus.QUEUED else None
+    return replace(run, stop_requested_at=now), cancellation(run, now) if run.status is RunStatus.QUEUED else None
+
+
+def cancellation(queued: Run, now: int, why: Failure | None = None) -> RunUpdate:
+    end = RunEnd(status=RunStatus.CANCELLED, finished_at=now, error=why)
+    return RunUpdate(run_id=queued.id, at=now, end=end, if_unclaimed=True)
+
+
+def revocations(queued: Sequence[Run], now: int) -> list[RunUpdate]:
+    """The ends of these turns, given oldest first, whose client has lost its access. Each names that as its cause."""
+    why = Failure(Code.FORBIDDEN, "This prompt was never sent, since the client that asked for it has lost its access.")
+    return [cancellation(run, now, why) for run in reversed(queued)]
 
 
 # A session
@@ -97,15 +111,35 @@ def next_time(session: Session | None, now: int) -> int:
     return max(now, session.updated_at + 1) if session else now
 
 
-def session_with_run(session: Session, run: Run) -> Session:
-    """The session once this run is added to it."""
-    return replace(
-        session,
-        last_run_id=run.id,
-        last_run_status=run.status,
-        live_run_id=run.id if run.live else None,
-        updated_at=max(session.updated_at, run.created_at),
-    )
+def _current(live: Sequence[Run]) -> str | None:
+    """A session's `live_run_id`, given its live runs, oldest first."""
+    return front[-1].id if (front := at_the_front(live)) else None
+
+
+def _goes_ahead(session: Session, run: Run) -> bool:
+    """A continuation or a revert comes before the turns that wait in its session."""
+    return bool(session.live_run_id and (run.continues_run_id or run.trigger == Trigger.REVERT))
+
+
+def session_with_run(session: Session, run: Run, earlier: Sequence[Run] = ()) -> Session:
+    """The session once this run is added to it. `earlier` is the live runs that it may be queued behind."""
+    if not _goes_ahead(session, run):
+        session = replace(session, last_run_id=run.id, last_run_status=run.status)
+    live_run_id = _current([*earlier, run]) if run.live else session.live_run_id
+    return replace(session, live_run_id=live_run_id, updated_at=max(session.updated_at, run.created_at))
+
+
+def session_with_turn(session: Session, run: Run, turn: Turn) -> Session:
+    """A session has the settings of its last turn."""
+    if _goes_ahead(session, run):
+        return session
+    provider = run.provider or session.provider
+    return replace(session, provider=provider, access=run.access, workspace=run.workspace, profile=turn.profile)
+
+
+def session_with_continuation(session: Session, continuation: Continuation) -> Session:
+    """Given the session after its predecessor's end."""
+    return session_with_run(session_with_turn(session, continuation.run, continuation.turn), continuation.run)
 
 
 def session_with_status(session: Session, run: Run) -> Session:
@@ -128,7 +162,7 @@ def session_after_end(session: Session, ended: Run, still_live: Sequence[Run], *
     """
     return replace(
         session_with_status(session, ended),
-        live_run_id=still_live[-1].id if still_live else None,
+        live_run_id=_current(still_live),
         updated_at=max(session.updated_at, ended.finished_at or 0),
         revision=session.revision + operation_failed,
     )
@@ -143,7 +177,7 @@ def no_session(session_id: str | None) -> TurnlogError:
 
 
 class SessionHasLiveRun(TurnlogError):
-    """The kind of `busy` that an interrupt gets past."""
+    """The kind of `busy` that `queue` and `interrupt` get past."""
 
 
 def _busy(session: Session, with_what: str) -> str:
@@ -152,7 +186,26 @@ def _busy(session: Session, with_what: str) -> str:
 
 def check_idle(session: Session) -> None:
     if session.live_run_id:
-        raise SessionHasLiveRun(Code.BUSY, _busy(session, session.live_run_id))
+        raise TurnlogError(Code.BUSY, _busy(session, session.live_run_id))
+
+
+def check_none_started(session: Session, live: Sequence[Run]) -> None:
+    """A turn that has not started holds no folder, so it is in the way of no work on the session's files."""
+    if started := next((run for run in live if run.status is not RunStatus.QUEUED), None):
+        raise TurnlogError(Code.BUSY, _busy(session, started.id))
+
+
+def check_job(job: Job, session: Session | None, unfinished: Job | None, live: Sequence[Run]) -> None:
+    """A request to a server has no session."""
+    if session is None:
+        if unfinished:
+            raise TurnlogError(Code.BUSY, f"The server has a request to {unfinished.kind} to do first. Try again.")
+        return
+    check_no_job(session, unfinished)
+    check_none_started(session, live)
+    if live and job.kind in (JobKind.DISCARD, JobKind.DELETE):
+        message = f"The session {session.id} has queued turns, first {session.live_run_id}. Stop it to cancel them."
+        raise TurnlogError(Code.BUSY, message)
 
 
 def check_no_job(session: Session, unfinished: Job | None) -> None:
@@ -176,15 +229,18 @@ def check_admission(
 ) -> None:
     """Raise the first refusal that applies.
 
-    `branch` is the stored run that `branch_from` names, `interruptible` whether the session's only live run is a
-    turn, `job` its unfinished job, and `queued` the number of the owner's queued runs.
+    `branch` is the stored run that `branch_from` names, `interruptible` whether the session has only one live run
+    at its front, which is a turn, `job` its unfinished job, and `queued` the number of the owner's queued runs.
     """
     if (name := admission.branch_from) and name != ROOT and (branch is None or branch.session_id != session.id):
         message = f"The session {session.id} has no run {quoted(name)}. Get the session to see its runs."
         raise TurnlogError(Code.NOT_FOUND, message)
-    if not (admission.interrupt and interruptible):
-        check_idle(session)
-    check_no_job(session, job)
+    if session.live_run_id and not (admission.queue or (admission.interrupt and interruptible)):
+        ways = "use ", Argument("queue"), " to run after it, or ", Argument("interrupt"), " to stop it first."
+        busy = f"The session {session.id} is busy with {session.live_run_id}. Wait for it to end, or "
+        raise SessionHasLiveRun(Code.BUSY, busy, *ways)
+    if not admission.queue:
+        check_no_job(session, job)
     if admission.expected_revision not in (None, session.revision):
         raise TurnlogError(
             Code.CONFLICT,
@@ -198,9 +254,16 @@ def check_admission(
         )
 
 
-def admitted(admission: Admission, session: Session) -> tuple[Session, Run]:
-    """The session with the turn's settings, and the turn's run with its parent."""
-    run, parent = admission.run, admission.branch_from or session.active_run_id
-    provider, profile = run.provider or session.provider, admission.turn.profile
-    session = replace(session, provider=provider, access=run.access, workspace=run.workspace, profile=profile)
-    return session, replace(run, parent_run_id=None if parent == ROOT else parent)
+def admitted(
+    admission: Admission, session: Session, earlier: Sequence[Run], dependencies: Sequence[str]
+) -> tuple[Session, Run]:
+    """The session with the turn's settings, and the turn's run with its parent and what it waits on.
+
+    `earlier` is the session's live runs that it is queued behind, and `dependencies` those of its own that are live.
+    """
+    behind = last_in_line(earlier)
+    run = replace(admission.run, waits_on=tuple(dict.fromkeys((*behind, *dependencies))))
+    parent = admission.branch_from or (behind[-1] if behind else session.active_run_id)
+    return session_with_turn(session, run, admission.turn), replace(
+        run, parent_run_id=None if parent == ROOT else parent
+    )

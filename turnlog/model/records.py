@@ -27,6 +27,14 @@ class Context(StrEnum):
     DIGEST = "digest"
 
 
+class Verdict(StrEnum):
+    """What turnlog's own checks made of a run's files. `ERROR`: one could not run, or timed out."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+
+
 class Part(StrEnum):
     """A long text of a run, or `ARGUMENTS` (as JSON) and `RESULT` of a tool call."""
 
@@ -122,6 +130,24 @@ class Run:
     """The process that executes or records it. A queued run has none until it is claimed."""
     dispatched_at: int | None = None
     stop_requested_at: int | None = None
+    verdict: Verdict | None = None
+    """Absent when nothing was checked."""
+    worktree_of: str | None = None
+    """The session in whose worktree it works."""
+    revocable: bool = False
+    """Whether its client has a token, and so must still have access when the turn starts."""
+    waits_on: tuple[str, ...] = ()
+    """The live runs that must complete before it starts. If it ends first, those that it was still waiting on."""
+    needs_folder: bool = False
+    """Whether it starts only while no other run may write in its folder."""
+    not_before: int | None = None
+    ready_at: int | None = None
+    """When a run that may have held it up last ended."""
+    had_waiters: bool = False
+    """Whether any turn was waiting on it when it ended."""
+    continues_run_id: str | None = None
+    next_run_id: str | None = None
+    """The turn that turnlog stored, with this one's end, to go on with its task."""
     damaged: bool = False
     """It stands in for a stored record that cannot be read, and holds only what is known without that."""
 
@@ -266,13 +292,22 @@ class Session:
     isolated: bool = False
     """Whether it works in a worktree. `worktree` is still `None` before its first turn, and after a discard."""
     worktree: Worktree | None = None
+    guest_of: str | None = None
+    """The other session in whose worktree it works, as a second opinion does."""
+    queues_for_folder: bool = False
+    """Whether it was started with `queue`. Its queued follow-ups then wait for the folder too."""
     revision: int = 0
     active_run_id: str | None = None
     """The leaf: the run that the next turn follows."""
     live_run_id: str | None = None
-    """Its newest live run."""
+    """Its newest live run that is not queued behind another."""
     last_run_id: str | None = None
-    """The run that was added last."""
+    """The run that was added last, but for one that went ahead of turns that were queued."""
     last_run_status: RunStatus | None = None
     resume_command: str | None = None
     damaged: bool = False
+
+    @property
+    def worktree_of(self) -> str | None:
+        """The session in whose worktree it works."""
+        return self.id if self.isolated else self.guest_of

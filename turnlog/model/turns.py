@@ -10,8 +10,11 @@ from .advice import OPERATION_ID
 from .errors import Code, Failure, TurnlogError, quoted
 from .records import FileChange, Run, Session, Trigger
 from .states import OperationStatus, RunStatus
+from .waiting import Area, obstacle
 
 ROOT = "root"
+WAIT = "wait"
+"""The entry of `on_limit` that names no target."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,29 @@ class Attachment:
     mime_type: str
     digest: str
     """The SHA-256 of its bytes, which names its blob."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignee:
+    """Who a turn is given to."""
+
+    provider: str
+    profile: str | None = None
+    model: str | None = None
+    thinking: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LimitProgress:
+    """What `on_limit` has done so far for one task."""
+
+    limited: tuple[Assignee, ...] = ()
+    """Who has met a limit, one for each provider."""
+    passed_over: tuple[str, ...] = ()
+    """The providers that have met one since the last wait."""
+    waits: int = 0
+    since: int | None = None
+    """When the first limit was met."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +64,17 @@ class Turn:
     attachments: tuple[Attachment, ...] = ()
     depth: int = 0
     """How deeply it was delegated: 0 if a person asked for it, 1 if that run's agent did, and so on."""
+    depends_on: tuple[str, ...] = ()
+    """As asked for. The run's `waits_on` has what is still to end."""
+    starts_from: str | None = None
+    """The session whose worktree holds the work that this one's new worktree begins with."""
+    on_limit: tuple[str, ...] = ()
+    """Targets and `WAIT`. With any, the dispatch record lasts until the run ends, for an agent that takes over."""
+    asked_on_limit: tuple[str, ...] | None = None
+    """Set if `on_limit` is a request's, and not a profile's or a workspace's. Later turns inherit only this."""
+    progress: LimitProgress = LimitProgress()
+    reply_by: int | None = None
+    """Until when the request's reply waited for the run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,7 +106,7 @@ Operation = JournalEntry  # its name in 0.1.0
 class Admission:
     submit: Submit
     run: Run
-    """Queued, with its `session_id`. The store sets its `parent_run_id`."""
+    """Queued, with its `session_id`. The store sets its `parent_run_id` and `waits_on`."""
     turn: Turn
     prompt: str
     """Redacted, for history."""
@@ -80,8 +117,31 @@ class Admission:
     """A run of the session, or `ROOT`. Without one the turn follows the leaf."""
     expected_revision: int | None = None
     interrupt: bool = False
+    queue: bool = False
+    """Go behind the session's live runs."""
     blobs: Mapping[str, bytes] = field(default_factory=dict)
     """The attachments' bytes, by digest."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Continuation:
+    """A turn that turnlog stores with a run's end, to go on with that run's task.
+
+    It passes through the outbox, so it holds no true prompt: the store hands it its predecessor's dispatch record.
+    """
+
+    run: Run
+    """Queued, with its `continues_run_id` and its `parent_run_id`."""
+    turn: Turn
+    prompt: str
+    """turnlog's own words to the agent, redacted."""
+
+    @property
+    def admission(self) -> Admission:
+        run = self.run
+        submit = Submit(key=None, fingerprint=run.id, client_id=run.client_id or "", session_id=run.session_id)
+        parent = run.parent_run_id or ROOT
+        return Admission(submit=submit, run=run, turn=self.turn, prompt=self.prompt, dispatch=b"", branch_from=parent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +158,11 @@ class JobKind(StrEnum):
     DELETE = "delete"
     DIFF = "diff"
     """Look at the session's worktree, and store its diff."""
+    RELOAD = "reload"
+    DRAIN = "drain"
+
+
+SERVER_GONE = Failure(Code.INTERRUPTED, "The server went before it could do this.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,12 +179,13 @@ class JobResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
-    """A stored request for work on a session's files, which only its machine can do."""
+    """A stored request for work on a session's files, which only its machine can do, or to one running `serve`."""
 
     id: str
     kind: JobKind
     machine_id: str
     session_id: str
+    """For a request to a server, that server's lease."""
     created_at: int
     client: str
     client_id: str
@@ -131,6 +197,8 @@ class Job:
     """Apply only if the session's diff has this id."""
     dry_run: bool = False
     """Only say what would be done."""
+    areas: tuple[Area, ...] = ()
+    """Where it may change files."""
     lease_id: str | None = None
     result: JobResult | None = None
 
@@ -143,6 +211,24 @@ class Job:
     def reads_only(self) -> bool:
         """Whether it is a mere question to the session's machine, which may be asked beside anything else."""
         return self.kind is JobKind.DIFF
+
+    @property
+    def to_server(self) -> bool:
+        return self.kind in (JobKind.RELOAD, JobKind.DRAIN)
+
+    def holds_up(self, run: Run) -> bool:
+        """Whether that turn must not start while this job is unfinished."""
+        there = self.session_id == run.session_id or any(area.overlaps(Area.of(run)) for area in self.areas)
+        return there and not self.reads_only
+
+
+def areas_of(kind: JobKind, session: Session) -> tuple[Area, ...]:
+    """Where a job of that kind may change files."""
+    own = Area(session.folder, session.worktree_of)
+    if kind is JobKind.REVERT:
+        return (own,)
+    worktree = (own,) if session.isolated else ()
+    return (*worktree, Area(session.folder)) if kind is JobKind.APPLY else worktree
 
 
 class OperationIdUsed(TurnlogError):
@@ -164,7 +250,7 @@ def check_same_submit(known: JournalEntry, submit: Submit) -> None:
 
 def replays_by_content(run: Run, session: Session, now: int) -> bool:
     """Whether the same request from the same client, with no key, gets this run instead of a new one."""
-    if run.live:
+    if run.live or (run.next_run_id and session.live_run_id):
         return True
     recent = now - (run.finished_at or 0) < limits.REPLAY_AGE
     # A revert is a later run, though not the leaf. After one, or after a discard, the work is no longer there.
@@ -172,23 +258,26 @@ def replays_by_content(run: Run, session: Session, now: int) -> bool:
     return run.status is RunStatus.COMPLETED and recent and stands
 
 
-def claimable(live: Sequence[Run], max_running: int, only: Collection[str] | None = None) -> list[Run]:
-    """Which of one machine's live runs, given oldest first, may start now.
+def claimable(
+    live: Sequence[Run], max_running: int, only: Collection[str] | None = None, jobs: Sequence[Job] = (), now: int = 0
+) -> list[Run]:
+    """Which of one machine's live runs, given oldest first, may start now. `jobs` are its unfinished ones.
 
+    Of those that have no `obstacle`, continuations go first, and then the oldest.
     A run holds a slot while it runs, but lends it to the first run that its agent delegates. Up to
-    `SLOTLESS_WAITING_RUNS` waiting runs hold none. A turn that interrupts another starts once that one has ended.
+    `SLOTLESS_WAITING_RUNS` waiting runs hold none.
     """
     turns = [run for run in live if run.trigger == Trigger.SUBAGENT]
     started = [run for run in turns if run.lease_id]
-    sessions = {run.session_id for run in live if run.lease_id}
+    in_the_way = [run for run in live if run.lease_id]
     callers = Counter(run.caller_run_id for run in started)
     own = [run for run in started if not callers[run.id]]
     waiting = sum(run.status is RunStatus.WAITING for run in own)
     free = max_running - len(own) + min(waiting, limits.SLOTLESS_WAITING_RUNS)
     lenders = {run.id for run in own}
     chosen = []
-    for run in turns:
-        if run.lease_id or run.session_id in sessions or (only is not None and run.id not in only):
+    for run in sorted(turns, key=lambda run: run.continues_run_id is None):
+        if run.lease_id or (only is not None and run.id not in only) or obstacle(run, in_the_way, jobs, now):
             continue
         if run.caller_run_id in lenders:
             lenders.remove(run.caller_run_id)
@@ -197,5 +286,5 @@ def claimable(live: Sequence[Run], max_running: int, only: Collection[str] | Non
         else:
             continue
         chosen.append(run)
-        sessions.add(run.session_id)
+        in_the_way.append(run)
     return chosen

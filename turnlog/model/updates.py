@@ -5,8 +5,9 @@ from typing import Any
 
 from .diffs import SessionDiff
 from .errors import Failure
-from .records import Context, Interaction, Json, Native, Part, Receipt, Run, ToolCall, Usage
+from .records import Context, Interaction, Json, Native, Part, Receipt, Run, ToolCall, Usage, Verdict
 from .states import RunStatus, advance, is_live
+from .turns import Continuation
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,9 @@ class RunEnd:
     error: Failure | None = None
     result: str | None = None
     receipt: Receipt | None = None
+    verdict: Verdict | None = None
+    continuation: Continuation | None = None
+    """Dropped if the run ends as `cancelled`."""
     settled: bool = False
     """Whether the status is final. If not, a stop that was stored by `finished_at` makes it `cancelled`."""
 
@@ -79,7 +83,7 @@ def settled(update: RunUpdate, run: Run) -> RunUpdate:
     if (end := update.end) is None:
         return update
     if run.stop_requested_at is not None:
-        end = replace(end, status=RunStatus.CANCELLED, error=None)
+        end = replace(end, status=RunStatus.CANCELLED, error=None, continuation=None)
     return replace(update, end=replace(end, settled=True))
 
 
@@ -106,4 +110,12 @@ def _ended(run: Run, end: RunEnd) -> Json:
     status = advance(run.status, RunStatus.CANCELLED if stopped else end.status)
     if is_live(status):
         raise ValueError(f"a {run.status} run cannot end as {end.status}")
-    return {"status": status, "finished_at": end.finished_at, "error": None if stopped else end.error, "activity": None}
+    continued = end.continuation if status is not RunStatus.CANCELLED else None
+    return {
+        "status": status,
+        "finished_at": end.finished_at,
+        "error": None if stopped else end.error,
+        "activity": None,
+        "verdict": end.verdict,
+        "next_run_id": continued.run.id if continued else None,
+    }

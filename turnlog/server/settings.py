@@ -145,6 +145,9 @@ class WorkspaceSettings(_Table):
         (), description="Commands that need no approval at `edit`, such as `pytest *`. Each matches one simple command."
     )
     setup: Command = Field((), description="A command that is run once in each new worktree.")
+    on_limit: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
+        (), description="What to try, in order, when a turn meets a usage limit: targets, and `wait`."
+    )
 
 
 class ProviderSettings(_Table):
@@ -199,6 +202,7 @@ class Settings(_Table):
     homes: Homes = Field(exclude=True)
     workspace_flags: tuple[Path, ...] = Field((), exclude=True)
     environment: Mapping[str, str] = Field(exclude=True, repr=False)
+    in_file: Mapping[str, Any] = Field({}, exclude=True, repr=False)
 
     @property
     def store_url(self) -> str:
@@ -255,6 +259,7 @@ def _validated(
     own = {
         "homes": homes,
         "environment": environment,
+        "in_file": from_file,
         "workspace_flags": [real_path(expanded(folder)) for folder in workspaces],
     }
     try:

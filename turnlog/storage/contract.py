@@ -62,13 +62,15 @@ class HistoryStore(ABC):
         - Of an append, only what lies past the stored size is written. One that would leave a gap is dropped.
           An empty one still makes its part exist.
         - Each of its `diffs` is kept as by `put_diff`.
-        - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`). It becomes the
-          session's last and live run, but moves neither leaf nor revision.
+        - A run that is `opened` in a session must find it there and idle (`not_found`, `busy`), though a revert
+          may go ahead of queued turns. The session changes as `lifecycle.session_with_run` says.
         - An `end` seals the run: running calls (with no `finished_at`) and pending interactions (at the run's
           end) become `cancelled`, the dispatch record is erased, an open operation fails (and the revision
           rises), the session's live run and last status follow, a turn that was waiting to interrupt this one
           and follows the leaf gets the leaf as its parent, and live runs that it called are asked to stop, as
           by `request_stop`.
+        - With a turn's end, its `continuation` is admitted and takes over the dispatch record. Queued turns change
+          as `waiting.after_end` says, and those that waited on it are cancelled after a `dependency_failure`.
         """
 
     @abstractmethod
@@ -152,12 +154,16 @@ class TurnStore(ABC):
         Refusals, in this order: a missing session, or a `branch_from` outside it (`not_found`); a live run or an
         unfinished job in the session (`busy`); a stale revision (`conflict`); `limits.QUEUED_RUNS` runs queued
         (`limit_exceeded`). With `interrupt`, one live turn is no refusal: it is asked to stop, as by
-        `request_stop`, and the new run queues behind it.
+        `request_stop`, what is queued behind it is cancelled, and the new run follows it. With `queue`, nothing is
+        `busy`, and the run waits on the last of the session's live runs.
+
+        The run also waits on the turn's live dependencies. One that is missing is `not_found`, and after one that
+        has ended badly the run is stored as cancelled.
 
         An admission whose run is already stored is a replay too. Keys and the queue's limit are the owner's.
 
         The session takes the run's provider, access and workspace and the turn's profile, and the run becomes
-        its last and live one.
+        its last one.
         """
 
     @abstractmethod
@@ -180,7 +186,7 @@ class TurnStore(ABC):
 
     @abstractmethod
     def get_dispatch(self, owner: str, run_id: str) -> bytes | None:
-        """`None` once the run was dispatched or has ended."""
+        """`None` once the run has ended or, unless its turn has an `on_limit`, was dispatched."""
 
     @abstractmethod
     def get_blob(self, owner: str, digest: str) -> bytes:
@@ -188,7 +194,7 @@ class TurnStore(ABC):
 
     @abstractmethod
     def mark_dispatched(self, owner: str, run_id: str, lease_id: str) -> bool:
-        """Set `dispatched_at`, once, and erase the dispatch record.
+        """Set `dispatched_at`, once, and erase the dispatch record unless the turn has an `on_limit`.
 
         False, with no change, unless the run is live, is this lease's and was not asked to stop.
         """
@@ -202,7 +208,10 @@ class TurnStore(ABC):
 
     @abstractmethod
     def request_stop(self, owner: str, run_id: str) -> Run | None:
-        """Stamp a live run's `stop_requested_at`, once. A run that is still `queued` ends here, `cancelled`."""
+        """Stamp a live run's `stop_requested_at`, once. A run that is still `queued` ends here, `cancelled`.
+
+        For a run that has been continued, this stops and returns the last of its continuations.
+        """
 
     @abstractmethod
     def answer_interaction(self, owner: str, interaction_id: str, answer: Answer) -> Interaction | None:
@@ -230,7 +239,7 @@ class TurnStore(ABC):
     def add_job(self, owner: str, job: Job) -> Job:
         """Store it, or return the session's unfinished job with the same `request`.
 
-        `not_found` without the session; `busy` while that has a live run or any other unfinished job.
+        `not_found` without the session; `busy` as `lifecycle.check_job` says. A job `to_server` has no session.
         A job that `reads_only` is never refused as busy, and keeps nothing else from being stored.
         A job whose id is stored is returned as it stands. Finished ones added over an hour ago are dropped here.
         """
@@ -369,8 +378,9 @@ class Store(HistoryStore, TurnStore, UpkeepStore):
         """Call `listener`, on any thread, after each commit of any process. Returns what unsubscribes it.
 
         It gets each topic that the commit touched, or `EVERYTHING`. The topics are the ids of changed runs and
-        jobs, and a machine's id when a run or job of it was added, a run of it ended or began to wait, or a
-        stop or an answer was stored for it. Delivery is quick but not certain: keep a slow poll beside it.
+        jobs, and a machine's id when a run or job of it was added, a run or job of it ended, a run of it
+        began to wait or waited on one that ended, or a stop or an answer was stored for it. Delivery is quick but not
+        certain: keep a slow poll beside it.
         """
 
     @abstractmethod

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tests.support.contract import contents, outcome
 from tests.support.stores import (
@@ -28,9 +28,9 @@ from tests.support.stores import (
 from turnlog.model.clock import HOUR, MINUTE
 from turnlog.model.errors import Code, Failure
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, Window
-from turnlog.model.records import Change, Decision, FileChange, Part, Receipt, Usage
+from turnlog.model.records import Change, Decision, FileChange, Part, Receipt, Usage, Verdict
 from turnlog.model.states import CallStatus, RunStatus
-from turnlog.model.turns import ROOT, JobKind, JobResult
+from turnlog.model.turns import ROOT, Continuation, JobKind, JobResult
 from turnlog.model.updates import Append, RunUpdate
 from turnlog.storage.memory import MemoryStore
 
@@ -57,6 +57,7 @@ ends = st.fixed_dictionaries(
         "status": one_of(RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED),
         "result": often_none(texts),
         "error": one_of(None, Failure(Code.TIMEOUT, "alpha")),
+        "verdict": one_of(None, None, Verdict.PASSED, Verdict.FAILED),
         "receipt": one_of(None, Receipt(), Receipt(files=(FileChange("docs/a.md", Change.ADDED),))),
     }
 )
@@ -126,11 +127,13 @@ def machine_for(store, clock):
         def time_passes(self, step):
             clock.now += step
 
-        def admit(self, session, prompt, key, fingerprint, **fields):
+        def admit(self, session, prompt, key, fingerprint, after=(), on_limit=(), **fields):
+            depends_on = tuple(self.recent(self.runs, pick) for pick in after)
             run_id = self.new(self.runs, "run")
             admission = an_admission(
                 session, run_id, at=clock.now, prompt=prompt, key=key, fingerprint=fingerprint, **fields
             )
+            admission = replace(admission, turn=replace(admission.turn, depends_on=depends_on, on_limit=on_limit))
             self.both("replay", admission.submit)
             self.write("admit_turn", admission)
 
@@ -158,6 +161,36 @@ def machine_for(store, clock):
             branch = self.recent(self.runs, branch) if isinstance(branch, int) else branch
             fields = {"interrupt": interrupt, "branch_from": branch, "expected_revision": revision}
             self.admit(self.recent(self.sessions, pick), "beta", key, fingerprint, **fields)
+
+        @rule(pick=often_none(picks), after=st.lists(picks, max_size=2), on_limit=one_of((), ("wait",)))
+        def queue(self, pick, after, on_limit):
+            session = a_session(self.new(self.sessions, "ses"), at=clock.now) if pick is None else None
+            run = {"folder": "/shop", "needs_folder": pick is None}
+            self.admit(
+                session or self.recent(self.sessions, pick), "gamma", None, None, after, on_limit, queue=True, run=run
+            )
+
+        @rule(pick=picks, delay=one_of(None, MINUTE))
+        def finish_and_continue(self, pick, delay):
+            run = self.reference.get_run(self.owner, self.live(pick))
+            if not (run and (turn := self.reference.get_turn(self.owner, run.id))):
+                return
+            own = {"continues_run_id": run.id, "not_before": delay and clock.now + delay}
+            following = an_admission(run.session_id, self.new(self.runs, "run"), at=clock.now, run=own).run
+            continuation = Continuation(run=following, turn=turn, prompt="omega")
+            end = an_end(RunStatus.FAILED, at=clock.now, continuation=continuation)
+            self.write("record", [RunUpdate(run_id=run.id, at=clock.now, end=end)])
+
+        @invariant()
+        def nothing_waits_in_vain(self):
+            live = {run.id: run for run in self.reference.live_runs(self.owner)}
+            assert all(name in live for run in live.values() for name in run.waits_on)
+            started = [run.session_id for run in live.values() if run.session_id and run.status is not RunStatus.QUEUED]
+            assert len(started) == len(set(started))
+            for session_id in self.sessions:
+                own = {name for name, run in live.items() if run.session_id == session_id}
+                if session := self.reference.get_session(self.owner, session_id):
+                    assert session.live_run_id in (own or {None})
 
         @rule(lease=leases, slots=one_of(4, 1))
         def claim(self, lease, slots):

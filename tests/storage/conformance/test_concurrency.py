@@ -195,7 +195,7 @@ def test_listeners_hear_the_topics_of_each_commit(store):
         (lambda: store.request_stop(OWNER, "run_1"), with_machine),
         (lambda: finish(store, "run_1"), with_machine),
         (lambda: store.add_job(OWNER, a_job("ses_1", "job_1")), {"job_1", MACHINE}),
-        (lambda: store.finish_job(OWNER, "job_1", JobResult()), {"job_1"}),
+        (lambda: store.finish_job(OWNER, "job_1", JobResult()), {"job_1", MACHINE}),
         (lambda: store.claim_turns(OWNER, MACHINE, LEASE, 1), set()),
         (lambda: outcome(store.record, OWNER, [whole_run(), whole_run(session_id="ses_missing")]), set()),
     ):

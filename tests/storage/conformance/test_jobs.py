@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.support.contract import refused
-from tests.support.stores import MACHINE, OWNER, T0, a_job, a_session, add_turn, queue_turn
+from tests.support.stores import MACHINE, OWNER, T0, a_job, a_session, add_turn, finish, queue_turn, start_turn
 from turnlog.model.access import Access
 from turnlog.model.clock import HOUR
 from turnlog.model.errors import Code, Failure
@@ -15,10 +15,10 @@ from turnlog.model.turns import JobKind, JobResult
 def test_a_session_has_one_unfinished_job(store):
     with refused(Code.NOT_FOUND):
         store.add_job(OWNER, a_job("ses_1"))
-    run = queue_turn(store, a_session("ses_1"))
+    run = start_turn(store, a_session("ses_1"))
     with refused(Code.BUSY):
         store.add_job(OWNER, a_job("ses_1"))
-    store.request_stop(OWNER, run.id)
+    finish(store, run.id)
 
     job = a_job("ses_1", kind=JobKind.REVERT, run_id="run_a")
     assert store.add_job(OWNER, job) == job == store.get_job(OWNER, job.id)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import partial
 
 import click
 
@@ -59,6 +60,28 @@ def install(workspaces: tuple[str, ...], no_start: bool, only_print: bool, **fla
     services.start(settings, manager)
     say(f"Started. MCP URL: {settings.base_url}/mcp")
     say("\n".join([*manager.advice, "Next: `turnlog doctor` checks it, and `turnlog connect HOST` adds a host."]))
+
+
+@service.command()
+@click.option("--now", is_flag=True, help="Do not wait: live turns end as interrupted.")
+def restart(now: bool) -> None:
+    """Let the service's live turns end, as `turnlog drain` does, and start it again.
+
+    Queued turns then go on. If you stop this command while it waits, run it again, or the service stays down.
+
+    \b
+    Example:
+      turnlog service restart
+    """
+    from turnlog.server.settings import load_settings
+    from turnlog.server.setup import service as services
+    from turnlog.server.setup.managers import this_manager
+
+    from ..serve import drain_server
+
+    settings = load_settings()
+    services.restart(settings, this_manager(settings.environment), None if now else partial(drain_server, wait=True))
+    say("Restarted.")
 
 
 @service.command()

@@ -24,10 +24,12 @@ from turnlog.storage.folders import StateFolder
 from turnlog.storage.open import is_postgres, sqlite_path
 
 from ..settings import KEYS, Settings, load_settings
+from ..wiring.control import RELOADED
 from ..wiring.delegation import checked_config
 from ..wiring.stores import opened_store, using_state
 from .checks import Check, Status
 from .clis import check_clis
+from .controlling import running_serves
 from .outside import check_server
 from .running import serving_machine
 
@@ -48,6 +50,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
             Status.NOTE, "settings", "There is no config.toml, so the defaults hold.", "`turnlog init` writes one."
         )
     yield from _variables(settings)
+    yield from _outdated(settings)
     machine, last_turns = None, {}
     try:
         with opened_store(settings) as store:
@@ -77,6 +80,14 @@ def _variables(settings: Settings) -> Iterator[Check]:
             meant = nearest(key, known)
             fix = f"Did you mean TURNLOG_{meant}?" if meant else "Unset it."
             yield Check(Status.WARN, "settings", f"{name} is no setting, so it is ignored.", fix)
+
+
+def _outdated(settings: Settings) -> Iterator[Check]:
+    for in_force in running_serves(settings).values():
+        if keys := in_force and in_force.outdated(settings):
+            restart = "Restart it: `turnlog service restart`, or `turnlog drain` and then `turnlog serve`."
+            fix = "Run `turnlog reload`." if set(keys) <= set(RELOADED) else restart
+            yield Check(Status.WARN, "server", f"It runs with older settings: {', '.join(keys)}.", fix)
 
 
 def _last_turns(settings: Settings, config: AgentsConfig, store: Store) -> dict[str, Run]:

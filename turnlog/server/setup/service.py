@@ -3,7 +3,7 @@
 import shlex
 import subprocess
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from http.client import HTTPConnection, HTTPException
@@ -19,6 +19,7 @@ from ..settings import KEYS, Settings
 from ..wiring.delegation import checked_config
 from ..wiring.stores import opened_store
 from .clis import check_interpreter
+from .controlling import running_serves
 from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
 from .managers import MARK, Command, Manager
 
@@ -120,9 +121,31 @@ def start(settings: Settings, manager: Manager) -> None:
         listen(settings.host, settings.port).close()  # or it would fail again and again, out of sight
     except TurnlogError as error:
         raise TurnlogError(error.code, f"{error.message} Then install the service again.") from None
+    _start(manager, lambda: _answers(settings))
+
+
+def restart(settings: Settings, manager: Manager, drain: Callable[[Settings], None] | None) -> None:
+    """`drain` returns once the running server has exited. Without it, that server's live turns are interrupted."""
+    if not manager.file.exists():
+        raise TurnlogError(Code.NOT_FOUND, f"There is no service at {manager.file}. Run `turnlog service install`.")
+    _refuse_foreign(manager)
+    checked_config(settings)  # or it would not come back
+    if drain and not _run(manager.is_loaded):
+        if running_serves(settings):
+            drain(settings)
+        elif _answers(settings):
+            why = f"The service keeps no history in {settings.homes.state}, so it cannot be drained from here."
+            raise TurnlogError(Code.NOT_FOUND, f"{why} Give this command the service's TURNLOG_HOME, or --now.")
+    _stop(manager)
+    # The service may have flags of its own, so its address is not known here.
+    others = running_serves(settings)
+    _start(manager, lambda: any(note and name not in others for name, note in running_serves(settings).items()))
+
+
+def _start(manager: Manager, is_up: Callable[[], bool]) -> None:
     _run_all(manager.start)
     deadline = time.monotonic() + _START_SECONDS
-    while not _answers(settings):
+    while not is_up():
         if _run(manager.is_loaded):
             raise TurnlogError(Code.INVALID_REQUEST, f"The service is installed, but has stopped. {manager.advice[0]}")
         if time.monotonic() > deadline:

@@ -41,7 +41,14 @@ def retention_of(settings: Settings) -> "Retention":
 def workspaces_of(settings: Settings) -> dict[str, Workspace]:
     """Named ones first, then flags, then those below the roots. A folder keeps the first name that it gets."""
     found = {
-        name: Workspace(name=name, path=each.path, max_access=each.max_access, allow=each.allow, setup=each.setup)
+        name: Workspace(
+            name=name,
+            path=each.path,
+            max_access=each.max_access,
+            allow=each.allow,
+            setup=each.setup,
+            on_limit=each.on_limit,
+        )
         for name, each in settings.workspaces.items()
     }
     for folder in settings.workspace_flags:

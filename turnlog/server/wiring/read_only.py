@@ -14,6 +14,7 @@ from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.records import Session
+from turnlog.model.waiting import could_start_at
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.leases import Lease, Role, is_alive, is_served
@@ -81,7 +82,7 @@ class CommandHistory:
             return
         too_old = 0 if is_served(state.leases) else self.store.now() - limits.UNCLAIMED_AGE
         if all(
-            is_alive(state.leases, run.lease_id) if run.lease_id else run.created_at >= too_old
+            is_alive(state.leases, run.lease_id) if run.lease_id else run.waits_on or could_start_at(run) >= too_old
             for run in self.store.live_runs(self.owner, machine_id)
         ):
             return
@@ -104,7 +105,7 @@ def _files(settings: Settings, store: Store) -> "Files":
     from .delegation import workspaces_of
 
     workspaces = {name: workspace.path for name, workspace in workspaces_of(settings).items()}
-    return Files(store, StateFolder(settings.homes.state), redactor_of(settings), "", workspaces)
+    return Files(store, StateFolder(settings.homes.state), redactor_of(settings), "", lambda: workspaces)
 
 
 def session_files(settings: Settings, store: Store) -> "SessionFiles":

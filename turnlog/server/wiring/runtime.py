@@ -20,6 +20,7 @@ from turnlog.capabilities.subagents.catalog.config import AgentsConfig
 from turnlog.capabilities.subagents.catalog.describe import Overview
 from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.targets import Catalog
+from turnlog.capabilities.subagents.catalog.usage_limits import UsageLimits
 from turnlog.capabilities.subagents.files import Files
 from turnlog.capabilities.subagents.machines.heartbeat import Heartbeat
 from turnlog.capabilities.subagents.machines.inspection import Inspector
@@ -40,6 +41,7 @@ from turnlog.storage.leases import Lease, Role
 from turnlog.storage.outbox import Outbox
 
 from ..settings import Settings
+from .control import Control
 from .delegation import agents_config, retention_of
 from .stores import opened_store, redactor_of, using_state
 
@@ -82,8 +84,8 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         signals = stack.enter_context(closing(Signals(store)))
         writer = stack.enter_context(closing(Writer(store)))
         publisher = Publisher(store, Outbox(state.outbox))
-        catalog = Catalog(config, installed, store, lease, machine_id)
-        files = Files(store, state, redactor, lease.id, {name: each.path for name, each in config.workspaces.items()})
+        catalog = Catalog(installed, UsageLimits(state.root / "limits", store.now), store, lease, machine_id)
+        files = Files(store, state, redactor, lease.id, catalog.workspace_folders)
         overview = Overview(store, catalog)
 
         flush_log = partial(flush_briefly, writer)
@@ -98,6 +100,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             refresh_diff=inspector.refresh_diff,
         )
         reader = Reader(queries, signals)
+        heartbeat = Heartbeat(store, catalog, lease)
         supervisor = Supervisor(
             store=store,
             signals=signals,
@@ -118,7 +121,8 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
                 state=state,
             ),
             reconcile=partial(reconcile, store, publisher, files, redactor, state, lease),
-            notifier=Notifier(catalog, state, reader) if config.notify else None,
+            notifier=Notifier(catalog, state, reader),
+            control=Control(settings, catalog, redactor, heartbeat, lease).perform,
         )
         submitter = Submitter(store, catalog, publisher, redactor, files, lease.id, supervisor.reconcile)
         agents = Agents(
@@ -138,8 +142,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             from .importing import keep_importing
 
             chores.append(partial(keep_importing, settings, store, machine_id))
-        heartbeat = Heartbeat(store, catalog, lease) if role is Role.SERVE else None
-        async with supervising(supervisor, chores, heartbeat):
+        async with supervising(supervisor, chores, heartbeat if role is Role.SERVE else None):
             yield Runtime(
                 settings=settings,
                 state=state,

@@ -136,6 +136,9 @@ class Rows(UnitOfWork):
             run for run in runs if session_id in (None, run.session_id) and caller_run_id in (None, run.caller_run_id)
         ]
 
+    def queued_runs(self) -> list[Run]:
+        return [run for run in self.live_runs() if run.status is RunStatus.QUEUED]
+
     def add_run(self, run: Run, prompt: str | None) -> None:
         self.put_run(run)
         self.put_text(run.id, Part.PROMPT, prompt)
@@ -186,7 +189,7 @@ class Rows(UnitOfWork):
             self.receipts[run_id] = end.receipt
 
     def count_queued(self) -> int:
-        return sum(run.status is RunStatus.QUEUED for run in self.live_runs())
+        return len(self.queued_runs())
 
     def operation(self, run_id: str) -> JournalEntry | None:
         return self.operations[run_id] if run_id in self.turns else None
@@ -197,7 +200,8 @@ class Rows(UnitOfWork):
     def add_operation(self, operation: JournalEntry, admission: Admission) -> None:
         run = admission.run
         self.operations[run.id], self.admitted_at[run.id] = operation, run.created_at
-        self.turns[run.id], self.dispatches[run.id] = admission.turn, admission.dispatch
+        self.turns[run.id] = admission.turn
+        self.dispatches[run.id] = self.dispatches.pop(run.continues_run_id or "", admission.dispatch)
         self.blobs.update(admission.blobs)
         if admission.branch_from is None:
             self.following_leaf[run.id] = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from turnlog.model.codec import encode
 from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
+from turnlog.model.states import RunStatus
 from turnlog.model.turns import Job
 
 Values = dict[str, Any]
@@ -76,6 +77,8 @@ def run_columns(run: Run) -> Values:
         "conversation_id": _optional(run.conversation_id),
         "machine_id": _optional(run.machine_id),
         "finished_at": None if run.live else run.finished_at or run.created_at,
+        "seat": 0 if run.session_id and run.live and run.status is not RunStatus.QUEUED else None,
+        "continues_run_id": _optional(run.continues_run_id),
         "model": _optional(run.model),
         "duration_ms": run.duration_ms,
         "input_tokens": _tokens(usage.input_tokens),

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from turnlog.model import lifecycle
+from turnlog.model import lifecycle, waiting
 from turnlog.model.clock import HOUR
 from turnlog.model.diffs import SessionDiff
+from turnlog.model.errors import Code, Failure, TurnlogError, quoted
 from turnlog.model.records import Answer, Interaction, Run, Worktree
 from turnlog.model.states import OperationStatus
 from turnlog.model.turns import Admission, Admitted, Job, JobResult, JournalEntry, claimable
@@ -37,11 +38,12 @@ class TurnTransactions(Store):
     ) -> list[Run]:
         # Most calls find nothing to start, and those take no lock.
         live = self.live_runs(owner, machine_id)
-        if not claimable(live, max_running, only):
+        if not claimable(live, max_running, only, now=self.now()):
             return live
         with self.unit_of_work(owner) as work:
             live, now = self.live_runs(owner, machine_id), self.now()
-            chosen = work.unlocked_runs([run.id for run in claimable(live, max_running, only)])
+            ready = claimable(live, max_running, only, self.open_jobs(owner, machine_id), now)
+            chosen = work.unlocked_runs([run.id for run in ready])
             started = {run.id: runs.change(work, run, lifecycle.started(run, lease_id, now)) for run in chosen}
             return [started.get(run.id, run) for run in live]
 
@@ -52,7 +54,8 @@ class TurnTransactions(Store):
                 return False
             if run.dispatched_at is None:
                 runs.change(work, run, replace(run, dispatched_at=self.now()))
-                work.erase_dispatch(run_id)
+                if not ((turn := self.get_turn(owner, run_id)) and turn.on_limit):
+                    work.erase_dispatch(run_id)
             return True
 
     def cut_over(self, owner: str, run_id: str) -> bool:
@@ -97,12 +100,11 @@ class TurnTransactions(Store):
         with self.unit_of_work(owner) as work:
             if known := self.get_job(owner, job.id):
                 return known
-            session = work.find_session(job.session_id)
+            session = None if job.to_server else work.find_session(job.session_id)
             if not job.reads_only:
-                if (other := work.open_job(session.id)) and other.request == job.request:
+                if (other := work.open_job(job.session_id)) and other.request == job.request:
                     return other
-                lifecycle.check_no_job(session, other)
-                lifecycle.check_idle(session)
+                lifecycle.check_job(job, session, other, work.live_runs(session_id=job.session_id))
             work.drop_finished_jobs(self.now() - HOUR)
             work.put_job(job)
             work.signal(job.id, job.machine_id)
@@ -121,7 +123,7 @@ class TurnTransactions(Store):
         with self.unit_of_work(owner) as work:
             if (job := self.get_job(owner, job_id)) and job.result is None:
                 work.put_job(replace(job, result=result))
-                work.signal(job_id)
+                work.signal(job_id, job.machine_id)
 
 
 def _admit(work: UnitOfWork, admission: Admission) -> Admitted:
@@ -129,18 +131,44 @@ def _admit(work: UnitOfWork, admission: Admission) -> Admitted:
         work.put_session(admission.new_session)
     session = work.find_session(admission.run.session_id)
     live = work.live_runs(session_id=session.id) if session.live_run_id else []
+    front = waiting.at_the_front(live)
     lifecycle.check_admission(
         admission,
         session,
         branch=work.run(admission.branch_from) if admission.branch_from else None,
-        interruptible=len(live) == 1 and work.operation(live[0].id) is not None,
+        interruptible=len(front) == 1 and work.operation(front[0].id) is not None,
         job=work.open_job(session.id),
         queued=work.count_queued(),
     )
-    for interrupted in live:
-        runs.stop(work, interrupted.id)
-    session, run = lifecycle.admitted(admission, work.find_session(session.id))
+    if live and not admission.queue:
+        _interrupt(work, front[0], live)
+        live = []
+    waits_on, failure = _dependencies(work, admission.turn.depends_on)
+    session, run = lifecycle.admitted(admission, work.find_session(session.id), live, waits_on)
     work.put_session(session)
-    run = runs.add(work, run, admission.prompt)
+    run = runs.add(work, run, admission.prompt, live)
     work.add_operation(JournalEntry(admission.submit, run.id, session.id, OperationStatus.OPEN), admission)
+    if failure:  # The result is the same whether a dependency fails just before the request or just after it.
+        run = runs.cancel(work, run, failure)
     return Admitted(work.find_session(session.id), run, replayed=False)
+
+
+def _interrupt(work: UnitOfWork, current: Run, live: list[Run]) -> None:
+    """What is queued behind it goes at once, since the new turn takes its place."""
+    for name in [run.id for run in live if run is not current]:
+        if (queued := work.run(name)) and queued.live:
+            runs.cancel(work, queued, waiting.never_sent(current.id, "was interrupted"))
+    runs.stop(work, current.id)
+
+
+def _dependencies(work: UnitOfWork, ids: Collection[str]) -> tuple[list[str], Failure | None]:
+    """Those that are still live, and why the turn must not start if one has already ended badly."""
+    live, failure = [], None
+    for name in ids:
+        if (run := runs.latest(work, name)) is None:
+            raise TurnlogError(Code.NOT_FOUND, f"There is no run {quoted(name)} to depend on.")
+        if run.live:
+            live.append(run.id)
+        else:
+            failure = failure or waiting.dependency_failure(run)
+    return live, failure

@@ -41,6 +41,9 @@ class UnitOfWork(Protocol):
     def live_runs(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[Run]:
         """Those of one session, or those that one run called, oldest first."""
 
+    def queued_runs(self) -> list[Run]:
+        """The turns that have not started, of every machine, oldest first."""
+
     def add_run(self, run: Run, prompt: str | None) -> None:
         """Call it before the run's session is changed to name it."""
 
@@ -77,7 +80,10 @@ class UnitOfWork(Protocol):
         """Whether it is a turn that was admitted without `branch_from`."""
 
     def add_operation(self, operation: JournalEntry, admission: Admission) -> None:
-        """Store it with the admission's turn, dispatch record and blobs."""
+        """Store it with the admission's turn, dispatch record and blobs.
+
+        A continuation takes over its predecessor's dispatch record, if that still has one.
+        """
 
     def put_operation(self, operation: JournalEntry) -> None: ...
 

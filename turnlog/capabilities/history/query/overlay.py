@@ -17,11 +17,13 @@ from turnlog.model.queries import (
     RunDetail,
     RunFilter,
     RunPage,
+    RunRow,
     SessionFilter,
     Window,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, Trigger
 from turnlog.model.states import CallStatus
+from turnlog.model.turns import Continuation
 from turnlog.model.updates import CallUpdate, RunEnd, updated
 from turnlog.storage.contract import Store
 from turnlog.storage.outbox import Ending
@@ -37,6 +39,12 @@ def _laid_over(run: Run, ending: Ending | None) -> Run:
         tool_call_count=max(run.tool_call_count, ending.tool_call_count),
         had_interaction=run.had_interaction or any(update.interactions for update in ending.updates),
     )
+
+
+def _continuation(ended: Run, ending: Ending | None) -> Continuation | None:
+    """What the ending adds to the session, given its run as it will be."""
+    end = ending.updates[-1].end if ending else None
+    return end.continuation if end and ended.next_run_id else None
 
 
 def _excerpt(text: str | None, chars: int, stored: Excerpt | None = None) -> Excerpt | None:
@@ -109,7 +117,10 @@ def _session_after_ends(session: Session, live: Iterable[Run], endings: dict[str
             session = lifecycle.session_after_cut_over(session, run.id)
         session = reduce(lifecycle.session_with_update, ending.updates, session)
         failed = operation_open and not ending.cut_over
-        session = lifecycle.session_after_end(session, _laid_over(run, ending), own, operation_failed=failed)
+        ended = _laid_over(run, ending)
+        session = lifecycle.session_after_end(session, ended, own, operation_failed=failed)
+        if continuation := _continuation(ended, ending):
+            session = lifecycle.session_with_continuation(session, continuation)
     return session
 
 
@@ -130,13 +141,25 @@ class Overlay:
             return replace(run, needed_user=any(each.needs_user for each in asked))
         return run
 
+    def _unstored_turns(self, owner: str, endings: dict[str, Ending]) -> dict[str, Continuation]:
+        """The continuations that these endings will add, by run id. Ask before the store is asked for them."""
+        carrying = [each for each in endings.values() if (end := each.updates[-1].end) and end.continuation]
+        runs = ((self._store.get_run(owner, ending.run_id), ending) for ending in carrying)
+        found = (_continuation(_laid_over(run, ending), ending) for run, ending in runs if run and run.live)
+        return {continuation.run.id: continuation for continuation in found if continuation}
+
     def get_run(self, owner: str, run_id: str) -> Run | None:
-        ending = self._endings(owner).get(run_id)
+        endings = self._endings(owner)
+        if continuation := self._unstored_turns(owner, endings).get(run_id):
+            return continuation.run
         run = self._store.get_run(owner, run_id)
-        return run and self._shown(owner, run, ending)
+        return run and self._shown(owner, run, endings.get(run_id))
 
     def get_detail(self, owner: str, run_id: str, *, chars: int, calls: int, call_chars: int) -> RunDetail | None:
-        ending = self._endings(owner).get(run_id)
+        endings = self._endings(owner)
+        if continuation := self._unstored_turns(owner, endings).get(run_id):
+            return RunDetail(run=continuation.run, prompt=_excerpt(continuation.prompt, chars))
+        ending = endings.get(run_id)
         detail = self._store.get_detail(owner, run_id, chars=chars, calls=calls, call_chars=call_chars)
         if not (detail and detail.run.live and ending and (end := ending.updates[-1].end)):
             return detail and replace(detail, run=self._shown(owner, detail.run))
@@ -152,7 +175,10 @@ class Overlay:
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
         endings = self._endings(owner)
-        if (payload := _call_payload(endings.values(), subject_id, part)) is not None:
+        payload = _call_payload(endings.values(), subject_id, part)
+        if part is Part.PROMPT and (continuation := self._unstored_turns(owner, endings).get(subject_id)):
+            payload = continuation.prompt.encode()
+        if payload is not None:
             return Chunk(payload[offset : offset + size], len(payload))
         ending = endings.get(subject_id)
         stored = self._store.read_part(owner, subject_id, part, offset, size)
@@ -169,7 +195,8 @@ class Overlay:
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         endings = self._endings(owner)
-        ids = tuple(run_id for run_id in endings if not where.ids or run_id in where.ids)
+        unstored = {} if where.query or where.path else self._unstored_turns(owner, endings)
+        ids = tuple(run_id for run_id in (*endings, *unstored) if not where.ids or run_id in where.ids)
         page = self._store.list_runs(owner, replace(where, except_ids=where.except_ids + ids), window, count=count)
         if "needed_user" not in self._store.run_filters:
             page = replace(page, rows=[replace(row, run=self._shown(owner, row.run)) for row in page.rows])
@@ -178,7 +205,9 @@ class Overlay:
         # An end changes fields that filters compare, so the store applies only those that need more than the run.
         searched = RunFilter(query=where.query, path=where.path, ids=ids)
         stored = self._store.list_runs(owner, searched, Window(limit=len(ids)))
-        ended = [replace(row, run=self._shown(owner, row.run, endings[row.run.id])) for row in stored.rows]
+        known = (row for row in stored.rows if row.run.id in endings)
+        ended = [replace(row, run=self._shown(owner, row.run, endings[row.run.id])) for row in known]
+        ended += [RunRow(each.run) for name, each in unstored.items() if name not in endings]
         ended = [row for row in ended if where.admits(row.run)]
         rows = window.page([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id))
         return RunPage(rows, None if page.total is None else page.total + len(ended))

@@ -26,7 +26,17 @@ class Operation(StrEnum):
     DELETE = "delete"
 
 
-_OPTIONS = ("access", "model", "thinking", "attachments", "timeout_seconds", "operation_id")
+_OPTIONS = (
+    "access",
+    "model",
+    "thinking",
+    "attachments",
+    "timeout_seconds",
+    "operation_id",
+    "queue",
+    "depends_on",
+    "on_limit",
+)
 _ON_SESSION = (("session_id",), ())
 
 # For each operation: what it needs, and what else it takes.
@@ -103,12 +113,15 @@ class SessionArguments(Arguments):
     parent_run_id: Text | None = Field(None, description='resume: branch after this run, or "root".')
     expected_revision: int | None = Field(None, ge=0, lt=2**31, description="The session's; needed to branch.")
     interrupt: bool = Field(False, description="resume: stop the live turn first. Default false.")
+    queue: bool = Field(False, description="Wait for the folder (start) or earlier turns (resume). Default false.")
+    depends_on: Many[Text] = Field((), description="Runs that must complete first. The agent gets their answers.")
+    on_limit: Many[Setting] | None = Field(None, description='At a usage limit, try in order: targets, "wait".')
     interaction_id: Text | None = Field(None, description="From the run's `pending`.")
     decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
         None, description="respond: the reason, or a question's answer."
     )
-    run_id: Text | None = Field(None, description="revert: the run to undo. stop: only if this is the live one.")
+    run_id: Text | None = Field(None, description="revert: the run to undo. stop: only this one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
     expected_diff: Text | None = Field(None, description="apply: the diffId that get gave. Refused if that is stale.")
     dry_run: bool = Field(False, description="Only say what would change. Default false.")
@@ -131,6 +144,8 @@ class SessionArguments(Arguments):
             raise ValueError(f"`{self.operation}` does not take {_listed(strays)}. It takes {takes}.")
         if self.prompt is not None and self.prompt.isspace():
             raise ValueError("`prompt` is empty. Say what the agent should do.")
+        if self.queue and self.interrupt:
+            raise ValueError("`queue` waits for the live turn, and `interrupt` stops it. Give one of them.")
         if self.parent_run_id and self.expected_revision is None:
             raise ValueError("`parentRunId` needs `expectedRevision`: the session's `revision`, which `status` gives.")
         for name in ("model", "thinking"):

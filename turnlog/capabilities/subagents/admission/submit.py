@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.record.publication import Publisher
@@ -12,12 +12,13 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Argument
+from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
 from turnlog.model.records import Run, Session, Trigger
 from turnlog.model.states import RunStatus
-from turnlog.model.turns import Admission, Admitted, Attachment, Submit, Turn
+from turnlog.model.turns import WAIT, Admission, Admitted, Attachment, Submit, Turn
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
@@ -28,8 +29,10 @@ from .arguments import SessionArguments
 from .attachments import decode_attachments, file_name
 from .lookups import find_session, unless_busy
 from .permissions import Permissions, least
+from .waits import Line, checked_on_limit, find_dependencies, starting_point
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
+_UNSERVED = "No `turnlog serve` is running, so a wait for a limit is seen through only while this process stays."
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +107,7 @@ class _Draft:
         self._caller = permissions.caller
         self._resumed = self._session(args.session_id)
         self._reviewed = self._session(args.from_session_id)
+        self._dependencies = find_dependencies(args.depends_on, permissions)
 
     def _session(self, session_id: str | None) -> Session | None:
         if session_id is None:
@@ -123,9 +127,11 @@ class _Draft:
         place = self._place()
         target = self._catalog.target(args.target or (resumed and (resumed.profile or resumed.provider)) or "", place)
         access = self._access(place, target)
-        turn = self._turn(target, attachments)
-        _check_supported(target, access, turn)
         now = self._store.now()
+        starts_from, lacks = starting_point(self._dependencies if args.isolation == "worktree" else (), place)
+        turn = self._turn(place, target, attachments)
+        turn = replace(turn, starts_from=starts_from, reply_by=now + round(args.wait * SECOND))
+        _check_supported(target, access, turn)
         prompt = redact(args.prompt or "")
         session = resumed or self._new_session(place, target, now, title_of(prompt))
         created_at = next_time(resumed, now)
@@ -144,9 +150,12 @@ class _Draft:
             workspace=place.name,
             client=caller.client,
             client_id=caller.client_id,
+            revocable=caller.revocable,
             access=access,
             folder=None if session.isolated else session.folder,
+            worktree_of=session.worktree_of,
             machine_id=place.machine.id,
+            needs_folder=args.queue and session.queues_for_folder,
         )
         admission = Admission(
             submit=identity,
@@ -158,10 +167,24 @@ class _Draft:
             branch_from=args.parent_run_id,
             expected_revision=args.expected_revision,
             interrupt=args.interrupt,
+            queue=args.queue,
             blobs=blobs,
         )
         gone = self._reviewed and self._reviewed.isolated and not self._reviewed.worktree
-        return admission, joined(self._check_folder(session), _WORKTREE_GONE if gone else None)
+        notes = self._check_folder(session), _WORKTREE_GONE if gone else None, lacks
+        return admission, joined(self._check_waits(run), *notes, self._check_on_limit(place, turn))
+
+    def _check_waits(self, run: Run) -> str | None:
+        args = self._args
+        line = Line.of(self._permissions, self._dependencies, self._resumed if args.queue else None)
+        line.check_no_caller(self._permissions.agent)
+        return None if args.queue or self._resumed else line.mixing_note(run)
+
+    def _check_on_limit(self, place: Place, turn: Turn) -> str | None:
+        note = checked_on_limit(self._args.on_limit or (), self._catalog, place)
+        return joined(
+            note, _UNSERVED if WAIT in turn.on_limit and not self._catalog.is_served(place.machine.id) else None
+        )
 
     def _place(self) -> Place:
         catalog, args = self._catalog, self._args
@@ -186,9 +209,9 @@ class _Draft:
                 asked = asked or profile.access
         return self._permissions.grant(place, asked, preferred)
 
-    def _turn(self, target: Target, attachments: tuple[Attachment, ...]) -> Turn:
+    def _turn(self, place: Place, target: Target, attachments: tuple[Attachment, ...]) -> Turn:
         args, owner = self._args, self._caller.owner
-        last = self._resumed and latest_turn(self._store, owner, self._resumed.id)
+        last = self._resumed and latest_turn(self._store, owner, self._resumed)
         profile = target.profile
         same = last if self._resumed and self._resumed.provider == target.provider.name else None
         # A profile that is named now brings its own settings. Later turns inherit them with the rest.
@@ -200,6 +223,8 @@ class _Draft:
                 Code.LIMIT_EXCEEDED,
                 f"Agents may delegate at most {limits.DELEGATION_DEPTH} deep. Do this part of the task yourself.",
             )
+        asked = last.asked_on_limit if last and args.on_limit is None else args.on_limit
+        on_limit = profile.on_limit if profile and asked is None else asked
         return Turn(
             origin_machine_id=self._catalog.machine_id,
             origin_lease_id=self._submitter.lease_id,
@@ -210,6 +235,9 @@ class _Draft:
             from_session_id=last.from_session_id if last else args.from_session_id,
             attachments=attachments,
             depth=above.depth + 1 if above else 0,
+            depends_on=tuple(dict.fromkeys(args.depends_on)),
+            on_limit=place.workspace.on_limit if on_limit is None else on_limit,
+            asked_on_limit=asked,
         )
 
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
@@ -219,7 +247,7 @@ class _Draft:
                 raise TurnlogError(
                     Code.BUSY, f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, then try again."
                 )
-            leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
+            leaf_id = reviewed.active_run_id or reviewed.live_run_id or reviewed.last_run_id or ""
             leaf = reviewed.worktree and self._store.get_run(self._caller.owner, leaf_id)
             folder = (leaf and leaf.folder) or reviewed.folder
         return Session(
@@ -232,6 +260,8 @@ class _Draft:
             folder=folder,
             client_id=self._caller.client_id,
             isolated=self._args.isolation == "worktree",
+            guest_of=reviewed.worktree_of if reviewed and (reviewed.worktree or not reviewed.isolated) else None,
+            queues_for_folder=self._args.queue,
         )
 
     def _check_folder(self, session: Session) -> str | None:
@@ -249,6 +279,8 @@ def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], st
         "profile": turn.profile,
         "thinking": turn.thinking and redact(turn.thinking),
         "fromSessionId": turn.from_session_id,
+        "dependsOn": list(turn.depends_on),
+        "onLimit": [redact(entry) for entry in turn.on_limit],
         "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
     }
     return {key: value for key, value in meta.items() if value} or None

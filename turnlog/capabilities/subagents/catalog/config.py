@@ -16,6 +16,7 @@ class Workspace:
     max_access: Access = Access.EDIT
     allow: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
+    on_limit: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

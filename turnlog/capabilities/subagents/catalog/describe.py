@@ -2,12 +2,18 @@
 
 from dataclasses import asdict, replace
 
-from turnlog.capabilities.history.query.replies.shapes import Description, ProfileView, ProviderView, WorkspaceView
+from turnlog.capabilities.history.query.replies.shapes import (
+    Description,
+    ProfileView,
+    ProviderView,
+    QuotaView,
+    WorkspaceView,
+)
 from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.clock import DAY
+from turnlog.model.clock import DAY, rfc3339
 from turnlog.model.errors import Code
-from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo
+from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, Quota
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
@@ -17,8 +23,13 @@ from .profiles import load_profiles
 from .targets import Catalog, Place, places_on
 
 
-def _provider_view(provider: ProviderInfo, machine: str | None) -> ProviderView:
-    supports = asdict(provider.supports)
+def _quota_view(quota: Quota) -> QuotaView:
+    resets_at = rfc3339(quota.resets_at) if quota.resets_at else None
+    return present(QuotaView(window=quota.window, usedPercent=quota.used_percent, resetsAt=resets_at))
+
+
+def _provider_view(provider: ProviderInfo, machine: str | None, now: int) -> ProviderView:
+    supports, limit = asdict(provider.supports), provider.limit.at(now)
     return present(
         ProviderView(
             name=provider.name,
@@ -28,6 +39,8 @@ def _provider_view(provider: ProviderInfo, machine: str | None) -> ProviderView:
             problem=provider.problem,
             access=list(supports.pop("access")),
             supports=[feature for feature, has in supports.items() if has],
+            limitedUntil=rfc3339(limit.until) if limit.until else None,
+            quotas=[_quota_view(quota) for quota in limit.quotas] or None,
             machine=machine,
         )
     )
@@ -64,7 +77,9 @@ class Overview(Locator):
         catalog = self._catalog
         loaded, now = load_profiles(catalog.config), self._store.now()
         bare, *others = catalog.machines()
-        here = replace(bare, providers=catalog.installed.all(), profiles=tuple(each.info for each in loaded.profiles))
+        here = replace(
+            bare, providers=catalog.providers(ask=True), profiles=tuple(each.info for each in loaded.profiles)
+        )
         # An endpoint that is replaced at each start, as a container is, would fill the reply with its old selves.
         machines = [here, *(each for each in others if each.workspaces or now - each.last_seen_at < DAY)]
 
@@ -74,7 +89,7 @@ class Overview(Locator):
         # Nothing can be started on a machine that has no workspace, so its CLIs are not offered.
         working = [machine for machine in machines if machine.workspaces] or [here]
         providers = [
-            _provider_view(each, on(machine))
+            _provider_view(each, on(machine), now)
             for machine in working
             for each in machine.providers
             if machine is here or not each.problem or all(other.problem for other in machine.providers)
@@ -92,7 +107,7 @@ class Overview(Locator):
         )
 
     def hint(self, run: Run) -> str | None:
-        if run.error and run.error.code is Code.PROVIDER_RATE_LIMITED and run.session_id:
+        if run.error and run.error.code is Code.PROVIDER_RATE_LIMITED and run.session_id and not run.next_run_id:
             machine = next((each for each in self._catalog.machines() if each.id == run.machine_id), None)
             able = self._catalog.available(machine, run.access) if machine else []
             if other := next((name for name in able if name != run.provider), None):

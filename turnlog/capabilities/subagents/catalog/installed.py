@@ -59,6 +59,13 @@ class Installed:
             known = json.loads(cache.read_bytes()).items()
             self._versions = {name: (stamp, float(at), version) for name, (stamp, at, version) in known}
 
+    @property
+    def config(self) -> AgentsConfig:
+        return self._config
+
+    def with_config(self, config: AgentsConfig) -> "Installed":
+        return Installed(config, self._cache)
+
     def command(self, name: str) -> tuple[str, ...] | None:
         """The command, with its program's full path. It is looked up each time, so a new CLI needs no restart."""
         setup = self._config.providers[name]

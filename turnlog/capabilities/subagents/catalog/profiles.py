@@ -15,7 +15,7 @@ from ..admission.arguments import is_plain_setting
 from .config import AgentsConfig
 
 WORKSPACE_FOLDER = Path(".turnlog/agents")
-_KEYS = ("name", "description", "provider", "model", "thinking", "effort", "access", "disabled")
+_KEYS = ("name", "description", "provider", "model", "thinking", "effort", "access", "on_limit", "disabled")
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _FILE_BYTES = 64 * limits.KIB
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n)(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
@@ -42,8 +42,12 @@ class ProfileError(Exception):
         self.line = line
 
 
-def _front_matter(text: str) -> tuple[dict[str, tuple[int, str | None]], str]:
-    """Each key with its line and its text (`None` for a list or a table), and the body."""
+Value = str | list[str] | None
+"""A key's text or list of texts, or `None` for anything else."""
+
+
+def _front_matter(text: str) -> tuple[dict[str, tuple[int, Value]], str]:
+    """Each key with its line and its value, and the body."""
     import yaml  # only those who have profiles pay for it
 
     if "\0" in text:
@@ -61,13 +65,20 @@ def _front_matter(text: str) -> tuple[dict[str, tuple[int, str | None]], str]:
         raise ProfileError(first + (mark.line if mark else 0), f"Not valid YAML: {problem}.") from None
     if not isinstance(root, yaml.MappingNode):
         raise ProfileError(first, "The front matter must be `key: value` lines, with at least `provider`.")
-    fields: dict[str, tuple[int, str | None]] = {}
+
+    def value_of(node: yaml.Node) -> Value:
+        if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
+            return [item.value.strip() for item in node.value]
+        return node.value.strip() if isinstance(node, yaml.ScalarNode) else None
+
+    fields: dict[str, tuple[int, Value]] = {}
     for key, value in root.value:
         name, line = str(key.value).strip().casefold(), first + key.start_mark.line
+        name = "on_limit" if name == "onlimit" else name  # as the tool spells it
         if name in fields:
             raise ProfileError(line, f"The key {quoted(name)} is given twice.")
         if not value.tag.endswith(":null"):
-            fields[name] = (line, value.value.strip() if isinstance(value, yaml.ScalarNode) else None)
+            fields[name] = (line, value_of(value))
     return fields, match[3].strip()
 
 
@@ -82,7 +93,7 @@ def parse_profile(
 
     def value(key: str) -> str | None:
         line, given = fields.get(key, (1, ""))
-        if given is None:
+        if not isinstance(given, str):
             raise ProfileError(line, f"`{key}` takes one value, not a list or a table.")
         return given or None
 
@@ -115,9 +126,17 @@ def parse_profile(
         model=value("model"),
         thinking=thinking or effort,
         access=Access(access) if access else None,
+        on_limit=_names("on_limit", *fields["on_limit"]) if "on_limit" in fields else None,
         workspace=workspace,
     )
     return Profile(info, body), warnings
+
+
+def _names(key: str, line: int, given: Value) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    if names is None or not all(map(_NAME.fullmatch, names)):
+        raise ProfileError(line, f"`{key}` takes a list of names, such as [codex, wait].")
+    return tuple(names)
 
 
 def _read(path: Path, within: Path | None) -> str:

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
-from turnlog.model.records import Session
+from turnlog.model.records import Run, Session
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease, Role
 
-from .config import AgentsConfig
+from .config import AgentsConfig, Workspace
 from .installed import Installed
 from .profiles import load_profiles
+from .usage_limits import UsageLimits
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,32 +55,67 @@ def places_on(machines: list[Machine]) -> list[Place]:
     return [Place(spelled(machine, workspace.name), machine, workspace) for machine, workspace in pairs]
 
 
+def _info(workspace: Workspace) -> WorkspaceInfo:
+    return WorkspaceInfo(
+        name=workspace.name, path=str(workspace.path), max_access=workspace.max_access, on_limit=workspace.on_limit
+    )
+
+
 class Catalog:
     """Resolves the names in a request. Its methods read files and the store, so call them on a worker thread."""
 
-    def __init__(self, config: AgentsConfig, installed: Installed, store: Store, lease: Lease, machine_id: str) -> None:
-        self.config = config
+    def __init__(
+        self,
+        installed: Installed,
+        limits: UsageLimits,
+        store: Store,
+        lease: Lease,
+        machine_id: str,
+    ) -> None:
         self.installed = installed
+        self.limits = limits
         self._store = store
         self._lease = lease
         self.machine_id = machine_id
+        self.draining = False
+        """Whether this process has been asked to start no more turns."""
+
+    @property
+    def config(self) -> AgentsConfig:
+        """Delegation reads its settings here at each use, since `configure` may replace them."""
+        return self.installed.config
+
+    def configure(self, config: AgentsConfig) -> None:
+        self.installed = self.installed.with_config(config)
+
+    def workspace_folders(self) -> dict[str, Path]:
+        return {name: workspace.path for name, workspace in self.config.workspaces.items()}
+
+    def holds_back(self, run: Run) -> bool:
+        """Whether a drain keeps that turn from starting. A live turn may be unable to end before what it delegates."""
+        return self.draining and run.machine_id == self.machine_id and run.lease_id is None and not run.caller_run_id
 
     def _bare(self) -> Machine:
-        workspaces = tuple(
-            WorkspaceInfo(name=workspace.name, path=str(workspace.path), max_access=workspace.max_access)
-            for workspace in self.config.workspaces.values()
-        )
         return Machine(
             id=self.machine_id,
             name=self.config.machine_name,
             last_seen_at=self._store.now(),
+            draining=self.draining,
             console_url=self.config.console_url,
-            workspaces=workspaces,
+            workspaces=tuple(map(_info, self.config.workspaces.values())),
         )
 
     def this_machine(self) -> Machine:
         profiles = tuple(profile.info for profile in load_profiles(self.config).profiles)
-        return replace(self._bare(), providers=self.installed.all(ask=False), profiles=profiles)
+        return replace(self._bare(), providers=self.providers(ask=False), profiles=profiles)
+
+    def providers(self, *, ask: bool) -> tuple[ProviderInfo, ...]:
+        """This machine's, with their limits. Without `ask`, no CLI is run for its version."""
+        return tuple(replace(each, limit=self.limits.of(each.name)) for each in self.installed.all(ask=ask))
+
+    def is_served(self, machine_id: str | None) -> bool:
+        """Whether that machine's work is taken by a process that outlives whoever asks."""
+        return machine_id != self.machine_id or self._lease.role is Role.SERVE or self._lease.another_serves()
 
     def machines(self) -> list[Machine]:
         """This machine comes first, without providers and profiles, but with the workspaces of a local `serve`."""
@@ -96,6 +132,10 @@ class Catalog:
     def places_here(self) -> list[Place]:
         """This machine's workspaces, with those of a `serve` that runs here."""
         return [place for place in places_on(self.machines()) if place.machine.id == self.machine_id]
+
+    def place_here(self, workspace: Workspace) -> Place:
+        """It does not read the store."""
+        return Place(workspace.name, self._bare(), _info(workspace))
 
     def place(self, name: str | None) -> Place:
         places = places_on(self.machines())
@@ -157,9 +197,12 @@ class Catalog:
         return Target(provider, profile)
 
     def available(self, machine: Machine, access: Access | None = None) -> list[str]:
-        providers = self.installed.all(ask=False) if machine.id == self.machine_id else machine.providers
+        """The providers that could take a turn there now."""
+        providers = self.providers(ask=False) if machine.id == self.machine_id else machine.providers
         able = (provider for provider in providers if access is None or access in provider.supports.access)
-        return [provider.name for provider in able if not provider.problem]
+        return [
+            provider.name for provider in able if not (provider.problem or provider.limit.at(self._store.now()).until)
+        ]
 
     def _profile(self, name: str, place: Place, providers: list[str]) -> ProfileInfo:
         profiles, errors = list(place.machine.profiles), []

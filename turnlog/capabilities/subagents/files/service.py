@@ -43,12 +43,12 @@ class Files:
         state: StateFolder,
         redactor: Redactor,
         lease_id: str,
-        workspaces: Mapping[str, Path] | None = None,
+        workspaces: Callable[[], Mapping[str, Path]] = dict,
     ) -> None:
         self._store = store
         self._state = state = StateFolder(real_path(state.root))
         self._redactor = redactor
-        self._workspaces = workspaces or {}
+        self._workspaces = workspaces
         self._active_runs = active_runs = ActiveRuns(store, state)
         self._worktrees = worktrees = Worktrees(state)
         self._removal = removal = Removal(store, state, redactor, active_runs, worktrees)
@@ -60,7 +60,7 @@ class Files:
 
     def follow(self, owner: str, session: Session) -> Session:
         """One of this machine's sessions, moved to where its workspace is now."""
-        if folder := moves.new_folder(session, self._workspaces, self._state):
+        if folder := moves.new_folder(session, self._workspaces(), self._state):
             session = moves.move(self._store, self._state, owner, session, folder)
         if (record := self._worktrees.record(session.id)) and record.ready and record.workspace != session.folder:
             with suppress(OSError), self._active_runs.lock():
@@ -79,7 +79,7 @@ class Files:
             raise TurnlogError(
                 Code.NOT_FOUND,
                 f"The folder {session.folder or 'of that session'} is gone. If it was moved, correct the workspace's "
-                "`path` in config.toml and restart turnlog. Otherwise restore it, or start a new session.",
+                "`path` in config.toml and run `turnlog reload`. Otherwise restore it, or start a new session.",
             )
         gone = f"That session worked in the worktree of {host_id}, which is gone. Its history stays."
         if self._store.get_session(owner, host_id) is None:

@@ -5,11 +5,15 @@ from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.clock import SECOND, rfc3339
 from turnlog.model.limits import UNCLAIMED_AGE
 from turnlog.model.machines import Machine
-from turnlog.model.records import Run
+from turnlog.model.queries import RunFilter, Window
+from turnlog.model.records import Run, Trigger
 from turnlog.model.states import RunStatus
+from turnlog.model.waiting import could_start_at, obstacle, waiting_for
 from turnlog.storage.contract import Store
 
 _FRESH = SECOND
+_STARTED = RunFilter(status=(RunStatus.RUNNING, RunStatus.WAITING), trigger=(Trigger.SUBAGENT,))
+_MOST_STARTED = Window(limit=2000)
 
 
 def why_offline(machine: Machine) -> str:
@@ -41,17 +45,33 @@ class Locator:
                 fields["machineLastHeardAt"] = rfc3339(machine.last_seen_at)
         elif self._store.shared and run.live and run.machine_id != self._machine_id:
             fields["machine"] = run.machine_id  # it has never run `serve`, and `machines forget` takes this id
+        if run.status is RunStatus.QUEUED:
+            fields["waitingFor"] = self._waiting_for(run)
         return present(fields)
+
+    def _waiting_for(self, run: Run) -> str:
+        store, now = self._store, self._store.now()
+        if (held_by := obstacle(run, (), (), now)) is None:
+            # Not `live_runs`, since each queued row of a page asks, and that would read them all.
+            everywhere = store.list_runs(self._owner, _STARTED, _MOST_STARTED).rows
+            started = [row.run for row in everywhere if row.run.machine_id == run.machine_id]
+            held_by = obstacle(run, started, store.open_jobs(self._owner, run.machine_id or ""), now)
+        machine = None if held_by else self._machine(run.machine_id)
+        if machine and (self._offline(machine) or (machine.draining and machine.online(now))):
+            return "the next start of `turnlog serve` on its machine"
+        return waiting_for(run, held_by)
 
     def hint(self, run: Run) -> str | None:
         if not (run.live and (away := self.offline_note(run.machine_id))):
             return None
         if run.status is not RunStatus.QUEUED:
             return f"{away} This run may or may not be going on. A stop or an answer is kept until it is back."
+        if run.waits_on or could_start_at(run) > self._store.now():
+            return f"{away} Once this run could start, it stays queued for up to an hour."
         machine = self._machine(run.machine_id)
         if machine and machine.serving and run.created_at <= machine.last_seen_at:
             return f"{away} This run was waiting for a slot there, and may start when it is back."
-        if self._store.now() - run.created_at > UNCLAIMED_AGE:
+        if self._store.now() - could_start_at(run) > UNCLAIMED_AGE:
             return f"{away} This run has been queued for over an hour, so it will never start. Stop it."
         return f"{away} This run stays queued for up to an hour."
 

@@ -15,7 +15,7 @@ from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
-from turnlog.model.turns import Job, JobKind, JobResult
+from turnlog.model.turns import Job, JobKind, JobResult, areas_of
 from turnlog.storage.contract import Store
 
 from ..admission.arguments import SessionArguments
@@ -80,6 +80,7 @@ class Jobs:
             paths=args.paths,
             expected_diff=args.expected_diff,
             dry_run=args.dry_run,
+            areas=areas_of(kind, session),
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import anyio.from_thread
 import anyio.to_thread
 
+from turnlog.capabilities.history.query.chains import continuations
 from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
@@ -60,7 +61,10 @@ class Steering:
         note = None if stopped else "The stop is stored, but the run has not ended yet."
         if session.live_run_id and args.run_id and not runs:
             note = "That run had already ended, so the session's later turn goes on. To stop it, leave `runId` out."
-        return await show_turn(self._reader, caller, args, args.run_id or session.last_run_id, note=note, wait=False)
+        shown = session.live_run_id or session.last_run_id
+        if args.run_id:
+            shown = runs[0].id if runs else args.run_id
+        return await show_turn(self._reader, caller, args, shown, note=note, wait=False)
 
     def _request_stop(self, caller: Caller, args: SessionArguments) -> tuple[Session, list[Run]]:
         """The session, and the turns that were asked to stop."""
@@ -80,9 +84,13 @@ class Steering:
         session = session_named(store, owner, args)
         permissions.require_for(session)
         live = store.live_runs(owner, session.machine_id) if session.live_run_id else []
-        # Newest first, or a turn that waits to interrupt another would start.
-        turns = [run for run in reversed(live) if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
-        return session, [stopped for run in turns if args.run_id in (None, run.id) and (stopped := stop(run))]
+        turns = [run for run in live if run.session_id == session.id and run.trigger == Trigger.SUBAGENT]
+        if args.run_id and (named := store.get_run(owner, args.run_id)):
+            task = {run.id for run in continuations(store, owner, named)}
+            turns = [run for run in turns if run.id in task]
+        # From the back of the queue, or a turn would start as the one before it ends.
+        turns.sort(key=lambda run: (bool(run.waits_on), run.created_at), reverse=True)
+        return session, [stopped for run in turns if (stopped := stop(run))]
 
     async def respond(self, caller: Caller, args: SessionArguments) -> OperationReply:
         run = await anyio.to_thread.run_sync(self._answer, caller, args)

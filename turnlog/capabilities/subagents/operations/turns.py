@@ -1,5 +1,7 @@
 """`start`, `resume` and `status`."""
 
+from dataclasses import replace
+
 import anyio.to_thread
 
 from turnlog.capabilities.history.query.replies.hints import joined
@@ -17,6 +19,9 @@ from ..admission.lookups import find_session
 from ..admission.submit import Submitted, Submitter
 from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
+from .news import ended_since
+
+_DRAINING = "The server is draining, so this turn waits for its next start."
 
 
 async def show_turn(
@@ -55,12 +60,20 @@ class Turns:
     async def submit(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
         def admit() -> tuple[Submitted, bool]:
             submitted = self._submitter.submit(caller, args)
-            return submitted, self._locator.offline_note(submitted.admitted.run.machine_id) is None
+            run = submitted.admitted.run
+            if self._submitter.catalog.holds_back(run):
+                return replace(submitted, note=joined(submitted.note, _DRAINING)), False
+            return submitted, self._locator.offline_note(run.machine_id) is None
 
         submitted, online = await self._supervisor.accept(admit, lambda done: done[0].admitted.run.id)
         admitted = submitted.admitted
         run_id, note = admitted.run.id, joined(submitted.note, _replay_note(admitted, args))
         try:
+            if admitted.run.conversation_id:
+                rows = self._reader.queries.rows
+                note = joined(
+                    note, await anyio.to_thread.run_sync(ended_since, self._store, rows, caller, admitted.run)
+                )
             reply = await show_turn(
                 self._reader, caller, args, run_id, note=note, wait=online, replayed=admitted.replayed
             )

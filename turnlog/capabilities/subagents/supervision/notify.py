@@ -1,4 +1,7 @@
-"""Runs the owner's `notify` command once for each request and each end. Its failure never affects a run."""
+"""Runs the owner's `notify` command once for each request, each long wait and each end of a chain of turns.
+
+Its failure never affects a run.
+"""
 
 import json
 import logging
@@ -9,9 +12,13 @@ from contextlib import suppress
 import anyio
 import anyio.to_thread
 
+from turnlog.capabilities.history.query.chains import predecessors
 from turnlog.capabilities.history.reader import Reader
 from turnlog.model.access import Caller
-from turnlog.model.records import Json
+from turnlog.model.clock import MINUTE
+from turnlog.model.records import Json, Run
+from turnlog.model.states import RunStatus
+from turnlog.model.waiting import dependency_failure
 from turnlog.storage.folders import StateFolder, private_folder
 
 from ..catalog.targets import Catalog
@@ -23,6 +30,7 @@ logger = logging.getLogger(__name__)
 _TIME_LIMIT = 30
 _MARK_SECONDS = 2 * 24 * 3600
 _AT_ONCE = 4
+_LONG_WAIT = 15 * MINUTE
 _REPLY_CHARS = 12_000
 _OWNER = Caller("notify", "notify")
 
@@ -36,20 +44,42 @@ class Notifier:
         self._slots = anyio.Semaphore(_AT_ONCE)
         self._swept = 0.0
 
+    @property
+    def is_set_up(self) -> bool:
+        return bool(self._catalog.config.notify)
+
     async def tell(self, run_id: str) -> None:
-        """Tell of the run's end, or of its open requests, unless some process of this machine already has."""
+        """Tell what there is to tell of the run, unless some process of this machine already has."""
         try:
-            reply = await self._reader.show_turn(_OWNER, run_id, wait_seconds=0, max_chars=_REPLY_CHARS, head={})
-            run = reply["run"]
-            if run["status"] in ("queued", "running"):
+            if (found := await anyio.to_thread.run_sync(self._event, run_id)) is None:
                 return
-            waits = run["status"] == "waiting"
-            news = [request["id"] for request in run.get("pending") or ()] if waits else [run_id]
+            event, run_id, mark = found
+            reply = await self._reader.show_turn(_OWNER, run_id, wait_seconds=0, max_chars=_REPLY_CHARS, head={})
+            news = [mark] if mark else [request["id"] for request in reply["run"].get("pending") or ()]
             if await anyio.to_thread.run_sync(self._first_to_tell, news):
                 async with self._slots:
-                    await self._send(run_id, {"event": "waiting" if waits else "ended", **reply})
+                    await self._send(run_id, {"event": event, **reply})
         except Exception as error:  # noqa: BLE001
             logger.warning("`notify` failed for %s: %s", run_id, error)
+
+    def _event(self, run_id: str) -> tuple[str, str, str | None] | None:
+        """Its name, the run to show, and the mark that keeps it from being told twice. Requests are their own."""
+        rows, owner = self._reader.queries.rows, _OWNER.owner
+        if (run := rows.get_run(owner, run_id)) is None or run.status in (RunStatus.QUEUED, RunStatus.RUNNING):
+            return None
+        if run.status is RunStatus.WAITING:
+            return "waiting", run.id, None
+        if following := rows.get_run(owner, run.next_run_id) if run.next_run_id else None:
+            if not following.live or (following.not_before or 0) - following.created_at < _LONG_WAIT:
+                return None
+            return "delayed", following.id, f"{predecessors(rows, owner, following)[-1].id}-delayed"
+        return None if self._is_a_step(run) else ("ended", run.id, run.id)
+
+    def _is_a_step(self, ended: Run) -> bool:
+        """Whether the chain goes on after it, or it was cancelled behind a run whose end this machine tells of."""
+        ahead = (self._reader.queries.rows.get_run(_OWNER.owner, name) for name in ended.waits_on)
+        behind_ours = any(run and run.machine_id == ended.machine_id for run in ahead)
+        return behind_ours or (ended.had_waiters and dependency_failure(ended) is None)
 
     def _first_to_tell(self, news: list[str]) -> bool:
         private_folder(self._marks)

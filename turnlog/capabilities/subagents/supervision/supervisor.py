@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import anyio
@@ -14,6 +15,7 @@ from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.record.commits import is_temporary
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.clock import SECOND
 from turnlog.model.errors import BUG, Code, TurnlogError
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Run, Trigger
@@ -50,7 +52,8 @@ class Supervisor:
         claimer: Claimer,
         execution_of: Callable[[Run], Execution],
         reconcile: Callable[[], list[Run]],
-        notifier: Notifier | None,
+        notifier: Notifier,
+        control: Callable[[Job], JobResult],
     ) -> None:
         self._store = store
         self._signals = signals
@@ -62,12 +65,16 @@ class Supervisor:
         self._execution_of = execution_of
         self._end_orphans = reconcile
         self._notifier = notifier
+        self._control = control
+        self.drained = anyio.Event()
+        """Set once `turnlog drain` has been asked for and this process has nothing left to do."""
         self._tasks: TaskGroup
         self._executions: dict[str, Execution] = {}
         self._begun: set[str] = set()
         """Kept until a round no longer lists them, since a round that began before their end still does."""
         self._asked: set[str] = set()
         """Kept until they end, since the `serve` that was to take them may go first."""
+        self._parked: frozenset[str] = frozenset()
         self._served = False
         self._seen_live: set[str] = set()
         self._busy = 0
@@ -88,7 +95,7 @@ class Supervisor:
         return stored
 
     def notify(self, run_id: str) -> None:
-        if self._notifier:
+        if self._notifier.is_set_up:
             self._spawn(self._notifier.tell, run_id)
 
     def reconcile(self) -> list[Run]:
@@ -123,7 +130,7 @@ class Supervisor:
             await self._round_done.wait()
 
     def _owes_work(self) -> bool:
-        return self._publisher.behind or bool(self._asked and not self._served)
+        return self._publisher.behind or bool(self._asked - self._parked and not self._served)
 
     def _wake(self) -> None:
         self._signals.send(self._machine_id)
@@ -160,8 +167,8 @@ class Supervisor:
         asked = frozenset(self._asked)
         try:
             workload = await anyio.to_thread.run_sync(self._claimer.claim, asked, lambda: self._closing)
-            self._asked -= asked - workload.unfinished
-            self._served = workload.served
+            self._asked = (self._asked - asked) | workload.asked
+            self._parked, self._served = workload.parked, workload.served
             self._act(workload)
             for execution in [execution for execution in self._executions.values() if execution.waiting]:
                 await execution.deliver_answers()
@@ -173,7 +180,10 @@ class Supervisor:
             return _BUSY_POLL_SECONDS
         if self._publisher.behind:
             return RETRY_SECONDS
-        return _BUSY_POLL_SECONDS if workload.unfinished else _IDLE_POLL_SECONDS
+        if workload.draining and not self._busy:
+            self.drained.set()
+        pause = _BUSY_POLL_SECONDS if workload.active else _IDLE_POLL_SECONDS
+        return min(pause, (workload.due_at - self._store.now()) / SECOND) if workload.due_at else pause
 
     def _act(self, workload: Workload) -> None:
         self._begun &= workload.unfinished
@@ -195,7 +205,7 @@ class Supervisor:
         if workload.orphans and not self._reconciling:
             self._reconciling = True
             self._tasks.start_soon(self._reconcile)
-        self._seen_live.update(run.id for run in workload.expired)
+        self._seen_live.update(workload.ended)
         self._notice(turns)
 
     def _notice(self, turns: dict[str, Run]) -> None:
@@ -204,7 +214,7 @@ class Supervisor:
         self._seen_live.update(turns)
         for run_id in gone:
             self.notify(run_id)
-        if self._notifier:
+        if self._notifier.is_set_up:
             for run in turns.values():
                 if run.status is RunStatus.WAITING and run.id in self._executions:
                     self._tasks.start_soon(self._notifier.tell, run.id)
@@ -227,7 +237,8 @@ class Supervisor:
     async def _perform(self, job: Job) -> None:
         try:
             mine = replace(job, lease_id=self._lease_id)
-            result = await persistently(self._files.perform, LOCAL_OWNER, mine, give_up=lambda: self._closing)
+            work = self._control if job.to_server else partial(self._files.perform, LOCAL_OWNER)
+            result = await persistently(work, mine, give_up=lambda: self._closing)
         except TurnlogError as error:
             if is_temporary(error):
                 return  # the next process repeats it

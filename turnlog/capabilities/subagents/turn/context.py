@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from turnlog.capabilities.history.query.chains import continuations, predecessors
 from turnlog.model.dialects.failures import was_blocked
 from turnlog.model.machines import Supports
 from turnlog.model.queries import RunFilter, Window
-from turnlog.model.records import Context, Native, Run, Trigger
+from turnlog.model.records import Context, Native, Run, Session, Trigger
 from turnlog.model.turns import Turn
 from turnlog.storage.contract import Store
 
@@ -21,11 +22,15 @@ class Briefing:
     context: Context
     prompt: str
     resume: Resume | None = None
+    has_task: bool = False
+    """Whether the agent has had the task and its attachments already."""
 
 
-def latest_turn(store: Store, owner: str, session_id: str) -> Turn | None:
-    """That of the session's newest delegated run."""
-    where = RunFilter(session_id=session_id, trigger=(Trigger.SUBAGENT,))
+def latest_turn(store: Store, owner: str, session: Session) -> Turn | None:
+    """That of the session's last delegated run."""
+    if session.last_run_id and (turn := store.get_turn(owner, session.last_run_id)):
+        return turn
+    where = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT,))
     rows = store.list_runs(owner, where, Window(limit=1)).rows
     return store.get_turn(owner, rows[0].run.id) if rows else None
 
@@ -40,14 +45,22 @@ def branch(store: Store, owner: str, leaf_id: str | None) -> Iterator[Run]:
 
 
 def _runs_after(store: Store, owner: str, run: Run) -> Iterator[Run]:
-    """The later runs of its session, on any branch, oldest first."""
-    after = (run.created_at, run.id)
+    """The runs of its session, on any branch, that began after it.
+
+    A run that waited may have begun after one that was made later, but never before an earlier task of its session.
+    """
+    first = [run, *predecessors(store, owner, run)][-1]
+    after = (first.created_at, first.id)
     where = RunFilter(session_id=run.session_id)
     while rows := store.list_runs(owner, where, Window(limit=_PAGE, descending=False, after=after)).rows:
-        yield from (row.run for row in rows)
+        yield from (row.run for row in rows if _began(row.run) > _began(run))
         if len(rows) < _PAGE:
             return
         after = (rows[-1].run.created_at, rows[-1].run.id)
+
+
+def _began(run: Run) -> tuple[int, str]:
+    return max(run.started_at or 0, run.created_at), run.id
 
 
 def _reached_cli(run: Run) -> bool:
@@ -60,11 +73,23 @@ def _told(store: Store, owner: str, leaf_id: str | None) -> Iterator[Run]:
 
 
 def brief(
-    store: Store, owner: str, run: Run, turn: Turn, prompt: str, supports: Supports, is_open: Callable[[Native], bool]
+    store: Store,
+    owner: str,
+    run: Run,
+    turn: Turn,
+    task: str,
+    continuing: str | None,
+    supports: Supports,
+    is_open: Callable[[Native], bool],
 ) -> Briefing:
-    """It blocks. `supports.resume` off gives the briefing for a CLI that has lost its own file."""
+    """It blocks. `supports.resume` off gives the briefing for a CLI that has lost its own file.
+
+    `continuing` is a continuation's own words. An agent that remembers the task gets only those, and any other gets
+    them before the task.
+    """
     untold: list[Run] = []
-    resume = None
+    resume, has_task = None, False
+    same_task = {earlier.id for earlier in predecessors(store, owner, run)}
     for earlier in _told(store, owner, run.parent_run_id):
         if supports.resume and earlier.provider == run.provider and earlier.native and _reached_cli(earlier):
             native = earlier.native
@@ -74,7 +99,7 @@ def brief(
             )
             fork = overtaken or is_open(native)
             if supports.fork or not fork:
-                resume = Resume(native, fork)
+                resume, has_task = Resume(native, fork), earlier.id in same_task
                 break
         untold.append(earlier)
 
@@ -83,6 +108,23 @@ def brief(
     reverts = [later for later in _runs_after(store, owner, since) if later.trigger == Trigger.REVERT] if since else []
     reviewed = store.get_session(owner, turn.from_session_id) if turn.from_session_id and not resume else None
     reviewed_runs = list(_told(store, owner, reviewed.active_run_id)) if reviewed else []
-    text = compose(store, owner, prompt, untold=untold, reverts=reverts, reviewed=reviewed, reviewed_runs=reviewed_runs)
+    begun = continuing if run.parent_run_id in same_task else None
+    prompt, note = (begun, None) if begun and (has_task or not task) else (task, begun)
+    text = compose(
+        store,
+        owner,
+        prompt,
+        untold=untold,
+        reverts=reverts,
+        reviewed=reviewed,
+        reviewed_runs=reviewed_runs,
+        dependencies=[] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on],
+        note=note,
+    )
     context = Context.DIGEST if untold or reviewed else Context.NATIVE if resume else Context.FRESH
-    return Briefing(context, text, resume)
+    return Briefing(context, text, resume, has_task)
+
+
+def _with_continuations(store: Store, owner: str, run_id: str) -> list[Run]:
+    """Empty if it has been deleted."""
+    return continuations(store, owner, run) if (run := store.get_run(owner, run_id)) else []

@@ -20,9 +20,10 @@ from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import SteadyClock, wall_clock
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said
+from turnlog.model.machines import Quota
 from turnlog.model.records import Ask, Native, Run
 from turnlog.model.states import RunStatus
-from turnlog.model.updates import settled
+from turnlog.model.updates import RunUpdate, settled
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
@@ -38,6 +39,7 @@ from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
 from .children import end_children
+from .on_limit import after_limit
 from .preparation import Prepared, briefed, prepare
 from .receipts import closing_update, edited_paths
 from .recording import TurnRecording
@@ -78,6 +80,7 @@ class Execution:
         self._prepared: Prepared | None = None
         self._approvals: Approvals | None = None
         self._snapshot: anyio.Event | None = None
+        self._quotas: dict[str, Quota] = {}
         self._step_timer = Timer()
         self._run_timer = Timer()
         self._tasks: TaskGroup
@@ -263,6 +266,8 @@ class Execution:
             return  # a late answer, which must not change the receipt that is being made
         if isinstance(event, Called) and event.at:  # a parser has only this machine's clock
             event = replace(event, at=self._recorder.clock() - max(0, wall_clock() - event.at))
+        if isinstance(event, Reported):
+            self._quotas |= {quota.window: quota for quota in event.quotas}
         native = event.native if isinstance(event, Reported) else None
         if native and self._prepared:
             command = resume_command(self._prepared.setup, native, self._run.folder or "")
@@ -281,6 +286,14 @@ class Execution:
     async def room(self) -> None:
         await self._recording.room()
 
+    def _with_what_follows(self, last: RunUpdate, *, accepted: bool) -> RunUpdate:
+        """The last update, with any turn that is to continue this one. It blocks."""
+        if not (last.end and self._prepared):
+            return last
+        self._catalog.limits.learn(self._run.provider or "", last.end, list(self._quotas.values()))
+        prepared = replace(self._prepared, run=self._run)
+        return replace(last, end=after_limit(last.end, prepared, self._catalog, self._redactor, accepted=accepted))
+
     async def _publish(self, outcome: Outcome) -> None:
         recorder = self._recorder
         if outcome.error and outcome.error.retryable and self._sent and recorder.call_count:
@@ -295,7 +308,7 @@ class Execution:
 
         def publish() -> None:
             shutil.rmtree(self._state.scratch / self._run.id, ignore_errors=True)
-            last = closing_update(recorder, outcome, changes)
+            last = self._with_what_follows(closing_update(recorder, outcome, changes), accepted=accepted)
             updates = (*earlier, settled(last, stored) if stored else last)
             self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.records import Context, Native, Run, Session
+from turnlog.model.records import Context, Native, Part, Run, Session
 from turnlog.model.turns import Turn
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, private_folder
+from turnlog.storage.leases import Role
 
 from ..admission.attachments import lay_out
 from ..admission.lookups import find_session
@@ -33,6 +35,8 @@ class Prepared:
     spec: TurnSpec
     """With the bare prompt, in the session's folder: `briefed` completes it."""
     granted: frozenset[str]
+    continuing: str | None = None
+    """A continuation's own words. Its spec has the task that it continues, if that was kept."""
 
 
 def prepare(store: Store, catalog: Catalog, files: Files, state: StateFolder, run: Run) -> Prepared:
@@ -61,7 +65,17 @@ def prepare(store: Store, catalog: Catalog, files: Files, state: StateFolder, ru
         attachments_folder=attachments if attachments.exists() else None,
     )
     granted = store.session_grants(owner, session.id) if session.revision else frozenset[str]()
-    return Prepared(run=run, turn=turn, session=session, workspace=workspace, setup=setup, spec=spec, granted=granted)
+    words = store.read_part(owner, run.id, Part.PROMPT, 0, limits.PROMPT_CHARS) if run.continues_run_id else None
+    return Prepared(
+        run=run,
+        turn=turn,
+        session=session,
+        workspace=workspace,
+        setup=setup,
+        spec=spec,
+        granted=granted,
+        continuing=words.data.decode(errors="ignore") if words else None,
+    )
 
 
 def briefed(store: Store, prepared: Prepared, folder: Path, native: bool) -> tuple[TurnSpec, Context]:
@@ -73,7 +87,10 @@ def briefed(store: Store, prepared: Prepared, folder: Path, native: bool) -> tup
         return by_its_files or named_by_a_process(conversation, provider)
 
     supports = provider.supports if native else replace(provider.supports, resume=False)
-    briefing = brief(store, LOCAL_OWNER, prepared.run, prepared.turn, spec.prompt, supports, is_open)
+    briefing = brief(
+        store, LOCAL_OWNER, prepared.run, prepared.turn, spec.prompt, prepared.continuing, supports, is_open
+    )
+    spec = replace(spec, attachments=()) if briefing.has_task else spec
     scratch = private_folder(spec.scratch / ("native" if native else "digest"))
     return replace(
         spec, folder=folder, scratch=scratch, prompt=briefing.prompt, resume=briefing.resume
@@ -89,7 +106,8 @@ def _workspace(catalog: Catalog, state: StateFolder, run: Run, turn: Turn, sessi
         if access.rank > workspace.max_access.rank:
             raise TurnlogError(Code.FORBIDDEN, above_max_access(name, workspace.max_access, access))
         return workspace
-    if turn.origin_machine_id == catalog.machine_id:
+    reloaded = turn.origin_lease_id == run.lease_id and (run.lease_id or "").endswith(f".{Role.SERVE}")
+    if turn.origin_machine_id == catalog.machine_id and not reloaded:
         return Workspace(name=name, path=folder)  # another process here has it as a flag, and checked it
     raise TurnlogError(
         Code.FORBIDDEN, f"{catalog.config.machine_name} no longer has {folder} as the workspace {quoted(name)}."
@@ -101,7 +119,7 @@ def _provider(catalog: Catalog, name: str) -> tuple[ProviderSetup, tuple[str, ..
     if setup is None:
         raise TurnlogError(
             Code.PROVIDER_UNAVAILABLE,
-            f"The process that runs this turn has no provider {quoted(name)}. Restart `turnlog serve` to read its "
+            f"The process that runs this turn has no provider {quoted(name)}. Run `turnlog reload` to read its "
             "settings again.",
         )
     problem, command = catalog.installed.info(name).problem, catalog.installed.command(name)

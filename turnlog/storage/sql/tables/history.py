@@ -46,6 +46,13 @@ class RunTable(Row, table=True):
         Index("uq_turnlog_runs_id", "owner", "id", unique=True),
         Index("uq_turnlog_runs_seat", "owner", "session_id", "seat", unique=True, **partial("seat IS NOT NULL")),
         CheckConstraint("seat IN (0, 1)", name="ck_turnlog_runs_seat"),
+        Index(
+            "uq_turnlog_runs_continues",
+            "owner",
+            "continues_run_id",
+            unique=True,
+            **partial("continues_run_id IS NOT NULL"),
+        ),
         Index("ix_turnlog_runs_time", "owner", "created_at", *_INDEXED_FACETS, *RUN_FIGURES),
         *(_by("runs", column, "created_at", _INDEXED_FACETS) for column in (*RUN_FACETS, *RUN_FLAGS)),
         *(_by("runs", link, "created_at") for link in RUN_LINKS),
@@ -74,7 +81,8 @@ class RunTable(Row, table=True):
     finished_at: int | None
     """Set exactly when the run has ended."""
     seat: int | None
-    """0 for its session's live run, and 1 for the turn that waits to interrupt that one."""
+    """0 for the one run of a session that has started and not ended."""
+    continues_run_id: str | None
     loose: int
     """1 while the search index has no row for the whole run: it is live, or too big for one."""
     model: str | None

@@ -46,10 +46,9 @@ class TrackedRun:
     run: Run
     key: int | None = None
     """`None` until it is stored."""
-    seat: int | None = None
     loose: bool = True
-    stored: tuple[Run, int | None] | None = None
-    """The run and its seat as its row has them."""
+    stored: Run | None = None
+    """The run as its row has it."""
     parts: dict[str, Payload] | None = None
     """All of its parts, or `None` until one is needed."""
     stored_parts: dict[str, Payload] = field(default_factory=dict)
@@ -145,7 +144,7 @@ def _index_runs(
     """A run's document is written when it is added, and once more when it ends."""
     removed, added = {}, {}
     for key, tracked in keyed:
-        if tracked.parts is None or (tracked.stored and (tracked.run.live or not tracked.stored[0].live)):
+        if tracked.parts is None or (tracked.stored and (tracked.run.live or not tracked.stored.live)):
             continue
         contents = written.get(key, [])
         if tracked.stored:
@@ -167,13 +166,13 @@ def _index_runs(
 def _write_runs(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]]) -> None:
     new, changed, touched = [], [], []
     for key, tracked in keyed:
-        if tracked.stored == (tracked.run, tracked.seat):
+        if tracked.stored == tracked.run:
             continue
         columns, record = run_columns(tracked.run), as_json(tracked.run)
-        row = columns | {"seat": tracked.seat, "loose": int(tracked.loose), "record": record}
+        row = columns | {"loose": int(tracked.loose), "record": record}
         if tracked.stored is None:
             new.append(row | {"key": key, "owner": owner})
-        elif (run_columns(tracked.stored[0]), tracked.stored[1]) == (columns, tracked.seat):
+        elif run_columns(tracked.stored) == columns:
             touched.append({"at_key": key, "record": record})  # The usual update, which changes no index.
         else:
             changed.append(row | {"at_key": key})

@@ -94,6 +94,7 @@ def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
 def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admission) -> None:
     submit, run = admission.submit, admission.run
     _sweep_dispatches(tx)
+    dispatch, dispatch_size = _dispatch_of(tx, owner, admission)
     tx.run(
         _INSERT,
         owner=owner,
@@ -102,8 +103,8 @@ def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admissi
         content=_content(submit),
         created_at=run.created_at,
         follows_leaf=int(admission.branch_from is None),
-        dispatch=create_log(tx, new_name(DISPATCH), admission.dispatch),
-        dispatch_size=len(admission.dispatch),
+        dispatch=dispatch,
+        dispatch_size=dispatch_size,
         turn=as_json(admission.turn),
         record=as_json(operation),
     )
@@ -112,6 +113,15 @@ def add(tx: Transaction, owner: str, operation: JournalEntry, admission: Admissi
             _put_blob(tx, owner, digest, data)
     digests = {label(attachment.digest) for attachment in admission.turn.attachments}
     tx.insert(attachments, [{"owner": owner, "run_id": label(run.id), "digest": digest} for digest in digests])
+
+
+def _dispatch_of(tx: Transaction, owner: str, admission: Admission) -> tuple[str, int]:
+    """The log and its size. A continuation takes its predecessor's, so that a prompt is never in two places."""
+    earlier = admission.run.continues_run_id
+    if earlier and (row := of_run(tx, owner, earlier)) and row.dispatch:
+        tx.run(_SET_DISPATCH, at_owner=owner, at_run_id=label(earlier), dispatch=None)
+        return row.dispatch, row.dispatch_size
+    return create_log(tx, new_name(DISPATCH), admission.dispatch), len(admission.dispatch)
 
 
 def _sweep_dispatches(tx: Transaction) -> None:

@@ -28,13 +28,13 @@ from .batches import TrackedRun
 _ERASED_AT_ONCE = 50
 
 _RUNS = (
-    select_records(Run, runs.c.key, runs.c.seat, runs.c.loose)
+    select_records(Run, runs.c.key, runs.c.loose)
     .where(matching(runs, "owner"), among(runs.c.id, "ids"))
     .order_by(unindexed(runs.c.key))
 )
 _LOCK_RUNS = _RUNS.with_for_update()
 _LOCK_FREE_RUNS = _RUNS.with_for_update(skip_locked=True)
-_LIVE = select(runs.c.id, runs.c.session_id, runs.c.caller_run_id).where(
+_LIVE = select(runs.c.id, runs.c.session_id, runs.c.caller_run_id, runs.c.status).where(
     matching(runs, "owner"), runs.c.finished_at.is_(None)
 )
 _QUEUED = select(func.count()).where(matching(runs, "owner"), runs.c.status == literal(f"'{RunStatus.QUEUED}'"))
@@ -54,6 +54,7 @@ _DROP_FINISHED_JOBS = jobs.delete().where(
 class _Links(NamedTuple):
     session: str | None
     caller: str | None
+    status: str
 
 
 class SqlUnitOfWork(UnitOfWork):
@@ -125,9 +126,9 @@ class SqlUnitOfWork(UnitOfWork):
         if wanted := dict.fromkeys(name for name in labels if name not in self._runs):
             self._runs.update(wanted)
             statement = _LOCK_RUNS if wait else _LOCK_FREE_RUNS
-            for *row, key, seat, loose in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
+            for *row, key, loose in self.tx.all(statement, owner=self.owner, ids=self.tx.array(wanted)):
                 run = decoded(self.tx, Run, row)
-                self._runs[label(run.id)] = TrackedRun(run, key, seat, bool(loose), stored=(run, seat))
+                self._runs[label(run.id)] = TrackedRun(run, key, bool(loose), stored=run)
 
     def tracked_runs(self, ids: Iterable[str], *, wait: bool = True) -> list[TrackedRun]:
         labels = dict.fromkeys(map(label, ids))
@@ -153,15 +154,22 @@ class SqlUnitOfWork(UnitOfWork):
         return [tracked.run for tracked in self.tracked_runs(ids, wait=False)]
 
     def live_runs(self, *, session_id: str | None = None, caller_run_id: str | None = None) -> list[Run]:
+        if session_id:
+            return self._live_where("session", label(session_id))
+        return self._live_where("caller", label(caller_run_id or ""))
+
+    def queued_runs(self) -> list[Run]:
+        return self._live_where("status", RunStatus.QUEUED)
+
+    def _live_where(self, link: str, wanted: str) -> list[Run]:
         if self._live is None:
             rows = self.tx.all(_LIVE, owner=self.owner)
-            self._live = {name: _Links(*links) for name, *links in rows if any(links)}
+            self._live = {name: _Links(*links) for name, *links in rows if any(links[:2])}
             for each in filter(None, self._runs.values()):
                 self._update_live(each.run)
         if not self._live:
             return []
-        place, wanted = (0, label(session_id)) if session_id else (1, label(caller_run_id or ""))
-        names = [name for name, links in self._live.items() if links[place] == wanted]
+        names = [name for name, links in self._live.items() if getattr(links, link) == wanted]
         self._load_runs(names)
         found = (tracked.run for name in names if (tracked := self._runs[name]))
         return sorted(found, key=lambda run: (run.created_at, run.id))
@@ -171,7 +179,7 @@ class SqlUnitOfWork(UnitOfWork):
         if self._live is None or not (session or caller):
             return
         if run.live:
-            self._live[label(run.id)] = _Links(session and label(session), caller and label(caller))
+            self._live[label(run.id)] = _Links(session and label(session), caller and label(caller), run.status)
         else:
             self._live.pop(label(run.id), None)
 
@@ -180,8 +188,6 @@ class SqlUnitOfWork(UnitOfWork):
 
     def add_run(self, run: Run, prompt: str | None) -> None:
         tracked = self.track_new(run)
-        if run.session_id and run.live:
-            tracked.seat = int(self.find_session(run.session_id).live_run_id is not None)
         if prompt is not None:
             tracked.parts = {Part.PROMPT: payloads.store(self.tx, Part.PROMPT, prompt)}
         self._update_live(run)
@@ -190,10 +196,6 @@ class SqlUnitOfWork(UnitOfWork):
         tracked = self._tracked(run.id)
         tracked.run = run
         self._update_live(run)
-        if tracked.seat is not None and not run.live:
-            tracked.seat = None
-            for seat, other in enumerate(self.live_runs(session_id=run.session_id)):
-                self._tracked(other.id).seat = seat
 
     def erase_runs(self, ids: Sequence[str]) -> None:
         """Remove ended runs and all that is their own. Their sessions stay as they are."""
@@ -224,7 +226,7 @@ class SqlUnitOfWork(UnitOfWork):
     def running_calls(self, run_id: str) -> list[ToolCall]:
         tracked = self._tracked(run_id)
         found = tracked.calls
-        if tracked.stored and tracked.stored[0].tool_call_count:
+        if tracked.stored and tracked.stored.tool_call_count:
             stored = (StoredCall.of(self.tx, row) for row in self.tx.all(_RUNNING_CALLS, run_key=tracked.key))
             found = {each.call.id: each for each in stored} | found
             self._calls.update(found)
@@ -251,7 +253,7 @@ class SqlUnitOfWork(UnitOfWork):
     def interactions_of(self, run_id: str, *, only_pending: bool = False) -> list[Interaction]:
         tracked = self._tracked(run_id)
         found = tracked.interactions
-        if tracked.stored and tracked.stored[0].had_interaction:
+        if tracked.stored and tracked.stored.had_interaction:
             stored = read_interactions(self.tx, tracked.key, only_pending=only_pending)
             found = {each.id: each for each in stored} | found
         return [each for each in found.values() if each.answer is None or not only_pending]
@@ -308,7 +310,8 @@ class SqlUnitOfWork(UnitOfWork):
 
     def add_operation(self, operation: JournalEntry, admission: Admission) -> None:
         journal.add(self.tx, self.owner, operation, admission)
-        self._operations.pop(operation.run_id, None)
+        for changed in (operation.run_id, admission.run.continues_run_id or ""):
+            self._operations.pop(changed, None)
 
     def put_operation(self, operation: JournalEntry) -> None:
         journal.update(self.tx, self.owner, operation)

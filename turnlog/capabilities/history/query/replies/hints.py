@@ -36,7 +36,10 @@ class Hints:
         if run.status is RunStatus.WAITING:
             return self._waiting(detail)
         if run.live:
-            return joined(f"Still {run.status}.", self.poll(run.id), self.silence(run, now))
+            later = f"It will not start before {rfc3339(start)}." if (start := run.not_before or 0) > now else None
+            return joined(f"Still {run.status}.", later, self.poll(run.id), self.silence(run, now))
+        if run.next_run_id:
+            return f"Its task goes on as {run.next_run_id}, so do not send it again. {self.poll(run.next_run_id)}"
         return self._ended(detail)
 
     def silence(self, run: Run, now: int) -> str | None:
@@ -50,11 +53,14 @@ class Hints:
         waiting = next((run for run in runs if run.status is RunStatus.WAITING), None)
         going = [run for run in runs if run.live and run.status is not RunStatus.WAITING]
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
+        ids = {run.id for run in runs}
+        continued = next((run for run in runs if run.next_run_id and run.next_run_id not in ids), None)
         wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
         return joined(
             self.needs_answer(waiting.id) if waiting else None,
             (self.poll(going[0].id) if len(going) == 1 else wait) if going else None,
             silent,
+            f"{continued.id} goes on as {continued.next_run_id}." if continued else None,
             None if waiting or going else f"Call {self.prefix}get with one id for its result.",
         )
 

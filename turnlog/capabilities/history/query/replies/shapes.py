@@ -74,6 +74,7 @@ class RunLocation(TypedDict, total=False):
     url: str | None
     machine: str | None
     machineLastHeardAt: str | None
+    waitingFor: str | None
 
 
 class RunRowView(RunLocation, Cuttable, total=False):
@@ -98,6 +99,9 @@ class RunRowView(RunLocation, Cuttable, total=False):
     neededUser: Required[bool]
     usage: UsageView | None
     activity: str | None
+    verdict: str | None
+    notBefore: str | None
+    nextRunId: str | None
     snippet: str | None
     error: ErrorView | None
 
@@ -168,6 +172,12 @@ class GroupView(Cuttable, total=False):
     durationMs: Percentiles | None
 
 
+class QuotaView(TypedDict, total=False):
+    window: Required[str]
+    usedPercent: Required[float]
+    resetsAt: str | None
+
+
 class ProviderView(TypedDict, total=False):
     name: Required[str]
     available: Required[bool]
@@ -176,6 +186,8 @@ class ProviderView(TypedDict, total=False):
     problem: str | None
     access: Required[list[str]]
     supports: Required[list[str]]
+    limitedUntil: str | None
+    quotas: list[QuotaView] | None
     machine: str | None
 
 

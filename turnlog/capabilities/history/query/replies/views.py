@@ -89,6 +89,9 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             neededUser=run.needed_user,
             usage=(usage_view(run.usage) or None) if run.usage else None,
             activity=run.activity,
+            verdict=run.verdict.value if run.verdict else None,
+            notBefore=_time(run.not_before),
+            nextRunId=run.next_run_id,
             snippet=snippet,
         )
     )

@@ -80,10 +80,13 @@ class ActiveRuns:
         with self.lock():
             (self._markers / run_id).unlink(missing_ok=True)
 
-    def check_idle(self, owner: str, machine_id: str, *folders: Path) -> None:
-        """Raise if a run is live in these folders. Call it under the lock, which keeps a new run from beginning."""
+    def check_idle(self, owner: str, machine_id: str, *folders: Path, removing: bool = False) -> None:
+        """Raise if a run is live in these folders. Call it under the lock, which keeps a new run from beginning.
+
+        A turn that has not started holds no folder. It is only in the way of `removing` the one that it needs.
+        """
         for run in self._store.live_runs(owner, machine_id):
-            place = self._folder_of(owner, run)
+            place = self._folder_of(owner, run) if removing or run.lease_id else None
             if place and any(share_files(self._state, place, folder) for folder in folders):
                 raise TurnlogError(
                     Code.BUSY, f"{run.id} is live in {place}. Wait for it to end, or stop it, and then try again."

@@ -33,7 +33,8 @@ class Removal:
     def idle(self, owner: str, session: Session) -> Iterator[None]:
         """Raise `busy` if a run is live in the worktree. None can begin there until the block ends."""
         with self._active_runs.lock():
-            self._active_runs.check_idle(owner, session.machine_id or "", self._state.worktrees / session.id)
+            root = self._state.worktrees / session.id
+            self._active_runs.check_idle(owner, session.machine_id or "", root, removing=True)
             yield
 
     @contextmanager
