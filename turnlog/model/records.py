@@ -44,7 +44,7 @@ class Part(StrEnum):
     STDERR = "stderr"
     DIFF = "diff"
     SESSION_DIFF = "session_diff"
-    """The whole session's patch as it stood after this run. Only a run that changed files has one."""
+    """The whole session's patch after this run, which 0.1.0 stored with each run that changed files."""
     ARGUMENTS = "arguments"
 
 

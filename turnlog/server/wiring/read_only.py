@@ -115,7 +115,7 @@ def session_files(settings: Settings, store: Store) -> "SessionFiles":
     with using_state(settings) as state:
         state.machine_id()
     files = _files(settings, store)
-    return SessionFiles(state, keep=files.unapplied, forget=files.forget)
+    return SessionFiles(state, deleting=files.deleting, forget=files.forget)
 
 
 def plugin_state(url: str) -> StateFolder | None:

@@ -136,7 +136,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
 
         chores: list[Chore] = []
         if role is not Role.COMMAND and not retention.keeps_all:
-            session_files = SessionFiles(state, keep=files.unapplied, forget=files.forget)
+            session_files = SessionFiles(state, deleting=files.deleting, forget=files.forget)
             chores.append(partial(enforce_forever, store, retention, owner=LOCAL_OWNER, files=session_files))
         if role is Role.SERVE and settings.auto_import:
             from .importing import keep_importing

@@ -1,4 +1,5 @@
 import threading
+from contextlib import nullcontext
 from dataclasses import replace
 
 import anyio
@@ -30,6 +31,7 @@ from turnlog.capabilities.history.upkeep.retention import (
 from turnlog.model.clock import DAY, HOUR
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Worktree
+from turnlog.model.turns import JobKind
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.memory import MemoryStore
 
@@ -40,7 +42,9 @@ OLD = T0 - 30 * DAY
 @pytest.fixture
 def files(tmp_path):
     state = StateFolder(tmp_path / "state")
-    return SessionFiles(state, keep=lambda _: None, forget=lambda session: (state.sessions / session.id).rmdir())
+    return SessionFiles(
+        state, deleting=lambda *_: nullcontext(), forget=lambda session: (state.sessions / session.id).rmdir()
+    )
 
 
 def old_session(store, name, machine_id, *, worktree=False):
@@ -118,7 +122,10 @@ def test_live_runs_and_unapplied_work_stay(store, files):
     store.add_job(OWNER, a_job("ses_applying", machine_id="mac_far"))
     before = contents(store)
 
-    for given in (replace(files, keep=lambda session: "It has unapplied work."), None):
+    def refuse(owner, session):
+        raise TurnlogError(Code.CONFLICT, "It has unapplied work.")
+
+    for given in (replace(files, deleting=refuse), None):
         pruned = prune(store, OWNER, Retention(0, 0), files=given)
         assert (pruned.runs, set(pruned.kept)) == (0, {"ses_unapplied", "ses_far", "ses_applying"})
     assert contents(store) == before
@@ -127,6 +134,7 @@ def test_live_runs_and_unapplied_work_stay(store, files):
 def test_a_sessions_files_go_with_it_but_not_in_a_dry_run(store, files):
     own_session(store, "ses_own", files)
     old_session(store, "ses_far", "mac_far")
+    store.add_job(OWNER, a_job("ses_far", kind=JobKind.DIFF, machine_id="mac_far"))
     assert prune(store, OWNER, WEEK, files=files, dry_run=True).sessions == 2
     assert (files.state.sessions / "ses_own").exists()
     assert prune(store, OWNER, WEEK, files=files).sessions == 2
@@ -137,11 +145,12 @@ def test_a_session_that_is_resumed_meanwhile_keeps_its_rows_and_files(store, fil
     own_session(store, "ses_a", files)
     own_session(store, "ses_b", files)
 
-    def resume_both(session):
+    def resume_both(owner, session):
         start_turn(store, "ses_a")
         add_turn(store, "ses_b")
+        return nullcontext()
 
-    assert prune(store, OWNER, WEEK, files=replace(files, keep=resume_both)) == Pruned()
+    assert prune(store, OWNER, WEEK, files=replace(files, deleting=resume_both)) == Pruned()
     assert (len(run_ids(store)), len(list(files.state.sessions.iterdir()))) == (4, 2)
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from functools import partial
@@ -87,8 +87,8 @@ class SessionFiles:
     """What this machine holds of its sessions outside the store."""
 
     state: StateFolder
-    keep: Callable[[Session], str | None]
-    """Why the session must not be deleted, if so."""
+    deleting: Callable[[str, Session], AbstractContextManager[None]]
+    """Entered around the deletion of an owner's session. It raises `busy` or `conflict` if that has to stay."""
     forget: Callable[[Session], None]
     """Removes the files of a deleted session. It may be repeated."""
 
@@ -96,6 +96,9 @@ class SessionFiles:
     def notes(self) -> Path:
         """One file for each session that is being deleted."""
         return self.state.root / "pruning"
+
+    def note(self, session_id: str) -> Path:
+        return self.notes / f"{session_id}.json"
 
 
 @dataclass(slots=True)
@@ -228,11 +231,16 @@ class _Pruning:
             self.pruned.kept[session.id] = reason
             return False
         try:
-            if not self._dry_run and not self._delete(session):
+            if not self._delete(session):
                 return False
         except StorageFull:
             self._too_large.append(footprint)
             return True
+        except TurnlogError as refusal:
+            if refusal.code not in (Code.BUSY, Code.CONFLICT):
+                raise
+            self.pruned.kept[session.id] = refusal.message
+            return False
         self.pruned.sessions += 1
         self._count(footprint)
         return True
@@ -271,7 +279,7 @@ class _Pruning:
         if session.machine_id and session.id in self._with_jobs(session.machine_id):
             return "A request on its files has not finished."
         if self._files and session.machine_id == self._machine_id:
-            return self._files.keep(session)
+            return None  # `SessionFiles.deleting` decides
         if session.worktree or session.damaged:
             return "Its worktree may hold unapplied work. Prune on the machine that has it, or discard it first."
         return None
@@ -279,27 +287,41 @@ class _Pruning:
     def _with_jobs(self, machine_id: str) -> set[str]:
         """Another machine's are read once, since ours pile up there, and `add_job` refuses a newer one's session."""
         if machine_id == self._machine_id or machine_id not in self._jobs:
-            self._jobs[machine_id] = {job.session_id for job in self._store.open_jobs(self._owner, machine_id)}
+            self._jobs[machine_id] = {
+                job.session_id for job in self._store.open_jobs(self._owner, machine_id) if not job.reads_only
+            }
         return self._jobs[machine_id]
 
     def _delete(self, session: Session) -> bool:
         files = self._files
+        here = files and session.machine_id == self._machine_id
+        with files.deleting(self._owner, session) if files and here else nullcontext():
+            if self._dry_run or not self._delete_rows(session):
+                return self._dry_run
+        if files and self._has_files(session):
+            crashpoints.reached("prune.deleted")
+            _forget(files, session, files.note(session.id))
+        return True
+
+    def _has_files(self, session: Session) -> bool:
+        return self._files is not None and bool(session.worktree or (self._files.state.sessions / session.id).exists())
+
+    def _delete_rows(self, session: Session) -> bool:
+        files = self._files
         # Only a delegated turn gives a session an access, or files.
         if self._store.shared and session.access and session.machine_id not in (None, self._machine_id):
             return self._delete_elsewhere(session)
-        if not files or not (session.worktree or (files.state.sessions / session.id).exists()):
+        if not (files and self._has_files(session)):
             return bool(self._store.delete(self._owner, [session.id]))
         # The rows go first, since only that transaction can refuse a session that has just become live.
         # The note is what still names the files if this process dies in between.
-        note = files.notes / f"{session.id}.json"
+        note = files.note(session.id)
         with suppress(OSError):  # a full disk is just when pruning must work
             write_synced(note, encode(_Doomed(self._owner, session)))
         crashpoints.reached("prune.noted")
         if not self._store.delete(self._owner, [session.id]):
             note.unlink(missing_ok=True)
             return False
-        crashpoints.reached("prune.deleted")
-        _forget(files, session, note)
         return True
 
     def _delete_elsewhere(self, session: Session) -> bool:
