@@ -1,6 +1,6 @@
 """What history holds. Records are slim: their long texts are read apart, as a `Part`."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -115,11 +115,15 @@ class Run:
     started_at: int | None = None
     finished_at: int | None = None
     last_activity_at: int | None = None
+    untimed: bool = False
+    """Whether it was imported from a log that does not show when it ended. `finished_at` is then only its start."""
     tool_call_count: int = 0
     had_interaction: bool = False
     needed_user: bool = False
     """Whether any of its interactions `needs_user`."""
     usage: Usage | None = None
+    shared_usage: Usage | None = None
+    """What its session used around it that an imported log assigns to no one run. It shows only in totals."""
     error: Failure | None = None
     activity: str | None = None
     """What a live run is held up by, such as a CLI that is retrying."""
@@ -157,9 +161,17 @@ class Run:
 
     @property
     def duration_ms(self) -> int | None:
-        if self.started_at is None or self.finished_at is None:
+        if self.started_at is None or self.finished_at is None or self.untimed:
             return None
         return max(0, self.finished_at - self.started_at)
+
+    @property
+    def counted_usage(self) -> Usage | None:
+        """What it adds to totals."""
+        if self.usage is None or self.shared_usage is None:
+            return self.usage or self.shared_usage
+        pairs = zip(astuple(self.usage), astuple(self.shared_usage), strict=True)
+        return Usage(*(shared if own is None else own + (shared or 0) for own, shared in pairs))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -153,7 +153,7 @@ def _group_key(run: Run, by: GroupBy, zone: tzinfo) -> str | None:
 
 
 def _group(key: str | None, runs: list[Run]) -> Group:
-    usages = [run.usage or Usage() for run in runs]
+    usages = [run.counted_usage or Usage() for run in runs]
     durations = sorted(run.duration_ms for run in runs if run.duration_ms is not None)
     return Group(
         key=key,
