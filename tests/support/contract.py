@@ -31,7 +31,7 @@ from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter
-from turnlog.model.records import Decision, Part, Worktree
+from turnlog.model.records import Decision, Part, Receipt, Worktree
 from turnlog.model.turns import JobResult, Submit
 from turnlog.model.updates import Append, RunUpdate
 
@@ -85,6 +85,7 @@ def populate(store, owner=OWNER):
     add_turn(store, a_session("ses_idle", title="needle"), "run_done", owner=owner, prompt="needle", files=[b"png"])
     add_turn(store, a_session("ses_job"), "run_job", owner=owner)
     add_run(store, "run_lone", owner=owner, calls=[{"id": "call_lone", "result": "needle"}])
+    add_run(store, "run_unlisted", owner=owner, end={"receipt": Receipt()})
     start_turn(store, a_session("ses_live"), "run_live", owner=owner, key="key", fingerprint="print")
     queue_turn(store, a_session("ses_queued"), "run_queued", owner=owner)
     granted = an_interaction("run_live", "int_granted", grants=("g",), answer=an_answer(Decision.ALLOW_SESSION))
@@ -148,6 +149,7 @@ WRITES = {
     "answer_interaction": lambda store, owner: store.answer_interaction(owner, "int_open", an_answer()),
     "set_worktree": lambda store, owner: store.set_worktree(owner, "ses_idle", Worktree("/w", "b", "c")),
     "move_session": lambda store, owner: store.move_session(owner, "ses_idle", "/moved", "cd /moved"),
+    "amend_receipt": lambda store, owner: store.amend_receipt(owner, "run_unlisted", Receipt(files=()), "patch"),
     "put_diff": lambda store, owner: store.put_diff(owner, replace(_DIFF, id="second")),
     "add_job": lambda store, owner: store.add_job(owner, a_job("ses_idle", "job_new")),
     "claim_job": lambda store, owner: store.claim_job(owner, "job_open", LEASE, None),

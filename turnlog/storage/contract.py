@@ -31,7 +31,7 @@ from turnlog.model.queries import (
     SessionFilter,
     Window,
 )
-from turnlog.model.records import Answer, Interaction, Part, Run, Session, Worktree
+from turnlog.model.records import Answer, Interaction, Part, Receipt, Run, Session, Worktree
 from turnlog.model.turns import Admission, Admitted, Job, JobResult, Submit, Turn
 from turnlog.model.updates import RunUpdate
 
@@ -226,6 +226,13 @@ class TurnStore(ABC):
 
     def move_session(self, owner: str, session_id: str, folder: str, resume_command: str | None) -> None:
         """Set its `folder` and `resume_command`, and nothing else."""
+        raise NotImplementedError
+
+    def amend_receipt(self, owner: str, run_id: str, receipt: Receipt, diff: str | None) -> None:
+        """Give an ended run the receipt and the diff that could not be made as it ended.
+
+        Nothing changes unless its receipt has no `files`.
+        """
         raise NotImplementedError
 
     def put_diff(self, owner: str, diff: SessionDiff) -> None:

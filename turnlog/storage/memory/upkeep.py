@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from turnlog.model.queries import Window
-from turnlog.model.records import Part, Run
+from turnlog.model.records import Part, Receipt, Run
 from turnlog.model.rewriting import (
     rewritten_arguments,
     rewritten_call,
@@ -84,6 +84,14 @@ class MemoryUpkeep(MemoryBase):
             rows.jobs.update({job.id: job for job in jobs})
             rows.turns.update(turns)
             return len(jobs) + len(turns)
+
+    def amend_receipt(self, owner: str, run_id: str, receipt: Receipt, diff: str | None) -> None:
+        with self.unit_of_work(owner) as rows:
+            if (stored := rows.receipts.get(run_id)) and stored.files is None:
+                rows.receipts[run_id] = receipt
+                if diff is not None:
+                    rows.put_text(run_id, Part.DIFF, diff)
+                rows.signal(run_id)
 
     def compact(self) -> None:
         """What is deleted here is gone at once, so this only refuses a closed store."""

@@ -11,7 +11,7 @@ from sqlalchemy import CompoundSelect, Select, bindparam, func, or_, select, uni
 
 from turnlog.model import rewriting
 from turnlog.model.queries import Window
-from turnlog.model.records import Part, Run, Session
+from turnlog.model.records import Interaction, Part, Receipt, Run, Session
 from turnlog.model.rewriting import Redact
 from turnlog.model.turns import Job
 from turnlog.storage.contract import Footprint
@@ -183,6 +183,21 @@ class SqlUpkeep(SqlBase):
 
         return [*self.db.check(), *find_damage(self.db)]
 
+    def amend_receipt(self, owner: str, run_id: str, receipt: Receipt, diff: str | None) -> None:
+        with self.unit_of_work(owner) as work:
+            if (tracked := next(iter(work.tracked_runs([run_id])), None)) is None:
+                return
+            tx, key = work.tx, tracked.key or 0
+            texts = read_parts(tx, [key])[key]
+            if (stored := receipt_of(texts)) is None or stored.files is not None:
+                return
+            texts[RECEIPT] = Payload(0, None, as_json(receipt))
+            if diff is not None:
+                texts[Part.DIFF] = payloads.store(tx, Part.DIFF, diff, replacing=texts.get(Part.DIFF))
+            held = [StoredCall(each.call, each.arguments, each.result) for each in read_calls(tx, [key])]
+            _write_anew(work, tracked, tracked.run, texts, held, read_interactions(tx, key))
+            work.signal(run_id)
+
     def compact(self) -> None:
         with self.db.entered(), self.making_room():
             if isinstance(logs := self.db.logs, FileLogs):
@@ -199,7 +214,6 @@ class SqlUpkeep(SqlBase):
 
 
 def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bool:
-    """If anything changes, the run is erased and written anew, which keeps the index in step."""
     tx, key, run = work.tx, tracked.key or 0, tracked.run
 
     def rewritten(payload: Payload, part: str, subject: str) -> Payload:
@@ -228,9 +242,21 @@ def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bo
         if any(each and each.damaged for each in (run, receipt, *old_asks, *(each.call for each in old_calls))):
             raise unavailable(_UNCHECKED, retryable=False)
         return False
-    batches.erase(tx, work.owner, [tracked])
-    anew = work.track_new(new_run)
-    anew.parts = new_parts
-    anew.calls = {each.call.id: each for each in new_calls}
-    anew.interactions = {each.id: each for each in new_asks}
+    _write_anew(work, tracked, new_run, new_parts, new_calls, new_asks)
     return True
+
+
+def _write_anew(
+    work: SqlUnitOfWork,
+    tracked: TrackedRun,
+    run: Run,
+    texts: dict[str, Payload],
+    held: Sequence[StoredCall],
+    asks: Sequence[Interaction],
+) -> None:
+    """An ended run is changed by erasing it and writing it again, which keeps the index in step."""
+    batches.erase(work.tx, work.owner, [tracked])
+    anew = work.track_new(run)
+    anew.parts = texts
+    anew.calls = {each.call.id: each for each in held}
+    anew.interactions = {each.id: each for each in asks}
