@@ -15,8 +15,9 @@ import time
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.files import Files
 from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.records import Run, Trigger
-from turnlog.model.states import RunStatus
+from turnlog.model.events import Called
+from turnlog.model.records import Run, ToolCall, Trigger
+from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.memory import MemoryStore
 
@@ -54,15 +55,20 @@ def one_round(folder, files, name):
     run = Run(
         id=f"run_{name}", session_id=f"ses_{name}", status=RunStatus.RUNNING, trigger=Trigger.SUBAGENT, created_at=0
     )
-    opening = timed(files.begin, LOCAL_OWNER, run, folder)
+    began = time.perf_counter()
+    timeline = files.begin(LOCAL_OWNER, run, folder)
+    opening = time.perf_counter() - began
+    call = ToolCall(id="call", run_id=run.id, name="shell", status=CallStatus.RUNNING, started_at=0)
+    timeline.calls.feed(Called(key=call.id), call, timeline.clock.now(), earliest=0)
     for path in (source(folder, 0), source(folder, 1), folder / f"{name}.py"):
         with path.open("a") as file:
             file.write(f"# {name}\n")
-        os.utime(path, LONG_AGO)
     began = time.perf_counter()
-    changes = files.close(run)
+    changes = files.close(run, timeline)
     closing = time.perf_counter() - began
     assert len(changes.files or ()) == 3 and not changes.warnings, changes
+    for path in (source(folder, 0), source(folder, 1), folder / f"{name}.py"):
+        os.utime(path, LONG_AGO)
     return status, opening + closing
 
 

@@ -3,17 +3,21 @@
 import os
 import stat
 import subprocess
+import time
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tests.support import stores
 from tests.support.stores import LEASE, OWNER
 from turnlog.capabilities.history.redaction.redactor import Redactor
-from turnlog.capabilities.subagents.files import Changes, Files
+from turnlog.capabilities.subagents.files import Changes, Files, Timeline
 from turnlog.model.access import Access
 from turnlog.model.clock import wall_clock
 from turnlog.model.errors import TurnlogError
-from turnlog.model.records import Run
+from turnlog.model.events import Called
+from turnlog.model.records import Run, ToolKind
+from turnlog.model.states import CallStatus
 from turnlog.model.turns import JobKind
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.memory import MemoryStore
@@ -64,7 +68,53 @@ def listed(files):
 class Turn:
     run: Run
     folder: Path
+    timeline: Timeline | None = None
     changes: Changes | None = None
+
+    def new_call(self, command="", kind=ToolKind.EXECUTE, paths=()):
+        return stores.a_call(self.run.id, kind=kind, title=command, paths=paths).call
+
+    def news(self, call, status=CallStatus.RUNNING, *, lag=None, **fields):
+        """Tell the timeline of a call. The first news has a `lag`: the seconds by which it may be late."""
+        event = Called(key=call.id, title=call.title, paths=call.paths, **fields)
+        now = self.timeline.clock.now()
+        earliest = None if lag is None else now.exact - int(lag * 1e9)
+        self.timeline.calls.feed(event, replace(call, status=status), now, earliest)
+
+    @contextmanager
+    def call(self, command="", *, kind=ToolKind.EXECUTE, paths=(), looks=False, lag=0, **end):
+        """A tool call that does not ask. With `looks`, the folder is looked at before and after it."""
+        if self.timeline is None:
+            yield
+            return
+        call = self.new_call(command, kind, paths)
+        if looks:
+            self.timeline.look()
+        self.news(call, lag=lag)
+        yield
+        self.news(call, CallStatus.COMPLETED, **end)
+        if looks:
+            self.timeline.look()
+        self.timeline.save()
+
+    def agent(self, script, **options):
+        with self.call(script, **options):
+            sh(self.folder, script)
+
+    def user(self, script):
+        """The user works in the folder, clearly apart in time from what comes before and after."""
+        self._tick()
+        sh(self.folder, script)
+        self._tick()
+
+    def _tick(self):
+        began = self.timeline.clock.now()
+        while self.timeline.clock.now().coarse <= began.exact:
+            time.sleep(0.001)
+
+    @property
+    def others(self):
+        return {file.path for file in self.changes.files if file.not_by_agent}
 
     @property
     def files(self):
@@ -106,13 +156,13 @@ class LocalMachine:
 
     def begin(self, after=None, **options):
         turn = self.admit(after, **options)
-        self.files.begin(OWNER, turn.run, turn.folder)
+        turn.timeline = self.files.begin(OWNER, turn.run, turn.folder)
         return turn
 
     def end(self, turn, script="", *, late=False):
         if script:
-            sh(turn.folder, script)
-        turn.changes = self.files.close(turn.run, late=late)
+            turn.agent(script)
+        turn.changes = self.files.close(turn.run, None if late else turn.timeline)
         stores.finish(self.store, turn.run.id, at=wall_clock())
         return turn
 
@@ -131,7 +181,7 @@ class LocalMachine:
 
     async def isolated(self, script, after=None, *, setup=(), folder=None):
         turn = await self.prepare(self.admit(after, isolated=True, folder=folder), setup)
-        self.files.begin(OWNER, turn.run, turn.folder)
+        turn.timeline = self.files.begin(OWNER, turn.run, turn.folder)
         return self.end(turn, script)
 
     def job(self, kind, turn, run_id=None):
@@ -141,8 +191,8 @@ class LocalMachine:
     def perform(self, job):
         return self.files.perform(OWNER, job)
 
-    def revert(self, turn, run_id=None):
-        return self.perform(self.job(JobKind.REVERT, turn, run_id))
+    def revert(self, turn, run_id=None, **options):
+        return self.perform(replace(self.job(JobKind.REVERT, turn, run_id), **options))
 
     def diff(self, turn):
         """The id and the text of a worktree session's diff."""

@@ -59,8 +59,9 @@ def test_odd_names(machine):
         (machine.folder / name).write_text(f"{name!a}\n")
     machine.sh(COMMIT)
     before, turn = machine.tree(), machine.begin()
-    for name in names:
-        (machine.folder / name).write_text("changed\n")
+    with turn.call():
+        for name in names:
+            (machine.folder / name).write_text("changed\n")
     assert machine.end(turn).files == dict.fromkeys(names.values(), "modified")
     done(machine.revert(turn))
     assert machine.tree() == before
@@ -198,13 +199,6 @@ def test_a_revert_spares_an_ignored_file_whichever_rule_was_lifted(machine, rule
     assert machine.sh("cat src/.env; ls src/logs/old.log") == "KEY\nsrc/logs/old.log"
 
 
-def test_ignored_files_that_are_gone_are_warned_of_but_not_those_that_a_build_wrote(machine):
-    machine.sh("touch gone.log kept.log")
-    turn = machine.turn("rm gone.log; echo more >> kept.log; touch new.log")
-    [warning] = turn.changes.warnings
-    assert warning.startswith("Ignored files were deleted") and warning.endswith(": 'gone.log'.")
-
-
 def test_a_file_that_only_becomes_ignored_is_not_deleted(machine):
     machine.sh("echo draft > draft")
     assert machine.turn("echo draft >> .gitignore").files == {".gitignore": "modified"}
@@ -304,7 +298,7 @@ def test_a_late_close_says_so_and_closing_again_gives_the_same(machine):
     turn = machine.end(machine.begin(), "echo x > x", late=True)
     assert turn.files == {"x": "added"} and "after a restart" in turn.warnings
     machine.sh("echo y > y")
-    assert machine.files.close(turn.run, late=True) == turn.changes
+    assert machine.files.close(turn.run) == turn.changes
     assert machine.end(machine.admit()).changes.files is None
 
 

@@ -110,11 +110,10 @@ def test_runs_that_overlapped_cannot_be_reverted(machine):
 
 def test_a_run_that_only_read_meanwhile_does_not_stand_in_the_way(machine):
     writer, reader = machine.begin(), machine.begin()
-    for turn, kind in ((writer, ToolKind.EDIT), (reader, ToolKind.READ)):
-        stores.update(machine.store, turn.run.id, calls=(stores.a_call(turn.run.id, kind=kind),))
-    machine.end(writer, "echo x > x")
-    machine.end(reader)
-    assert writer.run.id in refused(machine.revert(reader), "conflict")
+    with reader.call(kind=ToolKind.READ):
+        machine.end(writer, "echo x > x")
+    assert machine.end(reader).others == {"x"}
+    assert done(machine.revert(reader)) == {}
     assert done(machine.revert(writer)) == {"x": "deleted"}
 
 
@@ -368,7 +367,8 @@ def test_gives_back_the_exact_tree_after_random_edits(kind, committed, uncommitt
             sh(machine.folder, f"git init -q --template=; echo '{attributes}' > .gitattributes; {COMMIT}")
         _play(machine.folder, uncommitted)
         before, turn = _files(machine), machine.begin()
-        _play(machine.folder, agents)
+        with turn.call():
+            _play(machine.folder, agents)
         after, files = _files(machine), machine.end(turn).changes.files
         changed = {path for path in {*before, *after} if before.get(path) != after.get(path)}
         assert {path for file in files for path in (file.path, file.old_path) if path} == changed

@@ -119,7 +119,7 @@ async def test_the_retry_of_an_apply_succeeds_though_its_diff_is_stale(machine, 
 
 async def test_it_is_read_while_a_turn_is_live(machine):
     turn = await machine.prepare(machine.admit(isolated=True))
-    machine.files.begin(OWNER, turn.run, turn.folder)
+    turn.timeline = machine.files.begin(OWNER, turn.run, turn.folder)
     sh(turn.folder, "echo half > half")
     assert paths(machine.diff(turn)[1]) == ["half"]
     assert machine.end(turn).files == {"half": "added"}

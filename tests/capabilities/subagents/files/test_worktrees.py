@@ -66,7 +66,7 @@ async def test_four_at_once(machine):
         for turn in turns:
             tasks.start_soon(machine.prepare, turn)
     for turn in turns:
-        machine.files.begin(OWNER, turn.run, turn.folder)
+        turn.timeline = machine.files.begin(OWNER, turn.run, turn.folder)
     for number, turn in enumerate(turns):
         assert (machine.end(turn, f"echo x > f{number}").files, turn.warnings) == ({f"f{number}": "added"}, "")
     for turn in turns:

@@ -18,6 +18,7 @@ from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 from ..redaction.redactor import Redactor
 from .commits import GAP_MARK, GAP_WARNING
 from .known_calls import KnownCalls
+from .receipts import unapproved_calls
 
 # What a source may send is unbounded. These keep a run's memory, and its slim rows, bounded.
 _TITLE_CHARS = 80
@@ -144,6 +145,10 @@ class Recorder:
         self.warnings: list[str] = []
         self.ended_calls: Counter[CallStatus] = Counter()
         self.call_count = 0
+        self.latest_call: ToolCall | None = None
+        """The call that the latest `Called` was news of."""
+        self.unapproved: set[str] = set()
+        """The calls whose latest request was not allowed."""
         self.pending_bytes = 0
         """Roughly how much the next update will hold."""
         self._redactor = redactor
@@ -172,8 +177,8 @@ class Recorder:
         """The latest ones, oldest first."""
         return self._calls
 
-    def has_call(self, key: str) -> bool:
-        return self._calls.get(key) is not None
+    def call(self, key: str) -> ToolCall | None:
+        return self._calls.get(key)
 
     def interaction_id(self, key: str) -> str:
         return self._interactions[key].id
@@ -287,7 +292,7 @@ class Recorder:
 
     def _call(self, event: Called, at: int) -> None:
         old = self._calls.continued_by(event)
-        call = self._merged(old, event, at)
+        call = self.latest_call = self._merged(old, event, at)
         self._calls.keep(event, call)
         arguments = result = None
         if unsent := self._new_calls.get(call.id):
@@ -375,6 +380,8 @@ class Recorder:
         else:
             self._interactions.pop(key, None)
         self._new_interactions[interaction.id] = interaction
+        self.unapproved.discard(interaction.call_id or "")
+        self.unapproved |= unapproved_calls([interaction])
         ask = interaction.ask
         self.pending_bytes += _ROW_BYTES + sum(len(text or "") for text in (ask.command, ask.diff, ask.detail))
 

@@ -51,7 +51,7 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Operation.RESPOND: (("interaction_id", "decision"), ("message", "session_id")),
     Operation.STOP: (("session_id",), ("run_id",)),
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
-    Operation.REVERT: (("run_id",), ("session_id",)),
+    Operation.REVERT: (("run_id",), ("session_id", "paths", "dry_run")),
     Operation.APPLY: (("session_id",), ("expected_diff", "dry_run")),
     Operation.DISCARD: _ON_SESSION,
     Operation.DELETE: _ON_SESSION,

@@ -1,9 +1,11 @@
 """What agents do to files. Start at `service`.
 
-`snapshots` finds what a run changed, `undo` reverts it, and `worktrees` isolates a session. All three use `git`.
+`snapshots` finds what changed during a run and `authorship` who changed it. `undo` reverts the agent's part, and
+`worktrees` isolates a session. They use `git`.
 """
 
+from .authorship.timeline import Timeline
 from .service import Files
 from .snapshots.receipts import Changes
 
-__all__ = ["Changes", "Files"]
+__all__ = ["Changes", "Files", "Timeline"]

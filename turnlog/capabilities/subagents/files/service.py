@@ -1,6 +1,6 @@
 """`Files`: everything that delegation does with a session's files."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
+from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.advice import Argument
@@ -20,6 +21,8 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, real_path
 
 from . import moves
+from .authorship.timeline import Timeline
+from .closing import Closing
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.folder import remove_tree
@@ -31,7 +34,7 @@ from .worktrees.checkouts import Worktrees, run_setup
 from .worktrees.removal import Removal
 from .worktrees.work import Work, after_own_step, find_work
 
-_WORKTREE_ONLY = "This changed the worktree only. What was applied stays in the workspace until you apply again."
+_WORKTREE_ONLY = "A revert changes the worktree only. What was applied stays in the workspace until you apply again."
 
 
 class Files:
@@ -55,7 +58,8 @@ class Files:
         self._session_diffs = diffs = SessionDiffs(store, state, redactor, worktrees)
         atomic_edits = AtomicEdits(state)
         self._receipts = Receipts(state, redactor, active_runs, atomic_edits)
-        self._reverts = Reverts(store, state, active_runs, atomic_edits, self._receipts, diffs, lease_id)
+        self._closing = Closing(store, state, active_runs, self._receipts, diffs)
+        self._reverts = Reverts(store, state, redactor, active_runs, atomic_edits, self._receipts, diffs, lease_id)
         self._worktree_jobs = WorktreeJobs(store, redactor, active_runs, atomic_edits, worktrees, removal, diffs)
 
     def follow(self, owner: str, session: Session) -> Session:
@@ -160,16 +164,21 @@ class Files:
                 with anyio.CancelScope(shield=True):
                     await run_sync(settle, before)
 
-    def begin(self, owner: str, run: Run, folder: Path) -> None:
+    def begin(self, owner: str, run: Run, folder: Path) -> Timeline | None:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
-        self._receipts.begin(owner, run, folder)
+        return self._receipts.begin(owner, run, folder)
 
-    def close(self, run: Run, *, late: bool = False, edited: Collection[str] = ()) -> Changes:
-        """Take the closing snapshot, `late` after a restart. It never raises, and needs no database.
+    def close(self, run: Run, timeline: Timeline | None = None) -> Changes:
+        """Take the closing snapshot, after a restart with no `timeline`. It never raises, and needs no database."""
+        return self._closing.close(run, timeline)
 
-        `edited` are the paths that the run's tool calls wrote to.
-        """
-        return self._session_diffs.after(run, self._receipts.close(run, late=late, edited=edited))
+    @property
+    def behind(self) -> bool:
+        """Whether this process has had to postpone a receipt, which `catch_up` finishes."""
+        return self._closing.behind
+
+    def catch_up(self) -> None:
+        self._closing.catch_up()
 
     def perform(self, owner: str, job: Job) -> JobResult:
         """Do a job, or finish it for a process that died. It raises only `storage_unavailable`: then repeat it."""
@@ -199,9 +208,10 @@ class Files:
             return JobResult(error=Failure(Code.INTERNAL_ERROR, self._redactor.text(message), retryable=True))
 
     def _revert(self, owner: str, job: Job, session: Session) -> JobResult:
+        self.catch_up()
         result, record = self._reverts.perform(owner, job), self._worktrees.record(session.id)
         if result.files and record and record.was_applied:
-            return replace(result, note=_WORKTREE_ONLY)
+            return replace(result, note=joined(result.note, _WORKTREE_ONLY))
         return result
 
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:

@@ -20,13 +20,13 @@ from turnlog.storage.leases import Lease
 
 from ..files import Changes, Files
 from ..processes.survivors import end_survivors
-from ..turn.receipts import closing_update, edited_paths, stored_calls
+from ..turn.receipts import closing_update, stored_calls
 
 
 def reconcile(
     store: Store, publisher: Publisher, files: Files, redactor: Redactor, state: StateFolder, lease: Lease
 ) -> list[Run]:
-    """End the processes of dead leases, replay the outbox, and fail what is left of their runs. It blocks."""
+    """End the processes of dead leases, replay the outbox, fail what is left of their runs, and finish receipts."""
 
     def end_processes(runs: Sequence[Run]) -> None:
         end_survivors({run.id for run in runs})
@@ -37,12 +37,15 @@ def reconcile(
         if run.trigger != Trigger.SUBAGENT:
             return failed_update(run, failure, store.now())
         calls = list(stored_calls(store, LOCAL_OWNER, run.id))
+        requests = store.list_interactions(LOCAL_OWNER, run.id)
         # Also for a run that was never dispatched: this clears its opening snapshot away.
-        changes = files.close(run, late=True, edited=edited_paths(calls))
+        changes = files.close(run)
         if run.dispatched_at is None:
             changes = Changes(files=())
         recorder = Recorder(run, redactor, SteadyClock(store.now, last_heard(run)))
-        update = closing_update(recorder, Outcome.failed(failure), changes, calls)
+        update = closing_update(recorder, Outcome.failed(failure), changes, calls, requests)
         return replace(update, at=last_heard(run))  # being found dead is no sign of life
 
-    return publisher.reconcile(LOCAL_OWNER, state.machine_id(), lease, end_processes=end_processes, closing=closing)
+    ended = publisher.reconcile(LOCAL_OWNER, state.machine_id(), lease, end_processes=end_processes, closing=closing)
+    files.catch_up()
+    return ended

@@ -182,7 +182,7 @@ class Supervisor:
             return RETRY_SECONDS
         if workload.draining and not self._busy:
             self.drained.set()
-        pause = _BUSY_POLL_SECONDS if workload.active else _IDLE_POLL_SECONDS
+        pause = _BUSY_POLL_SECONDS if workload.active or self._files.behind else _IDLE_POLL_SECONDS
         return min(pause, (workload.due_at - self._store.now()) / SECOND) if workload.due_at else pause
 
     def _act(self, workload: Workload) -> None:
@@ -202,7 +202,7 @@ class Supervisor:
             if job.id not in self._begun:
                 self._begun.add(job.id)
                 self._spawn(self._perform, job)
-        if workload.orphans and not self._reconciling:
+        if (workload.orphans or self._files.behind) and not self._reconciling:
             self._reconciling = True
             self._tasks.start_soon(self._reconcile)
         self._seen_live.update(workload.ended)

@@ -32,7 +32,7 @@ from turnlog.storage.outbox import Ending
 from ..approvals.pending import Approvals
 from ..approvals.policy import Policy
 from ..catalog.targets import Catalog
-from ..files import Changes, Files
+from ..files import Changes, Files, Timeline
 from ..processes.environment import child_environment
 from ..providers.base import AskResponse, ContextLost
 from ..providers.conversation import Conversation
@@ -41,9 +41,10 @@ from ..supervision.retries import briefly, persistently
 from .children import end_children
 from .on_limit import after_limit
 from .preparation import Prepared, briefed, prepare
-from .receipts import closing_update, edited_paths
+from .receipts import closing_update
 from .recording import TurnRecording
 from .timers import Timer
+from .watch import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +82,11 @@ class Execution:
         self._approvals: Approvals | None = None
         self._snapshot: anyio.Event | None = None
         self._quotas: dict[str, Quota] = {}
+        self._timeline: Timeline | None = None
         self._step_timer = Timer()
         self._run_timer = Timer()
         self._tasks: TaskGroup
+        self._watch: Watch
         self._sent = False
         self._seen_running = False
         self._accepted = False
@@ -96,7 +99,7 @@ class Execution:
         return not self._ended and self._approvals is not None and self._approvals.waiting
 
     def has_call(self, key: str) -> bool:
-        return self._recorder.has_call(key)
+        return self._recorder.call(key) is not None
 
     async def deliver_answers(self) -> None:
         if self._approvals:
@@ -121,9 +124,11 @@ class Execution:
 
     async def _execute(self) -> Outcome:
         async with anyio.create_task_group() as self._tasks:
+            self._watch = Watch(self._tasks)
             self._tasks.start_soon(self._step_timer.run)
             self._tasks.start_soon(self._run_timer.run)
             outcome = await self._outcome()
+            self._watch.release_asks()
             self._ended = True
             if self._snapshot:
                 await self._snapshot.wait()
@@ -194,14 +199,18 @@ class Execution:
             self._tasks,
             emit=self.emit,
             flush=self._recording.flush,
-            on_change=lambda: self._run_timer.hold(self.waiting),
+            on_change=self._waiting_changed,
         )
         return folder
+
+    def _waiting_changed(self) -> None:
+        self._run_timer.hold(self.waiting)
+        self._watch.set_waiting(self.waiting)
 
     async def _take_snapshot(self, folder: Path, taken: anyio.Event) -> None:
         """Beside the CLI's start-up. The prompt waits for it."""
         try:
-            await anyio.to_thread.run_sync(self._files.begin, LOCAL_OWNER, self._run, folder)
+            self._timeline = await anyio.to_thread.run_sync(self._files.begin, LOCAL_OWNER, self._run, folder)
         finally:
             taken.set()
 
@@ -234,6 +243,7 @@ class Execution:
             await anyio.sleep_forever()
         self._sent = True
         crashpoints.reached("dispatch")
+        self._watch.start(self._timeline)
         self._step_timer.set(self._catalog.config.dispatch_seconds, self._dispatch_overdue)
 
     def _dispatch_overdue(self) -> None:
@@ -273,18 +283,24 @@ class Execution:
             command = resume_command(self._prepared.setup, native, self._run.folder or "")
             self._recording.feed(resume_command=command and self._redactor.text(command))
         self._seen_running |= self._sent and isinstance(event, Said | Answered | Called | Asked)
+        calls_before = self._recorder.call_count
         self._recording.feed(event, urgent=native is not None or isinstance(event, Called | Asked | Decided))
+        if isinstance(event, Called) and (call := self._recorder.latest_call):
+            self._watch.called(event, call, new=self._recorder.call_count > calls_before)
 
     def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None) -> None:
-        if self._approvals:
-            self._approvals.ask(key, ask, reply, call_key)
+        if approvals := self._approvals:
+            call = self._recorder.call(call_key) if call_key else None
+            self._watch.ask(call, ask, reply, lambda answer: approvals.ask(key, ask, answer, call_key))
 
     def withdraw(self, key: str) -> None:
         if self._approvals:
+            self._watch.release_asks()
             self._approvals.withdraw(key)
 
     async def room(self) -> None:
-        await self._recording.room()
+        with self._watch.not_reading():
+            await self._recording.room()
 
     def _with_what_follows(self, last: RunUpdate, *, accepted: bool) -> RunUpdate:
         """The last update, with any turn that is to continue this one. It blocks."""
@@ -300,8 +316,7 @@ class Execution:
             outcome = Outcome.failed(replace(outcome.error, retryable=False))  # its tools would run again
         changes = Changes(files=())
         if self._snapshot:
-            edited = edited_paths(recorder.calls)
-            changes = await anyio.to_thread.run_sync(lambda: self._files.close(self._run, edited=edited))
+            changes = await anyio.to_thread.run_sync(self._files.close, self._run, self._timeline)
         stored = await briefly(self._store.get_run, LOCAL_OWNER, self._run.id)
         earlier = self._recording.release()
         accepted = self._accepted or self._seen_running or outcome.status is RunStatus.COMPLETED

@@ -59,11 +59,10 @@ class ActiveRuns:
     def _others(self, folder: Path, run_id: str) -> Iterator[tuple[Path, _Marker]]:
         for path in sorted(self._markers.glob("[!.]*")):
             other = load(_Marker, path)
-            if other and other.who.run_id != run_id and share_files(self._state, folder, Path(other.folder)):
-                if self._is_live(other):
-                    yield path, other
-                else:
-                    path.unlink(missing_ok=True)
+            if other is None or other.who.run_id == run_id:
+                continue
+            if share_files(self._state, folder, Path(other.folder)) and self._is_live(other):
+                yield path, other
 
     def _is_live(self, marker: _Marker) -> bool:
         try:
@@ -71,6 +70,22 @@ class ActiveRuns:
         except TurnlogError:
             return True
         return run is not None and run.live
+
+    def sweep(self) -> list[tuple[str, Run]]:
+        """Remove what kills have left, and give the runs that have ended without leaving, each with its owner."""
+        ended = []
+        with self.lock():  # markers are only written under it, so a draft is a dead process's
+            for path in sorted(self._markers.glob("*")):
+                marker = None if path.name.startswith(".") else load(_Marker, path)
+                run = marker and self._store.get_run(marker.owner, marker.who.run_id)
+                if not (marker and run):
+                    path.unlink(missing_ok=True)
+                elif not run.live:
+                    ended.append((marker.owner, run))
+        return ended
+
+    def has(self, run_id: str) -> bool:
+        return (self._markers / run_id).exists()
 
     def met(self, run_id: str) -> tuple[ActiveRun, ...]:
         marker = load(_Marker, self._markers / run_id)

@@ -152,6 +152,10 @@ class Baseline:
         listed = self.git.run("--literal-pathspecs", "ls-files", "-z", "--debug", "--", *wanted)
         return {os.fsdecode(path): int(size) for path, size in _SIZES.findall(listed)}
 
+    def oids(self) -> list[str]:
+        """The ids of the tracked files' contents."""
+        return [row.split()[1] for row in fields(self.git.run("ls-files", "-z", "--stage"))]
+
     def ignored(self) -> list[str]:
         """The files that are ignored now, and with a slash the folders that are ignored whole."""
         with self.git.start(*self._others, "--ignored", "--directory", seconds=_LISTING_SECONDS) as walk:

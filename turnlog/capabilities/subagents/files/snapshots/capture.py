@@ -3,10 +3,12 @@
 A snapshot is a baseline, which stands for every clean tracked file, and a copy of each file that differs from it.
 """
 
+import errno
 import time
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.limits import MIB
 
 from ..git.repository import find_repository
-from .baseline import Baseline
+from .baseline import Baseline, Listing
 from .disk import Disk
 from .file_state import Edit, Edits, FileState, effective, parents
 from .git_copies import copy_from_git
@@ -23,6 +25,8 @@ from .objects import Objects
 FILE_BYTES = 16 * MIB
 TOTAL_BYTES = 256 * MIB
 SAVED_FILES = 25_000
+EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+"""Errors that say nothing of a file, only that the machine is short of something for now."""
 _COARSEST_TICK_NS = 2_000_000_000
 
 
@@ -50,6 +54,10 @@ class Snapshot:
     ignored: list[str]
     """Ignored files, and with a slash ignored folders. Only their names are kept."""
 
+    @property
+    def unrecorded(self) -> list[str]:
+        return [*self.repositories, *self.ignored]
+
 
 @dataclass(frozen=True, slots=True)
 class Difference:
@@ -75,7 +83,7 @@ def take(folder: Path, directory: Path, objects: Objects, state: Path, earlier: 
         ignored = beside.submit(baseline.ignored)
         listing = baseline.listing(with_folders=True)
     paths = dict.fromkeys(doubtful.result()) | listing.differing
-    files = _read(Disk(folder), paths, objects, earlier or Seen(0, {}), fresh=True, whole=False)
+    files = _read(Disk(folder), paths, objects, earlier or Seen(0, {}), fresh=True, first=set(doubtful.result()))
     return Snapshot(baseline, Seen(at, files), listing.repositories, listing.folders, ignored.result())
 
 
@@ -83,14 +91,8 @@ def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: 
     """What has changed since. With `whole`, new files of any size are saved. Paths in `also` count even if ignored."""
     at, baseline = time.time_ns(), snapshot.baseline
     disk, listing = Disk(Path(baseline.folder)), baseline.listing()
-    paths = dict.fromkeys([*also, *snapshot.seen.files]) | listing.differing
-    if unseen := set(snapshot.repositories):
-        paths = {
-            path: state
-            for path, state in paths.items()
-            if state or path in snapshot.seen.files or unseen.isdisjoint([path, *parents(path)])
-        }
-    files = _read(disk, paths, objects, snapshot.seen, fresh=False, whole=whole)
+    paths = _to_read(snapshot, listing, also)
+    files = _read(disk, paths, objects, snapshot.seen, whole=whole)
     edits = effective({path: Edit(snapshot.seen.files.get(path, paths[path]), files[path]) for path in paths})
     edits = {path: edits[path] for path in edits.keys() - _respelled(edits, files)}
     edits = copy_from_git(edits, baseline, objects)
@@ -102,40 +104,82 @@ def compare(snapshot: Snapshot, objects: Objects, *, whole: bool = False, also: 
     return Difference(edits, Seen(at, files), repositories, written, listing.git_errors)
 
 
-def _read(
-    disk: Disk, paths: Mapping[str, FileState | None], objects: Objects, earlier: Seen, *, fresh: bool, whole: bool
-) -> dict[str, FileState | None]:
-    """Read `paths`, given with their index entries, and save as many as the limits allow, smallest first.
+def glance(snapshot: Snapshot, objects: Objects, earlier: Seen, room: int) -> Seen:
+    """The files that may differ from the baseline now. Up to `room` bytes that changed since `earlier` are saved."""
+    at, baseline = time.time_ns(), snapshot.baseline
+    paths = _to_read(snapshot, baseline.listing(), earlier.files)
+    return Seen(at, _read(Disk(Path(baseline.folder)), paths, objects, earlier, room=room))
 
+
+def _to_read(snapshot: Snapshot, listing: Listing, also: Collection[str]) -> dict[str, FileState | None]:
+    """With their index entries. What a nested repository held stays unseen, even if it has ceased to be one."""
+    paths = dict.fromkeys([*also, *snapshot.seen.files]) | listing.differing
+    if not (unseen := set(snapshot.repositories)):
+        return paths
+    return {
+        path: state
+        for path, state in paths.items()
+        if state or path in snapshot.seen.files or unseen.isdisjoint([path, *parents(path)])
+    }
+
+
+def _read(
+    disk: Disk,
+    paths: Mapping[str, FileState | None],
+    objects: Objects,
+    earlier: Seen,
+    *,
+    fresh: bool = False,
+    whole: bool = False,
+    first: Collection[str] = (),
+    room: int | None = None,
+) -> dict[str, FileState | None]:
+    """Read `paths`, given with their index entries, and save as many as the limits allow.
+
+    Tracked files and those in `first` come first, then those from the less crowded top folders, then the smaller.
     Unless the snapshot is `fresh`, files that are as `earlier` saw them stay so, and count towards no limit.
     """
     files = {path: _look(disk, path) for path in paths}
-    room, slots = TOTAL_BYTES, SAVED_FILES
-    for _, path, state in sorted((state.size, path, state) for path, state in files.items() if state):
+    crowds = Counter(path.partition("/")[0] for path in paths if "/" in path)
+
+    def rank(path: str, state: FileState) -> tuple[int, int]:
+        return -1 if paths[path] or path in first else crowds[path.partition("/")[0]], state.size
+
+    room, slots = TOTAL_BYTES if room is None else room, SAVED_FILES
+    for _, path, state in sorted((rank(path, state), path, state) for path, state in files.items() if state):
         known, indexed = earlier.still(path, state), paths[path]
-        indexed_oid = indexed.oid if indexed else None
         if known and not fresh:
             files[path] = known
             continue
-        if known and known.oid and (known.oid == indexed_oid or objects.has(known.oid)):
+        held = indexed if fresh else earlier.files.get(path) or indexed
+        held_oid = held.oid if held else None
+        if known and known.oid and (known.oid == held_oid or objects.has(known.oid)):
             state = known
         elif whole or (0 <= state.size <= min(FILE_BYTES, room) and slots > 0):
+            with suppress(OSError) if fresh else _unless_unreadable():
+                state = disk.save(path, state, objects, held_oid)
+        elif fresh and held_oid and state.size <= TOTAL_BYTES:
             with suppress(OSError):
-                state = disk.save(path, state, objects, indexed_oid)
-        elif fresh and indexed_oid and state.size <= TOTAL_BYTES:
-            with suppress(OSError):
-                state = identified if (identified := disk.identify(path, state)).oid == indexed_oid else state
+                state = identified if (identified := disk.identify(path, state)).oid == held_oid else state
         files[path] = state
-        if state.oid and state.oid != indexed_oid:
+        if state.oid and state.oid != held_oid:
             room, slots = room - state.size, slots - 1
     return files
 
 
-def _look(disk: Disk, path: str) -> FileState | None:
+@contextmanager
+def _unless_unreadable() -> Iterator[None]:
     try:
+        yield
+    except OSError as error:
+        if error.errno in EXHAUSTED:
+            raise
+
+
+def _look(disk: Disk, path: str) -> FileState | None:
+    with _unless_unreadable():
         return disk.look(path)
-    except OSError:
-        return FileState(0o100644, None)
+    return FileState(0o100644, None)
 
 
 def _only_touched(disk: Disk, path: str, edit: Edit) -> bool:

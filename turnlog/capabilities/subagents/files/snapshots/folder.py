@@ -72,10 +72,17 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 def load(kind: type[Record], path: Path) -> Record | None:
     """Read a record. Returns `None` if it is missing or damaged."""
+    try:
+        return parse(kind, path.read_bytes())
+    except FileNotFoundError:
+        return None
+
+
+def parse(kind: type[Record], data: bytes) -> Record | None:
     any_kind: type = kind
     try:
-        record: Record = _adapter(any_kind).validate_python(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError):
+        record: Record = _adapter(any_kind).validate_python(json.loads(data))
+    except ValueError:
         return None
     return record
 

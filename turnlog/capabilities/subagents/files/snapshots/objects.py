@@ -101,6 +101,12 @@ class Objects:
         oid = object_id(io.BytesIO(data), len(data), kind)
         return oid if self.has(oid) else self.add(io.BytesIO(data), len(data), kind)
 
+    def adopt(self, oid: str, other: "Objects") -> None:
+        """Take that object from `other`, if it is there."""
+        if not self.has(oid) and other.has(oid):
+            private_folder(self._path(oid).parent)
+            other._path(oid).replace(self._path(oid))
+
     def add_tree(self, files: Mapping[str, FileState]) -> str:
         rows: dict[bytes, bytes] = {}
         folders: dict[str, dict[str, FileState]] = defaultdict(dict)

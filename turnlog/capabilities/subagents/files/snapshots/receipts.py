@@ -1,31 +1,35 @@
 """The changed files of a receipt: a snapshot as a run begins, and what differs from it when the run ends."""
 
 import logging
-import os
 import time
-from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import Access
 from turnlog.model.diffs import SessionDiff
-from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import FileChange, Run
 from turnlog.storage.folders import StateFolder
 
-from ..git.repository import Head
+from ..authorship.origins import Origins
+from ..authorship.steps import Step, attribute
+from ..authorship.timeline import Evidence, Timeline, copies_in
+from ..authorship.writers import Writers
 from ..undo.atomic_edits import AtomicEdits
-from . import capture
+from . import capture, caveats
 from .active_runs import ActiveRun, ActiveRuns
-from .capture import Difference, Seen, Snapshot
-from .file_state import Edits, named, parents
+from .capture import Seen, Snapshot
+from .file_state import Edits, parents
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
+from .unrecorded import Inventory, Losses, losses_since, take_inventory
 
 log = logging.getLogger(__name__)
 
 _LATE = "The closing snapshot was only taken after a restart, so the files may include changes made after the run."
+_DELAYED = "The closing snapshot could only be taken later, so the files may include changes made after the run."
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +51,13 @@ class RunRecord:
     folder: str
     at: int
     edits: Edits
+    """What the agent changed, or may have."""
+    steps: dict[str, list[Step]] = field(default_factory=dict)
+    """The history of those `edits` that are not the agent's alone."""
+    others: Edits = field(default_factory=dict)
+    """What changed meanwhile, but not by the agent."""
+    taken_back: list[str] = field(default_factory=list)
+    """The files that a revert of this run has restored."""
     earlier_folders: list[str] = field(default_factory=list)
     """Folders above its new files that were there before it, though no tracked file shows it."""
     met: tuple[ActiveRun, ...] = ()
@@ -57,6 +68,12 @@ class RunRecord:
 class _Opening:
     snapshot: Snapshot | None
     problem: str | None = None
+    has_timeline: bool = False
+    """False if turnlog 0.1.0 took it."""
+
+
+class Postponed(Exception):
+    """The closing snapshot cannot be taken for now. The opening one is kept. Its text is the cause."""
 
 
 class Receipts:
@@ -68,8 +85,8 @@ class Receipts:
         self._active_runs = active_runs
         self._atomic_edits = atomic_edits
 
-    def begin(self, owner: str, run: Run, folder: Path) -> None:
-        snapshots = SnapshotFolder.of(self._state, run.session_id or run.id)
+    def begin(self, owner: str, run: Run, folder: Path) -> Timeline | None:
+        snapshots = self._snapshots(run)
         directory = snapshots.opening(run.id)
         try:
             folder = folder.resolve()
@@ -77,46 +94,75 @@ class Receipts:
                 self._atomic_edits.recover(folder)
                 self._active_runs.enter(owner, run, folder)
             earlier = load(Seen, snapshots.seen)
-            opening = _Opening(capture.take(folder, directory, snapshots.objects, self._state.root, earlier))
+            snapshot = capture.take(folder, directory, snapshots.objects, self._state.root, earlier)
+            if roots := snapshot.unrecorded:
+                save(directory / "inventory.json", take_inventory(str(folder), roots, snapshot.baseline.hidden))
+            save(directory / "opening.json", _Opening(snapshot, has_timeline=True))
         except Exception as error:  # noqa: BLE001 - no trouble with files may fail the turn
-            opening = _Opening(None, _cause(error))
-        with suppress(OSError):
-            save(directory / "opening.json", opening)
+            with suppress(OSError):
+                save(directory / "opening.json", _Opening(None, _cause(error)))
+            return None
+        return Timeline(directory, snapshot, read_only=run.access is Access.READ)
 
-    def close(self, run: Run, *, late: bool, edited: Collection[str]) -> Changes:
-        snapshots = SnapshotFolder.of(self._state, run.session_id or run.id)
+    def close(self, run: Run, timeline: Timeline | None, *, again: bool = False) -> Changes:
+        """Raises only `Postponed`, after which it is called `again`. The opening snapshot stays until `clear`."""
+        snapshots = self._snapshots(run)
         try:
             # A process may have died between closing the run and publishing its end.
-            record = load(RunRecord, snapshots.run(run.id)) or self._record(run, snapshots, late, edited)
+            if (record := load(RunRecord, snapshots.run(run.id))) is None:
+                if timeline:
+                    timeline.end()
+                record = self._record(run, snapshots, again)
             return self.changes(snapshots, record)
-        except Exception as error:  # noqa: BLE001 - no trouble with files may lose the turn's end
-            return Changes(None, (self._redactor.text(f"Files were not tracked: {_cause(error)}"),))
-        finally:
-            with suppress(OSError):
-                self._active_runs.leave(run.id)
-            with suppress(OSError):
-                remove_tree(snapshots.opening(run.id))
+        except Exception as error:  # no trouble with files may lose the turn's end
+            cause = self._redactor.text(_cause(error))
+            # git does not say in a way that can be relied on what it was short of, so it gets a second try.
+            of_git = isinstance(error, TurnlogError) and error.code in (Code.INTERNAL_ERROR, Code.TIMEOUT)
+            if (isinstance(error, OSError) and error.errno in capture.EXHAUSTED) or (of_git and not again):
+                raise Postponed(cause) from error
+            return Changes(None, (f"Files were not tracked: {cause}",))
 
-    def _record(self, run: Run, snapshots: SnapshotFolder, late: bool, edited: Collection[str]) -> RunRecord:
-        opening = load(_Opening, snapshots.opening(run.id) / "opening.json")
+    def clear(self, run: Run) -> None:
+        with suppress(OSError):
+            remove_tree(self._snapshots(run).opening(run.id))
+        with suppress(OSError):
+            self._active_runs.leave(run.id)
+
+    def _snapshots(self, run: Run) -> SnapshotFolder:
+        return SnapshotFolder.of(self._state, run.session_id or run.id)
+
+    def _record(self, run: Run, snapshots: SnapshotFolder, delayed: bool) -> RunRecord:
+        directory, objects = snapshots.opening(run.id), snapshots.objects
+        opening = load(_Opening, directory / "opening.json")
         if opening is None or (snapshot := opening.snapshot) is None:
             problem = opening and opening.problem
             raise TurnlogError(Code.NOT_FOUND, problem or "no snapshot was taken at the start of the run.")
-        baseline = snapshot.baseline
-        if not Path(baseline.folder).is_dir():
-            raise TurnlogError(Code.NOT_FOUND, f"the folder {baseline.folder} is gone.")
-        difference = capture.compare(snapshot, snapshots.objects)
-        warnings = [_LATE] if late else []
-        if baseline.repository:
-            warnings += _moves(baseline.repository.head, baseline.repository.current_head())
-        above = {parent for path, edit in difference.edits.items() if not edit.before for parent in parents(path)}
+        folder, repository = snapshot.baseline.folder, snapshot.baseline.repository
+        if not Path(folder).is_dir():
+            raise TurnlogError(Code.NOT_FOUND, f"the folder {folder} is gone.")
+        began = snapshot.seen.at
+        evidence = Evidence.read(directory, began) if opening.has_timeline else Evidence.none(began)
+        difference, writers = capture.compare(snapshot, objects), Writers(evidence.calls, folder)
+        inventory = load(Inventory, directory / "inventory.json") if evidence.calls else None
+        losses = losses_since(inventory, folder) if inventory else Losses()
+        origins = Origins(writers, losses, snapshot.unrecorded)
+        found = attribute(snapshot, difference, evidence, writers, origins, objects, copies_in(directory))
+        above = {parent for path, edit in found.edits.items() if not edit.before for parent in parents(path)}
         record = RunRecord(
-            folder=baseline.folder,
+            folder=folder,
             at=time.time_ns(),
-            edits=difference.edits,
+            edits=found.edits,
+            steps=found.steps,
+            others=found.others,
             earlier_folders=sorted(above.intersection(snapshot.folders)),
             met=self._active_runs.met(run.id),
-            warnings=(*warnings, *_gaps(difference), *_unwatched(snapshot, difference.edits, edited)),
+            warnings=(
+                *([_DELAYED] if delayed else [] if evidence.ended else [_LATE]),
+                *(caveats.of_head(repository.head, repository.current_head()) if repository else ()),
+                *caveats.of_authorship(found),
+                *caveats.of_snapshots(difference, found.edits),
+                *caveats.of_unrecorded(snapshot, losses, writers, found.edits),
+            ),
         )
         save(snapshots.run(run.id), record)
         if difference.seen.files:
@@ -131,62 +177,18 @@ class Receipts:
                 "some of these changes may be its own."
             )
         patch = describe(record.edits, snapshots.objects, self._redactor)
-        return Changes(patch.files, tuple(map(self._redactor.text, warnings)), patch.text)
+        others = describe(record.others, snapshots.objects, self._redactor).files
+        files = (*patch.files, *(replace(file, not_by_agent=True) for file in others))
+        return Changes(files, tuple(map(self._redactor.text, warnings)), patch.text)
 
     def overlapping(self, record: RunRecord) -> list[str]:
-        """The runs that overlapped this one, except those whose snapshots show no change in its folder."""
+        """The runs that overlapped this one, except those whose agents changed nothing in its folder."""
         overlapping = []
-        for writer in record.met if record.edits else ():
+        for writer in record.met if record.edits or record.others else ():
             theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
             if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
                 overlapping.append(writer.run_id)
         return overlapping
-
-
-def _moves(before: Head, after: Head) -> Iterator[str]:
-    def place(head: Head) -> str:
-        return quoted(head.branch) if head.branch else "a detached HEAD"
-
-    def commit(head: Head) -> str:
-        return head.commit[:12] if head.commit else "no commit"
-
-    if before.branch != after.branch:
-        yield f"The branch changed during the run, from {place(before)} to {place(after)}."
-    if before.commit != after.commit:
-        yield (
-            f"A commit was made or HEAD was moved during the run, from {commit(before)} to {commit(after)}. "
-            "A revert restores files, not commits."
-        )
-
-
-def _gaps(difference: Difference) -> Iterator[str]:
-    if unsaved := [path for path, edit in difference.edits.items() if not edit.saved]:
-        yield (
-            "These files changed but could not be snapshotted (too large, too many, unreadable, or no longer in git), "
-            f"so the diff leaves them out: {named(unsaved)}."
-        )
-    if difference.unignored:
-        yield f"These files were ignored when the run began, and were not snapshotted: {named(difference.unignored)}."
-    if difference.repositories:
-        yield f"Submodules and nested repositories were not snapshotted: {named(difference.repositories)}."
-    if difference.git_errors:
-        yield f"Some files may not have been snapshotted. git said: {difference.git_errors}"
-
-
-def _unwatched(snapshot: Snapshot, edits: Edits, edited: Collection[str]) -> Iterator[str]:
-    """Warnings of changes that snapshots miss. New ignored files are left out, since any build writes many."""
-    folder = Path(snapshot.baseline.folder)
-    places = {Path(os.path.realpath(folder / path)) for path in edited if path not in edits}
-    inside = [str(place.relative_to(folder)) for place in places if folder in place.parents]
-    ignored = snapshot.baseline.ignored_among(inside) if inside else []
-    gone = [path for path in snapshot.ignored if not os.path.lexists(folder / path)]
-    for what, paths in (
-        ("Ignored files were deleted or moved", gone),
-        ("Ignored files were edited", [path for path in ignored if path not in edits]),
-        ("Files outside the folder were edited", [str(place) for place in places if not place.is_relative_to(folder)]),
-    ):
-        if paths:
-            yield f"{what}. They were not snapshotted, so a revert does not restore them: {named(paths)}."
 
 
 def _cause(error: Exception) -> str:

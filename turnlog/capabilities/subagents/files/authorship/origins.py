@@ -1,0 +1,61 @@
+"""Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..snapshots.file_state import FileState, parents, same
+from ..snapshots.unrecorded import Losses
+from .commands import moves, names, places, simple_commands
+from .timeline import Version
+from .writers import Writers
+
+
+class Origins:
+    def __init__(self, writers: Writers, losses: Losses, unrecorded: list[str]) -> None:
+        """`unrecorded` are the ignored files and folders, and the nested repositories, as the run began."""
+        self._writers = writers
+        self._losses = losses
+        self._unrecorded = {path.rstrip("/") for path in unrecorded}
+        self._lost_names = {path.rpartition("/")[2] for path in losses.gone}
+        self._carriers: dict[tuple[int, int], list[str]] = {}
+
+    def brought_in(self, before: FileState | None, version: Version) -> bool:
+        """Whether the bytes of this version may have existed before the agent's call put them here."""
+        path, state, since, until, _, written_at = version
+        if state is None or state.size == 0 or (before and same(before._replace(mode=state.mode), state)):
+            return False
+        if written_at is not None and not self._writers.was_running(written_at):
+            return True
+        if before:
+            return False
+        # A copy, or a move followed by an edit, has a new time.
+        if (since, until) not in self._carriers:
+            commands = self._writers.commands(since, until)
+            self._carriers[since, until] = [part for each in commands for part in self._carrying(each)]
+        named = (self._brings(command, path) for command in self._carriers[since, until])
+        return path.rpartition("/")[2] in self._lost_names or any(named)
+
+    def source_of(self, state: FileState) -> str | None:
+        """The unrecorded file that is gone and had this very size and time."""
+        alike = self._losses.stamps.get((state.size, state.mtime), ())
+        return alike[0] if len(alike) == 1 else None
+
+    def _carrying(self, command: str) -> Iterator[str]:
+        """Its parts that name a file which is gone, or that move one from an unrecorded place."""
+        folder = self._writers.folder
+        for part in simple_commands(command):
+            # One that the command names twice is its own temporary file.
+            moved = (source for source, _ in moves(part, folder) if places(command, folder).count(source) < 2)
+            if any(map(self._is_unrecorded, moved)) or any(names(part, folder, path) for path in self._losses.gone):
+                yield part
+
+    def _is_unrecorded(self, place: Path) -> bool:
+        if not place.is_relative_to(self._writers.folder):
+            return True
+        path = str(place.relative_to(self._writers.folder))
+        return "$" in path or not self._unrecorded.isdisjoint((path, *parents(path)))
+
+    def _brings(self, command: str, path: str) -> bool:
+        folder = self._writers.folder
+        landed = (target / source.name for source, target in moves(command, folder))
+        return names(command, folder, path) or any(map(Path(folder, path).is_relative_to, landed))

@@ -1,0 +1,182 @@
+"""Looks at a live run's folder around its tool calls, so that its receipt can tell who changed what."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from turnlog.model.errors import TurnlogError
+from turnlog.model.events import Called
+from turnlog.model.records import Ask, ToolCall
+
+from ..files.authorship.timeline import SECOND, Timeline
+from ..providers.base import AskResponse
+
+logger = logging.getLogger(__name__)
+
+Reply = Callable[[AskResponse], None]
+
+POLL_SECONDS = 0.5
+"""Between looks while no call accounts for every change, or `_POLL_FACTOR` looks' time if that is longer."""
+_POLL_FACTOR = 20
+SHARE = 0.1
+"""Of a run's time, looks take at most this much, beyond `FREE_SECONDS` and those around a wait for a person."""
+FREE_SECONDS = 5.0
+_RESERVE_SECONDS = 3.0  # of those, for the looks that a CLI waits for, since only they are exact
+_TICK_SECONDS = 0.1
+_LAG = SECOND // 10  # for a call's news to leave its CLI
+_HEARTBEAT = SECOND
+
+
+class Watch:
+    """Everything but `start` does nothing until there is a timeline, which a run whose files are not tracked lacks."""
+
+    def __init__(self, tasks: TaskGroup) -> None:
+        self._timeline: Timeline | None = None
+        self._held_up = 0
+        self._tasks = tasks
+        self._news = anyio.Event()
+        self._news_at = 0
+        self._resumed = anyio.Event()
+        self._caught_up_at: int | None = None
+        """All that the CLI had sent by then has been read. Absent while the run does nothing but wait."""
+        self._looking = anyio.Lock()
+        self._fastest = 0.0
+        self._credit, self._credit_at = FREE_SECONDS, time.monotonic()
+        self._held_asks: list[Callable[[], None]] = []
+
+    def start(self, timeline: Timeline | None) -> None:
+        """Call it just before the prompt is sent."""
+        if timeline and not self._timeline:
+            self._timeline, now = timeline, timeline.clock.now()
+            timeline.calls.answer("", False, now)
+            self._caught_up_at = now.exact
+            self._tasks.start_soon(self._keep_time, timeline)
+            self._tasks.start_soon(self._keep_looking, timeline)
+
+    def called(self, event: Called, call: ToolCall, *, new: bool) -> None:
+        if timeline := self._timeline:
+            now = timeline.clock.now()
+            earliest = (self._caught_up_at or now.exact) - _LAG if new else None
+            if timeline.calls.feed(event, call, now, earliest):
+                self._news_at = now.exact
+                self._news.set()
+                self._resumed.set()
+
+    @contextmanager
+    def not_reading(self) -> Iterator[None]:
+        """While the CLI is not read, news of its calls may be piling up."""
+        self._held_up += 1
+        try:
+            yield
+        finally:
+            self._held_up -= 1
+
+    def set_waiting(self, waiting: bool) -> None:
+        if (timeline := self._timeline) and waiting != timeline.calls.waiting:
+            timeline.calls.set_waiting(waiting, timeline.clock.now())
+            if waiting:
+                self._tasks.start_soon(self._look, timeline, timeline.calls.last_end)
+            self._news.set()
+            self._resumed.set()
+
+    def ask(self, call: ToolCall | None, ask: Ask, reply: Reply, put: Callable[[Reply], None]) -> None:
+        """`put` the request once the agent's work so far has been seen, and look again before it is answered."""
+        if not (timeline := self._timeline):
+            put(reply)
+            return
+        call_id = call.id if call else ""
+        timeline.calls.ask(call_id, ask.paths, timeline.clock.now())
+
+        def answer(response: AskResponse) -> None:
+            self._tasks.start_soon(self._answer, timeline, call_id, reply, response, timeline.calls.waiting)
+
+        if not self._held_asks and timeline.calls.last_end <= timeline.looked_at:
+            put(answer)
+            return
+        self._held_asks.append(lambda: put(answer))
+        if len(self._held_asks) == 1:
+            self._tasks.start_soon(self._release_after_look, timeline)
+
+    def release_asks(self) -> None:
+        """Put the requests that are held for a look."""
+        while self._held_asks:
+            self._held_asks.pop(0)()
+
+    async def _release_after_look(self, timeline: Timeline) -> None:
+        if self._credit_left() > 0:
+            await self._look(timeline, timeline.calls.last_end)
+        self.release_asks()
+
+    async def _answer(
+        self, timeline: Timeline, call_id: str, reply: Reply, response: AskResponse, waited: bool
+    ) -> None:
+        now = timeline.clock.now().exact
+        if waited:
+            await self._look(timeline, now)
+        elif response.allowed and self._credit_left() > 0:
+            await self._look(timeline, max(self._news_at, now - _LAG))
+        timeline.calls.answer(call_id, response.allowed, timeline.clock.now())
+        await _save(timeline)
+        reply(response)
+
+    async def _keep_time(self, timeline: Timeline) -> None:
+        """Notes how far the CLI's news has been read, and gives the signs of life that date a kill."""
+        saved_at = 0
+        while True:
+            if timeline.calls.only_waiting:
+                self._caught_up_at, self._resumed = None, anyio.Event()
+                await _save(timeline)
+                await self._resumed.wait()
+            began = timeline.clock.now().exact
+            await anyio.sleep(_TICK_SECONDS)
+            if not self._held_up:
+                self._caught_up_at = began
+            if timeline.calls.changed or began - saved_at > _HEARTBEAT:
+                saved_at = began
+                await _save(timeline)
+
+    async def _keep_looking(self, timeline: Timeline) -> None:
+        calls = timeline.calls
+        while True:
+            polls = not (calls.waiting or calls.writes_anywhere)
+            with anyio.move_on_after(max(POLL_SECONDS, _POLL_FACTOR * self._fastest) if polls else None):
+                await self._news.wait()
+            since = self._news_at if self._news.is_set() else timeline.clock.now().exact
+            self._news = anyio.Event()
+            await _save(timeline)
+            if (missing := _RESERVE_SECONDS - self._credit_left()) > 0:
+                await anyio.sleep(missing / SHARE)
+            if self._credit_left() > 0:
+                await self._look(timeline, since)
+
+    def _credit_left(self) -> float:
+        now = time.monotonic()
+        self._credit, self._credit_at = min(self._credit + (now - self._credit_at) * SHARE, FREE_SECONDS), now
+        return self._credit
+
+    async def _look(self, timeline: Timeline, since: int) -> None:
+        """Return once a look that began after `since` is done."""
+        async with self._looking:
+            if timeline.looked_at >= since:
+                return
+            began = time.monotonic()
+            try:
+                await anyio.to_thread.run_sync(timeline.look)
+            except (OSError, TurnlogError) as error:
+                logger.debug("A look at a run's folder failed, so its files' times must do: %s", error)
+            except Exception:  # no trouble with files may fail the turn
+                logger.exception("A look at a run's folder hit a bug")
+            took = time.monotonic() - began
+            self._fastest = min(self._fastest or took, took)
+            self._credit = self._credit_left() - took
+        await _save(timeline)
+
+
+async def _save(timeline: Timeline) -> None:
+    with suppress(OSError):
+        await anyio.to_thread.run_sync(timeline.save)
