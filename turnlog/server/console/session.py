@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import RunRowView
+from turnlog.capabilities.history.query.session_diffs import NO_DIFF
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Trigger
 from turnlog.model.text import counted
@@ -81,7 +82,7 @@ async def act(request: ConsoleRequest) -> Response:
     match request.form.get("operation"):
         case "apply":
             # A page that showed no diff has none to send, and then nothing may be applied.
-            shown = request.form.get("expectedDiff") or "none"
+            shown = request.form.get("expectedDiff") or NO_DIFF
             done, note = await request.run_job("apply", sessionId=session_id, expectedDiff=shown)
             files = done.get("files")
             return request.redirect(here, f"Applied {counted(len(files), 'file')}." if files else None, note)

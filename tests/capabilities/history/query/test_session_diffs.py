@@ -40,6 +40,7 @@ async def test_a_cursor_keeps_its_diff_until_that_is_dropped(store):
 
 async def test_a_worktree_is_looked_at_for_the_first_page_alone_and_else_the_diff_is_marked(store):
     store.set_worktree(OWNER, "ses_1", Worktree("/w", "b", "c"))
+    assert (await Asker(store).get(**DIFF))["lastKnown"]
     looks = []
 
     def look(session, recent):

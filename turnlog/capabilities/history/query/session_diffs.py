@@ -21,6 +21,8 @@ RefreshDiff = Callable[[Session, bool], str | None]
 With true, a look of a few seconds ago will do.
 """
 
+NO_DIFF = "none"
+"""The id in place of a diff that is not known. No `apply` accepts it."""
 _APPLIED = "What has been applied is left out: each run's own diff still has it."
 
 
@@ -64,6 +66,8 @@ class DiffFinder:
         if session.worktree:
             why = self.refresh(session, recent)
         newest = next(self.newest_first(owner, session.id), None)
+        if newest is None and session.worktree:
+            newest = OpenDiff(NO_DIFF, session.created_at, reading(""))
         return newest and replace(newest, why_last_known=why)
 
     def _with_id(self, owner: str, session_id: str, diff_id: str) -> OpenDiff:
