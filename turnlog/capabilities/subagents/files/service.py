@@ -10,7 +10,6 @@ from anyio.to_thread import run_sync
 
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.redaction.redactor import Redactor
-from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event
@@ -240,14 +239,6 @@ class Files:
     def deleting(self, owner: str, session: Session) -> AbstractContextManager[None]:
         """For a block that deletes the session's rows. It raises `busy` or `conflict` if the session has to stay."""
         return self._removal.deleting(owner, self.follow(owner, session) if session.worktree else session)
-
-    def unapplied(self, session: Session) -> str | None:
-        """Why the session must not be deleted, if so."""
-        try:
-            with self.deleting(LOCAL_OWNER, session):
-                return None
-        except TurnlogError as refusal:
-            return refusal.message
 
     def forget(self, session: Session) -> None:
         """Remove the worktree, the branch and the snapshots of a session that has been deleted."""
