@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from anyio import to_thread
 
-from turnlog.model.access import Scope
+from turnlog.model.access import LOCAL_OWNER, Scope
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.lifecycle import revocations
 from turnlog.model.records import Json
 from turnlog.storage.auth import Client, ClientKind, Connection, Credential, CredentialKind
 from turnlog.storage.contract import Store
@@ -71,6 +72,13 @@ def create_token(store: Store, name: str, scopes: frozenset[Scope]) -> str:
     store.auth.save_client(client)
     store.auth.approve(Credential(digest(token), CredentialKind.ACCESS, client.id, new_family(), scopes))
     return token
+
+
+def revoke_client(store: Store, client_id: str) -> None:
+    """End its access, and cancel its turns that have not started."""
+    store.auth.revoke_client(client_id)
+    queued = [run for run in store.live_runs(LOCAL_OWNER) if run.client_id == client_id and run.lease_id is None]
+    store.record(LOCAL_OWNER, revocations(queued, store.now()))
 
 
 def connection_view(connection: Connection) -> Json:

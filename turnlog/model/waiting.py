@@ -12,7 +12,6 @@ from pathlib import PurePosixPath
 from typing import Protocol
 
 from .access import Access
-from .clock import rfc3339
 from .errors import Code, Failure
 from .records import Run, Trigger, Verdict
 from .states import RunStatus
@@ -87,7 +86,7 @@ def waiting_for(run: Run, held_by: Obstacle | None) -> str:
     ids = ", ".join(held_by.run_ids)
     return {
         Wait.RUNS: f"{ids} to complete",
-        Wait.TIME: f"the usage limit of {run.provider} to pass, until {rfc3339(run.not_before or 0)}",
+        Wait.TIME: f"the usage limit of {run.provider} to pass",
         Wait.SESSION: f"{ids} to end",
         Wait.JOB: "a job on its files, such as a revert, to end",
         Wait.FOLDER: f"its folder, in which {ids} may write",

@@ -206,3 +206,26 @@ async def test_the_inspector_follows_a_task_to_its_result(server, tmp_path):
         cwd=tmp_path,
     )
     assert json.loads(printed)["result"]["structuredContent"]["run"]["result"] == "by task"
+
+
+async def test_a_task_follows_a_continuation_to_its_request_and_its_end(delegating, home):
+    home.add_standin("second")
+    home.save()
+    async with delegating() as server:
+        host = TaskHost(server, FORMS)
+        task_id = await host.start("LIMIT standin\nASK true\nSAY done", onLimit="second")
+        [asked] = (await host.settled(task_id))["inputRequests"]
+        answer = {"action": "accept", "content": {"decision": "allow"}}
+        await host.ask("tasks/update", taskId=task_id, inputResponses={asked: answer})
+        run = (await host.reply(task_id))["run"]
+        assert (run["provider"], run["result"]) == ("second", "done")
+
+        waiting = await host.start("FAIL 429", onLimit="wait")
+        first = await host.ask("tools/call", name="get", arguments={"id": waiting.partition(".")[0], "waitSeconds": 45})
+        task = await host.ask("tasks/get", taskId=waiting)
+        assert (task["status"], first["structuredContent"]["run"]["nextRunId"] in task["statusMessage"]) == (
+            "working",
+            True,
+        )
+        await host.ask("tasks/cancel", taskId=waiting)
+        assert (await host.settled(waiting))["status"] == "cancelled"

@@ -7,6 +7,7 @@
     ID <id>              give every tool call of the script this id
     FAIL <status> [<s>]  answer with that HTTP error, on every retry too, and with
                          a Retry-After of that many seconds
+    LIMIT <model>        answer with 429 if the model's name starts so
     RECALL               answer with the first scripted prompt of the conversation
     SEEN <word>          answer `yes` if the request has the word outside SEEN lines,
                          else `no`
@@ -36,7 +37,9 @@ INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 40, 20
 # Asking for this model gives HTTP 404.
 UNKNOWN_MODEL = "no-such-model"
 
-_DIRECTIVE = re.compile(r"^(RUN|WRITE|CALL|ID|SLEEP|FAIL|RECALL|SEEN|SAY|CUT|REFUSE)(?: (.*?))?\r?$", re.MULTILINE)
+_DIRECTIVE = re.compile(
+    r"^(RUN|WRITE|CALL|ID|SLEEP|FAIL|LIMIT|RECALL|SEEN|SAY|CUT|REFUSE)(?: (.*?))?\r?$", re.MULTILINE
+)
 _TASK_LINE = re.compile(r"^Task:[ \t\r]*$", re.MULTILINE)
 # Not anchored, and stops at an escaped newline, so that quoted copies match too.
 _SEEN_LINE = re.compile(r"SEEN [^\n\\]*")
@@ -104,6 +107,9 @@ def next_step(model: str, history: History, tools: Tools, body: Json) -> Step:
         elif verb == "FAIL":
             status, _, wait = argument.partition(" ")
             return Fail(int(status), f"scripted failure {status}", wait or None)
+        elif verb == "LIMIT":
+            if model.startswith(argument):
+                return Fail(429, "scripted failure 429")
         elif verb == "RECALL":
             return Say(prompts[0])
         elif verb == "SEEN":

@@ -20,7 +20,7 @@ from ..history.show import show
 from ..ids import resolve, session_holding
 from ..output import tables
 from ..output.terminal import note
-from ..setup.completion import targets, workspace_names
+from ..setup.completion import recent_ids, targets, workspace_names
 from .sessions import apply, delete, describe, discard, respond, revert, stop
 
 if TYPE_CHECKING:
@@ -79,6 +79,21 @@ def agents() -> None:
 @click.option("--after", metavar="RUN|root", help="Branch the SESSION after that run, or from its start.")
 @click.option("--revision", type=int, metavar="N", help="Refuse unless the SESSION is still at this revision.")
 @click.option("--interrupt", is_flag=True, help="Stop the SESSION's live turn first.")
+@click.option("--queue", is_flag=True, help="Wait for the SESSION's earlier turns, or until the folder is free.")
+@click.option(
+    "--depends-on",
+    multiple=True,
+    metavar="RUN",
+    shell_complete=recent_ids(Prefix.RUN),
+    help="Start once that run has completed, and get its answer. Repeatable.",
+)
+@click.option(
+    "--on-limit",
+    multiple=True,
+    metavar="TARGET|wait",
+    shell_complete=targets,
+    help="At a usage limit, hand over or wait. Repeatable, and tried in order. An empty one turns it off.",
+)
 @click.option("--timeout", type=float, metavar="SECONDS", help="For the turn, waiting aside.  [default: 3600]")
 @click.option("--operation-id", metavar="KEY", help="With the same key, a retry never runs the prompt twice.")
 @click.option(
@@ -105,7 +120,7 @@ def run(
     """Start a session with TARGET, a provider or a profile, or continue a SESSION. A PROMPT of - is read from stdin.
 
     The turn is shown live on stderr, and its answer goes to stdout. Ctrl-C stops it. The exit code is 0 if it
-    completed, 1 if it failed or was refused, and 130 if it was stopped.
+    completed, 1 if it or a dependency failed or it was refused, and 130 if it was stopped.
 
     \b
     Examples:
@@ -126,7 +141,8 @@ def run(
         "timeoutSeconds": flags["timeout"],
         # A command that is typed again is meant to run again, unlike a host's call that is sent again.
         "operationId": flags["operation_id"] or f"cli-{uuid4().hex[:16]}",
-        **{name: flags[name] for name in ("access", "model", "thinking")},
+        **{name: flags[name] for name in ("access", "model", "thinking", "queue")},
+        "onLimit": flags["on_limit"] or None,
     }
     if not arguments["prompt"].strip():
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
@@ -135,6 +151,8 @@ def run(
     with opened_runtime([folder] if folder else []) as runtime:
         if folder:
             workspace = runtime.workspace_holding(folder)
+        awaited = (resolve(runtime.store, runtime.owner, typed, (Prefix.RUN,)) for typed in flags["depends_on"])
+        arguments["dependsOn"] = list(awaited)
         if session_id := _session_to_resume(runtime, who):
             _refuse_flags(
                 {**flags, "workspace": not folder and workspace}, ("workspace", "isolation", "review"), "a new"

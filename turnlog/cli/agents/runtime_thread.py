@@ -19,6 +19,7 @@ from turnlog.capabilities.subagents.admission.callers import run_above
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
 from turnlog.model import limits
 from turnlog.model.records import Json
+from turnlog.model.waiting import is_parked
 from turnlog.server.settings import load_settings
 from turnlog.server.wiring.read_only import CommandHistory
 from turnlog.server.wiring.runtime import Runtime, open_runtime
@@ -48,6 +49,11 @@ class RuntimeThread:
         """Whether no server, here or on another machine, takes the run."""
         run, state = self.store.get_run(self.owner, run_id), self._runtime.state
         return bool(run and run.live and run.machine_id == state.machine_id()) and not is_served(state.leases)
+
+    def is_parked(self, run_id: str) -> bool:
+        """Whether the run waits for a time or for another machine, which a detached command does not stay for."""
+        live = {run.id: run for run in self.store.live_runs(self.owner, self._runtime.catalog.machine_id)}
+        return run_id in live and is_parked(live[run_id], live, self.store.now())
 
     def show_turn(self, run_id: str, head: OperationReply) -> OperationReply:
         """What `start` would reply of this run now."""

@@ -35,19 +35,26 @@ def _opened_runtime() -> AbstractContextManager["RuntimeThread"]:
 @_session
 @json_option
 def stop(typed: str, as_json: bool) -> None:
-    """Stop a session's live turn.
+    """Stop a session's live turn, and cancel its queue.
 
-    ID is the session's, or one of its runs'. It returns once the agent's processes are gone.
+    ID is the session's, or one of its runs'. For a live run, only that and what depends on it are stopped.
+    It returns once the agent's processes are gone.
 
     \b
     Example:
       turnlog agents stop ses_8c41d2e7
     """
+    from turnlog.capabilities.history.query.chains import latest
+
     with _opened_runtime() as runtime:
-        session_id = session_holding(runtime.store, runtime.owner, typed)
-        before = runtime.history.rows.get_session(runtime.owner, session_id)
-        reply = runtime.perform("stop", sessionId=session_id)
-    run, live = reply.get("run"), reply["session"]["status"] == "running"
+        rows, owner = runtime.history.rows, runtime.owner
+        whole = resolve(runtime.store, owner, typed, (Prefix.SESSION, Prefix.RUN))
+        session_id = session_holding(runtime.store, owner, whole)
+        before, named = rows.get_session(owner, session_id), rows.get_run(owner, whole)
+        only = named.id if named and latest(rows, owner, named).live else None
+        reply = runtime.perform("stop", sessionId=session_id, runId=only)
+    run = reply.get("run")
+    live = "finishedAt" not in run if run and only else reply["session"]["status"] == "running"
     if as_json:
         print_json(reply)
     elif live:

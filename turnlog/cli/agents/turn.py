@@ -47,10 +47,12 @@ def run_turn(runtime: RuntimeThread, operation: str, arguments: Json, options: T
         if interrupts:
             raise KeyboardInterrupt
         if options.detach and not runtime.needs_this_process(turn.run_id):
-            turn.report_detached()
+            turn.report_detached(note)
             return 0
         turn.report_start(note)
-        turn.follow()
+        if not turn.follow():
+            turn.report_detached("The turn has to wait. It is left to the next `turnlog serve`, so start one.")
+            return 0
     except KeyboardInterrupt:
         turn.stop()
     return turn.report_end()
@@ -60,7 +62,8 @@ def _delay_reason(run: RunView, *, silent: bool) -> str | None:
     if "machineLastHeardAt" in run:
         return f"The machine {run['machine']} is offline, last heard from at {run['machineLastHeardAt']}."
     if silent and run["status"] == RunStatus.QUEUED:
-        return "Queued: it starts when the turns before it have ended."
+        later = f" It will not start before {run['notBefore']}." if "notBefore" in run else ""
+        return f"Queued: it waits for {run.get('waitingFor')}.{later}"
     return run.get("activity")
 
 
@@ -96,7 +99,9 @@ class _Turn:
     def _run(self) -> RunView:
         return self._runtime.history.get(id=self.run_id)["run"]
 
-    def report_detached(self) -> None:
+    def report_detached(self, note: str | None) -> None:
+        if note:
+            self._say(note, "alert")
         if self._options.as_json:
             print_json(self._first)
         else:
@@ -113,15 +118,26 @@ class _Turn:
         if self._options.detach:
             self._say("No `turnlog serve` is running to take the turn, so this command stays until it ends.", "alert")
 
-    def follow(self) -> None:
-        """Show the run until it ends. It outlasts a store outage, since leaving would interrupt a turn here."""
+    def follow(self) -> bool:
+        """Show the run, and those that continue it, to the end. False if a detached command need not stay for that."""
+        while (run := self._follow_run()) and (following := run.get("nextRunId")):
+            for text, tone in outcome_lines(run):
+                self._say(text, "dim" if tone == "plain" else "alert")
+            self._say(f"{short(self.run_id)} {run['status']}. Its task goes on as {short(following)}.", "alert")
+            self.run_id, self._output = following, PartReader(self._runtime.history, following, "output")
+        return run is not None
+
+    def _follow_run(self) -> RunView | None:
+        """It outlasts a store outage, since leaving would interrupt a turn here."""
         with subscribed(self._runtime.store, self.run_id) as changes:
             while True:
                 try:
                     run = self._run()
                     self._show_output()
                     if run["status"] in _EXIT_CODES:
-                        return
+                        return run
+                    if self._options.detach and "waitingFor" in run and self._runtime.is_parked(self.run_id):
+                        return None
                     if request := next((each for each in (run.get("pending") or ()) if self._is_new(each)), None):
                         self._handle(request)
                     else:
@@ -210,7 +226,8 @@ class _Turn:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
         folders = (f"--workspace {shlex.quote(str(each))}" for each in self._runtime.settings.workspace_flags)
         self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
-        return _EXIT_CODES[run["status"]]
+        unsent = (error := run.get("error")) and error["code"] == Code.DEPENDENCY_FAILED
+        return _EXIT_CODES["failed" if unsent else run["status"]]
 
     def _print_answer(self) -> None:
         """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""

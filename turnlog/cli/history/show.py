@@ -61,28 +61,34 @@ def show(
     part = part or ("output" if follow and not as_json else None)
     with opened_history(database, owner) as history:
         subject = resolve(history.store, owner, typed)
-        run_id = _run_to_follow(history, subject) if follow else None
-        if run_id and part in _LOGS:
-            subject = run_id
-        streams = part in _LOGS and not as_json
-        if run_id and not streams:
-            for _ in _while_live(history, run_id):
-                pass
+        for run_id in _runs_to_follow(history, subject) if follow else ():
+            subject = run_id if part in _LOGS else subject
+            if part and part in _LOGS and not as_json:
+                _print_part(history, PartReader(history, run_id, part, cursor), part, run_id, raw)
+                cursor = None
+            else:
+                for _ in _while_live(history, run_id):
+                    pass
         if as_json:
             print_json(history.get(id=subject, part=part, cursor=cursor))
-        elif part:
-            _print_part(history, PartReader(history, subject, part, cursor), part, run_id if streams else None, raw)
-        else:
+        elif part and not (follow and part in _LOGS):
+            _print_part(history, PartReader(history, subject, part, cursor), part, None, raw)
+        elif not part:
             print_detail(history.get(id=subject, cursor=cursor), history.zone)
 
 
-def _run_to_follow(history: "CommandHistory", subject: str) -> str:
+def _runs_to_follow(history: "CommandHistory", subject: str) -> Iterator[str]:
+    """That run, or each turn of that session as the one before it ends."""
     if subject.startswith(Prefix.RUN):
-        return subject
+        yield subject
+        return
     session = history.rows.get_session(history.owner, subject)
-    if run_id := session and (session.live_run_id or session.last_run_id):
-        return run_id
-    raise TurnlogError(Code.INVALID_REQUEST, "--follow needs the id of a run, or of a session that has one.")
+    if not (run_id := session and (session.live_run_id or session.last_run_id)):
+        raise TurnlogError(Code.INVALID_REQUEST, "--follow needs the id of a run, or of a session that has one.")
+    while run_id:
+        yield run_id
+        session = history.rows.get_session(history.owner, subject)
+        run_id = session and session.live_run_id
 
 
 def _while_live(history: "CommandHistory", run_id: str) -> Iterator[None]:

@@ -49,7 +49,7 @@ def outcome_lines(run: "RunView") -> Iterator[Line]:
     for warning in receipt.get("warnings", []):
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):
-        again = f" Try again at {error['retryAt']}." if "retryAt" in error else ""
+        again = f" Try again at {error['retryAt']}." if "retryAt" in error and "nextRunId" not in run else ""
         yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
 
 
@@ -115,6 +115,9 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
             "Title": None if "prompt" in run else run.get("title"),
             "Name": run.get("name"),
             "Doing": run.get("activity"),
+            "Waiting for": run.get("waitingFor"),
+            "Not before": _moment(run.get("notBefore"), zone),
+            "Continued as": run.get("nextRunId"),
             "Agent": listed(run.get("provider"), run.get("model"), run.get("access") and f"{run['access']} access"),
             "Workspace": run.get("workspace"),
             "Machine": listed(run.get("machine"), "offline" if "machineLastHeardAt" in run else None),

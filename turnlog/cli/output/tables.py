@@ -235,7 +235,7 @@ def print_overview(overview: "Description") -> None:
         (
             each["name"],
             each.get("machine"),
-            "ready" if each["available"] else "unavailable",
+            "unavailable" if not each["available"] else "limited" if "limitedUntil" in each else "ready",
             each.get("version"),
             listed(*each["access"], by=","),
             listed(*each["supports"]),
@@ -250,6 +250,10 @@ def print_overview(overview: "Description") -> None:
         Column("SUPPORTS", "prose"),
     )
     print_table((Column("PROVIDER", "id"), machine, *facts), providers)
+    for each in overview["providers"]:
+        used = (f"{quota['usedPercent']:g}% of {quota['window']} used" for quota in each.get("quotas") or ())
+        if limit := listed(each.get("limitedUntil") and f"limited until {each['limitedUntil']}", *used):
+            say(f"{listed(each['name'], each.get('machine'), by=' on ')}: {limit}.", "dim")
     if profiles := overview["profiles"]:
         say()
         columns = (Column("PROVIDER"), Column("MODEL", drop_order=1), Column("ACCESS"), Column("DESCRIPTION", "prose"))

@@ -104,15 +104,19 @@ def list_clients(as_json: bool) -> None:
 @clients.command()
 @click.argument("client_id", metavar="ID")
 def revoke(client_id: str) -> None:
-    """End a client's access, within a second. A name or a part of the id will do, if only one client has it.
+    """End a client's access, within a second, and cancel its queued turns.
+
+    A name or a part of the id will do, if only one client has it.
 
     \b
     Example:
       turnlog clients revoke nightly
     """
+    from turnlog.auth.tokens import revoke_client
+
     with _opened() as (_, store):
         client = _chosen(store.auth.connections(), client_id).client
-        store.auth.revoke_client(client.id)
+        revoke_client(store, client.id)
     click.echo(harmless(f"Revoked {client.name} ({client.id})."))
 
 

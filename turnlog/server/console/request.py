@@ -123,11 +123,17 @@ class ConsoleRequest:
         """Send the form's prompt, and go to its run."""
         if not self.form.get("prompt", "").strip():
             raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
-        given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId"))
+        lists = {
+            "dependsOn": self.form.get("dependsOn", "").replace(",", " ").split(),
+            "onLimit": [name for each in self.form.get("onLimit", "").split(",") if (name := each.strip())] or None,
+        }
+        given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId", "queue") | lists)
         try:
             reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
         except SessionHasLiveRun as error:
-            message = "A turn of this session is still live. Wait for it, or tick “Stop the live turn first”."
+            message = (
+                "A turn of this session is still live. Wait for it, or tick “Queue it” or “Stop the live turn first”."
+            )
             raise TurnlogError(Code.BUSY, message) from error
         except OperationIdUsed as error:
             message = "This form has been sent before. To make a new turn of what it now holds, send it once more."

@@ -3,7 +3,7 @@
 from anyio import to_thread
 from starlette.responses import Response
 
-from turnlog.auth.tokens import connection_view
+from turnlog.auth.tokens import connection_view, revoke_client
 
 from .request import ConsoleRequest
 
@@ -21,9 +21,9 @@ async def show(request: ConsoleRequest) -> Response:
 
 
 async def revoke(request: ConsoleRequest) -> Response:
-    auth, wanted = request.web.runtime.store.auth, request.form.get("clientId")
-    for connection in await to_thread.run_sync(auth.connections):
+    store, wanted = request.web.runtime.store, request.form.get("clientId")
+    for connection in await to_thread.run_sync(store.auth.connections):
         if connection.client.id == wanted:
-            await to_thread.run_sync(auth.revoke_client, connection.client.id)
+            await to_thread.run_sync(revoke_client, store, connection.client.id)
             return request.redirect("/status", f"{connection.client.name} no longer has access.")
     return request.redirect("/status", "That client no longer has access.")

@@ -20,7 +20,7 @@ _DESCRIPTION = """\
 Hand work to a coding agent on the user's machine, and steer it. By operation:
 describe: providers, profiles, workspaces and a guide.
 start: target, prompt; optional workspace, access, isolation, fromSessionId, model, thinking, attachments, \
-timeoutSeconds, operationId.
+timeoutSeconds, operationId, queue, dependsOn, onLimit.
 resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision, and start's options from \
 access on (inherited when left out).
 respond: interactionId, decision; optional message. Ask the user first.

@@ -1,4 +1,7 @@
-"""The Tasks extension. A task is a run. Its id also encodes how it was asked for, so nothing more is stored."""
+"""The Tasks extension. A task is a run, with any that continue it.
+
+Its id also encodes how it was asked for, so nothing more is stored.
+"""
 
 import logging
 import re
@@ -98,7 +101,8 @@ class State:
 
     def view(self) -> Json:
         run = self.run
-        said = f"{run['id']} is {run.get('activity') or run['status']}; tool calls: {run['toolCallCount']}."
+        doing = f"waiting for {run['waitingFor']}" if "waitingFor" in run else run.get("activity") or run["status"]
+        said = f"{run['id']} is {doing}; tool calls: {run['toolCallCount']}."
         return {
             "taskId": self.task.id,
             "status": self.status,
@@ -182,7 +186,8 @@ class Tasks(Extension):
             given = given | {"waitSeconds": 0}
         result = await self._tool.call(ctx, given, self._identify)
         reply: OperationReply = result["structuredContent"]
-        if "run" in reply and reply["run"].get("status") in (RunStatus.QUEUED, RunStatus.RUNNING):
+        run = reply.get("run")
+        if run and (run.get("status") in (RunStatus.QUEUED, RunStatus.RUNNING) or "nextRunId" in run):
             with suppress(TurnlogError):  # the turn is admitted, so its caller must get the plain reply at least
                 return await self._create(ctx, self._tool.parse(given), reply)
         return result
@@ -205,10 +210,14 @@ class Tasks(Extension):
         return State(task, run, asked).view() | seed
 
     async def _read(self, caller: Caller, run_id: str) -> tuple[RunView, Sequence[Interaction]]:
-        run = (await self._runtime.reader.get(caller, GetArguments.parse({"id": run_id})))["run"]
-        if not run.get("hadInteraction"):
-            return run, ()
-        return run, await to_thread.run_sync(self._runtime.reader.queries.rows.list_interactions, caller.owner, run_id)
+        """The last of the run's continuations, with the requests of them all."""
+        reader, asked = self._runtime.reader, list[Interaction]()
+        while True:
+            run = (await reader.get(caller, GetArguments.parse({"id": run_id})))["run"]
+            if run.get("hadInteraction"):
+                asked += await to_thread.run_sync(reader.queries.rows.list_interactions, caller.owner, run_id)
+            if not (run_id := run.get("nextRunId") or ""):
+                return run, asked
 
     async def _serve(self, handler: Callable[..., Awaitable[Json]], request: Request, params: TaskParams) -> Json:
         require_client_extension(request, self.identifier)
@@ -231,7 +240,7 @@ class Tasks(Extension):
         if task.operation != Operation.RESPOND:
             head["replayed"] = task.replayed
         reply = await self._runtime.reader.show_turn(
-            caller, task.run_id, wait_seconds=0, max_chars=task.max_chars, head=head
+            caller, state.run["id"], wait_seconds=0, max_chars=task.max_chars, head=head
         )
         result = success(reply, task.max_chars)
         return state.view() | {"result": result}

@@ -28,9 +28,10 @@ def encoded(file: AttachedFile) -> str:
 
 
 def with_files(prompt: str, files: Iterable[AttachedFile]) -> str:
-    """The prompt, followed by where to read these files."""
+    """Where to read these files, and then the prompt, so that the user's words stay last."""
     lines = [f"- {json.dumps(file.name, ensure_ascii=False)} ({file.mime_type}): {file.path}" for file in files]
-    return "\n".join([prompt, "", "Attached files, which you can read at these paths:", *lines]) if lines else prompt
+    task = prompt if "\n\nTask:\n" in prompt else f"Task:\n{prompt}"
+    return "\n".join(["Attached files, which you can read at these paths:", *lines, "", task]) if lines else prompt
 
 
 def prompt_text(spec: TurnSpec) -> str:
