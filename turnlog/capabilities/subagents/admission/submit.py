@@ -170,8 +170,9 @@ class _Draft:
             queue=args.queue,
             blobs=blobs,
         )
-        gone = self._reviewed and self._reviewed.isolated and not self._reviewed.worktree
-        notes = self._check_folder(session), _WORKTREE_GONE if gone else None, lacks
+        gone = self._reviewed and self._reviewed.isolated and not session.guest_of
+        from_head = self._check_folder(session)
+        notes = None if starts_from else from_head, _WORKTREE_GONE if gone else None, lacks
         return admission, joined(self._check_waits(run), *notes, self._check_on_limit(place, turn))
 
     def _check_waits(self, run: Run) -> str | None:
@@ -182,9 +183,8 @@ class _Draft:
 
     def _check_on_limit(self, place: Place, turn: Turn) -> str | None:
         note = checked_on_limit(self._args.on_limit or (), self._catalog, place)
-        return joined(
-            note, _UNSERVED if WAIT in turn.on_limit and not self._catalog.is_served(place.machine.id) else None
-        )
+        unserved = WAIT in turn.on_limit and not self._catalog.is_served(place.machine.id)
+        return joined(note, _UNSERVED if unserved else None)
 
     def _place(self) -> Place:
         catalog, args = self._catalog, self._args
@@ -242,12 +242,14 @@ class _Draft:
 
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
         folder: str | None = place.workspace.path
+        guest_of = None
         if reviewed := self._reviewed:
-            if reviewed.isolated and reviewed.live_run_id and not reviewed.worktree:
-                raise TurnlogError(
-                    Code.BUSY, f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, then try again."
-                )
-            leaf_id = reviewed.active_run_id or reviewed.live_run_id or reviewed.last_run_id or ""
+            coming = reviewed.isolated and reviewed.live_run_id and not reviewed.worktree
+            if coming and not any(run.live and run.session_id == reviewed.id for run in self._dependencies):
+                why = f"{reviewed.id} has no worktree yet. Wait for {reviewed.live_run_id}, or give it as "
+                raise TurnlogError(Code.BUSY, why, Argument("dependsOn"), ".")
+            guest_of = reviewed.worktree_of if coming or reviewed.worktree or not reviewed.isolated else None
+            leaf_id = reviewed.active_run_id or reviewed.last_run_id or ""
             leaf = reviewed.worktree and self._store.get_run(self._caller.owner, leaf_id)
             folder = (leaf and leaf.folder) or reviewed.folder
         return Session(
@@ -260,7 +262,7 @@ class _Draft:
             folder=folder,
             client_id=self._caller.client_id,
             isolated=self._args.isolation == "worktree",
-            guest_of=reviewed.worktree_of if reviewed and (reviewed.worktree or not reviewed.isolated) else None,
+            guest_of=guest_of,
             queues_for_folder=self._args.queue,
         )
 

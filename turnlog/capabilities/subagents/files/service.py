@@ -30,6 +30,8 @@ from .undo.atomic_edits import AtomicEdits
 from .undo.reverts import Reverts
 from .worktree_jobs import WorktreeJobs
 from .worktrees.checkouts import Worktrees, run_setup
+from .worktrees.inheriting import create_from
+from .worktrees.record import WorktreeRecord
 from .worktrees.removal import Removal
 from .worktrees.work import Work, after_own_step, find_work
 
@@ -65,6 +67,10 @@ class Files:
         """One of this machine's sessions, moved to where its workspace is now."""
         if folder := moves.new_folder(session, self._workspaces(), self._state):
             session = moves.move(self._store, self._state, owner, session, folder)
+        # A second opinion may have been queued before the worktree that it is for was made.
+        early = session.guest_of and not (session.active_run_id or self._worktrees.session_in(session.folder))
+        if early and (host := self._worktrees.record(session.guest_of or "")) and host.ready:
+            session = moves.move(self._store, self._state, owner, session, host.root / host.prefix)
         if (record := self._worktrees.record(session.id)) and record.ready and record.workspace != session.folder:
             with suppress(OSError), self._active_runs.lock():
                 self._worktrees.link(session.id, Path(session.folder or ""))
@@ -106,8 +112,12 @@ class Files:
         setup: Sequence[str],
         environment: Mapping[str, str],
         emit: Callable[[Event], None],
+        starts_from: str | None = None,
     ) -> Path:
-        """The run's folder. An isolated session that has no worktree gets one, whole and set up or not at all."""
+        """The run's folder. An isolated session that has no worktree gets one, whole and set up or not at all.
+
+        That begins with the work in the worktree of the session `starts_from`.
+        """
         if session.worktree or not session.isolated:
             await run_sync(self._look_at_host, owner, session)
             return await run_sync(self.folder_of, owner, session)
@@ -115,7 +125,7 @@ class Files:
         # One that is ready may hold work, even if the store never heard of it.
         if not (record and record.ready and record.present):
             try:
-                record = await run_sync(lambda: self._worktrees.create(session.id, self.own_folder(owner, session)))
+                record = await run_sync(self._create_worktree, owner, session, starts_from)
                 crashpoints.reached("worktree.created")
                 if setup:
                     async with self.own_step(record.root):
@@ -130,6 +140,12 @@ class Files:
         with anyio.CancelScope(shield=True):
             await run_sync(self._store.set_worktree, owner, session.id, record.worktree)
         return record.root / record.prefix
+
+    def _create_worktree(self, owner: str, session: Session, starts_from: str | None) -> WorktreeRecord:
+        folder = self.own_folder(owner, session)
+        if starts_from:
+            return create_from(self._worktrees, session.id, folder, starts_from)
+        return self._worktrees.create(session.id, folder)
 
     def _look_at_host(self, owner: str, session: Session) -> None:
         """Store the diff of the worktree in which a reviewer is about to work. Its digest reads the store."""

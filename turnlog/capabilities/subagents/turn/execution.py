@@ -177,6 +177,7 @@ class Execution:
             setup=prepared.workspace.setup,
             environment=environment,
             emit=self.emit,
+            starts_from=prepared.turn.starts_from,
         )
         self._run = self._recorder.run = replace(self._run, folder=str(folder))
         self._recording.feed(folder=str(folder))

@@ -141,10 +141,11 @@ class Worktrees:
                 record = replace(record, common=moved.common, start=start)
         self.keep(session_id, replace(record, workspace=str(workspace)))
 
-    def create(self, session_id: str, folder: Path) -> WorktreeRecord:
-        """The caller removes it again if this, or anything after it, fails."""
+    def create(self, session_id: str, folder: Path, base: str | None = None) -> WorktreeRecord:
+        """At the commit `base`, or HEAD. The caller removes it again if this, or anything after it, fails."""
         self.remove(session_id)
-        repository, commit = _origin(folder)
+        repository, head = _origin(folder)
+        commit = base or head
         snapshots, root = SnapshotFolder.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
         remove_tree(snapshots.runs)  # these are the records of a discarded worktree
         # git cannot have both a branch `turnlog` and branches below it.

@@ -1,0 +1,61 @@
+"""A worktree that starts from its dependency's."""
+
+import pytest
+
+from tests.capabilities.subagents.files.machine import sh
+
+APART = {"isolation": "worktree", "access": "full"}
+GIT = "git -c user.name=t -c user.email=t@example.com"
+
+
+@pytest.fixture
+def home(home):
+    sh(home.shop, f"git init -q; echo one > kept.txt; mkdir old; echo a > old/a; git add .; {GIT} commit -qm first")
+    home.config["workspaces"]["shop"]["setup"] = ["sh", "-c", "ls > from-setup"]
+    return home
+
+
+async def applied(host, run):
+    return sorted(file["path"] for file in (await host.session("apply", sessionId=run["sessionId"]))["files"])
+
+
+async def test_it_has_the_commits_and_files_of_its_dependency_and_its_apply_brings_them_all(home, host):
+    work = f"echo > done.txt; git add done.txt; {GIT} commit -qm second; echo two >> kept.txt; rm -r old; ln -s / old"
+    first = await host.begin(f"SAY begun\nWAIT {home.root}/go\nRUN {work}", **APART)
+    await host.output_shows(first, "begun")
+    second = await host.begin("RUN git log -1 --format=%s | cat - from-setup > seen", dependsOn=first["id"], **APART)
+    sh(home.shop, f"echo > users.txt; git add .; {GIT} commit -qm meanwhile")
+    (home.root / "go").touch()
+    second = await host.settled(second)
+    assert [file["path"] for file in second["receipt"]["files"]] == ["seen"]
+    assert await applied(host, second) == ["done.txt", "kept.txt", "old", "old/a", "seen"]
+    assert (home.shop / "seen").read_text().split()[:3] == ["second", "done.txt", "from-setup"]
+    assert (home.shop / "kept.txt").read_text() == "one\ntwo\n"
+
+
+async def test_work_that_was_applied_is_there_but_is_not_new(home, host):
+    first = await host.start("RUN echo two > kept.txt; echo > new.txt", **APART)
+    await applied(host, first)
+    second = await host.start("RUN test -f new.txt && sed -i s/two/three/ kept.txt", dependsOn=first["id"], **APART)
+    assert (await applied(host, second), (home.shop / "kept.txt").read_text()) == (["kept.txt"], "three\n")
+
+
+async def test_it_says_so_when_it_cannot_start_from_that_work(home, host):
+    one, two = [await host.start(f"RUN echo > {name}", **APART) for name in ("one", "two")]
+    both = await host.session("start", target="standin", prompt="SAY ok", dependsOn=[one["id"], two["id"]], **APART)
+    assert "starts from HEAD, without their changes" in both["next"]
+    await host.session("discard", sessionId=one["sessionId"])
+    error = (await host.start("SAY never", dependsOn=one["id"], **APART))["error"]
+    assert (error["code"], one["sessionId"] in error["message"]) == ("dependency_failed", True)
+    assert not any(prompt.endswith("SAY never") for prompt in home.prompts())
+
+
+async def test_a_review_can_be_queued_before_the_worktree_that_it_is_for_exists(home, host):
+    blocker = await host.begin(f"WAIT {home.root}/go")
+    author = await host.begin("RUN echo apricot > new.txt", dependsOn=blocker["id"], **APART)
+    review = {"target": "standin", "prompt": "RUN cat new.txt", "fromSessionId": author["sessionId"], "waitSeconds": 0}
+    assert "`dependsOn`" in (await host.refusal("start", **review))["message"]
+    reviewer = (await host.session("start", dependsOn=author["id"], **review))["run"]
+    (home.root / "go").touch()
+    assert (await host.settled(reviewer))["receipt"]["lastCommands"] == [{"command": "cat new.txt", "exitCode": 0}]
+    assert "+apricot" in home.prompts()[-1]
