@@ -124,9 +124,9 @@ async def test_a_stop_that_is_committed_once_the_outbox_shows_the_end_changes_no
 async def test_a_stop_that_is_stored_before_the_end_counts_though_the_agent_finished(host, monkeypatch):
     close = Files.close
 
-    def stop_first(files, run, **options):
+    def stop_first(files, run, timeline):
         host.runtime.store.request_stop(LOCAL_OWNER, run.id)
-        return close(files, run, **options)
+        return close(files, run, timeline)
 
     monkeypatch.setattr(Files, "close", stop_first)
     run = await host.start("SAY done")

@@ -152,3 +152,18 @@ def test_a_rewrite_that_fails_changes_nothing(store):
     with pytest.raises(ZeroDivisionError):
         store.rewrite(OWNER, "run_1", fail_late)
     assert contents(store) == before
+
+
+def test_a_receipt_without_files_is_amended_once_and_then_found_by_path(store):
+    add_run(store, "run_late", calls=[{"result": "needle"}], end={"receipt": Receipt(warnings=("not yet",))})
+    live, calls = open_run(store), contents(store)["calls"]
+    receipt = Receipt(
+        files=(FileChange("src/app.py", Change.ADDED, 1, 0), FileChange("x", Change.ADDED, not_by_agent=True))
+    )
+    for run_id in ("run_late", live.id, "run_missing"):
+        store.amend_receipt(OWNER, run_id, receipt, "+line\n")
+    store.amend_receipt(OWNER, "run_late", Receipt(files=()), "")
+    found = contents(store)
+    assert (found["run_late"]["detail"].receipt, found[live.id]["detail"].receipt) == (receipt, None)
+    assert (text_of(store, "run_late", Part.DIFF), found["calls"]) == ("+line\n", calls)
+    assert run_ids(store, path="src") == run_ids(store, query="needle") == ["run_late"]

@@ -55,6 +55,7 @@ async def test_a_run_that_was_killed_gets_its_receipt_after_the_restart(home):
         async with served.host(token) as host:
             run = await host.begin("RUN echo a > a\nHANG")
         until((home.shop / "a").exists)
+        until(lambda: any("echo a" in path.read_text() for path in home.state.glob("sessions/*/*/open/*/timeline.*")))
         served.kill()
     async with home.host() as host:
         run = await host.settled(run)

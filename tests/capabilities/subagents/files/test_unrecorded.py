@@ -33,6 +33,14 @@ def test_an_ignored_file_that_was_moved_in_is_moved_back(machine, source, target
     assert machine.tree() == before
 
 
+def test_an_ignored_folder_that_was_moved_in_is_moved_back(machine):
+    machine.sh("echo a > data/a; echo b > data/b; touch -t 202001010000 data/a data/b")
+    before, turn = machine.tree(), machine.turn("mv data samples")
+    assert (set(turn.files.values()), turn.warnings) == ({"renamed"}, "")
+    done(machine.revert(turn))
+    assert machine.tree() == before
+
+
 def test_a_file_that_was_moved_over_another_and_then_edited_is_moved_back(machine):
     before, turn = machine.tree(), machine.begin()
     turn.agent("mv data/people.csv notes.txt", looks=True)

@@ -252,8 +252,8 @@ class Supervisor:
     async def _reconcile(self) -> None:
         try:
             await anyio.to_thread.run_sync(self.reconcile)
-        except TurnlogError as error:
-            logger.debug("The store is away: %s", error)
+        except (TurnlogError, OSError) as error:
+            logger.debug("Reconciling has to wait: %s", error)
         except Exception:
             logger.exception("Reconciling hit a bug")
         await anyio.sleep(RETRY_SECONDS)  # what could not be ended must not keep us spinning

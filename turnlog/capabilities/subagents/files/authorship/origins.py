@@ -35,9 +35,11 @@ class Origins:
         named = (self._brings(command, path) for command in self._carriers[since, until])
         return path.rpartition("/")[2] in self._lost_names or any(named)
 
-    def source_of(self, state: FileState) -> str | None:
-        """The unrecorded file that is gone and had this very size and time."""
-        alike = self._losses.stamps.get((state.size, state.mtime), ())
+    def source_of(self, path: str, state: FileState) -> str | None:
+        """The unrecorded file that is gone and had this very size and time. Among several, the name decides."""
+        alike = self._losses.stamps.get((state.size, state.mtime), [])
+        if len(alike) > 1:
+            alike = [source for source in alike if source.rpartition("/")[2] == path.rpartition("/")[2]]
         return alike[0] if len(alike) == 1 else None
 
     def _carrying(self, command: str) -> Iterator[str]:

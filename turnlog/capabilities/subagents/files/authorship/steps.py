@@ -121,7 +121,7 @@ def _trace_origins(changes: dict[str, list[_Change]], snapshot: Snapshot, origin
     for change in suspects:
         state, until = change.version.state, change.version.until
         assert state
-        if state.oid and (source := origins.source_of(state)):
+        if state.oid and (source := origins.source_of(change.version.path, state)):
             changes.setdefault(source, [_Change(state, change.version._replace(state=None), Author.AGENT)])
         elif not (seen_at.get(state.oid, until) < until if state.oid else state.size in removed_sizes):
             change.author = Author.UNKNOWN

@@ -66,7 +66,7 @@ def of_unrecorded(snapshot: Snapshot, losses: Losses, writers: Writers, edits: E
     inside = {str(place.relative_to(folder)) for place in places if folder in place.parents}.difference(edits)
     overwritten = {path for path, at in losses.overwritten.items() if writers.could_write(path, at, at)}
     overwritten.update(snapshot.baseline.ignored_among(sorted(inside)) if inside else ())
-    gone = {path for path in losses.gone if path not in edits}
+    gone = losses.gone_besides(edits)
     in_nested = {path for path in gone | overwritten if not nested.isdisjoint((path, *parents(path)))}
     for what, paths in (
         ("Submodules or nested repositories were deleted or moved", gone & nested),
@@ -77,7 +77,7 @@ def of_unrecorded(snapshot: Snapshot, losses: Losses, writers: Writers, edits: E
     ):
         yield from _about(paths, f"{what}. They were not snapshotted, so a revert does not restore them")
     yield from _about(
-        [root for root in losses.unknown if _in_question(root, writers, edits)],
+        [root for root in losses.partial if root not in gone and _in_question(root, writers, edits)],
         "Ignored files are left out of this receipt. There are too many to tell whether any were changed or deleted in",
     )
 

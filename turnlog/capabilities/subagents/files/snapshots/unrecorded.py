@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,8 +35,16 @@ class Losses:
     """Every file that is gone."""
     overwritten: dict[str, int] = field(default_factory=dict)
     """With the time of the last change."""
-    unknown: list[str] = field(default_factory=list)
+    partial: list[str] = field(default_factory=list)
     """The roots in which more may have been lost."""
+
+    def gone_besides(self, found: Collection[str]) -> set[str]:
+        """`gone`, less the files that were `found` elsewhere and the folders that held only those."""
+        missing = {path for paths in self.stamps.values() for path in paths if path not in found}
+        places = {place for path in missing for place in (path, *parents(path))}
+        emptied = {place for path in found for place in (path, *parents(path))} - places
+        unsure = set(self.partial)
+        return {path for path in self.gone if path not in emptied or not unsure.isdisjoint((path, *parents(path)))}
 
 
 def take_inventory(folder: str, roots: list[str], hidden: str | None) -> Inventory:
@@ -77,11 +85,12 @@ def losses_since(inventory: Inventory, folder: str) -> Losses:
             found = os.lstat(f"{folder}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             gone.add(path)
-            stamps[stamp].append(path)
+            if stamp != _FOLDER:
+                stamps[stamp].append(path)
         except OSError:
             continue
         else:
             if stamp != _FOLDER and stamp != (found.st_size, found.st_mtime_ns):
                 overwritten[path] = found.st_ctime_ns
     topmost = sorted(path for path in gone if gone.isdisjoint(parents(path)))
-    return Losses(topmost, stamps, overwritten, [root for root in inventory.partial if root not in gone])
+    return Losses(topmost, stamps, overwritten, inventory.partial)
