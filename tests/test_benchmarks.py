@@ -17,6 +17,7 @@ ROWS = {
     "streaming": 3,
     "flood": 1,
     "endurance": 4,
+    "queues": 3,
     "machines": 6,
     "receipts": 5,
     "importing": 4,

@@ -17,6 +17,7 @@ from turnlog.auth.passwords import matches
 from turnlog.server.settings import load_settings
 from turnlog.server.setup import managers
 from turnlog.server.setup import service as services
+from turnlog.server.setup.controlling import running_serves
 from turnlog.server.wiring.stores import opened_store
 
 ODD = 'my "50%" $HOME \\ é'
@@ -74,6 +75,20 @@ def test_install_again_and_remove(shell, manager, first, again, removal):
     assert "Removed" in shell.run("service", "remove").stdout
     assert (verbs(shell), manager.file.exists()) == (removal.split(), False)
     assert "There is no service" in shell.run("service", "remove").stdout
+
+
+@pytest.mark.parametrize("manager", ["systemd", "launchd"], indirect=True)
+def test_restart_drains_the_service_and_starts_it_again_unless_its_settings_are_bad(shell, manager):
+    assert "no service" in shell.run("service", "restart", code=1).stderr
+    shell.run("service", "install")
+    first = running_serves(load_settings())
+    shell.config.write_text("[providers.clod]")
+    assert "clod" in shell.run("service", "restart", code=1).stderr
+    assert running_serves(load_settings()) == first
+    shell.config.write_text("max_running = 2")
+    assert shell.run("service", "restart").stdout == "The server is exiting.\nRestarted.\n"
+    [(lease, in_force)] = running_serves(load_settings()).items()
+    assert (lease in first, in_force.outdated(load_settings())) == (False, [])
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])

@@ -217,14 +217,15 @@ def test_closing_releases_every_descriptor_and_thread(url):
 @pytest.mark.parametrize(
     ("table", "fresh"),
     [
-        (runs, {"key": 1, "id": "run_2"}),
-        (runs, {"key": 1, "id": "run_2", "seat": 2}),
+        (runs, {"key": 1, "id": "run_2", "continues_run_id": None}),
+        (runs, {"key": 1, "id": "run_2", "continues_run_id": None, "seat": 2}),
+        (runs, {"key": 1, "id": "run_2", "seat": None}),
         (operations, {"run_id": "run_2"}),
     ],
 )
-def test_the_database_itself_refuses_a_second_live_run_or_operation(empty_url, table, fresh):
+def test_the_database_itself_refuses_a_second_started_run_continuation_or_operation(empty_url, table, fresh):
     with closing(open_store(empty_url)) as store:
-        start_turn(store, key="once")
+        start_turn(store, key="once", run={"continues_run_id": "run_0"})
         with pytest.raises(IntegrityError), store.db.write() as connection:
             connection.execute(table.insert(), {**connection.execute(table.select()).mappings().one(), **fresh})
         assert queue_turn(store).live

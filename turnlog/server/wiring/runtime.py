@@ -84,7 +84,8 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         signals = stack.enter_context(closing(Signals(store)))
         writer = stack.enter_context(closing(Writer(store)))
         publisher = Publisher(store, Outbox(state.outbox))
-        catalog = Catalog(installed, UsageLimits(state.root / "limits", store.now), store, lease, machine_id)
+        limits = UsageLimits(state.root / "limits", store.now, signals.send)
+        catalog = Catalog(installed, limits, store, lease, machine_id)
         files = Files(store, state, redactor, lease.id, catalog.workspace_folders)
         overview = Overview(store, catalog)
 
@@ -100,7 +101,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             refresh_diff=inspector.refresh_diff,
         )
         reader = Reader(queries, signals)
-        heartbeat = Heartbeat(store, catalog, lease)
+        heartbeat = Heartbeat(store, catalog, lease, signals)
         supervisor = Supervisor(
             store=store,
             signals=signals,

@@ -4,7 +4,7 @@ It needs no database, since a turn's end asks it who can take over, and an end m
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,14 +19,17 @@ from turnlog.storage.folders import write_synced
 
 PRESUMED = 5 * MINUTE
 """How long a provider counts as limited if it did not say."""
+LIMITS_CHANGED = "limits"
+"""The topic of the signal that it sends within this process."""
 
 
 class UsageLimits:
     """All methods block, and none fails: what cannot be read or written is merely not known."""
 
-    def __init__(self, folder: Path, now: Clock) -> None:
+    def __init__(self, folder: Path, now: Clock, send: Callable[[str], None]) -> None:
         self._folder = folder
         self._now = now
+        self._send = send
 
     def _path(self, provider: str) -> Path:
         return self._folder / f"{hashlib.sha256(provider.encode()).hexdigest()[:16]}.json"
@@ -49,3 +52,4 @@ class UsageLimits:
         if limit != known:
             with suppress(OSError):
                 write_synced(self._path(provider), codec.encode(limit))
+            self._send(LIMITS_CHANGED)
