@@ -11,6 +11,8 @@ server, _, topic = sys.argv[1].rpartition("/")
 run = json.load(sys.stdin)["run"]
 if pending := run.get("pending"):
     message = pending[0].get("command") or pending[0]["title"]
+elif "waitingFor" in run:
+    message = f"It waits for {run['waitingFor']}, until {run['notBefore']}."
 else:
     message = run.get("error", {}).get("message") or run.get("result") or run["status"]
 # Sent as JSON, so that nothing an agent wrote can end up in a header.

@@ -142,14 +142,16 @@ async def test_a_provider_that_has_just_failed_is_shown_and_passed_over_until_it
 
 
 async def test_the_request_beats_the_profile_which_beats_the_workspace_and_access_never_rises(home):
-    home.config["workspaces"]["shop"]["on_limit"] = "bold"
+    home.config["workspaces"]["shop"]["on_limit"] = ["clod", "bold"]
     profiles = {"bold": "provider: second\naccess: full", "careful": "provider: standin\nonLimit: [third, wait]"}
     (home.state / "agents").mkdir(parents=True)
     for name, keys in profiles.items():
         (home.state / f"agents/{name}.md").write_text(f"---\n{keys}\n---\n")
     limit(home, "standin")
     async with home.host() as host:
-        taken = await following(host, await host.start("SAY one"))
+        reply = await host.session("start", target="standin", prompt="SAY one")
+        assert "passed over at a limit: 'clod'" in reply["next"]
+        taken = await following(host, await host.settled(reply["run"]))
         assert (taken["provider"], taken["triggerMeta"]["profile"], taken["access"]) == ("second", "bold", "edit")
         assert (await following(host, await host.start("SAY two", "careful")))["provider"] == "third"
         none = await host.start("SAY three", "careful", onLimit=[])

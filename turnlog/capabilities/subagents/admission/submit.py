@@ -182,7 +182,7 @@ class _Draft:
         return None if args.queue or self._resumed else line.mixing_note(run)
 
     def _check_on_limit(self, place: Place, turn: Turn) -> str | None:
-        note = checked_on_limit(self._args.on_limit or (), self._catalog, place)
+        note = checked_on_limit(turn.on_limit, self._catalog, place, asked=self._args.on_limit is not None)
         unserved = WAIT in turn.on_limit and not self._catalog.is_served(place.machine.id)
         return joined(note, _UNSERVED if unserved else None)
 

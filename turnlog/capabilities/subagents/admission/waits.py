@@ -82,16 +82,16 @@ def starting_point(dependencies: Sequence[Run], place: Place) -> tuple[str | Non
     return None, f"Its dependencies {why}, so its own worktree starts from HEAD, without their changes."
 
 
-def checked_on_limit(entries: Iterable[str], catalog: Catalog, place: Place) -> str | None:
-    """Refuse a name that is no target. One that is only unavailable may be back by then, and gets a note."""
+def checked_on_limit(entries: Iterable[str], catalog: Catalog, place: Place, *, asked: bool) -> str | None:
+    """A note on what cannot take over now. A name that is no target is refused, if the request itself gave it."""
     unavailable = []
     for name in entries:
         try:
             if name != WAIT:
                 catalog.target(name, place)
         except TurnlogError as error:
-            if error.code is not Code.PROVIDER_UNAVAILABLE:
+            if asked and error.code is not Code.PROVIDER_UNAVAILABLE:
                 takes = f" takes targets and {WAIT}. "
                 raise TurnlogError(error.code, "", Argument("onLimit"), takes, *error.phrases) from error
-            unavailable.append(name)
-    return f"At a limit, what is not available is passed over, as {unavailable[0]} is now." if unavailable else None
+            unavailable.append(quoted(name))
+    return f"Not available now, and so passed over at a limit: {', '.join(unavailable)}." if unavailable else None
