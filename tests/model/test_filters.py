@@ -26,7 +26,7 @@ def test_a_logbooks_keywords_are_the_tools_arguments():
     [(RunFilter, RUN_FILTERS, Run, RUNS), (CallFilter, CALL_FILTERS, ToolCall, TOOL_CALLS)],
 )
 def test_each_filter_is_declared_and_has_its_field_and_an_indexed_column(kind, declared, record, listed):
-    assert {field.name for field in fields(kind)} - set(declared) <= {"ids", "except_ids"}
+    assert {field.name for field in fields(kind)} - set(declared) <= {"ids", "except_ids", "server_id"}
     for name, each in declared.items():
         assert getattr(kind(), name) == (() if each.kind is ANY_OF else None)
         if each.field:

@@ -78,7 +78,10 @@ class RunFilter:
         "What started it: subagent, import, tool, or a program's own word.",
     )] = ()
     name: Annotated[_Names, Filter(
-        ANY_OF, "name", "--name TOOL", "Only this recorded tool's, in a plugin's history.", "A recorded tool's name.",
+        ANY_OF, "name", "--name TOOL", "Only this recorded tool's.", "A recorded tool's name.",
+    )] = ()
+    server: Annotated[_Names, Filter(
+        ANY_OF, "server", "--server NAME", "Only this recorded MCP server's.", "A recorded MCP server's name.",
     )] = ()
     provider: Annotated[_Names, Filter(ANY_OF, "provider", "-p --provider NAME", "Only this coding CLI's.")] = ()
     workspace: Annotated[_Names, Filter(ANY_OF, "workspace", "-w --workspace NAME", "Only this workspace's.")] = ()
@@ -86,8 +89,8 @@ class RunFilter:
     path: _Path = None
     session_id: Annotated[str | None, _SESSION] = None
     caller_run_id: Annotated[str | None, Filter(
-        ONE, "caller_run_id", "--caller ID", "Only what this run's agent delegated.",
-        "Runs that this run's agent delegated.", id_of=Prefix.RUN,
+        ONE, "caller_run_id", "--caller ID", "Only what this run's agent delegated or called.",
+        "Runs that this run's agent delegated or called.", id_of=Prefix.RUN,
     )] = None
     conversation_id: Annotated[str | None, Filter(
         ONE, "conversation_id", "--conversation ID", "Only this host conversation's.", "The host's own conversation.",
@@ -105,6 +108,7 @@ class RunFilter:
     until: _Until = None
     ids: tuple[str, ...] = ()
     except_ids: tuple[str, ...] = ()
+    server_id: str | None = None
 
     def admits(self, run: "Run") -> bool:
         """By all but `query` and `path`, which need more than the run."""
@@ -112,6 +116,7 @@ class RunFilter:
             _has_values(run, compared(self))
             and (not self.ids or run.id in self.ids)
             and run.id not in self.except_ids
+            and self.server_id in (None, run.server_id)
             and _is_within(run.created_at, self)
         )
 
@@ -140,6 +145,7 @@ class CallFilter:
     since: _Since = None
     until: _Until = None
     ids: tuple[str, ...] = ()
+    server_id: str | None = None
 
     def admits(self, call: "ToolCall") -> bool:
         """By all that the call alone tells: not by `query`, nor by its run's fields."""
@@ -151,7 +157,7 @@ class CallFilter:
         )
 
     def admits_calls_of(self, run: "Run") -> bool:
-        return _has_values(run, compared(self, of_run=True))
+        return _has_values(run, compared(self, of_run=True)) and self.server_id in (None, run.server_id)
 # fmt: on
 
 
@@ -164,6 +170,7 @@ class GroupBy(StrEnum):
     WORKSPACE = "workspace"
     CLIENT = "client"
     NAME = "name"
+    SERVER = "server"
     DAY = "day"
 
 

@@ -98,3 +98,5 @@ class Group:
     p50_ms: int | None
     p95_ms: int | None
     """By nearest rank, over the runs that have a duration."""
+    failed: int | None = None
+    """Absent from a store that is older than this field."""

@@ -108,6 +108,10 @@ class Run:
     provider: str | None = None
     model: str | None = None
     workspace: str | None = None
+    server: str | None = None
+    """The name of the MCP server whose tool was called."""
+    server_id: str | None = None
+    """Set by `turnlog record` alone. Unlike its name, a server cannot choose it."""
     client: str | None = None
     client_id: str | None = None
     access: Access | None = None
@@ -158,6 +162,11 @@ class Run:
     @property
     def live(self) -> bool:
         return is_live(self.status)
+
+    @property
+    def relayed(self) -> bool:
+        """Whether `turnlog record` records it. Such a run is no work for a supervisor, and cannot be stopped."""
+        return self.server_id is not None
 
     @property
     def duration_ms(self) -> int | None:

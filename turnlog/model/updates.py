@@ -56,6 +56,7 @@ class RunUpdate:
     interactions: tuple[Interaction, ...] = ()
     appends: tuple[Append, ...] = ()
     model: str | None = None
+    server: str | None = None
     usage: Usage | None = None
     native: Native | None = None
     context: Context | None = None
@@ -94,6 +95,7 @@ def updated(run: Run, update: RunUpdate, **derived: Any) -> Run:
     changes: Json = derived | {
         "last_activity_at": max(update.at, run.last_activity_at or 0),
         "model": update.model or run.model,
+        "server": update.server or run.server,
         "usage": update.usage or run.usage,
         "native": update.native or run.native,
         "context": update.context or run.context,

@@ -36,6 +36,12 @@ async def test_each_kind_lists_the_same_three_tools_once(any_host, mode):
     assert await ours(any_host()[0]) == await ours(host()[0]) != []
 
 
+async def test_a_run_has_the_name_of_the_server_that_it_was_attached_to(any_host, kind):
+    async with connected(any_host()[0]) as client:
+        await client.call_tool("echo", {"text": "a"})
+        assert (await latest(client))["run"].get("server") == (None if kind == "extension" else "shop")
+
+
 @pytest.mark.parametrize("server", [object(), "shop", None, MCPServer])
 def test_anything_else_is_refused_with_what_is_supported(server):
     with refused("unsupported", "mcp.server.MCPServer, mcp.server.Server or fastmcp.FastMCP"):

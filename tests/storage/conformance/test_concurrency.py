@@ -180,6 +180,19 @@ class Listener:
         return heard - marks - {EVERYTHING}
 
 
+def test_relayed_runs_never_wake_their_machine_and_outlast_their_callers_end(store):
+    turn, relayed = start_turn(store), {"server_id": "5e", "machine_id": MACHINE}
+    listener = Listener(store)
+    store.record(OWNER, [whole_run(**relayed) for _ in range(200)])
+    open_run(store, "run_1", caller_run_id=turn.id, **relayed)
+    assert listener.topics() == {"tool"}
+    finish(store, turn.id)
+    listener.topics()
+    update(store, "run_1", interactions=(an_interaction("run_1"),))
+    assert finish(store, "run_1", at=store.now() + 1).status is RunStatus.COMPLETED
+    assert listener.topics() == {"run_1"}
+
+
 def test_listeners_hear_the_topics_of_each_commit(store):
     listener = Listener(store)
     asked = an_interaction("run_1", "int_1")

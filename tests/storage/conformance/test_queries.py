@@ -157,6 +157,32 @@ def test_needed_user_combines_with_every_kind_of_filter(store):
             assert sum(each.runs for each in store.group_runs(OWNER, both, GroupBy.DAY, UTC)) == len(expected), both
 
 
+def test_a_servers_name_and_id_combine_with_every_kind_of_filter(store):
+    for at, (name, server_id) in enumerate({"a": "one", "b": "two", "c": "one", "d": "two", "e": None}.items()):
+        open_run(store, name, at=T0 + at, name="add", server="unnamed", server_id=server_id)
+        calls = (a_call(name, f"call_{name}", at=T0 + at, result="needle", paths=("src/a.py",)),)
+        update(store, name, calls=calls, server=f"shop {server_id}")
+        if name not in "cd":
+            finish(store, name)
+    for where in (
+        {},
+        {"query": "needle"},
+        {"path": "src"},
+        {"name": ("add",)},
+        {"name": ("add",), "trigger": ("tool",)},
+    ):
+        for whose in ({"server": ("shop one",)}, {"server_id": "one"}):
+            assert run_ids(store, **whose, **where) == ["a", "c"], where
+            groups = store.group_runs(OWNER, RunFilter(**whose, **where), GroupBy.SERVER, UTC)
+            assert [(each.key, each.runs) for each in groups] == [("shop one", 2)], where
+    for where in ({}, {"query": "needle"}, {"path": "src"}, {"ids": ("call_a", "call_b", "call_c")}):
+        rows = store.list_calls(OWNER, CallFilter(server_id="one", **where), ALL, chars=0)
+        assert [row.call.run_id for row in rows] == ["a", "c"], where
+    for where in ({}, {"query": "needle"}):
+        assert store.list_calls(OWNER, CallFilter(server_id="one", run_id="b", **where), ALL, chars=0) == []
+    assert run_ids(store, server=("unnamed",)) == []
+
+
 def test_call_filters(store):
     add_run(store, "run_1", calls=[{"id": "a", "name": "Read", "kind": ToolKind.READ}, {"id": "b", "result": "hello"}])
     session_id = add_turn(store).session_id
@@ -263,14 +289,16 @@ def test_ids_are_found_by_any_part(store):
 def test_a_group_sums_the_runs_that_have_usage(store):
     add_run(store, provider="a", took=10, usage=Usage(3_000_000_000, 1, 5, 0.5))
     add_run(store, provider="a", took=30, usage=Usage(3_000_000_000, None, 0, None))
-    add_run(store, provider="a", took=20, usage=Usage(cost_usd=0.0))
+    add_run(store, provider="a", took=20, usage=Usage(cost_usd=0.0), end={"status": RunStatus.FAILED})
     open_run(store, provider="a")
     add_run(store, provider="B", took=-5, usage=Usage(output_tokens=0))
     queue_turn(store, run={"provider": None})
     assert store.group_runs(OWNER, RunFilter(), GroupBy.PROVIDER, UTC) == [
-        Group(key="B", runs=1, usage=Usage(output_tokens=0), runs_without_cost=1, p50_ms=0, p95_ms=0),
-        Group(key="a", runs=4, usage=Usage(6_000_000_000, 1, 5, 0.5), runs_without_cost=2, p50_ms=20, p95_ms=30),
-        Group(key=None, runs=1, usage=Usage(), runs_without_cost=1, p50_ms=None, p95_ms=None),
+        Group(key="B", runs=1, usage=Usage(output_tokens=0), runs_without_cost=1, p50_ms=0, p95_ms=0, failed=0),
+        Group(
+            key="a", runs=4, usage=Usage(6_000_000_000, 1, 5, 0.5), runs_without_cost=2, p50_ms=20, p95_ms=30, failed=1
+        ),
+        Group(key=None, runs=1, usage=Usage(), runs_without_cost=1, p50_ms=None, p95_ms=None, failed=0),
     ]
 
 
@@ -282,12 +310,13 @@ def test_percentiles_are_by_nearest_rank(store):
 
 
 def test_every_grouping_has_its_key(store):
-    add_run(store, provider="p", model="m", workspace="w", client="c", name="n", prompt="needle")
+    add_run(store, provider="p", model="m", workspace="w", client="c", name="n", server="s", prompt="needle")
     add_run(store, prompt="hay")
     keys = {by: [each.key for each in store.group_runs(OWNER, RunFilter(query="needle"), by, UTC)] for by in GroupBy}
     assert keys == {
         "status": ["completed"],
         "provider": ["p"],
+        "server": ["s"],
         "model": ["m"],
         "workspace": ["w"],
         "client": ["c"],

@@ -34,6 +34,8 @@ RUN_FILTERS = {
     "session_id": "ses_1",
     "caller_run_id": "run_1",
     "conversation_id": "chat",
+    "server": ("shop",),
+    "server_id": "5e",
     "had_interaction": True,
     "needed_user": True,
     "ids": ("run_1", "run_2"),
@@ -43,6 +45,7 @@ RUN_FILTERS = {
 CALL_FILTERS = {
     "run_id": "run_1",
     "session_id": "ses_1",
+    "server_id": "5e",
     "name": ("Bash", "Read"),
     "kind": (ToolKind.EDIT,),
     "status": (CallStatus.FAILED,),

@@ -51,11 +51,12 @@ class RunQuery(_Filtered, total=False):
     provider: Names
     workspace: Names
     client: Names
+    server: Names
     caller_run_id: str
     conversation_id: str
     had_interaction: bool
     needed_user: bool
-    group_by: Literal["status", "provider", "model", "workspace", "client", "name", "day"]
+    group_by: Literal["status", "provider", "model", "workspace", "client", "name", "server", "day"]
 
 
 class CallQuery(_Filtered, total=False):

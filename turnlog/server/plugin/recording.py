@@ -65,7 +65,7 @@ class Recording:
         if not (opened := self.service.opened):
             self.service.losses.add(1, "its server's lifespan is not running")
             return None
-        return begin_call(opened.history, opened.paused, self.identify(request), params)
+        return begin_call(opened.history, opened.paused, self.identify(request), params, server=server)
 
     def _raised(self, call: HostCall, request: Request, error: BaseException) -> None:
         if not isinstance(error, Exception):

@@ -24,6 +24,7 @@ from turnlog.model.queries import (
     Window,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall, Usage
+from turnlog.model.states import RunStatus
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.transactions import diffs
 from turnlog.storage.transactions.runs import record
@@ -158,6 +159,7 @@ def _group(key: str | None, runs: list[Run]) -> Group:
     return Group(
         key=key,
         runs=len(runs),
+        failed=sum(run.status is RunStatus.FAILED for run in runs),
         usage=Usage(
             _total([usage.input_tokens for usage in usages]),
             _total([usage.cached_tokens for usage in usages]),

@@ -26,6 +26,10 @@ def record(work: UnitOfWork, updates: Iterable[RunUpdate]) -> None:
             add(work, opened, update.prompt)
         if run := work.run(update.run_id):
             _apply(work, run, update)
+            if opened and run.relayed:
+                # Nobody can be waiting for its id yet, and a burst of ids would wake every listener, as `EVERYTHING`.
+                work.topics.discard(run.id)
+                work.signal(Trigger.TOOL)
 
 
 def add_finished(work: UnitOfWork, update: RunUpdate) -> None:
@@ -42,8 +46,13 @@ def add(work: UnitOfWork, run: Run, prompt: str | None, earlier: Sequence[Run] =
     work.add_run(run, prompt)
     if run.session_id:
         work.put_session(lifecycle.session_with_run(work.find_session(run.session_id), run, earlier))
-    work.signal(run.id, run.machine_id)
+    work.signal(run.id, _supervisor_of(run))
     return run
+
+
+def _supervisor_of(run: Run) -> str | None:
+    """The topic that wakes it."""
+    return None if run.relayed else run.machine_id
 
 
 def change(work: UnitOfWork, before: Run, run: Run) -> Run:
@@ -52,7 +61,7 @@ def change(work: UnitOfWork, before: Run, run: Run) -> Run:
     work.signal(run.id)
     if run.status is not before.status:
         if run.status is RunStatus.WAITING:
-            work.signal(run.machine_id)
+            work.signal(_supervisor_of(run))
         if run.session_id:
             work.put_session(lifecycle.session_with_status(work.find_session(run.session_id), run))
     return run
@@ -125,7 +134,7 @@ def _seal(work: UnitOfWork, run: Run, end: RunEnd) -> Run:
         work.put_call(run.id, CallUpdate(lifecycle.sealed_call(call)))
     for interaction in work.pending_interactions(run.id):
         work.put_interaction(run.id, lifecycle.sealed_interaction(interaction, end))
-    work.signal(run.machine_id)
+    work.signal(_supervisor_of(run))
     if run.session_id:
         _leave_session(work, run, run.session_id)
         if end.continuation and run.next_run_id:
@@ -136,7 +145,8 @@ def _seal(work: UnitOfWork, run: Run, end: RunEnd) -> Run:
     if run.next_run_id and run.stop_requested_at is not None:
         stop(work, run.next_run_id)  # The stop came too late for the run, but is meant for its task.
     for child in work.live_runs(caller_run_id=run.id):
-        stop(work, child.id)
+        if not child.relayed:
+            stop(work, child.id)
     return run
 
 

@@ -107,13 +107,14 @@ async def test_groups_sum_what_was_reported_and_count_what_was_not(store, ask):
     for took, usage in ((100, Usage(10, 4, 1, 0.1)), (300, Usage(20, 0, 2, 0.2)), (200, None)):
         run = open_run(store, provider="claude")
         update(store, run.id, usage=usage)
-        finish(store, run.id, at=T0 + took)
+        finish(store, run.id, RunStatus.COMPLETED if usage else RunStatus.FAILED, at=T0 + took)
     open_run(store)
     usage = {"inputTokens": 30, "cachedTokens": 4, "outputTokens": 3, "costUsd": 0.3}
     assert await ask.list(groupBy="provider") == {
         "groups": [
-            {"key": "claude", "runs": 3, "usage": usage, "runsWithoutCost": 1, "durationMs": {"p50": 200, "p95": 300}},
-            {"runs": 1, "runsWithoutCost": 1},
+            {"key": "claude", "runs": 3, "usage": usage, "runsWithoutCost": 1, "durationMs": {"p50": 200, "p95": 300}}
+            | {"failed": 1, "failureRate": 0.333},
+            {"runs": 1, "runsWithoutCost": 1, "failed": 0, "failureRate": 0},
         ]
     }
 

@@ -100,7 +100,7 @@ class Claimer:
             unfinished=frozenset(work.id for works in (live, jobs) for work in works),
             asked=asked,
             parked=frozenset(run.id for run in own if is_parked(run, by_id, now)),
-            active=bool(jobs or ready or any(run.lease_id for run in live)),
+            active=bool(jobs or ready or any(run.lease_id and not run.relayed for run in live)),
             due_at=min((run.not_before for run in live if run.not_before and run.not_before > now), default=None),
             served=served,
             draining=draining,

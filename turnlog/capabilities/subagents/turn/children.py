@@ -21,7 +21,8 @@ async def end_children(store: Store, publisher: Publisher, signals: Signals, run
     """In a shutdown, those that this process executes are already ending, as `interrupted`."""
 
     def stop_them() -> bool:
-        children = [each for each in store.live_runs(LOCAL_OWNER, run.machine_id) if each.caller_run_id == run.id]
+        live = store.live_runs(LOCAL_OWNER, run.machine_id)
+        children = [each for each in live if each.caller_run_id == run.id and not each.relayed]
         for child in children:
             if child.stop_requested_at is None and not (shutting_down and child.lease_id == run.lease_id):
                 store.request_stop(LOCAL_OWNER, child.id)

@@ -22,12 +22,23 @@ from ..rows import LATEST, label
 from ..search import index_of
 from ..search.documents import tag
 from ..statements import among, literal, matching
-from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_FLAGS, RUN_LINKS, call_payloads, calls, parts, runs, sessions
+from ..tables.history import (
+    CALL_FACETS,
+    CALL_LINKS,
+    RUN_FACETS,
+    RUN_FLAGS,
+    RUN_LINKS,
+    call_payloads,
+    calls,
+    parts,
+    runs,
+    sessions,
+)
 from . import pages
 from .pages import ListedTable, Selection, span, wanted
 
 RUNS = ListedTable(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS, RUN_FLAGS)
-TOOL_CALLS = ListedTable(calls, ToolCall, "started_at", ("id", "run_key", "session_id"), CALL_FACETS)
+TOOL_CALLS = ListedTable(calls, ToolCall, "started_at", ("id", "run_key", *CALL_LINKS), CALL_FACETS)
 SESSIONS = ListedTable(sessions, Session, "created_at", ("client_id",))
 
 _TIME = itemgetter(0)
@@ -66,7 +77,7 @@ def _terms(owner: str, query: Query | None, path: str | None) -> list[str]:
 
 def _wanted(where: RunFilter | CallFilter) -> dict[str, Sequence[Any]]:
     """The values that each compared column may have. A call's row has a copy of each field of its run that counts."""
-    values = wanted(id=where.ids)
+    values = wanted(id=where.ids, server_id=where.server_id)
     for column, choices in (compared(where) | compared(where, of_run=True)).items():
         values[column] = list(dict.fromkeys(label(each) if isinstance(each, str) else int(each) for each in choices))
     return values

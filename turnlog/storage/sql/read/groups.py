@@ -13,6 +13,7 @@ from sqlalchemy import Select, bindparam, func
 from turnlog.model.clock import SECOND
 from turnlog.model.queries import Group, GroupBy
 from turnlog.model.records import Run, Usage
+from turnlog.model.states import RunStatus
 
 from ..engines.database import Transaction
 from ..records.decoding import decoded, record_columns
@@ -25,6 +26,7 @@ from .pages import Build, Selection
 _run = runs.c
 _FIGURES = (
     func.count(),
+    func.count().filter(unindexed(_run.status) == literal(f"'{RunStatus.FAILED}'")),
     func.count(_run.cost_usd),
     joined(_run.duration_ms),
     *(func.sum(column) for column in (_run.input_tokens, _run.cached_tokens, _run.output_tokens, _run.cost_usd)),
@@ -85,13 +87,14 @@ def _midnight(day: date, zone: tzinfo) -> int:
 
 
 def _group(key: str | None, sums: list[Any]) -> Group:
-    counts, costed, durations, *figures = zip(*sums, strict=True)
+    counts, failed, costed, durations, *figures = zip(*sums, strict=True)
     known = [[value for value in values if value is not None] for values in figures]
     inputs, cached, outputs = (int(sum(values)) if values else None for values in known[:3])
     ordered = sorted(from_json(f"[{','.join(filter(None, durations))}]"))
     return Group(
         key=key,
         runs=sum(counts),
+        failed=sum(failed),
         usage=Usage(inputs, cached, outputs, round(sum(known[3]), 9) if known[3] else None),
         runs_without_cost=sum(counts) - sum(costed),
         p50_ms=_percentile(ordered, 50),

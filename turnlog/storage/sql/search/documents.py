@@ -21,12 +21,12 @@ from turnlog.model.records import Part, Run, ToolCall
 from ..lookups import StoredCall, receipt_of
 from ..payloads import Payload
 from ..rows import label
-from ..tables.history import CALL_FACETS, RUN_FACETS, RUN_LINKS
+from ..tables.history import CALL_FACETS, CALL_LINKS, RUN_FACETS, RUN_LINKS
 
 _TAG = "\ue001"
 _DEEPEST_PATH = 64
 
-_facets_of, _links_of = attrgetter(*RUN_FACETS), attrgetter(*RUN_LINKS)
+_facets_of, _links_of, _call_links_of = attrgetter(*RUN_FACETS), attrgetter(*RUN_LINKS), attrgetter(*CALL_LINKS)
 
 
 @lru_cache(maxsize=4096)
@@ -76,9 +76,8 @@ def run_document(owner: str, run: Run, run_parts: dict[str, Payload], call_conte
 
 def call_document(owner: str, run: Run, call: ToolCall, content: str) -> str:
     facets = _facet_tags(owner, CALL_FACETS, (call.name, call.kind, call.status))
-    return (
-        f"{content} {facets} {_link_tags(owner, ('run_id', 'session_id'), (run.id, run.session_id))}{_owner_tag(owner)}"
-    )
+    links = _link_tags(owner, ("run_id", *CALL_LINKS), (run.id, *_call_links_of(run)))
+    return f"{content} {facets} {links}{_owner_tag(owner)}"
 
 
 @lru_cache(maxsize=1024)

@@ -13,13 +13,15 @@ from .base import Row, table_of
 
 _INDEXED_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
 """Each facet's index holds these too, so that PostgreSQL counts a mix from one index. One more would rebuild all."""
-RUN_FACETS = (*_INDEXED_FACETS,)
+RUN_FACETS = (*_INDEXED_FACETS, "server")
 """Filters with few values. Each has an index, and tags in the search index wherever it is not NULL."""
 RUN_FLAGS = ("needed_user",)
 """Filters that are 1 for few runs, and else NULL. They have no tags, so a migration can set them for stored runs."""
-RUN_LINKS = ("session_id", "caller_run_id", "conversation_id")
-RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd")
+RUN_LINKS = ("session_id", "caller_run_id", "conversation_id", "server_id")
+RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd", "server")
 CALL_FACETS = ("name", "kind", "status")
+CALL_LINKS = ("session_id", "server_id")
+"""Copies of its run's."""
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
 _ALWAYS_SET = {
@@ -72,11 +74,13 @@ class RunTable(Row, table=True):
     provider: str | None
     workspace: str | None
     client: str | None
+    server: str | None
     had_interaction: int
     needed_user: int | None
     session_id: str | None
     caller_run_id: str | None
     conversation_id: str | None
+    server_id: str | None
     machine_id: str | None
     finished_at: int | None
     """Set exactly when the run has ended."""
@@ -112,7 +116,7 @@ class CallTable(Row, table=True):
         Index("uq_turnlog_calls_id", "owner", "id", unique=True),
         Index("ix_turnlog_calls_run_key", "run_key", "started_at", *CALL_FACETS),
         Index("ix_turnlog_calls_time", "owner", "started_at"),
-        _by("calls", "session_id", "started_at"),
+        *(_by("calls", link, "started_at") for link in CALL_LINKS),
         *(_by("calls", facet, "started_at", CALL_FACETS) for facet in CALL_FACETS),
     )
 
@@ -121,6 +125,7 @@ class CallTable(Row, table=True):
     id: str
     run_key: int
     session_id: str | None
+    server_id: str | None
     started_at: int
     name: str
     kind: str

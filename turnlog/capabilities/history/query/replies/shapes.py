@@ -90,6 +90,7 @@ class RunRowView(RunLocation, Cuttable, total=False):
     provider: str | None
     model: str | None
     workspace: str | None
+    server: str | None
     client: str | None
     createdAt: Required[str]
     lastActivityAt: str | None
@@ -168,6 +169,8 @@ class GroupView(Cuttable, total=False):
     key: str | None
     runs: Required[int]
     usage: UsageView | None
+    failed: int | None
+    failureRate: float | None
     runsWithoutCost: Required[int]
     durationMs: Percentiles | None
 

@@ -80,6 +80,7 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             provider=run.provider,
             model=run.model,
             workspace=run.workspace,
+            server=run.server,
             client=run.client,
             createdAt=rfc3339(run.created_at),
             lastActivityAt=_time(run.last_activity_at) if run.finished_at is None else None,
@@ -246,6 +247,8 @@ def group_view(group: Group) -> GroupView:
         GroupView(
             key=group.key,
             runs=group.runs,
+            failed=group.failed,
+            failureRate=None if group.failed is None else float(f"{group.failed / group.runs:.3g}"),
             usage=usage_view(group.usage) or None,
             runsWithoutCost=group.runs_without_cost,
             durationMs=present(Percentiles(p50=group.p50_ms, p95=group.p95_ms)) or None,
