@@ -231,3 +231,18 @@ def test_what_the_looks_copy_is_bounded_and_only_kept_where_a_revert_needs_it(ma
     assert 200_000 < stored() < 250_000
     assert machine.end(turn).warnings == "" and stored() < 110_000
     assert done(machine.revert(turn)) == {"noise": "deleted"}
+
+
+def test_a_sub_agent_claims_only_what_its_own_calls_write(machine):
+    turn = machine.begin()
+    turn.news(turn.new_call(kind=ToolKind.OTHER), lag=0, timing=Timing.INDIRECT)
+    turn.user("echo mine > photo")
+    assert machine.end(turn, "echo x > one").others == {"photo"}
+
+
+def test_a_run_that_an_earlier_version_began_counts_as_one_call(machine):
+    turn = machine.begin()
+    [opening] = machine.state.sessions.rglob("opening.json")
+    opening.write_text(opening.read_text().replace(', "has_timeline": true', ""))
+    machine.sh("echo x > one")
+    assert done(machine.revert(machine.end(turn, late=True))) == {"one": "deleted"}

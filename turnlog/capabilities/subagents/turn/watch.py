@@ -30,6 +30,7 @@ _RESERVE_SECONDS = 3.0  # of those, for the looks that a CLI waits for, since on
 _TICK_SECONDS = 0.1
 _LAG = SECOND // 10  # for a call's news to leave its CLI
 _HEARTBEAT = SECOND
+_LONG_WAIT = 2 * SECOND
 
 
 class Watch:
@@ -41,6 +42,8 @@ class Watch:
         self._tasks = tasks
         self._news = anyio.Event()
         self._news_at = 0
+        self._waited_at = 0
+        """When the run last began or ceased to wait for a person."""
         self._resumed = anyio.Event()
         self._caught_up_at: int | None = None
         """All that the CLI had sent by then has been read. Absent while the run does nothing but wait."""
@@ -78,7 +81,9 @@ class Watch:
 
     def set_waiting(self, waiting: bool) -> None:
         if (timeline := self._timeline) and waiting != timeline.calls.waiting:
-            timeline.calls.set_waiting(waiting, timeline.clock.now())
+            now = timeline.clock.now()
+            timeline.calls.set_waiting(waiting, now)
+            self._waited_at = now.exact
             if waiting:
                 self._tasks.start_soon(self._look, timeline, timeline.calls.last_end)
             self._news.set()
@@ -89,11 +94,11 @@ class Watch:
         if not (timeline := self._timeline):
             put(reply)
             return
-        call_id = call.id if call else ""
-        timeline.calls.ask(call_id, ask.paths, timeline.clock.now())
+        call_id, asked = call.id if call else "", timeline.clock.now()
+        timeline.calls.ask(call_id, ask.paths, asked)
 
         def answer(response: AskResponse) -> None:
-            self._tasks.start_soon(self._answer, timeline, call_id, reply, response, timeline.calls.waiting)
+            self._tasks.start_soon(self._answer, timeline, call_id, reply, response, asked.exact)
 
         if not self._held_asks and timeline.calls.last_end <= timeline.looked_at:
             put(answer)
@@ -113,13 +118,13 @@ class Watch:
         self.release_asks()
 
     async def _answer(
-        self, timeline: Timeline, call_id: str, reply: Reply, response: AskResponse, waited: bool
+        self, timeline: Timeline, call_id: str, reply: Reply, response: AskResponse, asked_at: int
     ) -> None:
         now = timeline.clock.now().exact
-        if waited:
-            await self._look(timeline, now)
-        elif response.allowed and self._credit_left() > 0:
-            await self._look(timeline, max(self._news_at, now - _LAG))
+        # Policy answers at once, and a look that began with the call's news will do for that.
+        waited = self._waited_at >= asked_at or timeline.calls.waiting
+        if self._credit_left() > 0 or now - asked_at > _LONG_WAIT:
+            await self._look(timeline, now if waited else max(self._news_at, now - _LAG))
         timeline.calls.answer(call_id, response.allowed, timeline.clock.now())
         await _save(timeline)
         reply(response)
