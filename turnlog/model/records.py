@@ -234,6 +234,18 @@ class Answer:
     message: str | None = None
     decided_by: str | None = None
     """A client's name, `policy` or `timeout`."""
+    pattern: str | None = None
+    """An `allow` pattern that `allow_session` adds for the rest of the session."""
+
+
+PATTERN_GRANT = "pattern:"
+"""Begins a grant that is a pattern, and not a digest."""
+
+
+def granted_by(answer: Answer, grants: tuple[str, ...]) -> tuple[str, ...]:
+    if answer.decision is not Decision.ALLOW_SESSION:
+        return ()
+    return (*grants, PATTERN_GRANT + answer.pattern) if answer.pattern else grants
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -251,6 +263,11 @@ class Interaction:
     @property
     def status(self) -> InteractionStatus:
         return self.answer.status if self.answer else InteractionStatus.PENDING
+
+    @property
+    def granted(self) -> tuple[str, ...]:
+        """What its answer allows for the rest of its session."""
+        return granted_by(self.answer, self.grants) if self.answer else ()
 
     @property
     def needs_user(self) -> bool:

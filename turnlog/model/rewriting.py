@@ -3,13 +3,14 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import Failure
-from .records import FileChange, Interaction, Receipt, Run, ToolCall
-from .turns import Job, Turn
+from .records import Answer, FileChange, Interaction, Receipt, Run, ToolCall
+from .turns import Assignee, Job, Turn
 
 Redact = Callable[[str], str]
+Chosen = TypeVar("Chosen", Turn, Assignee)
 
 
 def rewritten_run(run: Run, redact: Redact) -> Run:
@@ -42,7 +43,7 @@ def rewritten_interaction(interaction: Interaction, redact: Redact) -> Interacti
             detail=_optional(ask.detail, redact),
             options=tuple(map(redact, ask.options)),
         ),
-        answer=answer and replace(answer, message=_optional(answer.message, redact)),
+        answer=answer and _answer(answer, redact),
     )
 
 
@@ -66,8 +67,8 @@ def rewritten_job(job: Job, redact: Redact) -> Job:
 
 def rewritten_turn(turn: Turn, redact: Redact) -> Turn:
     attachments = (replace(each, name=redact(each.name), mime_type=redact(each.mime_type)) for each in turn.attachments)
-    model, thinking = _optional(turn.model, redact), _optional(turn.thinking, redact)
-    return replace(turn, model=model, thinking=thinking, attachments=tuple(attachments))
+    progress = replace(turn.progress, limited=tuple(_settings(each, redact) for each in turn.progress.limited))
+    return replace(_settings(turn, redact), attachments=tuple(attachments), progress=progress)
 
 
 def rewritten_arguments(text: str, redact: Redact) -> str:
@@ -78,6 +79,14 @@ def rewritten_arguments(text: str, redact: Redact) -> str:
         return text if after == before else json.dumps(after, ensure_ascii=False, separators=(",", ":"))
     except (ValueError, RecursionError):
         return redact(text)
+
+
+def _settings(chosen: Chosen, redact: Redact) -> Chosen:
+    return replace(chosen, model=_optional(chosen.model, redact), thinking=_optional(chosen.thinking, redact))
+
+
+def _answer(answer: Answer, redact: Redact) -> Answer:
+    return replace(answer, message=_optional(answer.message, redact), pattern=_optional(answer.pattern, redact))
 
 
 def _files(files: tuple[FileChange, ...], redact: Redact) -> tuple[FileChange, ...]:

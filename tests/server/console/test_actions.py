@@ -65,6 +65,17 @@ async def test_a_request_is_answered_once_and_not_answered_otherwise_later(serve
     assert (late.reply.status_code, "your answer was not used" in late.text) == (409, True)
 
 
+async def test_the_obvious_pattern_is_offered_with_what_it_grants(server, home):
+    page = await page_of(server, run := await start(server, "ASK touch a\nASK touch b\nASK rm a"))
+    assert page.all(r'name="pattern" value="(.*?)"') == ["touch *"]
+    assert "touch then runs unasked" in page.text
+    await twice(server, page, "respond", pattern="touch *")
+    assert (await settled(server, page))["pending"][0]["command"] == "rm a"
+    page = await page_of(server, run)
+    assert "Allowed for the session, with touch *, by console" in page.text
+    assert 'name="pattern"' not in page.text
+
+
 @pytest.mark.parametrize("fields", [{"option": "Blue"}, {"decision": "allow", "message": " Blue "}])
 async def test_a_question_is_answered_by_an_option_or_in_words(server, fields):
     run = holding(server, Ask(kind=AskKind.QUESTION, title="Which colour?", options=("Red", "Blue")))

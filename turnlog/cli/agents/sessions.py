@@ -71,8 +71,9 @@ def stop(typed: str, as_json: bool) -> None:
 @click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.INTERACTION))
 @click.argument("decision", type=click.Choice(["allow", "allow_session", "deny"], case_sensitive=False))
 @click.option("-m", "--message", metavar="TEXT", help="The reason, or the answer to a question.")
+@click.option("--pattern", metavar="PATTERN", help="With allow_session: also allow the commands that this covers.")
 @json_option
-def respond(typed: str, decision: str, message: str | None, as_json: bool) -> None:
+def respond(typed: str, decision: str, message: str | None, pattern: str | None, as_json: bool) -> None:
     """Answer a waiting run's request.
 
     ID is the request's, or that of a run or session with only one. allow_session also allows the same again.
@@ -80,16 +81,21 @@ def respond(typed: str, decision: str, message: str | None, as_json: bool) -> No
     \b
     Examples:
       turnlog agents respond int_2b7e90aa allow
+      turnlog agents respond int_2b7e90aa allow_session --pattern 'pytest *'
       turnlog agents respond int_2b7e90aa deny --message "Use the staging database"
     """
     with _opened_runtime() as runtime:
         request_id = _find_request(runtime, typed)
-        reply = runtime.perform("respond", interactionId=request_id, decision=decision, message=message)
+        reply = runtime.perform(
+            "respond", interactionId=request_id, decision=decision, message=message, pattern=pattern
+        )
         request = runtime.history.get(id=request_id)["interaction"]
     if as_json:
         print_json(reply)
     else:
         say(f"{request['status'].capitalize()}: {one_line(request.get('command') or request['title'])}")
+        if pattern:
+            say(f"Also allowed for the rest of the session: {one_line(pattern)}")
 
 
 def _find_request(runtime: "RuntimeThread", typed: str) -> str:

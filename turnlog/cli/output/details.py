@@ -221,6 +221,7 @@ def _print_request(request: "InteractionView", zone: tzinfo) -> None:
             "Asked": _moment(request["createdAt"], zone),
             "Decided": _moment(request.get("decidedAt"), zone),
             "Decision": listed(request.get("decision"), request.get("decidedBy"), by=", by "),
+            "Pattern": request.get("pattern"),
             "Message": request.get("message"),
         }.items()
     )

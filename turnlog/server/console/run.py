@@ -5,6 +5,7 @@ from starlette.responses import Response
 from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply
+from turnlog.capabilities.subagents.approvals.session_patterns import obvious_pattern
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.filters import CALL_FILTERS
 from turnlog.model.limits import KIB
@@ -30,12 +31,20 @@ async def show(request: ConsoleRequest) -> Response:
         "run.html",
         **whole,
         calls=calls,
+        patterns=await read(_obvious_patterns, run_id) if whole["run"].get("pending") else {},
         output=await request.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.OUTPUT, _TAIL_BYTES)),
         stderr=await request.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.STDERR, _TAIL_BYTES)),
         patch=await request.unless_damaged(read(Queries.diff_page, CONSOLE, run_id)),
         delegated=(await request.list_runs(callerRunId=run_id, limit=1))["total"],
         targets=targets_of(await request.perform("describe")) if whole["session"] and not request.is_refresh else {},
     )
+
+
+def _obvious_patterns(queries: Queries, run_id: str) -> dict[str, str | None]:
+    """The one to offer for each of the run's open requests, by id."""
+    run, asked = queries.rows.get_run(CONSOLE.owner, run_id), queries.rows.list_interactions(CONSOLE.owner, run_id)
+    folder = (run and run.folder) or ""
+    return {each.id: obvious_pattern(each.ask.command or "", folder) for each in asked if each.answer is None}
 
 
 async def show_calls(request: ConsoleRequest) -> Response:
@@ -73,14 +82,15 @@ async def act(request: ConsoleRequest) -> Response:
 
 
 async def _respond(request: ConsoleRequest, session_id: str | None) -> None:
-    """A question's option is a button of its own, which stands for `allow` with that answer."""
-    option = request.form.get("option")
+    """A question's option is a button of its own, which stands for `allow` with that answer. So is a pattern."""
+    option, pattern = request.form.get("option"), request.form.get("pattern")
     try:
         await request.perform(
             "respond",
             sessionId=session_id,
             interactionId=request.form.get("interactionId"),
-            decision="allow" if option else request.form.get("decision"),
+            decision="allow" if option else "allow_session" if pattern else request.form.get("decision"),
+            pattern=pattern,
             message=option or request.form.get("message", "").strip(),
             waitSeconds=_SETTLE_SECONDS,
         )

@@ -5,7 +5,6 @@ import hashlib
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.lifecycle import replay_of
 from turnlog.model.machines import Machine
-from turnlog.model.records import Decision
 from turnlog.model.turns import (
     Admitted,
     Job,
@@ -48,9 +47,8 @@ class MemoryTurns(MemoryBase):
             return frozenset(
                 grant
                 for interaction in rows.interactions.values()
-                if interaction.answer and interaction.answer.decision is Decision.ALLOW_SESSION
                 if rows.runs[interaction.run_id].session_id == session_id
-                for grant in interaction.grants
+                for grant in interaction.granted
             )
 
     def open_jobs(self, owner: str, machine_id: str) -> list[Job]:

@@ -76,8 +76,7 @@ class SqlTurns(SqlBase):
     def session_grants(self, owner: str, session_id: str) -> frozenset[str]:
         with self.db.reading() as tx:
             answered = read_all(tx, Interaction, _ANSWERED, owner=owner, session_id=label(session_id))
-        remembered = (each for each in answered if each.answer and each.answer.decision is Decision.ALLOW_SESSION)
-        return frozenset(grant for each in remembered for grant in each.grants)
+        return frozenset(grant for each in answered for grant in each.granted)
 
     def add_job(self, owner: str, job: Job) -> Job:
         with self.db.making_room(_JOB_BYTES) if job.kind in (JobKind.DELETE, JobKind.DISCARD) else nullcontext():

@@ -48,7 +48,7 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
         ("parent_run_id", "expected_revision", "target", "interrupt", *_OPTIONS),
     ),
     Operation.STATUS: _ON_SESSION,
-    Operation.RESPOND: (("interaction_id", "decision"), ("message", "session_id")),
+    Operation.RESPOND: (("interaction_id", "decision"), ("message", "pattern", "session_id")),
     Operation.STOP: (("session_id",), ("run_id",)),
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
     Operation.REVERT: (("run_id",), ("session_id", "paths", "dry_run")),
@@ -121,6 +121,7 @@ class SessionArguments(Arguments):
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
         None, description="respond: the reason, or a question's answer."
     )
+    pattern: Text | None = Field(None, description='allow_session: also all that this covers, such as "pytest *".')
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only this one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
     expected_diff: Text | None = Field(None, description="apply: the diffId that get gave. Refused if that is stale.")
@@ -146,6 +147,8 @@ class SessionArguments(Arguments):
             raise ValueError("`prompt` is empty. Say what the agent should do.")
         if self.queue and self.interrupt:
             raise ValueError("`queue` waits for the live turn, and `interrupt` stops it. Give one of them.")
+        if self.pattern and self.decision is not Decision.ALLOW_SESSION:
+            raise ValueError("`pattern` goes only with `allow_session`.")
         if self.parent_run_id and self.expected_revision is None:
             raise ValueError("`parentRunId` needs `expectedRevision`: the session's `revision`, which `status` gives.")
         for name in ("model", "thinking"):

@@ -12,7 +12,7 @@ from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import HOUR
 from turnlog.model.events import Asked, Decided, Event
-from turnlog.model.records import Answer, Ask, Decision
+from turnlog.model.records import Answer, Ask, Decision, granted_by
 from turnlog.model.states import InteractionStatus
 from turnlog.storage.contract import Store
 
@@ -93,8 +93,7 @@ class Approvals:
             if self._open.get(key) is waiting:
                 del self._open[key]
                 self._emit(Decided(key, answer))
-                if answer.decision is Decision.ALLOW_SESSION:
-                    self._policy.granted.update(waiting.grants)
+                self._policy.granted.update(granted_by(answer, waiting.grants))
                 waiting.reply(AskResponse(answer.status is InteractionStatus.ACCEPTED, answer.message))
                 self._on_change()
 

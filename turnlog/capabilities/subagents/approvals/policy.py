@@ -10,7 +10,7 @@ from pathlib import Path
 from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 from turnlog.model import limits
 from turnlog.model.access import Access
-from turnlog.model.records import FILE_KINDS, Ask, AskKind, ToolKind
+from turnlog.model.records import FILE_KINDS, PATTERN_GRANT, Ask, AskKind, ToolKind
 
 from ..providers.base import AskResponse
 from ..providers.registry import PROVIDERS
@@ -108,6 +108,8 @@ class Policy:
                 return False
             here /= moved
         is_known = folder is not None or (moved is not None and Path(moved).is_absolute())
+        given = (grant.removeprefix(PATTERN_GRANT) for grant in self.granted if grant.startswith(PATTERN_GRANT))
+        patterns = [*self.allow, *sorted(given)]
         wildcards, has_written = Wildcards(self.folder, here), False
         for command in commands:
             is_piped = command.follows == "|"
@@ -115,7 +117,7 @@ class Policy:
                 continue
             if is_piped or (command.changes_folder and len(commands) > 1):
                 return False
-            covered = (wildcards.covers(pattern, command.words, after_writes=has_written) for pattern in self.allow)
+            covered = (wildcards.covers(pattern, command.words, after_writes=has_written) for pattern in patterns)
             if self._grant(command.text, str(here)) not in self.granted and not any(covered):
                 return False
             has_written = True

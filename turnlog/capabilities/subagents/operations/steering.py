@@ -20,6 +20,7 @@ from ..admission.arguments import SessionArguments
 from ..admission.lookups import session_named, session_of
 from ..admission.permissions import Permissions
 from ..approvals.pending import answer_of
+from ..approvals.session_patterns import covers_line, obvious_pattern
 from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
 from .turns import show_turn
@@ -117,10 +118,29 @@ class Steering:
                 Code.INVALID_REQUEST, "This is a question. Give its answer as ", Argument("message"), ", or `deny` it."
             )
         given = answer_of(decision, args.message and self._redactor.text(args.message), caller.client, store.now())
+        if args.pattern:
+            given = replace(given, pattern=self._checked(args.pattern, interaction, run))
         stands = (store.answer_interaction(owner, interaction.id, given) or interaction).answer
-        if stands is None or (stands.decision, stands.message) != (given.decision, given.message):
+        if stands is None or replace(stands, at=given.at, decided_by=given.decided_by) != given:
             raise _already_answered(replace(interaction, answer=stands))
         return run
+
+    def _checked(self, pattern: str, interaction: Interaction, run: Run) -> str:
+        command, folder = interaction.ask.command, run.folder or ""
+        if not command:
+            problem = " is for commands, and this request is no command. Leave it out."
+        elif self._redactor.text(pattern) != pattern:
+            problem = " holds what looks like a secret, which is never stored. Put a `*` in its place."
+        else:
+            try:
+                if covers_line(pattern, command, folder):
+                    return pattern
+                other = obvious_pattern(command, folder)
+                advice = f"{quoted(other)} would." if other else "Leave it out to allow just this command."
+                problem = f" {quoted(pattern)} does not cover {quoted(command)}. {advice}"
+            except ValueError as error:
+                problem = f" is no command pattern: {error}."
+        raise TurnlogError(Code.INVALID_REQUEST, Argument("pattern"), problem)
 
 
 def _already_answered(interaction: Interaction) -> TurnlogError:

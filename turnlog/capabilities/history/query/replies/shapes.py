@@ -65,6 +65,7 @@ class InteractionView(Cuttable, total=False):
     createdAt: Required[str]
     decision: str | None
     message: str | None
+    pattern: str | None
     decidedBy: str | None
     decidedAt: str | None
     runId: str

@@ -204,6 +204,7 @@ def interaction_view(interaction: Interaction) -> InteractionView:
             createdAt=rfc3339(interaction.created_at),
             decision=answer.decision.value if answer and answer.decision else None,
             message=answer.message if answer else None,
+            pattern=answer.pattern if answer else None,
             decidedBy=answer.decided_by if answer else None,
             decidedAt=rfc3339(answer.at) if answer else None,
         )
