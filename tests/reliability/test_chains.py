@@ -87,7 +87,7 @@ async def test_a_drained_server_answers_its_live_turn_exits_and_leaves_the_queue
         waiter = await host.begin("SAY waiter", dependsOn=asking["id"])
         assert "after 1 live turn" in home.command("drain", check=True).stdout
         late = await host.begin("SAY late")
-        assert late["status"] == "queued"
+        assert late["waitingFor"] == "the next start of `turnlog serve` on its machine"
         assert (await host.respond(asking, "allow"))["result"] == "done"
     await soon(lambda: not is_alive(server.process), "the server to exit")
     assert "Drained" in server.log.read_text() and len(home.prompts()) == 1

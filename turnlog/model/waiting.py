@@ -93,6 +93,11 @@ def waiting_for(run: Run, held_by: Obstacle | None) -> str:
     }[held_by.kind]
 
 
+def waits_out_a_drain(run: Run) -> bool:
+    """What an agent delegates still starts, since that agent's own turn may be unable to end before it."""
+    return run.status is RunStatus.QUEUED and run.caller_run_id is None
+
+
 def could_start_at(run: Run) -> int:
     """From when the hour counts for which a turn that nothing holds up may stay unclaimed."""
     return max(run.created_at, run.ready_at or 0, run.not_before or 0)

@@ -8,7 +8,7 @@ from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
-from turnlog.model.records import Run, Session
+from turnlog.model.records import Session
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease, Role
 
@@ -90,10 +90,6 @@ class Catalog:
 
     def workspace_folders(self) -> dict[str, Path]:
         return {name: workspace.path for name, workspace in self.config.workspaces.items()}
-
-    def holds_back(self, run: Run) -> bool:
-        """Whether a drain keeps that turn from starting. A live turn may be unable to end before what it delegates."""
-        return self.draining and run.machine_id == self.machine_id and run.lease_id is None and not run.caller_run_id
 
     def _bare(self) -> Machine:
         return Machine(

@@ -56,8 +56,7 @@ class Locator:
             everywhere = store.list_runs(self._owner, _STARTED, _MOST_STARTED).rows
             started = [row.run for row in everywhere if row.run.machine_id == run.machine_id]
             held_by = obstacle(run, started, store.open_jobs(self._owner, run.machine_id or ""), now)
-        machine = None if held_by else self._machine(run.machine_id)
-        if machine and (self._offline(machine) or (machine.draining and machine.online(now))):
+        if held_by is None and (self.offline_note(run.machine_id) or self.is_draining(run.machine_id)):
             return "the next start of `turnlog serve` on its machine"
         return waiting_for(run, held_by)
 
@@ -78,6 +77,10 @@ class Locator:
     def offline_note(self, machine_id: str | None) -> str | None:
         machine = self._machine(machine_id) if self._store.shared else None
         return why_offline(machine) if machine and self._offline(machine) else None
+
+    def is_draining(self, machine_id: str | None) -> bool:
+        machines, now = self._store.list_machines(self._owner), self._store.now()
+        return any(machine.id == machine_id and machine.draining and machine.online(now) for machine in machines)
 
     def _offline(self, machine: Machine) -> bool:
         return machine.id != self._machine_id and not machine.online(self._store.now())

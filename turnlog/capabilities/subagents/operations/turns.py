@@ -12,6 +12,7 @@ from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice
 from turnlog.model.errors import TurnlogError
 from turnlog.model.turns import Admitted
+from turnlog.model.waiting import waits_out_a_drain
 from turnlog.storage.contract import Store
 
 from ..admission.arguments import SessionArguments
@@ -61,7 +62,7 @@ class Turns:
         def admit() -> tuple[Submitted, bool]:
             submitted = self._submitter.submit(caller, args)
             run = submitted.admitted.run
-            if self._submitter.catalog.holds_back(run):
+            if waits_out_a_drain(run) and self._locator.is_draining(run.machine_id):
                 return replace(submitted, note=joined(submitted.note, _DRAINING)), False
             return submitted, self._locator.offline_note(run.machine_id) is None
 

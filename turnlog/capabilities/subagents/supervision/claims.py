@@ -18,7 +18,7 @@ from turnlog.model.lifecycle import revocations
 from turnlog.model.records import Run
 from turnlog.model.turns import SERVER_GONE, Job, JobResult, claimable
 from turnlog.model.updates import RunUpdate
-from turnlog.model.waiting import Area, could_start_at, is_parked, obstacle, with_all_ahead
+from turnlog.model.waiting import Area, could_start_at, is_parked, obstacle, waits_out_a_drain, with_all_ahead
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease, Role
@@ -142,7 +142,7 @@ class Claimer:
         """A turn that waits for its folder stays behind an older one that another process is about to take."""
         lease, ready = self._lease, [run for run in ready if run.id in self._in_line]
         if lease.role is Role.SERVE:
-            return {run.id for run in ready if not self._catalog.holds_back(run)}
+            return {run.id for run in ready if not (self._catalog.draining and waits_out_a_drain(run))}
         needed = with_all_ahead(asked, {run.id: run for run in live})
         mine, others = set[str](), list[Area]()
         for run in sorted(ready, key=lambda run: run.continues_run_id is None):
