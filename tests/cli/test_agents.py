@@ -83,6 +83,15 @@ def test_a_run_is_reverted_and_a_session_deleted(home, turnlog):
     assert turnlog.json("agents", "ls") == {"operation": "list", "sessions": []}
 
 
+def test_a_revert_is_previewed_and_narrowed(home, turnlog):
+    run = turnlog.turn("WRITE a.txt x\nWRITE b.txt x")
+    preview = turnlog("agents", "revert", run["id"], "--path", "b.txt", "--dry-run")
+    assert preview.stdout == "Would revert 1 file:\n  deleted  b.txt  -1\n" and (home.shop / "b.txt").exists()
+    turnlog("agents", "revert", run["id"], "--path", "b.txt")
+    assert [path.name for path in home.shop.iterdir()] == ["a.txt"]
+    assert turnlog("agents", "revert", run["id"]).stdout.startswith("Reverted 1 file:\n  deleted  a.txt")
+
+
 def test_of_two_worktrees_one_is_reviewed_and_applied_and_one_discarded(home, turnlog):
     sh(home.shop, REPOSITORY)
     (home.shop / "mine.txt").touch()

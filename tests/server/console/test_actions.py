@@ -105,6 +105,19 @@ async def test_a_revert_happens_once_and_says_so_once(server, home):
     assert len(stores.run_ids(server.store, trigger=("revert",))) == 1
 
 
+async def test_the_revert_dialog_names_the_files_and_keeps_those_that_are_ticked(server, home):
+    run = await start(server, "WRITE src/a x\nWRITE src/<b> x\nWRITE docs/c x\nASK true")
+    (home.shop / "photo").touch()
+    await settled(server, await press(server, await page_of(server, run), "respond", decision="allow"))
+    page = await page_of(server, run)
+    assert page.all(r'name="keep-\d+" value="(.*?)"') == ["docs/c", "src/<b>", "src/a"]
+    assert page.all(r"did not change them: <code>(.*?)<") == ["photo"] and "Not by the agent" in page.text
+    everything = {"keep-1": "docs/c", "keep-2": "src/<b>", "keep-3": "src/a"}
+    assert "nothing was reverted" in (await press(server, page, "revert", **everything)).text
+    assert "Reverted 2 files." in (await press(server, page, "revert", **{"keep-2": "src/<b>"})).text
+    assert sorted(path.name for path in home.shop.rglob("*")) == ["<b>", "photo", "src"]
+
+
 async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, home):
     make_repository(home)
     (home.shop / "draft.txt").touch()

@@ -115,21 +115,30 @@ def _find_request(runtime: "RuntimeThread", typed: str) -> str:
 
 @click.command()
 @click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.RUN))
+@click.option(
+    "--path",
+    "--paths",
+    "paths",
+    multiple=True,
+    metavar="PATH",
+    help="Only this file or folder, as the receipt names it. It may be repeated.",
+)
+@dry_run_option
 @json_option
-def revert(typed: str, as_json: bool) -> None:
-    """Undo a run's file changes, all or none.
+def revert(typed: str, paths: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+    """Undo the agent's file changes, all or none.
 
-    The revert is itself a run, which can be reverted in turn.
+    What you changed during the run stays. The revert is itself a run, which can be reverted in turn.
 
     \b
-    Example:
+    Examples:
       turnlog agents revert run_5f3a9c1e
+      turnlog agents revert run_5f3a9c1e --path src/cart.py --dry-run
     """
     with _opened_runtime() as runtime:
-        reply, news = runtime.perform_with_note(
-            "revert", runId=resolve(runtime.store, runtime.owner, typed, (Prefix.RUN,))
-        )
-    _report(reply, news, as_json, "Reverted {files}")
+        run_id = resolve(runtime.store, runtime.owner, typed, (Prefix.RUN,))
+        reply, news = runtime.perform_with_note("revert", runId=run_id, paths=paths, dryRun=dry_run)
+    _report(reply, news, as_json, "Would revert {files}" if dry_run else "Reverted {files}")
 
 
 @click.command()

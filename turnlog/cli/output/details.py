@@ -37,7 +37,8 @@ def file_lines(files: Sequence["FileView"], count: int | None = None, most: int 
         lines = {"+": file.get("added"), "-": file.get("removed")}
         counts = " ".join(f"{sign}{number}" for sign, number in lines.items() if number)
         path = one_line(listed(file.get("oldPath"), file["path"], by=" -> "))
-        yield f"  {file['change']:<9}{path}  {counts}".rstrip(), "plain"
+        remarks = listed(counts, "(not by the agent)" if file.get("notByAgent") else None, by="  ")
+        yield f"  {file['change']:<9}{path}  {remarks}".rstrip(), "plain"
     if more := (count or len(files)) - len(files[:most]):
         yield f"  and {counted(more, 'more file')}", "dim"
 

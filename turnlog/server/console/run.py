@@ -1,8 +1,11 @@
 """A run's page, the list of all its tool calls, and what its buttons do."""
 
+from collections.abc import Iterator
+from itertools import accumulate
+
 from starlette.responses import Response
 
-from turnlog.capabilities.history.query.arguments import ListToolCallsArguments
+from turnlog.capabilities.history.query.arguments import MAX_IDS, ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply
 from turnlog.capabilities.subagents.approvals.session_patterns import obvious_pattern
@@ -70,7 +73,7 @@ async def act(request: ConsoleRequest) -> Response:
             await request.perform("stop", sessionId=session_id, runId=run["id"])  # a stale page stops no later turn
             return request.redirect(here)
         case "revert":
-            done, note = await request.run_job("revert", runId=run["id"])
+            done, note = await request.run_job("revert", runId=run["id"], paths=await _not_kept(request))
             if "runId" in done:
                 reverted = f"Reverted {counted(len(done['files']), 'file')}."
                 return request.redirect(f"/runs/{done['runId']}", reverted, note)
@@ -79,6 +82,29 @@ async def act(request: ConsoleRequest) -> Response:
             branch = request.posted("parentRunId", "expectedRevision") if request.form.get("parentRunId") else {}
             return await request.submit("resume", sessionId=session_id, **request.posted("interrupt"), **branch)
     raise unknown_action()
+
+
+async def _not_kept(request: ConsoleRequest) -> list[str]:
+    """The `paths` of a revert whose dialog has files ticked to be kept: the largest folders that hold none of those."""
+    if not (ticked := {path for name, path in request.form.items() if name.startswith("keep-")}):
+        return []
+    whole = await request.reader.read(Queries.whole_run, CONSOLE, request.subject_id, 0)
+    files = (whole["run"].get("receipt") or {}).get("files") or []
+    kept = {path for file in files if file["path"] in ticked for path in (file["path"], file.get("oldPath")) if path}
+    barred = {place for path in kept for place in _downwards(path)}
+    rest = (file["path"] for file in files if file["path"] not in kept and not file.get("notByAgent"))
+    paths = {next((place for place in _downwards(path) if place not in barred), path) for path in rest}
+    if not paths:
+        raise TurnlogError(Code.INVALID_REQUEST, "You chose to keep every file, so nothing was reverted.")
+    if len(paths) > MAX_IDS or not kept:
+        message = "That choice cannot be made here. Revert in parts, with `turnlog agents revert ID --path PATH`."
+        raise TurnlogError(Code.INVALID_REQUEST, message)
+    return sorted(paths)
+
+
+def _downwards(path: str) -> Iterator[str]:
+    """The folders above a path from the top, and then the path."""
+    return accumulate(path.split("/"), "{}/{}".format)
 
 
 async def _respond(request: ConsoleRequest, session_id: str | None) -> None:

@@ -28,7 +28,7 @@ status, delete: sessionId.
 stop: sessionId; optional runId.
 apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
 apply also takes expectedDiff and dryRun.
-revert: runId; undo its file changes.
+revert: runId; optional paths, dryRun. Undo the agent's file changes.
 list: sessions; optional workspace, limit, cursor.
 If the run is still live, wait for it with get. Trust its receipt over its answer."""
 

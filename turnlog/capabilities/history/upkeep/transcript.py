@@ -102,7 +102,9 @@ def _receipt(receipt: Receipt) -> list[str]:
     for file in receipt.files or ():
         origin = f" from {_span(file.old_path)}" if file.old_path else ""
         counts = "" if file.added is None else f" (+{file.added} -{file.removed})"
-        lines.append(f"{file.change} {_span(file.path)}{origin}{counts}")
+        lines.append(
+            f"{file.change} {_span(file.path)}{origin}{counts}{', not by the agent' if file.not_by_agent else ''}"
+        )
     return lines + [f"Warning: {_span(warning)}" for warning in receipt.warnings]
 
 

@@ -86,7 +86,7 @@ def _some(lines: Sequence[str]) -> str:
 
 
 def _files(detail: RunDetail | None) -> Sequence[FileChange]:
-    return (detail and detail.receipt and detail.receipt.files) or ()
+    return [file for file in (detail and detail.receipt and detail.receipt.files) or () if not file.not_by_agent]
 
 
 def _command(call: ToolCall) -> str:

@@ -100,6 +100,6 @@ class Hints:
             return f"Some of the work may be done: read the receipt, then call {resume}. Do not just repeat the prompt."
         if error:
             return f"Do what the error says, then call {resume}."
-        changed = detail.receipt and detail.receipt.files
+        changed = detail.receipt and any(not file.not_by_agent for file in detail.receipt.files or ())
         review = f"For the patch, call {self.prefix}get with id {run.id} and part diff." if changed else None
         return joined(review, f"To follow up, call {resume}.")
