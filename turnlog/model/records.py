@@ -224,6 +224,8 @@ class Ask:
     detail: str | None = None
     """The plan, the whole question, or the arguments of a tool that is neither command nor edit."""
     options: tuple[str, ...] = ()
+    takes_reason: bool = True
+    """Whether the reply can carry a denial's reason. If not, a user's reason goes with the session's next prompt."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -273,6 +275,14 @@ class Interaction:
     def needs_user(self) -> bool:
         """True of all that policy did not answer, also if it timed out or was cancelled."""
         return self.answer is None or self.answer.decided_by != "policy"
+
+    @property
+    def deferred_reason(self) -> str | None:
+        """Why a user denied it, if the agent could not be told at once. Policy's reasons hold for one turn only."""
+        answer = self.answer
+        if self.ask.takes_reason or answer is None or answer.decided_by in ("policy", "timeout"):
+            return None
+        return answer.message if answer.decision is Decision.DENY else None
 
 
 @dataclass(frozen=True, slots=True)

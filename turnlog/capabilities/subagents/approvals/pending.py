@@ -11,8 +11,8 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import HOUR
-from turnlog.model.events import Asked, Decided, Event
-from turnlog.model.records import Answer, Ask, Decision, granted_by
+from turnlog.model.events import Asked, Decided, Event, Warned
+from turnlog.model.records import Answer, Ask, Decision, Interaction, granted_by
 from turnlog.model.states import InteractionStatus
 from turnlog.storage.contract import Store
 
@@ -20,6 +20,7 @@ from ..providers.base import AskResponse
 from .policy import Policy, refusal_to_show
 
 _MOST_OPEN = 100
+_REASON_DEFERRED = "The agent has not been told why a request was denied. It gets the reason with its next prompt."
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +90,17 @@ class Approvals:
 
     async def deliver(self) -> None:
         """Pass the answers that were stored, by any process, on to the CLI."""
-        for key, (waiting, answer) in (await anyio.to_thread.run_sync(self._answers, dict(self._open))).items():
-            if self._open.get(key) is waiting:
+        for key, (waiting, stored) in (await anyio.to_thread.run_sync(self._answers, dict(self._open))).items():
+            if self._open.get(key) is waiting and (answer := stored.answer):
                 del self._open[key]
                 self._emit(Decided(key, answer))
+                if stored.deferred_reason:
+                    self._emit(Warned(_REASON_DEFERRED))
                 self._policy.granted.update(granted_by(answer, waiting.grants))
                 waiting.reply(AskResponse(answer.status is InteractionStatus.ACCEPTED, answer.message))
                 self._on_change()
 
-    def _answers(self, open_ones: dict[str, _Open]) -> dict[str, tuple[_Open, Answer]]:
+    def _answers(self, open_ones: dict[str, _Open]) -> dict[str, tuple[_Open, Interaction]]:
         store, owner = self._store, LOCAL_OWNER
         answers = {}
         for key, waiting in open_ones.items():
@@ -106,5 +109,5 @@ class Approvals:
                 declined = answer_of(Decision.DENY, reason, "timeout", store.now())
                 store.answer_interaction(owner, waiting.interaction_id, declined)
             if (stored := store.get_interaction(owner, waiting.interaction_id)) and stored.answer:
-                answers[key] = (waiting, stored.answer)
+                answers[key] = (waiting, stored)
         return answers

@@ -118,6 +118,7 @@ def brief(
         reverts=reverts,
         reviewed=reviewed,
         reviewed_runs=reviewed_runs,
+        previous=parent,
         dependencies=[] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on],
         note=note,
     )

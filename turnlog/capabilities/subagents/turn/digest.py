@@ -15,6 +15,7 @@ _TEXT_CHARS = 8000
 _LEAST_TEXT_CHARS = 300
 _FILES = 40
 _COMMANDS = 5
+_DENIALS = 40
 _COMMAND_CHARS = 300
 
 
@@ -28,13 +29,16 @@ def compose(
     reviewed: Session | None,
     reviewed_runs: Sequence[Run],
     dependencies: Sequence[Sequence[Run]] = (),
+    previous: Run | None = None,
     note: str | None = None,
 ) -> str:
     """The prompt, after whatever the agent must be told first, of which `note` is the last. Runs come newest first.
 
     Each of the `dependencies` is a run and those that continued it, in that order, or nothing if it was deleted.
+    `previous` is the turn that this one follows.
     """
-    room = min(_DIGEST_CHARS, _WHOLE_PROMPT_CHARS - len(prompt) - len(note or ""))
+    denials = _denials(store, owner, previous) if previous else ""
+    room = min(_DIGEST_CHARS, _WHOLE_PROMPT_CHARS - len(prompt) - len(denials) - len(note or ""))
     share = room // ((2 if reviewed else 0) + (1 if dependencies else 0) + 1)
     sections = _dependencies(store, owner, dependencies, share) if dependencies else []
     if reviewed:
@@ -56,7 +60,7 @@ def compose(
         sections.append(
             f"The user has since reverted changes to these files. Read them again before you use them:\n{reverted}"
         )
-    sections += [note] if note else []
+    sections += filter(None, (denials, note))
     return "\n\n".join([*sections, f"Task:\n{prompt}"]) if sections else prompt
 
 
@@ -151,6 +155,19 @@ def _diff(store: Store, owner: str, session: Session, room: int) -> str:
     text = _quoted(chunk.data.decode(errors="ignore"))
     whole = len(chunk.data) == chunk.size and len(text) <= room
     return f"{heading}\n{text[:room]}" + ("" if whole else "\n[cut: read the files for the rest]")
+
+
+def _denials(store: Store, owner: str, run: Run) -> str:
+    """The reasons that the agent could not be given when its requests were denied."""
+    asked = store.list_interactions(owner, run.id) if run.had_interaction else ()
+    denied = [(each.ask, reason) for each in asked if (reason := each.deferred_reason)][-_DENIALS:]
+    most = min(_TEXT_CHARS, _DIGEST_CHARS // 4 // max(len(denied), 1))
+    lines = [
+        f"Request:\n{_quoted((ask.command or ask.title)[:_COMMAND_CHARS])}\n"
+        f"Reason:\n{_quoted(reason[:most])}{' [cut]' if len(reason) > most else ''}"
+        for ask, reason in denied
+    ]
+    return "\n".join(["The user denied these requests in the last turn, for these reasons.", *lines]) if lines else ""
 
 
 def _reverted(store: Store, owner: str, reverts: Sequence[Run]) -> str:

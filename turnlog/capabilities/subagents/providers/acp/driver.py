@@ -257,7 +257,7 @@ class AcpDriver(Driver):
                 )
             return _CANCELLED if choice is None else {"outcome": {"outcome": "selected", "optionId": choice}}
 
-        self.put(request_id, ask, reply, call.key)
+        self.put(request_id, replace(ask, takes_reason=False), reply, call.key)
 
     def put(
         self, request_id: object, ask: Ask, reply: Callable[[AskResponse], Json], call_key: str | None = None
