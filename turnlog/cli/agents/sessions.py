@@ -133,7 +133,7 @@ def revert(typed: str, paths: tuple[str, ...], dry_run: bool, as_json: bool) -> 
     \b
     Examples:
       turnlog agents revert run_5f3a9c1e
-      turnlog agents revert run_5f3a9c1e --path src/cart.py --dry-run
+      turnlog agents revert run_5f3a9c1e --dry-run
     """
     with _opened_runtime() as runtime:
         run_id = resolve(runtime.store, runtime.owner, typed, (Prefix.RUN,))
