@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import RunRowView
-from turnlog.capabilities.history.query.session_diffs import NO_DIFF
+from turnlog.capabilities.history.query.texts.session_diffs import NO_DIFF
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Trigger
 from turnlog.model.text import counted

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
-from turnlog.capabilities.history.query.session_diffs import cannot_look
+from turnlog.capabilities.history.query.texts.session_diffs import cannot_look
 from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.subagents.machines.location import Locator

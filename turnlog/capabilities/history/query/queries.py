@@ -10,14 +10,15 @@ from turnlog.storage.contract import Store
 
 from ..record.publication import Publisher
 from ..redaction.redactor import Redactor
-from . import details, diff_pages, listings, parts, text_pages
+from . import details, listings
 from .arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .overlay import Overlay
 from .replies.hints import Hints
 from .replies.shapes import CallsReply, GetReply, ListReply, OperationReply
-from .session_diffs import DiffFinder, RefreshDiff, cannot_look
 from .sources import NotYet, ServerInfo, Sources
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
+from .texts import diff_pages, parts, text_pages
+from .texts.session_diffs import DiffFinder, RefreshDiff, cannot_look
 
 
 class Queries:

@@ -14,7 +14,7 @@ from ..query.overlay import Overlay
 from ..query.paging import walk, walk_runs
 from ..query.replies import views
 from ..query.replies.shapes import RunView
-from ..query.session_diffs import DiffFinder, OpenDiff, RefreshDiff, cannot_look
+from ..query.texts.session_diffs import DiffFinder, OpenDiff, RefreshDiff, cannot_look
 
 _WHOLE = OUTPUT_BYTES
 _USUAL_CHARS = 16 * KIB

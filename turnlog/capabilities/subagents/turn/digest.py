@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnlog.capabilities.history.query.overlay import Overlay
-from turnlog.capabilities.history.query.session_diffs import DiffFinder
+from turnlog.capabilities.history.query.texts.session_diffs import DiffFinder
 from turnlog.model.errors import TurnlogError
 from turnlog.model.queries import Chunk, Excerpt, RunDetail
 from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind

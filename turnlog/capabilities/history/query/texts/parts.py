@@ -10,15 +10,15 @@ from turnlog.model.ids import Prefix
 from turnlog.model.records import Part, Run, Trigger
 from turnlog.model.states import CallStatus, RunStatus
 
-from ..redaction.redactor import boundary, masked
-from .arguments import GetArguments
-from .cursors import Cursors
-from .details import is_working, keeps_session_working, prefix_of
-from .replies.hints import MORE, joined
-from .replies.shapes import GetReply
-from .replies.truncation import size
+from ...redaction.redactor import boundary, masked
+from ..arguments import GetArguments
+from ..cursors import Cursors
+from ..details import is_working, keeps_session_working, prefix_of
+from ..replies.hints import MORE, joined
+from ..replies.shapes import GetReply
+from ..replies.truncation import size
+from ..sources import NotYet, Sources
 from .session_diffs import DiffFinder, Read, reading
-from .sources import NotYet, Sources
 
 _PARTS = {
     Prefix.RUN: ("A run", (Part.PROMPT, Part.RESULT, Part.OUTPUT, Part.STDERR, Part.DIFF)),

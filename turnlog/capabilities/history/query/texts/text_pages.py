@@ -8,11 +8,11 @@ from turnlog.model.access import Caller
 from turnlog.model.ids import Prefix
 from turnlog.model.records import Part
 
-from ..redaction.redactor import boundary
-from .replies import views
-from .replies.shapes import InteractionView, RunView, SessionView
+from ...redaction.redactor import boundary
+from ..replies import views
+from ..replies.shapes import InteractionView, RunView, SessionView
+from ..sources import Sources
 from .session_diffs import DiffFinder, Read
-from .sources import Sources
 
 _INTERACTIONS = 30
 _CHARACTER_BYTES = 4

@@ -12,7 +12,7 @@ from turnlog.model.queries import Chunk, RunFilter, Window
 from turnlog.model.records import Part, Session
 from turnlog.storage.contract import Store
 
-from .overlay import Overlay
+from ..overlay import Overlay
 
 Read = Callable[[int, int], Chunk | None]
 RefreshDiff = Callable[[Session, bool], str | None]

@@ -11,9 +11,9 @@ from turnlog.model.ids import Prefix
 from turnlog.model.limits import KIB
 from turnlog.model.records import Change, Part
 
-from ..redaction.redactor import masked
+from ...redaction.redactor import masked
+from ..sources import Sources
 from .session_diffs import DiffFinder, Read
-from .sources import Sources
 
 PAGE_FILES = 20
 PAGE_LINES = 600
