@@ -33,6 +33,7 @@ from turnlog.storage.sql.tables.history import SEARCH_TABLES, calls, diffs, inte
 from turnlog.storage.sql.tables.turns import jobs, machines, operations
 
 ENTRY = Entry(key="key", conversation="chat", at=T0, run_id="run_done", session_id="ses_idle")
+FILES_RUN = select(runs.c.key).where(runs.c.id == "run_files")
 # Where each kind of record is, and what the scan calls it.
 RECORDS = {
     "run_done": (runs.c.record, runs.c.id == "run_done"),
@@ -44,7 +45,7 @@ RECORDS = {
     "ses_live": (sessions.c.record, sessions.c.id == "ses_live"),
     "job_open": (jobs.c.record, jobs.c.id == "job_open"),
     MACHINE: (machines.c.record, machines.c.id == MACHINE),
-    "the receipt of run_files": (parts.c.text, parts.c.part == "receipt"),
+    "the receipt of run_files": (parts.c.text, (parts.c.part == "receipt") & parts.c.run_key.in_(FILES_RUN)),
     "the journal entry of run_live": (operations.c.record, operations.c.run_id == "run_live"),
     "the settings of run_live": (operations.c.turn, operations.c.run_id == "run_live"),
     "a diff of ses_idle": (diffs.c.record, diffs.c.id == "first"),
