@@ -8,6 +8,7 @@ import click
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
+from turnlog.model.states import RunStatus, is_live
 from turnlog.model.text import counted
 
 from ..common import dry_run_option, json_option, print_json
@@ -54,7 +55,7 @@ def stop(typed: str, as_json: bool) -> None:
         only = named.id if named and latest(rows, owner, named).live else None
         reply = runtime.perform("stop", sessionId=session_id, runId=only)
     run = reply.get("run")
-    live = "finishedAt" not in run if run and only else reply["session"]["status"] == "running"
+    live = is_live(RunStatus(run["status"])) if run and only else reply["session"]["status"] == "running"
     if as_json:
         print_json(reply)
     elif live:

@@ -27,7 +27,7 @@ from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError, quoted
 from turnlog.model.records import AskKind, Decision, Interaction, Json
-from turnlog.model.states import RunStatus
+from turnlog.model.states import RunStatus, is_live
 
 from ..wiring.runtime import Runtime
 from .base import Identify, Request, Tool, success
@@ -91,7 +91,7 @@ class State:
         later = () if self.task.settled is None else self.interactions[self.task.settled :]
         if any(each.needs_user for each in later):
             return "completed"
-        if "finishedAt" in self.run:  # a run that failed is a result, as it is without tasks
+        if not is_live(RunStatus(self.run["status"])):  # a run that failed is a result, as it is without tasks
             return "cancelled" if self.run["status"] == RunStatus.CANCELLED else "completed"
         return "input_required" if self.pending else "working"
 

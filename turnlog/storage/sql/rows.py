@@ -60,7 +60,7 @@ def as_json(record: object) -> str:
 
 def run_columns(run: Run) -> Values:
     """The columns that copy the record's fields."""
-    usage = run.usage or _NO_USAGE
+    usage = run.counted_usage or _NO_USAGE
     return {
         "id": label(run.id),
         "created_at": run.created_at,
