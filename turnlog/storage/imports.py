@@ -6,7 +6,7 @@ a turn of a CLI's log became, and outlives that run. A `Trace` is what is known 
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from turnlog.model.records import Run, Session, Trigger
@@ -45,6 +45,10 @@ class Entry:
     """As a digest."""
     rows: int = 0
     """How many of the turn's rows the log held."""
+    version: int = 0
+    """That of the parser that read it."""
+    merged: bool = False
+    """Whether the run is another turn's, and holds this one's rows too."""
     deleted: bool = False
     """Whether the run is gone. It is found out on reading, and never stored."""
 
@@ -65,6 +69,11 @@ class Trace:
     delegated: bool
     deleted: bool = False
 
+    @property
+    def until(self) -> int:
+        """The latest time that surely lies in its turn. One that turnlog ran may have been ended long afterwards."""
+        return self.began if self.delegated else max(self.began, self.ended or 0)
+
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
@@ -73,6 +82,8 @@ class Arrival:
     update: RunUpdate
     session: Session | None
     replaces: bool
+    corrects: bool = False
+    """Whether the run that it replaces was misread, so that what its session took from that may be wrong."""
 
 
 class ImportStore(ABC):
@@ -94,7 +105,7 @@ class ImportStore(ABC):
 
     @abstractmethod
     def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
-        """For each conversation that lost runs, when the last of those began."""
+        """For each conversation that lost runs, the latest `until` of their traces."""
 
     @abstractmethod
     def commit(
@@ -105,11 +116,15 @@ class ImportStore(ABC):
         entries: Sequence[Entry],
         marks: Sequence[Mark],
         written: Callable[[], None] = lambda: None,
+        withdrawals: Sequence[Entry] = (),
     ) -> None:
         """Store the runs, in order, and add or replace the entries and marks.
 
         A run that `replaces` takes the place of the one with its id, and is dropped if that is gone. Any other is
         dropped if its id is taken. A missing session is added, and each changes as `joined` says.
+
+        The runs of `withdrawals` are then removed with their entries, and leave no trace. Their sessions, and those
+        of runs that `corrects`, change as `corrected` says.
 
         It may call `written` once only the database's own work is left, so that the caller can go on meanwhile.
         """
@@ -179,6 +194,52 @@ def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Sess
         last_run_status=alone.last_run_status,
         resume_command=alone.resume_command or session.resume_command,
     )
+
+
+def sessions_to_correct(arrivals: Iterable[Arrival], withdrawn: Mapping[str, Run]) -> set[str]:
+    misread = {arrival.session.id for arrival in arrivals if arrival.corrects and arrival.session}
+    return misread | {run.session_id for run in withdrawn.values() if run.session_id}
+
+
+def corrected(session: Session, runs: Iterable[Run], withdrawn: Mapping[str, Run]) -> tuple[Session | None, list[Run]]:
+    """A session as its remaining runs show it, or `None` if it has none, and those runs whose links change.
+
+    What followed a withdrawn run, or was called by it, goes to the run before that. What turnlog's own runs gave the
+    session stays.
+    """
+
+    def heir(run_id: str | None) -> str | None:
+        for _ in withdrawn:
+            run_id = withdrawn[run_id].parent_run_id if run_id and run_id in withdrawn else run_id
+        return run_id
+
+    kept = {run.id: run for run in sorted(runs, key=lambda run: (run.created_at, run.id))}
+    if not kept:
+        return None, []
+    changed = [
+        replace(run, parent_run_id=heir(run.parent_run_id), caller_run_id=heir(run.caller_run_id))
+        for run in kept.values()
+        if run.parent_run_id in withdrawn or run.caller_run_id in withdrawn
+    ]
+    imported = [run for run in kept.values() if run.trigger == Trigger.IMPORT]
+    turns = [run for run in imported if run.caller_run_id is None]
+
+    def newest(run_id: str | None) -> Run | None:
+        run = kept.get(heir(run_id) or "")
+        return turns[-1] if turns and (run is None or run.trigger == Trigger.IMPORT) else run
+
+    if imported and imported[0] is next(iter(kept.values())):
+        title = next((run.title for run in kept.values() if run.title and run.caller_run_id is None), None)
+        session = replace(session, title=title, created_at=imported[0].created_at)
+    if len(imported) == len(kept):
+        session = replace(session, updated_at=max(run.finished_at or run.created_at for run in imported))
+    leaf, last = newest(session.active_run_id), newest(session.last_run_id)
+    if session.live_run_id:  # its turn decides what comes next
+        return replace(session, active_run_id=heir(session.active_run_id)), changed
+    leaf_id = leaf.id if leaf else None
+    session = replace(session, active_run_id=leaf_id, revision=session.revision + (leaf_id != session.active_run_id))
+    last = last or list(kept.values())[-1]
+    return replace(session, last_run_id=last.id, last_run_status=last.status), changed
 
 
 def nearest(entries: Collection[Entry], at: int) -> Entry | None:

@@ -25,7 +25,7 @@ _PASSED_OVER = {
     "known": "already imported",
     "delegated": "run by turnlog itself",
     "deleted": "deleted earlier",
-    "redacted": "left as `turnlog redact` made them",
+    "redacted": "left as they were redacted",
     "excluded": "in `import_exclude`",
     "tooOld": "before --since",
 }
@@ -106,6 +106,9 @@ def _report(summary: "Summary", named: bool) -> Iterator[str]:
     yield f"{added}."
     if runs["updated"]:
         yield f"{'Would update' if summary.dry_run else 'Updated'} {counted(runs['updated'], 'run')}."
+    if summary.withdrawn:
+        removed = f"{'Would remove' if summary.dry_run else 'Removed'} {counted(summary.withdrawn, 'run')}"
+        yield f"{removed} that an earlier import mistook for a turn."
     if passed := [f"{runs[verdict]:,} {words}" for verdict, words in _PASSED_OVER.items() if runs[verdict]]:
         yield f"Turns passed over: {', '.join(passed)}."
     yield f"Read {counted(files['read'], 'log')}; {files['unchanged']:,} had not changed."

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, nearest, trace_of
+from ..imports import (
+    Arrival,
+    Entry,
+    ImportStore,
+    Mark,
+    Trace,
+    corrected,
+    joined,
+    nearest,
+    sessions_to_correct,
+    trace_of,
+)
 from ..transactions.runs import add_finished
 from .base import MemoryBase
 from .rows import Rows
@@ -35,8 +46,8 @@ class MemoryImportStore(ImportStore):
 
     def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
         with self._store.reading(owner) as rows:
-            gone = sorted(rows.remains.values(), key=lambda trace: trace.began)
-        return {t.conversation: t.began for t in gone if t.conversation and t.conversation in conversations}
+            gone = sorted(rows.remains.values(), key=lambda trace: trace.until)
+        return {t.conversation: t.until for t in gone if t.conversation and t.conversation in conversations}
 
     def commit(
         self,
@@ -46,12 +57,14 @@ class MemoryImportStore(ImportStore):
         entries: Sequence[Entry],
         marks: Sequence[Mark],
         written: Callable[[], None] = lambda: None,
+        withdrawals: Sequence[Entry] = (),
     ) -> None:
         with self._store.unit_of_work(owner) as rows:
             for arrival in arrivals:
                 _add(rows, arrival)
             rows.imported.update({entry.key: entry for entry in entries})
             rows.marks.update({(machine_id, mark.source): mark for mark in marks})
+            _correct(rows, arrivals, {entry.run_id for entry in withdrawals})
 
 
 def _add(rows: Rows, arrival: Arrival) -> None:
@@ -64,6 +77,23 @@ def _add(rows: Rows, arrival: Arrival) -> None:
     if arrival.replaces:
         erase_run(rows, arrival.update.run_id)
     add_finished(rows, arrival.update)
+
+
+def _correct(rows: Rows, arrivals: Sequence[Arrival], withdrawals: Collection[str]) -> None:
+    withdrawn = {run_id: rows.runs[run_id] for run_id in withdrawals if run_id in rows.runs}
+    for run_id in withdrawn:
+        erase_run(rows, run_id)
+    for key in [key for key, entry in rows.imported.items() if entry.run_id in withdrawn] if withdrawn else ():
+        del rows.imported[key]
+    for session in filter(None, map(rows.session, sessions_to_correct(arrivals, withdrawn))):
+        runs = (run for run in rows.runs.values() if run.session_id == session.id)
+        after, changed = corrected(session, runs, withdrawn)
+        for run in changed:
+            rows.put_run(run)
+        if after:
+            rows.put_session(after)
+        else:
+            del rows.sessions[session.id]
 
 
 def _read(rows: Rows, entry: Entry) -> Entry:

@@ -9,12 +9,23 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from turnlog.model.records import Run, Session, Trigger
 
-from ..imports import Arrival, Entry, ImportStore, Mark, Trace, joined, remains, trace_of
+from ..imports import (
+    Arrival,
+    Entry,
+    ImportStore,
+    Mark,
+    Trace,
+    corrected,
+    joined,
+    remains,
+    sessions_to_correct,
+    trace_of,
+)
 from ..transactions.runs import add_finished
 from .base import SqlBase
 from .records.decoding import read_all, readable, select_records
-from .rows import as_json
-from .statements import among
+from .rows import as_json, label
+from .statements import among, matching
 from .tables import imports as tables
 from .tables.history import runs
 from .write.unit_of_work import SqlUnitOfWork
@@ -40,11 +51,11 @@ _DELEGATED = select_records(Run).where(
     runs.c.owner == _OWNER, runs.c.trigger == Trigger.SUBAGENT.value, runs.c.created_at.between(*_SPAN)
 )
 _GONE = sa.select(_remains.record).where(_remains.owner == _OWNER, _remains.began.between(*_SPAN))
-_DELETED_UNTIL = (
-    sa.select(_remains.conversation, sa.func.max(_remains.began))
-    .where(_remains.owner == _OWNER, among(_remains.conversation, "keys"))
-    .group_by(_remains.conversation)
+_GONE_FROM = sa.select(*_remains["conversation", "began", "record"]).where(
+    _remains.owner == _OWNER, among(_remains.conversation, "keys")
 )
+_IN_SESSION = select_records(Run).where(matching(runs, "owner", "session_id"))
+_FORGET = tables.entries.delete().where(matching(tables.entries, "owner", "conversation", "run_id"))
 
 
 class SqlImportStore(ImportStore):
@@ -75,7 +86,9 @@ class SqlImportStore(ImportStore):
 
     def deleted_until(self, owner: str, conversations: Collection[str]) -> dict[str, int]:
         with self._db.reading() as tx:
-            return dict(tx.all(_DELETED_UNTIL, owner=owner, keys=tx.array(conversations)))
+            rows = tx.all(_GONE_FROM, owner=owner, keys=tx.array(conversations))
+        ends = ((name, trace.until if (trace := readable(Trace, record)) else began) for name, began, record in rows)
+        return dict(sorted(ends))
 
     def commit(
         self,
@@ -85,6 +98,7 @@ class SqlImportStore(ImportStore):
         entries: Sequence[Entry],
         marks: Sequence[Mark],
         written: Callable[[], None] = lambda: None,
+        withdrawals: Sequence[Entry] = (),
     ) -> None:
         entry_rows = [
             {"key": e.key, "conversation": e.conversation, "at": e.at, "run_id": e.run_id, "record": as_json(e)}
@@ -95,10 +109,13 @@ class SqlImportStore(ImportStore):
             for mark in marks
         ]
         with self._db.writing(owner) as tx, tx.postponing_fts():
-            if arrivals:
+            if arrivals or withdrawals:
                 with self._store.unit_of_work(owner) as work:
                     _add(work, arrivals)
+                    _correct(work, arrivals, withdrawals)
             _upsert(tx.connection, tables.entries, owner, entry_rows)
+            for entry in withdrawals:
+                tx.run(_FORGET, owner=owner, conversation=entry.conversation, run_id=entry.run_id)
             _upsert(tx.connection, tables.marks, owner, mark_rows)
             written()
 
@@ -134,6 +151,23 @@ def _add(work: SqlUnitOfWork, arrivals: Sequence[Arrival]) -> None:
     work.preload(list(updates.values()))
     for update in updates.values():
         add_finished(work, update)
+
+
+def _correct(work: SqlUnitOfWork, arrivals: Sequence[Arrival], withdrawals: Sequence[Entry]) -> None:
+    withdrawn = {each.run.id: each.run for each in work.tracked_runs(entry.run_id for entry in withdrawals)}
+    if not (names := sessions_to_correct(arrivals, withdrawn)) and not withdrawn:
+        return
+    work.erase_runs(list(withdrawn))
+    for session in filter(None, map(work.session, names)):
+        left = read_all(work.tx, Run, _IN_SESSION, owner=work.owner, session_id=label(session.id))
+        after, changed = corrected(session, left, withdrawn)
+        for run in changed:
+            if locked := work.run(run.id):  # a live run may have changed since it was read
+                work.put_run(replace(locked, parent_run_id=run.parent_run_id, caller_run_id=run.caller_run_id))
+        if after:
+            work.put_session(after)
+        else:
+            work.delete_sessions([session.id])
 
 
 def _entry(row: Sequence[Any]) -> Entry:

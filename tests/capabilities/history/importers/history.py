@@ -1,13 +1,15 @@
 """Importing into a store, and reading back what it holds."""
 
 from dataclasses import replace
+from datetime import UTC
 
-from tests.support.stores import ALL, MACHINE, OWNER, text_of
+from tests.capabilities.history.importers.logs import dumped
+from tests.support.stores import ALL, MACHINE, OWNER, fresh_store, text_of
 from turnlog.capabilities.history.importers.conversion import Destination
 from turnlog.capabilities.history.importers.discovery import files_at
 from turnlog.capabilities.history.importers.engine import Options, import_files
 from turnlog.capabilities.history.redaction.redactor import Redactor
-from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
+from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter
 from turnlog.model.records import Part, Usage
 
 
@@ -40,6 +42,17 @@ class History:
             log.write(self.folder / log.session)
         return self.read(**options)
 
+    def take_row_by_row(self, log):
+        """Import the log after each of its rows, and check that this gives what one import of it all does."""
+        self.folder.mkdir()
+        for end in range(1, len(log.rows) + 1):
+            (self.folder / log.session).write_bytes(dumped(log.rows[:end]))
+            self.read()
+        with fresh_store("memory", self.folder) as store:
+            whole = History(store, self.folder)
+            assert problems(whole.read()) == []
+            assert (self.everything()[:3], self.leaves()) == (whole.everything()[:3], whole.leaves())
+
     def runs(self, **where):
         return [row.run for row in self.store.list_runs(OWNER, RunFilter(**where), ALL).rows]
 
@@ -63,6 +76,12 @@ class History:
 
     def usage(self):
         return [run.usage for run in self.runs()]
+
+    def totals(self, by=GroupBy.PROVIDER):
+        return {group.key: group.usage for group in self.store.group_runs(OWNER, RunFilter(), by, UTC)}
+
+    def durations(self):
+        return [run.duration_ms for run in self.runs()]
 
     def call_rows(self, **where):
         return self.store.list_calls(OWNER, CallFilter(**where), ALL, chars=10_000)

@@ -10,6 +10,7 @@ from turnlog.model.clock import rfc3339
 
 T0 = 1_750_000_000_000
 FOLDER = "/home/user/project"
+SAMPLES = TRANSCRIPTS.parent / "logs"
 
 
 def dumped(rows):
@@ -71,6 +72,16 @@ class Claude(Log):
     def result(self, key, text, error=False, **fields):
         return self.user([{"type": "tool_result", "tool_use_id": key, "content": text, "is_error": error}], **fields)
 
+    def command(self, name, words=""):
+        return self.user(f"<command-name>{name}</command-name>\n<command-args>{words}</command-args>")
+
+    def queue(self, operation, content=None, **fields):
+        row = {"type": "queue-operation", "operation": operation, "sessionId": self.session}
+        return self.add(row | ({} if content is None else {"content": content}) | fields)
+
+    def attach(self, prompt, **fields):
+        return self.row("attachment", attachment={"type": "queued_command", "prompt": prompt} | fields)
+
     def compact(self):
         self.row("system", subtype="compact_boundary", parentUuid=None, logicalParentUuid=self.last)
         return self.user("This session is being continued from a previous conversation.", isCompactSummary=True)
@@ -94,7 +105,7 @@ class Codex(Log):
     def row(self, kind, /, **payload):
         return self.add({"timestamp": self.tick(), "type": kind, "payload": payload})
 
-    def event(self, kind, **fields):
+    def event(self, kind, /, **fields):
         return self.row("event_msg", type=kind, **fields)
 
     def message(self, role, text):
@@ -140,7 +151,7 @@ class Pi(Log):
             {"type": "session", "version": 3, "id": self.session, "timestamp": self.tick(), "cwd": self.folder}
         )
 
-    def row(self, kind, **fields):
+    def row(self, kind, /, **fields):
         row = {"type": kind, "id": self.new_id(), "parentId": self.last, "timestamp": self.tick()}
         self.last = row["id"]
         return self.add(row | fields)

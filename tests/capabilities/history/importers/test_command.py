@@ -14,7 +14,15 @@ import psutil
 import pytest
 
 from tests.capabilities.history.importers.history import History, counts
-from tests.capabilities.history.importers.logs import FORMATS, T0, Claude, conversation, opencode_database
+from tests.capabilities.history.importers.logs import (
+    FORMATS,
+    SAMPLES,
+    T0,
+    Claude,
+    Copilot,
+    conversation,
+    opencode_database,
+)
 from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog.capabilities.history.importers.engine import Options
 from turnlog.server.wiring.importing import keep_importing, run_import
@@ -240,3 +248,24 @@ def test_an_import_says_that_it_waits_for_another_and_goes_on_when_that_ends(hom
         other.enter_context(locked(home.state / "locks/import.lock"))
         assert counts(run_import(settings, store, Options(), waiting=other.close))["added"]
         run_import(settings, store, Options(), waiting=lambda: pytest.fail("the lock was kept"))
+
+
+async def test_the_tools_show_no_false_duration_and_count_a_sessions_own_tokens_once(home):
+    keep_at_home(home, Claude().add(*map(json.loads, (SAMPLES / "claude-restamped.jsonl").read_text().splitlines())))
+    log = Copilot()
+    for prompt in ("first", "second"):
+        log.user(prompt).row("assistant.message", content="done", outputTokens=15)
+    totals = {"inputTokens": 9000, "cacheReadTokens": 4000, "outputTokens": 30}
+    keep_at_home(home, log.row("session.shutdown", modelMetrics={"m": {"usage": totals}}), "copilot")
+    imported(home)
+
+    async with home.host() as host:
+        claude, copilot = (await host.call("list", groupBy="provider", order="asc"))["groups"]
+        restamped = (await host.call("list", provider="claude"))["runs"][0]
+        run = (await host.call("get", id=restamped["id"]))["run"]
+        turns = (await host.call("list", provider="copilot"))["runs"]
+        session = (await host.call("get", id=turns[0]["sessionId"]))["session"]
+
+    assert not {"durationMs", "finishedAt", "lastActivityAt"} & {*claude, *restamped, *run}
+    assert copilot["usage"] == session["usage"] == {"inputTokens": 9000, "cachedTokens": 4000, "outputTokens": 30}
+    assert [turn["usage"] for turn in turns] == [{"outputTokens": 15}] * 2

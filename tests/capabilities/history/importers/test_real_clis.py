@@ -51,7 +51,7 @@ def facts(history):
 @pytest.mark.parametrize("cli", FORMATS)
 async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, model, cli):
     home.add_cli(cli, model)
-    script = f"RUN echo marzipan$((40+2))\nRUN echo oops; exit 3\nWRITE {home.shop}/note.txt hello\nSAY done"
+    script = f"ID bash:0\nRUN echo marzipan$((40+2))\nRUN echo oops; exit 3\nWRITE {home.shop}/note.txt hello\nSAY done"
     async with installation(home, "first") as (live, recorded), installation(home, "second") as (other, history):
         first = await live.start(script, target=cli, access="full")
         await live.resume(first, "SAY nougat")

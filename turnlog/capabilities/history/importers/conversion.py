@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from turnlog.model.events import CANCELLED, Reported
+from turnlog.model.dialects.fields import total_usage
+from turnlog.model.events import CANCELLED, Called, Reported
 from turnlog.model.records import Native, Run, Session, Trigger
-from turnlog.model.states import RunStatus
+from turnlog.model.states import RunStatus, is_live
+from turnlog.model.updates import RunUpdate
 from turnlog.storage.folders import real_path
 from turnlog.storage.imports import Arrival, Entry
 
 from ..record.receipts import receipt_of
 from ..record.recorder import Recorder
 from ..redaction.redactor import Redactor, storable
-from .formats.base import Log, LoggedTurn
+from .formats.base import Log
+from .formats.turns import LoggedTurn
 
 _FOLDER_CHARS = 4096
 
@@ -59,6 +62,8 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
         trigger_meta={"source": destination.redactor.text(log.name), "line": turn.bookmark.line},
         created_at=turn.at,
         started_at=turn.at,
+        untimed=not turn.timed,
+        shared_usage=total_usage(turn.shared_usage),
         session_id=entry.session_id,
         parent_run_id=entry.parent_run_id,
         caller_run_id=entry.caller_run_id,
@@ -67,14 +72,18 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
         folder=folder,
         machine_id=destination.machine_id,
     )
-    recorder = Recorder(run, destination.redactor, lambda: turn.last_at, opened=True, prompt=turn.prompt)
+    ended_at = turn.last_at if turn.timed else turn.at
+    recorder = Recorder(run, destination.redactor, lambda: ended_at, opened=True, prompt=turn.prompt)
     for event in turn.events:
-        recorder.feed(event)
+        recorder.feed(replace(event, at=None) if turn.false_times and isinstance(event, Called) else event)
     path = log.file.path if log.parser.file_per_session else None
     native = None if turn.caller else Native(turn.session, path, turn.turn_id, turn.checkpoint)
     recorder.feed(Reported(model=turn.model, usage=turn.total(), native=native))
     outcome = turn.outcome or CANCELLED
-    update = recorder.finish(outcome, receipt_of(recorder.calls, recorder.ended_calls), turn.last_at)
+    receipt = receipt_of(recorder.calls, recorder.ended_calls)
+    if recorder.warnings:
+        receipt = replace(receipt, warnings=(*receipt.warnings, *recorder.warnings))
+    update = _with_known_durations(recorder.finish(outcome, receipt, ended_at), turn)
     if entry.session_id is None:
         return Arrival(update, None, replaces)
     leaf = None if turn.caller else run.id
@@ -86,7 +95,7 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
     session = Session(
         id=entry.session_id,
         created_at=turn.at,
-        updated_at=turn.last_at,
+        updated_at=ended_at,
         provider=provider,
         title=update.opened.title if update.opened else None,
         workspace=run.workspace,
@@ -99,3 +108,21 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
         resume_command=command,
     )
     return Arrival(update, session, replaces)
+
+
+def _with_known_durations(update: RunUpdate, turn: LoggedTurn) -> RunUpdate:
+    """A call has an end time only if the log has true times for its start and its end, in that order."""
+    began: dict[str, int | None] = {}
+    timed: dict[str, bool] = {}
+    for event in turn.events:
+        if isinstance(event, Called):
+            start = began.setdefault(event.key, event.at if is_live(event.status) and not turn.false_times else None)
+            if not is_live(event.status):
+                timed.setdefault(event.key, bool(start and event.at and start <= event.at))
+    if all(timed.values()):
+        return update
+    calls = list(update.calls)
+    for place, key in enumerate(began):
+        if not timed.get(key):
+            calls[place] = replace(calls[place], call=replace(calls[place].call, finished_at=None))
+    return replace(update, calls=tuple(calls))

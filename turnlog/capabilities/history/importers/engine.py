@@ -6,10 +6,11 @@ work that the next import does again.
 
 import gc
 import json
+import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from turnlog.model.clock import wall_clock
@@ -18,13 +19,17 @@ from turnlog.storage.contract import Store
 from turnlog.storage.imports import Arrival, Mark, digest
 
 from .conversion import Destination, arrival
-from .formats.base import Bookmark, Log, LoggedTurn, LogParser, NoLog, Reread, Unreadable
+from .formats import PARSERS
+from .formats.base import Log, LogParser, NoLog, Reread, Unreadable
+from .formats.turns import Bookmark, LoggedTurn
 from .locations import File
 from .placement import Placement, Placer
 from .sources import logs_in
 from .summary import Summary
 
 _BATCH_TURNS = 500
+_LARGEST_BATCH_BYTES = 32 * MIB
+"""How far a batch may grow in order to keep together the turns that were once read as one."""
 _GC_OBJECTS = 100_000
 """A batch is many objects and hardly any cycles, which the collector would otherwise search again and again."""
 
@@ -47,12 +52,22 @@ class _Progress:
     """A digest of the filters, if they kept a turn out. With other filters the log is read again."""
     bookmark: Bookmark | None = None
     check: str | None = None
+    provider: str | None = None
+    version: int = 0
+    """That of the provider's parser."""
+
+    @property
+    def outdated(self) -> bool:
+        parser = PARSERS.get(self.provider or "")
+        return parser is None or self.version < parser.version
 
     @staticmethod
     def of(mark: Mark) -> "_Progress":
         try:
             fields = json.loads(mark.progress)
-            return _Progress(fields["filters"], fields["bookmark"] and Bookmark(**fields["bookmark"]), fields["check"])
+            bookmark = fields["bookmark"] and Bookmark(**fields["bookmark"])
+            parser = fields.get("provider"), int(fields.get("version", 0))
+            return _Progress(fields["filters"], bookmark, fields["check"], *parser)
         except (ValueError, KeyError, TypeError):  # it is damaged, and only saved reading the log from its start
             return _Progress()
 
@@ -90,9 +105,12 @@ class _Import:
         self._options = options
         self._progress = progress
         self._summary = Summary(dry_run=options.dry_run)
-        self._placer = Placer(store, destination.owner, reparse=options.reparse, strict=bool(destination.exclude))
+        self._placer = Placer(store, destination, reparse=options.reparse)
         self._filters = digest(str(options.since), *sorted(map(str, destination.exclude)))
-        self._marks = {} if options.reparse else store.imports.marks(destination.owner, destination.machine_id)
+        self._marks = store.imports.marks(destination.owner, destination.machine_id)
+        self._read_before: dict[str, float] = {}
+        """For each log that an earlier version of its parser read, up to which offset."""
+        self._dropped: list[tuple[Log, list[str]]] = []
         self._turns: list[tuple[Log, LoggedTurn]] = []
         self._finished: list[tuple[Log, Bookmark | None]] = []
         self._filtered: set[str] = set()
@@ -133,15 +151,22 @@ class _Import:
 
     def _unchanged(self, name: str, stamp: str) -> bool:
         mark = self._marks.get(digest(name))
-        unchanged = mark is not None and mark.stamp == stamp and _Progress.of(mark).filters in (None, self._filters)
+        unchanged = mark is not None and mark.stamp == stamp and self._holds(_Progress.of(mark))
         self._summary.logs_unchanged += unchanged
         return unchanged
+
+    def _holds(self, progress: _Progress) -> bool:
+        """Whether reading the same rows again would give the same."""
+        return not (self._options.reparse or progress.outdated) and progress.filters in (None, self._filters)
 
     def _skip_file(self, name: str, error: Exception) -> None:
         if not isinstance(error, FileNotFoundError):  # the CLI has just cleaned it up
             self._summary.skip(name, None, getattr(error, "strerror", None) or str(error))
 
     def _read(self, log: Log) -> None:
+        if (mark := self._marks.get(digest(log.name))) and _Progress.of(mark).outdated:
+            size = File.size_in(mark.stamp) if log.seekable else 0
+            self._read_before[log.name] = math.inf if mark.stamp == log.stamp else size
         start = self._bookmark(log)
         try:
             parser, turns = self._parse(log, start)
@@ -156,7 +181,7 @@ class _Import:
         if not log.seekable or (mark := self._marks.get(digest(log.name))) is None:
             return None
         last = _Progress.of(mark)
-        if not last.bookmark or last.filters not in (None, self._filters):
+        if not last.bookmark or not self._holds(last):
             return None
         if last.filters:
             self._filtered.add(log.name)
@@ -180,7 +205,7 @@ class _Import:
                 turns += self._take(log, parser, parser.offset - counted)
                 counted = parser.offset
                 self._progress(done + min(counted, log.size), self._total)
-        parser.close()
+        parser.finish()
         turns += self._take(log, parser, max(parser.offset, log.size) - counted)
         for problem in skipped.problems.values():
             self._summary.skip(problem.file, problem.line, problem.reason, problem.count)
@@ -189,25 +214,41 @@ class _Import:
     def _take(self, log: Log, parser: LogParser, size: int) -> int:
         turns, parser.done = parser.done, []
         self._turns += ((log, turn) for turn in turns)
+        if parser.dropped:
+            self._dropped.append((log, parser.dropped))
+            parser.dropped = []
         self._batch_bytes += size
-        if self._batch_bytes >= self._options.batch_bytes or len(self._turns) >= _BATCH_TURNS:
+        full = self._batch_bytes >= self._options.batch_bytes or len(self._turns) >= _BATCH_TURNS
+        if full and (self._batch_bytes >= _LARGEST_BATCH_BYTES or not self._may_be_split_off(log, parser.turn)):
             self._commit()
         return len(turns)
 
+    def _may_be_split_off(self, log: Log, turn: LoggedTurn | None) -> bool:
+        return turn is not None and self._was_read(log, turn) and not self._placer.knows(log, turn)
+
+    def _was_read(self, log: Log, turn: LoggedTurn) -> bool:
+        return turn.bookmark.offset < self._read_before.get(log.name, 0)
+
     def _commit(self) -> None:
         arrivals: list[Arrival] = []
-        for provider, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
+        for log, keys in self._dropped:
+            self._placer.drop(log, keys)
+        for _, group in groupby(self._turns, key=lambda found: found[0].parser.provider):
             found = list(group)
-            self._placer.load(provider, [turn for _, turn in found])
+            self._placer.load(found)
             arrivals += filter(None, (self._place(log, turn) for log, turn in found))
         marks = list(self._new_marks())
-        self._turns, self._finished, self._batch_bytes = [], [], 0
+        self._turns, self._dropped, self._finished, self._batch_bytes = [], [], [], 0
+        self._summary.withdrawn = self._placer.withdrawn
         self._wait()
-        if not self._options.dry_run and ((entries := self._placer.hand_over()) or arrivals or marks):
+        if self._options.dry_run:
+            return
+        entries, withdrawals = self._placer.hand_over()
+        if entries or arrivals or marks or withdrawals:
             # Reading goes on while the database commits. Any sooner, and the two threads would fight for the GIL.
             written, commit, destination = threading.Event(), self._store.imports.commit, self._destination
             self._committing = self._writer.submit(
-                commit, destination.owner, destination.machine_id, arrivals, entries, marks, written.set
+                commit, destination.owner, destination.machine_id, arrivals, entries, marks, written.set, withdrawals
             )
             self._committing.add_done_callback(lambda _: written.set())
             written.wait()
@@ -222,9 +263,10 @@ class _Import:
             unwanted = Placement.EXCLUDED
         elif turn.at < (self._options.since or 0):
             unwanted = Placement.TOO_OLD
-        placement, entry = self._placer.place(turn, unwanted)
+        placement, entry = self._placer.place(log, turn, unwanted, seen=self._was_read(log, turn))
         summary = self._summary
-        summary.turns[placement] += 1
+        if not turn.amends:
+            summary.turns[placement] += 1
         if placement in (Placement.EXCLUDED, Placement.TOO_OLD):
             self._filtered.add(log.name)
         if placement is Placement.ADDED:
@@ -233,7 +275,8 @@ class _Import:
             summary.sessions.update(filter(None, [entry.session_id]))
         if self._options.dry_run or placement not in (Placement.ADDED, Placement.UPDATED):
             return None
-        return arrival(self._destination, log, turn, entry, replaces=placement is Placement.UPDATED)
+        made = arrival(self._destination, log, turn, entry, replaces=placement is Placement.UPDATED)
+        return replace(made, corrects=True) if entry.run_id in self._placer.corrected else made
 
     def _new_marks(self) -> Iterator[Mark]:
         for log, bookmark in self._finished:
@@ -241,5 +284,6 @@ class _Import:
                 check = log.check(bookmark.offset) if bookmark else None
             except OSError:
                 continue
-            progress = _Progress(self._filters if log.name in self._filtered else None, bookmark, check)
+            filters = self._filters if log.name in self._filtered else None
+            progress = _Progress(filters, bookmark, check, log.parser.provider, log.parser.version)
             yield Mark(digest(log.name), log.stamp, json.dumps(asdict(progress)))

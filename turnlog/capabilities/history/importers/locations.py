@@ -20,3 +20,7 @@ class File:
     @property
     def stamp(self) -> str:
         return f"{self.size}:{self.modified_ns}"
+
+    @staticmethod
+    def size_in(stamp: str) -> int:
+        return int(stamp.partition(":")[0])

@@ -27,6 +27,8 @@ class Summary:
     logs_skipped: int = 0
     lines_skipped: int = 0
     tool_calls: int = 0
+    withdrawn: int = 0
+    """Runs that proved to be a part of another turn, or of none."""
     turns: Counter[Placement] = field(default_factory=Counter)
     added_by_provider: Counter[str] = field(default_factory=Counter)
     sessions: set[str] = field(default_factory=set)
@@ -48,6 +50,7 @@ class Summary:
         return {
             "dryRun": self.dry_run,
             "runs": {placement.value: self.turns[placement] for placement in Placement},
+            "withdrawn": self.withdrawn,
             "providers": dict(sorted(self.added_by_provider.items())),
             "sessions": len(self.sessions),
             "toolCalls": self.tool_calls,

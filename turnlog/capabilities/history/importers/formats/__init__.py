@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .base import LogParser
-from .claude import ClaudeLogParser
+from .claude.parser import ClaudeLogParser
 from .codex import CodexLogParser
 from .copilot import CopilotLogParser
 from .gemini import GeminiLogParser

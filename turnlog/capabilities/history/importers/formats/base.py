@@ -3,18 +3,19 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import ClassVar, Self
 
-from turnlog.model.dialects.fields import as_number, as_text, total_usage
-from turnlog.model.errors import Failure, quoted
-from turnlog.model.events import COMPLETED, Called, Event, Outcome, Said
-from turnlog.model.records import Json, Usage
+from turnlog.model.dialects.fields import as_number, as_text
+from turnlog.model.errors import quoted
+from turnlog.model.events import Called
+from turnlog.model.records import Json
 
 from ..locations import File
 from ..rows import Row
+from .turns import Bookmark, LoggedCalls, LoggedTurn
 
 _EARLIEST, _LATEST = 10**12, 10**13
 _CHECKED_BYTES = 4096
@@ -28,8 +29,10 @@ class Unreadable(Exception):
     """A row that the parser does not understand. The message is the reason."""
 
     @staticmethod
-    def kind(kind: object) -> "Unreadable":
-        return Unreadable(f"unknown row type {quoted(kind, 40)}" if isinstance(kind, str) else "a row with no type")
+    def kind(kind: object, of: str = "row") -> "Unreadable":
+        if isinstance(kind, str):
+            return Unreadable(f"unknown {of} type {quoted(kind, 40)}")
+        return Unreadable("a row with no type" if of == "row" else f"a row whose {of} has no type")
 
 
 class Reread(Exception):
@@ -62,86 +65,15 @@ class Log:
             return hashlib.blake2b(head + file.read(min(offset, _CHECKED_BYTES) + 1), digest_size=8).hexdigest()
 
 
-@dataclass(frozen=True, slots=True)
-class Bookmark:
-    """Where a turn begins, and all that the parser knew there."""
-
-    offset: int
-    line: int
-    context: Json
-
-
-@dataclass(slots=True, kw_only=True)
-class LoggedTurn:
-    key: str
-    """The same in every copy of the turn, however much of it has been written."""
-    at: int
-    session: str
-    bookmark: Bookmark
-    aliases: list[str] = field(default_factory=list)
-    """More keys, for copies that lose the first."""
-    parent: str | None = None
-    """The key of the turn that it follows."""
-    caller: str | None = None
-    """For a sub-agent's turn, the session that delegated."""
-    origin: str | None = None
-    """The session that its own was forked from."""
-    copied: bool = False
-    """Whether it is known to have been taken over from another session."""
-    folder: str | None = None
-    visited: set[str] = field(default_factory=set)
-    """The folders that its shell was in."""
-    turn_id: str | None = None
-    checkpoint: str | None = None
-    prompt: str | None = None
-    model: str | None = None
-    events: list[Event] = field(default_factory=list)
-    calls: dict[str, Called] = field(default_factory=dict)
-    """The start event of each tool call."""
-    usage: dict[str, Usage] = field(default_factory=dict)
-    """By request, since a log may repeat a request's figures."""
-    cost: float | None = None
-    """Set where the log gives a cost for the turn, but not for its requests."""
-    outcome: Outcome | None = None
-    last_at: int = 0
-    rows: int = 0
-
-    def touch(self, at: int | None) -> None:
-        self.rows += 1
-        if at and at > self.last_at:
-            self.last_at = at
-
-    def say(self, text: str) -> None:
-        if text.strip():
-            self.events.append(Said(text, new_message=True))
-
-    def steer(self, text: str) -> None:
-        """Keep what the user added while the agent was working."""
-        self.prompt = f"{self.prompt}\n\n{text}" if self.prompt else text
-
-    def start(self, call: Called) -> None:
-        if call.key not in self.calls:
-            self.calls[call.key] = call
-            self.events.append(call)
-
-    def total(self) -> Usage | None:
-        usage = total_usage(self.usage.values())
-        return replace(usage, cost_usd=self.cost) if usage and self.cost else usage
-
-    def name_of(self, key: str) -> str:
-        return (call.name or "") if (call := self.calls.get(key)) else ""
-
-    def end(self, failure: Failure | None = None) -> None:
-        self.outcome = Outcome.failed(failure) if failure else COMPLETED
-
-
 class LogParser(ABC):
-    """Feed it rows, take turns from `done`, and `close` it.
+    """Feed it rows, take turns from `done`, and `finish` it.
 
     Given a bookmark's context and the rows from that bookmark on, it finds the same turns as from the start.
     """
 
     provider: ClassVar[str]
+    version: ClassVar[int]
+    """Raise it when a log may read differently than before: the next import then corrects this format's runs."""
     file_per_session: ClassVar[bool] = True
     """Whether a log's file is the CLI's record of that one conversation."""
     store_folders: ClassVar[tuple[str, ...]] = ()
@@ -159,9 +91,11 @@ class LogParser(ABC):
         self.messages = 0
         self.turn: LoggedTurn | None = None
         self.done: list[LoggedTurn] = []
+        self.dropped: list[str] = []
+        """The keys of rows that belong to no turn, though they look like the start of one. Take them as from `done`."""
         self.bookmark: Bookmark | None = None
-        """The bookmark of the last turn."""
-        self._earlier_calls: dict[str, Called] = {}
+        """Where to go on from once the log has grown: the start of the last turn that is sure to be one."""
+        self._earlier_calls = LoggedCalls()
         self._agents: dict[str, Self] = {}
 
     @staticmethod
@@ -188,8 +122,23 @@ class LogParser(ABC):
     def feed(self, row: Json) -> None:
         """May raise `Unreadable` or `Reread`."""
 
-    def close(self) -> None:
-        """End the current turn, and after it those of its sub-agents."""
+    def feed_each(self, messages: list[Json], take: Callable[[Json], None]) -> None:
+        """Take the messages inside one row. One that cannot be read loses only itself, and is raised afterwards."""
+        unreadable = None
+        for message in messages:
+            try:
+                take(message)
+            except Unreadable as error:
+                unreadable = unreadable or error
+        if unreadable:
+            raise unreadable
+
+    def finish(self) -> None:
+        """The log has no more rows, for now."""
+        self.close()
+
+    def close(self, next_at: int | None = None) -> None:
+        """End the current turn, and after it those of its sub-agents. `next_at` is when the next one begins."""
         if turn := self.turn:
             self.turn = None
             if self.settle(turn):
@@ -197,9 +146,12 @@ class LogParser(ABC):
                 self._earlier_calls = turn.calls
                 if self.context.get("previous") == turn.parent:
                     self.context["previous"] = turn.key
+            else:
+                self.dropped += turn.absorbed
         for agent in self._agents.values():
-            agent.close()
+            agent.finish()
             self.done += agent.done
+            self.dropped += agent.dropped
         self._agents.clear()
 
     def settle(self, turn: LoggedTurn) -> bool:
@@ -218,28 +170,33 @@ class LogParser(ABC):
         *,
         after: str | None = "",
         place: tuple[int, int] | None = None,
+        tentative: bool = False,
     ) -> LoggedTurn:
         """Open a turn. `after` is its parent's key, where that is not simply the turn before.
 
-        `place` is its first row's offset and line, where that is not the current row.
+        `place` is its first row's offset and line, where that is not the current row. A turn is `tentative` if rows
+        that are not written yet may show it to be a part of the turn before.
         """
+        guessed = at is None
         at = at or (self.turn.last_at + 1 if self.turn else self.context.get("born"))
         if not at:
             raise Unreadable("a message with no time")
-        self.close()
+        self.close(at)
         context = self.context
         if after != "":
             context["previous"] = after
-        self.bookmark = Bookmark(*(place or (self.offset, self.line)), dict(context))
+        bookmark = Bookmark(*(place or (self.offset, self.line)), dict(context))
+        self.bookmark = self.bookmark if tentative else bookmark
         self.gap = False
         self.turn = LoggedTurn(
-            key=key or f"{context.get('session')}:{at}:{self.bookmark.line}",
+            key=key or self.key_at(at, bookmark.line),
             at=at,
             last_at=at,
+            false_times=guessed,
             rows=1,
             prompt=prompt,
             session=context.get("session", ""),
-            bookmark=self.bookmark,
+            bookmark=bookmark,
             parent=context.get("previous"),
             caller=context.get("caller"),
             origin=context.get("origin"),
@@ -249,19 +206,30 @@ class LogParser(ABC):
         )
         return self.turn
 
+    def key_at(self, at: int | None, line: int) -> str:
+        """The key of a turn whose first row has no id."""
+        return f"{self.context.get('session')}:{at}:{line}"
+
+    def absorb(self, key: str) -> None:
+        """Note that a row which looks like a prompt begins no turn."""
+        if key:
+            (self.turn.absorbed if self.turn else self.dropped).append(key)
+
     def answering(self, key: str, at: int | None) -> LoggedTurn:
         """The turn that the agent's row belongs to: one without a prompt, if that was cut off or damaged."""
         turn, gap, self.gap = self.turn, self.gap, False
         if turn is None or (gap and turn.outcome):
-            return self.begin(key, at)
-        turn.touch(at)
+            turn = self.begin(key, at)
+            turn.cut_off = True
+        else:
+            turn.touch(at)
         return turn
 
     def result(self, call: Called) -> None:
         """Add a call's end, unless the call was an earlier turn's."""
         if (turn := self.turn) and call.key and (call.key in turn.calls or call.key not in self._earlier_calls):
             turn.touch(call.at)
-            turn.events.append(call)
+            turn.finish(call)
 
     def agent(self, name: str) -> Self:
         """The parser for a sub-agent whose rows lie among its caller's."""

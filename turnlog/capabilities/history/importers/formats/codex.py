@@ -4,33 +4,45 @@ The earliest logs have bare items and no times. Later ones wrap them, but mark n
 """
 
 import re
+from collections.abc import Callable
 
+from turnlog.model.clock import SECOND
 from turnlog.model.dialects import codex
 from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, content_text, dig, first_text
 from turnlog.model.errors import Failure
 from turnlog.model.events import CANCELLED, Answered, Said
 from turnlog.model.records import Json, Usage
+from turnlog.storage.imports import digest
 
-from .base import LoggedTurn, LogParser, Reread, Unreadable, time_of
+from .base import LogParser, Reread, Unreadable, time_of
 from .codex_calls import CALL_ITEMS, Calls
+from .codex_vocabulary import BOOKKEEPING, check_event, check_item, is_written_by_codex
+from .turns import LoggedTurn
 
 _WRAPPERS = ("session_meta", "response_item", "event_msg", "turn_context")
-_BOOKKEEPING = ("world_state", "session_state", "reasoning", "inter_agent_communication", "retained_context")
-_INJECTED = re.compile(r"\s*(?:<([a-z_ ]{1,60})[ >].*</\1>\s*\Z|# AGENTS\.md instructions)", re.DOTALL)
+_TAGGED = re.compile(r"\s*<([a-z_ ]{1,60})[ >].*</\1>\s*\Z", re.DOTALL)
 _FOLDER = re.compile(r"<environment_context>.*?(?:<cwd>|Current working directory: )([^<\n]+)", re.DOTALL)
 _UUID7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
 _REQUEST = "## My request for Codex:"
 _FROM_ANOTHER_CLI = "external-import-turn-"
 """Codex's own import of a Claude Code session. These ids are the same in every such thread."""
+_UNANSWERED = model_failure("")
 
 
 class CodexLogParser(LogParser):
     provider = "codex"
+    version = 1
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
         self._parents: dict[str, str | None] = {}
+        self._command: tuple[str, tuple[int, int]] | None = None
+        """A slash command that the next turn is for, and its place."""
+        self._goal = context.get("goal")
+        """A digest of the latest goal. A bookmark that lies at a new goal must have the one before."""
+        self._review_id = ""
+        """A review begins under its reviewer's turn id, and ends under its own."""
         self._reset()
 
     def _reset(self) -> None:
@@ -39,6 +51,8 @@ class CodexLogParser(LogParser):
         self._error: Failure | None = None
         self._marked = self._announced = False
         self._last_said = ("", "")
+        self._prepared = self._worked = False
+        """Whether the turn had its settings, and whether anything came of it but a prompt."""
 
     @staticmethod
     def recognizes(row: Json) -> bool:
@@ -57,8 +71,10 @@ class CodexLogParser(LogParser):
         if self.turn and self.turn.copied and self.turn.turn_id and dig(payload, "type") != "task_started":
             at = None  # a fork stamps what it copies with its own time
         if kind == "event_msg":
+            self._check(check_event, payload)
             self._event(payload, at, as_int(row.get("ordinal")))
         elif kind == "response_item":
+            self._check(check_item, payload)
             self._item(payload, at)
         elif kind == "message" or kind in CALL_ITEMS:
             self._item(row, at)
@@ -68,33 +84,49 @@ class CodexLogParser(LogParser):
             self._settings(payload)
         elif kind == "token_usage_record":
             if self.turn:
-                self.turn.usage[as_text(payload.get("response_id")) or str(self.line)] = codex.usage_of(
-                    payload.get("usage")
-                )
+                # A gateway may give every response one id, but the turn's sum rises with each.
+                told_apart = payload.get("response_id") and payload.get("turn_token_usage")
+                request = repr((payload["response_id"], told_apart)) if told_apart else str(self.line)
+                self.turn.usage[request] = codex.usage_of(payload.get("usage"))
+                self.turn.calls.next_request()
                 self.turn.touch(None)
         elif kind == "compacted":
+            self._worked = True
             if self.turn and self.turn.prompt is None:  # what was said so far was the summary
                 self.turn.events = [event for event in self.turn.events if not isinstance(event, Said)]
-        elif kind not in _BOOKKEEPING and "record_type" not in row:
+        elif kind not in BOOKKEEPING and "record_type" not in row:
+            self._worked = True
             raise Unreadable.kind(kind)
+
+    def _check(self, check: Callable[[Json], None], payload: Json) -> None:
+        """What is not understood may have been a prompt or a reply."""
+        try:
+            check(payload)
+        except Unreadable:
+            self.messages += 1
+            self._worked = True
+            raise
 
     def settle(self, turn: LoggedTurn) -> bool:
         self._calls.settle(turn)
-        if turn.outcome is not CANCELLED:  # a request is counted only once its tools have run
-            turn.usage = turn.usage or self._counted
+        turn.usage = turn.usage or self._counted
         if self._error and not turn.outcome:
             turn.end(self._error)
         if turn.turn_id != turn.key:  # only its content tells a copy of it
             said = (event.text for event in turn.events if isinstance(event, Said))
             depth = self.context["depth"] = self.context.get("depth", 0) + 1
-            content = (turn.prompt, *turn.calls, *said, *turn.usage.values())
+            usage = () if turn.outcome is CANCELLED else turn.usage.values()
+            content = (turn.prompt, *turn.calls.started, *said, *usage)
             turn.aliases.append(repr((self.context.get("root"), depth, *content)))
+            # A fork stamps what it copies with its own time.
+            turn.false_times |= self._forked() and turn.last_at < self.context.get("born", 0) + SECOND // 4
         self._parents[turn.key] = turn.parent
+        refused = self._prepared and turn.outcome is not None and turn.outcome.error is not None
         self._reset()
         inherited = (turn.caller and turn.copied) or (turn.turn_id or "").startswith(_FROM_ANOTHER_CLI)
         if inherited:  # understood, so no reason to report the log
             self.messages = 0
-        return (turn.prompt is not None or bool(turn.events)) and not inherited
+        return (turn.prompt is not None or bool(turn.events) or refused) and not inherited
 
     def _header(self, meta: Json, at: int | None, *, wrapped: bool) -> None:
         if "wrapped" in self.context:  # a fork repeats its ancestors' headers, the oldest last
@@ -112,17 +144,26 @@ class CodexLogParser(LogParser):
     def _settings(self, settings: Json) -> None:
         self.note(folder=settings.get("cwd"), model=settings.get("model"))
         if (turn := self.turn) and not turn.outcome:
+            self._prepared = True
             turn.model, turn.folder = self.context.get("model"), self.context.get("folder")
             turn.turn_id = turn.checkpoint = turn.turn_id or as_text(settings.get("turn_id")) or None
 
     def _event(self, event: Json, at: int | None, ordinal: int | None) -> None:
         kind, item, turn = event.get("type"), as_object(event.get("item")), self.turn
+        own_ids = ("", turn and turn.turn_id, self._review_id)
         if kind == "item_completed":
             kind = item.get("type")
+            self._worked |= kind != "UserMessage"
         if kind in ("task_started", "turn_started"):
             self._start(as_text(event.get("turn_id")), at)
         elif kind in ("user_message", "UserMessage"):
-            self._announce(as_text(event.get("message")) or _text(item.get("content")), at)
+            text = as_text(event.get("message")) or _text(item.get("content"))
+            if event.get("kind") in (None, "plain") and not is_written_by_codex(text):
+                self._announce(text, at)
+            elif not self._marked:
+                self.absorb(self.key_at(at, self.line))
+        elif kind in ("thread_goal_updated", "entered_review_mode", "EnteredReviewMode"):
+            self._slash_command(event, item)
         elif kind in ("agent_message", "AgentMessage"):
             self._say("event", as_text(event.get("message")) or content_text(item.get("content")), at)
         elif kind == "Plan":
@@ -131,7 +172,7 @@ class CodexLogParser(LogParser):
             self._count(as_object(event.get("info")))
         elif kind == "thread_rolled_back":
             self._roll_back(as_int(event.get("num_turns")) or 0)
-        elif turn is None or (turn.turn_id and as_text(event.get("turn_id")) not in ("", turn.turn_id)):
+        elif turn is None or (turn.turn_id and as_text(event.get("turn_id")) not in own_ids):
             return
         elif kind == "error":
             self._error = _failure(event)
@@ -144,19 +185,41 @@ class CodexLogParser(LogParser):
             elif answer := as_text(event.get("last_agent_message")):
                 turn.events.append(Answered(answer))
                 turn.end(_failure(event["error"]) if event.get("error") else None)
-            else:
+            elif event.get("error") or self._error:
                 turn.end(_failure(event["error"]) if event.get("error") else self._error)
+            else:  # neither a hook's refusal nor, in some versions, an error is logged
+                turn.end(None if self._worked or turn.events or turn.usage or self._counted else _UNANSWERED)
         elif item:
             self._calls.completed(turn, item, time_of(event.get("started_at_ms")) or at, at)
 
     def _start(self, turn_id: str, at: int | None) -> None:
         minted = _UUID7.match(turn_id)
         made = time_of(int(minted[1] + minted[2], 16)) if minted else None
-        turn = self.turn
+        (command, place), self._command, turn = self._command or (None, None), None, self.turn
         if not turn or self._marked or turn.events or turn.outcome or self._announced:
-            turn = self.begin(turn_id, made if made and made < self.context.get("born", 0) and self._forked() else at)
+            at = made if made and made < self.context.get("born", 0) and self._forked() else at
+            turn = self.begin(turn_id, at, command, place=place)
+        self.note(goal=self._goal)
         turn.turn_id = turn.checkpoint = turn_id or None
         self._marked = True
+
+    def _slash_command(self, event: Json, item: Json) -> None:
+        """`/goal` and `/review` are logged as events, and the turns that they start have Codex's words for a prompt."""
+        turn, words = self.turn, first_text(item or event, "user_facing_hint")
+        if event.get("type") == "thread_goal_updated":
+            goal = as_object(event.get("goal"))
+            words = as_text(goal.get("objective"))
+            known, self._goal = self._goal, digest(words, str(goal.get("createdAt")))
+            if known != self._goal and goal.get("status") == "active" and (turn is None or turn.outcome):
+                self._command = f"/goal {words}", (self.offset, self.line)
+            elif not self._command:
+                self.note(goal=self._goal)
+            return
+        self._review_id = as_text(event.get("turn_id"))
+        if turn and self._marked and not (turn.outcome or self._announced):
+            turn.prompt = f"/review {words}".rstrip()
+        else:
+            self._command = f"/review {words}".rstrip(), (self.offset, self.line)
 
     def _forked(self) -> bool:
         return (
@@ -170,7 +233,7 @@ class CodexLogParser(LogParser):
         text, turn = text.rpartition(_REQUEST)[2].lstrip("\n"), self.turn
         self.messages += 1
         if turn and not turn.outcome and not self._announced and (self._marked or not turn.events):
-            turn.prompt = text
+            turn.prompt = turn.prompt if (turn.prompt or "").startswith("/review") else text
         elif turn and not turn.outcome and self._marked:
             turn.steer(text)
         else:
@@ -180,6 +243,7 @@ class CodexLogParser(LogParser):
 
     def _item(self, item: Json, at: int | None) -> None:
         kind = item.get("type")
+        self._worked |= item.get("role") not in ("user", "developer", "system")
         if kind in CALL_ITEMS:
             turn = self.turn if self.turn and as_text(kind).endswith("_output") else self.answering("", at)
             if not self._marked:
@@ -196,11 +260,14 @@ class CodexLogParser(LogParser):
             self.note(folder=found[1])
         text, turn = _text(content, injected=False).rpartition(_REQUEST)[2].lstrip("\n"), self.turn
         if not text:
+            self._worked |= content_text(content).startswith("<user_shell_command>")
+            if not (self._marked or self.context.get("announces")):
+                self.absorb(self.key_at(at, self.line))
             return
         self.messages += 1
         waiting = turn and not (turn.outcome or self._announced) and (self._marked or not turn.events)
         if turn and waiting and self.context.get("wrapped", True):
-            turn.prompt = text
+            turn.prompt = turn.prompt if (turn.prompt or "").startswith("/review") else text
         elif not self.context.get("announces"):
             self.begin("", at, text)
 
@@ -230,6 +297,7 @@ class CodexLogParser(LogParser):
             self._counted[str(self.line)] = Usage(*spent)
         elif any(total):
             self._counted[str(self.line)] = codex.usage_of(info.get("last_token_usage") or info["total_token_usage"])
+        self.turn.calls.next_request()
         self.turn.touch(None)
 
     def _roll_back(self, turns: int) -> None:
@@ -254,4 +322,6 @@ def _failure(error: object) -> Failure:
 def _text(content: object, *, injected: bool = True) -> str:
     blocks = as_objects(content)
     texts = ("[image]" if "image" in as_text(block.get("type")) else as_text(block.get("text")) for block in blocks)
-    return "\n".join(text for text in texts if text and (injected or not _INJECTED.match(text)))
+    return "\n".join(
+        text for text in texts if text and (injected or not (_TAGGED.match(text) or is_written_by_codex(text)))
+    )

@@ -1,6 +1,6 @@
 """One Codex turn's tool calls, out of the model's raw calls and the items that Codex made of them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from turnlog.model.dialects import codex
@@ -9,7 +9,7 @@ from turnlog.model.events import Called
 from turnlog.model.records import Json, ToolKind
 from turnlog.model.states import CallStatus
 
-from .base import LoggedTurn
+from .turns import LoggedTurn
 
 CALL_ITEMS = (
     *("function_call", "custom_tool_call", "local_shell_call", "web_search_call"),
@@ -20,6 +20,10 @@ CALL_ITEMS = (
 class Calls:
     def __init__(self) -> None:
         self._ended: set[str] = set()
+        """The keys of the calls whose items have their results."""
+        self._without_item: dict[str, list[str]] = defaultdict(list)
+        """By the model's id, which may be reused, the keys of the raw calls that have no item yet."""
+        self._without_raw: dict[str, str] = {}
         self._script: str | None = None
         self._inner: Counter[str] = Counter()
         """For each script, how many items it made."""
@@ -36,33 +40,49 @@ class Calls:
             if kind == "local_shell_call":
                 item = {"name": "local_shell", "input": item.get("action")}
             call = replace(codex.raw_call_started(item, at), key=key)
-            self._script = key if call.name == codex.SCRIPT else None
-            turn.start(call)
-        elif key not in self._ended:
-            self._script = None if key == self._script else self._script
-            started = turn.calls.get(key)
+            if self._without_raw.pop(key, None) or turn.calls.repeats(call):
+                return None
+            self._without_item[key].append(own_key := turn.start(call))
+            self._script = own_key if call.name == codex.SCRIPT else None
+        elif (started := turn.calls.running(key) or turn.calls.started.get(key)) and started.key in self._ended:
+            turn.calls.end(key)
+        else:
+            self._script = None if started and started.key == self._script else self._script
             return _raw_end(item, started.kind if started else None, at)
         return None
 
     def completed(self, turn: LoggedTurn, item: Json, began: int | None, at: int | None) -> None:
         if (call := _call_of(item, at)) is None or item.get("source") == "user_shell":
             return
-        if call.key in turn.calls and call.status is CallStatus.FAILED and call.exit_code is None and call.result == "":
+        key = self._raw_call_of(turn, call)
+        if key and call.status is CallStatus.FAILED and call.exit_code is None and call.result == "":
             return  # only the raw output says whether it was stopped
         self._searches |= call.kind is ToolKind.FETCH
-        if call.key not in turn.calls and self._script:
-            self._inner[self._script] += 1
-        turn.start(replace(call, status=CallStatus.RUNNING, result=None, exit_code=None, at=began))
-        turn.events.append(call)
+        if key is None:
+            key = turn.start(replace(call, status=CallStatus.RUNNING, result=None, exit_code=None, at=began))
+            if self._script:
+                self._inner[self._script] += 1
+            else:
+                self._without_raw[call.key] = key
+        turn.events.append(replace(call, key=key))
         turn.touch(at)
         if call.result is not None:  # otherwise the raw output has it
-            self._ended.add(call.key)
+            self._ended.add(key)
+
+    def _raw_call_of(self, turn: LoggedTurn, call: Called) -> str | None:
+        """A slow command's item may come after later calls with its id, so the command itself counts first."""
+        if not (keys := self._without_item.get(call.key)):
+            return None
+        key = next((key for key in reversed(keys) if turn.calls.started[key].title == call.title), keys[-1])
+        keys.remove(key)
+        return key
 
     def settle(self, turn: LoggedTurn) -> None:
         """A script is shown as the calls that it made."""
-        hidden = {key for key, items in self._inner.items() if codex.script_is_shown(turn.calls[key], items)}
+        started = turn.calls.started
+        hidden = {key for key, items in self._inner.items() if codex.script_is_shown(started[key], items)}
         turn.events = [event for event in turn.events if not (isinstance(event, Called) and event.key in hidden)]
-        turn.calls = {key: call for key, call in turn.calls.items() if key not in hidden}
+        turn.calls.started = {key: call for key, call in started.items() if key not in hidden}
 
 
 def _raw_end(item: Json, kind: ToolKind | None, at: int | None) -> Called:

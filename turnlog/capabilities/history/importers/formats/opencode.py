@@ -3,19 +3,30 @@
 from dataclasses import replace
 
 from turnlog.model.dialects import opencode
+from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_int, as_object, as_objects, as_text, dig, first_text
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json, Usage
 
 from ..locations import File
-from .base import Log, LoggedTurn, LogParser, Unreadable, time_of
+from .base import Log, LogParser, Unreadable, time_of
 from .opencode_store import database_logs, file_logs
+from .turns import LoggedTurn
+
+_OWN_COMMAND = "The following tool was executed by the user"
+"""The whole of the message before a command that the user ran with `!`."""
 
 
 class OpenCodeLogParser(LogParser):
     provider = "opencode"
+    version = 1
     file_per_session = False
     store_folders = ("session", "message", "part")
+
+    def __init__(self, context: Json, *, resumed: bool = False) -> None:
+        super().__init__(context, resumed=resumed)
+        self._own_command: str | None = None
+        """The id of that message, until the one with the command has come."""
 
     @staticmethod
     def recognizes(row: Json) -> bool:
@@ -32,25 +43,39 @@ class OpenCodeLogParser(LogParser):
     def feed(self, row: Json) -> None:
         info = as_object(row.get("info"))
         if "parts" in row:
-            self._message(info, as_objects(row["parts"]))
+            self._message(row)
             return
         self.note(session=info.get("id"), folder=info.get("directory"), caller=info.get("parentID"))
         self.context["born"] = time_of(dig(info, "time", "created")) or 0
-        for message in as_objects(row.get("messages")):
-            if dig(message, "info", "role") in ("user", "assistant"):
-                self._message(as_object(message.get("info")), as_objects(message.get("parts")))
+        self.feed_each(as_objects(row.get("messages")), self._message)
 
-    def _message(self, info: Json, parts: list[Json]) -> None:
+    def _message(self, message: Json) -> None:
+        info, parts = as_object(message.get("info")), as_objects(message.get("parts"))
         key, at = as_text(info.get("id")), time_of(dig(info, "time", "created"))
+        if self._is_users_own(info, parts):
+            self.absorb(key)
+            return
         self.messages += 1
         if info.get("role") == "assistant":
-            self._assistant(self.answering(key, at), info, parts, at)
+            # A compaction after the turn's end is no part of its time.
+            later = info.get("summary") is True and self.turn and self.turn.outcome
+            self._assistant(self.answering(key, None if later else at), info, parts, at)
         elif info.get("role") != "user":
+            self.gap = True
             raise Unreadable("a message with no known role")
         elif text := "\n".join(filter(None, map(_typed, parts))):
             self.begin(key, at, text).turn_id = key or None
         if self.turn:
             self.turn.checkpoint = key or None
+
+    def _is_users_own(self, info: Json, parts: list[Json]) -> bool:
+        """A `!` command is logged as a message from the user and a call by the agent, though no model is asked."""
+        if info.get("role") == "user":
+            own = any(part.get("synthetic") and part.get("text") == _OWN_COMMAND for part in parts)
+            self._own_command = as_text(info.get("id")) if own else None
+            return own
+        asked, self._own_command = self._own_command, None
+        return asked is not None and info.get("parentID", asked) == asked and not dig(info, "tokens", "input")
 
     def _assistant(self, turn: LoggedTurn, info: Json, parts: list[Json], at: int | None) -> None:
         # A fork gives its copies new ids, but keeps their times.
@@ -80,6 +105,8 @@ class OpenCodeLogParser(LogParser):
             turn.outcome = CANCELLED
         elif failure := opencode.stop_failure(info):
             turn.end(failure)
+        elif info.get("finish") == "error":
+            turn.end(model_failure(""))
         elif ended_at and (info.get("finish") or last) != "tool-calls":
             turn.end()
         else:
@@ -89,9 +116,9 @@ class OpenCodeLogParser(LogParser):
 def _call(turn: LoggedTurn, part: Json, at: int | None) -> None:
     began, ended = (time_of(dig(part, "state", "time", edge)) for edge in ("start", "end"))
     key, name, state = first_text(part, "callID", "id"), as_text(part.get("tool")), as_object(part.get("state"))
-    turn.start(opencode.call_started(key, name, state.get("input"), began or at))
+    key = turn.start(opencode.call_started(key, name, state.get("input"), began or at))
     if state.get("status") in ("completed", "error"):
-        turn.events.append(opencode.call_ended(key, name, state, ended))
+        turn.events.append(opencode.call_ended(key, name, state, ended if began else None))
         turn.touch(ended)
 
 

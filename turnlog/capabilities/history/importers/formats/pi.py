@@ -1,21 +1,28 @@
 """Pi: a header, then entries. They form a tree since version 2, and had no ids before."""
 
+import re
+
 from turnlog.model.dialects import pi
 from turnlog.model.dialects.fields import as_object, as_objects, as_text, content_text, first_text
 from turnlog.model.events import CANCELLED
 from turnlog.model.records import Json, Usage
 
-from .base import LoggedTurn, LogParser, Tree, Unreadable, time_of
+from .base import LogParser, Tree, Unreadable, time_of
+from .turns import LoggedTurn
 
 _BOOKKEEPING = (
     *("model_change", "thinking_level_change", "context_edit", "compaction", "branch_summary"),
     *("custom", "custom_message", "label", "session_info", "usage", "leaf"),
 )
 _OTHER_ROLES = ("system", "bashExecution", "custom", "hookMessage", "branchSummary", "compactionSummary")
+_BLOCKS = ("text", "toolCall", "thinking", "image")
+_SKILL = re.compile(r'<skill name="([^"]+)" location="[^"]+">\n.*?\n</skill>(?:\n\n(.+))?\Z', re.DOTALL)
+"""What Pi makes of `/skill:name words`."""
 
 
 class PiLogParser(LogParser):
     provider = "pi"
+    version = 1
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -46,38 +53,47 @@ class PiLogParser(LogParser):
         elif role == "assistant":
             turn = self._assistant(key, message, at)
         elif role == "toolResult":
-            turn, call = self.turn or self.begin(key, at), as_text(message.get("toolCallId"))
+            turn, call = self.turn or self.answering(key, at), as_text(message.get("toolCallId"))
             name = as_text(message.get("toolName"))
             self.result(pi.call_ended(call, name, message, message.get("isError") is True, at))
         spent = row.get("usage") if kind == "compaction" else message.get("usage") if role == "toolResult" else None
         if spent and self.turn:  # these may call a model themselves
             self.turn.usage[str(self.line)] = pi.usage_of(spent)
             self.turn.touch(None)
+        elif kind in ("usage", "branch_summary") and row.get("usage") and self.turn:
+            self.turn.shared_usage.append(pi.usage_of(row["usage"]))
+            self.turn.touch(None)
         self._tree.add(entry_id, turn.key if turn else after)
         if turn:
             self.messages += 1
             turn.checkpoint = entry_id or None
+            for block in as_objects(message.get("content")):
+                if block.get("type") not in _BLOCKS:
+                    raise Unreadable.kind(block.get("type"), "block")
         elif kind == "message" and role not in _OTHER_ROLES:
             self.messages += 1
+            self.gap = True
             raise Unreadable("a message with no known role")
         elif kind != "message" and kind not in _BOOKKEEPING:
             raise Unreadable.kind(kind)
 
     def _user(self, key: str, entry_id: str, message: Json, at: int | None, after: str | None) -> LoggedTurn:
-        text, typed_at = content_text(message.get("content")), time_of(message.get("timestamp"))
-        turn = self.turn
+        sent, typed_at = content_text(message.get("content")), time_of(message.get("timestamp"))
+        skill, turn = _SKILL.match(sent), self.turn
+        text = f"/skill:{skill[1]} {skill[2] or ''}".rstrip() if skill else sent
         if turn and not turn.outcome and after == turn.key and typed_at and turn.at < typed_at < turn.last_at:
             turn.steer(text)
             turn.touch(at)
             return turn
         turn = self.begin(key, at or typed_at, text, after=after)
         turn.turn_id = entry_id or None
-        turn.aliases = [f"{turn.session}:{turn.at}:{text}"]  # loading a file of version 1 gives its entries ids
+        turn.aliases = [f"{turn.session}:{turn.at}:{sent}"]  # loading a file of version 1 gives its entries ids
         return turn
 
     def _assistant(self, key: str, message: Json, at: int | None) -> LoggedTurn:
         turn = self.answering(key, at)
         turn.model = first_text(message, "responseModel", "model") or turn.model
+        turn.calls.next_request()
         for block in as_objects(message.get("content")):
             if block.get("type") == "text":
                 turn.say(as_text(block.get("text")))
@@ -85,12 +101,12 @@ class PiLogParser(LogParser):
                 name = as_text(block.get("name"))
                 turn.start(pi.call_started(as_text(block.get("id")), name, block.get("arguments"), at))
         reason, usage = message.get("stopReason"), pi.usage_of(message.get("usage"))
-        # A request that was refused used nothing. One that was cut off has content, but no figures.
-        if usage.input_tokens or message.get("content"):
+        # A request that was refused used nothing, and one that was cut off has no figures.
+        if usage.input_tokens or (message.get("content") and reason not in ("aborted", "error")):
             turn.usage[str(self.line)] = usage if usage.input_tokens else Usage()
         if reason == "aborted":
             turn.outcome = CANCELLED
-        elif reason == "toolUse":
+        elif reason in ("toolUse", "pending", "deferred"):
             turn.outcome = None
         else:
             turn.end(pi.stop_failure(message))
