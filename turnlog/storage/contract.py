@@ -68,7 +68,7 @@ class HistoryStore(ABC):
           end) become `cancelled`, the dispatch record is erased, an open operation fails (and the revision
           rises), the session's live run and last status follow, a turn that was waiting to interrupt this one
           and follows the leaf gets the leaf as its parent, and live runs that it called are asked to stop, as
-          by `request_stop`.
+          by `request_stop`, unless they are `relayed`.
         - With a turn's end, its `continuation` is admitted and takes over the dispatch record. Queued turns change
           as `waiting.after_end` says, and those that waited on it are cancelled after a `dependency_failure`.
         """
@@ -387,7 +387,8 @@ class Store(HistoryStore, TurnStore, UpkeepStore):
         It gets each topic that the commit touched, or `EVERYTHING`. The topics are the ids of changed runs and
         jobs, and a machine's id when a run or job of it was added, a run or job of it ended, a run of it
         began to wait or waited on one that ended, or a stop or an answer was stored for it. Delivery is quick but not
-        certain: keep a slow poll beside it.
+        certain: keep a slow poll beside it. A `relayed` run never touches its machine's topic, and the commit that
+        opens it has the topic `tool` in place of its id.
         """
 
     @abstractmethod

@@ -28,7 +28,7 @@ from .record.publication import Publisher
 from .record.recorder import Recorder
 from .redaction.redactor import Redactor
 from .upkeep.housekeeper import Housekeeper
-from .upkeep.retention import Retention
+from .upkeep.retention import Retention, SessionFiles
 
 # Past either of these nothing new begins. What has begun can always end.
 BACKLOG_BYTES = 64 * limits.MIB
@@ -54,8 +54,8 @@ class _RunSink(Sink):
     def admits(self) -> bool:
         return self._history.has_room()
 
-    def feed(self, *events: Event) -> None:
-        self._history.writer.feed(self._recorder, *events)
+    def feed(self, *events: Event, **facts: Any) -> None:
+        self._history.writer.feed(self._recorder, *events, **facts)
 
     def end(self, outcome: Outcome) -> None:
         self._history.end_run(self._owner, self._recorder, outcome)
@@ -75,7 +75,14 @@ class Embedded(ABC):
         retention: Retention,
         losses: writer.Losses | None = None,
         chore: Callable[[], None] = lambda: None,
+        files: Callable[[], SessionFiles] | None = None,
+        lag: Callable[[], int] | None = None,
     ) -> None:
+        """`files` is for the user's own history, whose sessions have files.
+
+        `lag` is for a program that learns of events late: it tells how many milliseconds ago the current one happened.
+        """
+        self._lag = lag
         self.store = store
         self.redactor = redactor
         self._lease: Lease | None = None
@@ -86,7 +93,7 @@ class Embedded(ABC):
         if state:
             self._take_lease(StateFolder(state))
         self.writer = writer.Writer(store, losses, heartbeat=HEARTBEAT_SECONDS)
-        self._housekeeper = Housekeeper(store, self._machine_id, self._lease, self._publisher, retention, chore)
+        self._housekeeper = Housekeeper(store, self._machine_id, self._lease, self._publisher, retention, files, chore)
 
     def _take_lease(self, state: StateFolder) -> None:
         try:
@@ -132,7 +139,9 @@ class Embedded(ABC):
 
     def begin_run(self, owner: str, prompt: str | None, **fields: Any) -> tuple[str, Sink]:
         """The run's id, and where its events go. `fields` are those of a `Run`, all but the title redacted already."""
-        now = self.store.now()
+        now, lag = self.store.now(), self._lag
+        steady = SteadyClock(self.store.now, now)
+        clock, now = (lambda: steady() - lag(), now - lag()) if lag else (steady, now)
         run = Run(
             id=new_id(Prefix.RUN, now),
             status=RunStatus.RUNNING,
@@ -142,7 +151,7 @@ class Embedded(ABC):
             lease_id=self._lease_id,
             **fields,
         )
-        recorder = Recorder(run, self.redactor, SteadyClock(self.store.now, now), opened=True, prompt=prompt)
+        recorder = Recorder(run, self.redactor, clock, opened=True, prompt=prompt)
         if self._closed or not self._begin(owner, recorder):
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, "This history is closed. Open it again.", retryable=False)
         return run.id, _RunSink(self, owner, recorder)

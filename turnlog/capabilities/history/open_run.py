@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from turnlog.model.clock import Clock, wall_clock
 from turnlog.model.errors import Code, Failure, TurnlogError
@@ -47,7 +47,7 @@ class Sink:
         """Whether something new may begin."""
         return False
 
-    def feed(self, *events: Event) -> None: ...
+    def feed(self, *events: Event, **facts: Any) -> None: ...
 
     def end(self, outcome: Outcome) -> None: ...
 

@@ -13,7 +13,8 @@ from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
 from pydantic import BaseModel
 
 from turnlog.capabilities.history.host_calls.calls import HostCall, begin_call
-from turnlog.capabilities.history.host_calls.messages import CALL, ELICIT, Fields, fields_of
+from turnlog.capabilities.history.host_calls.messages import Fields, fields_of
+from turnlog.capabilities.history.host_calls.methods import CALL, ELICIT
 from turnlog.model.errors import Code, Failure
 from turnlog.server.tools.base import Identify, Request
 

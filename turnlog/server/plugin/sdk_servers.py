@@ -13,7 +13,7 @@ from mcp.server.mcpserver.exceptions import UnexpectedToolError
 from mcp.shared.exceptions import MCPError
 from mcp.types import INVALID_PARAMS, CallToolRequestParams, ListToolsResult, PaginatedRequestParams
 
-from turnlog.capabilities.history.host_calls.messages import CALL, LIST, with_tools
+from turnlog.capabilities.history.host_calls.methods import CALL, LIST, with_tools
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.tools.base import Request, Tool
 from turnlog.server.tools.extension import MountedTools

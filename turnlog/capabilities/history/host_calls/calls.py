@@ -11,7 +11,8 @@ from turnlog.model.states import CallStatus
 
 from ..embedded import Embedded
 from ..open_run import OpenInteraction, OpenRun, Reply
-from .messages import ELICIT, Fields, failure_in, failure_of_error, fields_of, text_of
+from .messages import Fields, failure_in, failure_of_error, fields_of, text_of
+from .methods import ELICIT
 from .paused import PausedCalls
 
 _REPLIES: dict[str, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
@@ -90,6 +91,9 @@ class HostCall:
                 self.answer(key, fields_of(response))
             else:
                 self.drop(key, "cancelled")
+
+    def name_server(self, name: str) -> None:
+        self._sink.feed(server=self._sink.redactor.label(name))
 
     def log(self, stderr: str) -> None:
         if self._sink.admits():

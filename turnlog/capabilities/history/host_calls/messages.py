@@ -1,7 +1,7 @@
 """What a tool call's messages say. They may come from any program, so no field is trusted to have its type."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from turnlog.model.errors import Code, Failure
@@ -10,13 +10,8 @@ from ..redaction.redactor import Redactor
 
 Fields = Mapping[str, Any]
 
-CALL = "tools/call"
-LIST = "tools/list"
-ELICIT = "elicitation/create"
-INTERNAL_ERROR = -32603
-
 _CONVERSATION_KEYS = ("openai/session", "conversationId", "threadId")
-_RPC_CODES = {-32601: Code.NOT_FOUND, -32602: Code.INVALID_REQUEST, INTERNAL_ERROR: Code.INTERNAL_ERROR}
+_RPC_CODES = {-32601: Code.NOT_FOUND, -32602: Code.INVALID_REQUEST, -32603: Code.INTERNAL_ERROR}
 # The words of the Python SDK, FastMCP and the TypeScript SDK. Nothing else in a result tells these failures apart.
 _WORDINGS = {
     Code.NOT_FOUND: re.compile(r"Unknown tool: |(?:MCP error -32602: )?Tool \S+ not found\Z"),
@@ -71,10 +66,3 @@ def _block_text(block: Fields) -> str:
     inner = fields_of(block.get("resource")) or block
     name = " ".join(str(fact) for fact in (block.get("type"), inner.get("mimeType"), inner.get("uri")) if fact)
     return f"[{name}]\n{inner['text']}" if inner.get("text") else f"[{name}]"
-
-
-def with_tools(page: Fields, tools: Sequence[Fields]) -> dict[str, Any]:
-    """A page of `tools/list`, with these at the end of the last one. They hide the server's own of the same names."""
-    names = [tool["name"] for tool in tools]
-    own = [each for each in page["tools"] if fields_of(each).get("name") not in names]
-    return {**page, "tools": own if page.get("nextCursor") else [*own, *tools]}

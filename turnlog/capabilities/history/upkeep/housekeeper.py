@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 
+from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Run
@@ -14,7 +15,7 @@ from turnlog.storage.leases import Lease
 
 from ..record.orphans import HEARTBEAT_SECONDS, Vanished, end_of_dead
 from ..record.publication import Publisher
-from .retention import INTERVAL, Retention, enforce
+from .retention import INTERVAL, Retention, SessionFiles, enforce
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Housekeeper:
         lease: Lease | None,
         publisher: Publisher | None,
         retention: Retention,
+        files: Callable[[], SessionFiles] | None,
         chore: Callable[[], None],
     ) -> None:
         self.reconciled = threading.Event()
@@ -44,6 +46,7 @@ class Housekeeper:
         self._lease = lease
         self._publisher = publisher
         self._retention = retention
+        self._files = files
         self._chore = chore
         self._last_problem = ""
         self._stopping = threading.Event()
@@ -69,7 +72,7 @@ class Housekeeper:
                 sweep_at = time.monotonic() + SWEEP_SECONDS
             if not self._retention.keeps_all and time.monotonic() >= prune_at:
                 prune_at = time.monotonic() + INTERVAL / SECOND
-                self._attempt(lambda: enforce(self._store, self._retention, on_deleted=self._give_up_if_stopping))
+                self._attempt(self._prune)
             if self._stopping.wait(UPKEEP_SECONDS):
                 return
 
@@ -79,6 +82,11 @@ class Housekeeper:
             for owner in self._store.owners(live=True):
                 self._publisher.reconcile(owner, self._machine_id, self._lease, only=_is_alone, closing=end_of_dead)
             self._lease.remove_dead()
+
+    def _prune(self) -> None:
+        """In the user's own history, as its supervisors do. Any other owner there has a retention of its own."""
+        owner, files = (LOCAL_OWNER, self._files()) if self._files else (None, None)
+        enforce(self._store, self._retention, owner=owner, files=files, on_deleted=self._give_up_if_stopping)
 
     def _give_up_if_stopping(self, _: object) -> None:
         if self._stopping.is_set():

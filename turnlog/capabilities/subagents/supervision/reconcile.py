@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
-from turnlog.capabilities.history.record.orphans import last_heard
+from turnlog.capabilities.history.record.orphans import end_of_dead, last_heard
 from turnlog.capabilities.history.record.publication import Publisher, failed_update
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
@@ -29,11 +29,14 @@ def reconcile(
     """End the processes of dead leases, replay the outbox, fail what is left of their runs, and finish receipts."""
 
     def end_processes(runs: Sequence[Run]) -> None:
-        end_survivors({run.id for run in runs})
+        if own := {run.id for run in runs if not run.relayed}:
+            end_survivors(own)
         for run in runs:
             shutil.rmtree(state.scratch / run.id, ignore_errors=True)
 
     def closing(run: Run, failure: Failure) -> RunUpdate:
+        if run.relayed:
+            return end_of_dead(run, failure)
         if run.trigger != Trigger.SUBAGENT:
             return failed_update(run, failure, store.now())
         calls = list(stored_calls(store, LOCAL_OWNER, run.id))
@@ -48,4 +51,4 @@ def reconcile(
 
     ended = publisher.reconcile(LOCAL_OWNER, state.machine_id(), lease, end_processes=end_processes, closing=closing)
     files.catch_up()
-    return ended
+    return [run for run in ended if not run.relayed]  # nobody is notified of tool calls
