@@ -1,7 +1,7 @@
 """The `turnlog` command. A command's module is imported only when it runs, which keeps `--help` quick.
 
-`COMMANDS` below leads to each command's module: `serve`, `stdio`, or one in `setup`, `agents` or `history`. `output`
-prints for people, `ids` shortens and resolves ids, and `common` has the shared options and reports errors.
+`COMMANDS` below leads to each command's module: `serve`, `stdio`, `record`, or one in `setup`, `agents` or `history`.
+`output` prints for people, `ids` shortens and resolves ids, and `common` has the shared options and reports errors.
 """
 
 import atexit
@@ -27,6 +27,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "stdio": ("stdio", "Serve the same tools to a host that starts turnlog itself."),
         "reload": ("serve", "Apply a changed config.toml to the running server."),
         "drain": ("serve", "Let the running server finish its live turns, and exit."),
+        "record": ("record", "Record the tool calls of any other MCP server."),
     },
     "Clients": {
         "token": ("setup.access", "Make an access token for a script."),

@@ -1,6 +1,6 @@
 """One small server with the plugin, written on each kind of Python server. Its tools end in every way that a tool can.
 
-python -m tests.server.plugin.hosts KIND DATABASE
+python -m tests.server.plugin.hosts KIND [DATABASE]
 """
 
 import json
@@ -169,13 +169,15 @@ def _fastmcp(history, **options):
 
 
 def host(database="memory://", *, kind="extension", server_options=None, **options):
-    history = History(database, **options)
+    """With no `database`, a low-level server has no history."""
+    history = History(database or "memory://", **options)
     if kind == "extension":
         return _mcp_server(history, extensions=[history], **server_options or {}), history
     server = {"MCPServer": _mcp_server, "Server": _low_level, "FastMCP": _fastmcp}[kind](
         history, **server_options or {}
     )
-    history.attach(server)
+    if database:
+        history.attach(server)
     return server, history
 
 
@@ -203,7 +205,7 @@ async def _serve_stdio(server):
 
 
 if __name__ == "__main__":
-    made, _ = host(sys.argv[2], kind=sys.argv[1])
+    made, _ = host("".join(sys.argv[2:]), kind=sys.argv[1])
     if isinstance(made, Server):
         anyio.run(_serve_stdio, made)
     else:

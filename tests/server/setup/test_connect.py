@@ -66,6 +66,23 @@ def test_desktop_apps_get_a_full_path_and_the_shells_path(shell):
     assert "Leave --stdio out" in shell.run("connect", "chatgpt", "--stdio", code=1).stderr
 
 
+def test_each_host_that_starts_programs_gets_an_entry_that_records_another_server(shell):
+    server = ("--record", "--tools", "--", "npx", "-y", "@acme/server-memory@2", "a b")
+    wanted = ["record", "--name=server-memory", "--tools", *server[3:]]
+    for host in ("cursor", "claude"):
+        assert json.loads(steps(shell, host, *server)[0]["paste"])["mcpServers"]["server-memory"]["args"][-7:] == wanted
+    entry = json.loads(commands(shell, "code", "vscode", *server)[0][1])
+    assert (entry["name"], entry["args"][-7:]) == ("server-memory", wanted)
+    for program, host in (("claude", "claude-code"), ("codex", "codex")):
+        (words,) = commands(shell, program, host, *server)
+        assert "server-memory" in words and words[-7:] == wanted
+    (words,) = commands(shell, "npx", "inspector", *server)
+    assert words[: words.index("--")][-7:] == wanted
+    assert "only stdio" in shell.run("connect", "chatgpt", *server, code=1).stderr
+    assert "Add --record" in shell.run("connect", "claude", "code", code=2).stderr
+    assert "own command" in shell.run("connect", "claude", "--record", code=2).stderr
+
+
 @pytest.mark.real_cli
 @pytest.mark.parametrize(("host", "name"), [("claude-code", "claude"), ("codex", "codex")])
 async def test_the_printed_commands_sign_in_to_the_server_that_is_running(shell, model, host, name):

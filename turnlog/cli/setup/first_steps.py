@@ -119,8 +119,21 @@ def _ask_for_url() -> str | None:
 @click.argument("host", type=click.Choice(_HOSTS, case_sensitive=False), metavar="HOST")
 @click.option("--stdio", is_flag=True, help="Let the host start turnlog itself: no server, and no password.")
 @workspace_option
+@click.option("--record", is_flag=True, help="Print the entry that records another MCP server, started by COMMAND.")
+@click.option("--name", metavar="NAME", help="With --record: that server's name.  [default: from COMMAND]")
+@click.option("--tools", is_flag=True, help="With --record: add the three history_ tools to that server's.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def connect(host: str, stdio: bool, workspaces: tuple[str, ...], as_json: bool) -> None:
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+def connect(
+    host: str,
+    stdio: bool,
+    workspaces: tuple[str, ...],
+    record: bool,
+    name: str | None,
+    tools: bool,
+    as_json: bool,
+    command: tuple[str, ...],
+) -> None:
     """Print the steps that connect a host. It changes nothing.
 
     HOST is chatgpt, claude (claude.ai and Claude Desktop), claude-code, codex, cursor, vscode or inspector.
@@ -129,13 +142,21 @@ def connect(host: str, stdio: bool, workspaces: tuple[str, ...], as_json: bool) 
     Example:
       turnlog connect chatgpt
       turnlog connect claude-code --stdio --workspace ~/src/shop
+      turnlog connect cursor --record -- npx -y @modelcontextprotocol/server-memory
     """
+    if record and (workspaces or not command):
+        raise click.UsageError("--record takes the server's own command after `--`, and no --workspace.")
+    if not record and (command or name or tools):
+        raise click.UsageError("A command, --name and --tools are for recording another server. Add --record.")
     from turnlog.server.settings import load_settings
-    from turnlog.server.setup.connecting import HOSTS, steps_over_http, steps_over_stdio
+    from turnlog.server.setup.connecting import HOSTS, steps_over_http, steps_over_stdio, steps_to_record
     from turnlog.server.setup.running import served
 
     settings, chosen = load_settings(workspaces=[_FOLDER(each) for each in workspaces]), HOSTS[host]
-    steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served(settings))
+    if record:
+        steps = steps_to_record(chosen, settings, command, name, tools)
+    else:
+        steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served(settings))
     if as_json:
         print_json({"host": host, "steps": [_present(asdict(step)) for step in steps]})
         return
@@ -144,8 +165,16 @@ def connect(host: str, stdio: bool, workspaces: tuple[str, ...], as_json: bool) 
         say(f"\n{number}. {step.say}")
         if exact := step.command or step.paste:
             say(indented(exact, " " * 5), "good")
+    if record:
+        say(
+            "\nRemove the server's old entry, and keep its variables. Any client with history:read reads its calls.",
+            "dim",
+        )
+        return
     if advice := _other_way(host, settings, stdio=stdio, offers_stdio=chosen.over_stdio is not None):
         say(f"\n{advice}", "dim")
+    if chosen.over_stdio:
+        say(f"To record another of its MCP servers: turnlog connect {host} --record -- COMMAND", "dim")
 
 
 def _other_way(host: str, settings: "Settings", *, stdio: bool, offers_stdio: bool) -> str | None:

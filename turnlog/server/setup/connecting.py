@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.records import Json
 
+from ..relay.naming import default_name
 from ..settings import Settings
 from ..wiring.delegation import workspaces_of
 from .launching import home_variables, lasting_path, turnlog_command, workspace_arguments
@@ -37,6 +38,8 @@ class Stdio:
     command: list[str]
     variables: dict[str, str]
     path: str
+    name: str = "turnlog"
+    """What the host calls the server."""
 
     def entry(self) -> Json:
         """The server's entry in a desktop app's settings. It sets PATH, since the app lacks the shell's."""
@@ -59,8 +62,8 @@ def _run(say: str, *words: str) -> Step:
     return Step(say, command=shlex.join(words))
 
 
-def _merge(file: str, entry: Json) -> Step:
-    return Step(f"Merge this into {file}:", paste=json.dumps({"mcpServers": {"turnlog": entry}}, indent=2))
+def _merge(file: str, entry: Json, name: str = "turnlog") -> Step:
+    return Step(f"Merge this into {file}:", paste=json.dumps({"mcpServers": {name: entry}}, indent=2))
 
 
 def _chatgpt(url: str) -> list[Step]:
@@ -82,7 +85,8 @@ def _claude(url: str) -> list[Step]:
 
 def _claude_desktop(stdio: Stdio) -> list[Step]:
     folder = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
-    return [_merge(f"{folder}/Claude/claude_desktop_config.json", stdio.entry()), Step("Restart Claude Desktop.")]
+    file = f"{folder}/Claude/claude_desktop_config.json"
+    return [_merge(file, stdio.entry(), stdio.name), Step("Restart Claude Desktop.")]
 
 
 def _claude_code(url: str) -> list[Step]:
@@ -93,8 +97,8 @@ def _claude_code(url: str) -> list[Step]:
 
 
 def _claude_code_stdio(stdio: Stdio) -> list[Step]:
-    add = ("claude", "mcp", "add", "--scope", "user", "turnlog")  # the name first: --env takes all that follows
-    return [_run("Add turnlog:", *add, *stdio.flags("--env"), "--", *stdio.command)]
+    add = ("claude", "mcp", "add", "--scope", "user", stdio.name)  # the name first: --env takes all that follows
+    return [_run(f"Add {stdio.name}:", *add, *stdio.flags("--env"), "--", *stdio.command)]
 
 
 def _codex(url: str) -> list[Step]:
@@ -102,7 +106,8 @@ def _codex(url: str) -> list[Step]:
 
 
 def _codex_stdio(stdio: Stdio) -> list[Step]:
-    return [_run("Add turnlog:", "codex", "mcp", "add", "turnlog", *stdio.flags("--env"), "--", *stdio.command)]
+    add = ("codex", "mcp", "add", stdio.name)
+    return [_run(f"Add {stdio.name}:", *add, *stdio.flags("--env"), "--", *stdio.command)]
 
 
 def _cursor(url: str) -> list[Step]:
@@ -110,9 +115,9 @@ def _cursor(url: str) -> list[Step]:
     return [_merge("~/.cursor/mcp.json", {"url": url}), sign_in]
 
 
-def _vscode(entry: Json, then: str = "") -> list[Step]:
-    start = f'In the Command Palette, run "MCP: List Servers" and start turnlog. {then}'
-    return [_run("Add turnlog:", "code", "--add-mcp", json.dumps({"name": "turnlog", **entry})), Step(start.strip())]
+def _vscode(entry: Json, then: str = "", name: str = "turnlog") -> list[Step]:
+    start = f'In the Command Palette, run "MCP: List Servers" and start {name}. {then}'
+    return [_run(f"Add {name}:", "code", "--add-mcp", json.dumps({"name": name, **entry})), Step(start.strip())]
 
 
 def _inspector(url: str) -> list[Step]:
@@ -132,11 +137,11 @@ HOSTS = {
     "claude": Host("Claude", _claude, _claude_desktop, remote=True),
     "claude-code": Host("Claude Code", _claude_code, _claude_code_stdio),
     "codex": Host("Codex", _codex, _codex_stdio),
-    "cursor": Host("Cursor", _cursor, lambda stdio: [_merge("~/.cursor/mcp.json", stdio.entry())]),
+    "cursor": Host("Cursor", _cursor, lambda stdio: [_merge("~/.cursor/mcp.json", stdio.entry(), stdio.name)]),
     "vscode": Host(
         "VS Code",
         lambda url: _vscode({"type": "http", "url": url}, _APPROVE),
-        lambda stdio: _vscode({"type": "stdio", **stdio.entry()}),
+        lambda stdio: _vscode({"type": "stdio", **stdio.entry()}, name=stdio.name),
     ),
     "inspector": Host("the MCP Inspector", _inspector, _inspector_stdio),
 }
@@ -147,6 +152,17 @@ def steps_over_stdio(host: Host, settings: Settings) -> list[Step]:
         raise TurnlogError(Code.UNSUPPORTED, f"{host.label} cannot start a program on this machine. Leave --stdio out.")
     command = [*turnlog_command(), "stdio", *workspace_arguments(settings)]
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings)))
+
+
+def steps_to_record(host: Host, settings: Settings, server: Sequence[str], name: str | None, tools: bool) -> list[Step]:
+    """The entry that runs another server's command under `turnlog record`."""
+    if host.over_stdio is None:
+        message = f"{host.label} reaches servers over HTTP, and `turnlog record` relays only stdio. "
+        raise TurnlogError(Code.UNSUPPORTED, message + "For a Python server, use the plugin.")
+    name = name or default_name(server)
+    # With no `--` before the server's command, which the Inspector would take for its own.
+    command = [*turnlog_command(), "record", f"--name={name}", *(["--tools"] if tools else []), *server]
+    return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings), name))
 
 
 def steps_over_http(host: Host, settings: Settings, served: Machine | None) -> list[Step]:

@@ -1,0 +1,199 @@
+"""Stands between a host and a server's process, and passes on bytes, signals and the exit code."""
+
+import errno
+import marshal
+import os
+import resource
+import select
+import shutil
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from turnlog.capabilities.subagents.processes.guard import GRACE
+from turnlog.capabilities.subagents.processes.spawning import spawn_guard
+
+from .frames import READ_BYTES, Frame, Options
+from .lines import Lines
+from .tap import Tap
+
+_STDIN, _STDOUT, _STDERR = range(3)
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class _Outlet:
+    """A descriptor that is written to until its reader goes."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.open = True
+        self._descriptor = descriptor
+
+    def write(self, data: bytes) -> None:
+        while data and self.open:
+            try:
+                data = data[os.write(self._descriptor, data) :]
+            except BlockingIOError:  # a host may hand over descriptors that do not block
+                select.select([], [self._descriptor], [])
+            except OSError:
+                self.open = False
+
+
+def _read(descriptor: int) -> bytes:
+    while True:
+        try:
+            return os.read(descriptor, READ_BYTES)
+        except BlockingIOError:
+            select.select([descriptor], [], [])
+        except OSError:
+            return b""
+
+
+def _let_go(descriptor: int) -> None:
+    """Close it for the other side. Its number stays taken, so that no late write can reach a new file."""
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, descriptor)
+    os.close(null)
+
+
+class _Pumps:
+    """One thread for each direction. Each blocks when its reader is slow, as a direct connection would."""
+
+    def __init__(self, options: Options, tap: Tap, stdin: int, stdout: int, stderr: int) -> None:
+        self._tap = tap
+        self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
+        self._server, self._client = _Outlet(stdin), _Outlet(_STDOUT)
+        self._requests = Lines(partial(tap.add, Frame.CLIENT), partial(tap.add, Frame.LONG_CLIENT))
+        self._replies = Lines(partial(tap.add, Frame.SERVER), partial(tap.add, Frame.LONG_SERVER))
+        self.added = None
+        if options.tools:
+            from .added_tools import AddedTools
+
+            self.added = AddedTools(tap, self._to_server, self._client.write)
+
+    def inward(self) -> None:
+        send = self.added.from_client.feed if self.added else self._to_server
+        while self._server.open and (chunk := _read(_STDIN)):
+            send(chunk)
+        if self.added:
+            self.added.from_client.close()
+        self._requests.close()
+        _let_go(self._stdin)
+        _let_go(_STDIN)
+
+    def _to_server(self, data: bytes) -> None:
+        self._requests.feed(data)
+        self._server.write(data)
+
+    def outward(self) -> None:
+        """Both outputs share a thread, so that stderr is recorded before the reply that followed it.
+
+        A host that does not read stderr must not hold up the replies, so that is written only as it has room.
+        """
+        sources, log, unsent = [self._stdout, self._stderr], _Outlet(_STDERR), b""
+        while sources or unsent:
+            watched = [each for each in sources if not (unsent and each == self._stderr)]
+            readable, writable, _ = select.select(watched, [_STDERR] if unsent else [], [])
+            if writable:
+                log.write(unsent[: select.PIPE_BUF])
+                unsent = unsent[select.PIPE_BUF :]
+            if self._stderr in readable:
+                if unsent := _read(self._stderr):
+                    self._tap.add(Frame.STDERR, unsent)
+                else:
+                    sources.remove(self._stderr)
+            if self._stdout in readable and not self._pass_reply():
+                sources.remove(self._stdout)
+
+    def _pass_reply(self) -> bool:
+        """False once either side has closed."""
+        if chunk := _read(self._stdout):
+            self._replies.feed(chunk)
+            (self.added.from_server.feed if self.added else self._client.write)(chunk)
+            if not self._tap.replied.is_set():
+                self._tap.replied.set()
+            if self._client.open:
+                return True
+        self._replies.close()
+        _let_go(self._stdout)
+        if self.added:  # the added tools may have yet to answer
+            self.added.from_server.close()
+        else:
+            _let_go(_STDOUT)
+        return False
+
+
+def run(options: Options) -> NoReturn:
+    """Exit as the server did. If this process is killed, the guard ends the server and all that it started."""
+    program, *arguments = options.command
+    if not (path := program if os.sep in program else shutil.which(program)):
+        _cannot_start(program, errno.ENOENT)
+    guard, (stdin, stdout, stderr, lifeline, status) = spawn_guard(None, {})
+    _Outlet(lifeline).write(marshal.dumps(([path, *arguments], dict(os.environ))))
+    reports = _reports(status)
+    word, number = next(reports, ("missing", errno.ECHILD))
+    if word == "missing":
+        _cannot_start(program, number)
+
+    exited = asked_to_end = False
+
+    def pass_on(received: int, _: object) -> None:
+        nonlocal asked_to_end
+        asked_to_end |= received in _ENDING
+        if not exited:
+            with suppress(OSError):
+                os.kill(number, received)
+
+    for each in _PASSED_ON:
+        signal.signal(each, pass_on)
+    tap = Tap(options)
+    pumps = _Pumps(options, tap, stdin, stdout, stderr)
+    # Threads inherit the mask, so that each signal interrupts this one, which alone can run its handler.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+    tap.start(pumps.added.read_answers if pumps.added else None)
+    _in_thread(pumps.inward)
+    outward = _in_thread(pumps.outward)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    _, code = next(reports, ("exit", -signal.SIGTERM))  # which the server gets if its guard is killed
+    exited = True
+    guard.wait()
+    while outward.is_alive():  # its last output, unless the host has stopped reading and wants an end
+        last_chance = asked_to_end
+        outward.join(GRACE)
+        if last_chance:
+            break
+    tap.add(Frame.EXIT, b"%d" % code)
+    tap.close()
+    _exit_as(code)
+
+
+def _reports(status: int) -> Iterator[tuple[str, int]]:
+    with open(status) as lines:
+        for word, number, *_ in map(str.split, lines):
+            if word != "members":
+                yield word, int(number)
+
+
+def _in_thread(work: Callable[[], None]) -> threading.Thread:
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
+def _cannot_start(program: str, number: int) -> NoReturn:
+    """With a shell's exit codes."""
+    message = f"turnlog record: {program!r} cannot be started: {os.strerror(number)}. Check its path, and PATH.\n"
+    _Outlet(_STDERR).write(message.encode(errors="replace"))
+    os._exit(127 if number == errno.ENOENT else 126)
+
+
+def _exit_as(code: int) -> NoReturn:
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    os._exit(code if code >= 0 else 128 - code)
