@@ -12,6 +12,7 @@ ROWS = {
     "reads": 24,
     "recording": 2,
     "plugin": 3,
+    "relay": 5,
     "turns": 2,
     "starting": 6,
     "streaming": 3,
