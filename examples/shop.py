@@ -3,7 +3,7 @@
     python examples/shop.py                 over stdio
     python examples/shop.py --port 8000     over HTTP, at http://127.0.0.1:8000/mcp
 
-Call its tools, then ask `history_list`, or browse with `turnlog runs --database sqlite:///history.db`.
+Call its tools, then ask `history_list`, or browse with `turnlog serve --database history.db`.
 """
 
 import argparse
@@ -16,8 +16,11 @@ from pydantic import BaseModel
 
 from turnlog import History
 
-history = History("sqlite:///history.db", exclude=["ping"], redact=[r"\b\d{4}(?: \d{4}){3}\b"], retention="90d")
-server = MCPServer("shop", extensions=[history])
+CARD_NUMBER = r"\b\d{4}(?: \d{4}){3}\b"
+
+server = MCPServer("shop")
+history = History("sqlite:///history.db", exclude=["ping"], redact=[CARD_NUMBER], retention="90d", tracebacks=True)
+history.attach(server)
 
 stock = {"tea": 12, "coffee": 3}
 

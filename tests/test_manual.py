@@ -46,7 +46,7 @@ def program(folder, name, body):
 
 @pytest.fixture
 def reader(home):
-    """The machine that the examples assume, with stand-ins for its agents and its service manager."""
+    """The machine that the examples assume, with stand-ins for its agents, its MCP servers and its service manager."""
     user, tools = home.root / "home", home.root / "bin"
     for folder in (tools, user / "src", user / ".config/fish/completions"):
         folder.mkdir(parents=True)
@@ -54,6 +54,7 @@ def reader(home):
     sh(home.shop, REPOSITORY)
     program(tools, "turnlog", f'exec {shlex.join(forks.program())} "$@"')
     program(tools, "jq", "cat")
+    program(tools, "npx", "cat")
     pid = home.root / "service.pid"
     start = f"turnlog serve > /dev/null 2>&1 & echo $! > {pid}"
     for manager in ("systemctl", "launchctl", "loginctl"):
