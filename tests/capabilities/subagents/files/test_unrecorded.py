@@ -60,6 +60,10 @@ def test_a_file_that_was_moved_over_another_and_then_edited_is_moved_back(machin
         ("cp .env config/settings; rm .env", "config/settings", "KEY=1"),
         ("cd data; cat people.csv > ../src/people.csv; rm people.csv", "src/people.csv", "people"),
         ("cat data/*.csv > all; rm -r data", "all", "people"),
+        ("cp .env config/kept && rm .env", "config/kept", "KEY=1"),
+        ("cat .env >> config/kept; rm .env", "config/kept", "kept\nKEY=1"),
+        ("cp data/people.csv fixtures/ && : > data/people.csv", "fixtures/people.csv", "people"),
+        ("cd data && mv people.csv ../list && echo more >> ../list", "list", "people\nmore"),
     ],
 )
 def test_a_file_from_an_unrecorded_place_is_kept(machine, script, path, text):
@@ -137,3 +141,8 @@ def test_the_users_own_edits_are_snapshotted_before_a_crowd_of_untracked_files(m
     before = machine.tree()
     done(machine.revert(machine.turn("echo agent | tee draft > notes.txt")))
     assert machine.tree() == before
+
+
+def test_a_copy_of_what_the_agent_has_just_built_is_reverted(machine):
+    turn = machine.turn("echo built > data/db.sqlite; sleep 0.02; cp data/db.sqlite config/kept")
+    assert done(machine.revert(turn)) == {"config/kept": "modified"}

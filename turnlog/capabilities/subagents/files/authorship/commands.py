@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -21,8 +22,21 @@ def code_of(command: str) -> str:
     return _HERE_DOCUMENT.sub(r"\2", command[:_LONGEST])
 
 
-def simple_commands(command: str) -> list[str]:
-    return _SEPARATOR.split(command)
+def simple_commands(command: str) -> Iterator[str]:
+    """Each as it would be written in the folder where the line began, had no `cd` come before it."""
+    here = ""
+    for part in _SEPARATOR.split(command):
+        match words(part):
+            case ["cd", folder]:
+                here = _from(here, folder)
+            case [program, *rest] if here:
+                yield shlex.join([program, *(_from(here, word) for word in rest)])
+            case _:
+                yield part
+
+
+def _from(here: str, word: str) -> str:
+    return word if word.startswith(("-", "~", "$")) else str(Path(here, word))
 
 
 def words(command: str) -> list[str]:
@@ -45,12 +59,11 @@ def names(command: str, folder: str, path: str) -> bool:
     return any(matches) or any(word.startswith(f"{path}/") for word in spelled)
 
 
-def moves(command: str, folder: str) -> Iterator[tuple[Path, Path]]:
-    """The source and the target of each `mv`."""
-    for each in simple_commands(command):
-        operands = [word for word in words(each) if not word.startswith("-")]
-        if operands[:1] == ["mv"]:
-            yield from ((place_of(word, folder), place_of(operands[-1], folder)) for word in operands[1:-1])
+def transfers(command: str, folder: str, *programs: str) -> Iterator[tuple[Path, Path]]:
+    """Each source of a simple command with its target, if it runs one of these programs, such as `mv`."""
+    operands = [word for word in words(command) if not word.startswith("-")]
+    if operands and operands[0] in programs:
+        yield from ((place_of(word, folder), place_of(operands[-1], folder)) for word in operands[1:-1])
 
 
 def place_of(word: str, folder: str) -> Path:

@@ -1,13 +1,17 @@
 """Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..snapshots.file_state import FileState, parents, same
 from ..snapshots.unrecorded import Losses
-from .commands import moves, names, places, simple_commands
+from .calls import FOREVER
+from .commands import names, places, simple_commands, transfers
 from .timeline import Version
 from .writers import Writers
+
+_COPYING = ("mv", "cp", "cat")
 
 
 class Origins:
@@ -17,7 +21,10 @@ class Origins:
         self._losses = losses
         self._unrecorded = {path.rstrip("/") for path in unrecorded}
         self._lost_names = {path.rpartition("/")[2] for path in losses.gone}
+        lost_at = dict.fromkeys(losses.gone, FOREVER) | losses.overwritten
+        self._lost_at = {Path(writers.folder, path): at for path, at in lost_at.items()}
         self._carriers: dict[tuple[int, int], list[str]] = {}
+        self._copies: dict[tuple[int, int], list[tuple[str, int]]] = {}
 
     def brought_in(self, before: FileState | None, version: Version) -> bool:
         """Whether the bytes of this version may have existed before the agent's call put them here."""
@@ -26,12 +33,15 @@ class Origins:
             return False
         if written_at is not None and not self._writers.was_running(written_at):
             return True
-        if before:
-            return False
         # A copy, or a move followed by an edit, has a new time.
         if (since, until) not in self._carriers:
-            commands = self._writers.commands(since, until)
+            commands = list(self._writers.commands(since, until))
             self._carriers[since, until] = [part for each in commands for part in self._carrying(each)]
+            self._copies[since, until] = [copy for each in commands for copy in self._copying(each)]
+        if any(lost_at >= state.ctime and self._brings(part, path) for part, lost_at in self._copies[since, until]):
+            return True
+        if before:  # an edit by way of a temporary file looks like a move
+            return False
         named = (self._brings(command, path) for command in self._carriers[since, until])
         return path.rpartition("/")[2] in self._lost_names or any(named)
 
@@ -44,12 +54,20 @@ class Origins:
 
     def _carrying(self, command: str) -> Iterator[str]:
         """Its parts that name a file which is gone, or that move one from an unrecorded place."""
-        folder = self._writers.folder
-        for part in simple_commands(command):
+        folder, parts = self._writers.folder, list(simple_commands(command))
+        named = Counter(place for part in parts for place in places(part, folder))
+        for part in parts:
             # One that the command names twice is its own temporary file.
-            moved = (source for source, _ in moves(part, folder) if places(command, folder).count(source) < 2)
-            if any(map(self._is_unrecorded, moved)) or any(names(part, folder, path) for path in self._losses.gone):
+            moved = (source for source, _ in transfers(part, folder, "mv") if named[source] < 2)
+            names_gone = (names(part, folder, path) for path in self._losses.gone)
+            if any(map(self._is_unrecorded, moved)) or any(names_gone):
                 yield part
+
+    def _copying(self, command: str) -> Iterator[tuple[str, int]]:
+        """Its parts that take their bytes from an unrecorded file which is lost, each with the latest time of that."""
+        for part in simple_commands(command):
+            for source, _ in transfers(part, self._writers.folder, *_COPYING):
+                yield from ((part, self._lost_at[each]) for each in (source, *source.parents) if each in self._lost_at)
 
     def _is_unrecorded(self, place: Path) -> bool:
         if not place.is_relative_to(self._writers.folder):
@@ -59,5 +77,5 @@ class Origins:
 
     def _brings(self, command: str, path: str) -> bool:
         folder = self._writers.folder
-        landed = (target / source.name for source, target in moves(command, folder))
+        landed = (target / source.name for source, target in transfers(command, folder, *_COPYING))
         return names(command, folder, path) or any(map(Path(folder, path).is_relative_to, landed))
