@@ -59,3 +59,16 @@ async def test_a_review_can_be_queued_before_the_worktree_that_it_is_for_exists(
     (home.root / "go").touch()
     assert (await host.settled(reviewer))["receipt"]["lastCommands"] == [{"command": "cat new.txt", "exitCode": 0}]
     assert "+apricot" in home.prompts()[-1]
+
+
+async def test_a_worktree_stays_until_the_turn_that_is_to_start_from_it_has_its_own(home, host):
+    first = await host.start("RUN echo > new.txt", **APART)
+    await applied(host, first)
+    blocker = await host.begin(f"WAIT {home.root}/go")
+    second = await host.begin("ASK true", dependsOn=[first["id"], blocker["id"]], isolation="worktree")
+    for operation in ("discard", "delete"):
+        error = await host.refusal(operation, sessionId=first["sessionId"])
+        assert (error["code"], second["id"] in error["message"]) == ("busy", True)
+    (home.root / "go").touch()
+    assert (await host.settled(second))["status"] == "waiting"
+    await host.session("delete", sessionId=first["sessionId"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capabilities.subagents.files.machine import COMMIT, done, refused, sh
+from tests.capabilities.subagents.files.machine import COMMIT, REPOSITORY, done, refused, sh
 from tests.support.stores import OWNER
 from turnlog.capabilities.history.upkeep.retention import Retention, SessionFiles, prune
 
@@ -100,3 +100,20 @@ async def test_a_discard_names_the_commits_and_ignored_files_that_it_drops(machi
     assert head in refused(machine.delete(turn), "conflict")
     note = machine.discard(turn).note
     assert head in note and ("'my.log'" in note) != by_hand
+
+
+async def test_ignored_files_keep_a_worktree_only_if_a_person_wrote_their_only_copy(home):
+    sh(home.shop, f"{REPOSITORY}\necho shared > copied.log")
+    home.config["workspaces"]["shop"]["setup"] = ["sh", "-c", "echo > setup.log"]
+    async with home.host() as host:
+        run = await host.start("RUN echo > before.log\nASK echo > after.log", isolation="worktree")
+        session, worktree = {"sessionId": run["sessionId"]}, home.state / "worktrees" / run["sessionId"]
+        sh(worktree, "sleep 0.02; echo mine > waiting.log; sleep 0.02")  # the clock that stamps files is coarse
+        await host.respond(run, "allow")
+        await host.start("RUN echo > reviewer.log", fromSessionId=run["sessionId"])
+        sh(worktree, f"sleep 0.02; echo mine > src/later.log; cp {home.shop}/copied.log .")
+        error = await host.refusal("delete", **session)
+        assert error["code"] == "conflict"
+        assert "ignored files that no run wrote ('src/later.log', 'waiting.log')" in error["message"]
+        sh(worktree, "rm src/later.log waiting.log")
+        await host.session("delete", **session)

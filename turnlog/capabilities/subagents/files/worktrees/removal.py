@@ -1,6 +1,7 @@
 """The one rule for removing a session's worktree, which `delete`, `discard`, `prune` and `retention` all follow.
 
-It never goes while a run of any session is live in it. Only a discard drops work, and it says what it dropped.
+It never goes while a run of any session is live in it, or is to start from it. Only a discard drops work, and it says
+what it dropped.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ..snapshots.active_runs import ActiveRuns
 from ..snapshots.file_state import named
 from . import applying
 from .checkouts import Worktrees
+from .ignored_files import added_by_hand
 from .left_behind import left_behind
 
 
@@ -35,7 +37,16 @@ class Removal:
         with self._active_runs.lock():
             root = self._state.worktrees / session.id
             self._active_runs.check_idle(owner, session.machine_id or "", root, removing=True)
+            self._check_not_needed(owner, session)
             yield
+
+    def _check_not_needed(self, owner: str, session: Session) -> None:
+        for run in self._store.live_runs(owner, session.machine_id or ""):
+            turn = self._store.get_turn(owner, run.id) if run.worktree_of else None
+            own = self._worktrees.record(run.worktree_of or "") if turn else None
+            if turn and turn.starts_from == session.id and not (own and own.ready):
+                message = f"{run.id} is to start from the worktree of {session.id}. Wait for it to start, or stop it."
+                raise TurnlogError(Code.BUSY, message)
 
     @contextmanager
     def deleting(self, owner: str, session: Session) -> Iterator[None]:
@@ -47,23 +58,30 @@ class Removal:
             yield
             return
         with self.idle(owner, session):
-            if reason := self._reason_to_keep(session):
+            if reason := self._reason_to_keep(owner, session):
                 raise TurnlogError(Code.CONFLICT, self._redactor.text(f"{session.id} has unapplied work: {reason}"))
             yield
             if self._store.get_session(owner, session.id) is None:
                 self._worktrees.take_away(session.id)
 
-    def _reason_to_keep(self, session: Session) -> str | None:
+    def _reason_to_keep(self, owner: str, session: Session) -> str | None:
         try:
             work = self._worktrees.remaining_work(session)
             # What the user has brought over in some other way, such as a merge of the branch, is not lost.
             plan, left = applying.plan(work, self._worktrees.objects(session.id)), left_behind(work)
+            by_hand = added_by_hand(self._store, owner, session, work)
         except (TurnlogError, OSError) as error:
             return f"its worktree could not be checked ({error}). Discard the worktree, and then delete."
         pending = {*plan.edits, *plan.conflicts}
-        if not (found := [*([f"changes to {named(pending)}"] if pending else []), *left.phrases()]):
+        found = [f"changes to {named(pending)}"] if pending else []
+        found += left.phrases()
+        if by_hand:
+            found.append(f"ignored files that no run wrote ({named(by_hand)})")
+        if not found:
             return None
         advice = f"{'Apply it, or discard' if pending else 'Discard'} the worktree, and then delete."
+        if by_hand:
+            advice += f" To keep the ignored files, first move them out of {work.record.root}."
         if left.commits:
             advice += f" To keep the commits, first run `git branch NAME {left.commits[0][:12]}`."
         return f"{'; '.join(found)}. {advice}"
