@@ -94,11 +94,12 @@ async def test_an_unstarted_turn_makes_no_revert_busy_but_keeps_its_session(home
     done = await host.start("WRITE a.txt one")
     blocker = await held(host, home, isolation="worktree")
     waiter = await queue(host, done, "SEEN reverted", dependsOn=blocker["id"])
+    dependant = await host.begin("SEEN reverted", dependsOn=[done["id"], waiter["id"]])
     assert (await host.session("revert", runId=done["id"]))["files"][0]["path"] == "a.txt"
     assert "queued turns" in (await host.refusal("delete", sessionId=done["sessionId"]))["message"]
     assert (await host.start("SAY free", queue=True))["result"] == "free"
     (home.root / "go").touch()
-    assert (await host.settled(waiter))["result"] == "yes"
+    assert [(await host.settled(run))["result"] for run in (waiter, dependant)] == ["yes", "yes"]
     assert (await host.resume(done, "SAY again"))["context"] == "native"
     assert home.prompts()[-1] == "SAY again"
 

@@ -105,7 +105,9 @@ def brief(
 
     parent = next(_told(store, owner, run.parent_run_id), None)
     since = (untold[-1] if untold else parent) if parent else None
-    reverts = [later for later in _runs_after(store, owner, since) if later.trigger == Trigger.REVERT] if since else []
+    dependencies = [] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on]
+    known = [*([since] if since else []), *(chain[0] for chain in dependencies if chain and chain[0].session_id)]
+    reverts = [later for each in known for later in _runs_after(store, owner, each) if later.trigger == Trigger.REVERT]
     reviewed = store.get_session(owner, turn.from_session_id) if turn.from_session_id and not resume else None
     reviewed_runs = list(_told(store, owner, reviewed.active_run_id)) if reviewed else []
     begun = continuing if run.parent_run_id in same_task else None
@@ -119,7 +121,7 @@ def brief(
         reviewed=reviewed,
         reviewed_runs=reviewed_runs,
         previous=parent,
-        dependencies=[] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on],
+        dependencies=dependencies,
         note=note,
     )
     context = Context.DIGEST if untold or reviewed else Context.NATIVE if resume else Context.FRESH
