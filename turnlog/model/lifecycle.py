@@ -213,10 +213,15 @@ def check_no_job(session: Session, unfinished: Job | None) -> None:
         raise TurnlogError(Code.BUSY, _busy(session, f"a request to {unfinished.kind}"))
 
 
-def replay_of(submit: Submit, known: JournalEntry, found: Admitted | None, now: int) -> Admitted | None:
-    """What a submit gets that matches `known`. `found` is that operation's run, unless it has been deleted."""
+def replay_of(
+    submit: Submit, known: JournalEntry, found: Admitted | None, now: int, last: Run | None = None
+) -> Admitted | None:
+    """What a submit gets that matches `known`. `found` is that operation's run, unless it has been deleted.
+
+    `last` is the last of the turns that continue that run. The task stands or falls with it.
+    """
     if submit.key is None:
-        return found if found and replays_by_content(found.run, found.session, now) else None
+        return found if found and replays_by_content(last or found.run, found.session, now) else None
     check_same_submit(known, submit)
     if found is None:
         why = "became a run that has since been deleted. Send a new ", OPERATION_ID, " to run it again."

@@ -1,12 +1,15 @@
 """Telling a model's failures apart: a login, a quota, or anything else."""
 
 import re
+from dataclasses import replace
 
 from ..clock import DAY, HOUR, MINUTE, SECOND
 from ..errors import Code, Failure
 
 _SAID_CHARS = 600
 _BLOCKED = "A hook of the CLI blocked the prompt, so the agent never got it."
+_LIMITED = "The CLI has reached a rate or usage limit."
+_RESUME_LATER = "Resume later."
 _STATUS = re.compile(r"(?:^|\b(?:status|code|error|http)\b\W{0,3})([45]\d\d)\b", re.IGNORECASE)
 _AUTH = re.compile(
     r"unauthori[sz]ed|unauthenticated|authenticat\w+.(?:required|failed|error)|failed to authenticate|not logged in"
@@ -65,8 +68,14 @@ def model_failure(
     if code is Code.PROVIDER_RATE_LIMITED:
         if retry_at is None and now is not None:
             retry_at = retry_time(said, now)
-        return Failure(code, f"The CLI has reached a rate or usage limit. Resume later. {words}", True, retry_at)
+        return Failure(code, f"{_LIMITED} {_RESUME_LATER} {words}", True, retry_at)
     return Failure(code, f"The CLI could not finish the turn. {words}")
+
+
+def continued(limit: Failure) -> Failure:
+    """A usage limit's failure, once turnlog itself goes on with the task."""
+    message = limit.message.replace(_RESUME_LATER, "Another turn goes on with the task.", 1)
+    return replace(limit, message=message, retryable=False)
 
 
 def cut_short(reason: str) -> Failure:

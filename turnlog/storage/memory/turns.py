@@ -22,9 +22,11 @@ class MemoryTurns(MemoryBase):
         with self.reading(owner) as rows:
             if (known := _find_operation(rows, submit)) is None:
                 return None
-            run = rows.runs.get(known.run_id)
+            last = run = rows.runs.get(known.run_id)
+            while last and last.next_run_id:
+                last = rows.runs.get(last.next_run_id)
             found = Admitted(rows.sessions[known.session_id], run, replayed=True) if run else None
-        return replay_of(submit, known, found, self.now())
+        return replay_of(submit, known, found, self.now(), last)
 
     def get_turn(self, owner: str, run_id: str) -> Turn | None:
         with self.reading(owner) as rows:

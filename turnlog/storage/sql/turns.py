@@ -44,8 +44,11 @@ class SqlTurns(SqlBase):
             if (known := journal.find(tx, owner, submit)) is None:
                 return None
             run, session = read_run(tx, owner, known.run_id), read_session(tx, owner, known.session_id)
+            last = run
+            while last and last.next_run_id:
+                last = read_run(tx, owner, last.next_run_id)
         found = Admitted(session, run, replayed=True) if run and session else None
-        return replay_of(submit, known, found, self.now())
+        return replay_of(submit, known, found, self.now(), last)
 
     def get_turn(self, owner: str, run_id: str) -> Turn | None:
         with self.db.reading() as tx:

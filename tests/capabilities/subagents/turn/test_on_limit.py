@@ -53,6 +53,7 @@ async def test_an_agent_that_takes_over_gets_the_whole_task_and_no_secret_stays(
     )
     first, second, third = await runs_of(host, reply["run"])
     assert (first["error"]["code"], first["error"]["retryable"]) == ("provider_rate_limited", False)
+    assert "Another turn goes on" in first["error"]["message"] and "Resume" not in first["error"]["message"]
     assert (first["nextRunId"], second["nextRunId"]) == (second["id"], third["id"])
     assert f"get with id {second['id']}" in reply["next"]
     assert (third["provider"], third["result"], third["parentRunId"]) == ("third", "done", second["id"])
@@ -118,6 +119,20 @@ async def test_a_wait_holds_no_slot_is_for_whoever_is_free_first_and_can_be_stop
         stopped = await host.session("stop", sessionId=first["sessionId"], runId=first["id"])
         assert (stopped["run"]["id"], stopped["run"]["status"]) == (waiting["id"], "cancelled")
     assert leftovers(home) == []
+
+
+async def test_a_retry_is_judged_by_the_turn_that_continued_its_run(home, host):
+    async def ask(operation, **arguments):
+        return await host.session(operation, prompt="SAY task", onLimit="second", target="standin", **arguments)
+
+    limit(home, "standin")
+    first = (await ask("start"))["run"]
+    await runs_of(host, first)
+    assert (await ask("start"))["run"]["id"] == first["id"]
+    behind = {"sessionId": first["sessionId"], "queue": True, "waitSeconds": 0}
+    await runs_of(host, (await ask("resume", **behind))["run"])
+    await host.session("resume", prompt="HANG", **behind)
+    assert not (await ask("resume", **behind))["replayed"]
 
 
 async def test_no_wait_lasts_over_a_week(home, host):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
+from turnlog.model.dialects.failures import continued
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.turns import WAIT, Assignee, LimitProgress
 from turnlog.model.updates import RunEnd
@@ -68,7 +69,7 @@ def after_limit(end: RunEnd, prepared: Prepared, catalog: Catalog, redactor: Red
             not_before=step.not_before,
         )
         following = replace(following, turn=replace(following.turn, progress=step.progress))
-        return replace(end, error=replace(error, retryable=False), continuation=following)
+        return replace(end, error=continued(error), continuation=following)
     warning = redactor.text(f"Nothing in onLimit could go on with the task ({'; '.join(reasons)}).")
     return replace(end, receipt=end.receipt and replace(end.receipt, warnings=(*end.receipt.warnings, warning)))
 
