@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Protocol
 
 from turnlog.model.access import Access
+from turnlog.model.caps import Caps
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import Event, Outcome
-from turnlog.model.records import Ask, Json, Native
+from turnlog.model.records import Ask, Json, Native, Usage
 
 
 class ContextLost(Exception):
@@ -50,6 +51,9 @@ class TurnSpec:
     attachments_folder: Path | None = None
     """Holds what was attached to this and earlier turns of the session. Policy allows reading it."""
     resume: Resume | None = None
+    caps: Caps = field(default_factory=Caps)
+    result_schema: Json | None = None
+    """The prompt asks for it already, and turnlog validates the answer. A driver may pass it on where that helps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +99,11 @@ class Link(Protocol):
 class Driver(ABC):
     """One turn with one process. Its steps come in the order below, and may raise `TurnlogError`."""
 
+    caps_cost = False
+    """Whether the CLI itself is told to stop at `spec.caps.dollars_left`."""
+    logs_usage = False
+    """Whether a turn with caps needs `logged_usage`."""
+
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         self.spec = spec
         self.link = link
@@ -122,6 +131,17 @@ class Driver(ABC):
     @abstractmethod
     async def cancel(self) -> None:
         """Ask the CLI to stop a turn that has not ended. It has a moment to obey before its processes are ended."""
+
+    def usage(self) -> Usage | None:
+        """What the turn's finished requests have used, by the messages so far, or `None` before the first.
+
+        A figure that one of them lacks is absent. In a turn with caps, it is asked after each message.
+        """
+        return None
+
+    def logged_usage(self) -> Usage | None:
+        """The same by the CLI's own files. Called on a worker thread, a few times a second."""
+        return None
 
     def quiet_seconds(self) -> float:
         """How long a CLI that has ended its turn must be silent before its input is closed."""

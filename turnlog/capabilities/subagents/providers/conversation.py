@@ -14,12 +14,13 @@ from anyio.abc import TaskGroup
 
 from turnlog.model import limits
 from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import CANCELLED, Event, Logged, Outcome
-from turnlog.model.records import Ask, Json
+from turnlog.model.events import CANCELLED, Called, Event, Logged, Outcome, Reported
+from turnlog.model.records import Ask, Json, Usage
 
 from ..processes.guarded import Guarded, guarded
 from .base import AskResponse, ContextLost, Driver, TurnSpec
 from .declaration import Provider
+from .meter import Meter
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _CANCEL_SECONDS = 1.0
 _EXIT_SECONDS = 5.0  # after its turn, for a CLI to finish writing its own files
 _DRAIN_SECONDS = 2.0
 _LAST_WORDS_SECONDS = 3.0
+_USAGE_SECONDS = 0.25
 _STDERR_TAIL = 4000
 _SKIPPED_CHARS = 2000
 _MESSAGES_AT_ONCE = 100  # one read can hold thousands, and requests must be served meanwhile
@@ -95,6 +97,8 @@ class Conversation:
         self._spec = spec
         self._listener = listener
         self._driver: Driver = resolve_name(provider.driver)(spec, self)
+        self.meter = Meter(spec.caps, cli_caps_cost=self._driver.caps_cost)
+        self._called = anyio.Event()
         self._outgoing: deque[bytes] = deque()
         self._outgoing_bytes = 0
         self._posted = anyio.Event()
@@ -126,6 +130,10 @@ class Conversation:
             await self._flushed.wait()
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, Called):
+            self._called.set()
+        elif isinstance(event, Reported) and event.usage and self._spec.caps:
+            self._stop_for(self.meter.add(event.usage))
         self._listener.emit(event)
 
     def ask(self, key: str, ask: Ask, reply: Callable[[AskResponse], None], call_key: str | None = None) -> None:
@@ -159,7 +167,7 @@ class Conversation:
         if self._lost:
             raise self._lost
         outcome = self._outcome or CANCELLED
-        return await self._settle(outcome) if self._sent else outcome
+        return self.meter.settle(await self._settle(outcome)) if self._sent else outcome
 
     async def _converse(self, cli: Guarded) -> None:
         async with anyio.create_task_group() as self._tasks:
@@ -176,9 +184,26 @@ class Conversation:
         await self._listener.dispatching()
         await anyio.lowlevel.checkpoint_if_cancelled()
         self._sent = True
+        if self._spec.caps and self._driver.logs_usage:
+            self.start_soon(self._follow_usage)
         await self._driver.send()
         await self._listener.accepted()
         await anyio.sleep_forever()
+
+    async def _follow_usage(self) -> None:
+        """A CLI logs a request when that ends, or when its calls do, so news of a call is a good time to look."""
+        while self._outcome is None:
+            with anyio.move_on_after(_USAGE_SECONDS):
+                await self._called.wait()
+            self._called = anyio.Event()
+            self._hold_to_caps(await anyio.to_thread.run_sync(self._driver.logged_usage))
+
+    def _hold_to_caps(self, usage: Usage | None) -> None:
+        self._stop_for(self.meter.check(usage) if usage else None)
+
+    def _stop_for(self, failure: Failure | None) -> None:
+        if failure:
+            self.abort(Outcome.failed(failure))
 
     async def _attempt(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -281,6 +306,8 @@ class Conversation:
             return
         try:
             self._driver.receive(message)
+            if self._spec.caps:
+                self._hold_to_caps(self._driver.usage())
         except ContextLost as lost:
             self._lose(lost)
         except TurnlogError as error:

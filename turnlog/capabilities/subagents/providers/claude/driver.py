@@ -13,19 +13,20 @@ from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_list, as_object, as_objects, as_text, dig
 from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome, Reported, Warned
-from turnlog.model.records import Json, Native
+from turnlog.model.records import Json, Native, Usage
 
 from ..asks import Requests
 from ..base import ContextLost, Driver, Launch, Link, TurnSpec
 from ..cli_files import current_text
 from ..common import encoded, images_of, not_enforced, prompt_text
+from ..schemas import portable
 from . import CLAUDE
 from .launch import READ_TOOLS, launch_of, workspace_keys
-from .parser import ClaudeParser, errors_of
+from .parser import ANSWER_TOOL, ClaudeParser, errors_of
 from .requests import ask_of, call_of, response_to
 
 _ASKING_MODES = ("default", "manual")
-_HARMLESS_TOOLS = ("ToolSearch", "EndConversation")
+_HARMLESS_TOOLS = ("ToolSearch", "EndConversation", ANSWER_TOOL)
 _OPENING = "open"
 _SHELL_HOOK = {"PreToolUse": [{"matcher": "Bash", "hookCallbackIds": ["folder"]}]}
 """Its shell stays where an earlier command went, and only a hook is told where that is."""
@@ -34,11 +35,15 @@ _COMMAND_OR_MENTION = re.compile(r"\A[\s\ufeff]*/|(?<![A-Za-z0-9])@")
 
 
 class ClaudeDriver(Driver):
+    caps_cost = True
+
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
         resume = spec.resume
         session_id = resume.native.session_id if resume and not resume.fork else str(uuid.uuid4())
         self._parser = ClaudeParser(Native(session_id))
+        self._schema = portable(spec.result_schema)
+        self._parser.structured = self._schema is not None
         self._requests = Requests(link)
         self._images: list[Json] = []
         self._folders: dict[str, str] = {}
@@ -56,7 +61,8 @@ class ClaudeDriver(Driver):
 
     async def open(self) -> None:
         """The CLI needs no handshake, but its reply to one is the only sign that it found the session."""
-        self._control(_OPENING, "initialize", **{"hooks": _SHELL_HOOK} if self.spec.access is Access.EDIT else {})
+        options = {"hooks": _SHELL_HOOK if self.spec.access is Access.EDIT else None, "jsonSchema": self._schema}
+        self._control(_OPENING, "initialize", **{name: value for name, value in options.items() if value})
         await self._ready.wait()
         self.link.emit(Reported(native=self._parser.native))
 
@@ -141,6 +147,9 @@ class ClaudeDriver(Driver):
             lambda response: respond("success", response=response_to(request, response)),
             self._parser.key_of(request.get("tool_use_id")),
         )
+
+    def usage(self) -> Usage | None:
+        return self._parser.usage.so_far()
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         return [Reported(usage=self._parser.usage.total())], outcome

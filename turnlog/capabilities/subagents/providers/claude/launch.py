@@ -14,6 +14,7 @@ from ..base import ContextLost, Launch, Resume, TurnSpec
 from ..cli_files import project_folders, settings_in, small_file
 from ..common import instructions_file
 from ..declaration import home_of
+from .parser import SUB_AGENTS
 
 READ_TOOLS = ("Read", "Grep", "Glob")
 
@@ -24,6 +25,7 @@ _PROTOCOL = (
 # These would work on after the turn has ended, or in another folder than the one that is watched.
 _UNWANTED_TOOLS = ("Workflow", "Monitor", "ScheduleWakeup", "EnterWorktree", "ExitWorktree")
 _NO_BACKGROUND = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", "CLAUDE_CODE_DISABLE_CRON": "1"}
+_BUDGET = "--max-budget-usd"
 _KEY, _KEY_HELPER = "ANTHROPIC_API_KEY", "apiKeyHelper"
 _PROJECT_NOTES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 
@@ -38,7 +40,11 @@ def launch_of(spec: TurnSpec, session_id: str) -> Launch:
         arguments += ["--tools", ",".join(READ_TOOLS), "--setting-sources", "user", "--strict-mcp-config"]
         spec = _with_project_notes(spec)
     else:
-        arguments += ["--disallowedTools", ",".join(_UNWANTED_TOOLS)]
+        uncounted = SUB_AGENTS if spec.caps.max_tokens else ()  # their tokens are only reported at the turn's end
+        arguments += ["--disallowedTools", ",".join((*_UNWANTED_TOOLS, *uncounted))]
+    if dollars := spec.caps.dollars_left:  # it counts from the start of its process, also on a resume
+        owners = [float(value) for value in _given(spec, _BUDGET) if value.replace(".", "", 1).isdecimal()]
+        arguments.append(f"{_BUDGET}={min([dollars, *owners])}")
     if instructions := instructions_file(spec):
         arguments += [f"--append-system-prompt-file={instructions}", "--system-prompt-snapshot", "off"]
     settings_file = spec.scratch / "settings.json"
@@ -74,11 +80,15 @@ def _session_arguments(resume: Resume | None, session_id: str) -> list[str]:
     return [old, "--fork-session", f"--resume-session-at={resume.native.checkpoint}", new]
 
 
+def _given(spec: TurnSpec, switch: str) -> list[str]:
+    """The values of a switch in the user's `command`."""
+    words = [part for word in spec.command for part in word.split("=", word.startswith(f"{switch}="))]
+    return [value for option, value in pairwise(words) if option == switch]
+
+
 def _own_settings(spec: TurnSpec) -> Json:
     """The settings from a `--settings` in the user's `command`. The CLI takes only the last, so ours must hold them."""
-    words = [part for word in spec.command for part in word.split("=", word.startswith("--settings="))]
-    given = [value for option, value in pairwise(words) if option == "--settings"]
-    if not given:
+    if not (given := _given(spec, "--settings")):
         return {}
     try:
         inline = given[-1].lstrip().startswith("{")

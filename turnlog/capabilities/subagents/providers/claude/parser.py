@@ -1,10 +1,12 @@
 """Claude Code's messages in, events out. No I/O."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from turnlog.model.caps import GO_ON
 from turnlog.model.clock import SECOND, Clock, wall_clock
 from turnlog.model.dialects import claude
 from turnlog.model.dialects.failures import blocked_by_hook, cut_short, model_failure
@@ -18,8 +20,9 @@ from turnlog.model.dialects.fields import (
     content_text,
     dig,
     first_text,
+    object_in,
 )
-from turnlog.model.errors import Failure
+from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.records import Json, Native
 from turnlog.model.states import CallStatus
@@ -29,7 +32,9 @@ from ..quotas import quota
 from . import CLAUDE
 from .usage import UsageCount
 
-_SUB_AGENTS = ("Agent", "Task")
+SUB_AGENTS = ("Agent", "Task")
+ANSWER_TOOL = "StructuredOutput"
+_NO_VALID_ANSWER = "error_max_structured_output_retries"
 _HOOK_NOTICE = re.compile(
     r"(?:UserPrompt\w+ operation blocked by hook|Operation stopped by hook):?(.*?)(?:\n\nOriginal prompt: .*)?",
     re.DOTALL,
@@ -52,6 +57,8 @@ class ClaudeParser:
         """Set by a stop. After it, the CLI reports a call whose request was never answered as rejected."""
         self.workspace_keys: Mapping[str, Path] = {}
         """The workspace's files that give an API key, by the name that the CLI reports for that source."""
+        self.structured = False
+        """Whether the CLI was given a schema, and so has the `ANSWER_TOOL`."""
         self.usage = UsageCount()
         self._clock = clock
         self._ids = RecentIds()
@@ -73,6 +80,10 @@ class ClaudeParser:
         self._resets_at: int | None = None
         self._background: list[Json] = []
         self._answered = False
+        self._text = ""
+        """The model's latest block of text."""
+        self._offered: str | None = None
+        """Its latest answer through the `ANSWER_TOOL`, or else the words with which it first ended its turn."""
 
     def feed(self, message: Json) -> Iterator[Event]:
         if self.outcome:
@@ -105,7 +116,7 @@ class ClaudeParser:
         elif call.key:
             key = self._ids.add(call.key)
             self._running[call.key] = [*running, _Call(key, call.name or "", in_message)]
-            yield replace(call, key=key, timing=Timing.INDIRECT if call.name in _SUB_AGENTS else None)
+            yield replace(call, key=key, timing=Timing.INDIRECT if call.name in SUB_AGENTS else None)
 
     def key_of(self, call_id: object) -> str | None:
         """The key of the call with this id whose turn it is."""
@@ -128,6 +139,8 @@ class ClaudeParser:
             case "message_delta":
                 self._stop_reason = dig(event, "delta", "stop_reason")
                 self._continues = self._stop_reason == "max_tokens" and not self._new_message
+                if self.structured and self._stop_reason == "end_turn":
+                    self._offered = self._offered or self._text
 
     def _assistant(self, message: Json, ours: bool) -> Iterator[Event]:
         body = as_object(message.get("message"))
@@ -139,7 +152,10 @@ class ClaudeParser:
         for block in as_objects(body.get("content")):
             if block.get("type") == "tool_use":
                 yield from self.start_call(block, in_message=True)
+                if self.structured and ours and block.get("name") == ANSWER_TOOL:
+                    self._offered = json.dumps(block.get("input"), ensure_ascii=False)
             elif block.get("type") == "text" and ours:
+                self._text = as_text(block.get("text"))
                 if not (self._streamed and body.get("id") == self._message_id):
                     yield from self._say(as_text(block.get("text")), body.get("id"))
                 self._streamed = False
@@ -199,6 +215,8 @@ class ClaudeParser:
             return
         if not failure and not self._spoken:
             yield Answered(as_text(message.get("result")))
+        if not failure and self.structured:
+            yield Answered(self._structured_answer(message))
         agents = [task for task in self._background if task.get("task_type") != "local_bash"]
         if not failure and (agents or as_int(message.get("queued_turn_count"))):
             yield Reported(activity="waiting for its background work")
@@ -207,6 +225,12 @@ class ClaudeParser:
             yield Warned(f"Still running when the turn ended, and so stopped: {as_text(task.get('description'))}")
         yield Reported(usage=self.usage.total())
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
+
+    def _structured_answer(self, result: Json) -> str:
+        """A model that does not use the tool is reminded, and then passes. Its reply to that is seldom the answer."""
+        if "structured_output" in result:
+            return json.dumps(result["structured_output"], ensure_ascii=False)
+        return self._text if object_in(self._text) or not self._offered else self._offered
 
     def _failure(self, result: Json) -> Failure | None:
         """A failure of the model comes as `subtype: success`, so that field is not enough."""
@@ -218,6 +242,10 @@ class ClaudeParser:
             return failure
         if reason.startswith("aborted"):
             return cut_short("the CLI was interrupted")
+        if result.get("subtype") == "error_max_budget_usd":
+            return Failure(Code.LIMIT_EXCEEDED, f"{CLAUDE.label} stopped the turn: {errors_of(result)}. {GO_ON}")
+        if result.get("subtype") == _NO_VALID_ANSWER and self.structured:
+            return None  # the last attempt is judged like any answer
         if reason == "hook_stopped":
             return cut_short("a hook stopped the turn")
         if result.get("is_error") or error or result.get("subtype") != "success":

@@ -33,6 +33,10 @@ class UsageCount:
     def total(self) -> Usage | None:
         return total_usage([*self._settled, *self._streamed])
 
+    def so_far(self) -> Usage | None:
+        """As `total`, but `None` only before the first request has finished."""
+        return (self.total() or Usage()) if self._settled or self._streamed else None
+
     def _by_result(self, result: Json) -> list[Usage]:
         """`modelUsage` and `total_cost_usd` run on across resumes, and `usage` leaves out sub-agents and advisors."""
         models = result.get("model_usage_since_last_result")

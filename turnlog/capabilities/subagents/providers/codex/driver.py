@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 import anyio
@@ -12,13 +13,14 @@ from turnlog.model.dialects.failures import model_failure
 from turnlog.model.dialects.fields import as_object, as_text, dig
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported
-from turnlog.model.records import AskKind, Json, Native
+from turnlog.model.records import AskKind, Json, Native, Usage
 
 from ..asks import Requests
 from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnSpec
 from ..cli_files import Tail
 from ..common import images_of, not_enforced, prompt_text
 from ..rpc import Rpc, RpcError
+from ..schemas import strict
 from . import CODEX
 from .parser import CodexParser
 from .requests import request_of
@@ -36,6 +38,8 @@ _OUTSIDE_THE_SANDBOX = ("hooks", "plugins", "apps", "browser_use", "computer_use
 
 
 class CodexDriver(Driver):
+    logs_usage = True
+
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
         self._rpc = Rpc(link)
@@ -43,6 +47,7 @@ class CodexDriver(Driver):
         self._requests = Requests(link)
         self._folder = spec.folder
         self._rollout: Tail | None = None
+        self._usage_log: Tail | None = None
         self._reading = anyio.Lock()
 
     def launch(self) -> Launch:
@@ -81,6 +86,7 @@ class CodexDriver(Driver):
             await rpc.call("thread/inject_items", {"threadId": native.session_id, "items": [item]})
         if native.path:
             self._rollout = await anyio.to_thread.run_sync(Tail, Path(native.path))
+            self._usage_log = copy(self._rollout)
 
     async def _check_login(self) -> None:
         """Logged out, Codex would still send the turn, and retry it."""
@@ -115,9 +121,12 @@ class CodexDriver(Driver):
         spec = self.spec
         images = [{"type": "localImage", "path": str(file.path)} for file in images_of(spec)]
         prompt = [*images, {"type": "text", "text": prompt_text(spec)}]
+        turn = {**self._where(), "input": prompt, "effort": spec.thinking}
+        if schema := strict(spec.result_schema):
+            turn["outputSchema"] = schema
         self._parser.sent = True
         try:
-            started = await self._rpc.call("turn/start", {**self._where(), "input": prompt, "effort": spec.thinking})
+            started = await self._rpc.call("turn/start", turn)
         except RpcError as error:
             if "exceeds the maximum length" in error.message:
                 raise TurnlogError(Code.LIMIT_EXCEEDED, f"{CODEX.label} refused the prompt: {error.message}") from error
@@ -180,6 +189,14 @@ class CodexDriver(Driver):
         async with self._reading:
             with anyio.CancelScope(shield=True):  # what was read is not read again
                 self.emit(await anyio.to_thread.run_sync(self._unshown_calls))
+
+    def usage(self) -> Usage | None:
+        return self._parser.usage()
+
+    def logged_usage(self) -> Usage | None:
+        """Its messages count a request only once that one's calls have ended, when the next is on its way."""
+        rows = self._usage_log.rows() if self._usage_log else ()
+        return [None, *filter(None, map(self._parser.usage_in, rows))][-1]
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         events = self._unshown_calls()

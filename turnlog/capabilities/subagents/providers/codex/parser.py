@@ -120,14 +120,19 @@ class CodexParser:
         """Take a row of Codex's own file, which has the raw calls that a resumed thread does not send."""
         payload = as_object(row.get("payload"))
         if row.get("type") == "token_usage_record":
-            if self.native and payload.get("turn_id") == self.native.turn_id:
-                self.logged_usage = codex.usage_of(payload.get("turn_token_usage"))
+            self.logged_usage = self.usage_in(row) or self.logged_usage
         elif self._raw_is_sent:
             return
         elif row.get("type") == "response_item":
             yield from self._raw_item(payload)
         elif payload.get("type") == "item_completed" and dig(payload, "item", "status"):
             self._raw.shown(as_text(dig(payload, "item", "id")))
+
+    def usage_in(self, row: Json) -> Usage | None:
+        """The turn's usage so far, if this row of the file gives it."""
+        ours = self.native and dig(row, "payload", "turn_id") == self.native.turn_id
+        counts = ours and row.get("type") == "token_usage_record"
+        return codex.usage_of(dig(row, "payload", "turn_token_usage")) if counts else None
 
     def _raw_item(self, item: Json) -> Iterator[Called]:
         """The file lacks the item of a call that runs on, so there an id that has had an item counts as shown.

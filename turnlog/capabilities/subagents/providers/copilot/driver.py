@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 
 import anyio.to_thread
 
 from turnlog.model.access import Access
+from turnlog.model.dialects.fields import total_usage
 from turnlog.model.events import Event, Outcome
-from turnlog.model.records import Json, Native
+from turnlog.model.records import Json, Native, Usage
 
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE, options_of
@@ -16,7 +18,7 @@ from ..base import Launch
 from ..cli_files import Tail, project_folders, settings_in, small_file, would_run
 from ..common import not_enforced
 from . import COPILOT, SESSIONS, own_folder, session_folder
-from .parser import CopilotParser
+from .parser import CopilotParser, usage_in
 
 _TRUST = ("trustedFolders", "trusted_folders")
 _AGENT_MODE = "https://agentclientprotocol.com/protocol/session-modes#agent"
@@ -53,6 +55,9 @@ class CopilotDriver(AcpDriver):
     links_files = False
     authenticates = False
     punctual = True
+    logs_usage = True
+
+    _spent: Usage | None = None
 
     def prepare(self) -> Launch:
         spec = self.spec
@@ -78,6 +83,7 @@ class CopilotDriver(AcpDriver):
         self._check()
         log = session_folder(self.session_id, self.spec.environment) / "events.jsonl"
         self._log = await anyio.to_thread.run_sync(Tail, log)
+        self._usage_log = copy(self._log)
 
     def _check(self) -> None:
         if (option := self.options.get(_ALLOW_ALL)) and option.current != "off":
@@ -91,6 +97,11 @@ class CopilotDriver(AcpDriver):
 
     def native(self) -> Native:
         return Native(self.session_id, str(self._log.path))
+
+    def logged_usage(self) -> Usage | None:
+        for usage in filter(None, map(usage_in, self._usage_log.rows())):
+            self._spent = total_usage(filter(None, (self._spent, usage))) or Usage()
+        return self._spent
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         events, outcome = self.parser.review(self._log.rows(), self.native(), outcome, self.finished(outcome))

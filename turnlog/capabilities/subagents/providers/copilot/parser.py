@@ -124,8 +124,8 @@ class CopilotParser(AcpParser):
             elif kind == "tool.execution_start" and (call_id := as_text(data.get("toolCallId"))) in self.ids:
                 started = dialect.call_started(call_id, as_text(data.get("toolName")), data.get("arguments"))
                 starts.setdefault(call_id, []).append(replace(started, starts=False, arguments=None))
-            elif kind == "session.usage_record":
-                usages.append(dialect.usage_of(data.get("usage")))
+            elif usage := usage_in(row):
+                usages.append(usage)
                 failure, model = dialect.stop_failure(data.get("usage")), first_text(data.get("usage"), "model")
             elif kind == "assistant.message":
                 answer, last = as_text(data.get("content")) or answer, kind
@@ -144,6 +144,11 @@ class CopilotParser(AcpParser):
         if finished and (failure or (last == "assistant.message" and self._error and self._error[:200] in answer)):
             outcome = Outcome.failed(failure) if failure else COMPLETED
         return events, outcome
+
+
+def usage_in(row: Json) -> Usage | None:
+    """One request's usage, if this row of the CLI's log gives it."""
+    return dialect.usage_of(dig(row, "data", "usage")) if row.get("type") == "session.usage_record" else None
 
 
 def _blocks_prompt(hook: Json) -> bool:

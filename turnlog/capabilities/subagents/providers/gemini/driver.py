@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from turnlog.model.access import Access
 from turnlog.model.dialects.fields import as_list, as_text
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported, Warned
-from turnlog.model.records import Ask, AskKind, Json, Native
+from turnlog.model.records import Ask, AskKind, Json, Native, Usage
 
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE, THINKING
@@ -64,8 +65,11 @@ class GeminiDriver(AcpDriver):
     links_files = False  # beside a link, it drops the images
     authenticates = False  # that would write to the user's settings
     punctual = True
+    logs_usage = True
 
     _log: Tail | None = None
+    _usage_log: tuple[Tail, GeminiParser] | None = None
+    """A second reader of that file, for another thread."""
     _following = False
     _key_warning: Warned | None = None
 
@@ -121,6 +125,7 @@ class GeminiDriver(AcpDriver):
     def _find_log(self) -> None:
         if path := _session_file(self.session_id, self.spec.environment):
             self._log = Tail(path)
+            self._usage_log = copy(self._log), GeminiParser()
 
     def native(self) -> Native:
         return Native(self.session_id, str(self._log.path) if self._log else None, self.parser.turn_id)
@@ -144,6 +149,14 @@ class GeminiDriver(AcpDriver):
 
     def _new_facts(self) -> list[Json]:
         return [fact for row in self._log.rows() for fact in facts_in(row, self.prompt_text)] if self._log else []
+
+    def logged_usage(self) -> Usage | None:
+        if not self._usage_log:
+            return Usage()
+        log, counter = self._usage_log
+        facts = (fact for row in log.rows() for fact in facts_in(row, self.prompt_text))
+        list(counter.feed_facts(fact for fact in facts if "id" not in fact))
+        return counter.logged_usage()
 
     def put(
         self, request_id: object, ask: Ask, reply: Callable[[AskResponse], Json], call_key: str | None = None

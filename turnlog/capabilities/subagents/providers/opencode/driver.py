@@ -17,10 +17,11 @@ import anyio.to_thread
 
 from turnlog.model.access import Access
 from turnlog.model.clock import rfc3339, wall_clock
-from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text, object_in
+from turnlog.model.dialects.fields import as_int, as_objects, dig, first_text, object_in, total_usage
+from turnlog.model.dialects.opencode import usage_of
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.events import Event, Logged, Outcome, Reported
-from turnlog.model.records import Json, Native
+from turnlog.model.records import Json, Native, Usage
 
 from ..acp.driver import AcpDriver
 from ..acp.options import MODE, MODEL
@@ -55,6 +56,7 @@ class OpenCodeDriver(AcpDriver):
     forks = True
     authenticates = False
     punctual = True
+    logs_usage = True
 
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
@@ -232,12 +234,19 @@ class OpenCodeDriver(AcpDriver):
         super().update(update)
         self._updated.set()
 
-    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        self._undo_start()
+    def _messages(self) -> list[Json]:
+        """The turn's own, from OpenCode's store."""
         statement = f"SELECT id, data {_IN_SESSION} AND time_created >= ? ORDER BY time_created, id"
-        messages = [
+        return [
             object_in(data.encode()) | {"id": key}
             for key, data in self._query(statement, self.session_id, self._sent_at)
         ]
-        events, outcome = review(messages, self.native(), outcome, self.finished(outcome))
+
+    def logged_usage(self) -> Usage | None:
+        requests = list(filter(None, map(usage_of, self._messages())))
+        return (total_usage(requests) or Usage()) if requests else None
+
+    def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
+        self._undo_start()
+        events, outcome = review(self._messages(), self.native(), outcome, self.finished(outcome))
         return [*self.parser.close(), *events], outcome

@@ -13,7 +13,7 @@ from turnlog.model.dialects.failures import blocked_by_hook, model_failure
 from turnlog.model.dialects.fields import as_list, as_number, as_object, as_text, dig
 from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome, Reported, Warned
-from turnlog.model.records import Json, Native
+from turnlog.model.records import Json, Native, Usage
 
 from ..asks import Requests
 from ..base import Driver, Launch, Link, TurnSpec
@@ -120,6 +120,9 @@ class PiDriver(Driver):
                 self._requests.withdraw(key)
 
             self.link.start_soon(lapse)
+
+    def usage(self) -> Usage | None:
+        return self._parser.spent[0] if self._parser.spent else None
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
         native = place_of(self._session[0], self._session[1].rows()) if self._session else None

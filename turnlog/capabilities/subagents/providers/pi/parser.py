@@ -38,7 +38,7 @@ class PiParser:
         self._streaming = False
         self._last: Json | None = None
         """The latest assistant message. An earlier one's error was retried."""
-        self._spent: list[Usage] = []
+        self.spent: list[Usage] = []
         """Empty at first, and then one item: the usage so far."""
 
     def feed(self, message: Json) -> Iterator[Event]:
@@ -87,10 +87,10 @@ class PiParser:
         yield Reported(model=first_text(message, "responseModel", "model") or None)
 
     def usage(self) -> Usage | None:
-        return total_usage(self._spent)
+        return total_usage(self.spent)
 
     def _spend(self, usage: Usage) -> None:
-        self._spent = [total_usage([*self._spent, usage]) or Usage()]
+        self.spent = [total_usage([*self.spent, usage]) or Usage()]
 
     def _settled(self, aborted: bool) -> Iterator[Event]:
         yield Reported(usage=self.usage())
