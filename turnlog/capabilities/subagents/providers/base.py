@@ -51,6 +51,8 @@ class TurnSpec:
     attachments_folder: Path | None = None
     """Holds what was attached to this and earlier turns of the session. Policy allows reading it."""
     resume: Resume | None = None
+    worktree_git: Path | None = None
+    """The git folder of the session's worktree, which lies outside it, at `worktrees/NAME` in the repository's."""
     caps: Caps = field(default_factory=Caps)
     result_schema: Json | None = None
     """The prompt asks for it already, and turnlog validates the answer. A driver may pass it on where that helps."""

@@ -19,6 +19,7 @@ from ..catalog.config import ProviderSetup, Workspace
 from ..catalog.profiles import load_profiles
 from ..catalog.targets import Catalog
 from ..files import Files
+from ..files.git.repository import find_repository
 from ..processes.environment import child_environment
 from ..providers.base import TurnSpec
 from ..providers.terminals import named_by_a_process
@@ -91,6 +92,9 @@ def briefed(store: Store, prepared: Prepared, folder: Path, native: bool) -> tup
         store, LOCAL_OWNER, prepared.run, prepared.turn, spec.prompt, prepared.continuing, supports, is_open
     )
     spec = replace(spec, attachments=()) if briefing.has_task else spec
+    if prepared.session.worktree_of and spec.access is Access.EDIT and (repository := find_repository(folder)):
+        linked = Path(repository.directory).parent == Path(repository.common, "worktrees")
+        spec = replace(spec, worktree_git=Path(repository.directory) if linked else None)
     scratch = private_folder(spec.scratch / ("native" if native else "digest"))
     return replace(
         spec, folder=folder, scratch=scratch, prompt=briefing.prompt, resume=briefing.resume

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from turnlog.model.access import Access
 from turnlog.model.dialects.failures import model_failure
-from turnlog.model.dialects.fields import as_object, as_text, dig
+from turnlog.model.dialects.fields import as_list, as_object, as_text, dig
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported
 from turnlog.model.records import AskKind, Json, Native, Usage
@@ -28,10 +28,12 @@ from .requests import request_of
 _CLIENT = {"name": "turnlog", "version": "1"}
 _TIDY_SECONDS = 5
 _UNWANTED = ("turn/diff/updated", "item/commandExecution/outputDelta", "item/reasoning/summaryTextDelta")
-_AFTER_READING = {"permissions": ":read-only"}
+_PROFILES = {Access.READ: "turnlog-read", Access.EDIT: "turnlog-worktree"}
+_AFTERWARDS = {Access.READ: ":read-only", Access.EDIT: ":workspace"}
 """A thread remembers its profile by name, and a terminal could not resume it with ours."""
 
-_PROFILE = "turnlog-read"
+_GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs")
+_GIT_SETTINGS = ("config.worktree", "commondir", "gitdir")
 _SANDBOXES = {Access.EDIT: "workspace-write", Access.FULL: "danger-full-access"}
 _REPORTED = {Access.READ: ("readOnly", "never", "user"), Access.EDIT: ("workspaceWrite", "untrusted", "user")}
 _OUTSIDE_THE_SANDBOX = ("hooks", "plugins", "apps", "browser_use", "computer_use", "skill_mcp_dependency_install")
@@ -68,7 +70,7 @@ class CodexDriver(Driver):
         await rpc.call("initialize", {"clientInfo": _CLIENT, "capabilities": capabilities})
         rpc.notify("initialized", {})
         await self._check_login()
-        config = await rpc.call("config/read", {"cwd": str(self._folder)}) if spec.access is Access.READ else None
+        config = await rpc.call("config/read", {"cwd": str(self._folder)}) if _profile(spec) else None
         settings = _thread_settings(spec, as_object(dig(config, "config")))
         if spec.resume:
             opened = await self._resume(spec.resume, {**settings, "cwd": str(self._folder), "excludeTurns": True})
@@ -76,7 +78,7 @@ class CodexDriver(Driver):
             # With a `cwd`, this call would mark the folder as trusted in the user's config.toml.
             start = {**settings, "developerInstructions": spec.instructions, "experimentalRawEvents": True}
             opened = await rpc.call("thread/start", start)
-        _check_access(spec.access, as_object(opened))
+        _check_access(spec, as_object(opened))
         native = Native(opened["thread"]["id"], as_text(dig(opened, "thread", "path")) or None)
         self._parser.native = native
         self.link.emit(Reported(native=native, model=as_text(opened.get("model")) or None))
@@ -160,10 +162,11 @@ class CodexDriver(Driver):
     def _finish(self, outcome: Outcome) -> None:
         async def tidy_up() -> None:
             with suppress(RpcError), anyio.move_on_after(_TIDY_SECONDS):
-                await self._rpc.call("thread/settings/update", {**self._where(), **_AFTER_READING})
+                settings = {**self._where(), "permissions": _AFTERWARDS[self.spec.access]}
+                await self._rpc.call("thread/settings/update", settings)
             self.link.end(outcome)
 
-        if self.spec.access is Access.READ:
+        if _profile(self.spec):
             self.link.start_soon(tidy_up)
         else:
             self.link.end(outcome)
@@ -209,25 +212,49 @@ def _unreadable(spec: TurnSpec) -> Path:
     return spec.scratch / "unreadable"
 
 
+def _profile(spec: TurnSpec) -> str | None:
+    """The permission profile of our own that the turn needs, if any."""
+    return _PROFILES.get(spec.access) if spec.access is Access.READ or spec.worktree_git else None
+
+
+def _in_a_worktree(own: Path, sandbox: Json) -> Json:
+    """The usual sandbox, with the user's settings for it, and with git's data but never its hooks or configuration."""
+    writable = [
+        *as_list(sandbox.get("writable_roots")),
+        own,
+        *filter(Path.exists, map(own.parents[1].joinpath, _GIT_DATA)),
+    ]
+    fixed = [*map(own.joinpath, _GIT_SETTINGS), *filter(Path.exists, [own / "modules"])]
+    temporary = {":tmpdir": "exclude_tmpdir_env_var", ":slash_tmp": "exclude_slash_tmp"}
+    fixed_too = [name for name, setting in temporary.items() if sandbox.get(setting)]
+    paths = {**dict.fromkeys(map(str, writable), "write"), **dict.fromkeys([*map(str, fixed), *fixed_too], "read")}
+    return {"extends": ":workspace", "filesystem": paths, "network": {"enabled": bool(sandbox.get("network_access"))}}
+
+
 def _thread_settings(spec: TurnSpec, effective: Json) -> Json:
     """Settings that hold a thread to its access level. `effective` is Codex's own configuration for the folder."""
     # Sub-agents and goals work on after the turn has ended.
     config: Json = {"agents.enabled": False, "features.goals": False}
     common = {"model": spec.model, "approvalsReviewer": "user", "config": config}
+    profile = _profile(spec)
+    if spec.access is Access.EDIT and spec.worktree_git:
+        sandbox = as_object(effective.get("sandbox_workspace_write"))
+        config[f"permissions.{profile}"] = _in_a_worktree(spec.worktree_git, sandbox)
+        return {**common, "permissions": profile, "approvalPolicy": "untrusted"}
     if spec.access is not Access.READ:
         return {**common, "sandbox": _SANDBOXES[spec.access], "approvalPolicy": "untrusted"}
     # An `allow` in a rules file lets a command out of the plain read-only sandbox, but never out of one that
     # denies the reading of some path. Hence a profile that denies an empty folder.
-    config[f"permissions.{_PROFILE}"] = {"filesystem": {":root": "read", str(_unreadable(spec)): "deny"}}
+    config[f"permissions.{profile}"] = {"filesystem": {":root": "read", str(_unreadable(spec)): "deny"}}
     config |= {f"features.{name}": False for name in _OUTSIDE_THE_SANDBOX}
     config["mcp_servers"] = {name: {"enabled": False} for name in as_object(effective.get("mcp_servers"))}
     config["notify"] = []
-    return {**common, "permissions": _PROFILE, "approvalPolicy": "never"}
+    return {**common, "permissions": profile, "approvalPolicy": "never"}
 
 
-def _check_access(access: Access, opened: Json) -> None:
+def _check_access(spec: TurnSpec, opened: Json) -> None:
     found = (dig(opened, "sandbox", "type"), opened.get("approvalPolicy"), opened.get("approvalsReviewer") or "user")
-    if found != _REPORTED.get(access, found):
+    if found != _REPORTED.get(spec.access, found):
         raise not_enforced(CODEX.label, "the sandbox {} and the approval policy {}, reviewed by {}".format(*found))
-    if access is Access.READ and (profile := dig(opened, "activePermissionProfile", "id")) != _PROFILE:
+    if _profile(spec) and (profile := dig(opened, "activePermissionProfile", "id")) != _profile(spec):
         raise not_enforced(CODEX.label, f"the permission profile {profile}")
