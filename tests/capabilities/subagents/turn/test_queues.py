@@ -68,6 +68,8 @@ async def test_turns_that_queue_for_a_folder_get_clean_receipts_also_after_a_fai
     assert first["id"] in mixing["next"] and "receipts will mix" in mixing["next"]
     runs = [await host.begin(f"RUN ls > {count}.txt", queue=True, access="full") for count in range(3)]
     assert first["id"] in runs[0]["waitingFor"]
+    after = {"dependsOn": [run["id"] for run in runs], "waitSeconds": 0}
+    assert "mix" not in (await host.session("start", target="standin", prompt="SAY after", **after))["next"]
     (home.root / "go").touch()
     for count, run in enumerate(runs):
         receipt = (await host.settled(run))["receipt"]

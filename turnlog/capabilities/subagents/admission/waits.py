@@ -61,7 +61,13 @@ class Line:
         """For a turn that does not wait for its folder."""
         there = (each for each in self.live.values() if each.machine_id == run.machine_id)
         soon = (each for each in there if each.lease_id or not (each.waits_on or each.not_before))
-        writers = [each.id for each in writers_in(Area.of(run), soon, run.caller_run_id) if each.id not in self.ahead]
+        ahead = [self.live[name] for name in self.ahead if name in self.live]
+        # One of those may itself be waiting for the folder's writers to end.
+        waiting = (each for each in ahead if each.needs_folder and not each.lease_id)
+        started = [each for each in self.live.values() if each.lease_id]
+        over = {other.id for each in waiting for other in writers_in(Area.of(each), started, each.caller_run_id)}
+        over |= self.ahead
+        writers = [each.id for each in writers_in(Area.of(run), soon, run.caller_run_id) if each.id not in over]
         if not writers or run.access is Access.READ:
             return None
         return (
