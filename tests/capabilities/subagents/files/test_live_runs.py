@@ -63,6 +63,17 @@ async def test_edits_made_while_a_request_waits_outlive_the_revert(home):
     ]
 
 
+async def test_ignored_files_that_were_added_while_a_request_waited_are_not_lost_unseen(home):
+    work = "cp a.log copied; rm a.log; mv b.log edited; echo more >> edited; mv c.log moved; rm d.log built.log"
+    async with home.host() as host:
+        run = await host.start(f"RUN echo > built.log\nASK {work}")
+        sh(home.shop, "sleep 0.02; echo a > a.log; echo bb > b.log; echo ccc > c.log; echo dddd > d.log")
+        run = await host.respond(run, "allow")
+        assert run["receipt"]["warnings"][-1].endswith("does not restore them: 'a.log', 'b.log', 'd.log'.")
+        await host.session("revert", runId=run["id"])
+    assert sh(home.shop, "cat copied edited c.log; test ! -e moved").split() == ["a", "bb", "more", "ccc"]
+
+
 async def test_an_edit_made_while_the_model_thinks_outlives_a_command_that_never_asks(home, looks):
     async with home.host() as host:
         run = await host.begin(

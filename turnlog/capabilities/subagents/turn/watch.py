@@ -125,9 +125,18 @@ class Watch:
         waited = self._waited_at >= asked_at or timeline.calls.waiting
         if self._credit_left() > 0 or now - asked_at > _LONG_WAIT:
             await self._look(timeline, now if waited else max(self._news_at, now - _LAG))
+            if waited:
+                await self._note_ignored(timeline, asked_at)
         timeline.calls.answer(call_id, response.allowed, timeline.clock.now())
         await _save(timeline)
         reply(response)
+
+    async def _note_ignored(self, timeline: Timeline, since: int) -> None:
+        async with self._looking:
+            try:
+                await anyio.to_thread.run_sync(timeline.note_ignored, since)
+            except (OSError, TurnlogError) as error:
+                logger.debug("A run's ignored files could not be listed again: %s", error)
 
     async def _keep_time(self, timeline: Timeline) -> None:
         """Notes how far the CLI's news has been read, and gives the signs of life that date a kill."""

@@ -21,8 +21,9 @@ from ..snapshots import capture
 from ..snapshots.capture import Snapshot
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import FileState, parents
-from ..snapshots.folder import parse
+from ..snapshots.folder import load, parse, save
 from ..snapshots.objects import Objects
+from ..snapshots.unrecorded import INVENTORY, Inventory, changed_since, take_inventory
 from .calls import FOREVER, Calls, Certainty, Moment, Span, WritingCall
 
 SECOND = 10**9
@@ -116,7 +117,7 @@ def copies_in(directory: Path) -> Objects:
 
 
 class Timeline:
-    """`look`, `save` and `end` block. `calls` belongs to one thread, and only one look is taken at a time."""
+    """Its methods block. `calls` belongs to one thread, and only one look is taken at a time."""
 
     def __init__(self, directory: Path, snapshot: Snapshot, *, read_only: bool) -> None:
         self.calls = Calls(read_only=read_only)
@@ -147,6 +148,14 @@ class Timeline:
         look = Look(folder, self.looked_at, self.clock)
         self._looks.append((began, [look.version(path, state) for path, state in changed.items()]))
         self._seen, self.looked_at = seen, began
+
+    def note_ignored(self, since: int) -> None:
+        """Add the ignored files that a person has written since then to those that the run began with."""
+        baseline, path = self._snapshot.baseline, self._directory / INVENTORY
+        present = take_inventory(baseline.folder, baseline.ignored(), baseline.hidden)
+        if added := changed_since(present, baseline.folder, since - self.clock.lost):
+            known = load(Inventory, path) or Inventory()
+            save(path, Inventory(known.entries | added, known.partial))
 
     def save(self) -> None:
         """Append what is new, which is also a sign of life. What cannot be written is kept for the next time."""

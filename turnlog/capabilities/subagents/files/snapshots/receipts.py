@@ -24,7 +24,7 @@ from .capture import Seen, Snapshot
 from .file_state import Edits, parents
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
-from .unrecorded import Inventory, Losses, losses_since, take_inventory
+from .unrecorded import INVENTORY, Inventory, Losses, losses_since, take_inventory
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class Receipts:
             earlier = load(Seen, snapshots.seen)
             snapshot = capture.take(folder, directory, snapshots.objects, self._state.root, earlier)
             if roots := snapshot.unrecorded:
-                save(directory / "inventory.json", take_inventory(str(folder), roots, snapshot.baseline.hidden))
+                save(directory / INVENTORY, take_inventory(str(folder), roots, snapshot.baseline.hidden))
             save(directory / "opening.json", _Opening(snapshot, has_timeline=True))
         except Exception as error:  # noqa: BLE001 - no trouble with files may fail the turn
             with suppress(OSError):
@@ -143,7 +143,7 @@ class Receipts:
         began = snapshot.seen.at
         evidence = Evidence.read(directory, began) if opening.has_timeline else Evidence.none(began)
         difference, writers = capture.compare(snapshot, objects), Writers(evidence.calls, folder)
-        inventory = load(Inventory, directory / "inventory.json") if evidence.calls else None
+        inventory = load(Inventory, directory / INVENTORY) if evidence.calls else None
         losses = losses_since(inventory, folder) if inventory else Losses()
         origins = Origins(writers, losses, snapshot.unrecorded)
         found = attribute(snapshot, difference, evidence, writers, origins, objects, copies_in(directory))

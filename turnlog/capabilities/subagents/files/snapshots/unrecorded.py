@@ -11,6 +11,7 @@ from pathlib import Path
 from .file_state import parents
 
 MOST_ENTRIES = 5000
+INVENTORY = "inventory.json"
 
 _FOLDER = (-1, 0)
 _CACHE_TAG = "CACHEDIR.TAG"  # by this convention pytest, mypy, ruff, uv and cargo mark what can be made again
@@ -59,6 +60,16 @@ def take_inventory(folder: str, roots: list[str], hidden: str | None) -> Invento
         else:
             walks.popleft()
     return Inventory(entries, [root for root, walk in walks if next(walk, None)])
+
+
+def changed_since(inventory: Inventory, folder: str, at: int) -> dict[str, Stamp]:
+    """Those of its files that were written or put there since that time."""
+    changed = {}
+    for path, stamp in inventory.entries.items():
+        with suppress(OSError):
+            if stamp != _FOLDER and os.lstat(f"{folder}/{path}").st_ctime_ns >= at:
+                changed[path] = stamp
+    return changed
 
 
 def _walk(folder: str, root: str, hidden: str | None) -> Iterator[tuple[str, Stamp]]:
