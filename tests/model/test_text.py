@@ -11,6 +11,7 @@ from turnlog.model import text
         (text.size, {0: "0 B", 999: "999 B", 1234: "1.2 kB", 999_999: "1.0 MB", 5 * 10**9: "5.0 GB"}),
         (text.money, {None: "", 0: "$0.00", 0.00001: "<$0.0001", 0.042: "$0.0420", 0.09999: "$0.10"}),
         (text.money, {1234.5: "$1,234.50"}),
+        (lambda part: text.share_of(part, 3000), {None: "", 0: "0%", 1: "<0.1%", 1000: "33.3%", 2999: ">99.9%"}),
     ],
 )
 def test_figures(form, shown):

@@ -45,6 +45,15 @@ def money(dollars: float | None) -> str:
     return f"${dollars:.4f}" if 0 < dollars < 0.09995 else f"${dollars:,.2f}"
 
 
+def share_of(part: int | None, whole: int) -> str:
+    """In percent. It says none or all only where that is exact."""
+    if part is None:
+        return ""
+    if part in (0, whole):
+        return f"{part / whole:.0%}"
+    return "<0.1%" if 1000 * part < whole else ">99.9%" if 1000 * (whole - part) < whole else f"{part / whole:.1%}"
+
+
 def amount(count: float | None) -> str:
     """A large count in short, as in 12.4k."""
     return "" if count is None else _scaled(count, ("", "k", "M", "B"))

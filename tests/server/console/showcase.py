@@ -129,9 +129,29 @@ def _month(store):
     store.record(stores.OWNER, runs)
 
 
+def _tool_calls(store):
+    dice, runs = random.Random(7), []
+    for _ in range(60):
+        server, tool, took = dice.choice(
+            (("github", "search_issues", 900), ("github", "get_file", 300), ("memory", "read_graph", 9))
+        )
+        runs.append(
+            stores.whole_run(
+                at=store.now() - dice.randint(2 * HOUR, 6 * DAY),
+                took=dice.randint(took // 3, took),
+                server=server,
+                name=tool,
+                client="claude-code",
+                end={"status": RunStatus.FAILED} if dice.random() < took / 5000 else None,
+            )
+        )
+    store.record(stores.OWNER, runs)
+
+
 def fill(store):
     """Returns the runs that are worth a look."""
     _month(store)
+    _tool_calls(store)
     create_token(store, "nightly-review", {Scope.HISTORY_READ, Scope.AGENTS_READ})
     create_token(store, "laptop", ALL_SCOPES)
     allowed = stores.an_answer(at=store.now() - HOUR, decided_by="console")
@@ -175,6 +195,7 @@ def pages(runs):
         "session": f"/sessions/{runs.done.session_id}",
         "new": "/new",
         "usage": "/usage",
+        "server": "/usage?server=github",
         "status": "/status",
         "no-match": "/?query=marzipan",
     }

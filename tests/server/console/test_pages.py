@@ -188,6 +188,27 @@ async def test_usage_adds_up_by_day_and_provider_and_invents_nothing(home):
     assert "leaves out 2 runs" in page.text
 
 
+async def test_usage_gives_each_recorded_server_and_tool_its_calls_failure_rate_and_durations(server):
+    def cells(page, section):
+        (table,) = page.all(rf'(?s)<section id="{section}">(.*?)</section>')
+        return re.findall(r">([^<>\s]+)<", table.partition("<tbody>")[2])
+
+    now, failed = server.store.now(), {"status": RunStatus.FAILED}
+    calls = [("mail", "send", 10, None), ("mail", "send", 20, None), ("mail", "send", 900, failed)]
+    for name, tool, took, end in [*calls, ("a&b", "send", 5, None), ("a&b", "find", 7, failed)]:
+        stores.add_run(server.store, at=now, server=name, name=tool, took=took, end=end)
+    stores.add_run(server.store, at=now, trigger="cron", name="nightly")
+    page = await visit(server, "/usage?days=7")
+    assert cells(page, "servers") == ["mail", "3", "33.3%", "20ms", "900ms", "a&b", "2", "50.0%", "5ms", "7ms"]
+    assert cells(page, "tools") == ["send", "4", "25.0%", "10ms", "900ms", "find", "1", "100%", "7ms", "7ms"]
+
+    links = [each.get("href", "") for _, each in page.elements]
+    page = await visit(server, next(each for each in links if "server=a" in each))
+    assert cells(page, "tools") == ["find", "1", "100%", "7ms", "7ms", "send", "1", "0%", "5ms", "5ms"]
+    links = [each.get("href", "") for _, each in page.elements]
+    assert len((await visit(server, next(each for each in links if "name=send" in each))).ids("run_")) == 1
+
+
 async def test_another_machines_run_is_started_answered_and_reverted_from_here(home):
     laptop = Home(home.root / "laptop")
     with postgres.shared().database() as url:

@@ -36,7 +36,16 @@ async def test_hostile_text_is_text_on_every_page(server):
     receipt = Receipt(files=(FileChange(EVIL, Change.ADDED),), last_commands=(CommandRun(EVIL, 1),), warnings=(EVIL,))
     error = Failure(Code.PROVIDER_ERROR, f"`{EVIL}`")
     stores.finish(server.store, run.id, stores.RunStatus.FAILED, at=at, result=EVIL, receipt=receipt, error=error)
-    paths = ["/", here, f"{here}/calls", f"{here}/diff", f"{here}/text/output", f"/calls/{call.call.id}/text/result"]
+    stores.add_run(server.store, at=at, server=EVIL, name=EVIL)
+    paths = [
+        "/",
+        f"/usage?server={EVIL}",
+        here,
+        f"{here}/calls",
+        f"{here}/diff",
+        f"{here}/text/output",
+        f"/calls/{call.call.id}/text/result",
+    ]
     paths += [f"/sessions/{run.session_id}", "/usage", "/status", f"/?query={EVIL}&provider={EVIL}&client={EVIL}"]
     pages += [await visit(server, path) for path in paths]
     pages.append(await visit(server, f"/?since={EVIL}", 400))

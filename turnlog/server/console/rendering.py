@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.auth.pages import PAGE_HEADERS
 from turnlog.model.limits import OTHER_REQUEST_BYTES
-from turnlog.model.text import counted, duration, money, size
+from turnlog.model.text import counted, duration, money, share_of, size
 
 from . import wording
 
@@ -50,7 +50,7 @@ def _templates() -> "Environment":
     )
     filters = (
         *(markup.markdown, markup.visible, markup.legible, markup.with_code, markup.without_escapes, markup.indented),
-        *(counted, wording.worded, duration, money, size, wording.thousands),
+        *(counted, wording.worded, duration, money, share_of, size, wording.thousands),
     )
     templates.filters.update({each.__name__: each for each in filters})
     templates.globals.update(asset_url=_asset_url, form_bytes=OTHER_REQUEST_BYTES)

@@ -1,4 +1,4 @@
-"""Runs, tokens, cost and failures, by day and provider."""
+"""Runs, tokens, cost and failures, by day and provider. For recorded tool calls, also by server and tool."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from turnlog.capabilities.history.query.replies.shapes import GroupView
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.records import Trigger
 from turnlog.model.text import amount, money
 
 from .request import ConsoleRequest
@@ -88,18 +89,27 @@ def _stacked_chart(
     )
 
 
-def _figures(group: GroupView, failures: int) -> Figures:
+def _figures(group: GroupView) -> Figures:
     usage = group.get("usage") or {}
-    figures: Figures = {"Runs": group["runs"], "Failures": failures}
+    figures: Figures = {"Runs": group["runs"], "Failures": group.get("failed") or 0}
     if "inputTokens" in usage or "outputTokens" in usage:
         figures["Tokens"] = (usage.get("inputTokens") or 0) + (usage.get("outputTokens") or 0)
     return figures | ({} if (cost := usage.get("costUsd")) is None else {"Cost": cost})
 
 
 async def _grouped(request: ConsoleRequest, **where: object) -> list[tuple[GroupView, Figures]]:
-    groups = (await request.list_runs(**where))["groups"]
-    failed = {each.get("key"): each["runs"] for each in (await request.list_runs(**where, status="failed"))["groups"]}
-    return [(each, _figures(each, failed.get(each.get("key"), 0))) for each in groups]
+    return [(each, _figures(each)) for each in (await request.list_runs(**where))["groups"]]
+
+
+async def _tool_calls(request: ConsoleRequest, by: str, **where: object) -> list[GroupView]:
+    """The busiest first."""
+    groups: list[GroupView] = []
+    cursor = None
+    while True:
+        page = await request.list_runs(groupBy=by, trigger=Trigger.TOOL, cursor=cursor, **where)
+        groups += page["groups"]
+        if not (cursor := page.get("nextCursor")):
+            return sorted(groups, key=lambda each: -each["runs"])
 
 
 async def show(request: ConsoleRequest) -> Response:
@@ -107,12 +117,13 @@ async def show(request: ConsoleRequest) -> Response:
         raise TurnlogError(Code.INVALID_REQUEST, f"`days` must be one of {', '.join(map(str, _PERIODS))}.")
     days = [request.times.today - timedelta(days=back) for back in reversed(range(period))]
     span = {"since": days[0].isoformat(), "until": days[-1].isoformat()}
+    where = span | request.filters(["server"])
 
     async def by_day(provider: str | None) -> dict[str, Figures]:
-        groups = await _grouped(request, groupBy="day", provider=provider, **span)
+        groups = await _grouped(request, groupBy="day", provider=provider, **where)
         return {day: figures for each, figures in groups if (day := each.get("key"))}
 
-    providers = sorted(await _grouped(request, groupBy="provider", **span), key=lambda each: -each[0]["runs"])
+    providers = sorted(await _grouped(request, groupBy="provider", **where), key=lambda each: -each[0]["runs"])
     # By name, so that a provider keeps its colour from one period to the next.
     named = sorted([name for each, _ in providers if (name := each.get("key"))][:_COLOURS])
     series, totals = {name: await by_day(name) for name in named}, await by_day(None)
@@ -121,6 +132,9 @@ async def show(request: ConsoleRequest) -> Response:
         period=period,
         periods=_PERIODS,
         since=span["since"],
+        server=where.get("server"),
+        servers=await _tool_calls(request, "server", **where),
+        tools=await _tool_calls(request, "name", **where),
         providers=providers,
         named=named,
         totals=totals,
