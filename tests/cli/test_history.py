@@ -80,6 +80,16 @@ def test_usage_sums_only_what_was_reported(turnlog, two):
     ]
 
 
+def test_a_page_full_of_recorded_calls_says_how_to_find_the_agents_runs(store, turnlog):
+    turn = stores.add_turn(store, owner=LOCAL_OWNER)
+    for place in range(1, 4):
+        add_run(store, at=T0 + place, server="mail", server_id="one")
+    assert "pass trigger subagent" in turnlog.json("runs", "-n", 2)["next"]
+    assert turnlog("runs", "-n", 2).stderr.endswith("add --trigger subagent.\n")
+    assert re.findall(r"run_\w+", turnlog("runs", "--trigger", "subagent").stdout) == [turn.id]
+    assert "subagent" not in turnlog("runs").stderr + turnlog("runs", "-n", 2, "--server", "mail").stderr
+
+
 def test_a_limit_spans_pages_and_the_cursor_goes_on(store, turnlog):
     wholes = [stores.whole_run(at=T0 - place) for place in range(230)]
     store.record(LOCAL_OWNER, wholes)

@@ -32,6 +32,10 @@ class Advice(StrEnum):
     ADD_WORKSPACE = "Start turnlog with `--workspace DIR`", "Give a folder, as in `--workspace .`"
     REPEAT = "Repeat this call", "Repeat this command"
     UNDO = "To take this back, revert", "To take this back: turnlog agents revert"
+    AGENTS_ONLY = (
+        "Most of these are calls of recorded MCP servers. For delegated runs alone, pass trigger subagent.",
+        "For delegated runs alone, add --trigger subagent.",
+    )
     WHOLE_CURSOR = (
         "Send `nextCursor` exactly as it came, with the same `id`, `part` and `order`, or leave `cursor` out.",
         "Give --cursor as it was printed, with the same options.",

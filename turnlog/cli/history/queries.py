@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from turnlog.model.advice import Advice
 from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, WORDS, YES_NO, Filter, GroupBy
 from turnlog.model.ids import Prefix
 
 from ..common import database_option, json_option, owner_option
 from ..ids import resolve, session_holding
 from ..output import tables
+from ..output.terminal import note
 from ..setup.completion import recent_ids, workspace_names
 from .reading import cursor_option, limit_option, opened_history, print_listing, read_pages
 
@@ -91,6 +93,8 @@ def runs(limit: int, cursor: str | None, database: str | None, owner: str, as_js
     total = f"{reply['total']:,}{'+' * reply.get('totalCapped', False)}" if "total" in reply else ""
     table = partial(tables.print_runs, zone=history.zone, words=flags["query"])
     print_listing(reply, reply["runs"], as_json, table, "No runs found.", total)
+    if not as_json and Advice.AGENTS_ONLY in (reply.get("next") or ""):
+        note(Advice.AGENTS_ONLY.at_a_terminal)
 
 
 @click.command()

@@ -8,10 +8,10 @@ from pydantic.alias_generators import to_camel
 
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
-from turnlog.model.advice import Argument
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter
-from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, SessionFilter, Window
+from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .cursors import Cursors
@@ -48,7 +48,9 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
         if page.total > limits.COUNTED_ROWS:
             reply["totalCapped"] = True
     rows = page.rows[: arguments.limit]
-    if hint := joined(behind, None if rows or after else why_no_runs(sources, caller.owner, where)):
+    more = len(page.rows) > len(rows)
+    crowded = Advice.AGENTS_ONLY if more and not after and _crowd_out_agents(sources, where, rows) else None
+    if hint := joined(behind, crowded, None if rows or after else why_no_runs(sources, caller.owner, where)):
         reply["next"] = hint
     reply["runs"] = [views.row_view(row.run, row.snippet) for row in rows]
     for row, view in zip(rows, reply["runs"], strict=True):
@@ -57,10 +59,16 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     return fit_page(
         reply,
         "runs",
-        more=len(page.rows) > len(rows),
+        more=more,
         after=next_page(cursors, [(row.run.created_at, row.run.id) for row in rows]),
         max_chars=arguments.max_chars,
     )
+
+
+def _crowd_out_agents(sources: Sources, where: RunFilter, rows: Sequence[RunRow]) -> bool:
+    """Whether recorded calls fill a page that was not asked for them. Tools with a prefix are a recorded server's."""
+    wanted = sources.hints.prefix or where.trigger or where.server or where.name or where.caller_run_id
+    return not wanted and 2 * sum(row.run.relayed for row in rows) > len(rows)
 
 
 def _list_groups(
