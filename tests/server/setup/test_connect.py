@@ -78,6 +78,9 @@ def test_each_host_that_starts_programs_gets_an_entry_that_records_another_serve
         assert "server-memory" in words and words[-7:] == wanted
     (words,) = commands(shell, "npx", "inspector", *server)
     assert words[: words.index("--")][-7:] == wanted
+    (words,) = commands(shell, "codex", "codex", "--database", "mail.db", *server)
+    assert any(each.startswith("--database=sqlite:////") and each.endswith("/mail.db") for each in words)
+    assert "not one that turnlog knows" in shell.run("connect", "codex", "--database=my://db", *server, code=1).stderr
     assert "only stdio" in shell.run("connect", "chatgpt", *server, code=1).stderr
     assert "Add --record" in shell.run("connect", "claude", "code", code=2).stderr
     assert "own command" in shell.run("connect", "claude", "--record", code=2).stderr

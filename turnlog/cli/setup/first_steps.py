@@ -121,6 +121,7 @@ def _ask_for_url() -> str | None:
 @workspace_option
 @click.option("--record", is_flag=True, help="Print the entry that records another MCP server, started by COMMAND.")
 @click.option("--name", metavar="NAME", help="With --record: that server's name.  [default: from COMMAND]")
+@click.option("--database", metavar="URL", help="With --record: record here, not in your own history.")
 @click.option("--tools", is_flag=True, help="With --record: add the three history_ tools to that server's.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
@@ -130,6 +131,7 @@ def connect(
     workspaces: tuple[str, ...],
     record: bool,
     name: str | None,
+    database: str | None,
     tools: bool,
     as_json: bool,
     command: tuple[str, ...],
@@ -146,15 +148,18 @@ def connect(
     """
     if record and (workspaces or not command):
         raise click.UsageError("--record takes the server's own command after `--`, and no --workspace.")
-    if not record and (command or name or tools):
-        raise click.UsageError("A command, --name and --tools are for recording another server. Add --record.")
+    if not record and (command or name or database or tools):
+        raise click.UsageError(
+            "A command, --name, --database and --tools are for recording another server. Add --record."
+        )
+    from turnlog.server.relay.frames import Options
     from turnlog.server.settings import load_settings
     from turnlog.server.setup.connecting import HOSTS, steps_over_http, steps_over_stdio, steps_to_record
     from turnlog.server.setup.running import served
 
     settings, chosen = load_settings(workspaces=[_FOLDER(each) for each in workspaces]), HOSTS[host]
     if record:
-        steps = steps_to_record(chosen, settings, command, name, tools)
+        steps = steps_to_record(chosen, settings, Options(list(command), name, database, tools))
     else:
         steps = steps_over_stdio(chosen, settings) if stdio else steps_over_http(chosen, settings, served(settings))
     if as_json:
@@ -166,10 +171,9 @@ def connect(
         if exact := step.command or step.paste:
             say(indented(exact, " " * 5), "good")
     if record:
-        say(
-            "\nRemove the server's old entry, and keep its variables. Any client with history:read reads its calls.",
-            "dim",
-        )
+        say("\nRemove the server's old entry, and keep its variables.", "dim")
+        if not database:
+            say("Its calls go into your own history, where any client with history:read reads them.", "dim")
         return
     if advice := _other_way(host, settings, stdio=stdio, offers_stdio=chosen.over_stdio is not None):
         say(f"\n{advice}", "dim")

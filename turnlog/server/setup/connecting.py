@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,7 +13,9 @@ from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.records import Json
+from turnlog.storage.open import check_url, url_of
 
+from ..relay.frames import Options
 from ..relay.naming import default_name
 from ..settings import Settings
 from ..wiring.delegation import workspaces_of
@@ -154,14 +156,18 @@ def steps_over_stdio(host: Host, settings: Settings) -> list[Step]:
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings)))
 
 
-def steps_to_record(host: Host, settings: Settings, server: Sequence[str], name: str | None, tools: bool) -> list[Step]:
+def steps_to_record(host: Host, settings: Settings, options: Options) -> list[Step]:
     """The entry that runs another server's command under `turnlog record`."""
     if host.over_stdio is None:
         message = f"{host.label} reaches servers over HTTP, and `turnlog record` relays only stdio. "
         raise TurnlogError(Code.UNSUPPORTED, message + "For a Python server, use the plugin.")
-    name = name or default_name(server)
+    name = options.name or default_name(options.command)
+    flags = [f"--name={name}", *(["--tools"] if options.tools else [])]
+    if options.database:
+        check_url(url := url_of(options.database))
+        flags.append(f"--database={url}")
     # With no `--` before the server's command, which the Inspector would take for its own.
-    command = [*turnlog_command(), "record", f"--name={name}", *(["--tools"] if tools else []), *server]
+    command = [*turnlog_command(), "record", *flags, *options.command]
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings), name))
 
 
