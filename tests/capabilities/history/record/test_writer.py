@@ -8,11 +8,15 @@ from tests.support.stores import OWNER, a_run, run_ids, text_of
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.capabilities.history.record import writer as writing
 from turnlog.capabilities.history.record.commits import GAP_MARK, GAP_WARNING
+from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.turn.recording import BACKLOG_BYTES, TurnRecording, flush_briefly
-from turnlog.model.events import COMPLETED, Logged
+from turnlog.model.errors import Code, Failure
+from turnlog.model.events import COMPLETED, Answered, Logged, Outcome
 from turnlog.model.records import Part
+from turnlog.model.states import RunStatus
+from turnlog.storage.outbox import Ending, Outbox
 
 
 @pytest.fixture
@@ -128,12 +132,63 @@ def test_output_goes_on_after_a_refused_update_and_the_gap_is_marked(store, monk
     assert (store.get_run(OWNER, recorder.run.id).status, writer.losses.count) == ("completed", 1)
 
 
-@pytest.mark.parametrize("then", ["WAIT go", "SAY at once"], ids=["in mid-turn", "at the end"])
+@pytest.mark.parametrize("then", ["WAIT ../go", "SAY at once"], ids=["in mid-turn", "at the end"])
 async def test_a_turn_with_a_refused_update_keeps_its_calls_and_says_what_is_missing(home, host, monkeypatch, then):
     refusing(host.runtime.store, monkeypatch, "POISON")
     run = await host.begin(f"RUN echo poison | tr a-z A-Z\n{then}\nSAY done")
     await host.output_shows(run, GAP_MARK)
-    (home.shop / "go").touch()
+    (home.shop.parent / "go").touch()
     run = await host.settled(run)
     assert (run["status"], run["toolCallCount"], run["receipt"]["warnings"]) == ("completed", 1, [GAP_WARNING])
     assert run["result"].endswith("done")
+
+
+async def test_a_refused_continuation_holds_back_neither_its_runs_end_nor_new_turns(host, monkeypatch):
+    refusing(host.runtime.store, monkeypatch, "Continuation(")
+    run = await host.start("FAIL 429", onLimit="wait")
+    assert (run["status"], run["error"]["message"], run.get("nextRunId")) == ("failed", GAP_WARNING, None)
+    assert (await host.start("SAY hi"))["result"] == "hi"
+
+
+def test_a_run_whose_answer_is_refused_still_ends(store, monkeypatch):
+    refusing(store, monkeypatch, "poison")
+    with closing(writing.Writer(store)) as writer:
+        recorder = recording(store, writer, "before\n")
+        writer.flush()
+        writer.feed(recorder, Answered("poison"))
+        writer.finish(recorder, COMPLETED)
+    assert store.get_run(OWNER, recorder.run.id).status == "completed"
+    assert text_of(store, recorder.run.id, Part.RESULT) == GAP_MARK
+
+
+def test_a_run_whose_prompt_and_error_are_refused_is_still_stored(store, monkeypatch):
+    refusing(store, monkeypatch, "poison")
+    recorder = Recorder(a_run(), Redactor(), store.now, opened=True, prompt="poison")
+    with closing(writing.Writer(store)) as writer:
+        writer.begin(OWNER, recorder)
+        writer.flush()
+        writer.finish(recorder, Outcome(RunStatus.FAILED, Failure(Code.INTERRUPTED, "poison")))
+    assert store.get_run(OWNER, recorder.run.id).error == Failure(Code.INTERRUPTED, GAP_WARNING)
+    assert text_of(store, recorder.run.id, Part.PROMPT) == GAP_MARK
+
+
+def test_an_end_that_is_refused_in_every_form_stays_in_the_outbox(store, monkeypatch, tmp_path, caplog):
+    recorder = Recorder(a_run(), Redactor(), store.now, opened=True)
+    store.record(OWNER, [recorder.drain()])
+    recorder.feed(Answered("the answer"))
+    outbox = Outbox(tmp_path / "outbox")
+    with monkeypatch.context() as patch:
+        refusing(store, patch, "RunEnd")
+        publisher = Publisher(store, outbox)
+        assert not publisher.publish(Ending(OWNER, (recorder.finish(COMPLETED),)))
+        assert not publisher.replay()
+    assert caplog.text.count("could not be recorded") == 1
+    assert Publisher(store, outbox).replay()
+    assert text_of(store, recorder.run.id, Part.RESULT) == "the answer"
+
+
+def test_nobody_waits_for_a_writer_that_has_closed(faulty, writer):
+    faulty.down = True
+    recording(faulty, writer, "never stored")
+    assert writer.close()
+    assert writer.flush() is False

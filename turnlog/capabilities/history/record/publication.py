@@ -85,19 +85,21 @@ class Publisher:
 
     def _commit(self, ending: Ending) -> bool:
         try:
-            self._record(ending)
+            if ending.cut_over:
+                self._store.cut_over(ending.owner, ending.run_id)
+            refused = commit(self._store, ending.owner, ending.updates).get(ending.run_id)
         except TurnlogError as error:
             logger.debug("Could not publish %s: %s", ending.run_id, error)
+            return False
+        if refused and not (refused.lost and ending.run_id in self._held):  # not at every replay
+            refused.log()
+        if refused and refused.lost:
+            self._held[ending.run_id] = ending
             return False
         crashpoints.reached("publish")
         self._outbox.remove(ending.run_id)
         self._held.pop(ending.run_id, None)
         return True
-
-    def _record(self, ending: Ending) -> None:
-        if ending.cut_over:
-            self._store.cut_over(ending.owner, ending.run_id)
-        commit(self._store, ending.owner, ending.updates)
 
     def reconcile(
         self,

@@ -91,7 +91,7 @@ class Writer:
         self._due = math.inf
         self._beat_at = time.monotonic() + heartbeat
         self._rounds_begun = self._rounds_ended = 0
-        self._closing = False
+        self._closing = self._closed = False
         self._thread = threading.Thread(target=self._run, name="turnlog-writer", daemon=True)
         self._thread.start()
 
@@ -148,9 +148,9 @@ class Writer:
             return (recording.sent,) if recording.sent else ()
 
     def flush(self, run_id: str | None = None, patience: float | None = None) -> bool:
-        """Wait for one attempt to commit that run, or all of them. False if there was nothing to commit."""
+        """Wait for one attempt to commit that run, or all of them. False if none was left to make."""
         with self._changed:
-            if not (self.is_behind(run_id) if run_id else self._behind):
+            if self._closed or not (self.is_behind(run_id) if run_id else self._behind):
                 return False
             if run_id:
                 self._urgent.add(run_id)
@@ -158,7 +158,7 @@ class Writer:
                 self._due = 0
             self._changed.notify_all()
             wanted = self._rounds_begun + 1
-            self._changed.wait_for(lambda: self._rounds_ended >= wanted, patience or PATIENCE_SECONDS)
+            self._changed.wait_for(lambda: self._closed or self._rounds_ended >= wanted, patience or PATIENCE_SECONDS)
             return True
 
     def close(self, end: Callable[[str, Recorder], None] = lambda owner, recorder: None) -> bool:
@@ -191,8 +191,7 @@ class Writer:
             self._changed.notify_all()
 
     def _run(self) -> None:
-        last = False
-        while not last:
+        while not self._closed:
             with self._changed:
                 while not self._urgent and (pause := self._next_round() - time.monotonic()) > 0:
                     self._changed.wait(None if pause == math.inf else pause)
@@ -215,6 +214,7 @@ class Writer:
                 if self._behind:
                     self._due = min(self._due, time.monotonic() + FLUSH_SECONDS)
                 self._rounds_ended += 1
+                self._closed = last
                 self._changed.notify_all()
 
     def _next_round(self) -> float:
@@ -243,8 +243,10 @@ class Writer:
         for owner, all_of_owner in by_owner.items():
             for start in range(0, len(all_of_owner), _TRANSACTION_UPDATES):
                 batch = all_of_owner[start : start + _TRANSACTION_UPDATES]
-                refused = {update.run_id for update in commit(self._store, owner, [update for _, update in batch])}
+                refused = commit(self._store, owner, [update for _, update in batch])
                 crashpoints.reached("record")
+                for each in refused.values():
+                    each.log()
                 self.losses.add(len(refused), "the store refused it")
                 with self._changed:
                     for recording, update in batch:
