@@ -13,6 +13,7 @@ The prompt is the script, one directive at the start of a line. Other lines are 
     WRITE <path> <text>    ask permission for an edit, then write the text and a newline
     SEEN <word>            say `yes` if the session so far has the word outside SEEN lines, else `no`
     RECALL                 say the session's first prompt
+    ROUND <n> <directive>  in a session's first prompt: play it in fix round n, and not now
     WAIT <path>            wait until that file exists
     SLEEP <seconds>        wait that long
     LATE <seconds> <text>  go on with the answer that long after the turn's end
@@ -275,6 +276,8 @@ class Agent:
         if os.path.exists(limited := self.flags.get("limited", "")):
             with open(limited) as file:
                 raise refusal(-32603, f"Error 429: {file.read()}")
+        if fixing := re.match(r"Fix round (\d) of ", text):
+            text = "\n".join(re.findall(rf"^ROUND {fixing[1]} (.*)", self.session["texts"][0], re.MULTILINE))
         return Script(self).play(text)
 
 

@@ -76,6 +76,8 @@ class Called:
     paths: tuple[str, ...] | None = None
     at: int | None = None
     timing: Timing | None = None
+    check: bool = False
+    """It begins one of turnlog's checks."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

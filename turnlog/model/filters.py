@@ -11,7 +11,7 @@ from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from .ids import Prefix
-from .states import CallStatus, RunStatus, ToolKind
+from .states import CallStatus, RunStatus, ToolKind, Verdict
 
 if TYPE_CHECKING:
     from .records import Run, ToolCall
@@ -72,6 +72,9 @@ class RunFilter:
     )] = None
     status: Annotated[tuple[RunStatus, ...], Filter(
         ANY_OF, "status", "-s --status STATUS", "Only runs that are", choices=RunStatus,
+    )] = ()
+    verdict: Annotated[tuple[Verdict, ...], Filter(
+        ANY_OF, "verdict", "--verdict VERDICT", "Only runs whose checks gave", choices=Verdict,
     )] = ()
     trigger: Annotated[_Names, Filter(
         ANY_OF, "trigger", "--trigger WORD", "What started it: subagent, import, tool or revert.",
@@ -171,6 +174,7 @@ class GroupBy(StrEnum):
     CLIENT = "client"
     NAME = "name"
     SERVER = "server"
+    VERDICT = "verdict"
     DAY = "day"
 
 

@@ -63,6 +63,8 @@ class WorkspaceInfo:
     path: str
     max_access: Access
     on_limit: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    fix_rounds: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +76,7 @@ class ProfileInfo:
     thinking: str | None = None
     access: Access | None = None
     on_limit: tuple[str, ...] | None = None
+    fix_rounds: int | None = None
     workspace: str | None = None
     """Set for a repository's own profile, which serves only there and can only lower access."""
 

@@ -1,5 +1,6 @@
 """What history holds. Records are slim: their long texts are read apart, as a `Part`."""
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from enum import StrEnum
 from typing import Any
@@ -8,6 +9,7 @@ from .access import Access
 from .errors import Failure
 from .states import CallStatus, InteractionStatus, RunStatus, is_live
 from .states import ToolKind as ToolKind
+from .states import Verdict as Verdict
 
 Json = dict[str, Any]
 
@@ -27,12 +29,13 @@ class Context(StrEnum):
     DIGEST = "digest"
 
 
-class Verdict(StrEnum):
-    """What turnlog's own checks made of a run's files. `ERROR`: one could not run, or timed out."""
+class FixStop(StrEnum):
+    """Why no further fix round follows a run."""
 
     PASSED = "passed"
-    FAILED = "failed"
-    ERROR = "error"
+    ROUNDS_USED = "rounds_used"
+    NO_CHANGE = "no_change"
+    CHECK_ERROR = "check_error"
 
 
 class Part(StrEnum):
@@ -122,6 +125,10 @@ class Run:
     untimed: bool = False
     """Whether it was imported from a log that does not show when it ended. `finished_at` is then only its start."""
     tool_call_count: int = 0
+    check_call_count: int = 0
+    """How many of those are turnlog's checks, and not the agent's."""
+    warning_count: int | None = None
+    """Its receipt's. 0.1.0's runs have it only if it is not 0."""
     had_interaction: bool = False
     needed_user: bool = False
     """Whether any of its interactions `needs_user`."""
@@ -164,6 +171,10 @@ class Run:
         return is_live(self.status)
 
     @property
+    def agent_call_count(self) -> int:
+        return self.tool_call_count - self.check_call_count
+
+    @property
     def relayed(self) -> bool:
         """Whether `turnlog record` records it. Such a run is no work for a supervisor, and cannot be stopped."""
         return self.server_id is not None
@@ -199,6 +210,8 @@ class ToolCall:
     """Relative to the run's folder where they lie inside it."""
     finished_at: int | None = None
     """Absent when the call's end was never seen."""
+    check: bool = False
+    """Whether it is one of turnlog's checks, and not the agent's."""
     damaged: bool = False
 
     @property
@@ -305,12 +318,31 @@ class CommandRun:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Check:
+    name: str
+    status: Verdict
+    call_id: str
+    """In an earlier run, if the verdict is carried."""
+    exit_code: int | None = None
+    output: str | None = None
+    """The end of it, unless it passed."""
+
+
+def verdict_of(checks: Iterable[Check]) -> Verdict | None:
+    """One failure answers the question, whatever became of the other checks."""
+    found = {check.status for check in checks}
+    return next((each for each in (Verdict.FAILED, Verdict.ERROR, Verdict.PASSED) if each in found), None)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Receipt:
     files: tuple[FileChange, ...] | None = None
     """Absent when files were not tracked, which is not the same as none having changed."""
     last_commands: tuple[CommandRun, ...] = ()
     failed_calls: int = 0
     denied_calls: int = 0
+    checks: tuple[Check, ...] = ()
+    fix_stop: FixStop | None = None
     warnings: tuple[str, ...] = ()
     damaged: bool = False
 

@@ -52,6 +52,9 @@ def rewritten_receipt(receipt: Receipt, redact: Redact) -> Receipt:
         receipt,
         files=receipt.files and _files(receipt.files, redact),
         last_commands=tuple(replace(each, command=redact(each.command)) for each in receipt.last_commands),
+        checks=tuple(
+            replace(each, name=redact(each.name), output=_optional(each.output, redact)) for each in receipt.checks
+        ),
         warnings=tuple(map(redact, receipt.warnings)),
     )
 

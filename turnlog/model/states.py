@@ -22,6 +22,14 @@ class CallStatus(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Verdict(StrEnum):
+    """What turnlog's own checks made of a run's files. `ERROR`: one could not run, or timed out."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+
+
 class InteractionStatus(StrEnum):
     PENDING = "pending"
     ACCEPTED = "accepted"

@@ -73,6 +73,13 @@ class Turn:
     asked_on_limit: tuple[str, ...] | None = None
     """Set if `on_limit` is a request's, and not a profile's or a workspace's. Later turns inherit only this."""
     progress: LimitProgress = LimitProgress()
+    skip_checks: bool = False
+    fix_rounds: int = 0
+    """How many its task may use."""
+    asked_fix_rounds: int | None = None
+    """As `asked_on_limit`."""
+    fix_round: int = 0
+    """Which of them it is, or continues."""
     reply_by: int | None = None
     """Until when the request's reply waited for the run."""
 
@@ -197,6 +204,8 @@ class Job:
     """Apply only if the session's diff has this id."""
     dry_run: bool = False
     """Only say what would be done."""
+    force: bool = False
+    """Land the work whatever its verdict."""
     areas: tuple[Area, ...] = ()
     """Where it may change files."""
     lease_id: str | None = None
@@ -205,7 +214,7 @@ class Job:
     @property
     def request(self) -> tuple[object, ...]:
         """What it asks for. A job with the same request as its session's unfinished one is a retry of that."""
-        return self.kind, self.run_id, frozenset(self.paths), self.expected_diff, self.dry_run
+        return self.kind, self.run_id, frozenset(self.paths), self.expected_diff, self.dry_run, self.force
 
     @property
     def reads_only(self) -> bool:

@@ -63,6 +63,7 @@ class RunUpdate:
     folder: str | None = None
     activity: str | None = None
     """An empty one clears it."""
+    check_call_count: int | None = None
     resume_command: str | None = None
     """For the run's session."""
     diffs: tuple[SessionDiff, ...] = ()
@@ -101,6 +102,7 @@ def updated(run: Run, update: RunUpdate, **derived: Any) -> Run:
         "context": update.context or run.context,
         "folder": update.folder or run.folder,
         "activity": run.activity if update.activity is None else update.activity or None,
+        "check_call_count": max(update.check_call_count or 0, run.check_call_count),
     }
     if update.end:
         changes |= _ended(run, update.end)
@@ -119,5 +121,6 @@ def _ended(run: Run, end: RunEnd) -> Json:
         "error": None if stopped else end.error,
         "activity": None,
         "verdict": end.verdict,
+        "warning_count": len(end.receipt.warnings) if end.receipt else None,
         "next_run_id": continued.run.id if continued else None,
     }

@@ -18,6 +18,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import ErrorDetails
 
 from turnlog.capabilities.history.query.times import find_zone
+from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
@@ -26,6 +27,7 @@ from turnlog.storage.folders import StateFolder, expanded, real_path
 
 _PREFIX = "TURNLOG_"
 _NAME = re.compile(r"[^\s@/\\][^@/\\]{0,99}")
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 _AUTHORITY = re.compile(r"([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII | re.IGNORECASE)
 
 
@@ -80,6 +82,17 @@ def _command(value: object) -> object:
     return words
 
 
+def _check(value: object) -> object:
+    """A shell's operator would become an argument, and the check might then pass without doing its work."""
+    words = _command(value)
+    if not words:
+        raise ValueError('give a command, such as "pytest -q"')
+    if isinstance(value, str) and (operator := re.search(r"[&|;<>]+", _QUOTED.sub("", value))):
+        advice = 'give each command a check of its own, or write ["sh", "-c", "..."]'
+        raise ValueError(f"checks run with no shell, so {quoted(operator[0])} would not work: {advice}")
+    return words
+
+
 def _pattern(pattern: str) -> str:
     try:
         shlex.split(pattern)
@@ -130,6 +143,8 @@ Folder = Annotated[Path, BeforeValidator(_filled), AfterValidator(_folder)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Hosts = Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_listed)]
 Command = Annotated[tuple[Word, ...], BeforeValidator(_command)]
+Checks = dict[Name, Annotated[tuple[Word, ...], BeforeValidator(_check)]]
+CheckSeconds = Annotated[float, Field(gt=0, le=86400)]
 
 
 class _Table(BaseModel):
@@ -147,6 +162,11 @@ class WorkspaceSettings(_Table):
     setup: Command = Field((), description="A command that is run once in each new worktree.")
     on_limit: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
         (), description="What to try, in order, when a turn meets a usage limit: targets, and `wait`."
+    )
+    checks: Checks = Field({}, description="Commands, by name, that turnlog runs after a turn to give its `verdict`.")
+    check_timeout: CheckSeconds | None = Field(None, description="In place of the `check_timeout` above.")
+    fix_rounds: int = Field(
+        0, ge=0, le=limits.FIX_ROUNDS, description="How often a failed check is sent back to the agent."
     )
 
 
@@ -175,6 +195,7 @@ class Settings(_Table):
     notify: Command = Field((), description="A command that is run, with JSON on stdin, when a run waits or ends.")
     launch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to get ready.")
     dispatch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to accept a prompt.")
+    check_timeout: CheckSeconds = Field(limits.CHECK_SECONDS, description="Seconds that each check may take.")
     host: str = Field("127.0.0.1", description="The address that `serve` listens on.")
     port: int = Field(7878, ge=0, le=65535, description="The port that `serve` listens on. 0 picks a free one.")
     public_url: Annotated[str, AfterValidator(_origin)] | None = Field(

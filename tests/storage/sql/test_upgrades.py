@@ -12,6 +12,7 @@ from tests.released import archives, state
 from tests.released.releases import DATA
 from tests.support.stores import ALL, OWNER, T0, an_answer, an_interaction, run_ids
 from turnlog.model.queries import RunFilter
+from turnlog.model.records import CommandRun, Receipt
 from turnlog.storage.open import open_store
 from turnlog.storage.sql.rows import as_json
 from turnlog.storage.sql.schema import MIGRATIONS
@@ -21,6 +22,7 @@ ADD_RUN = text("""
     VALUES (:key, :owner, :id, :at, 'completed', 'tool', :asked, 0, :record)
 """)
 ADD_INTERACTION = text("INSERT INTO turnlog_interactions VALUES (:owner, :id, :key, :at, 'accepted', :record)")
+ADD_RECEIPT = text("INSERT INTO turnlog_parts (run_key, part, size, text) VALUES (:key, 'receipt', 0, :text)")
 POLICY = an_answer(decided_by="policy", message="NUL \0 and Größe")
 ANSWERS = {
     "asked nothing": [],
@@ -50,6 +52,25 @@ def test_needed_user_is_filled_in_from_each_runs_interactions(empty_url):
         assert [name for name in ANSWERS if store.get_run(OWNER, name).needed_user] == needed
         assert run_ids(store, needed_user=True) == needed
         assert run_ids(store, needed_user=False) == ["asked nothing", "policy alone"]
+
+
+def test_warnings_are_counted_from_each_runs_receipt(empty_url):
+    warnings = [(), ("one",), ('a "quote","and" NUL \0', "Größe", '"warnings":["')]
+    commands = (CommandRun('echo \'"warnings":["a","b"]\''),)
+    engine = create_engine(empty_url.replace("postgresql:", "postgresql+psycopg:"), poolclass=NullPool)
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(config, "0100")
+        for key, each in enumerate(warnings):
+            record = json.dumps({"id": str(key), "status": "completed", "trigger": "tool", "created_at": T0})
+            row = {"key": key, "owner": OWNER, "at": T0, "id": str(key), "asked": 0, "record": record}
+            connection.execute(ADD_RUN, row)
+            connection.execute(
+                ADD_RECEIPT, {"key": key, "text": as_json(Receipt(last_commands=commands, warnings=each))}
+            )
+    with closing(open_store(empty_url)) as store:
+        assert [store.get_run(OWNER, str(key)).warning_count for key in range(3)] == [None, 1, 3]
 
 
 @pytest.mark.parametrize("backend", archives.BACKENDS)

@@ -11,6 +11,7 @@
     RECALL               answer with the first scripted prompt of the conversation
     SEEN <word>          answer `yes` if the request has the word outside SEEN lines,
                          else `no`
+    ROUND <n> <line>     play that line in fix round n, and not now
     SAY <text>           answer with the text
     CUT <text>           answer with the text, cut short by the limit on output tokens
     REFUSE <text>        answer with the text, stopped by the vendor's filter
@@ -43,6 +44,7 @@ _DIRECTIVE = re.compile(
 _TASK_LINE = re.compile(r"^Task:[ \t\r]*$", re.MULTILINE)
 # Not anchored, and stops at an escaped newline, so that quoted copies match too.
 _SEEN_LINE = re.compile(r"SEEN [^\n\\]*")
+_FIX_ROUND = re.compile(r"^Fix round (\d) of ", re.MULTILINE)
 _TOOL_VERBS = ("RUN", "WRITE", "CALL")
 
 
@@ -90,6 +92,9 @@ def next_step(model: str, history: History, tools: Tools, body: Json) -> Step:
     for entry in history:
         if isinstance(entry, Mark):
             since.append(entry)
+        elif prompts and (fixing := _FIX_ROUND.search(entry)):
+            prompts.append("\n".join(re.findall(rf"^ROUND {fixing[1]} (.*)", prompts[0], re.MULTILINE)))
+            since.clear()
         elif _DIRECTIVE.search(entry) or _TASK_LINE.search(entry):
             prompts.append(entry)
             since.clear()

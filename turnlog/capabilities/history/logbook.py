@@ -52,11 +52,12 @@ class RunQuery(_Filtered, total=False):
     workspace: Names
     client: Names
     server: Names
+    verdict: Names
     caller_run_id: str
     conversation_id: str
     had_interaction: bool
     needed_user: bool
-    group_by: Literal["status", "provider", "model", "workspace", "client", "name", "server", "day"]
+    group_by: Literal["status", "provider", "model", "workspace", "client", "name", "server", "verdict", "day"]
 
 
 class CallQuery(_Filtered, total=False):

@@ -94,6 +94,8 @@ def agents() -> None:
     shell_complete=targets,
     help="At a usage limit, hand over or wait. Repeatable, and tried in order. An empty one turns it off.",
 )
+@click.option("--skip-checks", is_flag=True, help="Do not run the workspace's checks after this turn.")
+@click.option("--fix-rounds", type=int, metavar="N", help="Send a failed check back to the agent up to N times.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For the turn, waiting aside.  [default: 3600]")
 @click.option("--operation-id", metavar="KEY", help="With the same key, a retry never runs the prompt twice.")
 @click.option(
@@ -120,7 +122,7 @@ def run(
     """Start a session with TARGET, a provider or a profile, or continue a SESSION. A PROMPT of - is read from stdin.
 
     The turn is shown live on stderr, and its answer goes to stdout. Ctrl-C stops it. The exit code is 0 if it
-    completed, 1 if it or a dependency failed or it was refused, and 130 if it was stopped.
+    completed, 1 if it was refused, it or a dependency failed or its checks did not pass, and 130 if it was stopped.
 
     \b
     Examples:
@@ -143,6 +145,8 @@ def run(
         "operationId": flags["operation_id"] or f"cli-{uuid4().hex[:16]}",
         **{name: flags[name] for name in ("access", "model", "thinking", "queue")},
         "onLimit": flags["on_limit"] or None,
+        "skipChecks": flags["skip_checks"],
+        "fixRounds": flags["fix_rounds"],
     }
     if not arguments["prompt"].strip():
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")

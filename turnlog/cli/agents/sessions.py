@@ -145,9 +145,10 @@ def revert(typed: str, paths: tuple[str, ...], dry_run: bool, as_json: bool) -> 
 @click.command()
 @_session
 @click.option("--expected-diff", metavar="DIFF_ID", help="Apply only if this is still the session's diff.")
+@click.option("--force", is_flag=True, help="Apply it even if its latest checks did not pass.")
 @dry_run_option
 @json_option
-def apply(typed: str, expected_diff: str | None, dry_run: bool, as_json: bool) -> None:
+def apply(typed: str, expected_diff: str | None, force: bool, dry_run: bool, as_json: bool) -> None:
     """Merge a session's worktree into its workspace.
 
     Your own uncommitted edits stay. A conflict lists the files and changes nothing.
@@ -162,7 +163,7 @@ def apply(typed: str, expected_diff: str | None, dry_run: bool, as_json: bool) -
     with _opened_runtime() as runtime:
         session_id = session_holding(runtime.store, runtime.owner, typed)
         reply, news = runtime.perform_with_note(
-            "apply", sessionId=session_id, expectedDiff=expected_diff, dryRun=dry_run
+            "apply", sessionId=session_id, expectedDiff=expected_diff, force=force, dryRun=dry_run
         )
     _report(reply, news, as_json, "Would apply {files}" if dry_run else "Applied {files}")
 

@@ -13,14 +13,14 @@ from turnlog.capabilities.history.query.replies.shapes import InteractionView, O
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import Json
-from turnlog.model.states import RunStatus
+from turnlog.model.states import RunStatus, Verdict
 from turnlog.model.text import counted, duration, money
 
 from ..common import INTERRUPTED, harmless, print_json, worded
 from ..history.reading import PartReader
 from ..ids import short
-from ..output.details import how_to_answer, outcome_lines, plain, request_lines
-from ..output.terminal import Tone, listed, painted, tone_of
+from ..output.details import how_to_answer, outcome_lines, plain, request_lines, status_line
+from ..output.terminal import Tone, listed, painted
 from .prompts import ask, find_terminal
 from .runtime_thread import RuntimeThread, interrupts_held
 
@@ -122,8 +122,8 @@ class _Turn:
         """Show the run, and those that continue it, to the end. False if a detached command need not stay for that."""
         while (run := self._follow_run()) and (following := run.get("nextRunId")):
             for text, tone in outcome_lines(run):
-                self._say(text, "dim" if tone == "plain" else "alert")
-            self._say(f"{short(self.run_id)} {run['status']}. Its task goes on as {short(following)}.", "alert")
+                self._say(text, "dim" if tone in ("plain", "dim", "good") else "alert")
+            self._say(f"{short(self.run_id)} {status_line(run)[0]}. Its task goes on as {short(following)}.", "alert")
             self.run_id, self._output = following, PartReader(self._runtime.history, following, "output")
         return run is not None
 
@@ -218,7 +218,8 @@ class _Turn:
             money(usage.get("costUsd")),
         )
         self._say("")
-        self._say(f"{short(self.run_id)} {run['status']}: {facts}", tone_of(run["status"]))
+        status, tone = status_line(run)
+        self._say(f"{short(self.run_id)} {status}: {facts}", tone)
         for text, tone in outcome_lines(run):
             self._say(text, "dim" if tone == "plain" and self._options.quiet else tone)
         session = short(reply["session"]["id"])
@@ -227,7 +228,8 @@ class _Turn:
         folders = (f"--workspace {shlex.quote(str(each))}" for each in self._runtime.settings.workspace_flags)
         self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
         unsent = (error := run.get("error")) and error["code"] == Code.DEPENDENCY_FAILED
-        return _EXIT_CODES["failed" if unsent else run["status"]]
+        unproven = run["status"] == RunStatus.COMPLETED and run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
+        return _EXIT_CODES["failed" if unsent or unproven else run["status"]]
 
     def _print_answer(self) -> None:
         """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""

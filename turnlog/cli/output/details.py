@@ -14,6 +14,7 @@ from .terminal import Tone, indented, listed, note, one_line, print_fields, say,
 if TYPE_CHECKING:
     from turnlog.capabilities.history.query.replies.shapes import (
         CallView,
+        CheckView,
         FileView,
         GetReply,
         InteractionView,
@@ -43,15 +44,31 @@ def file_lines(files: Sequence["FileView"], count: int | None = None, most: int 
         yield f"  and {counted(more, 'more file')}", "dim"
 
 
+def _check_lines(check: "CheckView") -> Iterator[Line]:
+    code = f", exit code {check['exitCode']}" if check.get("exitCode") else ""
+    yield f"Check {one_line(check['name'])}: {check['status']}{code}", tone_of(check["status"])
+    if output := check.get("output"):
+        yield "\n".join(indented(plain(output)).split("\n")[-_SHOWN_LINES:]), "plain"
+        yield f"  All of it: turnlog show {short(check['toolCallId'])} --part result", "dim"
+
+
 def outcome_lines(run: "RunView") -> Iterator[Line]:
-    """What a reader must not miss: the changed files, the warnings and the error."""
+    """What a reader must not miss: the changed files, the checks, the warnings and the error."""
     receipt = run.get("receipt") or {}
     yield from file_lines(receipt.get("files") or (), receipt.get("fileCount"), _SHOWN_FILES)
+    for check in receipt.get("checks") or ():
+        yield from _check_lines(check)
     for warning in receipt.get("warnings", []):
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):
         again = f" Try again at {error['retryAt']}." if "retryAt" in error and "nextRunId" not in run else ""
         yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
+
+
+def status_line(run: "RunView") -> Line:
+    """A run that completed is shown as good only if its checks agree."""
+    verdict = run.get("verdict")
+    return listed(run["status"], verdict and f"verdict {verdict}"), tone_of(verdict or run["status"])
 
 
 def request_lines(request: "InteractionView") -> Iterator[Line]:
@@ -110,7 +127,8 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     run = reply["run"]
     usage, receipt = run.get("usage") or {}, run.get("receipt") or {}
     meta = {name: value for name, value in (run.get("triggerMeta") or {}).items() if name != "operationId"}
-    say(f"{run['id']}  {run['status']}", tone_of(run["status"]))
+    status, tone = status_line(run)
+    say(f"{run['id']}  {status}", tone)
     print_fields(
         {
             "Title": None if "prompt" in run else run.get("title"),
@@ -137,7 +155,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     if calls := reply.get("toolCalls"):
         say()
         tables.print_calls(calls, zone, of_run=True)
-        if earlier := run["toolCallCount"] - len(calls):
+        if earlier := run["toolCallCount"] - sum("check" not in call for call in calls):
             say(f"{earlier:,} more: turnlog calls --run {short(run['id'])}", "dim")
     if answered := [each for each in reply.get("interactions", ()) if each["status"] != "pending"]:
         say()
@@ -145,7 +163,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     _text(run, "result", run.get("result"))
     if "files" in receipt:
         _heading("Changed files" if receipt["files"] else "No files changed")
-    elif "error" in run or receipt.get("warnings"):
+    elif "error" in run or "verdict" in run or receipt.get("warnings"):
         say()
     for line in outcome_lines(run):
         say(*line)

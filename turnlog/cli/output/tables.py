@@ -72,6 +72,8 @@ def print_runs(
         Column("RUN", "id"),
         Column("CREATED", drop_order=1),
         Column("STATUS", "status"),
+        Column("VERDICT", "status"),
+        Column("WARNINGS", "number", drop_order=2),
         Column("AGENT", drop_order=2),
         Column("MODEL", drop_order=9),
         Column("WORKSPACE", drop_order=5),
@@ -88,6 +90,8 @@ def print_runs(
             _id(run["id"]),
             _when(run["createdAt"], zone),
             run["status"],
+            run.get("verdict"),
+            str(run.get("warningCount") or ""),
             run.get("provider"),
             run.get("model"),
             None if of_session else run.get("workspace"),
@@ -264,8 +268,12 @@ def print_overview(overview: "Description") -> None:
         print_table((Column("PROFILE", "id"), machine, *columns), rows)
     if workspaces := overview["workspaces"]:
         say()
-        rows = [[each["name"], each.get("machine"), each["maxAccess"], each["path"]] for each in workspaces]
-        print_table((Column("WORKSPACE", "id"), machine, Column("MAX ACCESS"), Column("PATH", "prose")), rows)
+        rows = [
+            [each["name"], each.get("machine"), each["maxAccess"], each["path"], listed(*(each.get("checks") or ()))]
+            for each in workspaces
+        ]
+        about = Column("MAX ACCESS"), Column("PATH", "prose"), Column("CHECKS", "prose", drop_order=1)
+        print_table((Column("WORKSPACE", "id"), machine, *about), rows)
     if missing := [problem for each in overview["providers"] if (problem := each.get("problem"))]:
         note("\n".join(["", *missing]))
     for problem in (*(overview.get("profileErrors") or ()), *(overview.get("profileWarnings") or ())):

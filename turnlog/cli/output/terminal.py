@@ -14,8 +14,8 @@ Tone = Literal["plain", "bold", "dim", "good", "bad", "alert"]
 
 _CODES: dict[Tone, str] = {"bold": "1", "dim": "2", "good": "32", "bad": "31", "alert": "33"}
 _STATUS_TONES: dict[str, Tone] = {
-    **dict.fromkeys(("completed", "accepted", "online", "ready"), "good"),
-    **dict.fromkeys(("failed", "denied", "declined"), "bad"),
+    **dict.fromkeys(("completed", "passed", "accepted", "online", "ready"), "good"),
+    **dict.fromkeys(("failed", "error", "denied", "declined"), "bad"),
     **dict.fromkeys(("waiting", "pending"), "alert"),
     **dict.fromkeys(("cancelled", "offline", "unavailable"), "dim"),
 }

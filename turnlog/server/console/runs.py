@@ -7,7 +7,7 @@ from starlette.responses import Response
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import RUN_FILTERS
-from turnlog.model.states import RunStatus
+from turnlog.model.states import RunStatus, Verdict
 
 from .request import ConsoleRequest
 
@@ -45,6 +45,7 @@ async def show(request: ConsoleRequest) -> Response:
         filters=filters,
         selects={
             "status": {status.value: status.title() for status in RunStatus},
+            "verdict": {verdict.value: verdict.title() for verdict in Verdict},
             **{name: {value: value for value in values} for name, values in choices.items()},
             "since": _PERIODS,
         },

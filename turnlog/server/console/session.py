@@ -70,6 +70,7 @@ async def show(request: ConsoleRequest) -> Response:
         session=found["session"],
         turns=_tree_rows(found["runs"], found["session"].get("activeRunId")),
         earlier=found.get("nextCursor"),
+        verdict=next(filter(None, (run.get("verdict") for run in reversed(found["runs"]))), None),
         patch=await request.unless_damaged(
             request.reader.read(Queries.diff_page, CONSOLE, request.subject_id, recent=request.is_refresh)
         ),
@@ -83,7 +84,9 @@ async def act(request: ConsoleRequest) -> Response:
         case "apply":
             # A page that showed no diff has none to send, and then nothing may be applied.
             shown = request.form.get("expectedDiff") or NO_DIFF
-            done, note = await request.run_job("apply", sessionId=session_id, expectedDiff=shown)
+            done, note = await request.run_job(
+                "apply", sessionId=session_id, expectedDiff=shown, **request.posted("force")
+            )
             files = done.get("files")
             return request.redirect(here, f"Applied {counted(len(files), 'file')}." if files else None, note)
         case "discard":

@@ -21,7 +21,16 @@ from ..settings import KEYS, Settings, load_settings
 from .delegation import checked_config
 from .stores import redactor_of
 
-RELOADED = ("workspaces", "workspace_roots", "providers", "notify", "max_running", "launch_timeout", "dispatch_timeout")
+RELOADED = (
+    "workspaces",
+    "workspace_roots",
+    "providers",
+    "notify",
+    "max_running",
+    "launch_timeout",
+    "dispatch_timeout",
+    "check_timeout",
+)
 
 
 def _digest(value: object) -> str:

@@ -48,6 +48,9 @@ def workspaces_of(settings: Settings) -> dict[str, Workspace]:
             allow=each.allow,
             setup=each.setup,
             on_limit=each.on_limit,
+            checks=each.checks,
+            check_seconds=each.check_timeout or settings.check_timeout,
+            fix_rounds=each.fix_rounds,
         )
         for name, each in settings.workspaces.items()
     }

@@ -89,6 +89,7 @@ class MemoryUpkeep(MemoryBase):
         with self.unit_of_work(owner) as rows:
             if (stored := rows.receipts.get(run_id)) and stored.files is None:
                 rows.receipts[run_id] = receipt
+                rows.put_run(replace(rows.runs[run_id], warning_count=len(receipt.warnings)))
                 if diff is not None:
                     rows.put_text(run_id, Part.DIFF, diff)
                 rows.signal(run_id)

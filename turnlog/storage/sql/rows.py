@@ -71,6 +71,7 @@ def run_columns(run: Run) -> Values:
         "workspace": _optional(run.workspace),
         "client": _optional(run.client),
         "server": _optional(run.server),
+        "verdict": _optional(run.verdict),
         "had_interaction": int(run.had_interaction),
         "needed_user": 1 if run.needed_user else None,
         "session_id": _optional(run.session_id),

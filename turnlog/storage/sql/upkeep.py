@@ -195,7 +195,8 @@ class SqlUpkeep(SqlBase):
             if diff is not None:
                 texts[Part.DIFF] = payloads.store(tx, Part.DIFF, diff, replacing=texts.get(Part.DIFF))
             held = [StoredCall(each.call, each.arguments, each.result) for each in read_calls(tx, [key])]
-            _write_anew(work, tracked, tracked.run, texts, held, read_interactions(tx, key))
+            run = replace(tracked.run, warning_count=len(receipt.warnings))
+            _write_anew(work, tracked, run, texts, held, read_interactions(tx, key))
             work.signal(run_id)
 
     def compact(self) -> None:

@@ -40,7 +40,7 @@ class NotYet:
 
     @staticmethod
     def of(run: Run) -> "NotYet":
-        return NotYet((run.id,), f"{run.id} is {run.activity or run.status}; tool calls so far: {run.tool_call_count}")
+        return NotYet((run.id,), f"{run.id} is {run.activity or run.status}; tool calls so far: {run.agent_call_count}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -145,6 +145,7 @@ class Recorder:
         self.warnings: list[str] = []
         self.ended_calls: Counter[CallStatus] = Counter()
         self.call_count = 0
+        self._check_count = 0
         self.latest_call: ToolCall | None = None
         """The call that the latest `Called` was news of."""
         self.unapproved: set[str] = set()
@@ -304,8 +305,11 @@ class Recorder:
         self._new_calls[call.id] = CallUpdate(call, arguments, result)
         self.pending_bytes += _ROW_BYTES
         ends = not is_live(call.status) and (old is None or is_live(old.status))
-        if ends:
+        if ends and not call.check:
             self.ended_calls[call.status] += 1
+        if call.check and old is None:
+            self._check_count += 1
+            self.note(check_call_count=self._check_count)
         if self.run.trigger == Trigger.SUBAGENT:
             self._log_call(old, call, result, ends=ends)
 
@@ -334,6 +338,7 @@ class Recorder:
             title=self._clean(event.title, _LINE_CHARS) if event.title else old.title if old else None,
             paths=self._paths(event.paths) if event.paths else old.paths if old else (),
             finished_at=(old and old.finished_at) or (None if is_live(status) else at),
+            check=old.check if old else event.check,
         )
 
     def _log_call(self, old: ToolCall | None, call: ToolCall, result: str | None, *, ends: bool) -> None:

@@ -36,6 +36,8 @@ _OPTIONS = (
     "queue",
     "depends_on",
     "on_limit",
+    "skip_checks",
+    "fix_rounds",
 )
 _ON_SESSION = (("session_id",), ())
 
@@ -52,7 +54,7 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Operation.STOP: (("session_id",), ("run_id",)),
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
     Operation.REVERT: (("run_id",), ("session_id", "paths", "dry_run")),
-    Operation.APPLY: (("session_id",), ("expected_diff", "dry_run")),
+    Operation.APPLY: (("session_id",), ("expected_diff", "dry_run", "force")),
     Operation.DISCARD: _ON_SESSION,
     Operation.DELETE: _ON_SESSION,
 }
@@ -116,6 +118,10 @@ class SessionArguments(Arguments):
     queue: bool = Field(False, description="Wait for the folder (start) or earlier turns (resume). Default false.")
     depends_on: Many[Text] = Field((), description="Runs that must complete first. The agent gets their answers.")
     on_limit: Many[Setting] | None = Field(None, description='At a usage limit, try in order: targets, "wait".')
+    skip_checks: bool = Field(False, description="Do not run the workspace's checks. Default false.")
+    fix_rounds: int | None = Field(
+        None, ge=0, le=limits.FIX_ROUNDS, description="Turns to fix failed checks in: default 0, at most 5."
+    )
     interaction_id: Text | None = Field(None, description="From the run's `pending`.")
     decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
@@ -126,6 +132,7 @@ class SessionArguments(Arguments):
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
     expected_diff: Text | None = Field(None, description="apply: the diffId that get gave. Refused if that is stale.")
     dry_run: bool = Field(False, description="Only say what would change. Default false.")
+    force: bool = Field(False, description="Land work whose checks did not pass. Default false.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 

@@ -225,6 +225,8 @@ class _Draft:
             )
         asked = last.asked_on_limit if last and args.on_limit is None else args.on_limit
         on_limit = profile.on_limit if profile and asked is None else asked
+        asked_rounds = last.asked_fix_rounds if last and args.fix_rounds is None else args.fix_rounds
+        fix_rounds = profile.fix_rounds if profile and asked_rounds is None else asked_rounds
         return Turn(
             origin_machine_id=self._catalog.machine_id,
             origin_lease_id=self._submitter.lease_id,
@@ -238,6 +240,9 @@ class _Draft:
             depends_on=tuple(dict.fromkeys(args.depends_on)),
             on_limit=place.workspace.on_limit if on_limit is None else on_limit,
             asked_on_limit=asked,
+            skip_checks=args.skip_checks,
+            fix_rounds=place.workspace.fix_rounds if fix_rounds is None else fix_rounds,
+            asked_fix_rounds=asked_rounds,
         )
 
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
@@ -283,6 +288,8 @@ def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], st
         "fromSessionId": turn.from_session_id,
         "dependsOn": list(turn.depends_on),
         "onLimit": [redact(entry) for entry in turn.on_limit],
+        "skipChecks": turn.skip_checks,
+        "fixRounds": turn.fix_rounds,
         "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
     }
     return {key: value for key, value in meta.items() if value} or None

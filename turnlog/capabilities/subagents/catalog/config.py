@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from turnlog.model import limits
 from turnlog.model.access import Access
 
 from ..providers.declaration import Provider
@@ -17,6 +18,9 @@ class Workspace:
     allow: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     on_limit: tuple[str, ...] = ()
+    checks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    check_seconds: float = limits.CHECK_SECONDS
+    fix_rounds: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

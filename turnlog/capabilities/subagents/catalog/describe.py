@@ -63,6 +63,7 @@ def _profile_view(profile: ProfileInfo, machine: str | None) -> ProfileView:
 
 def _workspace_view(place: Place, machine: str | None, now: int) -> WorkspaceView:
     view = WorkspaceView(name=place.name, path=place.workspace.path, maxAccess=place.workspace.max_access)
+    view["checks"] = list(place.workspace.checks) or None
     return present(view | {"machine": machine, "offline": not place.machine.online(now) or None})
 
 

@@ -15,7 +15,19 @@ from ..admission.arguments import is_plain_setting
 from .config import AgentsConfig
 
 WORKSPACE_FOLDER = Path(".turnlog/agents")
-_KEYS = ("name", "description", "provider", "model", "thinking", "effort", "access", "on_limit", "disabled")
+_KEYS = (
+    "name",
+    "description",
+    "provider",
+    "model",
+    "thinking",
+    "effort",
+    "access",
+    "on_limit",
+    "fix_rounds",
+    "disabled",
+)
+_AS_THE_TOOL_SPELLS = {key.replace("_", ""): key for key in _KEYS}
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _FILE_BYTES = 64 * limits.KIB
 _FRONT_MATTER = re.compile(r"(\s*---[ \t]*\n)(.*?)^---[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
@@ -74,7 +86,7 @@ def _front_matter(text: str) -> tuple[dict[str, tuple[int, Value]], str]:
     fields: dict[str, tuple[int, Value]] = {}
     for key, value in root.value:
         name, line = str(key.value).strip().casefold(), first + key.start_mark.line
-        name = "on_limit" if name == "onlimit" else name  # as the tool spells it
+        name = _AS_THE_TOOL_SPELLS.get(name, name)
         if name in fields:
             raise ProfileError(line, f"The key {quoted(name)} is given twice.")
         if not value.tag.endswith(":null"):
@@ -119,6 +131,7 @@ def parse_profile(
         if not is_plain_setting(value(key) or ""):
             raise ProfileError(fields[key][0], f"`{key}` must be a name on one line that does not start with `-`.")
     access = choice("access", Access)
+    fix_rounds = choice("fix_rounds", map(str, range(limits.FIX_ROUNDS + 1)))
     info = ProfileInfo(
         name=name,
         provider=provider,
@@ -127,6 +140,7 @@ def parse_profile(
         thinking=thinking or effort,
         access=Access(access) if access else None,
         on_limit=_names("on_limit", *fields["on_limit"]) if "on_limit" in fields else None,
+        fix_rounds=int(fix_rounds) if fix_rounds else None,
         workspace=workspace,
     )
     return Profile(info, body), warnings

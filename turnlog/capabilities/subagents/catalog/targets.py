@@ -57,7 +57,12 @@ def places_on(machines: list[Machine]) -> list[Place]:
 
 def _info(workspace: Workspace) -> WorkspaceInfo:
     return WorkspaceInfo(
-        name=workspace.name, path=str(workspace.path), max_access=workspace.max_access, on_limit=workspace.on_limit
+        name=workspace.name,
+        path=str(workspace.path),
+        max_access=workspace.max_access,
+        on_limit=workspace.on_limit,
+        checks=tuple(workspace.checks),
+        fix_rounds=workspace.fix_rounds,
     )
 
 

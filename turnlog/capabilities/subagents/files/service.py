@@ -25,9 +25,10 @@ from .closing import Closing
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.folder import remove_tree
-from .snapshots.receipts import Changes, Receipts
+from .snapshots.receipts import Changes, Postponed, Receipts
 from .undo.atomic_edits import AtomicEdits
 from .undo.reverts import Reverts
+from .verdicts import Verdicts
 from .worktree_jobs import WorktreeJobs
 from .worktrees.checkouts import Worktrees, run_setup
 from .worktrees.inheriting import create_from
@@ -61,7 +62,10 @@ class Files:
         self._receipts = Receipts(state, redactor, active_runs, atomic_edits)
         self._closing = Closing(store, state, active_runs, self._receipts, diffs)
         self._reverts = Reverts(store, state, redactor, active_runs, atomic_edits, self._receipts, diffs, lease_id)
-        self._worktree_jobs = WorktreeJobs(store, redactor, active_runs, atomic_edits, worktrees, removal, diffs)
+        self.verdicts = Verdicts(store, state)
+        self._worktree_jobs = WorktreeJobs(
+            store, redactor, active_runs, atomic_edits, worktrees, removal, diffs, self.verdicts
+        )
 
     def follow(self, owner: str, session: Session) -> Session:
         """One of this machine's sessions, moved to where its workspace is now."""
@@ -182,6 +186,11 @@ class Files:
     def begin(self, owner: str, run: Run, folder: Path) -> Timeline | None:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
         return self._receipts.begin(owner, run, folder)
+
+    def settle(self, run: Run, timeline: Timeline | None) -> None:
+        """Take the closing snapshot ahead of `close`, so that what is written from now on is not the run's change."""
+        with suppress(Postponed):
+            self._receipts.close(run, timeline)
 
     def close(self, run: Run, timeline: Timeline | None = None) -> Changes:
         """Take the closing snapshot, after a restart with no `timeline`. It never raises, and needs no database."""

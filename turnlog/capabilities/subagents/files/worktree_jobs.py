@@ -12,9 +12,10 @@ from turnlog.storage.contract import Store
 
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
-from .snapshots.file_state import Edits, named
+from .snapshots.file_state import Edits, named, same
 from .snapshots.patches import describe
 from .undo.atomic_edits import AtomicEdits, EditBatch, bookkeeping
+from .verdicts import Verdicts
 from .worktrees import applying
 from .worktrees.checkouts import Worktrees
 from .worktrees.left_behind import left_behind
@@ -38,6 +39,7 @@ class WorktreeJobs:
         worktrees: Worktrees,
         removal: Removal,
         session_diffs: SessionDiffs,
+        verdicts: Verdicts,
     ) -> None:
         self._store = store
         self._redactor = redactor
@@ -46,6 +48,7 @@ class WorktreeJobs:
         self._worktrees = worktrees
         self._removal = removal
         self._session_diffs = session_diffs
+        self._verdicts = verdicts
 
     def apply(self, owner: str, job: Job, session: Session, workspace: Path) -> JobResult:
         with self._active_runs.lock():
@@ -60,10 +63,17 @@ class WorktreeJobs:
                     raise TurnlogError(Code.CONFLICT, _STALE)
                 rest = "Newer changes are waiting: read the diff again." if work.inside else _NOTHING
                 return JobResult(note=f"That diff has already been applied. {rest}")
+            # A job that is being finished for a process that died has passed the gate.
+            checked = (
+                self._verdicts.gate(owner, session, record.root / record.prefix, force=job.force or bool(earlier))
+                if work.inside
+                else None
+            )
             objects = self._worktrees.objects(session.id)
             edits = earlier.edits if earlier else applying.plan(work, objects).checked(workspace)
             # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
             left, notes = left_behind(work), [] if edits else [_NOTHING]
+            notes += filter(None, [checked, self._unchecked_merges(session, work, edits)])
             if phrases := "; ".join(left.phrases()):
                 notes.append(f"Not applied, and still in {record.root}: {phrases}.")
             diff_id = work.diff_id() if job.dry_run else None
@@ -79,6 +89,13 @@ class WorktreeJobs:
         with suppress(TurnlogError, OSError):  # for readers who cannot reach this machine
             self._session_diffs.keep(owner, session.id, self._worktrees.work(session, whole=False))
         return result
+
+    def _unchecked_merges(self, session: Session, work: Work, edits: Edits) -> str | None:
+        inside = work.inside
+        merged = [path for path, edit in edits.items() if path in inside and not same(edit.after, inside[path].after)]
+        if not (merged and self._verdicts.last(session)):
+            return None
+        return f"Merged with changes in the workspace, and so changed since they were checked: {named(merged)}."
 
     def discard(self, owner: str, job: Job, session: Session) -> JobResult:
         if not (session.isolated or session.damaged):

@@ -80,6 +80,7 @@ class Jobs:
             paths=args.paths,
             expected_diff=args.expected_diff,
             dry_run=args.dry_run,
+            force=args.force,
             areas=areas_of(kind, session),
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)

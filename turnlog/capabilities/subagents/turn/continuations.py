@@ -1,4 +1,4 @@
-"""Making the turn that continues a run. `on_limit` decides when there is one."""
+"""Making the turn that continues a run. `on_limit` and `fix_rounds` decide when there is one."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from turnlog.model.turns import Assignee, Continuation
 from ..admission.permissions import least
 from .preparation import Prepared
 
-_SAME_META = ("fromSessionId", "attachments", "onLimit")
+_SAME_META = ("fromSessionId", "attachments", "onLimit", "skipChecks", "fixRounds")
 
 
 def assignee_of(prepared: Prepared) -> Assignee:
@@ -43,6 +43,7 @@ def continuation_of(
     created_at = next_time(prepared.session, now)
     meta = {name: value for name, value in (run.trigger_meta or {}).items() if name in _SAME_META}
     meta |= {"continuesRunId": run.id, "profile": to.profile, "thinking": to.thinking and redactor.text(to.thinking)}
+    meta["fixRound"] = prepared.turn.fix_round
     following = Run(
         id=new_id(Prefix.RUN, created_at),
         status=RunStatus.QUEUED,

@@ -6,7 +6,7 @@ from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.texts.session_diffs import DiffFinder
 from turnlog.model.errors import TurnlogError
 from turnlog.model.queries import Chunk, Excerpt, RunDetail
-from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind
+from turnlog.model.records import Check, FileChange, Run, Session, ToolCall, ToolKind
 from turnlog.storage.contract import Store
 
 _DIGEST_CHARS = 90_000
@@ -17,6 +17,7 @@ _FILES = 40
 _COMMANDS = 5
 _DENIALS = 40
 _COMMAND_CHARS = 300
+_CHECK_CHARS = 1000
 
 
 def compose(
@@ -75,18 +76,18 @@ def _dependencies(store: Store, owner: str, chains: Sequence[Sequence[Run]], roo
     ]
 
 
-def _quoted(text: str) -> str:
+def as_data(text: str) -> str:
     """No line of it can pass for one of ours, such as `Task:`."""
     return "\n".join(f"> {line}" for line in text.splitlines())
 
 
 def _excerpt(label: str, excerpt: Excerpt | None) -> str | None:
-    return f"{label}:\n{_quoted(excerpt.text)}{'' if excerpt.whole else ' [cut]'}" if excerpt else None
+    return f"{label}:\n{as_data(excerpt.text)}{'' if excerpt.whole else ' [cut]'}" if excerpt else None
 
 
 def _some(lines: Sequence[str]) -> str:
     more = f"\n> and {len(lines) - _FILES} more" if len(lines) > _FILES else ""
-    return _quoted("\n".join(line[:_COMMAND_CHARS] for line in lines[:_FILES])) + more
+    return as_data("\n".join(line[:_COMMAND_CHARS] for line in lines[:_FILES])) + more
 
 
 def _files(detail: RunDetail | None) -> Sequence[FileChange]:
@@ -98,16 +99,29 @@ def _command(call: ToolCall) -> str:
     return f"{(call.title or call.name)[:_COMMAND_CHARS]}  ({end})"
 
 
+def check_results(checks: Sequence[Check], most: int | None = None) -> str:
+    """With the last `most` characters of each one's output."""
+
+    def result(check: Check) -> str:
+        code = "" if check.exit_code is None else f" (exit {check.exit_code})"
+        output = f"\n{as_data(check.output[-most:] if most else check.output)}" if check.output else ""
+        return f"- {check.name}: {check.status}{code}{output}"
+
+    return "\n".join(map(result, checks))
+
+
 def _turn(detail: RunDetail) -> str:
     run = detail.run
-    commands = [_command(row.call) for row in detail.calls if row.call.kind is ToolKind.EXECUTE][-_COMMANDS:]
+    calls, checks = (row.call for row in detail.calls), detail.receipt.checks if detail.receipt else ()
+    commands = [_command(call) for call in calls if call.kind is ToolKind.EXECUTE and not call.check][-_COMMANDS:]
     files = _some([f"{file.change} {file.path}" for file in _files(detail)])
     lines = [
         f"## A turn by {run.provider}: {run.status}{f' ({run.error.code})' if run.error else ''}",
         _excerpt("The user asked", detail.prompt),
-        "Last commands:\n" + _quoted("\n".join(commands)) if commands else None,
+        "Last commands:\n" + as_data("\n".join(commands)) if commands else None,
         f"Files changed:\n{files}" if files else None,
         _excerpt("The agent answered", detail.result),
+        f"turnlog's own checks, after the turn:\n{check_results(checks, _CHECK_CHARS)}" if checks else None,
     ]
     return "\n".join(filter(None, lines))
 
@@ -152,7 +166,7 @@ def _diff(store: Store, owner: str, session: Session, room: int) -> str:
         return "Its diff could not be read. Look at the files themselves."
     if not (chunk and chunk.data):
         return "No change to any file was recorded for it."
-    text = _quoted(chunk.data.decode(errors="ignore"))
+    text = as_data(chunk.data.decode(errors="ignore"))
     whole = len(chunk.data) == chunk.size and len(text) <= room
     return f"{heading}\n{text[:room]}" + ("" if whole else "\n[cut: read the files for the rest]")
 
@@ -163,8 +177,8 @@ def _denials(store: Store, owner: str, run: Run) -> str:
     denied = [(each.ask, reason) for each in asked if (reason := each.deferred_reason)][-_DENIALS:]
     most = min(_TEXT_CHARS, _DIGEST_CHARS // 4 // max(len(denied), 1))
     lines = [
-        f"Request:\n{_quoted((ask.command or ask.title)[:_COMMAND_CHARS])}\n"
-        f"Reason:\n{_quoted(reason[:most])}{' [cut]' if len(reason) > most else ''}"
+        f"Request:\n{as_data((ask.command or ask.title)[:_COMMAND_CHARS])}\n"
+        f"Reason:\n{as_data(reason[:most])}{' [cut]' if len(reason) > most else ''}"
         for ask, reason in denied
     ]
     return "\n".join(["The user denied these requests in the last turn, for these reasons.", *lines]) if lines else ""

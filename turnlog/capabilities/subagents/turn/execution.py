@@ -32,6 +32,7 @@ from turnlog.storage.outbox import Ending
 from ..approvals.pending import Approvals
 from ..approvals.policy import Policy
 from ..catalog.targets import Catalog
+from ..checks.checker import Checker, Findings, may_check
 from ..files import Changes, Files, Timeline
 from ..processes.environment import child_environment
 from ..providers.base import AskResponse, ContextLost
@@ -39,6 +40,7 @@ from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
 from .children import end_children
+from .fix_rounds import after_faults, check_faults
 from .on_limit import after_limit
 from .preparation import Prepared, briefed, prepare
 from .receipts import closing_update
@@ -83,6 +85,7 @@ class Execution:
         self._snapshot: anyio.Event | None = None
         self._quotas: dict[str, Quota] = {}
         self._timeline: Timeline | None = None
+        self._findings = Findings()
         self._step_timer = Timer()
         self._run_timer = Timer()
         self._tasks: TaskGroup
@@ -118,7 +121,7 @@ class Execution:
 
     async def run(self) -> None:
         try:
-            await self._publish(await self._execute())
+            await self._publish(await self._checked(await self._execute()))
         finally:
             self._recording.release()  # after a bug, the supervisor ends the run
 
@@ -138,6 +141,26 @@ class Execution:
                 self._store, self._publisher, self._signals, self._run, shutting_down=self._shutting_down
             )
         return outcome
+
+    async def _checked(self, outcome: Outcome) -> Outcome:
+        """The outcome once the workspace's checks are done. Only an `abort` that cuts them short changes it."""
+        if not (outcome.status is RunStatus.COMPLETED and (prepared := self._prepared) and prepared.workspace.checks):
+            return outcome
+        checker = Checker(
+            run=self._run,
+            prepared=prepared,
+            store=self._store,
+            files=self._files,
+            redactor=self._redactor,
+            recording=self._recording,
+            environment=child_environment(self._catalog.config),
+        )
+        await anyio.to_thread.run_sync(self._files.settle, self._run, self._timeline)
+        with anyio.CancelScope() as self._preparing:
+            if not self._aborted:
+                self._findings = await checker.findings()
+                return outcome
+        return self._aborted if self._aborted and may_check(prepared) else outcome
 
     async def _outcome(self) -> Outcome:
         try:
@@ -309,7 +332,8 @@ class Execution:
             return last
         self._catalog.limits.learn(self._run.provider or "", last.end, list(self._quotas.values()))
         prepared = replace(self._prepared, run=self._run)
-        return replace(last, end=after_limit(last.end, prepared, self._catalog, self._redactor, accepted=accepted))
+        end = after_faults(last.end, check_faults(self._findings, prepared), prepared, self._redactor)
+        return replace(last, end=after_limit(end, prepared, self._catalog, self._redactor, accepted=accepted))
 
     async def _publish(self, outcome: Outcome) -> None:
         recorder = self._recorder
@@ -324,7 +348,9 @@ class Execution:
 
         def publish() -> None:
             shutil.rmtree(self._state.scratch / self._run.id, ignore_errors=True)
-            last = self._with_what_follows(closing_update(recorder, outcome, changes), accepted=accepted)
+            commands = self._prepared.workspace.checks.values() if self._prepared else ()
+            last = closing_update(recorder, outcome, changes, findings=self._findings, check_commands=commands)
+            last = self._with_what_follows(last, accepted=accepted)
             updates = (*earlier, settled(last, stored) if stored else last)
             self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))
 

@@ -1,20 +1,24 @@
 """A run's receipt, built from its tool calls and its snapshots, and never from what the agent says."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from turnlog.capabilities.history.record.receipts import receipt_of, unapproved_calls
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.model.events import Outcome
 from turnlog.model.queries import CallFilter, Window
-from turnlog.model.records import Interaction, Part, ToolCall
+from turnlog.model.records import Interaction, Part, ToolCall, verdict_of
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 
+from ..checks.agents_tests import unproven_tests
+from ..checks.checker import Findings
+from ..checks.tampering import tampering
 from ..files import Changes
 
 _PAGE = 1000
+_UNCHECKED = Findings()
 
 
 def stored_calls(store: Store, owner: str, run_id: str) -> Iterator[ToolCall]:
@@ -31,13 +35,24 @@ def closing_update(
     changes: Changes,
     calls: Sequence[ToolCall] | None = None,
     requests: Sequence[Interaction] = (),
+    findings: Findings = _UNCHECKED,
+    check_commands: Iterable[Sequence[str]] = (),
 ) -> RunUpdate:
     """A run's last update, with diffs and receipt. `calls` and `requests` are for a recorder that saw none."""
     if changes.diff is not None:
         recorder.add_part(Part.DIFF, changes.diff)
     recorder.note(diffs=changes.session_diffs)
-    counts = recorder.ended_calls if calls is None else Counter(call.status for call in calls)
+    own = [call for call in (recorder.calls if calls is None else calls) if not call.check]
+    counts = recorder.ended_calls if calls is None else Counter(call.status for call in own)
     unapproved = recorder.unapproved if calls is None else unapproved_calls(requests)
-    receipt = receipt_of(recorder.calls if calls is None else calls, counts, unapproved)
-    warnings = (*receipt.warnings, *changes.warnings, *recorder.warnings)
-    return recorder.finish(outcome, replace(receipt, files=changes.files, warnings=warnings))
+    receipt = receipt_of(own, counts, unapproved)
+    warnings = (
+        *(() if findings.checks else unproven_tests(own)),
+        *tampering(changes.files or (), check_commands),
+        *receipt.warnings,
+        *changes.warnings,
+        *findings.warnings,
+        *recorder.warnings,
+    )
+    last = recorder.finish(outcome, replace(receipt, files=changes.files, checks=findings.checks, warnings=warnings))
+    return replace(last, end=last.end and replace(last.end, verdict=verdict_of(findings.checks)))

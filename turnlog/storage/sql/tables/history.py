@@ -13,12 +13,21 @@ from .base import Row, table_of
 
 _INDEXED_FACETS = ("status", "trigger", "name", "provider", "workspace", "client", "had_interaction")
 """Each facet's index holds these too, so that PostgreSQL counts a mix from one index. One more would rebuild all."""
-RUN_FACETS = (*_INDEXED_FACETS, "server")
+RUN_FACETS = (*_INDEXED_FACETS, "server", "verdict")
 """Filters with few values. Each has an index, and tags in the search index wherever it is not NULL."""
 RUN_FLAGS = ("needed_user",)
 """Filters that are 1 for few runs, and else NULL. They have no tags, so a migration can set them for stored runs."""
 RUN_LINKS = ("session_id", "caller_run_id", "conversation_id", "server_id")
-RUN_FIGURES = ("model", "duration_ms", "input_tokens", "cached_tokens", "output_tokens", "cost_usd", "server")
+RUN_FIGURES = (
+    "model",
+    "duration_ms",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "cost_usd",
+    "server",
+    "verdict",
+)
 CALL_FACETS = ("name", "kind", "status")
 CALL_LINKS = ("session_id", "server_id")
 """Copies of its run's."""
@@ -75,6 +84,7 @@ class RunTable(Row, table=True):
     workspace: str | None
     client: str | None
     server: str | None
+    verdict: str | None
     had_interaction: int
     needed_user: int | None
     session_id: str | None

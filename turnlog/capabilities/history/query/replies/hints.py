@@ -8,7 +8,7 @@ from turnlog.model.advice import Advice
 from turnlog.model.clock import MINUTE, rfc3339
 from turnlog.model.errors import Code
 from turnlog.model.queries import RunDetail
-from turnlog.model.records import AskKind, Run, Trigger
+from turnlog.model.records import AskKind, Run, Trigger, Verdict
 from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
@@ -39,8 +39,17 @@ class Hints:
             later = f"It will not start before {rfc3339(start)}." if (start := run.not_before or 0) > now else None
             return joined(f"Still {run.status}.", later, self.poll(run.id), self.silence(run, now))
         if run.next_run_id:
-            return f"Its task goes on as {run.next_run_id}, so do not send it again. {self.poll(run.next_run_id)}"
-        return self._ended(detail)
+            goes_on = f"Its task goes on as {run.next_run_id}, so do not send it again."
+            return joined(self._failed_check(detail), goes_on, self.poll(run.next_run_id))
+        return joined(self._failed_check(detail), self._ended(detail))
+
+    def _failed_check(self, detail: RunDetail) -> str | None:
+        checks = detail.receipt.checks if detail.receipt else ()
+        check = next((each for each in checks if each.status is detail.run.verdict), None)
+        if check is None or check.status is Verdict.PASSED:
+            return None
+        what = "failed, whatever the answer says" if check.status is Verdict.FAILED else "could not be run to its end"
+        return f"The check {check.name} {what}. For its output, call {self.prefix}get with id {check.call_id}."
 
     def silence(self, run: Run, now: int) -> str | None:
         quiet = now - (run.last_activity_at or run.started_at or now)
@@ -55,11 +64,13 @@ class Hints:
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
         ids = {run.id for run in runs}
         continued = next((run for run in runs if run.next_run_id and run.next_run_id not in ids), None)
+        failing = [run.id for run in runs if run.verdict not in (None, Verdict.PASSED) and not run.next_run_id]
         wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
         return joined(
             self.needs_answer(waiting.id) if waiting else None,
             (self.poll(going[0].id) if len(going) == 1 else wait) if going else None,
             silent,
+            f"The checks of {', '.join(failing)} did not pass." if failing else None,
             f"{continued.id} goes on as {continued.next_run_id}." if continued else None,
             None if waiting or going else f"Call {self.prefix}get with one id for its result.",
         )

@@ -41,8 +41,18 @@ class CommandView(TypedDict, total=False):
     exitCode: int | None
 
 
+class CheckView(Cuttable, total=False):
+    name: Required[str]
+    status: Required[str]
+    exitCode: int | None
+    toolCallId: Required[str]
+    output: str | None
+
+
 class ReceiptView(Cuttable, total=False):
     warnings: list[str]
+    checks: list[CheckView] | None
+    fixRoundsStopped: str | None
     fileCount: int | None
     files: list[FileView] | None
     lastCommands: list[CommandView]
@@ -102,6 +112,7 @@ class RunRowView(RunLocation, Cuttable, total=False):
     usage: UsageView | None
     activity: str | None
     verdict: str | None
+    warningCount: int | None
     notBefore: str | None
     nextRunId: str | None
     snippet: str | None
@@ -131,6 +142,7 @@ class CallView(Cuttable, total=False):
     exitCode: int | None
     startedAt: Required[str]
     durationMs: int | None
+    check: bool | None
     paths: list[str] | None
     snippet: str | None
     arguments: object
@@ -210,6 +222,7 @@ class WorkspaceView(TypedDict, total=False):
     name: Required[str]
     path: Required[str]
     maxAccess: Required[str]
+    checks: list[str] | None
     machine: str | None
     offline: bool | None
 

@@ -28,7 +28,8 @@ _WHOLE_ROW = 1500
 # When even the short fields do not all fit, these stay longest.
 _NEEDED_FIRST = (
     *("id", "status", "code", "operation", "replayed", "key", "nextCursor", "run", "toolCall", "interaction"),
-    *("error", "message", "retryable", "session", "next", "pending", "command", "result", "warnings"),
+    *("error", "message", "retryable", "session", "next", "pending", "command", "verdict", "result"),
+    *("warnings", "checks"),
 )
 _RANK = {name: rank for rank, name in enumerate(_NEEDED_FIRST)}
 _WEIGHT = {"run": 8, "result": 4, "pending": 8, "next": 8, "command": 8, "guide": 4, "receipt": 2, "warnings": 2}
@@ -84,6 +85,8 @@ def _page(head: Json, name: str, rows: list[Json], tail: PagedReply) -> Json:
 def _cut(name: str, value: Any, room: int) -> Any:
     if name == "arguments" and not isinstance(value, str):
         value = encode(value)  # the start of their JSON text: an object with less in it would be other arguments
+    if name == "output":  # a check's, which ends with what went wrong
+        return _cut_text(value[::-1], room)[::-1]
     if isinstance(value, str):
         return _cut_text(value, room)
     if isinstance(value, dict):

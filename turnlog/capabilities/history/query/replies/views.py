@@ -9,10 +9,11 @@ from pydantic_core import from_json
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Failure
 from turnlog.model.queries import CallRow, Group, RunDetail
-from turnlog.model.records import FileChange, Interaction, Receipt, Run, Session, Usage
+from turnlog.model.records import Check, FileChange, Interaction, Receipt, Run, Session, Usage
 
 from .shapes import (
     CallView,
+    CheckView,
     CommandView,
     ErrorView,
     FileView,
@@ -85,12 +86,13 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             createdAt=rfc3339(run.created_at),
             lastActivityAt=_time(run.last_activity_at) if run.finished_at is None else None,
             durationMs=run.duration_ms,
-            toolCallCount=run.tool_call_count,
+            toolCallCount=run.agent_call_count,
             hadInteraction=run.had_interaction,
             neededUser=run.needed_user,
             usage=(usage_view(run.usage) or None) if run.usage else None,
             activity=run.activity,
             verdict=run.verdict.value if run.verdict else None,
+            warningCount=run.warning_count,
             notBefore=_time(run.not_before),
             nextRunId=run.next_run_id,
             snippet=snippet,
@@ -139,11 +141,25 @@ def file_view(file: FileChange) -> FileView:
     )
 
 
+def _check_view(check: Check) -> CheckView:
+    return present(
+        CheckView(
+            name=check.name,
+            status=check.status.value,
+            exitCode=check.exit_code,
+            toolCallId=check.call_id,
+            output=check.output,
+        )
+    )
+
+
 def receipt_view(receipt: Receipt) -> ReceiptView:
     files = receipt.files
     return present(
         ReceiptView(
             warnings=list(receipt.warnings),
+            checks=[_check_view(check) for check in receipt.checks] or None,
+            fixRoundsStopped=receipt.fix_stop.value if receipt.fix_stop else None,
             fileCount=len(files) if files and len(files) > _FEW_FILES else None,
             files=None if files is None else [file_view(file) for file in files[:_MOST_FILES]],
             lastCommands=[
@@ -170,6 +186,7 @@ def call_view(row: CallRow) -> CallView:
             exitCode=call.exit_code,
             startedAt=rfc3339(call.started_at),
             durationMs=call.duration_ms,
+            check=call.check or None,
             paths=list(call.paths) or None,
             snippet=row.snippet,
             arguments=arguments and (_parsed(arguments.text) if arguments.whole else arguments.text),

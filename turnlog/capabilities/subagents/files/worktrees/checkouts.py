@@ -7,14 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import anyio
-
-from turnlog.capabilities.subagents.processes.guarded import Pipe, guarded
+from turnlog.capabilities.subagents.processes.steps import run_step
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import Called, Event
-from turnlog.model.limits import MIB
-from turnlog.model.records import Session, ToolKind, Worktree
-from turnlog.model.states import CallStatus
+from turnlog.model.records import Session, Worktree
 from turnlog.storage.folders import StateFolder, private_folder, write_synced
 from turnlog.storage.leases import locked
 
@@ -29,7 +25,6 @@ from .work import Work, find_work
 _CHECKOUT_SECONDS = 1800
 SETUP_SECONDS = 600
 _SETUP_CALL = "turnlog-setup"
-_SETUP_OUTPUT_BYTES = MIB
 
 
 def _origin(folder: Path) -> tuple[Repository, str]:
@@ -198,42 +193,15 @@ class Worktrees:
 async def run_setup(
     command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str, emit: Callable[[Event], None]
 ) -> None:
-    line, output = shlex.join(command), bytearray()
-    emit(Called(key=_SETUP_CALL, name="setup", kind=ToolKind.EXECUTE, title=line, arguments={"command": list(command)}))
-    code, status = None, CallStatus.CANCELLED
-    try:
-        with anyio.move_on_after(SETUP_SECONDS) as limit:
-            code = await _run_guarded(command, folder, environment, run_id, output)
-        status = CallStatus.COMPLETED if code == 0 else CallStatus.FAILED
-    except TurnlogError as error:
-        status = CallStatus.FAILED
+    line, call = shlex.join(command), Called(key=_SETUP_CALL, name="setup")
+    step = await run_step(call, command, folder, environment, seconds=SETUP_SECONDS, run_id=run_id, emit=emit)
+    if error := step.not_started:
         raise TurnlogError(error.code, f"The workspace's setup (`{line}`) did not start. {error.message}") from error
-    finally:
-        emit(Called(key=_SETUP_CALL, status=status, exit_code=code, result=output.decode(errors="replace")))
-    if code != 0:
-        late = limit.cancelled_caught
+    if (code := step.exit_code) != 0:
+        late = step.timed_out
         what = f"took more than {SETUP_SECONDS} seconds" if late else f"failed with exit code {code}"
         raise TurnlogError(
             Code.TIMEOUT if late else Code.PROVIDER_ERROR,
             f"The workspace's setup (`{line}`) {what}, so the worktree was removed and the agent was not started. "
             "Its output is in this run's tool calls. Resume the session to try again.",
         )
-
-
-async def _run_guarded(
-    command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str, output: bytearray
-) -> int | None:
-    async def collect(pipe: Pipe) -> None:
-        while chunk := await pipe.read():
-            output.extend(chunk)
-            if len(output) > _SETUP_OUTPUT_BYTES:
-                cut = len(output) - _SETUP_OUTPUT_BYTES // 2
-                output[: max(cut, output.find(b"\n", cut) + 1)] = b"[turnlog: earlier output was cut]\n"
-
-    async with guarded(command, folder, environment, run_id) as process, anyio.create_task_group() as readers:
-        process.stdin.close()
-        readers.start_soon(collect, process.stdout)
-        readers.start_soon(collect, process.stderr)
-        code = await process.exit_code()
-        await process.end()
-    return code

@@ -1,0 +1,108 @@
+"""Warnings from the tests that an agent ran itself, for a turn that has no verdict."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from turnlog.model.errors import quoted
+from turnlog.model.records import ToolCall
+from turnlog.model.states import CallStatus, ToolKind
+
+_MOST_WARNINGS = 3
+_MOST_SELECTIONS = 100
+_HINT = re.compile(r"test|spec|jest|mocha|tox|nox|phpunit|check")
+_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:^\s*\2$|\Z)", re.DOTALL | re.MULTILINE)
+# Lenient, unlike `approvals.shell`: a command that is misread here costs a warning at most.
+_TOKEN = re.compile(
+    r"""(?P<dropped>\#[^\n]*|\\\n|(?:\d|&)?[<>]+&?[ \t]*[^\s;&|()]*)|(?P<operator>&&|\|[|&]?|[;&\n])"""
+    r"""|(?P<word>(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|<>()'"\\])+)"""
+)
+_WRAPPER = re.compile(
+    r"\w+=.*|-.*|[\d.]+[smh]?|time|timeout|env|nice|exec|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|bundle|npx|bunx|run"
+    r"|python[\d.]*|coverage|if|then|do|\{"
+)
+_RUNNER = re.compile(
+    r"(pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|node --test|cargo nextest run"
+    r"|(npm|pnpm|yarn|bun)( run| exec)? (test[\w:-]*|jest|vitest)|make (check|tests?)"
+    r"|(cargo|go|deno|dotnet|mvnw?|gradlew?|mix|swift|zig build|just|rake|rails|manage\.py|playwright) test)(?= |$)"
+)
+_OPTION_WITH_A_VALUE = ("-n", "-j", "-p", "-W", "--tb", "--maxfail", "--timeout", "--reporter")
+_RUNS_NO_TESTS = frozenset({"--version", "--help", "-h", "--collect-only", "--co", "--no-run", "--list"})
+
+
+@dataclass(frozen=True, slots=True)
+class _TestRun:
+    runner: str
+    selection: frozenset[str]
+    """The files, folders and names that it was given. With none it runs all."""
+    hidden_by: str | None
+    """What kept its exit code from being that of the whole command."""
+
+    def covers(self, other: "_TestRun") -> bool:
+        def selects(name: str) -> bool:
+            return any(name == each or name.startswith((f"{each}/", f"{each}::")) for each in self.selection)
+
+        narrower = bool(other.selection) and all(map(selects, other.selection))
+        return self.runner == other.runner and (not self.selection or narrower)
+
+
+def unproven_tests(calls: Iterable[ToolCall]) -> list[str]:
+    """For calls given oldest first. A test command is made good only by a later one that runs at least its tests."""
+    open_doubts: list[tuple[_TestRun, str]] = []
+    for call in calls:
+        ended = call.status in (CallStatus.COMPLETED, CallStatus.FAILED)
+        if not (ended and call.kind is ToolKind.EXECUTE and call.title and _HINT.search(call.title)):
+            continue
+        for run in _test_runs(call.title):
+            open_doubts = [each for each in open_doubts if not run.covers(each[0])][-_MOST_SELECTIONS:]
+            command = quoted(call.title, 200)
+            if run.hidden_by:
+                doubt = f"The exit code of the last test command {command} was hidden by {run.hidden_by}"
+                open_doubts.append((run, f"{doubt}, so its tests may have failed."))
+            elif call.status is CallStatus.FAILED:
+                code = f" with exit code {call.exit_code}" if call.exit_code else ""
+                open_doubts.append((run, f"The last run of the test command {command} failed{code}."))
+    return list(dict.fromkeys(warning for _, warning in open_doubts))[-_MOST_WARNINGS:]
+
+
+def _test_runs(line: str) -> Iterator[_TestRun]:
+    commands = _simple_commands(line)
+    for index, (words, _) in enumerate(commands):
+        operators = [operator for _, operator in commands[index:-1]]
+        if "pipefail" in line:
+            operators = [operator for operator in operators if operator not in ("|", "|&")]
+        hidden_by = None
+        # After `&&`, a pipe belongs to a command that a failure keeps from running.
+        if operators[:1] in (["|"], ["|&"]):
+            hidden_by = "a pipe"
+        elif {";", "\n", "||", "&"}.intersection(operators) and commands[-1][0][0] != "exit":
+            hidden_by = "a later command"
+        words = words[len(list(takewhile(lambda word: _WRAPPER.fullmatch(posixpath.basename(word)), words))) :]
+        match [posixpath.basename(word) for word in words[:1]] + words[1:]:
+            case ["sh" | "bash" | "zsh", "-c" | "-lc", script, *_]:
+                yield from (_TestRun(r.runner, r.selection, hidden_by or r.hidden_by) for r in _test_runs(script))
+            case command if (runner := _RUNNER.match(" ".join(command))) and _RUNS_NO_TESTS.isdisjoint(command):
+                name = runner[0].replace(" run ", " ")
+                yield _TestRun(name, _selection(command[len(runner[0].split()) :]), hidden_by)
+
+
+def _selection(arguments: list[str]) -> frozenset[str]:
+    given = (
+        word for before, word in zip(["", *arguments], arguments, strict=False) if before not in _OPTION_WITH_A_VALUE
+    )
+    return frozenset(posixpath.normpath(word) for word in given if not word.startswith("-")) - {".", "...", "run"}
+
+
+def _simple_commands(line: str) -> list[tuple[list[str], str]]:
+    """Each one's words, with the operator after it."""
+    commands: list[tuple[list[str], str]] = []
+    words: list[str] = []
+    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub(r"\3", line) + "\n"):
+        if word := token["word"]:
+            words.append(word[1:-1] if word[0] == word[-1] and word[0] in "'\"" else word)
+        elif token["operator"] and words:
+            commands.append((words, token["operator"]))
+            words = []
+    return commands

@@ -1,0 +1,77 @@
+"""A command that turnlog runs itself within a turn, such as `setup` or a check, recorded as one of its tool calls."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+
+from turnlog.model.errors import TurnlogError
+from turnlog.model.events import Called, Event
+from turnlog.model.limits import MIB
+from turnlog.model.states import CallStatus, ToolKind
+
+from .guarded import Pipe, guarded
+
+_OUTPUT_BYTES = MIB
+
+
+@dataclass(frozen=True, slots=True)
+class StepResult:
+    exit_code: int | None
+    output: str
+    """The last of its stdout and stderr, unredacted, and why it has no exit code."""
+    timed_out: bool = False
+    not_started: TurnlogError | None = None
+
+
+async def run_step(
+    call: Called,
+    command: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    *,
+    seconds: float,
+    run_id: str,
+    emit: Callable[[Event], None],
+) -> StepResult:
+    """Run it under the guard, with no shell. `call` has the key and the name of its tool call."""
+    emit(replace(call, kind=ToolKind.EXECUTE, title=shlex.join(command), arguments={"command": list(command)}))
+    output = bytearray()
+    code, status, not_started = None, CallStatus.CANCELLED, None
+    try:
+        with anyio.move_on_after(seconds) as limit:
+            try:
+                code = await _run_guarded(command, folder, environment, run_id, output)
+            except TurnlogError as error:
+                not_started = error
+        status = CallStatus.COMPLETED if code == 0 else CallStatus.FAILED
+        if code is None:
+            late = f"It was ended after its limit of {seconds:g} s." if limit.cancelled_caught else None
+            why = not_started.message if not_started else late or "Its guard was killed."
+            output += b"\n" if output and not output.endswith(b"\n") else b""
+            output += f"[turnlog: {why}]\n".encode(errors="replace")
+    finally:
+        text = output.decode(errors="replace")
+        emit(Called(key=call.key, status=status, exit_code=code, result=text))
+    return StepResult(code, text, limit.cancelled_caught, not_started)
+
+
+async def _run_guarded(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], run_id: str, output: bytearray
+) -> int | None:
+    async def collect(pipe: Pipe) -> None:
+        while chunk := await pipe.read():
+            output.extend(chunk)
+            if len(output) > _OUTPUT_BYTES:
+                cut = len(output) - _OUTPUT_BYTES // 2
+                output[: max(cut, output.find(b"\n", cut) + 1)] = b"[turnlog: earlier output was cut]\n"
+
+    async with guarded(command, folder, environment, run_id) as process, anyio.create_task_group() as readers:
+        process.stdin.close()
+        readers.start_soon(collect, process.stdout)
+        readers.start_soon(collect, process.stderr)
+        code = await process.exit_code()
+        await process.end()
+    return code
