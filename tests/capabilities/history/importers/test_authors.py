@@ -183,6 +183,29 @@ def test_gemini_steering_nudges_and_shell_commands(history):
     assert said(history) == [(f"fix\n\n{TYPED}", "fixed"), (TYPED, "tested")]
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        Claude().turn("first", "one").user([{"type": "document"}]),
+        OpenCode().turn("first", "one").row("user", {"type": "file", "mime": "application/pdf"}),
+        Gemini().turn("first", "one").row("user", content=[{"inlineData": {"mimeType": "application/pdf"}}]),
+    ],
+    ids=lambda log: type(log).__name__,
+)
+def test_a_file_that_is_sent_without_words_begins_a_turn(history, log):
+    history.take(log.say("two"))
+
+    assert said(history) == [("first", "one"), ("[file]", "two")]
+
+
+def test_a_pi_extension_that_wakes_the_model_later_begins_a_turn(history):
+    log = Pi().turn("first", "almost").row("custom_message", content="Go on").say("one")
+    log.at += 60_000
+    history.take_row_by_row(log.row("custom_message", content="Check the build").say("two"))
+
+    assert said(history) == [("first", "one"), (None, "two")]
+
+
 def test_a_pi_skill_is_the_command_that_was_typed(history):
     history.take(Pi().turn('<skill name="pdf" location="/x/SKILL.md">\nLong text\n</skill>\n\nread a.pdf'))
 

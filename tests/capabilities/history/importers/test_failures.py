@@ -110,6 +110,7 @@ def test_a_copilot_sub_agent_fails_alone(history):
         (Codex().user("go").event("item_completed", item={"type": "Song"}), "unknown item type 'Song'"),
         (Codex().user("go").row("response_item", type="song"), "unknown item type 'song'"),
         (Copilot().user("go").row("assistant.song"), "unknown row type 'assistant.song'"),
+        (OpenCode().user("go").reply({"type": "song"}, "tool-calls"), "unknown part type 'song'"),
         (OpenCode().user("go").row("singer"), "a message with no known role"),
     ],
     ids=lambda value: type(value).__name__,
@@ -125,11 +126,23 @@ def test_an_unknown_kind_inside_a_known_row_is_reported_and_loses_only_itself(hi
     [
         Claude().turn("first", "one").row("human", message={"content": "second"}),
         Pi().turn("first", "one").user("second", role="human"),
+        Claude().turn("first", "one").user([{"type": "song"}]),
         OpenCode().turn("first", "one").row("human"),
+        OpenCode().turn("first", "one").row("user", {"type": "song"}),
+        Gemini().turn("first", "one").row("human", content="second"),
+        Copilot().turn("first", "one").row("user.song", content="second"),
     ],
     ids=lambda log: type(log).__name__,
 )
 def test_the_answer_to_a_message_of_an_unknown_kind_is_not_given_to_the_turn_before(history, log):
-    history.take(log.say("two"))
+    summary = history.take(log.say("two"))
 
     assert [turn[:2] for turn in history.turns()] == [("first", "one"), (None, "two")]
+    assert len(problems(summary)) == 1
+
+
+def test_a_copilot_log_whose_messages_are_all_unknown_is_reported_each_time(history):
+    log = Copilot().row("entry.added", content="hello")
+
+    for _ in range(2):
+        assert (None, "it has copilot messages, but no turn that turnlog understands") in problems(history.take(log))

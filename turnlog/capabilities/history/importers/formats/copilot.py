@@ -26,7 +26,7 @@ _PROMPT_HOOK = "userPromptSubmitted"
 
 class CopilotLogParser(LogParser):
     provider = "copilot"
-    version = 1
+    version = 2
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -50,7 +50,8 @@ class CopilotLogParser(LogParser):
     def feed(self, row: Json) -> None:
         kind, data = as_text(row.get("type")), as_object(row.get("data"))
         if not _KNOWN.fullmatch(kind):
-            self.messages += kind.startswith(("user.", "assistant."))
+            self.messages += kind.startswith(("user.", "assistant.")) or "content" in data
+            self.gap |= kind.startswith("user.")
             raise Unreadable.kind(row.get("type"))
         agent = first_text(row, "agentId") or first_text(data, "parentToolCallId")
         if kind in ("subagent.failed", "subagent.completed"):

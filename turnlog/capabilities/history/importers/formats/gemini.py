@@ -16,7 +16,7 @@ from turnlog.model.states import CallStatus
 
 from ..rows import decoded
 from .base import LogParser, Reread, Unreadable, time_of
-from .turns import LoggedTurn
+from .turns import ONLY_A_FILE, LoggedTurn
 
 _KINDS = ("user", "gemini", "info", "warning", "error")
 _INJECTED = ("<session_context>", "<hook_context>", "<state_snapshot>", "System: ", "This is the Gemini CLI.")
@@ -36,7 +36,7 @@ _INLINED = "--- Content from referenced files ---"
 
 class GeminiLogParser(LogParser):
     provider = "gemini"
-    version = 1
+    version = 2
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -113,7 +113,10 @@ class GeminiLogParser(LogParser):
     def _message(self, message: Json) -> None:
         key, at = as_text(message.get("id")), time_of(message.get("timestamp"))
         if message.get("type") not in _KINDS:
-            self.messages += "content" in message
+            if "content" in message:  # it may have been a prompt
+                self._open()
+                self.messages += 1
+                self.gap = True
             raise Unreadable.kind(message.get("type"))
         if key in self._before and message.get("toolCalls"):
             message = self._without_later_calls(key, message)
@@ -230,7 +233,10 @@ def _typed(message: Json) -> str:
     if steering := _STEERING.match(text):
         return steering[1]
     written = text.isspace() or text.startswith((*_INJECTED, *_NOT_TYPED)) or text == "Please continue."
-    return "" if written or _responses(message.get("content")) else text
+    if written or _responses(message.get("content")):
+        return ""
+    attached = any("inlineData" in part or "fileData" in part for part in as_objects(message.get("content")))
+    return text or (ONLY_A_FILE if attached else "")
 
 
 def _last_reply(replies: dict[str, Json]) -> str | None:

@@ -11,15 +11,19 @@ from turnlog.model.records import Json, Usage
 from ..locations import File
 from .base import Log, LogParser, Unreadable, time_of
 from .opencode_store import database_logs, file_logs
-from .turns import LoggedTurn
+from .turns import ONLY_A_FILE, LoggedTurn
 
+_PARTS = (
+    *("text", "reasoning", "file", "tool", "agent", "subtask"),
+    *("step-start", "step-finish", "snapshot", "patch", "retry", "compaction"),
+)
 _OWN_COMMAND = "The following tool was executed by the user"
 """The whole of the message before a command that the user ran with `!`."""
 
 
 class OpenCodeLogParser(LogParser):
     provider = "opencode"
-    version = 1
+    version = 2
     file_per_session = False
     store_folders = ("session", "message", "part")
 
@@ -56,6 +60,7 @@ class OpenCodeLogParser(LogParser):
             self.absorb(key)
             return
         self.messages += 1
+        unknown = [part for part in parts if part.get("type") not in _PARTS]
         if info.get("role") == "assistant":
             # A compaction after the turn's end is no part of its time.
             later = info.get("summary") is True and self.turn and self.turn.outcome
@@ -63,10 +68,14 @@ class OpenCodeLogParser(LogParser):
         elif info.get("role") != "user":
             self.gap = True
             raise Unreadable("a message with no known role")
-        elif text := "\n".join(filter(None, map(_typed, parts))):
+        elif text := _prompt(parts):
             self.begin(key, at, text).turn_id = key or None
-        if self.turn:
+        elif unknown:  # it may have been a prompt
+            self.gap = True
+        if self.turn and not self.gap:
             self.turn.checkpoint = key or None
+        if unknown:
+            raise Unreadable.kind(unknown[0].get("type"), "part")
 
     def _is_users_own(self, info: Json, parts: list[Json]) -> bool:
         """A `!` command is logged as a message from the user and a call by the agent, though no model is asked."""
@@ -131,10 +140,14 @@ def _usage(info: Json) -> Usage | None:
     return usage
 
 
-def _typed(part: Json) -> str:
+def _prompt(parts: list[Json]) -> str:
     """What the user gave, as against what OpenCode adds for a compaction, a file or a shell command."""
-    if part.get("synthetic") or part.get("ignored"):
-        return ""
+    given = [part for part in parts if not (part.get("synthetic") or part.get("ignored"))]
+    text = "\n".join(filter(None, map(_text, given)))
+    return text or (ONLY_A_FILE if any(part.get("type") == "file" for part in given) else "")
+
+
+def _text(part: Json) -> str:
     if part.get("type") == "file":
         return "[image]" if as_text(part.get("mime")).startswith("image/") else ""
     return as_text(part.get("prompt" if part.get("type") == "subtask" else "text"))

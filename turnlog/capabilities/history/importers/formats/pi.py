@@ -2,6 +2,7 @@
 
 import re
 
+from turnlog.model.clock import SECOND
 from turnlog.model.dialects import pi
 from turnlog.model.dialects.fields import as_object, as_objects, as_text, content_text, first_text
 from turnlog.model.events import CANCELLED
@@ -16,13 +17,15 @@ _BOOKKEEPING = (
 )
 _OTHER_ROLES = ("system", "bashExecution", "custom", "hookMessage", "branchSummary", "compactionSummary")
 _BLOCKS = ("text", "toolCall", "thinking", "image")
+_NUDGE = 10 * SECOND
+"""The longest after a turn's end that an extension's message still goes on with that turn."""
 _SKILL = re.compile(r'<skill name="([^"]+)" location="[^"]+">\n.*?\n</skill>(?:\n\n(.+))?\Z', re.DOTALL)
 """What Pi makes of `/skill:name words`."""
 
 
 class PiLogParser(LogParser):
     provider = "pi"
-    version = 1
+    version = 2
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -56,6 +59,8 @@ class PiLogParser(LogParser):
             turn, call = self.turn or self.answering(key, at), as_text(message.get("toolCallId"))
             name = as_text(message.get("toolName"))
             self.result(pi.call_ended(call, name, message, message.get("isError") is True, at))
+        elif self.turn and (kind == "custom_message" or role in ("custom", "hookMessage")):
+            self.gap |= (at or 0) - self.turn.last_at > _NUDGE  # so that an answer to it has a run of its own
         spent = row.get("usage") if kind == "compaction" else message.get("usage") if role == "toolResult" else None
         if spent and self.turn:  # these may call a model themselves
             self.turn.usage[str(self.line)] = pi.usage_of(spent)

@@ -8,6 +8,9 @@ from turnlog.model.errors import Failure
 from turnlog.model.events import COMPLETED, Called, Event, Outcome, Said, Warned
 from turnlog.model.records import Json, Usage
 
+ONLY_A_FILE = "[file]"
+"""The prompt of a message that has an attached file, but neither words nor an image."""
+
 
 @dataclass(frozen=True, slots=True)
 class Bookmark:

@@ -6,6 +6,8 @@ from enum import Enum, auto
 from turnlog.model.dialects.fields import as_objects, as_text, content_text, dig
 from turnlog.model.records import Json
 
+from ..turns import ONLY_A_FILE
+
 INTERRUPTED = "[Request interrupted by user"
 
 _INJECTED = re.compile(
@@ -69,7 +71,8 @@ def author_of(row: Json, text: str, *, sub_agent: bool = False) -> Author:
 
 def typed(content: object) -> str:
     """A user message without what the CLI, a hook or an editor put around it."""
-    return "\n".join(filter(None, map(_without_injected, _texts(content))))
+    text = "\n".join(filter(None, map(_without_injected, _texts(content))))
+    return text or (ONLY_A_FILE if any(block.get("type") == "document" for block in as_objects(content)) else "")
 
 
 def relayed(content: object) -> list[str]:

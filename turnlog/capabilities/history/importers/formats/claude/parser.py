@@ -22,7 +22,7 @@ _BOOKKEEPING = re.compile(
     r"|(?:api|file-history|agent|fork|bridge|marble|session|artifact|data-flow|resume)-.*"
     r"|.*-(?:title|state|snapshot|latch|summary|mode|link|ref)"
 )
-_BLOCKS = re.compile(r".*(?:text|thinking|tool_use|_tool_result)|image|compaction|fallback")
+_BLOCKS = re.compile(r".*(?:text|thinking|tool_use|tool_result)|image|document|compaction|fallback")
 _DIRECTIVE = re.compile(r"<fork-boilerplate>.*?</fork-boilerplate>\s*(?:Your directive: )?", re.DOTALL)
 _BLOCKED = re.compile(r"UserPrompt\w+ operation blocked by hook:")
 _STOPPED = "Operation stopped by hook"
@@ -32,7 +32,7 @@ _TOTALS = (("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), 
 
 class ClaudeLogParser(LogParser):
     provider = "claude"
-    version = 1
+    version = 2
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -143,10 +143,16 @@ class ClaudeLogParser(LogParser):
         openings.tree.add(row_id, turn)
         if spoken and self.turn and not openings.prompts and (folder := as_text(row.get("cwd"))):
             self.turn.visited.add(folder)
-        if row.get("type") == "assistant":
-            for block in as_objects(dig(message, "content")):
-                if not _BLOCKS.fullmatch(as_text(block.get("type"))):
-                    raise Unreadable.kind(block.get("type"), "block")
+        if spoken and not row.get("isMeta"):
+            self._check_blocks(row, as_objects(dig(message, "content")))
+
+    def _check_blocks(self, row: Json, blocks: list[Json]) -> None:
+        unknown = [block for block in blocks if not _BLOCKS.fullmatch(as_text(block.get("type")))]
+        if unknown:
+            if row["type"] == "user" and unknown == blocks:  # it may have been a prompt
+                self.messages += 1
+                self.gap = True
+            raise Unreadable.kind(unknown[0].get("type"), "block")
 
     def _opening(self, row: Json, text: str | None, after: str | None) -> Opening:
         return Opening(
