@@ -85,6 +85,13 @@ def test_no_cli_inherits_a_new_providers_key_or_nesting_mark(acme, home):
     assert [name for name in child_environment(config, config.providers["claude"]) if "ACME" in name] == ["ACME_HOME"]
 
 
+def test_a_cli_finds_its_settings_where_an_import_looks(home):
+    home.config["providers"]["codex"] = {"env": {"CODEX_HOME": "~/moved", "OTHER": "~/kept"}}
+    config = agents_config(home.settings())
+    environment = child_environment(config, config.providers["codex"])
+    assert (environment["CODEX_HOME"], environment["OTHER"]) == (str(home.root / "home/moved"), "~/kept")
+
+
 @pytest.mark.parametrize(("folder", "variables"), [(".acme", {}), ("moved", {"ACME_HOME": "~/moved"})])
 def test_a_new_providers_logs_are_found_and_can_be_resumed(acme, home, folder, variables):
     home.environment |= variables
