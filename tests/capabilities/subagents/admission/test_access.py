@@ -163,3 +163,11 @@ async def test_a_child_gets_the_users_environment_without_keys_or_secrets(home):
     assert {"CLAUDE_CODE_OAUTH_TOKEN", "EDITOR", "OPENAI_API_KEY", "MINE"} <= seen.keys()
     assert (seen["TURNLOG_RUN_ID"], seen["PWD"]) == (run["id"], str(home.shop))
     assert calls[1]["result"].strip() == "[REDACTED]"
+
+
+async def test_a_client_that_calls_itself_policy_does_not_pass_for_it(host):
+    run = await host.start("ASK touch a")
+    await perform(host, Caller("policy", "id"), "respond", interactionId=run["pending"][0]["id"], decision="allow")
+
+    (interaction,) = (await host.call("get", id=run["id"]))["interactions"]
+    assert interaction["decidedBy"] == "policy (client)"

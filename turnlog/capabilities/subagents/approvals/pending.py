@@ -31,6 +31,11 @@ class _Open:
     reply: Callable[[AskResponse], None]
 
 
+def decider(client: str) -> str:
+    """A client chooses its own name, and must not pass for turnlog's own answers."""
+    return f"{client} (client)" if client in ("policy", "timeout") else client
+
+
 def answer_of(decision: Decision, message: str | None, by: str, at: int) -> Answer:
     status = InteractionStatus.DECLINED if decision is Decision.DENY else InteractionStatus.ACCEPTED
     return Answer(status=status, at=at, decision=decision, message=message, decided_by=by)

@@ -19,7 +19,7 @@ from turnlog.storage.contract import Store
 from ..admission.arguments import SessionArguments
 from ..admission.lookups import session_named, session_of
 from ..admission.permissions import Permissions
-from ..approvals.pending import answer_of
+from ..approvals.pending import answer_of, decider
 from ..approvals.session_patterns import covers_line, obvious_pattern
 from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
@@ -117,7 +117,8 @@ class Steering:
             raise TurnlogError(
                 Code.INVALID_REQUEST, "This is a question. Give its answer as ", Argument("message"), ", or `deny` it."
             )
-        given = answer_of(decision, args.message and self._redactor.text(args.message), caller.client, store.now())
+        message = args.message and self._redactor.text(args.message)
+        given = answer_of(decision, message, decider(caller.client), store.now())
         if args.pattern:
             given = replace(given, pattern=self._checked(args.pattern, interaction, run))
         stands = (store.answer_interaction(owner, interaction.id, given) or interaction).answer
