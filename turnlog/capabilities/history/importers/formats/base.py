@@ -72,7 +72,7 @@ class LogParser(ABC):
     """
 
     provider: ClassVar[str]
-    version: ClassVar[int]
+    version: ClassVar[int] = 1
     """Raise it when a log may read differently than before: the next import then corrects this format's runs."""
     file_per_session: ClassVar[bool] = True
     """Whether a log's file is the CLI's record of that one conversation."""
