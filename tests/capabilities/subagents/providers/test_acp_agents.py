@@ -224,6 +224,11 @@ async def test_cursors_failures_are_told_from_its_answers(cursor):
         run = await cursor.start("SAY So far\n" + chunk(f"\n\n{said}"), "cursor")
         assert (run["status"], run["error"]["code"], run["result"]) == ("failed", code, "So far")
         assert said in run["error"]["message"]
+    for before in ("So far.", "So far. ", "So far", 'It is "done"', "So far:\n"):
+        run = await cursor.start(chunk(before) + "\n" + chunk("Upgrade your plan to continue"), "cursor")
+        assert (run["status"], run["result"].strip()) == ("failed", before.strip())
+    run = await cursor.start(chunk("It shows **") + "\n" + chunk("Please sign in to continue"), "cursor")
+    assert run["status"] == "completed"
     quoted = ["It logs:", "\n\nError: RetriableError: x", " and then shows ", "Please sign in to continue"]
     run = await cursor.start("\n".join(map(chunk, quoted)), "cursor")
     assert (run["status"], run["result"]) == ("completed", "".join(quoted))

@@ -22,6 +22,8 @@ _DEMANDS = {
 _FAILURE = re.compile(
     rf"Error: (?:Retriable|NonRetriable|ActionRequired)Error\b.*|(?:{'|'.join(_DEMANDS)})\.?", re.DOTALL
 )
+_MID_SENTENCE = re.compile(r"""(?:[^.!?\s] +|(?<!\S)["'`\u201c\u2018(*_]+)\Z""")
+"""The end of words that the next chunk goes on with, as when the model quotes a failure."""
 _ASKED_APART = ("fetch", "search")
 """The kinds of call whose permission request has an id of its own."""
 
@@ -33,6 +35,7 @@ class CursorParser(AcpParser):
         super().__init__(resumed=resumed, read_only=read_only)
         self._held = ""
         """A chunk that is a failure if it stays the last one, and otherwise the model's own words."""
+        self._tail = ""
 
     def feed(self, update: Json) -> Iterator[Event]:
         if update.get("sessionUpdate") == "tool_call":
@@ -45,7 +48,9 @@ class CursorParser(AcpParser):
             self._held += text
             return
         yield from self._release()
-        if (self.new_message or text.startswith("\n\n")) and _FAILURE.fullmatch(text.strip()):
+        apart = self.new_message or text.startswith("\n\n") or not _MID_SENTENCE.search(self._tail)
+        self._tail = (self._tail + text)[-16:]
+        if apart and _FAILURE.fullmatch(text.strip()):
             self._held = text
         else:
             yield from super().feed_text(text, message_id)
