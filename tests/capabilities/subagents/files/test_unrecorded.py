@@ -74,6 +74,25 @@ def test_a_file_from_an_unrecorded_place_is_kept(machine, script, path, text):
     assert machine.sh(f"cat {path}") == text
 
 
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [
+        ("cp data/hunter2-secret list; rm data/hunter2-secret", "list"),
+        ("mv data/hunter2-secret list; echo more >> list", "list"),
+        ("mv data/hunter2-secret config; echo more >> config/hunter2-secret", "config/hunter2-secret"),
+        ("cp .env config/hunter2-secret; rm .env", "config/hunter2-secret"),
+    ],
+)
+def test_it_is_kept_even_if_its_name_in_the_command_is_redacted(machine, script, path):
+    machine.sh("echo only copy > data/hunter2-secret")
+    time.sleep(0.02)  # as in the fixture
+    turn = machine.begin()
+    turn.agent("echo own > own", looks=True)
+    machine.end(turn, script)
+    assert done(machine.revert(turn)) == {"own": "deleted"}
+    assert machine.sh(f"cat {path}")
+
+
 def test_a_file_that_was_moved_in_and_moved_on_is_still_kept(machine):
     turn = machine.begin()
     for script in ("mv ../download one", "mv one two", "echo agent >> two"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from turnlog.capabilities.history.redaction.redactor import storable
+from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 from turnlog.model.events import Called, Timing
 from turnlog.model.records import ToolCall, ToolKind
 from turnlog.model.states import CallStatus, is_live
@@ -40,6 +40,7 @@ class WritingCall(NamedTuple):
     paths: tuple[str, ...] = ()
     """The files that an edit names, as the CLI spelled them. Any other call can write anywhere."""
     command: str = ""
+    """Redacted, since the timeline is a file."""
     completed: bool = False
 
     @property
@@ -64,12 +65,13 @@ class Moment(NamedTuple):
 class Calls:
     """Follows the calls of a live run. A call that asks cannot write before it is allowed, which makes it exact."""
 
-    def __init__(self, *, read_only: bool) -> None:
+    def __init__(self, redactor: Redactor, *, read_only: bool) -> None:
         self.changed: deque[WritingCall] = deque()
         """Each new state of a call, until the timeline has stored it."""
         self.waiting = False
         self.last_end = 0
         """When a call last stopped writing."""
+        self._redactor = redactor
         self._read_only = read_only
         self._count = 0
         self._open: dict[str, WritingCall] = {}
@@ -104,7 +106,7 @@ class Calls:
         if call.kind is ToolKind.EDIT:
             known = _naming(known, event.paths or ())
         elif call.kind is ToolKind.EXECUTE and event.title:
-            known = known._replace(command=storable(code_of(event.title)))
+            known = known._replace(command=code_of(self._redactor.text(event.title)))
         if is_live(call.status) and event.timing not in (Timing.OVER, Timing.BACKGROUND):
             self._keep(call.id, known)
         else:

@@ -1,8 +1,13 @@
-"""Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy."""
+"""Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy.
+
+Commands are redacted, so a path with the mark in it may be any path.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+
+from turnlog.capabilities.history.redaction.redactor import MARK
 
 from ..snapshots.file_state import FileState, parents, same
 from ..snapshots.unrecorded import Losses
@@ -68,14 +73,19 @@ class Origins:
         for part in simple_commands(command):
             for source, _ in transfers(part, self._writers.folder, *_COPYING):
                 yield from ((part, self._lost_at[each]) for each in (source, *source.parents) if each in self._lost_at)
+                if MARK in str(source) and self._lost_at:
+                    yield part, max(self._lost_at.values())
 
     def _is_unrecorded(self, place: Path) -> bool:
         if not place.is_relative_to(self._writers.folder):
             return True
         path = str(place.relative_to(self._writers.folder))
-        return "$" in path or not self._unrecorded.isdisjoint((path, *parents(path)))
+        return "$" in path or MARK in path or not self._unrecorded.isdisjoint((path, *parents(path)))
 
     def _brings(self, command: str, path: str) -> bool:
         folder = self._writers.folder
-        landed = (target / source.name for source, target in transfers(command, folder, *_COPYING))
+        pairs = list(transfers(command, folder, *_COPYING))
+        if any(MARK in str(target) for _, target in pairs):
+            return True
+        landed = (target if MARK in source.name else target / source.name for source, target in pairs)
         return names(command, folder, path) or any(map(Path(folder, path).is_relative_to, landed))

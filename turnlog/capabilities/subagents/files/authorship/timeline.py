@@ -17,6 +17,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from turnlog.capabilities.history.redaction.redactor import Redactor
+
 from ..snapshots import capture
 from ..snapshots.capture import Snapshot
 from ..snapshots.disk import Disk
@@ -119,8 +121,8 @@ def copies_in(directory: Path) -> Objects:
 class Timeline:
     """Its methods block. `calls` belongs to one thread, and only one look is taken at a time."""
 
-    def __init__(self, directory: Path, snapshot: Snapshot, *, read_only: bool) -> None:
-        self.calls = Calls(read_only=read_only)
+    def __init__(self, directory: Path, snapshot: Snapshot, redactor: Redactor, *, read_only: bool) -> None:
+        self.calls = Calls(redactor, read_only=read_only)
         self.clock = Clock(snapshot.seen.at)
         self.looked_at = snapshot.seen.at
         """When the last look began."""

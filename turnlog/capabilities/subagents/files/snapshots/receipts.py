@@ -102,7 +102,7 @@ class Receipts:
             with suppress(OSError):
                 save(directory / "opening.json", _Opening(None, _cause(error)))
             return None
-        return Timeline(directory, snapshot, read_only=run.access is Access.READ)
+        return Timeline(directory, snapshot, self._redactor, read_only=run.access is Access.READ)
 
     def close(self, run: Run, timeline: Timeline | None, *, again: bool = False) -> Changes:
         """Raises only `Postponed`, after which it is called `again`. The opening snapshot stays until `clear`."""
