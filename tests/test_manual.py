@@ -143,6 +143,17 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
+def test_contributing_has_the_recipes_that_the_architecture_promises():
+    assert {"adding-a-filter", "adding-an-operation", "adding-a-provider"} <= anchors(ROOT / "docs/contributing.md")
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_every_module_that_a_developers_page_names_exists(page):
+    modules = [str(path) for folder in ("turnlog", "tests") for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text())
+    assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in modules)] == []
+
+
 def test_the_registry_entry_has_this_version_and_the_readmes_name():
     entry = json.loads((ROOT / "server.json").read_text())
     assert {entry["version"], entry["packages"][0]["version"]} == {__version__}
