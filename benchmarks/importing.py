@@ -119,7 +119,7 @@ def decode(logs, _home):
 
 
 def importer():
-    from turnlog.capabilities.history.importers.engine import Options
+    from turnlog.capabilities.history.importers.engine import ImportOptions
     from turnlog.server.settings import load_settings
     from turnlog.server.wiring.importing import run_import
     from turnlog.server.wiring.stores import opened_store
@@ -129,7 +129,7 @@ def importer():
         environment = {"HOME": str(home), "TURNLOG_HOME": str(home), "CLAUDE_CONFIG_DIR": str(logs)}
         settings = load_settings(environment=environment)
         with opened_store(settings) as opened:
-            return run_import(settings, opened, Options()).as_json()
+            return run_import(settings, opened, ImportOptions()).as_json()
 
     return work
 

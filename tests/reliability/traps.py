@@ -6,7 +6,7 @@ import resource
 import signal
 from pathlib import Path
 
-from turnlog.capabilities.history.query.signals import Watch
+from turnlog.capabilities.history.query.signals import AsyncSubscription
 from turnlog.storage import crashpoints
 from turnlog.storage.logs import FileLogs
 from turnlog.storage.sql.engines import database
@@ -37,8 +37,8 @@ def crash_points():
 
 def no_polls():
     """Only a signal ends a wait."""
-    wait = Watch.wait
-    Watch.wait = lambda watch, timeout=None: wait(watch, math.inf)
+    wait = AsyncSubscription.wait
+    AsyncSubscription.wait = lambda watch, timeout=None: wait(watch, math.inf)
 
 
 def impatient():

@@ -9,7 +9,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .keys import same
-from .owner import CSRF_FIELD, Login, Owner, Refusal, form_text
+from .owner import CSRF_FIELD, FormRefused, Login, Owner, form_text
 from .pages import page, problem_page
 from .site import LOGIN, LOGOUT, MCP, Site
 
@@ -50,7 +50,7 @@ class LoginPages:
         async with request.form(max_files=0) as form:
             try:
                 await self._owner.log_in(request, onward, await self._owner.prove(request, form, "login"))
-            except Refusal as refusal:
+            except FormRefused as refusal:
                 return await self._page(target, refusal)
         return onward
 
@@ -59,7 +59,7 @@ class LoginPages:
         await self._owner.log_out(request, response, current_login(request))
         return response
 
-    async def _page(self, target: str, why: Refusal | None = None) -> Response:
+    async def _page(self, target: str, why: FormRefused | None = None) -> Response:
         return page(
             "login.html",
             why.status if why else 200,

@@ -39,7 +39,7 @@ _STRANGERS = "strangers"
 _ADDRESS_BUCKETS = 4096
 
 
-class Refusal(Exception):
+class FormRefused(Exception):
     """A form that must be shown again, with this message."""
 
     def __init__(self, status: int, message: str, retry_after: int | None = None) -> None:
@@ -95,20 +95,20 @@ class Owner:
         return f"{issued}.{sign(await self._password_hash() or '', 'form', issued, purpose)}"
 
     async def check_form(self, form: FormData, purpose: str) -> str:
-        """Raises `Refusal` unless the form is one of ours. Gives the password's hash."""
+        """Raises `FormRefused` unless the form is one of ours. Gives the password's hash."""
         if not (password_hash := await self._password_hash()):
-            raise Refusal(503, "There is no owner password yet. Run `turnlog password` to set one.")
+            raise FormRefused(503, "There is no owner password yet. Run `turnlog password` to set one.")
         issued, _, signature = form_text(form, CSRF_FIELD).partition(".")
         genuine = same(signature, sign(password_hash, "form", issued, purpose))
         if not genuine or self._store.now() - int(issued) > FORM_AGE:
-            raise Refusal(403, "This page had expired. Please try again.")
+            raise FormRefused(403, "This page had expired. Please try again.")
         return password_hash
 
     async def prove(self, request: Request, form: FormData, purpose: str) -> Proof:
-        """Raises `Refusal` unless the form is ours and holds the password."""
+        """Raises `FormRefused` unless the form is ours and holds the password."""
         password_hash = await self.check_form(form, purpose)
         if not (password := form_text(form, "password")):
-            raise Refusal(400, "Enter the owner password.")
+            raise FormRefused(400, "Enter the owner password.")
         browser, _, signature = request.cookies.get(BROWSER_COOKIE, "").partition(".")
         if same(signature, sign(password_hash, "browser", browser)):
             paces = {f"browser:{browser}": ONE_SOURCE}
@@ -118,11 +118,11 @@ class Owner:
         booking = await to_thread.run_sync(self._book, paces)
         if not booking.granted:
             seconds = math.ceil(booking.wait / SECOND)
-            raise Refusal(429, f"Too many wrong passwords. Try again in {seconds} seconds.", seconds)
+            raise FormRefused(429, f"Too many wrong passwords. Try again in {seconds} seconds.", seconds)
         await sleep(booking.wait / SECOND)
         if not await to_thread.run_sync(self._is_password, password_hash, password, limiter=self._hashing):
             log.warning("A wrong owner password was entered at %s.", request.scope["path"])
-            raise Refusal(403, "That is not the owner password.")
+            raise FormRefused(403, "That is not the owner password.")
         for source in paces:
             await to_thread.run_sync(self._store.auth.forgive, source)
         return Proof(password_hash)
@@ -136,7 +136,7 @@ class Owner:
         key = new_key(Key.LOGIN)
         expires_at = self._store.now() + LOGIN_AGE
         if not await to_thread.run_sync(self._store.auth.open_login, digest(key), proof.password_hash, expires_at):
-            raise Refusal(403, "The owner password has just been changed. Enter the new one.")
+            raise FormRefused(403, "The owner password has just been changed. Enter the new one.")
         self.set_cookie(request, response, LOGIN_COOKIE, key, LOGIN_AGE)
         self.remember_browser(request, response, proof)
 

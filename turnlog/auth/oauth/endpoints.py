@@ -17,7 +17,7 @@ from turnlog.storage.contract import Store
 
 from .. import site as paths
 from ..hosts import destination, is_loopback
-from ..owner import Owner, Refusal
+from ..owner import FormRefused, Owner
 from ..pages import page, problem_page
 from ..site import Site
 from .documents import DocumentError, Documents, Fetch
@@ -122,15 +122,20 @@ class OAuth:
                     return await self._ask(lambda server: server.answer(consent, frozenset()))
                 proof = await self._owner.prove(request, form, purpose)
                 if not ticked:
-                    raise Refusal(400, "Tick at least one permission, or deny the request.")
-            except Refusal as refusal:
+                    raise FormRefused(400, "Tick at least one permission, or deny the request.")
+            except FormRefused as refusal:
                 return await self._approval_page(request, consent, purpose, ticked, refusal)
         response = await self._ask(lambda server: server.answer(consent, ticked))
         self._owner.remember_browser(request, response, proof)
         return response
 
     async def _approval_page(
-        self, request: Request, consent: "Consent", purpose: str, ticked: frozenset[Scope], why: Refusal | None = None
+        self,
+        request: Request,
+        consent: "Consent",
+        purpose: str,
+        ticked: frozenset[Scope],
+        why: FormRefused | None = None,
     ) -> Response:
         client = consent.client
         return page(

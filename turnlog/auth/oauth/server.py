@@ -63,7 +63,7 @@ class _Parameters(OAuth2Payload):
         return self._lists
 
 
-class _Request(Request):
+class _SiteRequest(Request):
     """Its URL is the configured one, since behind a tunnel the real one is plain http."""
 
     def __init__(self, method: str, site: Site, encoded: bytes, headers: Headers | None = None) -> None:
@@ -125,16 +125,16 @@ class OAuthServer(Issuer):
         return response
 
     def token(self, body: bytes, headers: Headers) -> Response:
-        response: Response = self.create_token_response(_Request("POST", self.site, body, headers))
+        response: Response = self.create_token_response(_SiteRequest("POST", self.site, body, headers))
         return response
 
     def revoke(self, body: bytes, headers: Headers) -> Response:
-        response: Response = self.create_endpoint_response("revocation", _Request("POST", self.site, body, headers))
+        response: Response = self.create_endpoint_response("revocation", _SiteRequest("POST", self.site, body, headers))
         return response
 
     def consent(self, query: bytes) -> Consent | InvalidRequest | Response:
         """A `Response` takes the request's error back to its client."""
-        request = _Request("GET", self.site, query)
+        request = _SiteRequest("GET", self.site, query)
         if not (client := self.query_client(request.payload.client_id or "")):
             return InvalidRequest("turnlog does not know this app. Remove turnlog from the app and add it again.")
         if not (uri := request.payload.redirect_uri or client.get_default_redirect_uri()):

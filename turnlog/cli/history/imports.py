@@ -51,7 +51,7 @@ def import_command(
       turnlog import --since 30d --provider claude
     """
     pause_gc()
-    from turnlog.capabilities.history.importers.engine import Options
+    from turnlog.capabilities.history.importers.engine import ImportOptions
     from turnlog.capabilities.history.importers.formats import PARSERS
     from turnlog.capabilities.history.query.times import parse_time
     from turnlog.server.settings import load_settings
@@ -65,7 +65,7 @@ def import_command(
     with opened_store(settings) as store:
         resume_gc()
         start = parse_time(since, name="--since", now=store.now(), zone=settings.zone) if since else None
-        options = Options(since=start, providers=names, dry_run=dry_run, reparse=reparse)
+        options = ImportOptions(since=start, providers=names, dry_run=dry_run, reparse=reparse)
         click.echo(NOTICE.format(config=settings.homes.config_file), err=True)
         with _progress_bar() as progress:
             summary = run_import(settings, store, options, paths, progress=progress, waiting=say_waiting)

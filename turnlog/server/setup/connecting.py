@@ -27,7 +27,7 @@ _INSPECTOR = ("npx", "@modelcontextprotocol/inspector")
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Instruction:
     say: str
     command: str | None = None
     """A command to run in a shell."""
@@ -54,79 +54,79 @@ class Stdio:
 @dataclass(frozen=True, slots=True)
 class Host:
     label: str
-    over_http: Callable[[str], list[Step]]
-    over_stdio: Callable[[Stdio], list[Step]] | None
+    over_http: Callable[[str], list[Instruction]]
+    over_stdio: Callable[[Stdio], list[Instruction]] | None
     remote: bool = False
     """Whether it connects from its maker's servers, and so needs a public address."""
 
 
-def _run(say: str, *words: str) -> Step:
-    return Step(say, command=shlex.join(words))
+def _run(say: str, *words: str) -> Instruction:
+    return Instruction(say, command=shlex.join(words))
 
 
-def _merge(file: str, entry: Json, name: str = "turnlog") -> Step:
-    return Step(f"Merge this into {file}:", paste=json.dumps({"mcpServers": {name: entry}}, indent=2))
+def _merge(file: str, entry: Json, name: str = "turnlog") -> Instruction:
+    return Instruction(f"Merge this into {file}:", paste=json.dumps({"mcpServers": {name: entry}}, indent=2))
 
 
-def _chatgpt(url: str) -> list[Step]:
+def _chatgpt(url: str) -> list[Instruction]:
     return [
-        Step("Open https://chatgpt.com/plugins, choose the plus button, and then Add custom MCP server."),
-        Step("Name it turnlog, choose OAuth with no client ID or secret, and give this Server URL:", paste=url),
-        Step(f"Accept the warning, and choose Create as a plugin. {_APPROVE}"),
-        Step("Install turnlog from your personal plugins, and pick it in a new chat."),
+        Instruction("Open https://chatgpt.com/plugins, choose the plus button, and then Add custom MCP server."),
+        Instruction("Name it turnlog, choose OAuth with no client ID or secret, and give this Server URL:", paste=url),
+        Instruction(f"Accept the warning, and choose Create as a plugin. {_APPROVE}"),
+        Instruction("Install turnlog from your personal plugins, and pick it in a new chat."),
     ]
 
 
-def _claude(url: str) -> list[Step]:
+def _claude(url: str) -> list[Instruction]:
     return [
-        Step("On claude.ai, open Customize > Connectors and choose Add custom connector."),
-        Step("Name it turnlog, leave the advanced settings empty, and give this URL:", paste=url),
-        Step(f"Choose Connect. {_APPROVE}"),
+        Instruction("On claude.ai, open Customize > Connectors and choose Add custom connector."),
+        Instruction("Name it turnlog, leave the advanced settings empty, and give this URL:", paste=url),
+        Instruction(f"Choose Connect. {_APPROVE}"),
     ]
 
 
-def _claude_desktop(stdio: Stdio) -> list[Step]:
+def _claude_desktop(stdio: Stdio) -> list[Instruction]:
     folder = "~/Library/Application Support" if sys.platform == "darwin" else "~/.config"
     file = f"{folder}/Claude/claude_desktop_config.json"
-    return [_merge(file, stdio.entry(), stdio.name), Step("Restart Claude Desktop.")]
+    return [_merge(file, stdio.entry(), stdio.name), Instruction("Restart Claude Desktop.")]
 
 
-def _claude_code(url: str) -> list[Step]:
+def _claude_code(url: str) -> list[Instruction]:
     return [
         _run("Add turnlog:", "claude", "mcp", "add", "--scope", "user", "--transport", "http", "turnlog", url),
         _run(f"Sign in. {_APPROVE}", "claude", "mcp", "login", "turnlog"),
     ]
 
 
-def _claude_code_stdio(stdio: Stdio) -> list[Step]:
+def _claude_code_stdio(stdio: Stdio) -> list[Instruction]:
     add = ("claude", "mcp", "add", "--scope", "user", stdio.name)  # the name first: --env takes all that follows
     return [_run(f"Add {stdio.name}:", *add, *stdio.flags("--env"), "--", *stdio.command)]
 
 
-def _codex(url: str) -> list[Step]:
+def _codex(url: str) -> list[Instruction]:
     return [_run(f"Add turnlog and sign in. {_APPROVE}", "codex", "mcp", "add", "turnlog", "--url", url)]
 
 
-def _codex_stdio(stdio: Stdio) -> list[Step]:
+def _codex_stdio(stdio: Stdio) -> list[Instruction]:
     add = ("codex", "mcp", "add", stdio.name)
     return [_run(f"Add {stdio.name}:", *add, *stdio.flags("--env"), "--", *stdio.command)]
 
 
-def _cursor(url: str) -> list[Step]:
-    sign_in = Step(f"In Cursor's settings, under Tools & MCP, choose Connect beside turnlog. {_APPROVE}")
+def _cursor(url: str) -> list[Instruction]:
+    sign_in = Instruction(f"In Cursor's settings, under Tools & MCP, choose Connect beside turnlog. {_APPROVE}")
     return [_merge("~/.cursor/mcp.json", {"url": url}), sign_in]
 
 
-def _vscode(entry: Json, then: str = "", name: str = "turnlog") -> list[Step]:
+def _vscode(entry: Json, then: str = "", name: str = "turnlog") -> list[Instruction]:
     start = f'In the Command Palette, run "MCP: List Servers" and start {name}. {then}'
-    return [_run(f"Add {name}:", "code", "--add-mcp", json.dumps({"name": name, **entry})), Step(start.strip())]
+    return [_run(f"Add {name}:", "code", "--add-mcp", json.dumps({"name": name, **entry})), Instruction(start.strip())]
 
 
-def _inspector(url: str) -> list[Step]:
+def _inspector(url: str) -> list[Instruction]:
     return [_run(f"List the tools. {_APPROVE}", *_INSPECTOR, "--cli", url, "--method", "tools/list")]
 
 
-def _inspector_stdio(stdio: Stdio) -> list[Step]:
+def _inspector_stdio(stdio: Stdio) -> list[Instruction]:
     return [
         _run(
             "List the tools:", *_INSPECTOR, "--cli", *stdio.command, "--", *stdio.flags("-e"), "--method", "tools/list"
@@ -149,14 +149,14 @@ HOSTS = {
 }
 
 
-def steps_over_stdio(host: Host, settings: Settings) -> list[Step]:
+def steps_over_stdio(host: Host, settings: Settings) -> list[Instruction]:
     if host.over_stdio is None:
         raise TurnlogError(Code.UNSUPPORTED, f"{host.label} cannot start a program on this machine. Leave --stdio out.")
     command = [*turnlog_command(), "stdio", *workspace_arguments(settings)]
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings)))
 
 
-def steps_to_record(host: Host, settings: Settings, options: Options) -> list[Step]:
+def steps_to_record(host: Host, settings: Settings, options: Options) -> list[Instruction]:
     """The entry that runs another server's command under `turnlog record`."""
     if host.over_stdio is None:
         message = f"{host.label} reaches servers over HTTP, and `turnlog record` relays only stdio. "
@@ -171,7 +171,7 @@ def steps_to_record(host: Host, settings: Settings, options: Options) -> list[St
     return host.over_stdio(Stdio(command, home_variables(settings), lasting_path(settings), name))
 
 
-def steps_over_http(host: Host, settings: Settings, served: Machine | None) -> list[Step]:
+def steps_over_http(host: Host, settings: Settings, served: Machine | None) -> list[Instruction]:
     served_url = served.console_url if served else None
     url = served_url or settings.base_url
     if not (host.remote and urlsplit(url).hostname in LOOPBACK):

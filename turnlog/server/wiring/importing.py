@@ -16,7 +16,7 @@ import anyio.to_thread
 
 from turnlog.capabilities.history.importers.conversion import Destination
 from turnlog.capabilities.history.importers.discovery import files_at, files_in
-from turnlog.capabilities.history.importers.engine import Options, import_files
+from turnlog.capabilities.history.importers.engine import ImportOptions, import_files
 from turnlog.capabilities.history.importers.locations import File
 from turnlog.capabilities.history.importers.summary import Summary
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
@@ -36,14 +36,14 @@ logger = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 20.0
 _NICENESS = 10
-_GENTLY = Options(batch_bytes=MIB)
+_GENTLY = ImportOptions(batch_bytes=MIB)
 """`auto_import` uses small batches, since the server's own writes wait for each."""
 
 
 def run_import(
     settings: Settings,
     store: Store,
-    options: Options,
+    options: ImportOptions,
     paths: Sequence[Path] = (),
     *,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -60,7 +60,7 @@ def _import(
     settings: Settings,
     store: Store,
     machine_id: str,
-    options: Options,
+    options: ImportOptions,
     paths: Sequence[Path] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
@@ -72,7 +72,7 @@ def _import(
     return summary
 
 
-def _discover(settings: Settings, options: Options, unreadable: list[OSError]) -> list[File]:
+def _discover(settings: Settings, options: ImportOptions, unreadable: list[OSError]) -> list[File]:
     """A CLI's home may differ between the user's terminal and the `env` that turnlog gives it."""
     setups, terminal = providers_of(settings), settings.environment
     locations = (
@@ -108,7 +108,7 @@ async def keep_importing(settings: Settings, store: Store, machine_id: str, paus
     imported: frozenset[File] = frozenset()
     while True:
         try:
-            files = frozenset(await anyio.to_thread.run_sync(_discover, settings, Options(), []))
+            files = frozenset(await anyio.to_thread.run_sync(_discover, settings, ImportOptions(), []))
             if not files <= imported:
                 await _one_pass(settings, store, machine_id)
                 imported = files

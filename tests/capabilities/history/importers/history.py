@@ -7,7 +7,7 @@ from tests.capabilities.history.importers.logs import dumped
 from tests.support.stores import ALL, MACHINE, OWNER, fresh_store, text_of
 from turnlog.capabilities.history.importers.conversion import Destination
 from turnlog.capabilities.history.importers.discovery import files_at
-from turnlog.capabilities.history.importers.engine import Options, import_files
+from turnlog.capabilities.history.importers.engine import ImportOptions, import_files
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter
 from turnlog.model.records import Part, Usage
@@ -34,7 +34,9 @@ class History:
         self.destination = replace(self.destination, **fields)
 
     def read(self, *paths, **options):
-        return import_files(self.store, self.destination, files_at(paths or [self.folder], []), Options(**options))
+        return import_files(
+            self.store, self.destination, files_at(paths or [self.folder], []), ImportOptions(**options)
+        )
 
     def take(self, *logs, **options):
         """Write these logs, each named after its session, and import all that lie beside them."""

@@ -24,7 +24,7 @@ from tests.capabilities.history.importers.logs import (
     opencode_database,
 )
 from tests.support.server import PATIENCE, TURNLOG, until
-from turnlog.capabilities.history.importers.engine import Options
+from turnlog.capabilities.history.importers.engine import ImportOptions
 from turnlog.server.wiring.importing import keep_importing, run_import
 from turnlog.server.wiring.stores import opened_store
 from turnlog.storage.folders import StateFolder
@@ -56,7 +56,7 @@ def keep_at_home(home, log, provider="claude"):
 def imported(home, **options):
     settings = home.settings()
     with opened_store(settings) as store:
-        return run_import(settings, store, Options(**options))
+        return run_import(settings, store, ImportOptions(**options))
 
 
 @pytest.mark.parametrize("where", ["default", "variable", "provider's env"])
@@ -246,8 +246,8 @@ def test_an_import_says_that_it_waits_for_another_and_goes_on_when_that_ends(hom
     settings = home.settings()
     with opened_store(settings) as store, ExitStack() as other:
         other.enter_context(locked(home.state / "locks/import.lock"))
-        assert counts(run_import(settings, store, Options(), waiting=other.close))["added"]
-        run_import(settings, store, Options(), waiting=lambda: pytest.fail("the lock was kept"))
+        assert counts(run_import(settings, store, ImportOptions(), waiting=other.close))["added"]
+        run_import(settings, store, ImportOptions(), waiting=lambda: pytest.fail("the lock was kept"))
 
 
 async def test_the_tools_show_no_false_duration_and_count_a_sessions_own_tokens_once(home):

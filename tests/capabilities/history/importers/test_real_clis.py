@@ -12,7 +12,7 @@ from tests.capabilities.history.importers.history import History, counts, used
 from tests.capabilities.history.importers.logs import FORMATS
 from tests.support.agents import pinned
 from tests.support.server import until
-from turnlog.capabilities.history.importers.engine import Options
+from turnlog.capabilities.history.importers.engine import ImportOptions
 from turnlog.server.wiring.importing import run_import
 
 pytestmark = pytest.mark.real_cli
@@ -28,7 +28,7 @@ async def installation(home, name):
 
 
 async def imported(host):
-    summary = await anyio.to_thread.run_sync(run_import, host.runtime.settings, host.runtime.store, Options())
+    summary = await anyio.to_thread.run_sync(run_import, host.runtime.settings, host.runtime.store, ImportOptions())
     assert summary.problems == {}
     return counts(summary)
 

@@ -11,7 +11,7 @@ from tests.capabilities.history.importers.history import History
 from tests.capabilities.history.importers.logs import T0
 from tests.support import scripted_model, standin
 from tests.support.agents import ROOT, pinned_version
-from turnlog.capabilities.history.importers.engine import Options
+from turnlog.capabilities.history.importers.engine import ImportOptions
 from turnlog.capabilities.history.importers.formats import PARSERS
 from turnlog.capabilities.history.importers.formats.base import LogParser
 from turnlog.capabilities.history.importers.locations import LogLocation
@@ -98,7 +98,7 @@ def test_a_new_providers_logs_are_found_and_can_be_resumed(acme, home, folder, v
     (logs := home.root / "home" / folder / "logs").mkdir(parents=True)
     (logs / "s1.jsonl").write_text(json.dumps({"acme": "s1", "folder": "/src", "at": T0, "prompt": "hello"}) + "\n")
     with opened_store(settings := home.settings()) as store:
-        assert run_import(settings, store, Options()).added_by_provider == {"acme": 1}
+        assert run_import(settings, store, ImportOptions()).added_by_provider == {"acme": 1}
         assert [each.resume_command for each in History(store, None).sessions()] == ["cd /src && acme --continue s1"]
 
 

@@ -35,7 +35,7 @@ _GC_OBJECTS = 100_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class ImportOptions:
     since: int | None = None
     providers: Collection[str] = ()
     dry_run: bool = False
@@ -76,7 +76,7 @@ def import_files(
     store: Store,
     destination: Destination,
     files: Sequence[File],
-    options: Options,
+    options: ImportOptions,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Summary:
     """`progress` gets the bytes read and those to read. One import at a time may run on a machine."""
@@ -94,7 +94,7 @@ class _Import:
         self,
         store: Store,
         destination: Destination,
-        options: Options,
+        options: ImportOptions,
         progress: Callable[[int, int], None],
         writer: Executor,
     ) -> None:

@@ -16,7 +16,7 @@ from .subscriptions import SLOW_POLL_SECONDS
 Found = TypeVar("Found")
 
 
-class Watch:
+class AsyncSubscription:
     """Remembers a signal that comes while nobody waits, so that `read; wait` in a loop misses nothing."""
 
     def __init__(self) -> None:
@@ -42,16 +42,16 @@ class Signals:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._watches: dict[str, set[Watch]] = {}
+        self._watches: dict[str, set[AsyncSubscription]] = {}
         self._unsubscribe: Callable[[], None] | None = None
         self.waits_ended = False
 
     @contextmanager
-    def watch(self, *topics: str) -> Iterator[Watch]:
+    def watch(self, *topics: str) -> Iterator[AsyncSubscription]:
         """Signals for these topics, or for all with none given. Enter it before the read that it guards."""
         if self._unsubscribe is None:
             self._unsubscribe = self._store.subscribe(self.send)
-        watch = Watch()
+        watch = AsyncSubscription()
         keys = set(topics) or {EVERYTHING}
         with self._lock:
             for topic in keys:

@@ -89,7 +89,7 @@ def answers(response: AskResponse, count: int) -> list[str]:
     return lines if len(lines) == count > 1 else [message] * count
 
 
-class Requests:
+class OpenAsks:
     """A CLI's open requests. A denial marks the tool call as `denied`, whatever status the CLI reports later."""
 
     def __init__(self, link: Link) -> None:

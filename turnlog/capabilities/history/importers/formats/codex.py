@@ -16,7 +16,7 @@ from turnlog.model.records import Json, Usage
 from turnlog.storage.imports import digest
 
 from .base import LogParser, Reread, Unreadable, time_of
-from .codex_calls import CALL_ITEMS, Calls
+from .codex_calls import CALL_ITEMS, CodexCalls
 from .codex_vocabulary import BOOKKEEPING, check_event, check_item, is_written_by_codex
 from .turns import LoggedTurn
 
@@ -46,7 +46,7 @@ class CodexLogParser(LogParser):
         self._reset()
 
     def _reset(self) -> None:
-        self._calls = Calls()
+        self._calls = CodexCalls()
         self._counted: dict[str, Usage] = {}
         self._error: Failure | None = None
         self._marked = self._announced = False

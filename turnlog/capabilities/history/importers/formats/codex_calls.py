@@ -17,7 +17,7 @@ CALL_ITEMS = (
 )
 
 
-class Calls:
+class CodexCalls:
     def __init__(self) -> None:
         self._ended: set[str] = set()
         """The keys of the calls whose items have their results."""

@@ -32,7 +32,7 @@ _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", " ": "same"}
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class DiffLine:
     kind: Kind
     text: str
     old: int | None = None
@@ -48,7 +48,7 @@ class FileDiff:
     old_path: str | None = None
     continued: bool = False
     """Whether it began on an earlier page."""
-    lines: list[Line] = field(default_factory=list)
+    lines: list[DiffLine] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,4 +193,4 @@ class _Parser:
     def _add(self, kind: Kind, text: str, old: int | None = None, new: int | None = None) -> None:
         if not self.files:
             self.files.append(FileDiff())
-        self.files[-1].lines.append(Line(kind, text[:_LINE_CHARS], old, new, len(text) > _LINE_CHARS))
+        self.files[-1].lines.append(DiffLine(kind, text[:_LINE_CHARS], old, new, len(text) > _LINE_CHARS))

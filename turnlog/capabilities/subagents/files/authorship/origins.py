@@ -10,7 +10,7 @@ from pathlib import Path
 from turnlog.capabilities.history.redaction.redactor import MARK
 
 from ..snapshots.file_state import FileState, parents, same
-from ..snapshots.unrecorded import Losses
+from ..snapshots.unrecorded import LostFiles
 from .calls import FOREVER
 from .commands import names, places, simple_commands, transfers
 from .timeline import Version
@@ -20,7 +20,7 @@ _COPYING = ("mv", "cp", "cat")
 
 
 class Origins:
-    def __init__(self, writers: Writers, losses: Losses, unrecorded: list[str]) -> None:
+    def __init__(self, writers: Writers, losses: LostFiles, unrecorded: list[str]) -> None:
         """`unrecorded` are the ignored files and folders, and the nested repositories, as the run began."""
         self._writers = writers
         self._losses = losses

@@ -12,7 +12,7 @@ from ..authorship.writers import Author, Writers
 from ..git.repository import Head
 from .capture import Difference, Snapshot
 from .file_state import Edits, named, parents
-from .unrecorded import Losses
+from .unrecorded import LostFiles
 
 
 def of_head(before: Head, after: Head) -> Iterator[str]:
@@ -58,7 +58,7 @@ def of_snapshots(difference: Difference, edits: Edits) -> Iterator[str]:
         yield f"Some files may not have been snapshotted. git said: {difference.git_errors}"
 
 
-def of_unrecorded(snapshot: Snapshot, losses: Losses, writers: Writers, edits: Edits) -> Iterator[str]:
+def of_unrecorded(snapshot: Snapshot, losses: LostFiles, writers: Writers, edits: Edits) -> Iterator[str]:
     """What was lost where snapshots do not reach. New ignored files are left out, since any build writes many."""
     folder, nested = Path(snapshot.baseline.folder), set(snapshot.repositories)
     spelled = {path for call in writers.calls if call.completed for path in call.paths}

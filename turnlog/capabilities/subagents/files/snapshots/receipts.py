@@ -24,7 +24,7 @@ from .capture import Seen, Snapshot
 from .file_state import Edits, parents
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
-from .unrecorded import INVENTORY, Inventory, Losses, losses_since, take_inventory
+from .unrecorded import INVENTORY, Inventory, LostFiles, losses_since, take_inventory
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,7 @@ class Receipts:
         evidence = Evidence.read(directory, began) if opening.has_timeline else Evidence.none(began)
         difference, writers = capture.compare(snapshot, objects), Writers(evidence.calls, folder)
         inventory = load(Inventory, directory / INVENTORY) if evidence.calls else None
-        losses = losses_since(inventory, folder) if inventory else Losses()
+        losses = losses_since(inventory, folder) if inventory else LostFiles()
         origins = Origins(writers, losses, snapshot.unrecorded)
         found = attribute(snapshot, difference, evidence, writers, origins, objects, copies_in(directory))
         above = {parent for path, edit in found.edits.items() if not edit.before for parent in parents(path)}

@@ -29,7 +29,7 @@ class Inventory:
 
 
 @dataclass(frozen=True, slots=True)
-class Losses:
+class LostFiles:
     gone: list[str] = field(default_factory=list)
     """A folder stands for all that it held."""
     stamps: dict[Stamp, list[str]] = field(default_factory=dict)
@@ -89,7 +89,7 @@ def _walk(folder: str, root: str, hidden: str | None) -> Iterator[tuple[str, Sta
                     paths += (f"{path}/{name}" for name in sorted(names))
 
 
-def losses_since(inventory: Inventory, folder: str) -> Losses:
+def losses_since(inventory: Inventory, folder: str) -> LostFiles:
     gone, stamps, overwritten = set(), defaultdict(list), {}
     for path, stamp in inventory.entries.items():
         try:
@@ -104,4 +104,4 @@ def losses_since(inventory: Inventory, folder: str) -> Losses:
             if stamp != _FOLDER and stamp != (found.st_size, found.st_mtime_ns):
                 overwritten[path] = found.st_ctime_ns
     topmost = sorted(path for path in gone if gone.isdisjoint(parents(path)))
-    return Losses(topmost, stamps, overwritten, inventory.partial)
+    return LostFiles(topmost, stamps, overwritten, inventory.partial)

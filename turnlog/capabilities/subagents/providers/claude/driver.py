@@ -15,7 +15,7 @@ from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome, Reported, Warned
 from turnlog.model.records import Json, Native, Usage
 
-from ..asks import Requests
+from ..asks import OpenAsks
 from ..base import ContextLost, Driver, Launch, Link, TurnSpec
 from ..cli_files import current_text
 from ..common import encoded, images_of, not_enforced, prompt_text
@@ -44,7 +44,7 @@ class ClaudeDriver(Driver):
         self._parser = ClaudeParser(Native(session_id))
         self._schema = portable(spec.result_schema)
         self._parser.structured = self._schema is not None
-        self._requests = Requests(link)
+        self._requests = OpenAsks(link)
         self._images: list[Json] = []
         self._folders: dict[str, str] = {}
         """Where each shell call starts, by its id."""

@@ -15,7 +15,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.events import COMPLETED, Event, Outcome, Reported
 from turnlog.model.records import AskKind, Json, Native, Usage
 
-from ..asks import Requests
+from ..asks import OpenAsks
 from ..base import AskResponse, ContextLost, Driver, Launch, Link, Resume, TurnSpec
 from ..cli_files import Tail
 from ..common import images_of, not_enforced, prompt_text
@@ -46,7 +46,7 @@ class CodexDriver(Driver):
         super().__init__(spec, link)
         self._rpc = Rpc(link)
         self._parser = CodexParser()
-        self._requests = Requests(link)
+        self._requests = OpenAsks(link)
         self._folder = spec.folder
         self._rollout: Tail | None = None
         self._usage_log: Tail | None = None

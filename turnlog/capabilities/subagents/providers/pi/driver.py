@@ -15,7 +15,7 @@ from turnlog.model.errors import TurnlogError
 from turnlog.model.events import Event, Outcome, Reported, Warned
 from turnlog.model.records import Json, Native, Usage
 
-from ..asks import Requests
+from ..asks import OpenAsks
 from ..base import Driver, Launch, Link, TurnSpec
 from ..cli_files import Tail, current_text
 from ..common import encoded, images_of, instructions_file, not_enforced, prompt_text
@@ -31,7 +31,7 @@ class PiDriver(Driver):
     def __init__(self, spec: TurnSpec, link: Link) -> None:
         super().__init__(spec, link)
         self._parser = PiParser()
-        self._requests = Requests(link)
+        self._requests = OpenAsks(link)
         self._images: list[Json] = []
         self._tools: list[object] | None = None
         """Pi's active tools, as the gate extension reported them."""

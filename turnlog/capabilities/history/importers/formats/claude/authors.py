@@ -42,7 +42,7 @@ _OWN_ORIGINS = ("", "human", "voice-call", "unclassified")
 _CLI_ORIGINS = ("task-notification", "auto-continuation")
 
 
-class Author(Enum):
+class Sender(Enum):
     USER = auto()
     CLI = auto()
     """Context, a notice or a nudge. If the model answers, it goes on with the turn that it was in."""
@@ -50,23 +50,23 @@ class Author(Enum):
     """Another agent, a channel or a timer. If the model was idle, it begins a turn that has no prompt."""
 
 
-def author_of(row: Json, text: str, *, sub_agent: bool = False) -> Author:
+def author_of(row: Json, text: str, *, sub_agent: bool = False) -> Sender:
     """`row` is a row or a `queued_command` attachment. Earlier versions mark little, so its `typed` text counts too.
 
     A sub-agent's user is whoever gives it work.
     """
     origin, source = as_text(dig(row, "origin", "kind")), row.get("promptSource")
     if origin in _CLI_ORIGINS or row.get("commandMode") == "task-notification":
-        return Author.CLI
+        return Sender.CLI
     marked_as_typed = origin == "human" or source in ("typed", "queued")
     if not marked_as_typed and text.startswith(_SIDE_JOBS) and sub_agent:
-        return Author.OTHER
+        return Sender.OTHER
     if not sub_agent and (origin not in _OWN_ORIGINS or (not marked_as_typed and _FROM_OTHERS.match(text))):
-        return Author.OTHER
+        return Sender.OTHER
     if not text or any(map(row.get, _FLAGS)) or (source == "system" and not sub_agent):
-        return Author.CLI
+        return Sender.CLI
     notice = text.startswith(INTERRUPTED) or _NOTICES.match(text) or _RELAYED.match(text)
-    return Author.CLI if notice and not marked_as_typed else Author.USER
+    return Sender.CLI if notice and not marked_as_typed else Sender.USER
 
 
 def typed(content: object) -> str:

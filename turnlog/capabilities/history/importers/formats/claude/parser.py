@@ -11,7 +11,7 @@ from turnlog.model.records import Json
 from ..base import LogParser, Reread, Unreadable, time_of
 from ..turns import LoggedTurn
 from . import authors
-from .authors import INTERRUPTED, Author
+from .authors import INTERRUPTED, Sender
 from .openings import Opening, Openings
 from .requests import Requests
 from .restamping import RecentTurns, is_restamped
@@ -178,12 +178,12 @@ class ClaudeLogParser(LogParser):
         author = authors.author_of(row, text, sub_agent=sub_agent)
         if text.startswith(INTERRUPTED):
             self._interrupt(row)
-        elif author is Author.OTHER:
+        elif author is Sender.OTHER:
             openings.queue.logged(text)
             openings.add_command(self._opening(row, None, after))
         elif not row.get("isMeta") and (command := authors.command_in(content)):
             openings.add_command(self._opening(row, command, after))
-        elif author is Author.CLI:
+        elif author is Sender.CLI:
             self._notice(row, content, text)
         else:
             self.messages += 1
@@ -232,7 +232,7 @@ class ClaudeLogParser(LogParser):
             openings.add_command(self._opening(row, None, after))
         elif kind == "queued_command":
             text = authors.typed(attachment.get("prompt"))
-            if authors.author_of(attachment, text, sub_agent="caller" in self.context) is Author.USER:
+            if authors.author_of(attachment, text, sub_agent="caller" in self.context) is Sender.USER:
                 openings.steer(text)
             else:
                 openings.queue.logged(text)
@@ -279,7 +279,7 @@ class ClaudeLogParser(LogParser):
         text = authors.typed(content)
         if text.startswith(INTERRUPTED):
             self._interrupt(row)
-        for message in [text] if authors.author_of(row, text) is Author.USER else authors.relayed(content):
+        for message in [text] if authors.author_of(row, text) is Sender.USER else authors.relayed(content):
             self._openings.steer(message)
 
     def _steer_from_queue(self, turn: LoggedTurn) -> None:

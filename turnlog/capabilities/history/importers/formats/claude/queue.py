@@ -2,7 +2,7 @@
 
 from turnlog.model.records import Json
 
-from .authors import Author, author_of, is_slash_command, typed
+from .authors import Sender, author_of, is_slash_command, typed
 
 _DELIVERED = "absorbed_mid_turn"
 
@@ -26,7 +26,7 @@ class Queue:
 
     def apply(self, row: Json) -> None:
         operation, text = row.get("operation"), typed(row.get("content"))
-        text = text if author_of(row, text) is Author.USER else ""
+        text = text if author_of(row, text) is Sender.USER else ""
         if operation == "enqueue":
             self._waiting.append(text)
         elif operation == "dequeue":
