@@ -39,4 +39,4 @@ def figures(bench):
                     partial(timed, _delegated, server.wire, name),
                     partial(timed, _direct, home, name),
                 )
-                yield Figure(f"A trivial turn on {label}, against `{name} {mode}`", ours, "s", direct, 1.5)
+                yield Figure(f"A trivial turn on {label}, against `{name} {mode}`", ours, "s", direct, 1.4)

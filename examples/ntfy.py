@@ -15,8 +15,9 @@ elif "waitingFor" in run:
     message = f"It waits for {run['waitingFor']}, until {run['notBefore']}."
 else:
     message = run.get("error", {}).get("message") or run.get("result") or run["status"]
+status = run["status"] + (f", verdict {run['verdict']}" if "verdict" in run else "")
 # Sent as JSON, so that nothing an agent wrote can end up in a header.
-push = {"topic": topic, "title": f"{run['status']}: {run.get('title', '')}", "message": message[:1000]}
+push = {"topic": topic, "title": f"{status}: {run.get('title', '')}", "message": message[:1000]}
 if "url" in run:
     push["click"] = run["url"]
 urllib.request.urlopen(server, json.dumps(push).encode(), timeout=20).close()

@@ -53,6 +53,16 @@ def test_a_healthy_machine_passes_and_no_turn_is_started(healthy):
     assert not (healthy.root / "called").exists()
 
 
+def test_checks_are_suggested_and_their_programs_looked_for(healthy):
+    (healthy.home / "shop/go.mod").touch()
+    line = only("note checks", findings(healthy, code=0)).partition("[workspaces.shop]: ")[2]
+    healthy.config.write_text(healthy.config.read_text() + line)
+    assert sum("since go cannot be run" in each for each in findings(healthy, code=0)) == 2
+    healthy.program("go", f": > {healthy.root}/called")
+    assert only("ok checks", findings(healthy, code=0)) == "ok checks: shop: tests, lint. "
+    assert not (healthy.root / "called").exists()
+
+
 @pytest.mark.parametrize(
     ("fault", "words"),
     [

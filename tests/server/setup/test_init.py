@@ -78,6 +78,34 @@ def test_in_a_terminal_it_asks_until_the_answers_are_usable(shell, typed, expect
     assert (workspace.path, workspace.max_access, settings.public_url, settings.auto_import) == (shop, *expected)
 
 
+def test_a_workspace_is_added_to_a_file_whose_bytes_stay(shell):
+    old = b'# mine\r\nworkspace_roots = "~/src"  # all\r\n[providers.claude]\r\n# the end'
+    (real := shell.home / "dotfile").write_bytes(old)
+    shell.config.symlink_to(real)
+    below, other = shell.repository("src/shop"), shell.repository("old/shop")
+    (other / "Cargo.toml").touch()
+    said = shell.run("init", "--workspace", other, "--workspace", below, "--max-access", "full").stdout
+    assert 'under [workspaces.old-shop]: checks = { tests = "cargo test" }' in said
+    found = {name: (each.path, each.max_access, each.checks) for name, each in load_settings().workspaces.items()}
+    assert found == {"old-shop": (other, "full", {}), "shop": (below, "full", {})}
+    new = real.read_bytes()
+    assert new.startswith(old) and new.count(b"\n") == new.count(b"\r\n")
+
+    assert "has old-shop already" in shell.run("init", "--workspace", other).stdout
+    assert "is not a folder" in shell.run("init", "--workspace", "missing", code=1).stderr
+    assert "--workspace alone" in shell.run("init", "--workspace", "src", "--port", 9000, code=1).stderr
+    assert real.read_bytes() == new
+    real.write_bytes(new.replace(b"# checks =", b"checks ="))
+    assert load_settings().workspaces["old-shop"].checks == {"tests": ("cargo", "test")}
+
+
+@pytest.mark.parametrize(("text", "words"), [("workspaces = {}", "by hand"), ("not even toml", "not valid TOML")])
+def test_a_file_that_cannot_take_a_workspace_is_left_alone(shell, text, words):
+    shell.config.write_text(text)
+    assert words in shell.run("init", "--workspace", shell.repository("shop"), code=1).stderr
+    assert shell.config.read_text() == text
+
+
 def test_a_relative_database_in_the_file_lies_beside_it(shell):
     shell.config.write_text('database_url = "sqlite:///history.db"')
     assert load_settings().store_url == f"sqlite:///{shell.config.parent}/history.db"

@@ -55,7 +55,8 @@ def init(
 ) -> None:
     """Write a commented config.toml.
 
-    In a terminal it asks a few questions, unless flags give the settings.
+    In a terminal it asks a few questions, unless flags give the settings. If the file exists, --workspace adds to it.
+    It suggests checks from what each project has.
 
     \b
     Example:
@@ -65,6 +66,9 @@ def init(
     from turnlog.server.setup import first_settings
 
     path = flag_settings().homes.config_file
+    if workspaces and path.exists() and not any((force, roots, public_url, port, auto_import)):
+        _add_workspaces(workspaces, max_access)
+        return
     if not force:
         first_settings.refuse_to_overwrite(path)
     if sys.stdin.isatty() and not any((workspaces, roots, max_access, public_url, port, auto_import, yes)):
@@ -78,10 +82,34 @@ def init(
     )
     kept = first_settings.save(path, first_settings.render(settings, Access(max_access or Access.EDIT)), force=force)
     say(f"Wrote {path}" + (f"\nThe old one is now {kept.name}." if kept else ""))
+    _suggest_checks(settings)
     say("\nNext:")
     say("  turnlog doctor          check the settings and the coding CLIs")
     say("  turnlog serve           start it, or `turnlog service install` to start it at each login")
     say(f"  turnlog connect HOST    the steps for {', '.join(_HOSTS)}")
+
+
+def _add_workspaces(folders: tuple[str, ...], max_access: str | None) -> None:
+    from turnlog.server.settings import load_settings
+    from turnlog.server.setup.first_settings import add_workspaces
+
+    settings = load_settings(workspaces=folders)
+    path, added = settings.homes.config_file, add_workspaces(settings, Access(max_access or Access.EDIT))
+    for name, each in settings.workspaces.items():
+        if each.path in settings.workspace_flags:
+            say(f"{path} has {name} already, up to {each.max_access} access. To change that, edit it.")
+    if added:
+        say(f"Added {', '.join(each.name for each in added)} to {path}. A running server needs `turnlog reload`.")
+    _suggest_checks(load_settings(workspaces=folders))
+
+
+def _suggest_checks(settings: "Settings") -> None:
+    from turnlog.server.setup.first_settings import checks_advice
+    from turnlog.server.wiring.delegation import workspaces_of
+
+    for workspace in workspaces_of(settings).values():
+        if workspace.path in settings.workspace_flags and (advice := checks_advice(workspace)):
+            say(f"\n{advice}")
 
 
 def _ask_for_folders() -> tuple[tuple[str, ...], tuple[Path, ...], str | None]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from turnlog.capabilities.subagents.catalog.config import AgentsConfig
+from turnlog.capabilities.subagents.catalog.config import AgentsConfig, Workspace
 from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
 from turnlog.capabilities.subagents.files.git.runner import check_version
@@ -30,6 +30,7 @@ from ..wiring.stores import opened_store, using_state
 from .checks import Check, Status
 from .clis import check_clis
 from .controlling import running_serves
+from .first_settings import checks_advice, header
 from .outside import check_server
 from .running import serving_machine
 
@@ -165,9 +166,28 @@ def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | Non
             yield Check(Status.WARN, "workspace", found, "Run `git init` there.")
         else:
             yield Check(Status.OK, "workspace", f"{name}: {path}, up to {access} access.")
+        if name in config.workspaces and _is_usable(path):
+            yield from _checks(config.workspaces[name], has_table=name in settings.workspaces)
     if not known:
         fix = "Add one to config.toml, or give `serve` a --workspace DIR."
         yield Check(Status.WARN, "workspaces", "There is none, so hosts cannot start agents.", fix)
+
+
+def _checks(workspace: Workspace, *, has_table: bool) -> Iterator[Check]:
+    """It runs none of them."""
+    name, folder = workspace.name, workspace.path
+    programs = {check: command[0] for check, command in workspace.checks.items()}
+    missing = {
+        check: each for check, each in programs.items() if not shutil.which(folder / each if os.sep in each else each)
+    }
+    for check, program in missing.items():
+        found = f"{name}: the check {check} would give `error`, since {program} cannot be run."
+        yield Check(Status.WARN, "checks", found, f"Install it, or correct `checks` under {header(name)}.")
+    if programs and not missing:
+        yield Check(Status.OK, "checks", f"{name}: {', '.join(programs)}.")
+    elif advice := checks_advice(workspace):
+        first = "" if has_table else f"Run `turnlog init --workspace {shlex.quote(str(folder))}`. "
+        yield Check(Status.NOTE, "checks", f"{name} has none, so its runs get no verdict.", first + advice)
 
 
 def _is_usable(folder: Path) -> bool:

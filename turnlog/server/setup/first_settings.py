@@ -1,19 +1,22 @@
-"""A first `config.toml`. Its comments are the settings' own descriptions, so the two cannot drift apart."""
+"""A first `config.toml`, and more workspaces for it. Its comments are the settings' own descriptions."""
 
 import json
 import re
 import textwrap
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from turnlog.capabilities.subagents.catalog.config import Workspace
+from turnlog.capabilities.subagents.checks.suggestions import suggested_checks
 from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import write_synced
 
 from ..settings import KEYS, ProviderSettings, Settings, WorkspaceSettings
-from ..wiring.delegation import workspaces_of
+from ..wiring.delegation import free_name, workspaces_of
 
 _HEAD = """\
 # turnlog's settings. A flag beats a TURNLOG_* variable, which beats this file.
@@ -36,6 +39,7 @@ _EXAMPLES: dict[str, object] = {
     "path": "~/src/shop",
     "allow": ["pytest *"],
     "setup": ["uv", "sync"],
+    "checks": {"tests": "pytest -q", "lint": "ruff check"},
     "command": ["/opt/claude/bin/claude"],
     "env": {"NAME": "value"},
     "pass_env": ["ANTHROPIC_API_KEY"],
@@ -56,16 +60,40 @@ def _key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml(name)
 
 
-def _entries(table: type[BaseModel], chosen: Mapping[str, object], *, explain: bool = True) -> list[str]:
+def _entries(
+    table: type[BaseModel],
+    chosen: Mapping[str, object],
+    examples: Mapping[str, object] = _EXAMPLES,
+    *,
+    explain: bool = True,
+) -> list[str]:
     entries = []
     for key, field in table.model_fields.items():
-        value = chosen.get(key, _EXAMPLES.get(key, field.default))
+        value = chosen.get(key, examples.get(key, field.default))
         if not field.exclude and value not in (None, (), {}):
             about = textwrap.wrap(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
             entries.append(
                 "\n".join([*(about if explain else ()), f"{'' if key in chosen else '# '}{key} = {toml(value)}"])
             )
     return entries
+
+
+def header(workspace: str) -> str:
+    return f"[workspaces.{_key(workspace)}]"
+
+
+def _table(workspace: Workspace, max_access: Access, *, explain: bool) -> str:
+    """Its checks are only suggested: they run code that an agent wrote, so the owner turns them on."""
+    examples = _EXAMPLES | ({"checks": checks} if (checks := suggested_checks(workspace.path)) else {})
+    chosen = {"path": workspace.path, "max_access": max_access}
+    return "\n".join([header(workspace.name), *_entries(WorkspaceSettings, chosen, examples, explain=explain)])
+
+
+def checks_advice(workspace: Workspace) -> str | None:
+    """How to turn on the checks that its project seems to have, unless it has some."""
+    if workspace.checks or not (checks := suggested_checks(workspace.path)):
+        return None
+    return f"To have turnlog check each turn, put this under {header(workspace.name)}: checks = {toml(checks)}"
 
 
 def render(settings: Settings, max_access: Access) -> str:
@@ -75,32 +103,64 @@ def render(settings: Settings, max_access: Access) -> str:
     }
     parts = [_HEAD.rstrip(), *_entries(Settings, chosen), "# Tables come last: each runs on to the next [header]."]
     named = workspaces_of(settings.model_copy(update={"workspace_roots": ()}))
-    for number, workspace in enumerate(named.values()):
-        entries = _entries(WorkspaceSettings, {"path": workspace.path, "max_access": max_access}, explain=number == 0)
-        parts.append("\n".join([f"[workspaces.{_key(workspace.name)}]", *entries]))
+    parts += (_table(each, max_access, explain=number == 0) for number, each in enumerate(named.values()))
     if not named:
         parts.append("\n".join(["# [workspaces.shop]", *_entries(WorkspaceSettings, {})]))
     parts.append("\n".join(["# [providers.claude]", *_entries(ProviderSettings, {})]))
     return "\n\n".join(parts) + "\n"
 
 
+def add_workspaces(settings: Settings, max_access: Access) -> list[Workspace]:
+    """Append a table for each `--workspace` folder that has none, and give those. No other byte of the file changes.
+
+    A folder below one of the `workspace_roots` keeps its name, and no other takes that.
+    """
+    path, added = settings.homes.config_file, []
+    workspaces_of(settings)  # refuses what is no folder
+    known = workspaces_of(settings.model_copy(update={"workspace_flags": ()}))
+    for folder in dict.fromkeys(settings.workspace_flags):
+        name = next((each.name for each in known.values() if each.path == folder), None) or free_name(folder, known)
+        if name not in settings.workspaces:
+            added.append(known.setdefault(name, Workspace(name=name, path=folder)))
+    if not added:
+        return []
+    old = path.read_bytes()
+    try:
+        text, newline = old.decode(), "\r\n" if b"\r\n" in old else "\n"
+        tables = "".join(f"\n{_table(each, max_access, explain=False)}\n" for each in added)
+        text += (tables if text.endswith("\n") else f"\n{tables}").replace("\n", newline)
+        tomllib.loads(text.removeprefix("\ufeff"))
+    except ValueError:
+        message = (
+            f"No table can be added to {path}, as when it has `workspaces = {{ ... }}` or is not UTF-8. "
+            "Give each workspace a [workspaces.NAME] header, or add this one by hand."
+        )
+        raise TurnlogError(Code.CONFLICT, message) from None
+    _write(path, text, replace=True)
+    return added
+
+
 def refuse_to_overwrite(path: Path) -> None:
     if path.exists() or path.is_symlink():
-        raise TurnlogError(Code.CONFLICT, f"{path} exists already. Edit it, or replace it with --force.")
+        message = f"{path} exists already. Edit it, add to it with --workspace alone, or replace it with --force."
+        raise TurnlogError(Code.CONFLICT, message)
 
 
 def save(path: Path, text: str, *, force: bool) -> Path | None:
     """Write the file. If that replaces one, returns the path of its backup."""
-    kept = None
+    kept = path.with_name(f"{path.name}.bak") if force and path.exists() else None
+    _write(path, text, replace=force, backup=kept)
+    return kept
+
+
+def _write(path: Path, text: str, *, replace: bool, backup: Path | None = None) -> None:
     try:
         data = text.encode()
-        if force and path.exists():
-            kept = path.with_name(f"{path.name}.bak")
-            write_synced(kept, path.read_bytes())
-        write_synced(path.resolve(), data, replace=force)  # through a link, as to a folder of dotfiles
+        if backup:
+            write_synced(backup, path.read_bytes())
+        write_synced(path.resolve(), data, replace=replace)  # through a link, as to a folder of dotfiles
     except UnicodeEncodeError:
         raise TurnlogError(Code.INVALID_REQUEST, "A folder's name is not UTF-8, so TOML cannot hold it.") from None
     except OSError as error:
         message = f"{path} cannot be written: {error.strerror}. Fix that, or set TURNLOG_HOME to another folder."
         raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False) from None
-    return kept

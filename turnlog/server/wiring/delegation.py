@@ -64,7 +64,7 @@ def workspaces_of(settings: Settings) -> dict[str, Workspace]:
     ):
         if folder not in paths:
             paths.add(folder)
-            name = _free_name(folder, found)
+            name = free_name(folder, found)
             found[name] = Workspace(name=name, path=folder)
     return found
 
@@ -77,7 +77,7 @@ def _repositories(root: Path) -> list[Path]:
         return []
 
 
-def _free_name(folder: Path, taken: dict[str, Workspace]) -> str:
+def free_name(folder: Path, taken: dict[str, Workspace]) -> str:
     own, above = (re.sub(r"[^\w .+-]", "-", path.name) for path in (folder, folder.parent))
     numbered = (f"{own}-{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain([own or "root", f"{above}-{own}"], numbered) if name not in taken)
