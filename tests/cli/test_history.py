@@ -73,11 +73,17 @@ def test_filters(turnlog, two, words, which):
 
 def test_usage_sums_only_what_was_reported(turnlog, two):
     assert [re.split(r"\s{2,}", line) for line in turnlog("usage").stdout.splitlines()] == [
-        ["PROVIDER", "RUNS", "INPUT", "CACHED", "OUTPUT", "COST", "NO COST", "P50", "P95"],
-        ["claude", "1", "5", "0", "5", "$0.25", "1.0s", "1.0s"],
-        ["codex", "1", "1200", "0", "30", "1", "1.0s", "1.0s"],
-        ["total", "2", "1205", "0", "35", "$0.25", "1"],
+        ["PROVIDER", "RUNS", "INPUT", "CACHED", "OUTPUT", "COST", "NO COST", "P50", "P95", "FAILED", "RATE"],
+        ["claude", "1", "5", "0", "5", "$0.25", "1.0s", "1.0s", "0", "0%"],
+        ["codex", "1", "1200", "0", "30", "1", "1.0s", "1.0s", "1", "100%"],
+        ["total", "2", "1205", "0", "35", "$0.25", "1", "1", "50.0%"],
     ]
+
+
+def test_runs_name_the_server_whose_tool_was_called(turnlog, store):
+    add_run(store, trigger="tool", name="search", server="mail")
+    titles, row = (re.split(r"\s{2,}", line) for line in turnlog("runs").stdout.splitlines())
+    assert dict(zip(titles, row, strict=True))["SERVER"] == "mail"
 
 
 def test_a_page_full_of_recorded_calls_says_how_to_find_the_agents_runs(store, turnlog):

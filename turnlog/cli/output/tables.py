@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, TypeVar
 
-from turnlog.model.text import amount, duration, money
+from turnlog.model.text import amount, duration, money, share_of
 
 from ..ids import short
 from .terminal import Column, listed, note, print_table, say
@@ -75,6 +75,7 @@ def print_runs(
         Column("VERDICT", "status"),
         Column("WARNINGS", "number", drop_order=2),
         Column("AGENT", drop_order=2),
+        Column("SERVER", drop_order=2),
         Column("MODEL", drop_order=9),
         Column("WORKSPACE", drop_order=5),
         Column("CLIENT", drop_order=10),
@@ -93,6 +94,7 @@ def print_runs(
             run.get("verdict"),
             str(run.get("warningCount") or ""),
             run.get("provider"),
+            run.get("server"),
             run.get("model"),
             None if of_session else run.get("workspace"),
             run.get("client"),
@@ -200,6 +202,8 @@ def print_groups(groups: Sequence["GroupView"], by: str) -> None:
         Column("NO COST", "number", drop_order=1),
         Column("P50", "number", drop_order=2),
         Column("P95", "number", drop_order=4),
+        Column("FAILED", "number", drop_order=5),
+        Column("RATE", "number", drop_order=2),
     )
     print_table(columns, [_group_row(group) for group in (*groups, *([_total(groups)] if len(groups) > 1 else []))])
 
@@ -213,6 +217,8 @@ def _group_row(group: "GroupView") -> Sequence[str | None]:
         _amount(group["runsWithoutCost"] or None),
         duration(took.get("p50")),
         duration(took.get("p95")),
+        _amount(group.get("failed")),
+        share_of(group.get("failed"), group["runs"]),
     )
 
 
@@ -225,7 +231,8 @@ def _total(groups: Sequence["GroupView"]) -> "GroupView":
         "costUsd": _sum([each.get("costUsd") for each in usages]),
     }
     runs, without_cost = sum(each["runs"] for each in groups), sum(each["runsWithoutCost"] for each in groups)
-    return {"key": "total", "runs": runs, "usage": usage, "runsWithoutCost": without_cost}
+    failed = _sum([each.get("failed") for each in groups])
+    return {"key": "total", "runs": runs, "failed": failed, "usage": usage, "runsWithoutCost": without_cost}
 
 
 def _sum(figures: Sequence[Number | None]) -> Number | None:
