@@ -9,10 +9,10 @@ import pytest
 
 from tests.reliability.watching import is_alive
 from tests.server.relay.relayed import PUPPET, own_store, part_of, puppet, runs_in, started
-from tests.support.server import PATIENCE, until
+from tests.support.server import PATIENCE, TURNLOG, until
 from turnlog.model.records import Part
 from turnlog.server.relay import tap
-from turnlog.server.relay.frames import Frame, FrameReader, Options
+from turnlog.server.relay.frames import READ_BYTES, Frame, FrameReader, Options
 from turnlog.server.relay.lines import LINE_BYTES
 
 JUNK = (
@@ -35,6 +35,17 @@ def test_the_server_gets_its_own_flags_environment_and_folder(home):
     done = home.command("record", "--", "sh", "-c", 'echo "$* $TURNLOG_HOME $(pwd)"', "sh", "--tools", "--", "-h")
     assert done.stdout == f"--tools -- -h {home.state} {home.root}\n"
     assert not (home.state / "turnlog.db").exists()  # nobody spoke to it
+
+
+@pytest.mark.parametrize("given", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_locale_that_python_sets_for_itself_does_not_reach_the_server(home, given):
+    kept = {name: value for name, value in home.environment.items() if not name.startswith(("LANG", "LC_"))} | given
+    done = subprocess.run([*TURNLOG, "record", "env"], env=kept, input="", capture_output=True, text=True, check=True)
+    seen = dict(line.split("=", 1) for line in done.stdout.splitlines())
+    if sys.platform == "linux":
+        assert seen == kept
+    else:
+        assert seen.items() >= kept.items() - {("LC_CTYPE", "C")}
 
 
 @pytest.mark.parametrize(("program", "code"), [("no-such-server", 127), ("./shop", 126)])
@@ -67,6 +78,16 @@ def test_a_host_that_never_reads_stderr_still_gets_replies(home):
         relayed.process.stderr.peek()
         relayed.send("ping", {})
         assert relayed.process.stdout.readline() == b"reply\n"
+
+
+def test_a_call_keeps_its_stderr_though_the_host_is_slow_to_read_earlier_lines(home):
+    with puppet(home) as relayed:
+        relayed.text(stderr="." * (READ_BYTES + 10_000))
+        relayed.text(stderr="KeyError", fail=True)
+        assert relayed.end() == (0, "." * (READ_BYTES + 10_000) + "KeyError")
+    with own_store(home) as store:
+        logged = [part_of(store, run, Part.STDERR) or "" for run in runs_in(store)]
+    assert (logged[1], set(logged[0])) == ("KeyError", {"."})
 
 
 def test_calls_are_runs_once_it_has_exited_and_a_death_fails_the_open_ones(home):

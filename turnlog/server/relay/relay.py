@@ -23,6 +23,8 @@ from .tap import Tap
 _STDIN, _STDOUT, _STDERR = range(3)
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_UNSENT_BYTES = 1024 * 1024
+"""With this much stderr that the host has not read, the server blocks on it, as it would on the host's own pipe."""
 
 
 class _Outlet:
@@ -65,6 +67,8 @@ class _Pumps:
     def __init__(self, options: Options, tap: Tap, stdin: int, stdout: int, stderr: int) -> None:
         self._tap = tap
         self._stdin, self._stdout, self._stderr = stdin, stdout, stderr
+        os.set_blocking(stderr, False)
+        self._logging, self._unsent = True, bytearray()
         self._server, self._client = _Outlet(stdin), _Outlet(_STDOUT)
         self._requests = Lines(partial(tap.add, Frame.CLIENT), partial(tap.add, Frame.LONG_CLIENT))
         self._replies = Lines(partial(tap.add, Frame.SERVER), partial(tap.add, Frame.LONG_SERVER))
@@ -93,24 +97,31 @@ class _Pumps:
 
         A host that does not read stderr must not hold up the replies, so that is written only as it has room.
         """
-        sources, log, unsent = [self._stdout, self._stderr], _Outlet(_STDERR), b""
-        while sources or unsent:
-            watched = [each for each in sources if not (unsent and each == self._stderr)]
-            readable, writable, _ = select.select(watched, [_STDERR] if unsent else [], [])
+        log, replying = _Outlet(_STDERR), True
+        while replying or self._logging or self._unsent:
+            watched = [self._stdout] * replying + [self._stderr] * (self._logging and not self._unsent)
+            readable, writable, _ = select.select(watched, [_STDERR] if self._unsent else [], [])
             if writable:
-                log.write(unsent[: select.PIPE_BUF])
-                unsent = unsent[select.PIPE_BUF :]
-            if self._stderr in readable:
-                if unsent := _read(self._stderr):
-                    self._tap.add(Frame.STDERR, unsent)
-                else:
-                    sources.remove(self._stderr)
-            if self._stdout in readable and not self._pass_reply():
-                sources.remove(self._stdout)
+                log.write(bytes(self._unsent[: select.PIPE_BUF]))
+                del self._unsent[: select.PIPE_BUF]
+            if self._stdout in readable:
+                replying = self._pass_reply()
+            elif readable:
+                self._take_stderr()
+
+    def _take_stderr(self) -> None:
+        """All that its pipe holds now."""
+        if self._logging and len(self._unsent) < _UNSENT_BYTES:
+            with suppress(BlockingIOError):
+                if chunk := os.read(self._stderr, READ_BYTES):
+                    self._tap.add(Frame.STDERR, chunk)
+                    self._unsent += chunk
+                self._logging = bool(chunk)
 
     def _pass_reply(self) -> bool:
         """False once either side has closed."""
         if chunk := _read(self._stdout):
+            self._take_stderr()
             self._replies.feed(chunk)
             (self.added.from_server.feed if self.added else self._client.write)(chunk)
             if not self._tap.replied.is_set():
@@ -132,7 +143,7 @@ def run(options: Options) -> NoReturn:
     if not (path := program if os.sep in program else shutil.which(program)):
         _cannot_start(program, errno.ENOENT)
     guard, (stdin, stdout, stderr, lifeline, status) = spawn_guard(None, {})
-    _Outlet(lifeline).write(marshal.dumps(([path, *arguments], dict(os.environ))))
+    _Outlet(lifeline).write(marshal.dumps(([path, *arguments], _given_environment())))
     reports = _reports(status)
     word, number = next(reports, ("missing", errno.ECHILD))
     if word == "missing":
@@ -169,6 +180,16 @@ def run(options: Options) -> NoReturn:
     tap.add(Frame.EXIT, b"%d" % code)
     tap.close()
     _exit_as(code)
+
+
+def _given_environment() -> dict[str, str]:
+    """Python sets LC_CTYPE for itself where there is no locale, as under most hosts. Linux keeps what was given."""
+    environment = dict(os.environ)
+    with suppress(OSError), open("/proc/self/environ", "rb") as given:  # noqa: PTH123
+        entries = os.fsdecode(given.read()).split("\0")
+        environment.pop("LC_CTYPE", None)
+        environment.update(entry.partition("=")[::2] for entry in entries if entry.startswith("LC_CTYPE="))
+    return environment
 
 
 def _reports(status: int) -> Iterator[tuple[str, int]]:
