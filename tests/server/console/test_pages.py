@@ -44,6 +44,19 @@ async def test_runs_come_waiting_then_live_then_the_rest_and_filters_live_in_the
     assert "No runs match" in (await visit(server, "/?query=marzipan")).text
 
 
+async def test_origin_and_server_find_a_run_among_recorded_calls(server):
+    def options(page, label):
+        (select,) = page.all(rf'aria-label="{label}">(.*?)</select>')
+        return re.findall(r'value="([^"]+)"', select)
+
+    turn = stores.add_run(server.store, trigger="subagent")
+    mail, _ = (stores.add_run(server.store, trigger="tool", name="search", server=name) for name in ("mail", "web"))
+    page = await visit(server, "/")
+    assert (options(page, "Origin")[0], options(page, "Server")) == ("subagent", ["mail", "web"])
+    assert (await visit(server, "/?trigger=subagent")).ids("run_") == [turn.id]
+    assert (await visit(server, "/?server=mail")).ids("run_") == [mail.id]
+
+
 async def test_empty_pages_say_what_to_do(home):
     home.config["workspaces"] = {}
     async with serving(home) as server:

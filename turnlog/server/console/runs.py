@@ -7,6 +7,7 @@ from starlette.responses import Response
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import RUN_FILTERS
+from turnlog.model.records import Trigger
 from turnlog.model.states import RunStatus, Verdict
 
 from .request import ConsoleRequest
@@ -17,6 +18,12 @@ _SECTIONS = {
     "ended": (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED),
 }
 _PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
+_ORIGINS = {
+    Trigger.SUBAGENT: "Delegated",
+    Trigger.IMPORT: "Imported",
+    Trigger.TOOL: "Servers' tool calls",
+    Trigger.REVERT: "Reverts",
+}
 _ROWS = 30
 _ASK_CHARS = 4000
 
@@ -36,6 +43,8 @@ async def show(request: ConsoleRequest) -> Response:
         "provider": sorted({*config.providers, *filter(None, (row.get("provider") for row in rows))}),
         "workspace": sorted({*config.workspaces, *filter(None, (row.get("workspace") for row in rows))}),
     }
+    if servers := sorted({*filter(None, (row.get("server") for row in rows))}):
+        choices["server"] = servers
     pending = {}
     for row in sections.get("waiting", {}).get("runs", ()):
         with suppress(TurnlogError):  # deleted meanwhile
@@ -46,6 +55,7 @@ async def show(request: ConsoleRequest) -> Response:
         selects={
             "status": {status.value: status.title() for status in RunStatus},
             "verdict": {verdict.value: verdict.title() for verdict in Verdict},
+            "trigger": _ORIGINS,
             **{name: {value: value for value in values} for name, values in choices.items()},
             "since": _PERIODS,
         },
