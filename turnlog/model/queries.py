@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from .filters import CallFilter as CallFilter
 from .filters import GroupBy as GroupBy
@@ -63,6 +63,20 @@ class RunPage:
     rows: list[RunRow]
     total: int | None = None
     """The matches, counted up to `limits.COUNTED_ROWS + 1`."""
+
+
+class Link(NamedTuple):
+    """As much of a run as places it in its session's tree."""
+
+    created_at: int
+    id: str
+    trigger: str
+    parent_run_id: str | None
+    caller_run_id: str | None
+
+    @staticmethod
+    def of(run: Run) -> "Link":
+        return Link(run.created_at, run.id, run.trigger, run.parent_run_id, run.caller_run_id)
 
 
 @dataclass(frozen=True, slots=True)

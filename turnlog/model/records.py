@@ -49,6 +49,8 @@ class Part(StrEnum):
     SESSION_DIFF = "session_diff"
     """The whole session's patch after this run, which 0.1.0 stored with each run that changed files."""
     ARGUMENTS = "arguments"
+    WORDS = "words"
+    """All that the agent said, as `words` describes. It is read through a transcript."""
 
 
 FILE_KINDS = (ToolKind.READ, ToolKind.EDIT, ToolKind.SEARCH)
@@ -202,6 +204,8 @@ class ToolCall:
     status: CallStatus
     started_at: int
     kind: ToolKind = ToolKind.OTHER
+    position: int | None = None
+    """How many messages, calls and interactions of its run came before it. 0.1.0 did not record that."""
     provider: str | None = None
     title: str | None = None
     """For a shell command, the command."""
@@ -270,6 +274,8 @@ class Interaction:
     ask: Ask
     created_at: int
     call_id: str | None = None
+    position: int | None = None
+    """As a tool call's."""
     grants: tuple[str, ...] = ()
     """Digests of the true command or files, which `allow_session` remembers. `ask` is redacted."""
     answer: Answer | None = None

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from . import words
 from .errors import Failure
-from .records import Answer, FileChange, Interaction, Receipt, Run, ToolCall
+from .records import Answer, FileChange, Interaction, Part, Receipt, Run, ToolCall
 from .turns import Assignee, Job, Turn
 
 Redact = Callable[[str], str]
@@ -72,6 +73,13 @@ def rewritten_turn(turn: Turn, redact: Redact) -> Turn:
     attachments = (replace(each, name=redact(each.name), mime_type=redact(each.mime_type)) for each in turn.attachments)
     progress = replace(turn.progress, limited=tuple(_settings(each, redact) for each in turn.progress.limited))
     return replace(_settings(turn, redact), attachments=tuple(attachments), progress=progress)
+
+
+def rewritten_part(part: str, text: str, redact: Redact) -> str:
+    """Messages are passed one by one, so that each keeps its place."""
+    if part == Part.WORDS:
+        return words.END.join(each and redact(each) for each in text.split(words.END))
+    return rewritten_arguments(text, redact) if part == Part.ARGUMENTS else redact(text)
 
 
 def rewritten_arguments(text: str, redact: Redact) -> str:

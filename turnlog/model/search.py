@@ -12,9 +12,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
+from .words import END, messages
+
 INDEXED_CHARS = 16_384
 """Of a longer text, half of this is indexed from its start and half from its end."""
 HEAD_CHARS = INDEXED_CHARS // 2
+SAID_CHARS = 16 * INDEXED_CHARS
+"""The same for all of a run's messages together."""
 
 BARRIER = "\ue000"
 """A token that no text folds to. It stands between texts, so that no phrase spans two."""
@@ -84,10 +88,24 @@ def head_and_tail(text: str) -> str:
     return text if len(text) <= INDEXED_CHARS else f"{text[:HEAD_CHARS]}…{text[-HEAD_CHARS:]}"
 
 
+def indexed_words(words: str) -> str:
+    """The indexed part of a run's `words`."""
+    said = END.join(map(head_and_tail, words.split(END)))
+    return said if len(said) <= SAID_CHARS else f"{said[: SAID_CHARS // 2]}{END}{said[-SAID_CHARS // 2 :]}"
+
+
+def own_texts(prompt: str | None, result: str | None, words: str | None, error: str | None) -> list[str]:
+    """A run's searchable texts without its calls'. `words` is what `indexed_words` gave."""
+    said = messages(words or "")
+    if said and result and said[-1] == head_and_tail(result):
+        said.pop()
+    return texts_of(prompt, result, *said, error)
+
+
 def texts_of(*payloads: str | None) -> list[str]:
     """The searchable texts of payloads, in order.
 
-    A run's are `texts_of(prompt, result)` and then those of its calls, oldest first.
+    A run's are its `own_texts` and then those of its calls, oldest first.
     A call's are `texts_of(name, title, arguments, result)`.
     """
     texts: list[str] = []

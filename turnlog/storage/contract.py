@@ -25,6 +25,7 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
+    Link,
     RunDetail,
     RunFilter,
     RunPage,
@@ -38,6 +39,8 @@ from turnlog.model.updates import RunUpdate
 if TYPE_CHECKING:
     from .auth import AuthStore
     from .imports import ImportStore
+
+_ALL_ROWS = 2**31 - 1
 
 EVERYTHING = "*"
 """The topic that stands for changes whose own topics were lost or were too many."""
@@ -115,6 +118,11 @@ class HistoryStore(ABC):
     @abstractmethod
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         """By (`created_at`, `id`)."""
+
+    def list_links(self, owner: str, session_id: str) -> list[Link]:
+        """Of all of the session's runs, oldest first."""
+        every = Window(limit=_ALL_ROWS, descending=False)
+        return [Link.of(row.run) for row in self.list_runs(owner, RunFilter(session_id=session_id), every).rows]
 
     def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
         """The session's latest diffs, from the one that was put last. A store that keeps none has none."""
@@ -316,7 +324,7 @@ class UpkeepStore(ABC):
         """Pass every text of an ended run, of its children and its session's title through `redact`.
 
         That is the fields that `model.rewriting` names, every part, and the index. A part is passed whole, and
-        a tool call's arguments string by string, so that they stay JSON. A session's diffs go with its last run.
+        a tool call's arguments and a run's words as `rewritten_part` says. A session's diffs go with its last run.
         True if anything changed.
         """
 

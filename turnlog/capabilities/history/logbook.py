@@ -68,7 +68,7 @@ class CallQuery(_Filtered, total=False):
 class GetQuery(_Paged, total=False):
     ids: Names
     wait_seconds: float
-    part: Literal["prompt", "result", "output", "stderr", "diff", "arguments"]
+    part: Literal["prompt", "result", "output", "stderr", "diff", "arguments", "transcript"]
 
 
 class Logbook:

@@ -20,7 +20,7 @@ from .reading import PartReader, opened_history
 if TYPE_CHECKING:
     from turnlog.server.wiring.read_only import CommandHistory
 
-PARTS = ("prompt", "result", "output", "stderr", "diff", "arguments")
+PARTS = ("prompt", "result", "output", "stderr", "diff", "arguments", "transcript")
 _LOGS = ("output", "stderr")
 
 
@@ -30,8 +30,8 @@ _LOGS = ("output", "stderr")
     "--part",
     type=click.Choice(PARTS, case_sensitive=False),
     metavar="PART",
-    help="Print one text whole. Of a run: prompt, result, output, stderr or diff. Of a session: diff. "
-    "Of a tool call: arguments or result.",
+    help="Print one text whole. Of a run: prompt, result, output, stderr, diff or transcript. "
+    "Of a session: diff or transcript. Of a tool call: arguments or result.",
 )
 @click.option("-f", "--follow", is_flag=True, help="Print a live run's output as it comes, until the run ends.")
 @click.option("--raw", is_flag=True, help="Into a pipe or a file, leave a part's control characters as they are.")
@@ -57,6 +57,7 @@ def show(
     Examples:
       turnlog show run_5f3a9c1e
       turnlog show run_5f3a9c1e --part diff --raw | git apply
+      turnlog show ses_0197 --part transcript
     """
     part = part or ("output" if follow and not as_json else None)
     with opened_history(database, owner) as history:

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from turnlog.model.queries import Window
 from turnlog.model.records import Part, Receipt, Run
 from turnlog.model.rewriting import (
-    rewritten_arguments,
     rewritten_call,
     rewritten_interaction,
     rewritten_job,
+    rewritten_part,
     rewritten_receipt,
     rewritten_run,
     rewritten_turn,
@@ -64,8 +63,7 @@ class MemoryUpkeep(MemoryBase):
             for interaction in rows.interactions_of(run_id):
                 rows.interactions[interaction.id] = rewritten_interaction(interaction, redact)
             for subject, part in _parts(rows, run_id):
-                change = partial(rewritten_arguments, redact=redact) if part is Part.ARGUMENTS else redact
-                rows.put_text(subject, part, change(rows.parts[subject, part].decode()))
+                rows.put_text(subject, part, rewritten_part(part, rows.parts[subject, part].decode(), redact))
             if (session := rows.sessions.get(run.session_id or "")) and session.title:
                 rows.sessions[session.id] = replace(session, title=redact(session.title))
             changed = _texts(rows, run_id) != before

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from turnlog.model import search
 from turnlog.model.queries import Excerpt
+from turnlog.model.records import Part
 from turnlog.storage.logs import TEXTS, DamagedLogError, Logs, new_name
 
 from .engines.database import Transaction, unavailable
@@ -45,7 +46,24 @@ def store(tx: Transaction, part: str, text: str, replacing: Payload | None = Non
     if len(text) <= search.INDEXED_CHARS:
         return Payload(len(text) if text.isascii() else len(text.encode()), None, text)
     data = text.encode()
-    return Payload(len(data), create_log(tx, new_name(TEXTS, part), data), search.head_and_tail(text))
+    return Payload(len(data), create_log(tx, new_name(TEXTS, part), data), _indexed(part, text))
+
+
+def _indexed(part: str, text: str) -> str:
+    return search.indexed_words(text) if part == Part.WORDS else search.head_and_tail(text)
+
+
+def closed(tx: Transaction, part: str, grown: Payload) -> Payload:
+    """A text that will grow no more, as `store` would have left it. One whose log is damaged stays as it is."""
+    if grown.log is None or grown.text:
+        return grown
+    try:
+        text = tx.db.logs.read(grown.log, 0, grown.size).decode(errors="replace")
+    except DamagedLogError:
+        return grown
+    if len(text) <= search.INDEXED_CHARS:
+        return store(tx, part, text, replacing=grown)
+    return grown._replace(text=_indexed(part, text))
 
 
 def extend(tx: Transaction, part: str, known: Payload, data: bytes, *, last: bool) -> Payload:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from sqlalchemy import CompoundSelect, Select, bindparam, func, or_, select, union_all
@@ -27,7 +27,7 @@ from .payloads import Payload
 from .records.decoding import decoded, read_all, select_records
 from .rows import EARLIEST, LATEST, as_json, bounded, label, row_limit
 from .statements import Column, among, matching, unindexed
-from .tables.history import RECEIPT, call_payloads, calls, diff_pieces, parts, runs, sessions
+from .tables.history import ERROR, RECEIPT, call_payloads, calls, diff_pieces, parts, runs, sessions
 from .tables.turns import attachments, blobs, jobs, operations
 from .write import batches, journal
 from .write.batches import TrackedRun
@@ -219,11 +219,12 @@ def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bo
 
     def rewritten(payload: Payload, part: str, subject: str) -> Payload:
         text = payloads.read(tx.db.logs, payload, 0, payload.size, what=f"{part} of {subject}").decode(errors="replace")
-        after = (partial(rewriting.rewritten_arguments, redact=redact) if part == Part.ARGUMENTS else redact)(text)
+        after = rewriting.rewritten_part(part, text, redact)
         return payload if after == text else payloads.store(tx, part, after, replacing=payload)
 
     old_parts = read_parts(tx, [key])[key]
-    new_parts = {part: rewritten(payload, part, run.id) for part, payload in old_parts.items() if part != RECEIPT}
+    texts = (part for part in old_parts if part not in (RECEIPT, ERROR))
+    new_parts = old_parts | {part: rewritten(old_parts[part], part, run.id) for part in texts}
     if receipt := receipt_of(old_parts):
         after = rewriting.rewritten_receipt(receipt, redact)
         new_parts[RECEIPT] = old_parts[RECEIPT] if after == receipt else Payload(0, None, as_json(after))

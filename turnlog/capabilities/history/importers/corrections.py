@@ -41,7 +41,7 @@ class Content:
         assert update.opened and update.end
         payloads = (payload for each in update.calls for payload in (each.arguments, each.result))
         texts = [text or "" for text in (update.prompt, update.end.result, *payloads)]
-        texts.append("".join(append.text for append in update.appends))
+        texts.append("".join(append.text for append in update.appends if append.part is Part.OUTPUT))
         calls = [sealed_call(each.call) for each in update.calls]
         return Content(updated(update.opened, update, tool_call_count=len(calls)), update.end.receipt, calls, texts)
 
@@ -51,7 +51,10 @@ class Content:
 
     def _reading(self) -> "Content":
         native = self.run.native and replace(self.run.native, path=None)
-        return replace(self, run=replace(self.run, trigger_meta=None, workspace=None, machine_id=None, native=native))
+        run = replace(self.run, trigger_meta=None, workspace=None, machine_id=None, native=native)
+        # Calls that have no position are read as if nothing was said between them.
+        calls = [replace(call, position=call.position or place) for place, call in enumerate(self.calls)]
+        return replace(self, run=run, calls=calls)
 
     @property
     def has_redactions(self) -> bool:

@@ -113,10 +113,10 @@ class GetArguments(Arguments):
         le=limits.WAIT_SECONDS,
         description="Wait until a run ends or needs an answer, or `output` grows: default 0, at most 45.",
     )
-    part: Literal["prompt", "result", "output", "stderr", "diff", "arguments"] | None = Field(
+    part: Literal["prompt", "result", "output", "stderr", "diff", "arguments", "transcript"] | None = Field(
         None,
-        description="Page through one whole text. Run: prompt, result, output (live log), stderr, diff. "
-        "Session: diff. Tool call: arguments, result.",
+        description="Page through one whole text. Run: prompt, result, output (live log), stderr, diff, "
+        "transcript. Session: diff, transcript (the conversation). Tool call: arguments, result.",
     )
     cursor: Cursor = None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from turnlog.model.queries import Key, RunFilter, Window
+from turnlog.model.queries import CallFilter, CallRow, Key, RunFilter, Window
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
@@ -14,9 +14,10 @@ Row = TypeVar("Row")
 PAGE = 200
 
 
-def walk(fetch: Callable[[Window], Sequence[Row]], key: Callable[[Row], Key]) -> Iterator[Row]:
+def walk(
+    fetch: Callable[[Window], Sequence[Row]], key: Callable[[Row], Key], after: Key | None = None
+) -> Iterator[Row]:
     """No transaction stays open between pages, so rows may be changed or deleted on the way."""
-    after: Key | None = None
     while True:
         page = fetch(Window(limit=PAGE, descending=False, after=after))
         yield from page
@@ -30,3 +31,10 @@ def walk_runs(rows: Store | Overlay, owner: str, where: RunFilter) -> Iterator[R
         return [row.run for row in rows.list_runs(owner, where, window).rows]
 
     return walk(fetch, lambda run: (run.created_at, run.id))
+
+
+def walk_calls(rows: Overlay, owner: str, run: Run, chars: int, after: Key | None = None) -> Iterator[CallRow]:
+    def fetch(window: Window) -> list[CallRow]:
+        return rows.list_calls(owner, CallFilter(run_id=run.id), window, chars=chars) if run.tool_call_count else []
+
+    return walk(fetch, lambda row: (row.call.started_at, row.call.id), after)

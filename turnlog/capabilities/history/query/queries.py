@@ -19,6 +19,7 @@ from .sources import NotYet, ServerInfo, Sources
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 from .texts import diff_pages, parts, text_pages
 from .texts.session_diffs import DiffFinder, RefreshDiff, cannot_look
+from .transcripts.turns import TurnPage, turn_page
 
 
 class Queries:
@@ -85,6 +86,18 @@ class Queries:
 
     def whole_run(self, caller: Caller, run_id: str, chars: int) -> text_pages.WholeRun:
         return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
+
+    def turn_page(
+        self,
+        caller: Caller,
+        session_id: str,
+        last: str | None = None,
+        turns: int = 10,
+        items: int = 200,
+        payload_chars: int = 300,
+    ) -> TurnPage:
+        """The turns that end with `last`, on a branch that holds it. By default, the active branch's latest."""
+        return turn_page(self._current(), caller, session_id, last, turns, items, payload_chars)
 
     def text_page(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from turnlog.model import limits
+from turnlog.model import limits, words
 from turnlog.model.clock import Clock
 from turnlog.model.errors import Failure
 from turnlog.model.events import Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said, Warned
@@ -16,28 +16,25 @@ from turnlog.model.states import CallStatus, advance, is_live
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 
 from ..redaction.redactor import Redactor
-from .commits import GAP_MARK, GAP_WARNING
+from .commits import GAP_WARNING
 from .known_calls import KnownCalls
 from .receipts import unapproved_calls
+from .texts import OUTPUT_CUT, LastMessage, Log, Messages
 
 # What a source may send is unbounded. These keep a run's memory, and its slim rows, bounded.
 _TITLE_CHARS = 80
 _LABEL_CHARS = 200
 _LINE_CHARS = 2000
-_STREAMED_ANSWER_CHARS = 4_000_000
 _PATHS = 1000
 _WARNINGS = 20
 _ROW_BYTES = 300
 _LARGEST_COUNT = 2**53
 
-_ANSWER_CUT = "\n[cut: the rest is in the run's output]"
-_OUTPUT_CUT = f"[cut: a run stores at most {limits.OUTPUT_BYTES // limits.MIB} MiB of output]"
-
 
 def title_of(prompt: str) -> str | None:
     """The start of a redacted prompt, on one line."""
-    words = " ".join(prompt.lstrip()[: 4 * _TITLE_CHARS].split())
-    return _cut(words, _TITLE_CHARS) or None
+    start = " ".join(prompt.lstrip()[: 4 * _TITLE_CHARS].split())
+    return _cut(start, _TITLE_CHARS) or None
 
 
 def _cut(text: str, most: int, mark: str = "…") -> str:
@@ -53,87 +50,6 @@ def _true_usage(usage: Usage) -> Usage | None:
     tokens = (figure(count, (int,)) for count in (usage.input_tokens, usage.cached_tokens, usage.output_tokens))
     kept = Usage(*tokens, cost_usd=figure(usage.cost_usd, (int, float)))  # type: ignore[misc]
     return None if kept == Usage() else kept
-
-
-class _Log:
-    """One of a run's growing texts."""
-
-    def __init__(self, part: Part, redactor: Redactor) -> None:
-        self._part = part
-        self._stream = redactor.stream()
-        self._pieces: list[str] = []
-        self._offset = 0
-        self._full = False
-        self._gap = False
-        self.mid_line = False
-
-    def add(self, text: str) -> int:
-        """How much it adds to the next update. Text past the limit is still a sign of life, and worth one."""
-        if self._full or not text:
-            return min(len(text), 1)
-        self._pieces.append(text)
-        self.mid_line = not text.endswith("\n")
-        return len(text)
-
-    def rewind(self, offset: int) -> None:
-        """Go on from `offset`, after a mark. If the store already has the mark, it passes over it."""
-        self._offset, self._full, self._gap = offset, False, True
-
-    def drain(self, *, last: bool) -> Append | None:
-        if self._full:
-            return None
-        text = self._stream.feed("".join(self._pieces)) if self._pieces else ""
-        self._pieces = []
-        if last:
-            text += self._stream.close()
-        if self._gap and (text or last):
-            text, self._gap = GAP_MARK + text, False
-        size = len(text) if text.isascii() else len(text.encode())
-        if self._offset + size > limits.OUTPUT_BYTES:
-            text = f"{text.encode()[: limits.OUTPUT_BYTES - self._offset].decode(errors='ignore')}\n{_OUTPUT_CUT}\n"
-            self._full = True
-        offset, self._offset = self._offset, self._offset + size
-        return Append(self._part, offset, text) if text else None
-
-
-class _Answer:
-    """The agent's last message that is not blank. One that is streamed is cut, since the run's output has all of it."""
-
-    def __init__(self) -> None:
-        self._earlier: tuple[str, bool] | None = None
-        self._pieces: list[str] = []
-        self._streamed = 0
-
-    def begin(self) -> None:
-        self._earlier, self._pieces, self._streamed = self._last(), [], 0
-
-    def add(self, text: str) -> None:
-        if text and self._streamed < _STREAMED_ANSWER_CHARS:
-            self._pieces.append(text[: _STREAMED_ANSWER_CHARS - self._streamed])
-        self._streamed += len(text)
-
-    def set(self, text: str) -> None:
-        """A whole answer. It is cut only where it repeats a stream that was."""
-        repeats_cut = self._streamed > _STREAMED_ANSWER_CHARS
-        self.begin()
-        if repeats_cut:
-            self.add(text)
-        else:
-            self._pieces.append(text)
-
-    def redacted(self, redactor: Redactor) -> str | None:
-        if (last := self._last()) is None:
-            return None
-        text, is_cut = last
-        if not is_cut:
-            return redactor.text(text)
-        # A stream that is never closed holds back an ending that may be half a secret.
-        return redactor.stream().feed(text)[: _STREAMED_ANSWER_CHARS - len(_ANSWER_CUT)] + _ANSWER_CUT
-
-    def _last(self) -> tuple[str, bool] | None:
-        """Its text, and whether that is cut."""
-        text, is_cut = "".join(self._pieces), self._streamed > _STREAMED_ANSWER_CHARS
-        return (text, is_cut) if is_cut or (text and not text.isspace()) else self._earlier
 
 
 class Recorder:
@@ -156,8 +72,9 @@ class Recorder:
         self.clock = clock
         self._at = run.started_at or run.created_at
         self._facts: dict[str, Any] = {}
-        self._logs: dict[Part, _Log] = {}
-        self._answer = _Answer()
+        self._logs: dict[Part, Log] = {}
+        self._answer = LastMessage()
+        self._messages: Messages | None = None
         self._held_up = False
         self._payload_chars = 0
         self._last_start = 0
@@ -203,9 +120,12 @@ class Recorder:
                 if new_message:
                     self._answer.begin()
                 self._answer.add(text)
+                self._say(text, new_message=new_message)
                 self._log(text, own_line=new_message)
             case Logged(text, stderr):
                 self._log(text, Part.STDERR if stderr else Part.OUTPUT)
+                if not stderr and self.run.trigger in words.AGENTS:
+                    self._say("", new_message=False)
             case Answered(text):
                 self._answer.set(text)
             case Asked():
@@ -240,7 +160,7 @@ class Recorder:
     def finish(self, outcome: Outcome, receipt: Receipt | None = None, at: int | None = None) -> RunUpdate:
         """The last update."""
         result = self._answer.redacted(self._redactor)
-        self._answer = _Answer()  # megabytes, and a recorder may live on until the next full garbage collection
+        self._answer = LastMessage()  # megabytes, and a recorder may live on until the next full garbage collection
         error = outcome.error and self._clean_failure(outcome.error)
         self._at = self.clock() if at is None else at
         return self._update(
@@ -277,8 +197,21 @@ class Recorder:
         return replace(failure, message=self._clean(failure.message, _LINE_CHARS))
 
     def _log(self, text: str, part: Part = Part.OUTPUT, *, own_line: bool = False) -> None:
-        log = self._logs.get(part) or self._logs.setdefault(part, _Log(part, self._redactor))
+        log = self._logs.get(part) or self._logs.setdefault(part, Log(part, self._redactor))
         self.pending_bytes += log.add(f"\n{text}" if own_line and log.mid_line else text)
+
+    def _say(self, text: str, *, new_message: bool) -> None:
+        if self._messages is None:
+            self._messages = self._logs[Part.WORDS] = Messages(self._redactor)
+        if new_message:
+            self._messages.end()
+        self.pending_bytes += self._messages.add(text)
+
+    def _next_position(self) -> int:
+        """For a call or an interaction that begins. What the agent says after that is another message."""
+        if self._messages:
+            self._messages.end()
+        return self.call_count + self._interaction_count + (self._messages.count if self._messages else 0)
 
     def _paths(self, paths: Iterable[str]) -> tuple[str, ...]:
         inside = f"{self.run.folder}{os.sep}" if self.run.folder else ""
@@ -299,9 +232,9 @@ class Recorder:
         if unsent := self._new_calls.get(call.id):
             arguments, result = unsent.arguments, unsent.result
         if event.arguments is not None:
-            arguments = self._payload(self._redactor.json(event.arguments), f'"{_OUTPUT_CUT}"')
+            arguments = self._payload(self._redactor.json(event.arguments), f'"{OUTPUT_CUT}"')
         if event.result is not None:
-            result = self._payload(self._redactor.text(event.result), _OUTPUT_CUT)
+            result = self._payload(self._redactor.text(event.result), OUTPUT_CUT)
         self._new_calls[call.id] = CallUpdate(call, arguments, result)
         self.pending_bytes += _ROW_BYTES
         ends = not is_live(call.status) and (old is None or is_live(old.status))
@@ -318,9 +251,10 @@ class Recorder:
             # Calls are listed by time, then id: neither may run backwards within a run.
             started_at = self._last_start = max(at, self._last_start)
             call_id = derived_id(Prefix.CALL, started_at, self.run.id, self.call_count)
+            position: int | None = self._next_position()
             self.call_count += 1
         else:
-            started_at, call_id = old.started_at, old.id
+            started_at, call_id, position = old.started_at, old.id, old.position
         exit_code = event.exit_code
         if type(exit_code) is not int or abs(exit_code) >= 2**31:
             exit_code = old.exit_code if old else None
@@ -331,6 +265,7 @@ class Recorder:
             run_id=self.run.id,
             provider=self.run.provider,
             started_at=started_at,
+            position=position,
             status=status,
             exit_code=exit_code,
             name=self._clean(event.name, _LABEL_CHARS) if event.name else old.name if old else "tool",
@@ -357,6 +292,7 @@ class Recorder:
             ask=self._clean_ask(event.ask),
             created_at=at,
             call_id=call.id if call else None,
+            position=self._next_position(),
             grants=event.grants,
             answer=event.answer and self._clean_answer(event.answer),
         )

@@ -11,7 +11,7 @@ from turnlog.model.records import Interaction, Json, Part, Run, Session, ToolCal
 from turnlog.storage.contract import Store
 
 from ..query.overlay import Overlay
-from ..query.paging import walk, walk_runs
+from ..query.paging import walk_calls, walk_runs
 from ..query.replies import views
 from ..query.replies.shapes import RunView
 from ..query.texts.session_diffs import DiffFinder, OpenDiff, RefreshDiff, cannot_look
@@ -38,7 +38,7 @@ class Export:
             if run.session_id and run.session_id not in sessions:
                 sessions.add(run.session_id)
                 if session := self.rows.get_session(self.owner, run.session_id):
-                    self._note_damage(session)
+                    self.note_damage(session)
                     yield {"session": views.session_view(session)}
                     if logs and (found := self.session_diff(session)):
                         diff, text = found
@@ -73,19 +73,13 @@ class Export:
                 yield detail
 
     def calls(self, detail: RunDetail, chars: int) -> Iterator[CallRow]:
-        if detail.run.tool_call_count:
-            where = CallFilter(run_id=detail.run.id)
-            rows = walk(
-                lambda window: self.rows.list_calls(self.owner, where, window, chars=chars),
-                lambda row: (row.call.started_at, row.call.id),
-            )
-            for row in rows:
-                self._note_damage(row.call)
-                yield row
+        for row in walk_calls(self.rows, self.owner, detail.run, chars):
+            self.note_damage(row.call)
+            yield row
 
     def interactions(self, run: Run) -> list[Interaction]:
         found = self.rows.list_interactions(self.owner, run.id) if run.had_interaction else []
-        self._note_damage(*found)
+        self.note_damage(*found)
         return found
 
     def pieces(self, run_id: str, part: Part) -> Iterator[str]:
@@ -107,7 +101,7 @@ class Export:
             offset, end = offset + len(chunk.data), end or chunk.size
             yield decoder.decode(chunk.data)
 
-    def _note_damage(self, *records: Session | ToolCall | Interaction) -> None:
+    def note_damage(self, *records: Session | ToolCall | Interaction) -> None:
         self.damaged.extend(each.id for each in records if each.damaged)
 
     def _whole_call(self, row: CallRow) -> CallRow:

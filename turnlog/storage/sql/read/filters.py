@@ -12,7 +12,7 @@ from sqlalchemy import Select, bindparam, func, select
 from turnlog.model import search
 from turnlog.model.filters import compared
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
-from turnlog.model.records import Part, Run, Session, ToolCall
+from turnlog.model.records import Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet
 
 from ..engines.database import Transaction
@@ -20,7 +20,7 @@ from ..lookups import CALLS, StoredCall
 from ..records.decoding import decoded, record_columns
 from ..rows import LATEST, label
 from ..search import index_of
-from ..search.documents import tag
+from ..search.documents import OWN_PARTS, tag
 from ..statements import among, literal, matching
 from ..tables.history import (
     CALL_FACETS,
@@ -50,7 +50,7 @@ _RUN_KEY = select(runs.c.key).where(matching(runs, "owner", "id"))
 _texts = call_payloads.c
 _own = (
     select(parts.c.text).where(parts.c.run_key == runs.c.key, parts.c.part == literal(f"'{part}'")).scalar_subquery()
-    for part in (Part.PROMPT, Part.RESULT)
+    for part in OWN_PARTS
 )
 _OWN_TEXTS = select(runs.c.id, runs.c.key, *_own).where(matching(runs, "owner"), among(runs.c.id, "ids"))
 _LOOSE = select(runs.c.key).where(
@@ -164,8 +164,8 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
     stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
     snippets = []
     for name, run in zip(names, found, strict=True):
-        _, key, prompt, result = stored[name]
-        snippet = Snippet(query).read(search.texts_of(prompt, result))
+        _, key, *own = stored[name]
+        snippet = Snippet(query).read(search.own_texts(*own))
         if snippet.missing and run.tool_call_count > _FEW_CALLS:
             _read_matching_calls(tx, owner, {key: name}, snippet)
         elif snippet.missing:

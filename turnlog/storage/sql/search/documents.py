@@ -4,7 +4,7 @@ Besides words, a document has tags: tokens that nobody can type, which stand for
 its filters, alone and in pairs. So `path`, and a query with filters, are answered by the index alone, and two common
 values that seldom meet cost no more than a rare one. Documents are stored format: a change needs a migration.
 
-A run that is live, or too big for one document, is `loose`. Its prompt, result and files are then indexed alone,
+A run that is live, or too big for one document, is `loose`. Its own texts and files are then indexed alone,
 under `~key`, and each of a query's terms is looked for there and in its calls' documents.
 """
 
@@ -21,10 +21,12 @@ from turnlog.model.records import Part, Run, ToolCall
 from ..lookups import StoredCall, receipt_of
 from ..payloads import Payload
 from ..rows import label
-from ..tables.history import CALL_FACETS, CALL_LINKS, RUN_FACETS, RUN_LINKS
+from ..tables.history import CALL_FACETS, CALL_LINKS, ERROR, RUN_FACETS, RUN_LINKS
 
 _TAG = "\ue001"
 _DEEPEST_PATH = 64
+OWN_PARTS = (Part.PROMPT, Part.RESULT, Part.WORDS, ERROR)
+"""What `search.own_texts` takes. The last two have no text while a run is live, nor before its backfill."""
 
 _facets_of, _links_of, _call_links_of = attrgetter(*RUN_FACETS), attrgetter(*RUN_LINKS), attrgetter(*CALL_LINKS)
 
@@ -61,8 +63,8 @@ def call_content(owner: str, stored: StoredCall) -> str:
 
 def own_content(owner: str, run_parts: dict[str, Payload]) -> str:
     """A run's document without its calls, and the whole of a loose one's."""
-    prompt, result, receipt = run_parts.get(Part.PROMPT), run_parts.get(Part.RESULT), receipt_of(run_parts)
-    words = search.document(search.texts_of(prompt.text if prompt else None, result.text if result else None))
+    texts = (run_parts[part].text if part in run_parts else None for part in OWN_PARTS)
+    words, receipt = search.document(search.own_texts(*texts)), receipt_of(run_parts)
     if not (receipt and receipt.files):
         return words
     paths = (path for file in receipt.files for path in (file.path, file.old_path) if path)

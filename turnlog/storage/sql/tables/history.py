@@ -33,6 +33,8 @@ CALL_LINKS = ("session_id", "server_id")
 """Copies of its run's."""
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
+ERROR = "error"
+"""A part with a copy of its run's error message, once the search index has been given that."""
 _ALWAYS_SET = {
     ("runs", "status"),
     ("runs", "trigger"),

@@ -8,7 +8,7 @@ from sqlalchemy import Table, case, func, select
 
 from turnlog.model import search
 from turnlog.model.limits import MIB
-from turnlog.model.records import Interaction, Run
+from turnlog.model.records import Interaction, Part, Run
 
 from .. import payloads
 from ..engines.database import Transaction
@@ -18,7 +18,7 @@ from ..rows import Values, as_json, call_row, interaction_row, label, run_column
 from ..search import index_of
 from ..search.documents import call_content, call_document, own_content, run_document
 from ..statements import among, matching, update_row
-from ..tables.history import call_payloads, calls, interactions, parts, runs
+from ..tables.history import ERROR, call_payloads, calls, interactions, parts, runs
 
 WHOLE_RUN_BYTES = 8 * MIB
 """A run whose calls have more indexed text than this stays loose."""
@@ -129,6 +129,8 @@ def _write_parts(tx: Transaction, keyed: list[tuple[int, TrackedRun]]) -> None:
         for part, data in tracked.appended.items():
             known = tracked.parts.get(part) or Payload(0, None, "")
             tracked.parts[part] = payloads.extend(tx, part, known, bytes(data), last=not tracked.run.live)
+        if not tracked.run.live and (tracked.stored is None or tracked.stored.live):
+            _make_searchable(tx, tracked.run, tracked.parts)
         for part, payload in tracked.parts.items():
             if payload != tracked.stored_parts.get(part):
                 rows.append({"run_key": key, "part": str(part), **payload._asdict()})
@@ -136,6 +138,16 @@ def _write_parts(tx: Transaction, keyed: list[tuple[int, TrackedRun]]) -> None:
                     stale.append({"run_key": key, "part": str(part)})
     tx.many(_DELETE_PART, stale)
     tx.insert(parts, rows)
+
+
+def _make_searchable(tx: Transaction, ended: Run, run_parts: dict[str, Payload]) -> None:
+    """A document's words come from parts alone, so it can be removed whichever version added it."""
+    if words := run_parts.get(Part.WORDS):
+        run_parts[Part.WORDS] = payloads.closed(tx, Part.WORDS, words)
+    if ended.error:
+        run_parts[ERROR] = Payload(0, None, ended.error.message)
+    else:
+        run_parts.pop(ERROR, None)
 
 
 def _index_runs(

@@ -18,11 +18,14 @@ from ..replies.hints import MORE, joined
 from ..replies.shapes import GetReply
 from ..replies.truncation import size
 from ..sources import NotYet, Sources
+from ..transcripts import pages as transcripts
 from .session_diffs import DiffFinder, Read, reading
 
-_PARTS = {
-    Prefix.RUN: ("A run", (Part.PROMPT, Part.RESULT, Part.OUTPUT, Part.STDERR, Part.DIFF)),
-    Prefix.SESSION: ("A session", (Part.DIFF,)),
+_TRANSCRIPT = "transcript"
+"""It is put together from what is stored, and so is no `Part`."""
+_PARTS: dict[Prefix, tuple[str, tuple[str, ...]]] = {
+    Prefix.RUN: ("A run", (Part.PROMPT, Part.RESULT, Part.OUTPUT, Part.STDERR, Part.DIFF, _TRANSCRIPT)),
+    Prefix.SESSION: ("A session", (Part.DIFF, _TRANSCRIPT)),
     Prefix.CALL: ("A tool call", (Part.ARGUMENTS, Part.RESULT)),
     Prefix.INTERACTION: ("An interaction", (Part.PROMPT, Part.DIFF)),
 }
@@ -40,12 +43,15 @@ def get_part(
     sources: Sources, diffs: DiffFinder, caller: Caller, arguments: GetArguments, may_wait: bool
 ) -> GetReply | NotYet:
     assert arguments.id and arguments.part  # the arguments' own validation
-    subject_id, part = arguments.id, Part(arguments.part)
+    subject_id, part = arguments.id, arguments.part
     prefix = prefix_of(sources, subject_id)
     subject, parts = _PARTS[prefix]
     if part not in parts:
         raise TurnlogError(Code.INVALID_REQUEST, f"{subject} has no part {part}. Choose from: {', '.join(parts)}.")
-    pager = _Pager(sources, caller, subject_id, part, arguments)
+    if part == _TRANSCRIPT:
+        read = transcripts.of_run if prefix is Prefix.RUN else transcripts.of_session
+        return read(sources, caller, subject_id, arguments, may_wait)
+    pager = _Pager(sources, caller, subject_id, Part(part), arguments)
     if prefix is Prefix.RUN:
         return pager.of_run(may_wait)
     if prefix is Prefix.SESSION:
@@ -53,7 +59,7 @@ def get_part(
     if prefix is Prefix.CALL:
         return pager.of_call(may_wait)
     ask = sources.interaction(caller, subject_id).ask
-    text = ask.diff if part is Part.DIFF else "\n\n".join(filter(None, (ask.command, ask.detail))) or ask.title
+    text = ask.diff if Part(part) is Part.DIFF else "\n\n".join(filter(None, (ask.command, ask.detail))) or ask.title
     return pager.page(reading(text), absent="This request has no diff.")
 
 
