@@ -128,7 +128,8 @@ def test_the_query_may_hold_an_at_sign(path):
     with postgres.shared().database() as url:
         place, name = url.rpartition("@")[2].split("/")
         query = f"application_name=me@desk&user={postgres.USER}&password={postgres.PASSWORD}"
-        for whole in (f"postgresql://{place}{path.format(name=name)}{query}", f"{url}?{query}"):
+        for start in (f"postgresql://{place}", url.rpartition("/")[0]):
+            whole = f"{start}{path.format(name=name)}{query}"
             with closing(open_store(whole)) as store, store.db.reading() as tx:
                 assert tx.driver.execute("SHOW application_name").fetchone() == ("me@desk",)
 
@@ -137,6 +138,10 @@ def test_the_query_may_hold_an_at_sign(path):
 def test_an_unknown_parameter_is_named(query):
     message = refusal(f"postgresql://me:hunter2@127.0.0.1:{postgres.shared().port}/x?{query}")
     assert "'sslmod'. Did you mean 'sslmode'?" in message
+
+
+def test_an_unknown_parameter_after_a_bare_host_is_not_taken_for_a_user():
+    assert "'usr'. Did you mean 'user'?" in refusal("postgresql://127.0.0.1?usr=me@127.0.0.1")
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):

@@ -113,7 +113,7 @@ def _parse(url: str) -> dict[str, Any]:
     """No error repeats what may be a piece of the password."""
     parameters = [option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()]
     # libpq ends the user at the first `@` before any `/`, even if that is in the query.
-    url = re.sub(rf"^(\w+://[^@/?]*)(?=\?({'|'.join(parameters)})=)", r"\1/", url)
+    url = re.sub(rf"^\w+://([^@/?]*@)?[^@/?]*(?=\?({'|'.join(parameters)})=)|^\w+://[^@/?:]*(?=\?\w+=)", r"\g<0>/", url)
     place, _, query = re.sub(r"^\w+://([^@/]*@)?", "", url).partition("?")
     message = (
         "The PostgreSQL URL is malformed. Write it as postgresql://user:password@host:5432/name, "
