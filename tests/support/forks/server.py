@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 import threading
+from contextlib import suppress
 
 from turnlog.cli import COMMANDS
 
@@ -51,7 +52,8 @@ def _watch(pid, connection):
         try:
             connection.recv(1)
         finally:
-            os.kill(pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     try:
         threading.Thread(target=kill_when_abandoned).start()
