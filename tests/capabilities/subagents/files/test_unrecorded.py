@@ -60,6 +60,7 @@ def test_a_file_that_was_moved_over_another_and_then_edited_is_moved_back(machin
         ("cp .env config/settings; rm .env", "config/settings", "KEY=1"),
         ("cd data; cat people.csv > ../src/people.csv; rm people.csv", "src/people.csv", "people"),
         ("cat data/*.csv > all; rm -r data", "all", "people"),
+        ("sort data/people.csv > config/kept; rm -r data", "config/kept", "people"),
         ("cp .env config/kept && rm .env", "config/kept", "KEY=1"),
         ("cat .env >> config/kept; rm .env", "config/kept", "kept\nKEY=1"),
         ("cp data/people.csv fixtures/ && : > data/people.csv", "fixtures/people.csv", "people"),
@@ -91,6 +92,17 @@ def test_it_is_kept_even_if_its_name_in_the_command_is_redacted(machine, script,
     machine.end(turn, script)
     assert done(machine.revert(turn)) == {"own": "deleted"}
     assert machine.sh(f"cat {path}")
+
+
+@pytest.mark.parametrize("at_first", [":", "echo half"])
+def test_it_is_kept_too_if_a_look_saw_it_half_written(machine, at_first):
+    turn, script = machine.begin(), "tar cf backup.tar data && rm -r data; echo own > own"
+    with turn.call(script):
+        machine.sh(f"{at_first} > backup.tar")
+        turn.timeline.look()
+        machine.sh(script)
+    assert done(machine.revert(machine.end(turn))) == {"own": "deleted"}
+    assert machine.sh("tar xOf backup.tar data/people.csv") == "people"
 
 
 def test_a_file_that_was_moved_in_and_moved_on_is_still_kept(machine):
@@ -135,6 +147,12 @@ def test_losses_that_no_snapshot_holds_are_named(machine, script, what, path):
     assert turn.files == {}
     [warning] = [each for each in turn.changes.warnings if "does not restore" in each]
     assert warning.startswith(what) and warning.endswith(f": {path!r}.")
+
+
+def test_the_lost_history_of_a_nested_repository_is_named_though_its_files_were_moved(machine):
+    machine.sh("git init -q --template= vendor; echo lib > vendor/lib; touch -t 202001010000 vendor/lib")
+    turn = machine.turn("mv vendor lib; rm -rf lib/.git")
+    assert turn.files == {"lib/lib": "renamed"} and "nested repositories were deleted" in turn.warnings
 
 
 def test_new_ignored_files_caches_and_the_users_own_edits_are_no_warning(machine):

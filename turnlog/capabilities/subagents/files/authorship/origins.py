@@ -45,8 +45,10 @@ class Origins:
             self._copies[since, until] = [copy for each in commands for copy in self._copying(each)]
         if any(lost_at >= state.ctime and self._brings(part, path) for part, lost_at in self._copies[since, until]):
             return True
-        if before:  # an edit by way of a temporary file looks like a move
-            return False
+        if before:  # an edit by way of a temporary file looks like a move, so only a lost source counts
+            folder = self._writers.folder
+            naming = (part for part in self._carriers[since, until] if Path(folder, path) in places(part, folder))
+            return any(map(self._names_gone, naming))
         named = (self._brings(command, path) for command in self._carriers[since, until])
         return path.rpartition("/")[2] in self._lost_names or any(named)
 
@@ -64,9 +66,11 @@ class Origins:
         for part in parts:
             # One that the command names twice is its own temporary file.
             moved = (source for source, _ in transfers(part, folder, "mv") if named[source] < 2)
-            names_gone = (names(part, folder, path) for path in self._losses.gone)
-            if any(map(self._is_unrecorded, moved)) or any(names_gone):
+            if any(map(self._is_unrecorded, moved)) or self._names_gone(part):
                 yield part
+
+    def _names_gone(self, part: str) -> bool:
+        return any(names(part, self._writers.folder, path) for path in self._losses.gone)
 
     def _copying(self, command: str) -> Iterator[tuple[str, int]]:
         """Its parts that take their bytes from an unrecorded file which is lost, each with the latest time of that."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -126,6 +126,11 @@ def _trace_origins(changes: dict[str, list[_Change]], snapshot: Snapshot, origin
         elif not (seen_at.get(state.oid, until) < until if state.oid else state.size in removed_sizes):
             change.author = Author.UNKNOWN
             kept.add(change.version.path)
+    for path in kept:  # a look may have come between the opening of such a file and its first byte
+        for opening, change in pairwise(changes[path]):
+            is_empty = opening.version.state is not None and opening.version.state.size == 0
+            if is_empty and (opening.author, change.author) == (Author.AGENT, Author.UNKNOWN):
+                opening.author = Author.UNKNOWN
     return kept
 
 

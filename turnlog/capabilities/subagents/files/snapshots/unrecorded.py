@@ -38,11 +38,13 @@ class LostFiles:
     """With the time of the last change."""
     partial: list[str] = field(default_factory=list)
     """The roots in which more may have been lost."""
+    histories: list[str] = field(default_factory=list)
+    """The `.git` folders that are gone, whose files were not noted."""
 
     def gone_besides(self, found: Collection[str]) -> set[str]:
         """`gone`, less the files that were `found` elsewhere and the folders that held only those."""
         missing = {path for paths in self.stamps.values() for path in paths if path not in found}
-        places = {place for path in missing for place in (path, *parents(path))}
+        places = {place for path in (*missing, *self.histories) for place in (path, *parents(path))}
         emptied = {place for path in found for place in (path, *parents(path))} - places
         unsure = set(self.partial)
         return {path for path in self.gone if path not in emptied or not unsure.isdisjoint((path, *parents(path)))}
@@ -104,4 +106,5 @@ def losses_since(inventory: Inventory, folder: str) -> LostFiles:
             if stamp != _FOLDER and stamp != (found.st_size, found.st_mtime_ns):
                 overwritten[path] = found.st_ctime_ns
     topmost = sorted(path for path in gone if gone.isdisjoint(parents(path)))
-    return LostFiles(topmost, stamps, overwritten, inventory.partial)
+    histories = [path for path in gone if path.endswith("/.git") and inventory.entries[path] == _FOLDER]
+    return LostFiles(topmost, stamps, overwritten, inventory.partial, histories)
