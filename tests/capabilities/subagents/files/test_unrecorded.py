@@ -89,6 +89,7 @@ def test_it_is_kept_even_if_its_name_in_the_command_is_redacted(machine, script,
     time.sleep(0.02)  # as in the fixture
     turn = machine.begin()
     turn.agent("echo own > own", looks=True)
+    turn.user("true")  # within one tick of the files' clock, the next command could have written it too
     machine.end(turn, script)
     assert done(machine.revert(turn)) == {"own": "deleted"}
     assert machine.sh(f"cat {path}")
