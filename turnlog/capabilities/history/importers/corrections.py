@@ -52,6 +52,7 @@ class Content:
     def _reading(self) -> "Content":
         native = self.run.native and replace(self.run.native, path=None)
         run = replace(self.run, trigger_meta=None, workspace=None, machine_id=None, native=native)
+        run = replace(run, warning_count=None)  # 0.1.0's runs lack it, and the receipt says the same
         # Calls that have no position are read as if nothing was said between them.
         calls = [replace(call, position=call.position or place) for place, call in enumerate(self.calls)]
         return replace(self, run=run, calls=calls)
