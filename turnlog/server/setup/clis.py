@@ -14,23 +14,23 @@ from turnlog.model.clock import rfc3339
 from turnlog.model.records import Run
 from turnlog.model.text import without_colour
 
-from .checks import Check, Status
+from .checks import Diagnosis, Status
 
 _AT_ONCE = 4
 
 
-def check_interpreter(config: AgentsConfig, name: str, program: str) -> Check | None:
+def check_interpreter(config: AgentsConfig, name: str, program: str) -> Diagnosis | None:
     missing = interpreter_problem(program, child_environment(config, config.providers[name]))
     return _failed(name, missing) if missing else None
 
 
-def _failed(name: str, problem: str) -> Check:
+def _failed(name: str, problem: str) -> Diagnosis:
     """A problem's last sentence says what to do."""
     found, _, fix = problem.rpartition(". ")
-    return Check(Status.FAIL, name, f"{found}.", fix)
+    return Diagnosis(Status.FAIL, name, f"{found}.", fix)
 
 
-def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run]) -> Iterator[Check]:
+def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run]) -> Iterator[Diagnosis]:
     wanted = [name for name, setup in config.providers.items() if setup.command or installed.command(name)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for checks in pool.map(partial(_check, config, installed, last_turns), wanted):
@@ -38,12 +38,14 @@ def check_clis(config: AgentsConfig, installed: Installed, last_turns: Mapping[s
     absent = [setup.provider for name, setup in config.providers.items() if name not in wanted]
     if not wanted:
         ways = " or ".join(f"`{provider.install}`" for provider in absent[:2])
-        yield Check(Status.FAIL, "coding CLIs", "None is on PATH.", f"Install one, as with {ways}, and log in to it.")
+        yield Diagnosis(
+            Status.FAIL, "coding CLIs", "None is on PATH.", f"Install one, as with {ways}, and log in to it."
+        )
     elif absent:
-        yield Check(Status.NOTE, "other CLIs", f"Not on PATH: {', '.join(provider.name for provider in absent)}.")
+        yield Diagnosis(Status.NOTE, "other CLIs", f"Not on PATH: {', '.join(provider.name for provider in absent)}.")
 
 
-def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run], name: str) -> list[Check]:
+def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, Run], name: str) -> list[Diagnosis]:
     setup, command = config.providers[name], installed.command(name)
     provider, info = setup.provider, installed.info(name)
     if info.problem or not command:
@@ -51,22 +53,22 @@ def _check(config: AgentsConfig, installed: Installed, last_turns: Mapping[str, 
     if provider.version_arguments and not info.version:
         tried = shlex.join([*command, *provider.version_arguments])
         fix = f"Run that to see why, or reinstall it with `{provider.install}`."
-        return [Check(Status.FAIL, name, f"`{tried}` fails, or gives no version.", fix)]
+        return [Diagnosis(Status.FAIL, name, f"`{tried}` fails, or gives no version.", fix)]
     environment = child_environment(config, setup)
     logged_in = provider.logged_in(command, environment) if provider.logged_in else None
     status, login, advice = _login(config, setup, logged_in, last_turns.get(name))
     found = f"{' '.join(filter(None, (provider.label, info.version)))} at {command[0]}, {login}."
-    checks = [Check(status, name, found, advice)]
+    checks = [Diagnosis(status, name, found, advice)]
     tested = f"`{provider.install}@{provider.tested_version}`" if provider.tested_version else None
     if provider.switches and (problem := _switch_problem(setup, command, environment)):
         fix = f"Install the tested version with {tested}." if tested else f"Update it with `{provider.install}`."
-        checks.append(Check(Status.FAIL, name, problem, fix))
+        checks.append(Diagnosis(Status.FAIL, name, problem, fix))
     elif tested and info.version != provider.tested_version:
         found = f"turnlog was tested with {provider.tested_version}. This version has the switches that it needs."
-        checks.append(Check(Status.WARN, name, found, f"If its turns fail, try {tested}."))
+        checks.append(Diagnosis(Status.WARN, name, found, f"If its turns fail, try {tested}."))
     elif provider.install and not tested:
         checks.append(
-            Check(Status.NOTE, name, "turnlog's support for it was built from its documentation, and not run.")
+            Diagnosis(Status.NOTE, name, "turnlog's support for it was built from its documentation, and not run.")
         )
     return checks
 

@@ -27,7 +27,7 @@ from ..settings import KEYS, Settings, load_settings
 from ..wiring.control import RELOADED
 from ..wiring.delegation import checked_config
 from ..wiring.stores import opened_store, using_state
-from .checks import Check, Status
+from .checks import Diagnosis, Status
 from .clis import check_clis
 from .controlling import running_serves
 from .first_settings import checks_advice, header
@@ -37,17 +37,19 @@ from .running import serving_machine
 _NAMED_DAMAGE = 20
 
 
-def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Check]:
+def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Diagnosis]:
     try:
         settings = load_settings(workspaces=workspaces, public_url=public_url)
         config = checked_config(settings)
     except TurnlogError as error:
-        yield Check(Status.FAIL, "settings", error.message, "Correct that, and run this again for the other checks.")
+        yield Diagnosis(
+            Status.FAIL, "settings", error.message, "Correct that, and run this again for the other checks."
+        )
         return
     if settings.homes.config_file.exists():
-        yield Check(Status.OK, "settings", "config.toml is valid.")
+        yield Diagnosis(Status.OK, "settings", "config.toml is valid.")
     else:
-        yield Check(
+        yield Diagnosis(
             Status.NOTE, "settings", "There is no config.toml, so the defaults hold.", "`turnlog init` writes one."
         )
     yield from _variables(settings)
@@ -60,7 +62,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
             checks += _damage(store)
         yield from checks
     except TurnlogError as error:
-        yield Check(Status.FAIL, "database", error.message)
+        yield Diagnosis(Status.FAIL, "database", error.message)
     yield from _privacy(settings.homes.state)
     installed = Installed(config, StateFolder(settings.homes.state).versions)
     yield from check_clis(config, installed, last_turns)
@@ -70,25 +72,27 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Che
     if url := settings.public_url or (machine and machine.console_url):
         yield from check_server(url, serving=machine is not None, port=settings.port)
     else:
-        yield Check(Status.NOTE, "server", "It is not running, and has no public_url.", "`turnlog serve` starts it.")
+        yield Diagnosis(
+            Status.NOTE, "server", "It is not running, and has no public_url.", "`turnlog serve` starts it."
+        )
 
 
-def _variables(settings: Settings) -> Iterator[Check]:
+def _variables(settings: Settings) -> Iterator[Diagnosis]:
     """Warn of misspelt variables, which, unlike misspelt keys, cause no error."""
     known = ["HOME", "RUN_ID", *map(str.upper, KEYS)]
     for name in settings.environment:
         if name.startswith("TURNLOG_") and (key := name.removeprefix("TURNLOG_")) not in known:
             meant = nearest(key, known)
             fix = f"Did you mean TURNLOG_{meant}?" if meant else "Unset it."
-            yield Check(Status.WARN, "settings", f"{name} is no setting, so it is ignored.", fix)
+            yield Diagnosis(Status.WARN, "settings", f"{name} is no setting, so it is ignored.", fix)
 
 
-def _outdated(settings: Settings) -> Iterator[Check]:
+def _outdated(settings: Settings) -> Iterator[Diagnosis]:
     for in_force in running_serves(settings).values():
         if keys := in_force and in_force.outdated(settings):
             restart = "Restart it: `turnlog service restart`, or `turnlog drain` and then `turnlog serve`."
             fix = "Run `turnlog reload`." if set(keys) <= set(RELOADED) else restart
-            yield Check(Status.WARN, "server", f"It runs with older settings: {', '.join(keys)}.", fix)
+            yield Diagnosis(Status.WARN, "server", f"It runs with older settings: {', '.join(keys)}.", fix)
 
 
 def _last_turns(settings: Settings, config: AgentsConfig, store: Store) -> dict[str, Run]:
@@ -105,54 +109,60 @@ def _last_turns(settings: Settings, config: AgentsConfig, store: Store) -> dict[
     return found
 
 
-def _database(settings: Settings, store: Store) -> list[Check]:
+def _database(settings: Settings, store: Store) -> list[Diagnosis]:
     url = settings.store_url
     if path := sqlite_path(url):
-        checks = [Check(Status.OK, "database", f"SQLite at {path}.")]
+        checks = [Diagnosis(Status.OK, "database", f"SQLite at {path}.")]
     elif is_postgres(url):  # without what may hold a password
         parts = urlsplit(url)
-        checks = [Check(Status.OK, "database", f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}.")]
+        checks = [Diagnosis(Status.OK, "database", f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}.")]
     else:
-        checks = [Check(Status.WARN, "database", "History is in memory, and lost at exit.", "Remove `database_url`.")]
+        checks = [
+            Diagnosis(Status.WARN, "database", "History is in memory, and lost at exit.", "Remove `database_url`.")
+        ]
     if not (store.auth.password_hash() or settings.owner_password):
-        checks.append(Check(Status.NOTE, "password", "There is no owner password yet.", "The first `serve` makes one."))
+        checks.append(
+            Diagnosis(Status.NOTE, "password", "There is no owner password yet.", "The first `serve` makes one.")
+        )
     return checks
 
 
-def _damage(store: Store) -> list[Check]:
+def _damage(store: Store) -> list[Diagnosis]:
     if not (found := store.find_damage()):
         return []
     more = f", and {len(found) - _NAMED_DAMAGE:,} more" if len(found) > _NAMED_DAMAGE else ""
     fix = "Restore a backup, or delete or prune what is named. The rest of the history can be read meanwhile."
-    return [Check(Status.FAIL, "history", f"Damaged: {'; '.join(found[:_NAMED_DAMAGE])}{more}.", fix)]
+    return [Diagnosis(Status.FAIL, "history", f"Damaged: {'; '.join(found[:_NAMED_DAMAGE])}{more}.", fix)]
 
 
-def _privacy(folder: Path) -> Iterator[Check]:
+def _privacy(folder: Path) -> Iterator[Diagnosis]:
     if os.path.isdir(folder) and stat.S_IMODE(folder.stat().st_mode) & 0o077:  # noqa: PTH112 - never raises
-        yield Check(
+        yield Diagnosis(
             Status.WARN, "state", f"Other users can look into {folder}.", f"Run `chmod 700 {shlex.quote(str(folder))}`."
         )
 
 
-def _programs(settings: Settings) -> Iterator[Check]:
+def _programs(settings: Settings) -> Iterator[Diagnosis]:
     if not shutil.which("git"):
         found = "It is not on PATH, so there are no worktrees, and receipts list no files."
-        yield Check(Status.FAIL, "git", found, "Install git.")
+        yield Diagnosis(Status.FAIL, "git", found, "Install git.")
     else:
         try:
             check_version()
         except TurnlogError as error:
-            yield Check(
+            yield Diagnosis(
                 Status.FAIL, "git", f"{error.message} Until then there are no worktrees, and receipts list no files."
             )
     if settings.notify and not shutil.which(settings.notify[0]):
-        yield Check(Status.FAIL, "notify", f"{settings.notify[0]} cannot be run.", "Correct `notify` in config.toml.")
+        yield Diagnosis(
+            Status.FAIL, "notify", f"{settings.notify[0]} cannot be run.", "Correct `notify` in config.toml."
+        )
 
 
-def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | None) -> Iterator[Check]:
+def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | None) -> Iterator[Diagnosis]:
     for root in settings.workspace_roots:
         if not _is_usable(root):
-            yield Check(
+            yield Diagnosis(
                 Status.FAIL, "workspaces", f"{root} is no folder that can be read.", "Correct `workspace_roots`."
             )
     served = {each.name: (Path(each.path), each.max_access) for each in machine.workspaces} if machine else {}
@@ -160,20 +170,20 @@ def _workspaces(settings: Settings, config: AgentsConfig, machine: Machine | Non
     for name, (path, access) in known.items():
         if not _is_usable(path):
             fix = f"Make it, or correct `path` under [workspaces.{name}] in config.toml."
-            yield Check(Status.FAIL, "workspace", f"{name}: {path} is no folder that can be read.", fix)
+            yield Diagnosis(Status.FAIL, "workspace", f"{name}: {path} is no folder that can be read.", fix)
         elif not any((folder / ".git").exists() for folder in (path, *path.parents)):
             found = f"{name}: {path} is in no git repository, so agents there cannot have worktrees."
-            yield Check(Status.WARN, "workspace", found, "Run `git init` there.")
+            yield Diagnosis(Status.WARN, "workspace", found, "Run `git init` there.")
         else:
-            yield Check(Status.OK, "workspace", f"{name}: {path}, up to {access} access.")
+            yield Diagnosis(Status.OK, "workspace", f"{name}: {path}, up to {access} access.")
         if name in config.workspaces and _is_usable(path):
             yield from _checks(config.workspaces[name], has_table=name in settings.workspaces)
     if not known:
         fix = "Add one to config.toml, or give `serve` a --workspace DIR."
-        yield Check(Status.WARN, "workspaces", "There is none, so hosts cannot start agents.", fix)
+        yield Diagnosis(Status.WARN, "workspaces", "There is none, so hosts cannot start agents.", fix)
 
 
-def _checks(workspace: Workspace, *, has_table: bool) -> Iterator[Check]:
+def _checks(workspace: Workspace, *, has_table: bool) -> Iterator[Diagnosis]:
     """It runs none of them."""
     name, folder = workspace.name, workspace.path
     programs = {check: command[0] for check, command in workspace.checks.items()}
@@ -182,29 +192,29 @@ def _checks(workspace: Workspace, *, has_table: bool) -> Iterator[Check]:
     }
     for check, program in missing.items():
         found = f"{name}: the check {check} would give `error`, since {program} cannot be run."
-        yield Check(Status.WARN, "checks", found, f"Install it, or correct `checks` under {header(name)}.")
+        yield Diagnosis(Status.WARN, "checks", found, f"Install it, or correct `checks` under {header(name)}.")
     if programs and not missing:
-        yield Check(Status.OK, "checks", f"{name}: {', '.join(programs)}.")
+        yield Diagnosis(Status.OK, "checks", f"{name}: {', '.join(programs)}.")
     elif advice := checks_advice(workspace):
         first = "" if has_table else f"Run `turnlog init --workspace {shlex.quote(str(folder))}`. "
-        yield Check(Status.NOTE, "checks", f"{name} has none, so its runs get no verdict.", first + advice)
+        yield Diagnosis(Status.NOTE, "checks", f"{name} has none, so its runs get no verdict.", first + advice)
 
 
 def _is_usable(folder: Path) -> bool:
     return os.access(folder, os.R_OK | os.X_OK) and folder.is_dir()
 
 
-def _profiles(config: AgentsConfig, installed: Installed) -> Iterator[Check]:
+def _profiles(config: AgentsConfig, installed: Installed) -> Iterator[Diagnosis]:
     found = load_profiles(config)
-    yield from (Check(Status.FAIL, "profile", error, "Correct that line.") for error in found.errors)
-    yield from (Check(Status.WARN, "profile", warning) for warning in found.warnings)
+    yield from (Diagnosis(Status.FAIL, "profile", error, "Correct that line.") for error in found.errors)
+    yield from (Diagnosis(Status.WARN, "profile", warning) for warning in found.warnings)
     usable = []
     for info in (profile.info for profile in found.profiles):
         if problem := installed.info(info.provider, ask=False).problem:
-            yield Check(Status.WARN, "profile", f"{info.name} needs {info.provider}.", problem)
+            yield Diagnosis(Status.WARN, "profile", f"{info.name} needs {info.provider}.", problem)
         else:
             usable.append(info.name)
     if usable:
-        yield Check(Status.OK, "profiles", f"{', '.join(usable)}.")
+        yield Diagnosis(Status.OK, "profiles", f"{', '.join(usable)}.")
     elif not (found.profiles or found.errors):
-        yield Check(Status.NOTE, "profiles", f"There are none in {config.profiles_folder}.")
+        yield Diagnosis(Status.NOTE, "profiles", f"There are none in {config.profiles_folder}.")

@@ -12,7 +12,7 @@ from turnlog.auth.site import MCP, RESOURCE_METADATA, SERVER_METADATA
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import quoted
 
-from .checks import Check, Status
+from .checks import Diagnosis, Status
 
 _SECONDS = 10  # what claude.ai allows
 _NAME = "server"
@@ -21,10 +21,10 @@ _START = "Start it with `turnlog serve`, or `turnlog service install`."
 
 class _Fault(Exception):
     def __init__(self, found: str, fix: str) -> None:
-        self.check = Check(Status.FAIL, _NAME, found, fix)
+        self.check = Diagnosis(Status.FAIL, _NAME, found, fix)
 
 
-def check_server(url: str, *, serving: bool, port: int) -> Iterator[Check]:
+def check_server(url: str, *, serving: bool, port: int) -> Iterator[Diagnosis]:
     """`serving`: whether a `serve` of this state folder is alive. `port` is where the settings say that it listens."""
     local = urlsplit(url).hostname in LOOPBACK
     tunnel = f"Start the tunnel, and point it at turnlog's own address, such as http://127.0.0.1:{port}."
@@ -35,7 +35,7 @@ def check_server(url: str, *, serving: bool, port: int) -> Iterator[Check]:
     except _Fault as fault:
         yield fault.check
         return
-    yield Check(Status.OK, _NAME, f"{url}{MCP} answers, asks for a token, and its discovery documents agree.")
+    yield Diagnosis(Status.OK, _NAME, f"{url}{MCP} answers, asks for a token, and its discovery documents agree.")
     if not local:
         yield from cautions(url, _addresses(url))
 
@@ -46,21 +46,21 @@ def _addresses(url: str) -> list[str]:
     return []
 
 
-def cautions(url: str, addresses: list[str]) -> Iterator[Check]:
+def cautions(url: str, addresses: list[str]) -> Iterator[Diagnosis]:
     """Warnings for an address that works from here now, but may fail from a host's servers, or later."""
     parts = urlsplit(url)
     if addresses and not any(map(is_public_address, addresses)):
         found = (
             f"Here, {parts.hostname} is the private address {addresses[0]}, so this shows nothing about the internet."
         )
-        yield Check(
+        yield Diagnosis(
             Status.WARN, _NAME, found, f"Open {url}/healthz from another network. With Tailscale, use `funnel`."
         )
     if parts.port:
-        yield Check(Status.WARN, _NAME, f"claude.ai is reported to fail on port {parts.port}.", "Use port 443.")
+        yield Diagnosis(Status.WARN, _NAME, f"claude.ai is reported to fail on port {parts.port}.", "Use port 443.")
     if (parts.hostname or "").endswith(".trycloudflare.com"):
         found = "A quick tunnel gets a new name at each start, and every host must then be added again."
-        yield Check(Status.WARN, _NAME, found, "Use a named tunnel.")
+        yield Diagnosis(Status.WARN, _NAME, found, "Use a named tunnel.")
 
 
 def _walk(http: httpx2.Client, url: str, if_unreachable: str) -> None:
