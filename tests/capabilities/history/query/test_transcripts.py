@@ -26,7 +26,7 @@ from tests.support.stores import (
 from turnlog.capabilities.history.query.arguments import GetArguments
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.queries import Queries
-from turnlog.capabilities.history.query.transcripts.items import Call, Check, Prompt, Request, Words
+from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Prompt, Request, Words
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
 from turnlog.capabilities.history.upkeep.export import Export
@@ -113,7 +113,7 @@ async def test_a_turn_is_told_in_its_order_to_tools_console_and_export(store, as
 
     (turn,) = turn_page(store).turns
     assert told(turn) == [*TOLD, "ruff"] and turn.note is None
-    assert [type(item) for item in turn.items] == [Prompt, Words, Call, Words, Call, Request, Call, Words, Check]
+    assert [type(item) for item in turn.items] == [Prompt, Words, Call, Words, Call, Request, Call, Words, CheckItem]
 
     text = await ask.text(id="run_1", part="transcript")
     assert [line for line in re.sub("_[0-9a-f]{28}", "_ID", text).splitlines() if line not in ("", "```")] == [

@@ -7,7 +7,7 @@ from turnlog.model.queries import CallRow, Excerpt, RunDetail, RunFilter
 from turnlog.model.records import Interaction, Part, Receipt, Run, Session, ToolKind, Usage
 from turnlog.model.text import duration, money, tokens
 
-from ..query.transcripts.items import Call, Check, Prompt, Request, RunItems, Words
+from ..query.transcripts.items import Call, CheckItem, Prompt, Request, RunItems, Words
 from ..query.transcripts.markdown import fenced, file_line, span
 from .export import Export
 
@@ -67,7 +67,7 @@ def _run_body(export: Export, detail: RunDetail) -> Iterator[str]:
             case Request(interaction):
                 export.note_damage(interaction)
                 yield _interaction(interaction)
-            case Call(row) | Check(row):
+            case Call(row) | CheckItem(row):
                 export.note_damage(row.call)
                 yield _call(row)
     if run.error:

@@ -33,7 +33,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class CheckItem:
     """A command that turnlog ran itself, once the agent had ended."""
 
     row: CallRow
@@ -44,11 +44,11 @@ class Request:
     interaction: Interaction
 
 
-Item = Prompt | Words | Call | Request | Check
+Item = Prompt | Words | Call | Request | CheckItem
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class ReadSoFar:
     """How much of a run has been read."""
 
     prompts: int = 0
@@ -57,7 +57,7 @@ class Place:
     calls: int = 0
     last_call: Key | None = None
 
-    def after(self, item: Item) -> "Place":
+    def after(self, item: Item) -> "ReadSoFar":
         match item:
             case Prompt():
                 return replace(self, prompts=1)
@@ -68,7 +68,7 @@ class Place:
         return replace(self, calls=self.calls + 1, last_call=(item.row.call.started_at, item.row.call.id))
 
 
-START = Place()
+START = ReadSoFar()
 
 
 class RunItems:
@@ -77,7 +77,9 @@ class RunItems:
     `detail` must hold the prompt and the result whole.
     """
 
-    def __init__(self, rows: Overlay, owner: str, detail: RunDetail, payload_chars: int, start: Place = START) -> None:
+    def __init__(
+        self, rows: Overlay, owner: str, detail: RunDetail, payload_chars: int, start: ReadSoFar = START
+    ) -> None:
         self._rows, self._owner, self._detail, self._start = rows, owner, detail, start
         self.damaged = False
         """Whether the log that holds its words cannot be read."""
@@ -118,13 +120,13 @@ class RunItems:
             elif isinstance(step, Interaction):
                 item, request = Request(step), next(requests, None)
             elif row:
-                item, self._next_call = Check(row) if row.call.check else Call(row), next(self._calls, None)
+                item, self._next_call = CheckItem(row) if row.call.check else Call(row), next(self._calls, None)
             else:
                 return
             yield item
             place = place.after(item)
 
-    def _said_before(self, step: ToolCall | Interaction, place: Place) -> int:
+    def _said_before(self, step: ToolCall | Interaction, place: ReadSoFar) -> int:
         if isinstance(step, ToolCall) and step.check:
             return len(self._said)  # also an answer that was not said, and so has no place
         if step.position is not None:

@@ -16,7 +16,7 @@ from ..replies.truncation import size
 from ..sources import NotYet, Sources
 from . import compact
 from .compact import Block, Quote
-from .items import START, Place, RunItems
+from .items import START, ReadSoFar, RunItems
 from .markdown import fenced
 from .turns import read_branch, whole_detail
 
@@ -31,7 +31,7 @@ class _Spot:
 
     run_id: str = ""
     stage: int = _SESSION_HEAD
-    place: Place = START
+    place: ReadSoFar = START
     block: int = 0
     offset: int = 0
 
@@ -49,7 +49,7 @@ class _Spot:
             stage, block, offset, prompts, said, requests, calls = (abs(int(count)) for count in counts)
         except ValueError:
             raise TurnlogError(Code.INVALID_REQUEST, "This is no cursor of a transcript.") from None
-        place = Place(prompts, said, requests, calls, (key[0], call_id) if call_id else None)
+        place = ReadSoFar(prompts, said, requests, calls, (key[0], call_id) if call_id else None)
         return _Spot(run_id, stage, place, block, offset)
 
 

@@ -22,7 +22,7 @@ _OPEN_CALLS = 256  # beyond which the oldest is forgotten, so that an agent that
 
 
 @dataclass(slots=True)
-class Call:
+class AcpCall:
     """A tool call that has not ended."""
 
     id: str
@@ -48,7 +48,7 @@ class AcpParser:
         """What the session had cost before this turn, where that is known."""
         self.cancelling = False
         self._cost: float | None = None
-        self.open_calls: dict[str, Call] = {}
+        self.open_calls: dict[str, AcpCall] = {}
         self.ids = RecentIds()
         self._last_end: Json = {}
         self._message_id: object = None
@@ -75,24 +75,24 @@ class AcpParser:
         """Thoughts are not recorded."""
         yield from ()
 
-    def describe(self, call: Call) -> Called:
+    def describe(self, call: AcpCall) -> Called:
         return calls.started(call.key, call.fields)
 
-    def conclude(self, call: Call) -> Called:
+    def conclude(self, call: AcpCall) -> Called:
         return calls.ended(call.key, call.fields)
 
-    def ask(self, call: Call, asked: Json) -> Ask:
+    def ask(self, call: AcpCall, asked: Json) -> Ask:
         """`asked` is what the request itself says of the call, which counts for more than earlier updates."""
         fields = call.fields | asked
         described = self.describe(replace(call, fields=fields))
         command = calls.command_of(fields) if described.kind is ToolKind.EXECUTE else ""
         return calls.permission(described, fields, command, self.folder_of(call, asked))
 
-    def folder_of(self, call: Call, asked: Json) -> str | None:
+    def folder_of(self, call: AcpCall, asked: Json) -> str | None:
         """Where its command would start, if that is known."""
         return calls.folder_of(call.fields | asked)
 
-    def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], Call, Ask]:
+    def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], AcpCall, Ask]:
         """Take a permission request, which may be the first mention of its call."""
         asked = {name: tool_call[name] for name in _FIELDS if tool_call.get(name) and name != "status"}
         call_id = as_text(tool_call.get("toolCallId")) or fallback_id
@@ -101,11 +101,11 @@ class AcpParser:
         call.fields = asked | {name: value for name, value in call.fields.items() if value}
         return list(self._report(call)), call, self.ask(call, asked)
 
-    def _begin(self, call_id: str) -> Call:
+    def _begin(self, call_id: str) -> AcpCall:
         self.new_message = True
         if len(self.open_calls) >= _OPEN_CALLS:
             del self.open_calls[next(iter(self.open_calls))]
-        call = self.open_calls[call_id] = Call(call_id, self.ids.add(call_id))
+        call = self.open_calls[call_id] = AcpCall(call_id, self.ids.add(call_id))
         return call
 
     def _update_call(self, update: Json) -> Iterator[Event]:
@@ -133,13 +133,13 @@ class AcpParser:
         whole = bool(update.get("title") or update.get("rawInput")) and update != self._last_end
         return update["sessionUpdate"] == "tool_call" and (not over or whole)
 
-    def _report(self, call: Call, timing: Timing | None = None) -> Iterator[Event]:
+    def _report(self, call: AcpCall, timing: Timing | None = None) -> Iterator[Event]:
         described = self.describe(call)
         if described != call.reported:
             yield replace(described, starts=call.reported is None, timing=timing)
             call.reported = described
 
-    def finish(self, call: Call) -> Iterator[Event]:
+    def finish(self, call: AcpCall) -> Iterator[Event]:
         """Agents call a denied or cancelled call `failed`, or even `completed`."""
         end = self.conclude(call)
         if call.denied:

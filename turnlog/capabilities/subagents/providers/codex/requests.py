@@ -15,30 +15,32 @@ from ..common import as_json, id_in, unified_diff
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class CodexRequest:
     ask: Ask
     result: Callable[[AskResponse], Json]
     call_key: str | None = None
 
 
-def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -> Request | None:
+def request_of(message: Json, running: Mapping[str, Called], folder: PurePath) -> CodexRequest | None:
     """Returns `None` for a request that turnlog cannot answer."""
     params = as_object(message.get("params"))
     call = next((each for each in reversed([*running.values()]) if id_in(each.key) == params.get("itemId")), None)
     key, reason = call.key if call else None, as_text(params.get("reason"))
     match message.get("method"):
         case "item/commandExecution/requestApproval":
-            return Request(_command(params, folder), _decision, key)
+            return CodexRequest(_command(params, folder), _decision, key)
         case "item/fileChange/requestApproval":
             call = call or Called(key="", name=codex.PATCH)
             if call.paths and (root := as_text(params.get("grantRoot"))):
                 call = replace(call, paths=(*call.paths, root))
             diff = "".join(map(_diff, as_objects(dig(call.arguments, "changes"))))
-            return Request(asks.permission(call, diff=diff or None, detail=reason), _decision, key)
+            return CodexRequest(asks.permission(call, diff=diff or None, detail=reason), _decision, key)
         case "item/permissions/requestApproval":
             wanted = params.get("permissions")
             ask = asks.permission(Called(key="", name="request_permissions", title=reason, arguments=wanted))
-            return Request(ask, lambda response: {"permissions": wanted if response.allowed else {}, "scope": "turn"})
+            return CodexRequest(
+                ask, lambda response: {"permissions": wanted if response.allowed else {}, "scope": "turn"}
+            )
         case "item/tool/requestUserInput":
             return _questions(as_objects(params.get("questions")))
         case "mcpServer/elicitation/request":
@@ -75,16 +77,16 @@ def _diff(change: Json) -> str:
     return f"--- {path}\n+++ {as_text(dig(change, 'kind', 'move_path')) or path}\n{text.removesuffix(chr(10))}\n"
 
 
-def _questions(asked: list[Json]) -> Request:
+def _questions(asked: list[Json]) -> CodexRequest:
     def result(response: AskResponse) -> Json:
         answers = zip(asked, asks.answers(response, len(asked)), strict=True)
         return {"answers": {as_text(question.get("id")): {"answers": [answer]} for question, answer in answers}}
 
     questions = [asks.Question(as_text(entry.get("question")), as_list(entry.get("options"))) for entry in asked]
-    return Request(asks.questions(questions, "request_user_input"), result)
+    return CodexRequest(asks.questions(questions, "request_user_input"), result)
 
 
-def _elicitation(params: Json, running: Mapping[str, Called]) -> Request:
+def _elicitation(params: Json, running: Mapping[str, Called]) -> CodexRequest:
     """An elicitation with no fields to fill in is Codex asking whether an MCP tool may be called."""
     text, fields = first_text(params, "message", "description"), as_object(dig(params, "requestedSchema", "properties"))
 
@@ -102,13 +104,13 @@ def _elicitation(params: Json, running: Mapping[str, Called]) -> Request:
             )
             for name, field in fields.items()
         ]
-        return Request(asks.questions(questions or [asks.Question(f"{text} {params['url']}")]), result)
+        return CodexRequest(asks.questions(questions or [asks.Question(f"{text} {params['url']}")]), result)
     server, arguments = f"mcp__{as_text(params.get('serverName'))}__", dig(params, "_meta", "tool_params")
     calls = [call for call in running.values() if as_text(call.name).startswith(server)]
     calls = [call for call in calls if arguments in (None, call.arguments)]
     if len(calls) != 1:
-        return Request(asks.permission(Called(key="", title=text, arguments=arguments)), result)
-    return Request(asks.permission(replace(calls[0], title=text)), result, calls[0].key)
+        return CodexRequest(asks.permission(Called(key="", title=text, arguments=arguments)), result)
+    return CodexRequest(asks.permission(replace(calls[0], title=text)), result, calls[0].key)
 
 
 def _typed(answer: str, field: object) -> object:

@@ -14,7 +14,7 @@ from turnlog.model.records import Ask, Json, Native, ToolKind, Usage
 from turnlog.model.states import CallStatus
 
 from ..acp import calls
-from ..acp.parser import AcpParser, Call
+from ..acp.parser import AcpCall, AcpParser
 from ..common import call_key, not_enforced
 from . import COPILOT
 
@@ -63,7 +63,7 @@ class CopilotParser(AcpParser):
             self.new_message = True
             yield Reported(activity=f"Retrying: {text.partition(' ')[2][:200]}")
 
-    def describe(self, call: Call) -> Called:
+    def describe(self, call: AcpCall) -> Called:
         arguments = call.fields.get("rawInput")
         if as_text(arguments).startswith("*** Begin Patch"):
             return dialect.call_started(call.key, "apply_patch", arguments)
@@ -72,7 +72,7 @@ class CopilotParser(AcpParser):
                 return dialect.call_started(call.key, name, arguments)
         return super().describe(call)
 
-    def conclude(self, call: Call) -> Called:
+    def conclude(self, call: AcpCall) -> Called:
         end, output = super().conclude(call), call.fields.get("rawOutput")
         codes = [as_int(part.get("exitCode")) for part in as_objects(dig(output, "contents"))]
         runs_on = (
@@ -88,7 +88,7 @@ class CopilotParser(AcpParser):
             exit_code=codes[-1] if codes and call.fields.get("kind") == "execute" else None,
         )
 
-    def ask(self, call: Call, asked: Json) -> Ask:
+    def ask(self, call: AcpCall, asked: Json) -> Ask:
         """One call may ask several times: for a command, for a path, for a URL."""
         ask, whole = super().ask(call, asked), self.describe(call)
         if whole.kind is ToolKind.EXECUTE and ask.tool_kind is not ToolKind.EXECUTE:

@@ -10,7 +10,7 @@ from turnlog.model.errors import Code, Failure
 from turnlog.model.events import Event, Logged
 from turnlog.model.records import Ask, Json
 
-from ..acp.parser import AcpParser, Call
+from ..acp.parser import AcpCall, AcpParser
 from . import CURSOR
 
 _DEMANDS = {
@@ -72,7 +72,7 @@ class CursorParser(AcpParser):
             yield Logged(f"\n{self._held.strip()}\n")
         yield from super().close()
 
-    def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], Call, Ask]:
+    def request(self, tool_call: Json, fallback_id: str) -> tuple[list[Event], AcpCall, Ask]:
         if as_text(tool_call.get("toolCallId")) not in self.open_calls:
             unasked = [call for call in self.open_calls.values() if not call.asked]
             if call := _same_call(tool_call, unasked):
@@ -94,7 +94,7 @@ def _subject(fields: Json) -> str:
     return stated or as_text(fields.get("title")).rpartition(" ")[2]
 
 
-def _same_call(fields: Json, candidates: list[Call]) -> Call | None:
+def _same_call(fields: Json, candidates: list[AcpCall]) -> AcpCall | None:
     """The oldest call of that kind with the same subject, or else the oldest of that kind."""
     kind = fields.get("kind")
     alike = [call for call in candidates if kind in _ASKED_APART and call.fields.get("kind") == kind]

@@ -13,7 +13,7 @@ from turnlog.model.records import Ask, AskKind, Json, Usage
 from turnlog.model.states import CallStatus
 
 from ..acp import calls
-from ..acp.parser import AUTH_REQUIRED, AcpParser, Call
+from ..acp.parser import AUTH_REQUIRED, AcpCall, AcpParser
 from ..common import RecentIds, id_in, not_enforced
 from ..rpc import RpcError
 from . import GEMINI
@@ -112,13 +112,13 @@ class GeminiParser(AcpParser):
             yield Logged(f"{thought}\n")
             yield Reported(activity=f"Retrying: {thought[:200]}")
 
-    def describe(self, call: Call) -> Called:
+    def describe(self, call: AcpCall) -> Called:
         """A call's id begins with the tool's name."""
         described = super().describe(call)
         name, found, _ = call.id.partition("__")
         return replace(described, name=name) if found else described
 
-    def ask(self, call: Call, asked: Json) -> Ask:
+    def ask(self, call: AcpCall, asked: Json) -> Ask:
         described, fields = self.describe(call), call.fields | asked
         if described.name == "exit_plan_mode":
             return Ask(kind=AskKind.PLAN, title=first_text(fields, "title"), tool=described.name)
@@ -129,7 +129,7 @@ class GeminiParser(AcpParser):
         ask = super().ask(call, asked)
         return replace(ask, title=f"Enter plan mode: {ask.title}") if described.name == "enter_plan_mode" else ask
 
-    def finish(self, call: Call) -> Iterator[Event]:
+    def finish(self, call: AcpCall) -> Iterator[Event]:
         for event in super().finish(call):
             if isinstance(event, Called):
                 self.waiting[call.key] = replace(

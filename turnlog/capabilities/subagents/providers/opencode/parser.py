@@ -10,7 +10,7 @@ from turnlog.model.events import Called, Event, Outcome, Reported
 from turnlog.model.records import Ask, AskKind, Json, Native, ToolKind, Usage
 
 from ..acp import calls
-from ..acp.parser import AcpParser, Call
+from ..acp.parser import AcpCall, AcpParser
 from ..common import as_json
 from . import OPENCODE
 
@@ -25,7 +25,7 @@ class OpenCodeParser(AcpParser):
             update = {"name": "bash" if update.get("kind") == "execute" else update.get("title"), **update}
         return super().feed(update)
 
-    def describe(self, call: Call) -> Called:
+    def describe(self, call: AcpCall) -> Called:
         if not (name := as_text(call.fields.get("name"))):
             return super().describe(call)
         arguments = as_object(call.fields.get("rawInput"))
@@ -33,12 +33,12 @@ class OpenCodeParser(AcpParser):
             arguments = {key: value for key, value in arguments.items() if key != "cwd"}
         return dialect.call_started(call.key, name, arguments or None)
 
-    def conclude(self, call: Call) -> Called:
+    def conclude(self, call: AcpCall) -> Called:
         if not (state := as_object(call.fields.get("rawOutput"))):
             return super().conclude(call)
         return dialect.call_ended(call.key, as_text(call.fields.get("name")), state)
 
-    def ask(self, call: Call, asked: Json) -> Ask:
+    def ask(self, call: AcpCall, asked: Json) -> Ask:
         """A request may come before its call's arguments, so it is the request that counts."""
         details, whole = as_object(asked.get("rawInput")), self.describe(call)
         if "parentDir" in details or "directories" in details:
@@ -64,7 +64,7 @@ class OpenCodeParser(AcpParser):
         diff = ask.diff if ask.diff and not files else first_text(details, "diff")
         return replace(ask, paths=paths, diff=diff or None, detail=None if diff else ask.detail)
 
-    def folder_of(self, call: Call, asked: Json) -> str | None:
+    def folder_of(self, call: AcpCall, asked: Json) -> str | None:
         """The request has no folder, so it is taken from the call's arguments."""
         arguments = as_object(call.fields.get("rawInput"))
         return None if call.fields.get("status") == "pending" else first_text(arguments, "workdir") or "."
