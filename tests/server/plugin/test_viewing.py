@@ -49,6 +49,8 @@ async def test_it_shows_one_owners_history_and_leaves_both_databases_as_they_wer
         assert own.get_run(OWNER, turn.id).live and plugins.auth.connections() == plugins.list_machines(OWNER) == []
     shown = home.command("show", crashed["id"], "--database", url, "--owner", "ann", "--part", "stderr")
     assert shown.stdout.endswith("KeyError: 'anns-key'\n")
+    shown = home.command("show", crashed["id"], "--database", url, "--owner", "ann")
+    assert "\nStderr\n" in shown.stdout and "  KeyError: 'anns-key'\n" in shown.stdout
     has_password = [b"$argon2" in path.read_bytes() for path in (home.root / "history.db", home.state / "turnlog.db")]
     assert has_password == [False, True]
 

@@ -11,9 +11,9 @@ from turnlog.model.ids import Prefix
 from turnlog.model.states import RunStatus
 
 from ..common import database_option, harmless, json_option, owner_option, print_json
-from ..ids import resolve
+from ..ids import resolve, short
 from ..output.details import plain, print_detail
-from ..output.terminal import note
+from ..output.terminal import indented, note, say
 from ..setup.completion import recent_ids
 from .reading import PartReader, opened_history
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 PARTS = ("prompt", "result", "output", "stderr", "diff", "arguments", "transcript")
 _LOGS = ("output", "stderr")
+_STDERR_LINES = 20
 
 
 @click.command()
@@ -75,7 +76,19 @@ def show(
         elif part and not (follow and part in _LOGS):
             _print_part(history, PartReader(history, subject, part, cursor), part, None, raw)
         elif not part:
-            print_detail(history.get(id=subject, cursor=cursor), history.zone)
+            print_detail(reply := history.get(id=subject, cursor=cursor), history.zone)
+            if "run" in reply and reply["run"]["trigger"] == "tool" and "error" in reply["run"]:
+                _print_last_stderr(history, subject)
+
+
+def _print_last_stderr(history: "CommandHistory", run_id: str) -> None:
+    """A failed call's error is only what its client was told. The cause is often here."""
+    if lines := plain("".join(PartReader(history, run_id, "stderr"))).splitlines():
+        say()
+        say("Stderr", "bold")
+        say(indented("\n".join(lines[-_STDERR_LINES:])))
+        if len(lines) > _STDERR_LINES:
+            say(f"  All of it: turnlog show {short(run_id)} --part stderr", "dim")
 
 
 def _runs_to_follow(history: "CommandHistory", subject: str) -> Iterator[str]:
