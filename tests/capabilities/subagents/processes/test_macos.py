@@ -13,6 +13,7 @@ import pytest
 from tests.support import macos
 from tests.support.turns import alive, until
 from turnlog.capabilities.subagents.admission.callers import run_above, run_behind
+from turnlog.capabilities.subagents.processes import guard
 from turnlog.capabilities.subagents.processes.survivors import RUN_VARIABLE, processes_of, run_of, sessions_of
 from turnlog.capabilities.subagents.providers.pi.sessions import may_be_open
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS
@@ -73,6 +74,18 @@ async def test_a_hidden_orphan_is_found_by_the_session_of_a_shell_that_was_seen(
             assert await process.exit_code() is None
         assert list(map(run_of, tree)) == [None, None]
     assert not any(map(alive, tree))
+
+
+@pytest.mark.parametrize(("misses", "found"), [(1, {12}), (2, set())])
+def test_a_session_is_forgotten_only_when_two_listings_show_nobody_in_it(monkeypatch, misses, found):
+    program, stranger = {10: {9, 10}}, {2: {1}}
+    listings = iter([program | {11: {10, 11}}, *[stranger] * misses, {12: {1, 11}}])
+    monkeypatch.setattr(guard, "_LINUX", False)
+    monkeypatch.setattr(guard, "_links_by_ps", lambda: next(listings))
+    tree = guard._Tree(10, os.open(os.devnull, os.O_WRONLY))
+
+    assert [tree.members() for _ in range(misses + 2)] == [{10, 11}, *[set()] * misses, found]
+    os.close(tree._status)
 
 
 def test_a_marked_process_takes_no_stranger_of_its_session_along(run_id):

@@ -65,7 +65,8 @@ class _Tree:
         self._child = child
         self._status = status
         self._members: set[int] = set()
-        self._sessions: set[int] = set()
+        self._sessions = {child}
+        self._emptied: set[int] = set()
         self.child_lives = True
         self._note({child})
 
@@ -76,12 +77,14 @@ class _Tree:
 
     def members(self) -> set[int]:
         if links := _links_in_proc() if _LINUX else _links_by_ps():
-            found = {os.getpid()} if _LINUX else self._members | self._sessions
+            found = {os.getpid()} if _LINUX else self._members | self._sessions | self._emptied
             while more := {pid for pid, linked in links.items() if linked & found} - found:
                 found |= more
             self._note(found & links.keys() - {os.getpid()})
             # A session's id outlives its leader, and is given to no new process while the session has members.
-            self._sessions = found & {each for pid in self._members for each in links[pid]}
+            sessions = found & {each for pid in self._members for each in links[pid]}
+            # A listing takes time, and misses both a process that exits meanwhile and the child that it has just made.
+            self._sessions, self._emptied = sessions, self._sessions - sessions
         return self._members
 
     def reap(self) -> bool:
@@ -98,7 +101,7 @@ class _Tree:
                 _report(self._status, f"exit {os.waitstatus_to_exitcode(status)}")
 
     def lives(self) -> bool:
-        return self.reap() or (not _LINUX and bool(self.members()))
+        return self.reap() or (not _LINUX and bool(self.members() or (self._emptied and self.members())))
 
     def signal(self, number: int) -> None:
         for pid in self.members():
