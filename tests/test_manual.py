@@ -74,7 +74,7 @@ def reader(home):
 async def with_real_ids(line, host, home):
     """Make what the example's ids stand for."""
     if "int_" in line:
-        return re.sub(r"int_\w+", (await host.start("ASK true", "claude"))["pending"][0]["id"], line)
+        return re.sub(r"int_\w+", (await host.start("ASK pytest --version", "claude"))["pending"][0]["id"], line)
     isolation = "worktree" if re.search("agents (apply|discard)", line) else "none"
     run = await host.start("WRITE made.txt text\nRUN exit 1\nSAY done", "claude", isolation=isolation)
     if "git apply" in line:
