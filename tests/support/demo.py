@@ -1,6 +1,7 @@
 """The main job, end to end, told as it goes. `scripts/demo` shows it, and a test runs it."""
 
 import re
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,24 @@ from tests.support.server import Home, Host, until
 from tests.support.web import http_client, submit
 
 CLIS = ("claude", "codex")
+FIX = "echo 'def total(prices): return sum(prices)' > cart.py"
+_TEST = """\
+import unittest
+
+from cart import total
+
+
+class Cart(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(total([2, 3]), 5)
+"""
+
+
+def add_failing_test(home):
+    """A small project in the workspace, whose test is the workspace's check. The command `FIX` makes it pass."""
+    (home.shop / "cart.py").write_text("def total(prices): return 0\n")
+    (home.shop / "test_cart.py").write_text(_TEST)
+    home.config["workspaces"]["shop"]["checks"] = {"tests": [sys.executable, "-BS", "-m", "unittest"]}
 
 
 def step(title):
@@ -49,20 +68,33 @@ async def delegate(host, cli):
     assert (run["usage"]["inputTokens"], run["usage"]["outputTokens"]) == (300, 60), run
     assert ([file["path"] for file in receipt["files"]], receipt["lastCommands"][-1]["exitCode"]) == ([f"{cli}.txt"], 3)
     tell(f"{cli} says: {run['result']!r}. The receipt says: {' '.join(receipt['warnings'])}")
+    [check] = receipt["checks"]
+    assert (run["verdict"], check["exitCode"]) == ("failed", 1), run
+    tell(f"turnlog ran the tests itself. Verdict: failed ({re.search('AssertionError.*', check['output'])[0]})")
     return run
 
 
 async def read(host):
     rows = (await host.call("list"))["runs"]
-    calls = (await host.call("listToolCalls", status="failed"))["toolCalls"]
+    failed = (await host.call("listToolCalls", status="failed"))["toolCalls"]
+    calls = [call for call in failed if not call.get("check")]
     assert len(rows) == len(calls) == len(CLIS)
     for row in rows:
-        tell(f"list: {row['id']} {row['provider']} {row['status']}, {row['toolCallCount']} tool calls")
+        tell(f"list: {row['id']} {row['provider']} {row['status']}, verdict {row['verdict']}")
     for call in calls:
         tell(f"listToolCalls: {call['provider']} ran {call['title']!r}: exit {call['exitCode']}")
     diff = (await host.call("get", id=rows[0]["id"], part="diff"))["text"]
     assert "+marzipan" in diff
     tell(f"get, part diff: ... {diff.splitlines()[-1]}")
+
+
+async def mend(host):
+    script = f"SAY All tests pass.\nROUND 1 RUN {FIX}"
+    claim = await host.start(script, CLIS[0], access="full", fixRounds=2)
+    fix = await host.settled({"id": claim["nextRunId"], "status": "queued"})
+    assert (claim["verdict"], fix["verdict"], fix["receipt"]["fixRoundsStopped"]) == ("failed", "passed", "passed")
+    tell(f"With fixRounds, the failure goes back to {fix['provider']}: {fix['prompt'].splitlines()[0]}")
+    tell(f"It changes {fix['receipt']['files'][0]['path']}. Verdict: {fix['verdict']}")
 
 
 async def crash(home, served, host, runs):
@@ -103,6 +135,7 @@ async def play(home, model):
     del home.environment["TURNLOG_OWNER_PASSWORD"], home.config["providers"]["standin"]
     for cli in CLIS:
         home.add_cli(cli, model)
+    add_failing_test(home)
 
     step("1. Start: turnlog serve")
     with home.serve() as served:
@@ -112,11 +145,13 @@ async def play(home, model):
         auth = BrowserAuth("Demo", open_url=owner_who_approves(re.search(r"Owner password: (\S+)", greeting)[1]))
         async with mcp.Client(served.url, auth=auth) as client:
             host = Host(client)
-            step("3. Delegate")
+            step("3. Delegate, and catch a false claim")
             runs = [await delegate(host, cli) for cli in CLIS]
             step("4. Read")
             await read(host)
-            step("5. Crash")
+            step("5. Fix")
+            await mend(host)
+            step("6. Crash")
             crashed = await crash(home, served, host, runs)
     with home.serve(port=urlsplit(served.url).port) as served:
         assert "Owner password" not in served.log.read_text()

@@ -24,6 +24,9 @@ def interruption(run: Run, cause: str) -> Failure:
         return Failure(Code.INTERRUPTED, f"{cause} before the run ended.")
     if run.dispatched_at is None:
         return Failure(Code.INTERRUPTED, f"{cause} before the prompt was sent. Send it again.", retryable=True)
+    if run.check_call_count:
+        when = "during the checks, when the agent had finished. Resume the session to have its work checked."
+        return Failure(Code.INTERRUPTED, f"{cause} {when}")
     return Failure(
         Code.INTERRUPTED, f"{cause} during the turn. Read the receipt for what was done, then resume the session."
     )
