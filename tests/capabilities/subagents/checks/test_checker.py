@@ -62,6 +62,17 @@ async def test_a_verdict_is_carried_for_the_same_contents_and_for_no_others(home
     assert times_checked(home) == 3
 
 
+async def test_a_verdict_is_not_carried_past_a_change_to_an_ignored_file(home):
+    (home.shop / ".gitignore").write_text(".env\nlog\n__pycache__\n")
+    home.config["workspaces"]["shop"]["checks"] = {"tests": ["sh", "-c", "date +%N > log; grep -qx 42 .env"]}
+    async with home.host() as host:
+        first = await host.start("RUN echo 42 > .env")
+        same = await host.resume(first, "RUN mkdir __pycache__; touch __pycache__/a.pyc")
+        assert (same["verdict"], same["receipt"]["checks"]) == ("passed", first["receipt"]["checks"])
+        assert "verdict" not in await host.resume(first, "RUN echo 7 > .env", skipChecks=True)
+        assert (await host.resume(first, "SAY nothing"))["verdict"] == "failed"
+
+
 async def test_what_changes_while_checks_run_is_not_taken_as_checked(home):
     home.config["workspaces"]["shop"]["checks"]["format"] = ["sh", "-c", "echo 7 > answer"]
     async with home.host() as host:

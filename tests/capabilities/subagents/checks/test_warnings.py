@@ -52,6 +52,7 @@ def test_changes_to_what_judges_a_turn():
     files = [
         *(FileChange(path, Change.MODIFIED) for path in ("src/app.py", "src/contest.py", "web/a.test.ts", "ci/run.sh")),
         *(FileChange(path, Change.ADDED) for path in ("tests/test_new.py", "tests/conftest.py")),
+        FileChange("tests/__pycache__/test_a.cpython-311.pyc", Change.MODIFIED),
         FileChange("cart_test.go", Change.DELETED),
         FileChange("off.py", Change.RENAMED, old_path="test_cart.py"),
         FileChange("tests/test_mine.py", Change.MODIFIED, not_by_agent=True),

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +17,7 @@ from turnlog.model.text import without_colour
 from turnlog.storage.contract import Store
 
 from ..files import Files
-from ..files.snapshots.contents import Contents, contents_id
+from ..files.snapshots.contents import CACHE, Contents, contents_id
 from ..files.snapshots.file_state import named
 from ..files.verdicts import Checked
 from ..processes.steps import run_step
@@ -27,7 +26,6 @@ from ..turn.preparation import Prepared
 from ..turn.recording import TurnRecording
 
 TAIL_CHARS = 4000
-_CACHE = re.compile(r"(^|/)(__pycache__/|\.coverage$|\.eslintcache$)|\.tsbuildinfo$")
 _NOT_RUNNABLE = (126, 127)  # what a shell, `env` or `npm run` exits with if the program is not there
 
 
@@ -68,7 +66,8 @@ class Checker:
         holds = (
             last and last.commands == digest and last.covers(found) and not (may_run and last.verdict is Verdict.ERROR)
         )
-        if last and holds and (carried := await self._results_of(last.run_id)):
+        ignored = await run_sync(verdicts.ignored, session, folder) if holds else None
+        if last and ignored and ignored == last.ignored and (carried := await self._results_of(last.run_id)):
             return Findings(carried, unchanged)
         if not may_run:
             return Findings()
@@ -85,6 +84,7 @@ class Checker:
             commands=digest,
             before=found,
             after=_id(after),
+            ignored=await run_sync(verdicts.ignored, session, folder),
             artifacts=artifacts,
             overwritten=overwritten,
         )
@@ -138,6 +138,6 @@ def _written(
     """The checks' artifacts, given the `earlier` ones, and the other files that changed while they ran."""
     if before is None or after is None:
         return tuple(earlier), ()
-    changed = {path for path, held in before.items() if after.get(path) != held and not _CACHE.search(path)}
+    changed = {path for path, held in before.items() if after.get(path) != held and not CACHE.search(path)}
     artifacts = {*earlier, *(after.keys() - before.keys()), *changed.intersection(repeated)}
     return tuple(sorted(artifacts.intersection(after))), tuple(sorted(changed - artifacts))

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from turnlog.model.records import Change, FileChange
 
+from ..files.snapshots.contents import CACHE
 from ..files.snapshots.file_state import named
 
 _TEST = re.compile(
@@ -27,7 +28,7 @@ _BEFORE_A_SCRIPT = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|ruby|perl|run|-[c
 
 def tampering(files: Iterable[FileChange], commands: Iterable[Sequence[str]]) -> list[str]:
     """A new test is no cause for a warning, but new configuration is."""
-    own = [file for file in files if not file.not_by_agent]
+    own = [file for file in files if not (file.not_by_agent or CACHE.search(file.path))]
     tests = [file for file in own if file.change is not Change.ADDED and _TEST.search(file.old_path or file.path)]
     warnings = [
         f"The turn {verb} tests: {named(paths)}."

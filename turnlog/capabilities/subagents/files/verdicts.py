@@ -12,7 +12,7 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
 from .snapshots.capture import Seen
-from .snapshots.contents import Contents, contents_id, contents_of
+from .snapshots.contents import Contents, contents_id, contents_of, ignored_id
 from .snapshots.folder import SnapshotFolder, load, save
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class Checked:
     """The id of the contents as the checks found them. Absent if they could not be read."""
     after: str | None = None
     """The same as the checks left them."""
+    ignored: str | None = None
+    """The id of the ignored files as the checks left them. They never land, but a check may read them."""
     artifacts: tuple[str, ...] = ()
     """Files that are the checks' own, from this time or earlier."""
     overwritten: tuple[str, ...] = ()
@@ -72,6 +74,12 @@ class Verdicts:
         except (TurnlogError, OSError) as error:
             log.debug("The contents of %s cannot be read: %s", folder, error)
             return None
+
+    def ignored(self, session: Session, folder: Path) -> str | None:
+        """The id of the folder's ignored files, or `None` if they cannot be read."""
+        with suppress(TurnlogError, OSError):
+            return ignored_id(folder.resolve(), self._state, SnapshotFolder.of(self._state, session.id).root)
+        return None
 
     def gate(self, owner: str, session: Session, folder: Path, *, force: bool) -> str | None:
         """Call it before anything lands the session's work, which lies in `folder`. Gives a note for the reply.

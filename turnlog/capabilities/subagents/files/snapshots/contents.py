@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from turnlog.storage.folders import StateFolder, private_folder
@@ -14,18 +16,26 @@ from .baseline import Baseline
 from .capture import FILE_BYTES, Seen
 from .disk import Disk
 from .file_state import FileState
+from .unrecorded import take_inventory
 
 Contents = dict[str, str]
+CACHE = re.compile(r"(^|/)(__pycache__/|\.coverage$|\.eslintcache$|\.DS_Store$)|\.tsbuildinfo$")
+"""Files that tools rewrite as they go, and that decide nothing."""
+
+
+@contextmanager
+def _baseline(folder: Path, state: StateFolder, scratch: Path) -> Iterator[Baseline]:
+    hidden = str(state.root.relative_to(folder)) if state.root.is_relative_to(folder) else None
+    with tempfile.TemporaryDirectory(dir=private_folder(scratch)) as directory:
+        baseline = Baseline(directory=directory, folder=str(folder), repository=find_repository(folder), hidden=hidden)
+        baseline.freeze()
+        yield baseline
 
 
 def contents_of(folder: Path, state: StateFolder, scratch: Path, seen: Seen) -> Contents:
     """With nested repositories. A commit does not change it. Files that are still as they were `seen` are not read."""
-    repository = find_repository(folder)
-    hidden = str(state.root.relative_to(folder)) if state.root.is_relative_to(folder) else None
-    with tempfile.TemporaryDirectory(dir=private_folder(scratch)) as directory:
-        baseline = Baseline(directory=directory, folder=str(folder), repository=repository, hidden=hidden)
-        baseline.freeze()
-        listing = baseline.listing()
+    with _baseline(folder, state, scratch) as baseline:
+        listing, repository = baseline.listing(), baseline.repository
         indexed = [row.partition("\t") for row in fields(baseline.git.run("ls-files", "-z", "--stage"))]
     contents = {path: " ".join(entry.split()[:2]) for entry, _, path in indexed}
     disk = Disk(folder)
@@ -48,5 +58,12 @@ def _identity(disk: Disk, path: str, file: FileState) -> str:
     return f"{file.git_mode:o} {file.oid or (file.size, file.mtime)}"
 
 
-def contents_id(contents: Contents) -> str:
+def ignored_id(folder: Path, state: StateFolder, scratch: Path) -> str:
+    """An id of the sizes and times of its ignored files, such as `.env`, as far as an inventory reaches."""
+    with _baseline(folder, state, scratch) as baseline:
+        entries = take_inventory(str(folder), baseline.ignored(), baseline.hidden).entries
+    return contents_id({path: stamp for path, stamp in entries.items() if stamp[0] >= 0 and not CACHE.search(path)})
+
+
+def contents_id(contents: Mapping[str, object]) -> str:
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()[:32]
