@@ -44,6 +44,7 @@ def _run_facts(run: Run, numbers: dict[str, int]) -> str:
         Trigger=span(run.trigger),
         Agent=" ".join(span(word) for word in (run.provider, run.model) if word),
         Access=run.access,
+        Verdict=run.verdict,
         Created=rfc3339(run.created_at),
         Took=duration(run.duration_ms),
         Tokens=tokens(usage.input_tokens, usage.cached_tokens, usage.output_tokens),
@@ -103,6 +104,7 @@ def _interaction(interaction: Interaction) -> str:
 
 def _receipt(receipt: Receipt) -> list[str]:
     lines = [file_line(file) for file in receipt.files or ()]
+    lines += (f"Check {span(check.name)}: {check.status}" for check in receipt.checks)
     return lines + [f"Warning: {span(warning)}" for warning in receipt.warnings]
 
 
