@@ -87,6 +87,11 @@ async def test_a_command_of_the_manual_runs(reader, model, line):
     if "--access read" in line:  # which the stand-in cannot enforce
         reader.add_cli("codex", model)
         sh(reader.shop, "git ls-files -z | xargs -0 sh -c 'echo more >> \"$0\"'")
+    if "--max-cost-usd" in line:  # which it cannot measure
+        reader.add_cli("claude", model)
+    if schema := re.search(r"--result-schema (\S+)", line):
+        (reader.shop / schema[1]).write_text('{"type": "object"}')
+        line = re.sub(r'"[^"]+"', "'SAY {}'", line)
     if line.startswith("turnlog serve"):
         with reader.serve(*shlex.split(line.replace("~", str(reader.root / "home")))[2:]) as served:
             assert served.url.endswith(".example.com/mcp")

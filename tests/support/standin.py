@@ -276,7 +276,7 @@ class Agent:
         if os.path.exists(limited := self.flags.get("limited", "")):
             with open(limited) as file:
                 raise refusal(-32603, f"Error 429: {file.read()}")
-        if fixing := re.match(r"Fix round (\d) of ", text):
+        if fixing := re.search(r"^Fix round (\d) of ", text, re.MULTILINE):
             text = "\n".join(re.findall(rf"^ROUND {fixing[1]} (.*)", self.session["texts"][0], re.MULTILINE))
         return Script(self).play(text)
 

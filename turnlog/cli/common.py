@@ -34,6 +34,9 @@ _FLAGS = {
     "parentRunId": "--after",
     "expectedRevision": "--revision",
     "timeoutSeconds": "--timeout",
+    "maxTokens": "--max-tokens",
+    "maxCostUsd": "--max-cost-usd",
+    "resultSchema": "--result-schema",
 }
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
@@ -50,6 +53,11 @@ owner_option = click.option("--owner", default=LOCAL_OWNER, show_default=True, h
 def harmless(text: str) -> str:
     """The text with each character that would control a terminal shown as an escape."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def harmless_json(text: str) -> str:
+    """As `harmless`, with JSON's own escapes. In JSON, a carriage return can only be white space."""
+    return _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], text.replace("\r", ""))
 
 
 def worded(error: TurnlogError) -> str:

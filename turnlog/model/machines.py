@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .access import Access
+from .caps import Caps
 from .clock import SECOND
 
 HEARTBEAT = 15 * SECOND
@@ -22,6 +23,15 @@ class Supports:
     questions: bool = False
     tokens: bool = True
     cost: bool = False
+    max_tokens: bool = False
+    """Whether its tokens can be read during a turn, as that cap needs."""
+    max_cost_usd: bool = False
+
+    def cannot_measure(self, caps: Caps) -> str | None:
+        """The argument's name for one of these caps that it could not hold."""
+        if caps.max_tokens and not self.max_tokens:
+            return "maxTokens"
+        return "maxCostUsd" if caps.max_cost_usd and not self.max_cost_usd else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,7 @@ class FixStop(StrEnum):
     ROUNDS_USED = "rounds_used"
     NO_CHANGE = "no_change"
     CHECK_ERROR = "check_error"
+    CAP_REACHED = "cap_reached"
 
 
 class Part(StrEnum):
@@ -149,6 +150,8 @@ class Run:
     stop_requested_at: int | None = None
     verdict: Verdict | None = None
     """Absent when nothing was checked."""
+    structured: bool = False
+    """Whether its result is JSON that was validated by the turn's `result_schema`."""
     worktree_of: str | None = None
     """The session in whose worktree it works."""
     revocable: bool = False

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from . import words
 from .errors import Failure
-from .records import Answer, FileChange, Interaction, Part, Receipt, Run, ToolCall
+from .records import Answer, FileChange, Interaction, Json, Part, Receipt, Run, ToolCall
 from .turns import Assignee, Job, Turn
 
 Redact = Callable[[str], str]
@@ -72,14 +72,20 @@ def rewritten_job(job: Job, redact: Redact) -> Job:
 def rewritten_turn(turn: Turn, redact: Redact) -> Turn:
     attachments = (replace(each, name=redact(each.name), mime_type=redact(each.mime_type)) for each in turn.attachments)
     progress = replace(turn.progress, limited=tuple(_settings(each, redact) for each in turn.progress.limited))
-    return replace(_settings(turn, redact), attachments=tuple(attachments), progress=progress)
+    schema = rewritten_schema(turn.result_schema, redact)
+    return replace(_settings(turn, redact), attachments=tuple(attachments), progress=progress, result_schema=schema)
 
 
-def rewritten_part(part: str, text: str, redact: Redact) -> str:
-    """Messages are passed one by one, so that each keeps its place."""
+def rewritten_schema(schema: Json | None, redact: Redact) -> Json | None:
+    return dict(_strings(schema, redact)) if schema else None
+
+
+def rewritten_part(part: str, text: str, redact: Redact, *, structured: bool = False) -> str:
+    """Messages are passed one by one, so that each keeps its place. A `structured` run's result stays JSON."""
     if part == Part.WORDS:
         return words.END.join(each and redact(each) for each in text.split(words.END))
-    return rewritten_arguments(text, redact) if part == Part.ARGUMENTS else redact(text)
+    is_json = part == Part.ARGUMENTS or (structured and part == Part.RESULT)
+    return rewritten_arguments(text, redact) if is_json else redact(text)
 
 
 def rewritten_arguments(text: str, redact: Redact) -> str:

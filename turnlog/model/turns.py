@@ -7,8 +7,9 @@ from enum import StrEnum
 
 from . import limits
 from .advice import OPERATION_ID
+from .caps import Caps
 from .errors import Code, Failure, TurnlogError, quoted
-from .records import FileChange, Run, Session, Trigger
+from .records import FileChange, Json, Run, Session, Trigger
 from .states import OperationStatus, RunStatus
 from .waiting import Area, obstacle
 
@@ -80,6 +81,11 @@ class Turn:
     """As `asked_on_limit`."""
     fix_round: int = 0
     """Which of them it is, or continues."""
+    caps: Caps = field(default_factory=Caps)
+    result_schema: Json | None = None
+    """With its texts redacted, as an answer's are."""
+    rejected_answer: str | None = None
+    """The SHA-256 of the answer that this fix round sends back."""
     reply_by: int | None = None
     """Until when the request's reply waited for the run."""
 

@@ -36,10 +36,15 @@ class RunEnd:
     result: str | None = None
     receipt: Receipt | None = None
     verdict: Verdict | None = None
+    structured: bool = False
     continuation: Continuation | None = None
     """Dropped if the run ends as `cancelled`."""
     settled: bool = False
     """Whether the status is final. If not, a stop that was stored by `finished_at` makes it `cancelled`."""
+
+    def with_warning(self, warning: str) -> "RunEnd":
+        receipt = self.receipt
+        return replace(self, receipt=receipt and replace(receipt, warnings=(*receipt.warnings, warning)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -121,6 +126,7 @@ def _ended(run: Run, end: RunEnd) -> Json:
         "error": None if stopped else end.error,
         "activity": None,
         "verdict": end.verdict,
+        "structured": end.structured and status is RunStatus.COMPLETED,
         "warning_count": len(end.receipt.warnings) if end.receipt else None,
         "next_run_id": continued.run.id if continued else None,
     }

@@ -95,7 +95,10 @@ def agents() -> None:
     help="At a usage limit, hand over or wait. Repeatable, and tried in order. An empty one turns it off.",
 )
 @click.option("--skip-checks", is_flag=True, help="Do not run the workspace's checks after this turn.")
-@click.option("--fix-rounds", type=int, metavar="N", help="Send a failed check back to the agent up to N times.")
+@click.option("--fix-rounds", type=int, metavar="N", help="Send a failed check or answer back up to N times.")
+@click.option("--max-tokens", type=int, metavar="N", help="Stop past this many tokens, input plus output.")
+@click.option("--max-cost-usd", type=float, metavar="DOLLARS", help="Stop past this cost.")
+@click.option("--result-schema", metavar="FILE|JSON", help="A JSON Schema. The answer is then JSON that fits it.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For the turn, waiting aside.  [default: 3600]")
 @click.option("--operation-id", metavar="KEY", help="With the same key, a retry never runs the prompt twice.")
 @click.option(
@@ -147,6 +150,9 @@ def run(
         "onLimit": flags["on_limit"] or None,
         "skipChecks": flags["skip_checks"],
         "fixRounds": flags["fix_rounds"],
+        "maxTokens": flags["max_tokens"],
+        "maxCostUsd": flags["max_cost_usd"],
+        "resultSchema": None if flags["result_schema"] is None else _read_schema(flags["result_schema"]),
     }
     if not arguments["prompt"].strip():
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
@@ -180,6 +186,25 @@ def _read_prompt() -> str:
         return decoded(data) if len(data) < most else data.decode(errors="replace")  # too long: `submit` says so
     except UnicodeDecodeError:
         raise TurnlogError(Code.INVALID_REQUEST, "The prompt is not UTF-8. Send a file with --attach.") from None
+
+
+def _read_schema(given: str) -> str:
+    from turnlog.model.text import decoded
+
+    if given.lstrip().startswith("{"):
+        return given
+    try:
+        with Path(given).open("rb") as file:
+            data = file.read(limits.MIB + 1)
+        text = decoded(data[: limits.MIB])
+        problem = "it is too large" if len(data) > limits.MIB else None if text.strip() else "it is empty"
+    except OSError as error:
+        problem = error.strerror
+    except UnicodeDecodeError:
+        problem = "it is not UTF-8"
+    if problem:
+        raise click.BadParameter(f"{given!r} cannot be used: {problem}.", param_hint="--result-schema")
+    return text
 
 
 def _attachment(path: Path) -> "Json":

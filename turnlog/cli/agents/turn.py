@@ -16,7 +16,7 @@ from turnlog.model.records import Json
 from turnlog.model.states import RunStatus, Verdict
 from turnlog.model.text import counted, duration, money
 
-from ..common import INTERRUPTED, harmless, print_json, worded
+from ..common import INTERRUPTED, harmless, harmless_json, print_json, worded
 from ..history.reading import PartReader
 from ..ids import short
 from ..output.details import how_to_answer, outcome_lines, plain, request_lines, status_line
@@ -209,7 +209,7 @@ class _Turn:
         if self._options.as_json:
             print_json(reply)
         else:
-            self._print_answer()
+            self._print_answer(run)
         usage = run.get("usage") or {}
         facts = listed(
             duration(run.get("durationMs")),
@@ -231,9 +231,11 @@ class _Turn:
         unproven = run["status"] == RunStatus.COMPLETED and run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
         return _EXIT_CODES["failed" if unsent or unproven else run["status"]]
 
-    def _print_answer(self) -> None:
+    def _print_answer(self, run: RunView) -> None:
         """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""
-        answer = harmless(plain("".join(PartReader(self._runtime.history, self.run_id, "result"))))
+        text = "".join(PartReader(self._runtime.history, self.run_id, "result"))
+        is_json = run["status"] == RunStatus.COMPLETED and "hasResultSchema" in (run.get("triggerMeta") or {})
+        answer = harmless_json(text) if is_json else harmless(plain(text))
         together = False
         with suppress(OSError):
             together = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())

@@ -127,10 +127,8 @@ class ConsoleRequest:
             "dependsOn": self.form.get("dependsOn", "").replace(",", " ").split(),
             "onLimit": [name for each in self.form.get("onLimit", "").split(",") if (name := each.strip())] or None,
         }
-        given = _parsed(
-            operation,
-            arguments | self.posted("prompt", "target", "operationId", "queue", "skipChecks", "fixRounds") | lists,
-        )
+        options = self.posted("queue", "skipChecks", "fixRounds", "maxTokens", "maxCostUsd", "resultSchema")
+        given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId") | options | lists)
         try:
             reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
         except SessionHasLiveRun as error:

@@ -63,7 +63,8 @@ class MemoryUpkeep(MemoryBase):
             for interaction in rows.interactions_of(run_id):
                 rows.interactions[interaction.id] = rewritten_interaction(interaction, redact)
             for subject, part in _parts(rows, run_id):
-                rows.put_text(subject, part, rewritten_part(part, rows.parts[subject, part].decode(), redact))
+                text, structured = rows.parts[subject, part].decode(), run.structured and subject == run_id
+                rows.put_text(subject, part, rewritten_part(part, text, redact, structured=structured))
             if (session := rows.sessions.get(run.session_id or "")) and session.title:
                 rows.sessions[session.id] = replace(session, title=redact(session.title))
             changed = _texts(rows, run_id) != before

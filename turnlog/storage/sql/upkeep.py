@@ -219,7 +219,7 @@ def _rewrite_run(work: SqlUnitOfWork, tracked: TrackedRun, redact: Redact) -> bo
 
     def rewritten(payload: Payload, part: str, subject: str) -> Payload:
         text = payloads.read(tx.db.logs, payload, 0, payload.size, what=f"{part} of {subject}").decode(errors="replace")
-        after = rewriting.rewritten_part(part, text, redact)
+        after = rewriting.rewritten_part(part, text, redact, structured=run.structured and subject == run.id)
         return payload if after == text else payloads.store(tx, part, after, replacing=payload)
 
     old_parts = read_parts(tx, [key])[key]

@@ -157,6 +157,11 @@ class Recorder:
         """What has happened since the last update, if anything."""
         return self._update(None) if self.pending_bytes else None
 
+    @property
+    def true_answer(self) -> str | None:
+        """The answer so far, which is not yet redacted."""
+        return self._answer.text()
+
     def finish(self, outcome: Outcome, receipt: Receipt | None = None, at: int | None = None) -> RunUpdate:
         """The last update."""
         result = self._answer.redacted(self._redactor)

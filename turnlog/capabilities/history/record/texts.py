@@ -125,6 +125,10 @@ class LastMessage:
         else:
             self._pieces.append(text)
 
+    def text(self) -> str | None:
+        last = self._last()
+        return None if last is None else last[0] + (_ANSWER_CUT if last[1] else "")
+
     def redacted(self, redactor: Redactor) -> str | None:
         if (last := self._last()) is None:
             return None

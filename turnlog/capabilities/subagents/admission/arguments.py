@@ -5,11 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic_core import from_json
 
 from turnlog.capabilities.history.query.arguments import MAX_IDS, Arguments, Cursor, Limit, Many, Text
 from turnlog.model import limits
 from turnlog.model.access import Access
-from turnlog.model.records import Decision
+from turnlog.model.records import Decision, Json
 
 
 class Operation(StrEnum):
@@ -38,6 +39,9 @@ _OPTIONS = (
     "on_limit",
     "skip_checks",
     "fix_rounds",
+    "max_tokens",
+    "max_cost_usd",
+    "result_schema",
 )
 _ON_SESSION = (("session_id",), ())
 
@@ -69,6 +73,19 @@ def _encodable(value: object) -> object:
     return value
 
 
+def _as_schema(value: object) -> object:
+    """Forms, commands and some hosts send its JSON text. A host that fills in every argument sends `{}`."""
+    if isinstance(value, str):
+        try:
+            value = from_json(value.strip().encode() or b"{}", allow_inf_nan=False)
+        except ValueError as error:
+            raise ValueError(f"it is not JSON ({error}).") from None
+    if not isinstance(value, dict):
+        raise ValueError('it must be a JSON object, such as {"type": "array"}.')
+    return value or None
+
+
+Schema = Annotated[Json | None, BeforeValidator(_as_schema)]
 Prose = Annotated[str, BeforeValidator(_encodable)]
 Setting = Annotated[str, Field(max_length=200)]
 
@@ -120,8 +137,11 @@ class SessionArguments(Arguments):
     on_limit: Many[Setting] | None = Field(None, description='At a usage limit, try in order: targets, "wait".')
     skip_checks: bool = Field(False, description="Do not run the workspace's checks. Default false.")
     fix_rounds: int | None = Field(
-        None, ge=0, le=limits.FIX_ROUNDS, description="Turns to fix failed checks in: default 0, at most 5."
+        None, ge=0, le=limits.FIX_ROUNDS, description="Turns to fix checks or the answer in: default 0, at most 5."
     )
+    max_tokens: int | None = Field(None, ge=1, description="Stop past this many, input plus output.")
+    max_cost_usd: float | None = Field(None, gt=0, description="Stop past this cost.")
+    result_schema: Schema = Field(None, description="A JSON Schema for the answer, which becomes resultJson.")
     interaction_id: Text | None = Field(None, description="From the run's `pending`.")
     decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(

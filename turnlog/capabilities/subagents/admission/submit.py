@@ -12,16 +12,19 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Argument
+from turnlog.model.caps import Caps
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
-from turnlog.model.records import Run, Session, Trigger
+from turnlog.model.records import Json, Run, Session, Trigger
+from turnlog.model.rewriting import rewritten_schema
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import WAIT, Admission, Admitted, Attachment, Submit, Turn
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
+from ..answers.schemas import check_schema, check_size
 from ..catalog.targets import Catalog, Place, Target
 from ..files import Files
 from ..turn.context import latest_turn
@@ -32,6 +35,7 @@ from .permissions import Permissions, least
 from .waits import Line, checked_on_limit, find_dependencies, starting_point
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
+_SCHEMA_REDACTED = "A secret, or a character that cannot be stored, was replaced in the schema."
 _UNSERVED = "No `turnlog serve` is running, so a wait for a limit is seen through only while this process stays."
 
 
@@ -61,6 +65,8 @@ class Submitter:
                 Code.LIMIT_EXCEEDED,
                 f"The prompt is over the limit of {limits.PROMPT_CHARS:,} characters. Send the bulk as an attachment.",
             )
+        if args.result_schema:
+            check_size(args.result_schema)
         attachments, blobs = decode_attachments(args.attachments)
 
         # A retry gets its run even if what it named has gone since, so replay comes before any look-up.
@@ -173,7 +179,8 @@ class _Draft:
         gone = self._reviewed and self._reviewed.isolated and not session.guest_of
         from_head = self._check_folder(session)
         notes = None if starts_from else from_head, _WORKTREE_GONE if gone else None, lacks
-        return admission, joined(self._check_waits(run), *notes, self._check_on_limit(place, turn))
+        redacted = _SCHEMA_REDACTED if turn.result_schema != args.result_schema else None
+        return admission, joined(self._check_waits(run), *notes, self._check_on_limit(place, turn), redacted)
 
     def _check_waits(self, run: Run) -> str | None:
         args = self._args
@@ -243,7 +250,14 @@ class _Draft:
             skip_checks=args.skip_checks,
             fix_rounds=place.workspace.fix_rounds if fix_rounds is None else fix_rounds,
             asked_fix_rounds=asked_rounds,
+            caps=Caps(max_tokens=args.max_tokens, max_cost_usd=args.max_cost_usd),
+            result_schema=self._schema(),
         )
+
+    def _schema(self) -> Json | None:
+        if schema := rewritten_schema(self._args.result_schema, self._submitter.redactor.text):
+            check_schema(schema)
+        return schema
 
     def _new_session(self, place: Place, target: Target, now: int, title: str | None) -> Session:
         folder: str | None = place.workspace.path
@@ -290,6 +304,9 @@ def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], st
         "onLimit": [redact(entry) for entry in turn.on_limit],
         "skipChecks": turn.skip_checks,
         "fixRounds": turn.fix_rounds,
+        "maxTokens": turn.caps.max_tokens,
+        "maxCostUsd": turn.caps.max_cost_usd,
+        "hasResultSchema": turn.result_schema is not None,
         "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
     }
     return {key: value for key, value in meta.items() if value} or None
@@ -308,3 +325,6 @@ def _check_supported(target: Target, access: Access, turn: Turn) -> None:
     ):
         if given and not supported:
             raise TurnlogError(Code.UNSUPPORTED, f"{name} has no way to set `{option}`. Leave it out.")
+    if cap := supports.cannot_measure(turn.caps):
+        advice = " during a turn. Leave it out, or use another provider."
+        raise TurnlogError(Code.UNSUPPORTED, f"{name} cannot measure ", Argument(cap), advice)

@@ -19,6 +19,7 @@ SCHEMA_CHARS = 32_000
 SCHEMA_DEPTH = 40
 VALIDATION_SECONDS = 3.0
 
+_NAME = Argument("resultSchema")
 _VALIDATOR = Path(__file__).with_name("validator.py")
 _PROBLEM_CHARS = 300
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*$", re.MULTILINE)
@@ -40,19 +41,23 @@ class Judgement:
     """The problem is not the answer's: it could not be validated."""
 
 
-def check_schema(schema: Json) -> None:
-    """Refuse one that is too large, is no schema, or refers to anything outside itself."""
-    name = Argument("resultSchema")
+def check_size(schema: Json) -> None:
+    """It comes before all else that walks a schema."""
     if _deeper_than(SCHEMA_DEPTH, schema) or len(_one_line(schema)) > SCHEMA_CHARS:
         most = f" may have at most {SCHEMA_CHARS:,} characters, and be nested {SCHEMA_DEPTH} deep."
-        raise TurnlogError(Code.LIMIT_EXCEEDED, "", name, most)
+        raise TurnlogError(Code.LIMIT_EXCEEDED, "", _NAME, most)
+
+
+def check_schema(schema: Json) -> None:
+    """Refuse one that is too large, is no schema, or refers to anything outside itself."""
+    check_size(schema)
     try:
         from_json(json.dumps(schema), allow_inf_nan=False)
         problems = _validated({"schema": schema})
     except (ValueError, _Undecided) as error:
         problems = [str(error)]
     if problems:
-        raise TurnlogError(Code.INVALID_REQUEST, "", name, f" cannot be used: {problems[0][:_PROBLEM_CHARS]}.")
+        raise TurnlogError(Code.INVALID_REQUEST, "", _NAME, f" cannot be used: {problems[0][:_PROBLEM_CHARS]}.")
 
 
 def instruction(schema: Json) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, replace
 
+from pydantic.alias_generators import to_camel
+
 from turnlog.capabilities.history.query.replies.shapes import (
     Description,
     ProfileView,
@@ -38,7 +40,7 @@ def _provider_view(provider: ProviderInfo, machine: str | None, now: int) -> Pro
             untested=None if provider.tested else True,
             problem=provider.problem,
             access=list(supports.pop("access")),
-            supports=[feature for feature, has in supports.items() if has],
+            supports=[to_camel(feature) for feature, has in supports.items() if has],
             limitedUntil=rfc3339(limit.until) if limit.until else None,
             quotas=[_quota_view(quota) for quota in limit.quotas] or None,
             machine=machine,

@@ -11,6 +11,7 @@ from turnlog.model.records import Context, Native, Run, Session, Trigger
 from turnlog.model.turns import Turn
 from turnlog.storage.contract import Store
 
+from ..answers.schemas import instruction
 from ..providers.base import Resume
 from .digest import compose
 
@@ -112,6 +113,7 @@ def brief(
     reviewed_runs = list(_told(store, owner, reviewed.active_run_id)) if reviewed else []
     begun = continuing if run.parent_run_id in same_task else None
     prompt, note = (begun, None) if begun and (has_task or not task) else (task, begun)
+    asked_form = instruction(turn.result_schema) if turn.result_schema else None
     text = compose(
         store,
         owner,
@@ -122,7 +124,7 @@ def brief(
         reviewed_runs=reviewed_runs,
         previous=parent,
         dependencies=dependencies,
-        note=note,
+        note="\n\n".join(filter(None, (note, asked_form))),
     )
     context = Context.DIGEST if untold or reviewed else Context.NATIVE if resume else Context.FRESH
     return Briefing(context, text, resume, has_task)

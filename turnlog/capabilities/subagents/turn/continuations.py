@@ -13,7 +13,16 @@ from turnlog.model.turns import Assignee, Continuation
 from ..admission.permissions import least
 from .preparation import Prepared
 
-_SAME_META = ("fromSessionId", "attachments", "onLimit", "skipChecks", "fixRounds")
+_SAME_META = (
+    "fromSessionId",
+    "attachments",
+    "onLimit",
+    "skipChecks",
+    "fixRounds",
+    "maxTokens",
+    "maxCostUsd",
+    "hasResultSchema",
+)
 
 
 def assignee_of(prepared: Prepared) -> Assignee:

@@ -29,6 +29,7 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.outbox import Ending
 
+from ..answers.schemas import Judgement, judge
 from ..approvals.pending import Approvals
 from ..approvals.policy import Policy
 from ..catalog.targets import Catalog
@@ -39,6 +40,7 @@ from ..providers.base import AskResponse, ContextLost
 from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
+from .answers import answer_faults, with_judgement
 from .children import end_children
 from .fix_rounds import after_faults, check_faults
 from .on_limit import after_limit
@@ -326,13 +328,23 @@ class Execution:
         with self._watch.not_reading():
             await self._recording.room()
 
-    def _with_what_follows(self, last: RunUpdate, *, accepted: bool) -> RunUpdate:
+    def _judgement(self, outcome: Outcome) -> Judgement | None:
+        """Of the answer of a turn that completed and has a schema. It blocks."""
+        schema = self._prepared.turn.result_schema if self._prepared else None
+        if schema is None or outcome.status is not RunStatus.COMPLETED:
+            return None
+        return judge(self._recorder.true_answer, schema, self._redactor)
+
+    def _with_what_follows(self, last: RunUpdate, judged: Judgement | None, *, accepted: bool) -> RunUpdate:
         """The last update, with any turn that is to continue this one. It blocks."""
         if not (last.end and self._prepared):
             return last
         self._catalog.limits.learn(self._run.provider or "", last.end, list(self._quotas.values()))
-        prepared = replace(self._prepared, run=self._run)
-        end = after_faults(last.end, check_faults(self._findings, prepared), prepared, self._redactor)
+        turn = self._prepared.turn
+        caps = self._conversation.meter.caps if self._conversation and turn.caps else turn.caps
+        prepared = replace(self._prepared, run=self._run, turn=replace(turn, caps=caps))
+        faults = [*check_faults(self._findings, prepared), *answer_faults(judged, last.end, turn)]
+        end = with_judgement(after_faults(last.end, faults, prepared, self._redactor), judged)
         return replace(last, end=after_limit(end, prepared, self._catalog, self._redactor, accepted=accepted))
 
     async def _publish(self, outcome: Outcome) -> None:
@@ -349,8 +361,9 @@ class Execution:
         def publish() -> None:
             shutil.rmtree(self._state.scratch / self._run.id, ignore_errors=True)
             commands = self._prepared.workspace.checks.values() if self._prepared else ()
+            judged = self._judgement(outcome)
             last = closing_update(recorder, outcome, changes, findings=self._findings, check_commands=commands)
-            last = self._with_what_follows(last, accepted=accepted)
+            last = self._with_what_follows(last, judged, accepted=accepted)
             updates = (*earlier, settled(last, stored) if stored else last)
             self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))
 

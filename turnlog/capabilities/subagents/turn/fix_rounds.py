@@ -1,6 +1,6 @@
 """What follows a turn that completed with faults: a fix round, which sends them back, or the reason why not.
 
-A failed check is one kind of `Fault`. All that a turn has go into one round.
+A failed check is one kind of `Fault`, and an invalid answer is another. All of a turn's go into one round.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.records import Check, FixStop, Verdict
 from turnlog.model.states import RunStatus
+from turnlog.model.turns import Turn
 from turnlog.model.updates import RunEnd
 
 from ..checks.checker import Findings, may_check
@@ -19,7 +20,8 @@ from .preparation import Prepared
 _WHY = {
     FixStop.ROUNDS_USED: "all {rounds} that were allowed are used",
     FixStop.NO_CHANGE: "the last one changed nothing",
-    FixStop.CHECK_ERROR: "a check could not be run to its end, which is not for the agent to mend",
+    FixStop.CHECK_ERROR: "a check or a validation could not be run to its end, which is not for the agent to mend",
+    FixStop.CAP_REACHED: "the task's `{cap}` is used up",
 }
 
 
@@ -58,21 +60,27 @@ def after_faults(end: RunEnd, faults: Sequence[Fault], prepared: Prepared, redac
     if not (turn.fix_rounds and end.status is RunStatus.COMPLETED):
         return end
     if not faults:
-        return _stopped(end, FixStop.PASSED, turn.fix_rounds) if turn.fix_round else end
+        return _stopped(end, FixStop.PASSED, turn) if turn.fix_round else end
     prompts = [fault.prompt for fault in faults if not fault.hopeless]
     if not prompts or turn.fix_round >= turn.fix_rounds:
         why = next((fault.hopeless for fault in faults if fault.hopeless), FixStop.ROUNDS_USED)
-        return _stopped(end, why, turn.fix_rounds)
+        return _stopped(end, why, turn)
+    if turn.caps.used_up:
+        return _stopped(end, FixStop.CAP_REACHED, turn)
     number = turn.fix_round + 1
     title = f"Fix round {number} of {turn.fix_rounds}."
-    following = replace(prepared, turn=replace(turn, fix_round=number))
+    following = replace(prepared, turn=replace(turn, fix_round=number, rejected_answer=None))
     return replace(
         end, continuation=continuation_of(following, "\n\n".join([title, *prompts]), redactor, end.finished_at)
     )
 
 
-def _stopped(end: RunEnd, why: FixStop, rounds: int) -> RunEnd:
+def _stopped(end: RunEnd, why: FixStop, turn: Turn) -> RunEnd:
     if (receipt := end.receipt) is None:
         return end
-    warnings = [f"The fix rounds stopped: {_WHY[why].format(rounds=rounds)}."] if why in _WHY else []
+    warnings = (
+        [f"The fix rounds stopped: {_WHY[why].format(rounds=turn.fix_rounds, cap=turn.caps.used_up)}."]
+        if why in _WHY
+        else []
+    )
     return replace(end, receipt=replace(receipt, fix_stop=why, warnings=(*receipt.warnings, *warnings)))

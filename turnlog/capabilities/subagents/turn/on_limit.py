@@ -51,6 +51,8 @@ def after_limit(end: RunEnd, prepared: Prepared, catalog: Catalog, redactor: Red
     turn, error, now = prepared.turn, end.error, end.finished_at
     if not (turn.on_limit and error and error.code is Code.PROVIDER_RATE_LIMITED):
         return end
+    if cap := turn.caps.used_up:
+        return end.with_warning(f"Nothing in onLimit could go on with the task, since its `{cap}` is used up.")
     progress, reasons = _with_limit(turn.progress, assignee_of(prepared), now), []
     for entry in turn.on_limit:
         try:
@@ -71,7 +73,7 @@ def after_limit(end: RunEnd, prepared: Prepared, catalog: Catalog, redactor: Red
         following = replace(following, turn=replace(following.turn, progress=step.progress))
         return replace(end, error=continued(error), continuation=following)
     warning = redactor.text(f"Nothing in onLimit could go on with the task ({'; '.join(reasons)}).")
-    return replace(end, receipt=end.receipt and replace(end.receipt, warnings=(*end.receipt.warnings, warning)))
+    return end.with_warning(warning)
 
 
 def _with_limit(progress: LimitProgress, assignee: Assignee, now: int) -> LimitProgress:
@@ -91,6 +93,8 @@ def _hand_over(name: str, progress: LimitProgress, prepared: Prepared, catalog: 
     access = least(prepared.spec.access, (profile and profile.access) or Access.FULL)
     if access not in provider.supports.access:
         raise _PassedOver(f"it cannot enforce `{access}` access")
+    if cap := provider.supports.cannot_measure(prepared.turn.caps):
+        raise _PassedOver(f"it cannot measure `{cap}`")
     if profile is None:
         return _Step(Assignee(provider=provider.name), progress)
     assignee = Assignee(provider=provider.name, profile=profile.name, model=profile.model, thinking=profile.thinking)

@@ -64,6 +64,8 @@ def prepare(store: Store, catalog: Catalog, files: Files, state: StateFolder, ru
         instructions=_instructions(catalog, turn, workspace),
         attachments=lay_out(store, owner, turn.attachments, attachments),
         attachments_folder=attachments if attachments.exists() else None,
+        caps=turn.caps,
+        result_schema=turn.result_schema,
     )
     granted = store.session_grants(owner, session.id) if session.revision else frozenset[str]()
     words = store.read_part(owner, run.id, Part.PROMPT, 0, limits.PROMPT_CHARS) if run.continues_run_id else None

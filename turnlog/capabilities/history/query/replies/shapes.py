@@ -129,6 +129,7 @@ class RunView(RunRowView, total=False):
     prompt: str | None
     result: str | None
     receipt: ReceiptView | None
+    resultJson: object
 
 
 class CallView(Cuttable, total=False):

@@ -34,7 +34,7 @@ _NEEDED_FIRST = (
 _RANK = {name: rank for rank, name in enumerate(_NEEDED_FIRST)}
 _WEIGHT = {"run": 8, "result": 4, "pending": 8, "next": 8, "command": 8, "guide": 4, "receipt": 2, "warnings": 2}
 # A part of one of these would be a wrong value, not a shorter one.
-_WHOLE_OR_ABSENT = frozenset({"url", "nextCursor", "resumeCommand", "triggerMeta", "usage", "worktree"})
+_WHOLE_OR_ABSENT = frozenset({"url", "nextCursor", "resumeCommand", "triggerMeta", "usage", "worktree", "resultJson"})
 _NEWEST_LAST = frozenset({"toolCalls", "interactions", "lastCommands"})
 
 

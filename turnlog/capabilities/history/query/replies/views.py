@@ -1,6 +1,7 @@
 """Records as the tools show them: camelCase, RFC 3339 times, and no absent values."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import astuple, replace
 from typing import cast
 
@@ -123,9 +124,14 @@ def run_view(detail: RunDetail, *, brief: bool = True) -> RunView:
         "prompt": prompt.text if prompt else None,
         "result": result.text if result else None,
         "receipt": receipt_view(detail.receipt) if detail.receipt else None,
+        "resultJson": None,
         "truncated": any(text and not text.whole for text in (prompt, result)) or None,
     }
-    return present(view)
+    view = present(view)
+    if run.structured and result and result.whole:
+        with suppress(ValueError):  # the text was damaged
+            view["resultJson"] = from_json(result.text)  # which may be null
+    return view
 
 
 def file_view(file: FileChange) -> FileView:

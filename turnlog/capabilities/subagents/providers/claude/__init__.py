@@ -46,7 +46,7 @@ CLAUDE = Provider(
     name="claude",
     label="Claude Code",
     driver=f"{__name__}.driver:ClaudeDriver",
-    supports=Supports(fork=True, questions=True, cost=True),
+    supports=Supports(fork=True, questions=True, cost=True, max_tokens=True, max_cost_usd=True),
     programs=("claude",),
     install="npm install -g @anthropic-ai/claude-code",
     login="claude auth login",

@@ -31,7 +31,7 @@ CODEX = Provider(
     name="codex",
     label="Codex",
     driver=f"{__name__}.driver:CodexDriver",
-    supports=Supports(fork=True, questions=True),
+    supports=Supports(fork=True, questions=True, max_tokens=True),
     programs=("codex",),
     install="npm install -g @openai/codex",
     login="codex login",

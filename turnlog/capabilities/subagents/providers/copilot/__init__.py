@@ -35,7 +35,7 @@ COPILOT = Provider(
     name="copilot",
     label="GitHub Copilot CLI",
     driver=f"{__name__}.driver:CopilotDriver",
-    supports=Supports(),
+    supports=Supports(max_tokens=True),
     programs=("copilot",),
     install="npm install -g @github/copilot",
     login="copilot login",

@@ -15,7 +15,7 @@ GEMINI = Provider(
     name="gemini",
     label="Gemini CLI",
     driver=f"{__name__}.driver:GeminiDriver",
-    supports=Supports(thinking=False, questions=True),
+    supports=Supports(thinking=False, questions=True, max_tokens=True),
     programs=("gemini",),
     install="npm install -g @google/gemini-cli",
     login="gemini",

@@ -18,7 +18,7 @@ OPENCODE = Provider(
     name="opencode",
     label="OpenCode",
     driver=f"{__name__}.driver:OpenCodeDriver",
-    supports=Supports(fork=True, cost=True),
+    supports=Supports(fork=True, cost=True, max_tokens=True, max_cost_usd=True),
     programs=("opencode",),
     install="npm install -g opencode-ai",
     login="opencode auth login",

@@ -31,7 +31,7 @@ PI = Provider(
     name="pi",
     label="Pi",
     driver=f"{__name__}.driver:PiDriver",
-    supports=Supports(fork=True, questions=True, cost=True),
+    supports=Supports(fork=True, questions=True, cost=True, max_tokens=True, max_cost_usd=True),
     programs=("pi",),
     install="npm install -g @earendil-works/pi-coding-agent",
     login="pi  # then type /login",
