@@ -1,17 +1,16 @@
-"""Short ids: the form that tables show, and finding the one id that holds what was typed."""
+"""Finding the one id that holds what was typed, which in a command may be any part of it."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import Prefix
+from turnlog.model.ids import DIGITS, Prefix
+from turnlog.model.ids import short as short
 from turnlog.model.limits import COUNTED_ROWS
 
 if TYPE_CHECKING:
     from turnlog.storage.contract import Store
 
-_SHORT_DIGITS = 8
-_ALL_DIGITS = 28
 _SHOWN = 5
 _KINDS = {
     Prefix.RUN: ("run", "turnlog runs"),
@@ -19,12 +18,6 @@ _KINDS = {
     Prefix.CALL: ("tool call", "turnlog calls"),
     Prefix.INTERACTION: ("request", "turnlog runs --status waiting"),
 }
-
-
-def short(whole: str) -> str:
-    """An id's prefix and last digits. Its first digits are a time, so they tell little."""
-    prefix, _, digits = whole.partition("_")
-    return f"{prefix}_{digits[-_SHORT_DIGITS:]}"
 
 
 def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = tuple(_KINDS)) -> str:
@@ -37,7 +30,7 @@ def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = 
     missing = TurnlogError(Code.NOT_FOUND, f"No {nouns} has {quoted(typed)} in its id. See `{listing}`.")
     if not fragment or (prefix and prefix not in kinds):
         raise missing
-    if prefix and len(digits) == _ALL_DIGITS:
+    if prefix and len(digits) == DIGITS:
         return fragment
 
     found = store.find_ids(owner, digits or fragment, COUNTED_ROWS, (prefix,) if prefix else kinds)

@@ -33,6 +33,14 @@ class FilterKind(Enum):
 ANY_OF, ONE, YES_NO, WORDS, PATH, TIME = FilterKind
 
 
+class Match(StrEnum):
+    """How the words of a query are looked for."""
+
+    WORDS = "words"
+    PREFIX = "prefix"
+    ANY = "any"
+
+
 class Filter(NamedTuple):
     kind: FilterKind
     field: str | None
@@ -56,6 +64,10 @@ _Path = Annotated[str | None, Filter(
     PATH, None, "--path PATH", "Only what touched this file or folder of the workspace.",
     "A file or folder that was touched, relative to the workspace.",
 )]
+_Match = Annotated[Match | None, Filter(
+    ONE, None, "--match HOW", "Find each word whole (the default), each as a word's start, or any one",
+    "`query` finds each word whole (default), each as a word's start, or any one.", choices=Match,
+)]
 _Since = Annotated[int | None, Filter(
     TIME, None, "--since TIME", "From then on: a time, a date, or an age such as 2h or 7d.",
     "Inclusive: RFC 3339, a date (2026-03-14) or an age (2h, 7d).",
@@ -68,8 +80,9 @@ _SESSION = Filter(ONE, "session_id", "--session ID", "Only this session's.", id_
 class RunFilter:
     query: Annotated[str | None, Filter(
         WORDS, None,
-        description="Words that must all occur in prompt, result or tool calls. Ignores case; no operators.",
+        description="An id, or words in prompt, agent's words, error or tool calls. Ignores case; no operators.",
     )] = None
+    match: _Match = None
     status: Annotated[tuple[RunStatus, ...], Filter(
         ANY_OF, "status", "-s --status STATUS", "Only runs that are", choices=RunStatus,
     )] = ()
@@ -143,8 +156,9 @@ class CallFilter:
     )] = ()
     path: _Path = None
     query: Annotated[str | None, Filter(
-        WORDS, None, description="Words that must all occur in the call. Ignores case; no operators.",
+        WORDS, None, description="An id, or words in the call. Ignores case; no operators.",
     )] = None
+    match: _Match = None
     since: _Since = None
     until: _Until = None
     ids: tuple[str, ...] = ()

@@ -6,6 +6,8 @@ import os
 from enum import StrEnum
 from functools import lru_cache
 
+DIGITS, SHORT_DIGITS = 28, 8
+
 _DRAWN_AT_ONCE = 64
 _order = itertools.count()
 _drawn: list[str] = []
@@ -21,6 +23,12 @@ class Prefix(StrEnum):
     JOB = "job_"
     MACHINE = "mac_"
     LEASE = "lease_"
+
+
+def short(whole: str) -> str:
+    """An id's prefix and last digits. Its first digits are a time, so they tell little."""
+    prefix, _, digits = whole.partition("_")
+    return f"{prefix}_{digits[-SHORT_DIGITS:]}"
 
 
 def new_id(prefix: Prefix, at: int) -> str:

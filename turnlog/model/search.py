@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
+from .filters import Match
 from .words import END, messages
 
 INDEXED_CHARS = 16_384
@@ -22,6 +23,13 @@ SAID_CHARS = 16 * INDEXED_CHARS
 
 BARRIER = "\ue000"
 """A token that no text folds to. It stands between texts, so that no phrase spans two."""
+
+OPEN_END = "*"
+"""Ends a phrase whose last token may be the start of a longer one. No token holds it."""
+_SHORTEST_PREFIX = 3
+
+Term = tuple[str, ...]
+"""Phrases of which one must be there."""
 
 _SNIPPET_PHRASES = 3
 _BEFORE, _AFTER, _LONGEST_MATCH = 30, 60, 80
@@ -136,22 +144,37 @@ def _unescaped(text: str) -> str:
 class Query:
     phrases: tuple[str, ...]
     """For each typed word that has tokens, those tokens with a space between. With none, nothing matches."""
+    any_one: bool = False
+
+    @property
+    def terms(self) -> list[Term]:
+        """All of these must be there."""
+        return [self.phrases] if self.any_one else [(phrase,) for phrase in self.phrases]
+
+    @property
+    def has_prefixes(self) -> bool:
+        return any(phrase.endswith(OPEN_END) for phrase in self.phrases)
 
 
-def parse(typed: str | None) -> Query | None:
+def parse(typed: str | None, match: Match | None = None) -> Query | None:
     """`None` for a blank query, which restricts nothing. A word of punctuation alone is passed over."""
     words = (typed or "").split()
     if not words:
         return None
-    phrases = (" ".join(tokens(fold(word))) for word in words)
-    return Query(tuple(dict.fromkeys(phrase for phrase in phrases if phrase)))
+    phrases = (
+        " ".join(each) + OPEN_END * (match == Match.PREFIX and len(each[-1]) >= _SHORTEST_PREFIX)
+        for word in words
+        if (each := tokens(fold(word)))
+    )
+    return Query(tuple(dict.fromkeys(phrases)), any_one=match == Match.ANY)
 
 
 @lru_cache(maxsize=256)
 def _pattern(phrase: str) -> re.Pattern[str]:
     # The literal comes first and the look back second, which lets `re` skip ahead quickly.
-    first, *rest = phrase.split(" ")
-    return re.compile(f"{first}(?<![^ ]{first}){''.join(f' +{token}' for token in rest)}(?![^ ])")
+    first, *rest = phrase.removesuffix(OPEN_END).split(" ")
+    end = "" if phrase.endswith(OPEN_END) else "(?![^ ])"
+    return re.compile(f"{first}(?<![^ ]{first}){''.join(f' +{token}' for token in rest)}{end}")
 
 
 def missing(phrases: Iterable[str], texts: Iterable[str]) -> list[str]:
@@ -166,14 +189,16 @@ def missing(phrases: Iterable[str], texts: Iterable[str]) -> list[str]:
 
 
 def matches(query: Query, texts: Iterable[str]) -> bool:
-    return bool(query.phrases) and not missing(query.phrases, texts)
+    left = missing(query.phrases, texts)
+    return len(left) < len(query.phrases) and (query.any_one or not left)
 
 
 class Snippet:
-    """One line that shows a query's first words, each in the first text that holds it."""
+    """One line that shows a query's first words, each in the first text that holds it, or any one if that will do."""
 
     def __init__(self, query: Query) -> None:
-        self._phrases = query.phrases[:_SNIPPET_PHRASES]
+        self._any_one = query.any_one
+        self._phrases = query.phrases if query.any_one else query.phrases[:_SNIPPET_PHRASES]
         self._fragments: dict[str, str] = {}
         self.missing = self._phrases
         """The phrases that no text has held so far."""
@@ -182,7 +207,8 @@ class Snippet:
         """A quick test on payloads as they are stored. If false, their `texts_of` hold none of the missing phrases."""
         stored = " ".join(filter(None, payloads))
         spaced = _spaced(fold(stored))
-        return "\\u" in stored or any(phrase.partition(" ")[0] in spaced for phrase in self.missing)
+        starts = (phrase.partition(" ")[0].removesuffix(OPEN_END) for phrase in self.missing)
+        return "\\u" in stored or any(start in spaced for start in starts)
 
     def read(self, texts: Iterable[str]) -> Self:
         """Look for the missing phrases in these texts, and stop as soon as all are found."""
@@ -193,6 +219,9 @@ class Snippet:
                     start, end = _unfolded(text, found.start()), _unfolded(text, found.end())
                     self._fragments[phrase] = _fragment(text, start, end)
                     self.missing = tuple(each for each in self.missing if each != phrase)
+                    if self._any_one:
+                        self.missing = ()
+                        break
             if not self.missing:
                 break
         return self

@@ -338,6 +338,14 @@ class UpkeepStore(ABC):
         """Put around whatever deletes. On a disk that is nearly full, it lends the space that the store set aside."""
         return nullcontext()
 
+    def needs_backfill(self) -> bool:
+        """Whether some runs, of any owner, cannot be found yet by their agent's words and their error."""
+        return False
+
+    def backfill(self) -> bool:
+        """Make a few more of those searchable, in short transactions. True while some are left."""
+        return False
+
     def find_damage(self) -> list[str]:
         """Name each record, of any owner, that cannot be read. It reads them all.
 

@@ -24,6 +24,8 @@ def test_every_method_that_takes_an_owner_is_covered():
     }
     assert scoped == set(CALLS)
     assert set(methods) - scoped == {
+        "backfill",
+        "needs_backfill",
         "owners",
         "find_damage",
         "making_room",

@@ -3,12 +3,19 @@
 from contextlib import closing
 
 import pytest
+from sqlalchemy import text
 
+from tests.capabilities.history.asking import refused
+from tests.support import postgres
 from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update, whole_run
+from turnlog.model.errors import Code
+from turnlog.model.filters import Match
 from turnlog.model.queries import RunFilter, Window
 from turnlog.storage.imports import Arrival
 from turnlog.storage.open import open_store
+from turnlog.storage.sql import search
 from turnlog.storage.sql.engines import driver
+from turnlog.storage.sql.search import fts
 from turnlog.storage.sql.write import batches
 
 
@@ -57,3 +64,27 @@ def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_w
         store.imports.commit(OWNER, "mac_desk", arrivals, [], [])
         assert run_ids(store, query=word) == ids
     assert run_ids(store, query="before") == []
+
+
+def test_on_sqlite_a_prefix_finds_any_number_of_words_until_its_time_is_up(url, monkeypatch):
+    with closing(open_store(url)) as store:
+        ids = [add_run(store, at=T0 + n, prompt=f"word{n:03}x other{n % 2}").id for n in range(fts.COMPLETIONS + 1)]
+        assert run_ids(store, query="word", match=Match.PREFIX) == ids
+        assert run_ids(store, query="word1 other", match=Match.PREFIX) == ids[100:]
+        store.delete(OWNER, ids[:1])
+        assert run_ids(store, query="word", match=Match.PREFIX) == ids[1:]
+        monkeypatch.setattr(search, "PREFIX_SECONDS", 0)
+        with refused(Code.LIMIT_EXCEEDED, "Type more"):
+            run_ids(store, query="word", match=Match.PREFIX)
+        assert run_ids(store, query="other0 other1", match=Match.ANY) == ids[1:]
+
+
+def test_on_postgres_a_prefix_that_takes_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr(search, "PREFIX_SECONDS", 0.05)
+    with postgres.shared().database() as url, closing(open_store(url)) as store, closing(open_store(url)) as other:
+        run = add_run(store, prompt="decided")
+        with other.db.write() as connection:
+            connection.execute(text("LOCK TABLE turnlog_search_runs"))
+            with refused(Code.LIMIT_EXCEEDED, "Narrow it"):
+                run_ids(store, query="decide", match=Match.PREFIX)
+        assert run_ids(store, query="decided") == [run.id]

@@ -36,6 +36,7 @@ class _Paged(TypedDict, total=False):
 
 class _Filtered(_Paged, total=False):
     query: str
+    match: Literal["words", "prefix", "any"]
     status: Names
     name: Names
     path: str

@@ -79,8 +79,8 @@ def _arguments(history: "CommandHistory", filters: Mapping[str, Filter], flags: 
 def runs(limit: int, cursor: str | None, database: str | None, owner: str, as_json: bool, **flags: Any) -> None:
     """List runs, newest first.
 
-    A QUERY finds those that hold all its words in prompt, result or tool calls. A filter that takes a name may be
-    repeated.
+    A QUERY is an id, or words that must all be in the prompt, the agent's words, the error or the tool calls. A filter
+    that takes a name may be repeated.
 
     \b
     Examples:

@@ -70,12 +70,17 @@ def print_listing(
     total: str = "",
 ) -> None:
     """`total` is how many rows there are in all, where that is known."""
+    from turnlog.capabilities.history.query.replies.hints import INCOMPLETE
+
     if as_json:
         print_json(reply)
         return
     if not rows:
         note(f"{nothing} {reply.get('next', '')}".rstrip())
     table(rows)
+    for caveat in INCOMPLETE:
+        if rows and caveat in (reply.get("next") or ""):
+            note(caveat)
     if cursor := reply.get("nextCursor"):
         note(f"{f'{len(rows):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")
 

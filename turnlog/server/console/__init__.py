@@ -7,12 +7,13 @@
 from starlette.responses import Response
 from starlette.routing import Route
 
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
 from . import live, new, run, runs, session, status, texts, usage
 from .rendering import HEADERS, asset
-from .request import ConsoleRequest, Handler, endpoint
+from .request import CONSOLE, ConsoleRequest, Handler, endpoint
 
 _ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
 
@@ -43,9 +44,26 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
 )
 
 
+def _by_whole_id(handler: Handler) -> Handler:
+    """An address may hold a short id, as the command line prints it."""
+
+    async def handle(request: ConsoleRequest) -> Response:
+        named = request.http.path_params
+        if "id" in named:
+            named["id"] = await request.reader.read(Queries.whole_id, CONSOLE, named["id"])
+        return await handler(request)
+
+    return handle
+
+
 def console_routes(web: Web) -> list[Route]:
     """A form posts to its own page, which can then show a refusal beside what was typed."""
     pages = [page for page in _PAGES if web.runtime.delegates or page[0] != "/new"]
     return [
-        Route(path, endpoint(web, show, act), methods=["GET", "POST"] if act else ["GET"]) for path, show, act in pages
+        Route(
+            path,
+            endpoint(web, _by_whole_id(show), _by_whole_id(act) if act else None),
+            methods=["GET", "POST"] if act else ["GET"],
+        )
+        for path, show, act in pages
     ]

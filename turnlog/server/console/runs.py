@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from turnlog.capabilities.history.query.replies.hints import INCOMPLETE
+from turnlog.capabilities.history.query.replies.no_results import AS_PREFIXES
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import RUN_FILTERS
@@ -45,6 +47,7 @@ async def show(request: ConsoleRequest) -> Response:
     }
     if servers := sorted({*filter(None, (row.get("server") for row in rows))}):
         choices["server"] = servers
+    hints = " ".join(section.get("next") or "" for section in sections.values())
     pending = {}
     for row in sections.get("waiting", {}).get("runs", ()):
         with suppress(TurnlogError):  # deleted meanwhile
@@ -62,6 +65,8 @@ async def show(request: ConsoleRequest) -> Response:
         sections=sections,
         pending=pending,
         found=bool(rows),
+        caveats=[each for each in INCOMPLETE if each in hints],
+        prefixes_find_some=AS_PREFIXES in hints,
         mcp_url=request.web.site.resource,
     )
 

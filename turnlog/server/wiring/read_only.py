@@ -1,7 +1,7 @@
 """History for a short-lived command. It loads no event loop and no delegation, unless a dead run must be ended."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
@@ -10,9 +10,11 @@ from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetRep
 from turnlog.capabilities.history.query.texts.session_diffs import cannot_look
 from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
+from turnlog.capabilities.history.upkeep.backfill import backfill_for
 from turnlog.capabilities.subagents.machines.location import Locator
 from turnlog.model import limits
 from turnlog.model.access import Caller
+from turnlog.model.errors import TurnlogError
 from turnlog.model.records import Session
 from turnlog.model.waiting import could_start_at
 from turnlog.storage.contract import Store
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from turnlog.capabilities.history.upkeep.retention import SessionFiles
     from turnlog.capabilities.subagents.files import Files
 
+_BACKFILL_SECONDS = 1
 _WHOLE = {"maxChars": limits.MAX_REPLY_CHARS}
 
 
@@ -64,6 +67,9 @@ class CommandHistory:
         return Inspector(self.store, self.owner, self._machine_id, files.perform).refresh_diff(session, recent)
 
     def list_runs(self, **arguments: Any) -> ListReply:
+        if arguments.get("query") and not arguments.get("cursor"):  # There may be no server to do it.
+            with suppress(TurnlogError):
+                backfill_for(self.store, _BACKFILL_SECONDS)
         return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))
 
     def list_tool_calls(self, **arguments: Any) -> CallsReply:

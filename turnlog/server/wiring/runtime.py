@@ -13,6 +13,7 @@ from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.capabilities.history.upkeep.backfill import keep_backfilling
 from turnlog.capabilities.history.upkeep.retention import SessionFiles, enforce_forever
 from turnlog.capabilities.subagents.admission.submit import Submitter
 from turnlog.capabilities.subagents.agents import Agents
@@ -135,7 +136,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             Jobs(store, queries.rows, signals, catalog, supervisor, overview),
         )
 
-        chores: list[Chore] = []
+        chores: list[Chore] = [] if role is Role.COMMAND else [partial(keep_backfilling, store)]
         if role is not Role.COMMAND and not retention.keeps_all:
             session_files = SessionFiles(state, deleting=files.deleting, forget=files.forget)
             chores.append(partial(enforce_forever, store, retention, owner=LOCAL_OWNER, files=session_files))

@@ -62,14 +62,14 @@ class MemoryHistory(MemoryBase):
             )
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
-        query = search.parse(where.query)
+        query = search.parse(where.query, where.match)
         with self.reading(owner) as rows:
             runs = [run for run in rows.runs.values() if run_matches(rows, run, where, query)]
             found = [RunRow(run, run_snippet(rows, run, query)) for run in window.page(runs, run_key)]
         return RunPage(found, min(len(runs), limits.COUNTED_ROWS + 1) if count else None)
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
-        query = search.parse(where.query)
+        query = search.parse(where.query, where.match)
         groups: dict[str | None, list[Run]] = defaultdict(list)
         with self.reading(owner) as rows:
             for run in rows.runs.values():
@@ -78,7 +78,7 @@ class MemoryHistory(MemoryBase):
         return [_group(key, groups[key]) for key in sorted(groups, key=lambda key: (key is None, key))]
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
-        query = search.parse(where.query)
+        query = search.parse(where.query, where.match)
         with self.reading(owner) as rows:
             calls = (call for call in rows.calls.values() if call_matches(rows, call, where, query))
             return [

@@ -37,6 +37,7 @@ from .read import filters, groups, pages
 from .read.pages import Selection
 from .records.decoding import decoded, read_all, select_records
 from .rows import label, row_limit
+from .search import time_limit
 from .statements import among, matching
 from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
 
@@ -104,8 +105,8 @@ class SqlHistory(SqlBase):
             )
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
-        query, most = search.parse(where.query), limits.COUNTED_ROWS + 1
-        with self.db.reading() as tx:
+        query, most = search.parse(where.query, where.match), limits.COUNTED_ROWS + 1
+        with self.db.reading() as tx, time_limit(tx, query):
             selections = filters.select_runs(tx, owner, where, query)
             if count:
                 found_pages = [pages.counted_page(tx, selection, window, most) for selection in selections]
@@ -118,12 +119,13 @@ class SqlHistory(SqlBase):
             return RunPage(list(map(RunRow, found, filters.run_snippets(tx, owner, found, query))), total)
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
-        with self.db.reading() as tx:
-            return groups.group_runs(tx, filters.select_runs(tx, owner, where, search.parse(where.query)), by, zone)
+        query = search.parse(where.query, where.match)
+        with self.db.reading() as tx, time_limit(tx, query):
+            return groups.group_runs(tx, filters.select_runs(tx, owner, where, query), by, zone)
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
-        query = search.parse(where.query)
-        with self.db.reading() as tx:
+        query = search.parse(where.query, where.match)
+        with self.db.reading() as tx, time_limit(tx, query):
             selection = filters.select_calls(tx, owner, where, query)
             return _call_rows(tx, owner, pages.page(tx, selection, window), chars, query) if selection else []
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.model.filters import CALL_FILTERS, RUN_FILTERS, GroupBy
 
+from .backfill import SqlBackfill
 from .engines.database import Database
 from .history import SqlHistory
 from .schema import migrate
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from turnlog.storage.imports import ImportStore
 
 
-class SqlStore(SqlHistory, SqlTurns, SqlUpkeep):
+class SqlStore(SqlHistory, SqlTurns, SqlUpkeep, SqlBackfill):
     run_filters, call_filters, groupings = RUN_FILTERS, CALL_FILTERS, tuple(GroupBy)
 
     def __init__(self, db: Database) -> None:

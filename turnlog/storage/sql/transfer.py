@@ -27,7 +27,7 @@ from .statements import among, matching
 from .store import SqlStore
 from .tables import all_tables, table_of
 from .tables.auth import PasswordTable
-from .tables.history import call_payloads, calls, chunks, interactions, parts, runs, sessions
+from .tables.history import backfills, call_payloads, calls, chunks, interactions, parts, runs, sessions
 from .tables.turns import blobs
 
 _RUNS_AT_ONCE = 50
@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 500
 _PIECE_BYTES = 4 * MIB
 
 _OF_RUNS = (calls, interactions, parts)
-_KEYED = {runs, call_payloads, chunks, *_OF_RUNS}
+_KEYED = {runs, call_payloads, chunks, backfills, *_OF_RUNS}
 """Each database has its own keys, so these tables are written through a unit of work and not row by row."""
 
 _RUNS = select_records(Run, runs.c.key).where(matching(runs, "owner")).order_by(runs.c.created_at)
@@ -70,6 +70,8 @@ def copy_history(source: Store, target: Store, on_runs: Callable[[int], None] = 
             for batch in _batches(tx.run(_RUNS, owner=owner), _RUNS_AT_ONCE):
                 _copy_runs(tx, target, owner, {row[-1]: decoded(tx, Run, row) for row in batch}, copied)
                 on_runs(copied.counts["runs"])
+        if source.needs_backfill():
+            target.restart_backfill()
     return copied
 
 

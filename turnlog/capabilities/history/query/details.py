@@ -10,6 +10,7 @@ from turnlog.model.states import CallStatus, RunStatus
 
 from .arguments import GetArguments
 from .cursors import Cursors
+from .ids import SUBJECTS
 from .listings import Detail, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
@@ -21,7 +22,6 @@ _CALLS = 10
 _LIVE_CALLS = 3
 _CALL_CHARS = 200
 _RECENT_SESSIONS = 5
-_SUBJECTS = (Prefix.RUN, Prefix.SESSION, Prefix.CALL, Prefix.INTERACTION)
 
 
 def is_working(run: Run) -> bool:
@@ -35,12 +35,12 @@ def keeps_session_working(run: Run) -> bool:
 
 
 def prefix_of(sources: Sources, subject_id: str) -> Prefix:
-    for prefix in _SUBJECTS:
+    for prefix in SUBJECTS:
         if subject_id.startswith(prefix):
             return prefix
     raise TurnlogError(
         Code.NOT_FOUND,
-        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(_SUBJECTS)}. ",
+        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(SUBJECTS)}. ",
         sources.hints.find_runs(),
     )
 

@@ -10,13 +10,14 @@ from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter
+from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
 from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .cursors import Cursors
+from .ids import whole_id, with_id_as_filter
 from .replies import views
-from .replies.hints import MORE, UNSTORED_ENDS, joined
+from .replies.hints import MORE, NOT_INDEXED, UNSTORED_ENDS, joined
 from .replies.no_results import why_no_calls, why_no_runs, why_no_sessions
 from .replies.shapes import CallsReply, DetailReply, ListReply, PagedReply
 from .replies.truncation import fit_page
@@ -34,13 +35,16 @@ def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedR
 
 
 def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> ListReply:
-    where = RunFilter(**_filter_values(sources, arguments, RUN_FILTERS, sources.store.run_filters))
+    where = RunFilter(**_filter_values(sources, caller, arguments, RUN_FILTERS, sources.store.run_filters))
+    where = with_id_as_filter(sources, caller, where)
     if arguments.group_by:
         return _list_groups(sources, caller, arguments, where, arguments.group_by)
     cursors = Cursors(caller.owner, f"runs {arguments.order}")
     after = cursors.read(arguments.cursor)
     window = Window(limit=arguments.limit + 1, descending=arguments.order == "desc", after=after)
-    behind = _outbox_note(sources, caller) if where.query or where.path else None
+    behind = joined(
+        _outbox_note(sources, caller) if where.query or where.path else None, _backfill_note(sources, where)
+    )
     page = sources.rows.list_runs(caller.owner, where, window, count=after is None)
     reply: ListReply = {}
     if page.total is not None:
@@ -82,7 +86,7 @@ def _list_groups(
     descending = "order" in given and arguments.order == "desc"
     cursors = Cursors(caller.owner, f"groups {by} {descending}")
     start = cursors.read_number(arguments.cursor)
-    behind = _outbox_note(sources, caller)
+    behind = joined(_outbox_note(sources, caller), _backfill_note(sources, where))
     groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
     shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
     hint = joined(behind, None if groups or start else why_no_runs(sources, caller.owner, where))
@@ -96,7 +100,8 @@ def _list_groups(
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
-    where = CallFilter(**_filter_values(sources, arguments, CALL_FILTERS, sources.store.call_filters))
+    where = CallFilter(**_filter_values(sources, caller, arguments, CALL_FILTERS, sources.store.call_filters))
+    where = with_id_as_filter(sources, caller, where)
     order = arguments.order or ("asc" if where.run_id else "desc")
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
@@ -125,6 +130,10 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
 def _outbox_note(sources: Sources, caller: Caller) -> str | None:
     """For a read that the index or the database's own sums answer. Ask before that read, or an end could slip by."""
     return UNSTORED_ENDS if sources.rows.has_unstored_ends(caller.owner) else None
+
+
+def _backfill_note(sources: Sources, where: RunFilter) -> str | None:
+    return NOT_INDEXED if where.query and sources.store.needs_backfill() else None
 
 
 def list_sessions(
@@ -156,15 +165,19 @@ def list_sessions(
 
 
 def _filter_values(
-    sources: Sources, arguments: Arguments, declared: Mapping[str, Filter], applied: Collection[str]
+    sources: Sources, caller: Caller, arguments: Arguments, declared: Mapping[str, Filter], applied: Collection[str]
 ) -> dict[str, Any]:
     """The filters that were given, as a store takes them. One that it would not apply is refused."""
     values = {name: getattr(arguments, name) for name in declared}
     period = parse_period(values["since"], values["until"], now=sources.store.now(), zone=sources.zone)
     values["since"], values["until"] = period
+    if values["match"] is Match.WORDS or not values["query"]:
+        values["match"] = None
     for name, each in declared.items():
         if each.kind is WORDS:
             values[name] = (values[name] or "").strip() or None
+        elif each.id_of and values[name]:
+            values[name] = whole_id(sources, caller, values[name])
         elif each.kind is PATH:
             path = posixpath.normpath(values[name] or ".")
             values[name] = None if path in (".", "/") else path

@@ -204,7 +204,7 @@ class Overlay:
         if not ids:
             return page
         # An end changes fields that filters compare, so the store applies only those that need more than the run.
-        searched = RunFilter(query=where.query, path=where.path, ids=ids)
+        searched = RunFilter(query=where.query, match=where.match, path=where.path, ids=ids)
         stored = self._store.list_runs(owner, searched, Window(limit=len(ids)))
         known = (row for row in stored.rows if row.run.id in endings)
         ended = [replace(row, run=self._shown(owner, row.run, endings[row.run.id])) for row in known]

@@ -10,7 +10,7 @@ from turnlog.storage.contract import Store
 
 from ..record.publication import Publisher
 from ..redaction.redactor import Redactor
-from . import details, listings
+from . import details, ids, listings
 from .arguments import GetArguments, ListArguments, ListToolCallsArguments
 from .overlay import Overlay
 from .replies.hints import Hints
@@ -74,9 +74,14 @@ class Queries:
 
     def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
         """One look at what `get` asks for, for a caller that does its own waiting."""
+        sources = self._current()
+        arguments = ids.with_whole_ids(sources, caller, arguments)
         if arguments.part:
-            return parts.get_part(self._current(), self._diffs, caller, arguments, may_wait)
-        return details.get(self._current(), caller, arguments, may_wait)
+            return parts.get_part(sources, self._diffs, caller, arguments, may_wait)
+        return details.get(sources, caller, arguments, may_wait)
+
+    def whole_id(self, caller: Caller, typed: str) -> str:
+        return ids.whole_id(self._sources, caller, typed)
 
     def try_show_turn(
         self, caller: Caller, run_id: str, max_chars: int, head: OperationReply, note: str | None, may_wait: bool

@@ -1,10 +1,11 @@
 """A part of a store, for `Queries` to read as if it were the whole. What a view does not name, it does not have."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
 
+from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
     CallFilter,
     CallRow,
@@ -20,7 +21,7 @@ from turnlog.model.queries import (
 from turnlog.model.records import Interaction, Part, Run, Session
 from turnlog.storage.contract import HistoryStore, Store
 
-_OF_NOBODY = ("now", "subscribe", "shared", "run_filters", "call_filters", "groupings")
+_OF_NOBODY = ("now", "subscribe", "shared", "needs_backfill", "run_filters", "call_filters", "groupings")
 
 
 class _View:
@@ -71,10 +72,15 @@ class OneServer(_View):
         return self._store.list_calls(owner, replace(where, server_id=self._server_id), window, chars=chars)
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:
+        return self._store.read_part(owner, subject_id, part, offset, size) if self._has(owner, subject_id) else None
+
+    def find_ids(self, owner: str, fragment: str, limit: int, kinds: Collection[Prefix] = ()) -> list[str]:
+        found = self._store.find_ids(owner, fragment, limit, kinds)
+        return [each for each in found if self._has(owner, each) or self.get_interaction(owner, each)]
+
+    def _has(self, owner: str, subject_id: str) -> bool:
         as_call = CallFilter(ids=(subject_id,))
-        if self.get_run(owner, subject_id) or self.list_calls(owner, as_call, Window(limit=1), chars=0):
-            return self._store.read_part(owner, subject_id, part, offset, size)
-        return None
+        return bool(self.get_run(owner, subject_id) or self.list_calls(owner, as_call, Window(limit=1), chars=0))
 
     def get_interaction(self, owner: str, interaction_id: str) -> Interaction | None:
         found = self._store.get_interaction(owner, interaction_id)

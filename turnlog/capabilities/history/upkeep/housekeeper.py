@@ -1,4 +1,4 @@
-"""The background thread of an embedded history: it ends dead processes' runs, and enforces retention."""
+"""The background thread of an embedded history: it ends dead processes' runs, enforces retention and backfills."""
 
 import logging
 import threading
@@ -15,6 +15,7 @@ from turnlog.storage.leases import Lease
 
 from ..record.orphans import HEARTBEAT_SECONDS, Vanished, end_of_dead
 from ..record.publication import Publisher
+from .backfill import backfill_for
 from .retention import INTERVAL, Retention, SessionFiles, enforce
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Housekeeper:
         self._files = files
         self._chore = chore
         self._last_problem = ""
+        self._backfilled = False
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="turnlog-upkeep", daemon=True)
         self._thread.start()
@@ -73,8 +75,14 @@ class Housekeeper:
             if not self._retention.keeps_all and time.monotonic() >= prune_at:
                 prune_at = time.monotonic() + INTERVAL / SECOND
                 self._attempt(self._prune)
-            if self._stopping.wait(UPKEEP_SECONDS):
+            next_round = time.monotonic() + UPKEEP_SECONDS
+            if not (self._backfilled or self._stopping.is_set()):
+                self._attempt(self._backfill)
+            if self._stopping.wait(max(0, next_round - time.monotonic())):
                 return
+
+    def _backfill(self) -> None:
+        self._backfilled = not backfill_for(self._store, UPKEEP_SECONDS, self._stopping.wait)
 
     def _reconcile(self) -> None:
         if self._publisher and self._lease:

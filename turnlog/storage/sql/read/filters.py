@@ -1,19 +1,20 @@
 """From the contract's filters to selections, and the parts of a search that the index alone cannot answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Select, Table, bindparam, func, select
 
 from turnlog.model import search
 from turnlog.model.filters import compared
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, Session, ToolCall
-from turnlog.model.search import Query, Snippet
+from turnlog.model.search import Query, Snippet, Term
 
 from ..engines.database import Transaction
 from ..lookups import CALLS, StoredCall
@@ -71,8 +72,12 @@ def run_key(tx: Transaction, owner: str, run_id: str) -> int | None:
     return key
 
 
-def _terms(owner: str, query: Query | None, path: str | None) -> list[str]:
-    return [*(query.phrases if query else ()), *([tag(owner, "path", path)] if path else ())]
+def _terms(owner: str, query: Query | None, path: str | None) -> list[Term]:
+    return [*(query.terms if query else ()), *([(tag(owner, "path", path),)] if path else ())]
+
+
+def _completed(tx: Transaction, table: Table, terms: Sequence[Term]) -> list[Term]:
+    return [index_of(tx).completed(tx, table, term) for term in terms]
 
 
 def _wanted(where: RunFilter | CallFilter) -> dict[str, Sequence[Any]]:
@@ -93,9 +98,9 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     if where.needed_user:  # It has no tag to narrow a search by, but implies a filter that has.
         values.setdefault("had_interaction", [1])
     terms = _terms(owner, query, where.path)
-    times = span(where.since, where.until)
+    of_runs, times = _completed(tx, runs, terms), span(where.since, where.until)
     indexed = Selection(
-        listed=RUNS, owner=owner, wanted=values, unset=unset, except_ids=where.except_ids, terms=terms, **times
+        listed=RUNS, owner=owner, wanted=values, unset=unset, except_ids=where.except_ids, terms=of_runs, **times
     )
     loose = [key for (key,) in tx.all(_LOOSE, owner=owner, **times)] if pages.is_search(tx, indexed) else []
     if not loose:
@@ -103,8 +108,9 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     rows = list(pages.gather(tx, replace(indexed, wanted=values | {"key": loose}, terms=()), _with_first_calls))
     hits = {key: name for key, name, _ in rows}
     since = min((at for *_, at in rows if at is not None), default=LATEST)
-    for term in terms:
-        without = _loose_runs_without(tx, owner, hits, term, since)
+    for term, of_run in zip(terms, of_runs, strict=True):
+        own = index_of(tx).holding(tx, runs, [~key for key in hits], of_run) if hits else set()
+        without = _loose_runs_without(tx, owner, {key: hits[key] for key in hits if ~key not in own}, term, since)
         hits = {key: name for key, name in hits.items() if key not in without}
     return [indexed, replace(indexed, wanted={"key": list(hits)}, terms=())] if hits else [indexed]
 
@@ -118,14 +124,13 @@ def _some_run_keys(rows: Select[Any]) -> Select[Any]:
     return rows.with_only_columns(calls.c.run_key).limit(bindparam("most"))
 
 
-def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: str, since: int) -> dict[int, str]:
-    """The runs in `ids`, which maps keys to ids, that have the term neither in their own texts nor in a call.
+def _loose_runs_without(tx: Transaction, owner: str, left: dict[int, str], term: Term, since: int) -> dict[int, str]:
+    """The runs in `left`, which maps keys to ids, that have the term in no call.
 
     Naming a run costs a look-up of its tag, so the first round asks for every call with the term `since` a time.
     One run may have thousands of such calls, so each later round asks only about the runs not yet found.
     """
-    own = index_of(tx).holding(tx, runs, [~key for key in ids], term) if ids else set()
-    left = {key: name for key, name in ids.items() if ~key not in own}
+    term = index_of(tx).completed(tx, calls, term) if left else term
     asked = Selection(listed=TOOL_CALLS, owner=owner, terms=[term], since=since)
     while left:
         found = list(pages.gather(tx, asked, _some_run_keys, most=_CALLS_A_ROUND))
@@ -136,7 +141,7 @@ def _loose_runs_without(tx: Transaction, owner: str, ids: dict[int, str], term: 
     return left
 
 
-def _calls_holding(owner: str, ids: dict[int, str], term: str) -> Selection:
+def _calls_holding(owner: str, ids: dict[int, str], term: Term) -> Selection:
     return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [*ids]}, run_ids=[*ids.values()], terms=[term])
 
 
@@ -147,7 +152,7 @@ def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | 
         values["run_key"] = [run_key(tx, owner, where.run_id)]
     if (query and not query.phrases) or values.get("run_key") == [None]:
         return None
-    terms, times = _terms(owner, query, where.path), span(where.since, where.until)
+    terms, times = _completed(tx, calls, _terms(owner, query, where.path)), span(where.since, where.until)
     run_ids = [label(where.run_id)] if where.run_id else []
     return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_ids=run_ids, **times)
 
@@ -162,12 +167,13 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
         return []
     names = [label(run.id) for run in found]
     stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
-    snippets = []
+    snippets, completed = [], cache(partial(index_of(tx).completed, tx, calls))
     for name, run in zip(names, found, strict=True):
         _, key, *own = stored[name]
         snippet = Snippet(query).read(search.own_texts(*own))
         if snippet.missing and run.tool_call_count > _FEW_CALLS:
-            _read_matching_calls(tx, owner, {key: name}, snippet)
+            terms = map(completed, replace(query, phrases=snippet.missing).terms)
+            _read_matching_calls(tx, owner, {key: name}, snippet, terms)
         elif snippet.missing:
             _read_calls(tx, key, snippet)
         snippets.append(snippet.line())
@@ -183,9 +189,11 @@ def _read_calls(tx: Transaction, run_key: int, snippet: Snippet) -> None:
                     return
 
 
-def _read_matching_calls(tx: Transaction, owner: str, run: dict[int, str], snippet: Snippet) -> None:
+def _read_matching_calls(
+    tx: Transaction, owner: str, run: dict[int, str], snippet: Snippet, terms: Iterable[Term]
+) -> None:
     first = Window(limit=1, descending=False)
-    matches = (pages.page(tx, _calls_holding(owner, run, phrase), first) for phrase in snippet.missing)
+    matches = (pages.page(tx, _calls_holding(owner, run, term), first) for term in terms)
     found = tx.all(_CALLS_BY_ID, owner=owner, ids=tx.array(label(call.id) for call in chain(*matches)))
     for each in sorted(
         (StoredCall.of(tx, row) for row in found), key=lambda each: (each.call.started_at, each.call.id)

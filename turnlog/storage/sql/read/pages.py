@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, Table, bindparam, func, or_, select
 
 from turnlog.model.queries import Window
+from turnlog.model.search import Term
 
 from ..engines.database import Transaction
 from ..records.decoding import decoded, read_all, record_columns
@@ -65,7 +66,7 @@ class Selection:
     except_ids: Sequence[str] = ()
     since: int = EARLIEST
     until: int = LATEST
-    terms: Sequence[str] = ()
+    terms: Sequence[Term] = ()
     """Phrases and tags to search for."""
     run_ids: Sequence[str] = ()
     """For a search among some runs' calls, whose tags name their run by id."""

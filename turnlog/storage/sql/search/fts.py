@@ -5,8 +5,10 @@ one millisecond apart. A late import then lands in its place. One more bit keeps
 all others', so that its searches need no owner's tag.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+import sqlite3
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 from pydantic_core import from_json
@@ -14,13 +16,18 @@ from sqlalchemy import Select, Table, TableClause, bindparam, column, func, sele
 
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.queries import Window
+from turnlog.model.search import OPEN_END, Term
 
 from ..engines.database import Transaction
 from ..statements import joined
 from ..tables.history import SEARCH_TABLES
 from .documents import tag
-from .index import Search, SearchIndex
+from .index import Search, SearchIndex, too_slow
 
+COMPLETIONS = 128
+"""Up to this many words, a prefix is searched as any of them."""
+
+_STEPS_BETWEEN_LOOKS = 500
 _PLACE_BITS = 20
 _PLACES = (1 << _PLACE_BITS) - 1
 _LAST_MILLISECOND = (1 << 42) - 1
@@ -52,11 +59,21 @@ class _FtsStatements:
 _STATEMENTS = {rows: _FtsStatements(rows, name) for rows, name in SEARCH_TABLES.items()}
 
 
+def _tokens_table(tx: Transaction, name: str) -> str:
+    """It has a row for each token of each document, in the order of the tokens."""
+    tx.driver.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.{name}_tokens USING fts5vocab(main, {name}, instance)")
+    return f"temp.{name}_tokens"
+
+
+def _expression(term: Sequence[str]) -> str:
+    phrases = (f'"{each[:-1]}"*' if each.endswith(OPEN_END) else f'"{each}"' for each in term)
+    return f"({' OR '.join(phrases)})"
+
+
 def _as_indexed(tx: Transaction, name: str, keys: Collection[int]) -> dict[int, str]:
     """These documents, put together from the index. It reads all of that."""
-    tx.driver.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS temp.{name}_tokens USING fts5vocab(main, {name}, instance)")
     wanted = "SELECT value FROM json_each(?)"
-    found = f"SELECT doc, group_concat(term, ' ') FROM temp.{name}_tokens WHERE doc IN ({wanted}) GROUP BY doc"
+    found = f"SELECT doc, group_concat(term, ' ') FROM {_tokens_table(tx, name)} WHERE doc IN ({wanted}) GROUP BY doc"
     return dict(tx.driver.execute(found, (tx.array(keys),)))
 
 
@@ -88,6 +105,35 @@ class FtsIndex(SearchIndex):
         else:
             self.change(tx, table, _as_indexed(tx, index.name, removed) if damaged else removed, {})
 
+    def completed(self, tx: Transaction, table: Table, term: Term) -> Term:
+        """FTS5 reads all of a prefix's hits before it gives the first, but of whole words only as many as are asked."""
+        if not term[0].endswith(OPEN_END):
+            return term
+        before, space, start = term[0].removesuffix(OPEN_END).rpartition(" ")
+        following = f"SELECT term FROM {_tokens_table(tx, SEARCH_TABLES[table])} WHERE term >= ? LIMIT 1"
+        phrases: list[str] = []
+        least = start
+        for _ in range(COMPLETIONS + 1):
+            rows = tx.driver.execute(following, (least,)).fetchall()
+            if not (rows and rows[0][0].startswith(start)):
+                return tuple(phrases) or term
+            phrases.append(before + space + rows[0][0])
+            least = rows[0][0] + "0"  # no character of a token is lower
+        return term
+
+    @contextmanager
+    def time_limit(self, tx: Transaction, seconds: float) -> Iterator[None]:
+        deadline = time.monotonic() + seconds
+        tx.driver.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_LOOKS)
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+                raise
+            raise too_slow(seconds, "Type more of each word.") from None
+        finally:
+            tx.driver.set_progress_handler(None, 0)
+
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]
         return rows.where(table.c.key == statements.index.c.rowid, statements.found)
@@ -107,8 +153,7 @@ class FtsIndex(SearchIndex):
         return rows
 
     def values(self, search: Search) -> dict[str, Any]:
-        parts = [f'"{term}"' for term in search.terms]
-        parts += ["(" + " OR ".join(f'"{each}"' for each in tags) + ")" for tags in search.filters]
+        parts = list(map(_expression, (*search.terms, *search.filters)))
         if search.owner != LOCAL_OWNER and not search.filters:
             parts.append(f'"{tag(search.owner, "owner", "")}"')
         low, high = _first_key(search.owner, search.since), _first_key(search.owner, search.until) | _PLACES
@@ -127,6 +172,6 @@ class FtsIndex(SearchIndex):
             end += 1
         return None if end == most else (keys[:end], len(keys))
 
-    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
-        rows = tx.all(_STATEMENTS[table].hits, match=f'"{term}"', low=min(keys), high=max(keys))
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: Term) -> set[int]:
+        rows = tx.all(_STATEMENTS[table].hits, match=_expression(term), low=min(keys), high=max(keys))
         return {key for (key,) in rows}.intersection(keys)

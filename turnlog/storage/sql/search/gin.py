@@ -1,23 +1,28 @@
 """The search index on PostgreSQL: a GIN index finds the tokens, and the folded text tells whether they are in a row.
 
-The tokens are turnlog's own, so results depend on neither the server's dictionaries nor its locale.
+The tokens are turnlog's own, so results depend on neither the server's dictionaries nor its locale. The index
+knows no prefixes, so those are looked for in the text.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Select, Table, TableClause, bindparam, column, func, select, table, text
 
 from turnlog.model import search as rules
 from turnlog.model.queries import Window
+from turnlog.model.search import OPEN_END, Term
 
 from ..engines.database import Transaction
 from ..statements import among, literal
 from ..tables.history import SEARCH_TABLES
-from .index import Search, SearchIndex
+from .index import Search, SearchIndex, too_slow
 
 _LONGEST_WORD = 100
 """An index entry has a largest size, so longer tokens are indexed by their start."""
+
+_QUERY_CANCELED = "57014"
 
 _NEW_KEYS = text("SELECT nextval('turnlog_keys') FROM generate_series(1, :count)")
 
@@ -26,17 +31,34 @@ def _words(tokens: Sequence[str]) -> str:
     return " ".join({token[:_LONGEST_WORD] for token in tokens})
 
 
-def _values(terms: Sequence[str]) -> dict[str, Any]:
-    # No token holds a sign that is special to LIKE.
-    unsure = [f"% {term} %" for term in terms if " " in term or len(term) >= _LONGEST_WORD]
-    return {"words": _words(" ".join(terms).split(" ")), "phrases": unsure}
+def _like(phrase: str) -> str:
+    """No token holds a sign that is special to LIKE."""
+    return f"% {phrase[:-1]}%" if phrase.endswith(OPEN_END) else f"% {phrase} %"
+
+
+def _values(terms: Sequence[Term]) -> dict[str, Any]:
+    """At most one of the terms has several phrases."""
+    each = [term[0] for term in terms if len(term) == 1]
+    (choice,) = [term for term in terms if len(term) > 1] or [()]
+    unsure = (one for one in each if " " in one or len(one) >= _LONGEST_WORD or one.endswith(OPEN_END))
+    return {
+        "words": _words([token for token in " ".join(each).split() if not token.endswith(OPEN_END)]),
+        "phrases": list(map(_like, unsure)),
+        "any_words": _words([phrase.partition(" ")[0] for phrase in choice]),
+        "any_phrases": list(map(_like, choice)),
+    }
 
 
 class _GinStatements:
     def __init__(self, name: str) -> None:
         self.index: TableClause = table(name, column("rowid"), column("words"), column("body"))
-        words, key = func.string_to_array(bindparam("words"), literal("' '")), self.index.c.rowid
-        self.found = self.index.c.words.bool_op("@>")(words) & self.index.c.body.like(func.all(bindparam("phrases")))
+        words, any_words = (func.string_to_array(bindparam(each), literal("' '")) for each in ("words", "any_words"))
+        key, held, body = self.index.c
+        # Each statement is planned for its values, and the planner then drops the conditions that have none.
+        has_all = (func.cardinality(words) == literal("0")) | held.bool_op("@>")(words)
+        has_one = held.bool_op("&&")(any_words) & body.like(func.any(bindparam("any_phrases")))
+        no_choice = func.cardinality(any_words) == literal("0")
+        self.found = has_all & body.like(func.all(bindparam("phrases"))) & (no_choice | has_one)
         self.insert = self.index.insert().values(rowid=bindparam("key"), words=words, body=bindparam("body"))
         self.delete = self.index.delete().where(among(key, "keys"))
         self.holding = select(key).where(among(key, "keys"), self.found)
@@ -58,6 +80,16 @@ class GinIndex(SearchIndex):
         rows = [{"key": key, "words": _words(each), "body": f" {' '.join(each)} "} for key, each in tokens]
         tx.many(_STATEMENTS[table].insert, rows)
 
+    @contextmanager
+    def time_limit(self, tx: Transaction, seconds: float) -> Iterator[None]:
+        tx.driver.execute(f"SET LOCAL statement_timeout = {round(seconds * 1000)}")
+        try:
+            yield
+        except tx.driver.OperationalError as error:
+            if error.sqlstate != _QUERY_CANCELED:
+                raise
+            raise too_slow(seconds, "Narrow it with `since` or another filter.") from None
+
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]
         return rows.where(table.c.key == statements.index.c.rowid, statements.found)
@@ -70,10 +102,10 @@ class GinIndex(SearchIndex):
         return tx.all(statement, **values, **self.values(search))
 
     def values(self, search: Search) -> dict[str, Any]:
-        return _values([*search.terms, *(tags[0] for tags in search.filters if len(tags) == 1)])
+        return _values([*search.terms, *((tags[0],) for tags in search.filters if len(tags) == 1)])
 
     def first_page(self, tx: Transaction, table: Table, search: Search, window: Window, most: int) -> None:
         return None
 
-    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: Term) -> set[int]:
         return {key for (key,) in tx.all(_STATEMENTS[table].holding, keys=tx.array(keys), **_values([term]))}

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Select, Table
 
+from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.queries import Window
+from turnlog.model.search import Term
 
 from ..engines.database import Transaction
 
@@ -15,12 +18,16 @@ from ..engines.database import Transaction
 @dataclass(frozen=True, slots=True)
 class Search:
     owner: str
-    terms: Sequence[str]
-    """Phrases and tags, which must all be there."""
+    terms: Sequence[Term]
+    """Of phrases or tags. All must be there."""
     filters: Sequence[Sequence[str]]
     """The tags of each filter's or pair's values. They only speed a search up, since its statement checks the same."""
     since: int
     until: int
+
+
+def too_slow(seconds: float, advice: str) -> TurnlogError:
+    return TurnlogError(Code.LIMIT_EXCEEDED, f"This search by prefix was stopped after {seconds:g} s. {advice}")
 
 
 class SearchIndex(ABC):
@@ -40,6 +47,14 @@ class SearchIndex(ABC):
     def erase(self, tx: Transaction, table: Table, removed: Mapping[int, str], *, damaged: bool) -> None:
         """Remove the documents of rows that have been deleted. If any was `damaged`, these may not be its tokens."""
         self.change(tx, table, removed, {})
+
+    def completed(self, tx: Transaction, table: Table, term: Term) -> Term:
+        """A term that finds the same in this table, and is quicker if it has a prefix."""
+        return term
+
+    @abstractmethod
+    def time_limit(self, tx: Transaction, seconds: float) -> AbstractContextManager[None]:
+        """A statement of the block that runs past it raises `too_slow`."""
 
     @abstractmethod
     def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
@@ -66,5 +81,5 @@ class SearchIndex(ABC):
         """
 
     @abstractmethod
-    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: str) -> set[int]:
+    def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: Term) -> set[int]:
         """Which of these documents have the term. The keys must be those of loose runs, which are few."""

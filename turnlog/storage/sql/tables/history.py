@@ -212,6 +212,16 @@ class DiffPieceTable(Row, table=True):
     data: bytes
 
 
+class BackfillTable(Row, table=True):
+    """Work on stored runs that a migration has left for later. The row goes when that is done."""
+
+    __tablename__ = "turnlog_backfills"
+
+    name: str = Field(primary_key=True)
+    next_key: int
+    """The runs with higher keys are done."""
+
+
 class ChunkTable(Row, table=True):
     """A piece of a log, where the database has no files beside it."""
 
@@ -231,6 +241,7 @@ sessions = table_of(SessionTable)
 diffs = table_of(DiffTable)
 diff_pieces = table_of(DiffPieceTable)
 chunks = table_of(ChunkTable)
+backfills = table_of(BackfillTable)
 
 SEARCH_TABLES = {runs: "turnlog_search_runs", calls: "turnlog_search_calls"}
 """The search index of each table. They differ between the databases, so only the migrations define them."""

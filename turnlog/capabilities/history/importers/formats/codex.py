@@ -32,7 +32,7 @@ _UNANSWERED = model_failure("")
 
 class CodexLogParser(LogParser):
     provider = "codex"
-    version = 1
+    version = 2
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)

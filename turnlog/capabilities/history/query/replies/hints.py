@@ -13,6 +13,8 @@ from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
 UNSTORED_ENDS = "This may be incomplete: the ends of some runs are still in the outbox, waiting for the database."
+NOT_INDEXED = "This may be incomplete: the agents' words and errors in earlier runs are still being indexed."
+INCOMPLETE = (UNSTORED_ENDS, NOT_INDEXED)
 MORE = "For more, repeat this call with nextCursor as cursor."
 
 _SESSION_TOOL = "subagent.session"

@@ -1,11 +1,12 @@
 """The hint for an empty page whose filter may be mistyped, so that "no such workspace" is not read as "no runs"."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from turnlog.model import search
-from turnlog.model.errors import nearest, quoted
-from turnlog.model.filters import ANY_OF, CALL_FILTERS, given
+from turnlog.model.errors import Code, TurnlogError, nearest, quoted
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, Match, given
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, ToolCall
 
@@ -15,6 +16,12 @@ _ANY = Window(limit=1)
 _RECENT = Window(limit=100)
 """Suggestions come from these rows alone, so that a typo never causes a full scan."""
 _SHOWN = 12
+_NO_WORDS = {
+    None: "Each word must occur, and as a whole word. Try fewer words, or other forms of them.",
+    Match.PREFIX: "Each word must begin a word, or with under three letters be one. Try fewer words, or match any.",
+    Match.ANY: "None of the words occurs as a whole word. Try other forms of them.",
+}
+AS_PREFIXES = "None has these as whole words, but some have words that begin so. Try match prefix."
 
 
 def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> str | None:
@@ -61,13 +68,28 @@ def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> st
     hint = None
     if where.session_id and not sources.store.get_session(owner, where.session_id):
         hint = f"There is no session {quoted(where.session_id, 40)}: the id is wrong, or it was deleted."
-    elif query := search.parse(where.query):
+    elif query := search.parse(where.query, where.match):
         hint = "Punctuation alone cannot be searched for. Add a word or a number to query."
         if query.phrases:
-            hint = "Each word must occur, and as a whole word. Try fewer words, or other forms of them."
+            hint = AS_PREFIXES if _prefixes_find_some(sources, owner, where) else _NO_WORDS[where.match]
     elif where.path and where.path.startswith(("/", "~")):
         hint = "A path inside a workspace is relative to it, as in src/app.py."
     return hint
+
+
+def _prefixes_find_some(sources: Sources, owner: str, where: RunFilter | CallFilter) -> bool:
+    store, query = sources.store, search.parse(where.query, Match.PREFIX)
+    applied = store.run_filters if isinstance(where, RunFilter) else store.call_filters
+    if where.match or "match" not in applied or not (query and query.has_prefixes):
+        return False
+    try:
+        if isinstance(where, RunFilter):
+            return bool(store.list_runs(owner, replace(where, match=Match.PREFIX), _ANY).rows)
+        return bool(store.list_calls(owner, replace(where, match=Match.PREFIX), _ANY, chars=0))
+    except TurnlogError as error:
+        if error.code is not Code.LIMIT_EXCEEDED:
+            raise
+        return False
 
 
 def _unknown(row: str, label: str, names: Sequence[str], seen: Iterable[str | None]) -> str | None:
