@@ -23,6 +23,10 @@ class SessionDiff:
     text: str
     after_apply: bool = False
     """Whether it leaves out changes that have been applied."""
+    contents: str | None = None
+    """Stands for the session's files. Unlike `id`, it stays the same when they are applied or merged."""
+    branch: str | None = None
+    """What its worktree has checked out."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,11 +6,13 @@ to ends that are not stored yet. What an update does to a run's own fields is `u
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from . import limits
 from .advice import OPERATION_ID, Argument
 from .errors import Code, Failure, TurnlogError, quoted
-from .records import Answer, Interaction, Run, Session, ToolCall, Trigger
+from .outcomes import session_with_diff, session_with_landing
+from .records import LANDING_TRIGGERS, Answer, Interaction, Run, Session, ToolCall, Trigger
 from .states import CallStatus, InteractionStatus, RunStatus, advance, is_live
 from .turns import (
     ROOT,
@@ -123,7 +125,7 @@ def _goes_ahead(session: Session, run: Run) -> bool:
 
 def session_with_run(session: Session, run: Run, earlier: Sequence[Run] = ()) -> Session:
     """The session once this run is added to it. `earlier` is the live runs that it may be queued behind."""
-    if not _goes_ahead(session, run):
+    if not (_goes_ahead(session, run) or run.trigger in LANDING_TRIGGERS):
         session = replace(session, last_run_id=run.id, last_run_status=run.status)
     live_run_id = _current([*earlier, run]) if run.live else session.live_run_id
     return replace(session, live_run_id=live_run_id, updated_at=max(session.updated_at, run.created_at))
@@ -148,6 +150,8 @@ def session_with_status(session: Session, run: Run) -> Session:
 
 
 def session_with_update(session: Session, update: RunUpdate) -> Session:
+    session = reduce(session_with_diff, update.diffs, session)
+    session = session_with_landing(session, update.landing) if update.landing else session
     return replace(session, resume_command=update.resume_command or session.resume_command)
 
 

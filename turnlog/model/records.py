@@ -21,6 +21,21 @@ class Trigger(StrEnum):
     IMPORT = "import"
     TOOL = "tool"
     REVERT = "revert"
+    APPLY = "apply"
+    DISCARD = "discard"
+    COMMIT = "commit"
+    PUBLISH = "publish"
+
+
+LANDING_TRIGGERS = (Trigger.APPLY, Trigger.DISCARD, Trigger.COMMIT, Trigger.PUBLISH)
+"""In a session, such a run records what was done with its work. It is no turn, and never the session's last run."""
+
+
+class SessionOutcome(StrEnum):
+    APPLIED = "applied"
+    COMMITTED = "committed"
+    PUBLISHED = "published"
+    DISCARDED = "discarded"
 
 
 class Context(StrEnum):
@@ -168,6 +183,8 @@ class Run:
     continues_run_id: str | None = None
     next_run_id: str | None = None
     """The turn that turnlog stored, with this one's end, to go on with its task."""
+    reverted_by: str | None = None
+    """The revert that took back the last of its changes, unless that was reverted in turn."""
     damaged: bool = False
     """It stands in for a stored record that cannot be read, and holds only what is known without that."""
 
@@ -360,7 +377,20 @@ class Receipt:
 class Worktree:
     path: str
     branch: str
+    """In a session's record, the one that is checked out, or `HEAD` if none is."""
     base_commit: str
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """The last thing that was done with a session's work."""
+
+    outcome: SessionOutcome
+    at: int
+    by: str
+    """A client's name."""
+    contents: str
+    """What the work then was, as in `SessionDiff`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -381,6 +411,13 @@ class Session:
     isolated: bool = False
     """Whether it works in a worktree. `worktree` is still `None` before its first turn, and after a discard."""
     worktree: Worktree | None = None
+    branch: str | None = None
+    """The name that was asked for its worktree's branch."""
+    base: str | None = None
+    """What was asked for its worktree to start from."""
+    landing: Landing | None = None
+    newer_work: bool = False
+    """Whether its files, when last seen, differed from those of its `landing`."""
     guest_of: str | None = None
     """The other session in whose worktree it works, as a second opinion does."""
     queues_for_folder: bool = False

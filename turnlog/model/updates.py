@@ -5,7 +5,7 @@ from typing import Any
 
 from .diffs import SessionDiff
 from .errors import Failure
-from .records import Context, Interaction, Json, Native, Part, Receipt, Run, ToolCall, Usage, Verdict
+from .records import Context, Interaction, Json, Landing, Native, Part, Receipt, Run, ToolCall, Usage, Verdict
 from .states import RunStatus, advance, is_live
 from .turns import Continuation
 
@@ -71,6 +71,8 @@ class RunUpdate:
     check_call_count: int | None = None
     resume_command: str | None = None
     """For the run's session."""
+    landing: Landing | None = None
+    """Likewise."""
     diffs: tuple[SessionDiff, ...] = ()
     """With an end: the diff of the run's session, and of the session in whose worktree it worked."""
     end: RunEnd | None = None

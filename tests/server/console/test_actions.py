@@ -136,8 +136,12 @@ async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, h
     assert "Applied 1 file." in (await press(server, page, "apply")).text
     assert (home.shop / "notes.txt").read_text() == "hello\n"
     assert "nothing new to apply" in (await press(server, page, "apply")).text
+    tags = r'id="(?:outcome|newer-work)">(.*?)<'
+    assert (await visit(server, link)).all(tags) == ["applied"]
     reverted = await press(server, await page_of(server, run), "revert")
     assert reverted.all(NOTE)[0].endswith("What was applied stays in the workspace until you apply again.")
+    assert (await visit(server, link)).all(tags) == ["applied", "newer work since"]
+    assert "Its changes were reverted." in (await page_of(server, run)).text
     await twice(server, page, "discard")
     assert server.store.get_session(stores.OWNER, run["sessionId"]).worktree is None
     assert "No runs yet" in (await twice(server, page, "delete"))[2].text

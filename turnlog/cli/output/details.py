@@ -143,6 +143,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
             "Session": listed(run.get("sessionId"), run.get("context") and f"{run['context']} context"),
             "After": run.get("parentRunId"),
             "Asked by": listed(run.get("client"), run.get("callerRunId")),
+            "Reverted by": run.get("revertedBy"),
             "Trigger": listed(run["trigger"], json.dumps(meta, ensure_ascii=False) if meta else None, by=" "),
             "Created": _moment(run["createdAt"], zone),
             "Took": duration(run.get("durationMs")),
@@ -197,6 +198,11 @@ def _print_session(reply: "GetReply", zone: tzinfo) -> None:
             "Workspace": session.get("workspace"),
             "Worktree": tree and tree["path"],
             "Branch": tree and f"{tree['branch']}, from {tree['baseCommit'][:12]}",
+            "Outcome": (at := session.get("outcomeAt"))
+            and listed(
+                f"{session['outcome']} by {session['outcomeBy']} at {_moment(at, zone)}",
+                "with newer work since" if session.get("newerWork") else None,
+            ),
             "Created": _moment(session["createdAt"], zone),
             "Updated": _moment(session["updatedAt"], zone),
             **_usage_fields(session.get("usage") or {}),

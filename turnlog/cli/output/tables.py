@@ -149,6 +149,7 @@ def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
         Column("LAST RUN", "status"),
         Column("AGENT", drop_order=2),
         Column("WORKSPACE", drop_order=3),
+        Column("OUTCOME"),
         Column("BRANCH", drop_order=4),
         Column("TITLE", "prose"),
     )
@@ -159,6 +160,7 @@ def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
             session.get("lastRunStatus") or session["status"],
             session.get("profile") or session["provider"],
             session.get("workspace"),
+            f"{session['outcome']}, newer work" if session.get("newerWork") else session.get("outcome"),
             (tree := session.get("worktree")) and tree["branch"],
             session.get("title"),
         )

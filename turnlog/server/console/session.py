@@ -9,7 +9,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import RunRowView
 from turnlog.capabilities.history.query.texts.session_diffs import NO_DIFF
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Trigger
+from turnlog.model.records import LANDING_TRIGGERS, Trigger
 from turnlog.model.text import counted
 
 from .request import CONSOLE, ConsoleRequest, unknown_action
@@ -32,11 +32,11 @@ def _tree_rows(runs: list[RunRowView], leaf: str | None) -> list[TreeRow]:
     """
     by_id = {run["id"]: run for run in runs}
     children: dict[str | None, list[RunRowView]] = defaultdict(list)
-    reverts: dict[str | None, list[RunRowView]] = defaultdict(list)
+    jobs: dict[str | None, list[RunRowView]] = defaultdict(list)
     latest = None
     for run in runs:
-        if run["trigger"] == Trigger.REVERT:  # no turn: it is shown after the turn that was then the newest
-            reverts[latest].append(run)
+        if run["trigger"] in (Trigger.REVERT, *LANDING_TRIGGERS):
+            jobs[latest].append(run)  # no turn: it is shown after the turn that was then the newest
         else:
             children[run["parentRunId"] if run.get("parentRunId") in by_id else None].append(run)
             latest = run["id"]
@@ -54,10 +54,10 @@ def _tree_rows(runs: list[RunRowView], leaf: str | None) -> list[TreeRow]:
             for place, run in enumerate(reversed(later))
         ]
 
-    rows, stack = [TreeRow(run, 0) for run in reverts[None]], following(None, 0)
+    rows, stack = [TreeRow(run, 0) for run in jobs[None]], following(None, 0)
     while stack:
         turn = stack.pop()
-        rows += [turn, *(TreeRow(run, turn.depth) for run in reverts[turn.run["id"]])]
+        rows += [turn, *(TreeRow(run, turn.depth) for run in jobs[turn.run["id"]])]
         stack += (later := following(turn.run, turn.depth))
         rows[-1] = replace(rows[-1], ends_branch=not later)
     return rows

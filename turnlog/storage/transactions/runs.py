@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from turnlog.model import lifecycle, waiting
+from turnlog.model import lifecycle, outcomes, waiting
 from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import Failure
-from turnlog.model.records import Run, Trigger
+from turnlog.model.records import LANDING_TRIGGERS, Run, Trigger
 from turnlog.model.states import OperationStatus, RunStatus
 from turnlog.model.turns import Continuation, JournalEntry
 from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate, applies, updated
@@ -19,11 +19,13 @@ def record(work: UnitOfWork, updates: Iterable[RunUpdate]) -> None:
     for update in updates:
         if (opened := update.opened) and work.run(opened.id) is None:
             if opened.session_id and (session := work.find_session(opened.session_id)).live_run_id:
-                if opened.trigger == Trigger.REVERT:
+                if opened.trigger in (Trigger.REVERT, *LANDING_TRIGGERS):
                     lifecycle.check_none_started(session, work.live_runs(session_id=session.id))
                 else:
                     lifecycle.check_idle(session)
             add(work, opened, update.prompt)
+            for earlier in outcomes.reverted_by(opened, work.run):
+                change(work, earlier, earlier)
         if run := work.run(update.run_id):
             _apply(work, run, update)
             if opened and run.relayed:
@@ -90,7 +92,9 @@ def stop(work: UnitOfWork, run_id: str) -> Run | None:
 
 
 def put_diff(work: UnitOfWork, diff: SessionDiff, at: int) -> None:
-    if work.session(diff.session_id):
+    if session := work.session(diff.session_id):
+        if (seen := outcomes.session_with_diff(session, diff)) != session:
+            work.put_session(seen)
         diffs.put(work.diff_rows(diff.session_id), diff, at)
 
 
@@ -119,7 +123,7 @@ def _apply(work: UnitOfWork, run: Run, update: RunUpdate) -> Run:
             work.append(run.id, append.part, data)
     for diff in update.diffs:
         put_diff(work, diff, update.at)
-    if update.resume_command and run.session_id:
+    if (update.resume_command or update.landing) and run.session_id:
         work.put_session(lifecycle.session_with_update(work.find_session(run.session_id), update))
     status = live_status(work, run)
     after = updated(run, update, status=status, tool_call_count=calls, had_interaction=asked, needed_user=needed)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
+from turnlog.model.outcomes import session_with_diff
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
@@ -58,22 +59,31 @@ class SessionDiffs:
         session_id = run.session_id or run.id
         if changes.files and not self._worktrees.record(session_id):
             edits = _total(SnapshotFolder.of(self._state, session_id), run.id)
-            yield SessionDiff(session_id=session_id, id=edits_id(edits), text=self._patch(session_id, edits))
+            diff_id, text = edits_id(edits), self._patch(session_id, edits)
+            yield SessionDiff(session_id=session_id, id=diff_id, text=text, contents=diff_id)
         host = self._worktrees.session_in(run.folder) or session_id
         if (record := self._worktrees.record(host)) and record.ready and record.present and record.workspace:
             work = find_work(record, self._worktrees.objects(host), whole=False)
-            yield self._of_work(host, work, work.diff_id())
+            yield replace(self._without_text(host, work), text=self._patch(host, work.inside))
 
     def keep(self, owner: str, session_id: str, work: Work) -> str:
         """Store the diff of this work as the session's newest, and give its id."""
-        diff_id, latest = work.diff_id(), self._store.list_diffs(owner, session_id)[:1]
-        if [(diff.id, diff.after_apply) for diff in latest] != [(diff_id, work.record.was_applied)]:
-            self._store.put_diff(owner, self._of_work(session_id, work, diff_id))
-        return diff_id
+        diff, latest = self._without_text(session_id, work), self._store.list_diffs(owner, session_id)[:1]
+        session = self._store.get_session(owner, session_id)
+        is_news = session and session_with_diff(session, diff) != session
+        if is_news or [(each.id, each.after_apply) for each in latest] != [(diff.id, diff.after_apply)]:
+            self._store.put_diff(owner, replace(diff, text=self._patch(session_id, work.inside)))
+        return diff.id
 
-    def _of_work(self, session_id: str, work: Work, diff_id: str) -> SessionDiff:
-        text = self._patch(session_id, work.inside)
-        return SessionDiff(session_id=session_id, id=diff_id, text=text, after_apply=work.record.was_applied)
+    def _without_text(self, session_id: str, work: Work) -> SessionDiff:
+        return SessionDiff(
+            session_id=session_id,
+            id=work.diff_id(),
+            text="",
+            after_apply=work.record.was_applied,
+            contents=work.contents_id(),
+            branch=self._redactor.text(work.record.checkout.current_head().branch or "HEAD"),
+        )
 
     def _patch(self, session_id: str, edits: Edits) -> str:
         patch = describe(edits, SnapshotFolder.of(self._state, session_id).objects, self._redactor)

@@ -1,15 +1,19 @@
 """`apply` and `discard`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import FileChange, Session
+from turnlog.model.outcomes import outlives_discard
+from turnlog.model.records import FileChange, Session, SessionOutcome
+from turnlog.model.text import counted
 from turnlog.model.turns import Job, JobResult
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
+from .job_runs import JobRun, file_lines
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.file_state import Edits, named, same
@@ -20,7 +24,7 @@ from .worktrees import applying
 from .worktrees.checkouts import Worktrees
 from .worktrees.left_behind import left_behind
 from .worktrees.removal import Removal
-from .worktrees.work import Work
+from .worktrees.work import Work, edits_id
 
 _NOTHING = "There was nothing new to apply."
 _STALE = (
@@ -88,6 +92,17 @@ class WorktreeJobs:
                 self._worktrees.promote(session.id)
         with suppress(TurnlogError, OSError):  # for readers who cannot reach this machine
             self._session_diffs.keep(owner, session.id, self._worktrees.work(session, whole=False))
+        if edits or work.inside:
+            _job_run(job, result, SessionOutcome.APPLIED, work.contents_id()).record(self._store, owner, job, session)
+        return result
+
+    def _discarded(self, owner: str, job: Job, session: Session, result: JobResult, drops_work: bool) -> JobResult:
+        if session.worktree:
+            seen = self._store.get_session(owner, session.id) or session
+            stands = seen.landing if outlives_discard(seen, drops_work=drops_work) else None
+            run = replace(_job_run(job, result, SessionOutcome.DISCARDED, edits_id({})), stands=stands)
+            run.record(self._store, owner, job, session)
+        self._store.set_worktree(owner, session.id, None)
         return result
 
     def _unchecked_merges(self, session: Session, work: Work, edits: Edits) -> str | None:
@@ -103,15 +118,17 @@ class WorktreeJobs:
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."
             )
         if session.machine_id != job.machine_id:
-            self._store.set_worktree(owner, session.id, None)
-            return JobResult(note="Its machine is not known here, so the worktree's files and branch stay there.")
+            note = "Its machine is not known here, so the worktree's files and branch stay there."
+            return self._discarded(owner, job, session, JobResult(note=note), drops_work=True)
         files: tuple[FileChange, ...] = ()
-        notes = []
+        notes, drops_work = [], True
         with self._removal.idle(owner, session):
             try:
                 work = self._worktrees.remaining_work(session)
                 files = self._listed(session, work.inside)
-                if dropped := "; ".join([*left_behind(work).phrases(), *_ignored(work)]):
+                left = left_behind(work)
+                drops_work = bool(files or left.commits)
+                if dropped := "; ".join([*left.phrases(), *_ignored(work)]):
                     notes.append(f"Dropped too: {dropped}.")
                 if work.record.present:
                     with suppress(TurnlogError):
@@ -121,14 +138,24 @@ class WorktreeJobs:
             self._worktrees.take_away(session.id)
         notes += filter(None, [self._worktrees.remove(session.id)])
         crashpoints.reached("discard.removed")
-        self._store.set_worktree(owner, session.id, None)
-        return JobResult(files=files, note=self._note(notes))
+        return self._discarded(owner, job, session, JobResult(files=files, note=self._note(notes)), drops_work)
 
     def _listed(self, session: Session, edits: Edits) -> tuple[FileChange, ...]:
         return describe(edits, self._worktrees.objects(session.id), self._redactor).files
 
     def _note(self, notes: list[str]) -> str | None:
         return self._redactor.text(" ".join(notes)) or None
+
+
+def _job_run(job: Job, result: JobResult, outcome: SessionOutcome, contents: str) -> JobRun:
+    summary = f"{outcome.capitalize()} the changes to {counted(len(result.files), 'file')}."
+    return JobRun(
+        title=f"{job.kind.capitalize()} the session's work",
+        result=f"{summary} {result.note or ''}".rstrip(),
+        outcome=outcome,
+        contents=contents,
+        lines=file_lines(result.files),
+    )
 
 
 def _ignored(work: Work) -> list[str]:

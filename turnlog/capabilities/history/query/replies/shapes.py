@@ -115,6 +115,7 @@ class RunRowView(RunLocation, Cuttable, total=False):
     warningCount: int | None
     notBefore: str | None
     nextRunId: str | None
+    revertedBy: str | None
     snippet: str | None
     error: ErrorView | None
 
@@ -171,6 +172,10 @@ class SessionView(Cuttable, total=False):
     createdAt: Required[str]
     updatedAt: Required[str]
     worktree: WorktreeView | None
+    outcome: str | None
+    outcomeAt: str | None
+    outcomeBy: str | None
+    newerWork: bool | None
     usage: UsageView | None
 
 

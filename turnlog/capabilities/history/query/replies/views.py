@@ -96,6 +96,7 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             warningCount=run.warning_count,
             notBefore=_time(run.not_before),
             nextRunId=run.next_run_id,
+            revertedBy=run.reverted_by,
             snippet=snippet,
         )
     )
@@ -236,7 +237,7 @@ def interaction_view(interaction: Interaction) -> InteractionView:
 
 def session_view(session: Session, totals: Sequence[Group] = ()) -> SessionView:
     """`totals` are the sums of its turns, in any groups."""
-    tree = session.worktree
+    tree, landing = session.worktree, session.landing
     return present(
         SessionView(
             id=session.id,
@@ -253,6 +254,10 @@ def session_view(session: Session, totals: Sequence[Group] = ()) -> SessionView:
             createdAt=rfc3339(session.created_at),
             updatedAt=rfc3339(session.updated_at),
             worktree={"path": tree.path, "branch": tree.branch, "baseCommit": tree.base_commit} if tree else None,
+            outcome=landing.outcome.value if landing else None,
+            outcomeAt=rfc3339(landing.at) if landing else None,
+            outcomeBy=landing.by if landing else None,
+            newerWork=session.newer_work if landing else None,
             usage=usage_view(_session_usage(totals)) or None,
         )
     )

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.ids import Prefix, derived_id
-from turnlog.model.records import Part, Receipt, Run, Trigger
+from turnlog.model.records import LANDING_TRIGGERS, Part, Receipt, Run, Trigger
 from turnlog.model.states import RunStatus
 from turnlog.model.text import counted
 from turnlog.model.turns import Job, JobResult
@@ -15,6 +14,7 @@ from turnlog.model.updates import Append, RunEnd, RunUpdate
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
+from ..job_runs import run_id_of, run_of
 from ..session_diffs import SessionDiffs
 from ..snapshots.active_runs import ActiveRuns
 from ..snapshots.folder import SnapshotFolder, load, save
@@ -73,8 +73,9 @@ class Reverts:
                 self._atomic_edits.perform(batch)
         with bookkeeping():
             taken_back = sorted({*record.taken_back, *batch.edits})
-            save(snapshots.run(run.id), replace(record, taken_back=taken_back), synced=True)
-            return replace(self._record(owner, job, run, batch, snapshots), note=note or None)
+            save(snapshots.run(run.id), record := replace(record, taken_back=taken_back), synced=True)
+            partial = bool(job.paths) and _has_more(run.id, record, snapshots)
+            return replace(self._record(owner, job, run, batch, snapshots, partial), note=note or None)
 
     def _plan(self, owner: str, job: Job, record: RunRecord, chosen: set[str], snapshots: SnapshotFolder) -> Plan:
         run_id, folder = job.run_id or "", Path(record.folder)
@@ -91,32 +92,31 @@ class Reverts:
             )
         return plan(run_id, record, chosen, snapshots.objects, dry_run=job.dry_run)
 
-    def _record(self, owner: str, job: Job, reverted: Run, batch: EditBatch, snapshots: SnapshotFolder) -> JobResult:
+    def _record(
+        self, owner: str, job: Job, reverted: Run, batch: EditBatch, snapshots: SnapshotFolder, partial: bool
+    ) -> JobResult:
         """Record the revert as a run, in one update, so that none is ever left live. Repeating this changes nothing."""
-        run_id = derived_id(Prefix.RUN, job.created_at, job.id)
+        run_id = run_id_of(job)
         if (record := load(RunRecord, snapshots.run(run_id))) is None:
             record = RunRecord(folder=batch.folder, at=time.time_ns(), edits=batch.edits)
             save(snapshots.run(run_id), record, synced=True)
-        run = Run(
-            id=run_id,
-            status=RunStatus.RUNNING,
-            trigger=Trigger.REVERT,
-            trigger_meta={"revertedRunId": reverted.id},
-            title=f"Revert {reverted.id}",
-            created_at=job.created_at,
-            started_at=job.created_at,
-            session_id=job.session_id,
-            workspace=reverted.workspace,
-            client=job.client,
-            client_id=job.client_id,
+        run = replace(
+            run_of(job, f"Revert {reverted.id}", reverted.workspace, reverted.folder),
+            trigger_meta={"revertedRunId": reverted.id, **({"partial": True} if partial else {})},
             access=reverted.access,
-            folder=reverted.folder,
-            machine_id=job.machine_id,
             lease_id=self._lease_id,
         )
         changes = self._session_diffs.after(run, self._receipts.changes(snapshots, record))
         self._store.record(owner, [_whole_run(run, changes, max(self._store.now(), run.created_at))])
         return JobResult(files=changes.files or (), run_id=run_id)
+
+
+def _has_more(run_id: str, record: RunRecord, snapshots: SnapshotFolder) -> bool:
+    """Whether any of the run's changes are still there, or may be."""
+    try:
+        return bool(plan(run_id, record, set(record.edits), snapshots.objects, dry_run=True).edits)
+    except Refusal:
+        return True
 
 
 def _nothing_to_do(job: Job, record: RunRecord, planned: Plan) -> str:
@@ -130,6 +130,9 @@ def _nothing_to_do(job: Job, record: RunRecord, planned: Plan) -> str:
 def _record_to_revert(run: Run, snapshots: SnapshotFolder) -> RunRecord:
     if run.live:
         raise TurnlogError(Code.BUSY, f"{run.id} is still live. Wait for it to end, or stop it, and then try again.")
+    if run.trigger in LANDING_TRIGGERS:
+        message = f"{run.id} records the session's {run.trigger}, and only a turn or a revert can be reverted."
+        raise TurnlogError(Code.UNSUPPORTED, message)
     if run.trigger == Trigger.IMPORT:
         raise TurnlogError(
             Code.UNSUPPORTED,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..git.runner import Git, check_version, fields
@@ -23,6 +23,8 @@ class Work:
     edits: Edits
     """Relative to the repository."""
     repositories: list[str]
+    changed: Edits = field(default_factory=dict)
+    """All that differs from the start, applied or not, but for what only turnlog's own steps wrote."""
 
     @property
     def inside(self) -> Edits:
@@ -36,11 +38,17 @@ class Work:
 
     def diff_id(self) -> str:
         """The same whether or not large files were saved."""
-        disk, edits = Disk(self.record.root), self.inside
+        return self._id_of(self.inside, self.record.prefix)
+
+    def contents_id(self) -> str:
+        return self._id_of(dict(self.changed), "")
+
+    def _id_of(self, edits: Edits, prefix: str) -> str:
+        disk = Disk(self.record.root)
         for path, (before, after) in edits.items():
             if after and not after.oid:
                 with suppress(OSError):
-                    edits[path] = Edit(before, disk.identify(self.record.prefix + path, after))
+                    edits[path] = Edit(before, disk.identify(prefix + path, after))
         return edits_id(effective(edits))
 
 
@@ -75,7 +83,13 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
     # A file that a sparse checkout leaves out has not been deleted.
     left_out = {row[2:] for row in fields(git.run("ls-files", "-z", "-t")) if row.startswith("S ")}
     edits = effective({path: edit for path, edit in edits.items() if edit.after or path not in left_out})
-    return Work(record, edits, difference.repositories)
+    hidden = set(record.before_own_steps).difference(edits)
+    changed = {
+        path: edit
+        for path, edit in difference.edits.items()
+        if path not in hidden and (edit.after or path not in left_out)
+    }
+    return Work(record, edits, difference.repositories, changed)
 
 
 def _caught_up(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
