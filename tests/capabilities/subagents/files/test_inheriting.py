@@ -40,6 +40,30 @@ async def test_work_that_was_applied_is_there_but_is_not_new(home, host):
     assert (await applied(host, second), (home.shop / "kept.txt").read_text()) == (["kept.txt"], "three\n")
 
 
+async def test_a_chain_can_be_applied_one_session_after_the_other(home, host):
+    sh(home.shop, f"seq 20 > long.txt; git add .; {GIT} commit -qm long")
+    steps = (
+        "echo 1 > new.txt; echo > scratch; echo > plain; rm kept.txt; sed -i 1s/.*/first/ long.txt",
+        "echo 2 >> new.txt; rm scratch; echo back > kept.txt",
+        "echo 3 >> new.txt; sed -i 1s/.*/third/ long.txt",
+    )
+    runs = []
+    for step in steps:
+        runs.append(await host.start(f"RUN {step}", dependsOn=[run["id"] for run in runs[-1:]], **APART))
+    whole = await host.session("apply", sessionId=runs[2]["sessionId"], dryRun=True)
+    assert [file["path"] for file in whole["files"]] == ["kept.txt", "long.txt", "new.txt", "plain"]
+
+    await applied(host, runs[0])
+    await host.session("delete", sessionId=runs[0]["sessionId"])
+    sh(home.shop, "echo users >> long.txt")
+    diff = (await host.call("get", id=runs[1]["sessionId"], part="diff"))["text"]
+    assert "plain" not in diff and "long.txt" not in diff and "\n 1\n+2\n" in diff
+    assert await applied(host, runs[1]) == ["kept.txt", "new.txt", "scratch"]
+    assert await applied(host, runs[2]) == ["long.txt", "new.txt"]
+    result = sh(home.shop, "test ! -e scratch; cat kept.txt new.txt; sed -n '1p;$p' long.txt")
+    assert result.split() == ["back", "1", "2", "3", "third", "users"]
+
+
 async def test_it_says_so_when_it_cannot_start_from_that_work(home, host):
     one, two = [await host.start(f"RUN echo > {name}", **APART) for name in ("one", "two")]
     both = await host.session("start", target="standin", prompt="SAY ok", dependsOn=[one["id"], two["id"]], **APART)

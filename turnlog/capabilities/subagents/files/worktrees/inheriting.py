@@ -10,7 +10,7 @@ from turnlog.model.errors import Code, TurnlogError
 
 from ..git.runner import Git
 from ..snapshots.disk import Disk
-from ..snapshots.file_state import same
+from ..snapshots.file_state import Edit, same
 from .checkouts import Worktrees
 from .record import WorktreeRecord
 from .work import find_work
@@ -30,12 +30,16 @@ def create_from(worktrees: Worktrees, session_id: str, folder: Path, source_id: 
     source, record = work.record, worktrees.create(session_id, folder, source.worktree.base_commit)
     # What the workspace already has of that work is not new here either.
     shared = {path: state for path, state in source.settled.items() if path not in source.before_own_steps}
-    for state in shared.values():
+    there, here = Disk(source.root), Disk(record.root)
+    files = {path: there.saved(path, ours) for path in (*shared, *work.edits)}
+    inherited = dict(source.inherited)
+    for path, edit in work.edits.items():
+        if (own := Edit(edit.before, files[path])).saved and path.startswith(source.prefix):
+            inherited[path] = [*(each for each in inherited.get(path, ()) if not same(each.after, own.after)), own]
+    for state in (*shared.values(), *(state for edits in inherited.values() for edit in edits for state in edit)):
         if state and state.oid and not ours.has(state.oid):
             ours.add_bytes(theirs.read(state))
 
-    there, here = Disk(source.root), Disk(record.root)
-    files = {path: there.saved(path, ours) for path in (*shared, *work.edits)}
     # Removals come first, since a file may have to make room for a folder, or a folder for a file.
     for path, state in sorted(files.items(), key=lambda item: item[1] is not None):
         if state is None:
@@ -47,6 +51,6 @@ def create_from(worktrees: Worktrees, session_id: str, folder: Path, source_id: 
         git = Git(record.root).without_hooks()
         git.run("update-ref", "HEAD", head)
         git.run("read-tree", "--reset", "HEAD")
-    record = replace(record, settled=shared, shared_commit=source.shared_commit)
+    record = replace(record, settled=shared, inherited=inherited, shared_commit=source.shared_commit)
     worktrees.keep(session_id, record)
     return record

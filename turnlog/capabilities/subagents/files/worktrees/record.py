@@ -9,7 +9,7 @@ from turnlog.model.records import Worktree
 from ..git.repository import Repository
 from ..git.runner import Git
 from ..snapshots.capture import Snapshot
-from ..snapshots.file_state import FileState
+from ..snapshots.file_state import Edit, FileState
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +32,8 @@ class WorktreeRecord:
     """Files that one of turnlog's own steps made, and that have never been applied."""
     overwritten: dict[str, FileState] = field(default_factory=dict)
     """Files that such a step changed or deleted, as they were before."""
+    inherited: dict[str, list[Edit]] = field(default_factory=dict)
+    """What the sessions that it started from had done to each file that is not settled since, oldest first."""
     applied_diff: str | None = None
     """The id of the diff that was applied last."""
     applied_commit: str | None = None
@@ -72,4 +74,5 @@ class WorktreeRecord:
             settled={**self.settled, **files},
             from_setup=[path for path in self.from_setup if path not in files],
             overwritten={path: state for path, state in self.overwritten.items() if path not in files},
+            inherited={path: edits for path, edits in self.inherited.items() if path not in files},
         )

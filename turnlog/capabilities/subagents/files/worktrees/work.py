@@ -69,7 +69,7 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
     # A file that was added to git by force is work, though it is ignored.
     added = ("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", record.worktree.base_commit, "--")
     difference = capture.compare(record.start, objects, whole=whole, also=fields(git.run(*added)))
-    record, edits = _caught_up(record, objects), dict(difference.edits)
+    record, edits = _caught_up(_with_arrivals(record, objects), objects), dict(difference.edits)
     for path, settled in record.settled.items():
         now = disk.look(path)
         edits[path] = Edit(settled, now if same(settled, now) else now and disk.save(path, now, objects))
@@ -90,6 +90,19 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
         if path not in hidden and (edit.after or path not in left_out)
     }
     return Work(record, edits, difference.repositories, changed)
+
+
+def _with_arrivals(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
+    """The record, updated so that inherited changes which the workspace has by now are no longer new work."""
+    workspace, arrived = Disk(Path(record.workspace)), {}
+    for path in record.inherited.keys() - record.before_own_steps:
+        with suppress(OSError):  # then it stays work, which hides nothing
+            ours = workspace.saved(path.removeprefix(record.prefix), objects)
+            for before, after in record.inherited[path]:
+                with suppress(Unmergeable):
+                    if same(merge(before, ours, after, objects), ours):
+                        arrived[path] = after
+    return record.with_settled(arrived)
 
 
 def _caught_up(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
