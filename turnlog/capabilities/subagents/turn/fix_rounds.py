@@ -18,7 +18,7 @@ from .digest import check_results
 from .preparation import Prepared
 
 _WHY = {
-    FixStop.ROUNDS_USED: "all {rounds} that were allowed are used",
+    FixStop.ROUNDS_USED: "round {rounds} was the last that is allowed",
     FixStop.NO_CHANGE: "the last one changed nothing",
     FixStop.CHECK_ERROR: "a check or a validation could not be run to its end, which is not for the agent to mend",
     FixStop.CAP_REACHED: "the task's `{cap}` is used up",
