@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from turnlog.server.settings import ProviderSettings, Settings, WorkspaceSettings
+from turnlog.server.settings import ProviderSettings, Settings, WorkspaceSettings, keys_of
 from turnlog.server.setup.first_settings import toml
 
 TABLES = {"Top level": Settings, "`[workspaces.NAME]`": WorkspaceSettings, "`[providers.NAME]`": ProviderSettings}
@@ -10,16 +10,10 @@ TABLES = {"Top level": Settings, "`[workspaces.NAME]`": WorkspaceSettings, "`[pr
 
 def rows(table: type[BaseModel]) -> list[str]:
     lines = ["| Key | Default | Meaning |", "|---|---|---|"]
-    for key, field in table.model_fields.items():
-        if not field.exclude:
-            default = (
-                ""
-                if field.default in (None, (), {})
-                else "required"
-                if field.is_required()
-                else f"`{toml(field.default)}`"
-            )
-            lines.append(f"| `{key}` | {default} | {field.description} |")
+    for key, field in keys_of(table).items():
+        empty = field.default in (None, (), {})
+        default = "" if empty else "required" if field.is_required() else f"`{toml(field.default)}`"
+        lines.append(f"| `{key}` | {default} | {field.description} |")
     return lines
 
 

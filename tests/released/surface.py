@@ -114,7 +114,7 @@ def settings(folder):
     found = {}
     for prefix, table in internals.SETTINGS_TABLES.items():
         schema = table.model_json_schema()
-        keys = [key for key, field in table.model_fields.items() if not field.exclude]
+        keys = [field.alias or key for key, field in table.model_fields.items() if not field.exclude]
         found[f"settings {prefix}*"] = {"required": [key for key in keys if key in schema.get("required", ())]}
         for key in keys:
             found |= _schema(f"setting {prefix}{key}", schema["properties"][key], schema.get("$defs", {}))

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from turnlog.capabilities.history.query.times import find_zone
@@ -101,6 +102,13 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _inside(path: str) -> str:
+    parts = Path(path).parts
+    if not parts or path.startswith(("/", "~")) or ".." in parts or ".git" in parts:
+        raise ValueError(f'{quoted(path)} is no file of the workspace: give a path from its folder, such as ".env"')
+    return path
+
+
 def _is_host(authority: str) -> bool:
     return bool(_AUTHORITY.fullmatch(authority) and host_name(authority))
 
@@ -158,6 +166,9 @@ class WorkspaceSettings(_Table):
     )
     allow: Annotated[tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(_listed)] = Field(
         (), description="Commands that need no approval at `edit`, such as `pytest *`. Each matches one simple command."
+    )
+    copy_files: Annotated[tuple[Annotated[Word, AfterValidator(_inside)], ...], BeforeValidator(_listed)] = Field(
+        (), alias="copy", description="Files, or globs, that each new worktree gets a copy of, such as `.env`."
     )
     setup: Command = Field((), description="A command that is run once in each new worktree.")
     on_limit: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
@@ -248,7 +259,12 @@ class Settings(_Table):
         return TurnlogError(Code.INVALID_REQUEST, f"{where}: {message}")
 
 
-KEYS = tuple(name for name, field in Settings.model_fields.items() if not field.exclude)
+def keys_of(table: type[BaseModel]) -> dict[str, FieldInfo]:
+    """As the file spells them. A field has another name where pydantic has taken its own."""
+    return {field.alias or name: field for name, field in table.model_fields.items() if not field.exclude}
+
+
+KEYS = tuple(keys_of(Settings))
 _TABLES: dict[object, type[BaseModel]] = {"workspaces": WorkspaceSettings, "providers": ProviderSettings}
 
 
@@ -347,7 +363,7 @@ def _unknown_key(key: str, keys: Sequence[str]) -> str:
     """A key that belongs elsewhere is the commonest slip in TOML, since a table runs on to the next header."""
     if keys is not KEYS and key in KEYS:
         return f"`{key}` belongs at the top of the file, above the first [table]."
-    home = next((name for name, table in _TABLES.items() if key in table.model_fields), None)
+    home = next((name for name, table in _TABLES.items() if key in keys_of(table)), None)
     return f"`{key}` belongs under a [{home}.NAME] header." if home else unknown("key", key, keys)
 
 
@@ -355,7 +371,7 @@ def _explained(problem: ErrorDetails) -> str:
     context = problem.get("ctx", {})
     match problem["type"]:
         case "extra_forbidden":
-            return _unknown_key(str(problem["loc"][-1]), list(_TABLES[problem["loc"][0]].model_fields))
+            return _unknown_key(str(problem["loc"][-1]), list(keys_of(_TABLES[problem["loc"][0]])))
         case "value_error":
             return f"{context['error']}."
         case "missing":

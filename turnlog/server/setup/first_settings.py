@@ -15,7 +15,7 @@ from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import write_synced
 
-from ..settings import KEYS, ProviderSettings, Settings, WorkspaceSettings
+from ..settings import KEYS, ProviderSettings, Settings, WorkspaceSettings, keys_of
 from ..wiring.delegation import free_name, workspaces_of
 
 _HEAD = """\
@@ -38,6 +38,7 @@ _EXAMPLES: dict[str, object] = {
     "import_exclude": ["~/private"],
     "path": "~/src/shop",
     "allow": ["pytest *"],
+    "copy": [".env"],
     "setup": ["uv", "sync"],
     "checks": {"tests": "pytest -q", "lint": "ruff check"},
     "command": ["/opt/claude/bin/claude"],
@@ -68,9 +69,9 @@ def _entries(
     explain: bool = True,
 ) -> list[str]:
     entries = []
-    for key, field in table.model_fields.items():
+    for key, field in keys_of(table).items():
         value = chosen.get(key, examples.get(key, field.default))
-        if not field.exclude and value not in (None, (), {}):
+        if value not in (None, (), {}):
             about = textwrap.wrap(field.description or "", 100, initial_indent="# ", subsequent_indent="# ")
             entries.append(
                 "\n".join([*(about if explain else ()), f"{'' if key in chosen else '# '}{key} = {toml(value)}"])

@@ -46,6 +46,7 @@ def workspaces_of(settings: Settings) -> dict[str, Workspace]:
             path=each.path,
             max_access=each.max_access,
             allow=each.allow,
+            copy=each.copy_files,
             setup=each.setup,
             on_limit=each.on_limit,
             checks=each.checks,

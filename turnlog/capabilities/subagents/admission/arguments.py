@@ -116,7 +116,9 @@ class SessionArguments(Arguments):
         None, description="read: changes nothing. edit (default): edits files, asks for the rest. full: never asks."
     )
     isolation: Literal["none", "worktree"] = Field("none", description="worktree: its own git branch. Default none.")
-    from_session_id: Text | None = Field(None, description="start: review that session's work, given its diff.")
+    from_session_id: Text | None = Field(
+        None, description="Review that session's work, given its diff. It edits unless access is read."
+    )
     model: Setting | None = None
     thinking: Setting | None = Field(None, description="The provider's own effort level, such as high.")
     attachments: Many[AttachmentArgument] = Field((), description="Images or files: 8 MiB each, 12 MiB in all.")

@@ -16,6 +16,7 @@ class Workspace:
     path: Path
     max_access: Access = Access.EDIT
     allow: tuple[str, ...] = ()
+    copy: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     on_limit: tuple[str, ...] = ()
     checks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -20,13 +20,13 @@ from ..files import Files
 from ..files.snapshots.contents import CACHE, Contents, contents_id
 from ..files.snapshots.file_state import named
 from ..files.verdicts import Checked
-from ..processes.steps import run_step
+from ..processes.steps import NOT_FOUND, run_step
 from ..supervision.retries import briefly
 from ..turn.preparation import Prepared
 from ..turn.recording import TurnRecording
 
 TAIL_CHARS = 4000
-_NOT_RUNNABLE = (126, 127)  # what a shell, `env` or `npm run` exits with if the program is not there
+_NOT_RUNNABLE = (126, NOT_FOUND)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +37,7 @@ class Findings:
     unchanged: bool = False
     """Whether the folder was as the checks had last found or left it."""
     warnings: tuple[str, ...] = ()
+    missed_a_program: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,7 +74,8 @@ class Checker:
             return Findings()
 
         async with self.files.own_step(folder):
-            checks = tuple([await self._check(name, command, folder) for name, command in commands.items()])
+            results = [await self._check(name, command, folder) for name, command in commands.items()]
+        checks, missed = tuple(check for check, _ in results), any(missed for _, missed in results)
         after = await run_sync(verdicts.contents, session, folder)
         # A file that changes again, though nothing else has, is a report of theirs. A formatter would leave it alone.
         repeated = last.overwritten if last and found == last.after else ()
@@ -92,7 +94,7 @@ class Checker:
         warning = (
             f"Files changed while the checks ran, so the verdict is for what they held before: {named(overwritten)}."
         )
-        return Findings(checks, unchanged, (self.redactor.text(warning),) if overwritten else ())
+        return Findings(checks, unchanged, (self.redactor.text(warning),) if overwritten else (), missed)
 
     async def _results_of(self, run_id: str) -> tuple[Check, ...]:
         """None from another session in the same worktree, nor from a run whose end was never stored."""
@@ -101,7 +103,9 @@ class Checker:
             return detail.receipt.checks
         return ()
 
-    async def _check(self, name: str, command: Sequence[str], folder: Path) -> Check:
+    async def _check(self, name: str, command: Sequence[str], folder: Path) -> tuple[Check, bool]:
+        """With whether its program was not there."""
+
         def emit(event: Event) -> None:
             self.recording.feed(event, Reported(activity=f"running the check {name}"), urgent=True)
 
@@ -114,7 +118,8 @@ class Checker:
         assert recorded
         status = Verdict.PASSED if code == 0 else Verdict.ERROR if code in (None, *_NOT_RUNNABLE) else Verdict.FAILED
         output = None if status is Verdict.PASSED else await run_sync(self._tail, step.output)
-        return Check(name=self.redactor.text(name), status=status, exit_code=code, call_id=recorded.id, output=output)
+        check = Check(name=self.redactor.text(name), status=status, exit_code=code, call_id=recorded.id, output=output)
+        return check, code == NOT_FOUND or step.not_started is not None
 
     def _tail(self, output: str) -> str | None:
         """Redacted before it is cut, since half a secret is not recognised."""

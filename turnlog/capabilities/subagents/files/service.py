@@ -12,7 +12,7 @@ from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import Event
+from turnlog.model.events import Event, Warned
 from turnlog.model.records import Run, Session
 from turnlog.model.turns import Job, JobKind, JobResult
 from turnlog.storage import crashpoints
@@ -31,6 +31,7 @@ from .undo.reverts import Reverts
 from .verdicts import Verdicts
 from .worktree_jobs import WorktreeJobs
 from .worktrees.checkouts import Worktrees, run_setup
+from .worktrees.copying import copy_in
 from .worktrees.inheriting import create_from
 from .worktrees.record import WorktreeRecord
 from .worktrees.removal import Removal
@@ -117,6 +118,7 @@ class Files:
         environment: Mapping[str, str],
         emit: Callable[[Event], None],
         starts_from: str | None = None,
+        copy: Sequence[str] = (),
     ) -> Path:
         """The run's folder. An isolated session that has no worktree gets one, whole and set up or not at all.
 
@@ -131,6 +133,10 @@ class Files:
             try:
                 record = await run_sync(self._create_worktree, owner, session, starts_from)
                 crashpoints.reached("worktree.created")
+                if copy:
+                    async with self.own_step(record.root):
+                        for warning in await run_sync(copy_in, copy, record):
+                            emit(Warned(warning))
                 if setup:
                     async with self.own_step(record.root):
                         await run_setup(setup, record.root / record.prefix, environment, run.id, emit)

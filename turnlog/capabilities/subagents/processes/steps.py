@@ -14,6 +14,9 @@ from turnlog.model.states import CallStatus, ToolKind
 
 from .guarded import Pipe, guarded
 
+NOT_FOUND = 127
+"""What a shell, `env` or `npm run` exits with if the program is not there."""
+
 _OUTPUT_BYTES = MIB
 
 

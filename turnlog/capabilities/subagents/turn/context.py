@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from turnlog.capabilities.history.query.chains import continuations, predecessors
+from turnlog.capabilities.history.query.overlay import Overlay
+from turnlog.capabilities.history.query.texts.session_diffs import DiffFinder
+from turnlog.model.access import Access
 from turnlog.model.dialects.failures import was_blocked
 from turnlog.model.machines import Supports
 from turnlog.model.queries import RunFilter, Window
@@ -89,7 +92,7 @@ def brief(
     them before the task.
     """
     untold: list[Run] = []
-    resume, has_task = None, False
+    resume, remembered, has_task = None, None, False
     same_task = {earlier.id for earlier in predecessors(store, owner, run)}
     for earlier in _told(store, owner, run.parent_run_id):
         if supports.resume and earlier.provider == run.provider and earlier.native and _reached_cli(earlier):
@@ -100,7 +103,7 @@ def brief(
             )
             fork = overtaken or is_open(native)
             if supports.fork or not fork:
-                resume, has_task = Resume(native, fork), earlier.id in same_task
+                resume, remembered, has_task = Resume(native, fork), earlier, earlier.id in same_task
                 break
         untold.append(earlier)
 
@@ -109,8 +112,7 @@ def brief(
     dependencies = [] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on]
     known = [*([since] if since else []), *(chain[0] for chain in dependencies if chain and chain[0].session_id)]
     reverts = [later for each in known for later in _runs_after(store, owner, each) if later.trigger == Trigger.REVERT]
-    reviewed = store.get_session(owner, turn.from_session_id) if turn.from_session_id and not resume else None
-    reviewed_runs = list(_told(store, owner, reviewed.active_run_id)) if reviewed else []
+    reviewed, reviewed_runs = _to_review(store, owner, turn, remembered)
     begun = continuing if run.parent_run_id in same_task else None
     prompt, note = (begun, None) if begun and (has_task or not task) else (task, begun)
     asked_form = instruction(turn.result_schema) if turn.result_schema else None
@@ -122,12 +124,28 @@ def brief(
         reverts=reverts,
         reviewed=reviewed,
         reviewed_runs=reviewed_runs,
+        reviewed_before=remembered is not None,
         previous=parent,
         dependencies=dependencies,
         note="\n\n".join(filter(None, (note, asked_form))),
     )
     context = Context.DIGEST if untold or reviewed else Context.NATIVE if resume else Context.FRESH
     return Briefing(context, text, resume, has_task)
+
+
+def _to_review(store: Store, owner: str, turn: Turn, remembered: Run | None) -> tuple[Session | None, list[Run]]:
+    """The session of a second opinion and its turns, as far as they are news to an agent that remembers that run."""
+    if (session := store.get_session(owner, turn.from_session_id) if turn.from_session_id else None) is None:
+        return None, []
+    runs = list(_told(store, owner, session.active_run_id))
+    if remembered is None:
+        return session, runs
+    began = _began(remembered)[0]
+    runs = [run for run in runs if run.live or (run.finished_at or 0) > began]
+    # What an agent that may write has changed itself is no news to it.
+    seen_at = (remembered.dispatched_at if remembered.access is Access.READ else remembered.finished_at) or began
+    diff = next(DiffFinder(Overlay(store), store).newest_first(owner, session.id), None)
+    return (session, runs) if runs or (diff and diff.at > seen_at) else (None, [])
 
 
 def _with_continuations(store: Store, owner: str, run_id: str) -> list[Run]:

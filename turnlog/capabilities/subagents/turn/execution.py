@@ -199,6 +199,7 @@ class Execution:
             LOCAL_OWNER,
             self._run,
             prepared.session,
+            copy=prepared.workspace.copy,
             setup=prepared.workspace.setup,
             environment=environment,
             emit=self.emit,
@@ -360,9 +361,9 @@ class Execution:
 
         def publish() -> None:
             shutil.rmtree(self._state.scratch / self._run.id, ignore_errors=True)
-            commands = self._prepared.workspace.checks.values() if self._prepared else ()
+            workspace = self._prepared.workspace if self._prepared else None
             judged = self._judgement(outcome)
-            last = closing_update(recorder, outcome, changes, findings=self._findings, check_commands=commands)
+            last = closing_update(recorder, outcome, changes, findings=self._findings, workspace=workspace)
             last = self._with_what_follows(last, judged, accepted=accepted)
             updates = (*earlier, settled(last, stored) if stored else last)
             self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))

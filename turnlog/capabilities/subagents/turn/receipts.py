@@ -1,7 +1,7 @@
 """A run's receipt, built from its tool calls and its snapshots, and never from what the agent says."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from turnlog.capabilities.history.record.receipts import receipt_of, unapproved_calls
@@ -12,13 +12,19 @@ from turnlog.model.records import Interaction, Part, ToolCall, verdict_of
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 
+from ..catalog.config import Workspace
 from ..checks.agents_tests import unproven_tests
 from ..checks.checker import Findings
 from ..checks.tampering import tampering
 from ..files import Changes
+from ..processes.steps import NOT_FOUND
 
 _PAGE = 1000
 _UNCHECKED = Findings()
+_NO_SETUP = (
+    "A command was not found. A new worktree lacks ignored folders such as .venv and node_modules: "
+    'to make them, give the workspace a `setup` in config.toml, such as ["uv", "sync"].'
+)
 
 
 def stored_calls(store: Store, owner: str, run_id: str) -> Iterator[ToolCall]:
@@ -29,6 +35,10 @@ def stored_calls(store: Store, owner: str, run_id: str) -> Iterator[ToolCall]:
         window = replace(window, after=(rows[-1].call.started_at, rows[-1].call.id))
 
 
+def _missed_a_program(calls: Sequence[ToolCall], findings: Findings) -> bool:
+    return findings.missed_a_program or any(call.exit_code == NOT_FOUND for call in calls)
+
+
 def closing_update(
     recorder: Recorder,
     outcome: Outcome,
@@ -36,7 +46,7 @@ def closing_update(
     calls: Sequence[ToolCall] | None = None,
     requests: Sequence[Interaction] = (),
     findings: Findings = _UNCHECKED,
-    check_commands: Iterable[Sequence[str]] = (),
+    workspace: Workspace | None = None,
 ) -> RunUpdate:
     """A run's last update, with diffs and receipt. `calls` and `requests` are for a recorder that saw none."""
     if changes.diff is not None:
@@ -46,10 +56,12 @@ def closing_update(
     counts = recorder.ended_calls if calls is None else Counter(call.status for call in own)
     unapproved = recorder.unapproved if calls is None else unapproved_calls(requests)
     receipt = receipt_of(own, counts, unapproved)
+    bare = recorder.run.worktree_of and workspace and not workspace.setup
     warnings = (
         *(() if findings.checks else unproven_tests(own)),
-        *tampering(changes.files or (), check_commands),
+        *tampering(changes.files or (), workspace.checks.values() if workspace else ()),
         *receipt.warnings,
+        *((_NO_SETUP,) if bare and _missed_a_program(own, findings) else ()),
         *changes.warnings,
         *findings.warnings,
         *recorder.warnings,
