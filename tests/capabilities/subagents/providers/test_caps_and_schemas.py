@@ -44,6 +44,11 @@ def test_the_meter_adds_the_highest_reading_to_what_earlier_runs_spent():
     assert (meter.settle(COMPLETED).error.code, meter.settle(CANCELLED)) == ("limit_exceeded", CANCELLED)
 
 
+def test_a_cost_is_not_rounded_down_to_its_cap():
+    failure = Caps(max_cost_usd=10, cost_usd=10.00001).exceeded()
+    assert "cost $10.00001, which is past its `maxCostUsd` of $10." in failure.message
+
+
 def test_a_cap_without_its_figure_is_unsupported():
     assert Meter(Caps(max_tokens=9), cli_caps_cost=False).check(Usage()).code == "unsupported"
     assert Meter(Caps(max_cost_usd=1), cli_caps_cost=False).check(Usage(1, 0, 1)).code == "unsupported"
