@@ -39,7 +39,7 @@ async def test_a_refused_task_keeps_what_was_typed_and_can_be_sent_again(server,
     refused = await press(server, await visit(server, "/new"), **typed)
     assert refused.reply.status_code >= 400
     assert "git" in refused.all(r'role="alert">(.*?)</p>')[0]
-    assert refused.all(r"<textarea[^>]*>\n(.*?)</textarea>") == [typed["prompt"]]
+    assert refused.all(r"<textarea[^>]*>\n(.*?)</textarea>") == [typed["prompt"], ""]
     assert refused.all(r'value="(\w+)" checked') == ["worktree"]
     run = await settled(server, await press(server, refused, **typed | {"isolation": "none"}))
     assert run["result"] == "</textarea> & more"
