@@ -8,10 +8,11 @@ from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY, rfc3339
 
 from .history import END, RARE, RARE_PATH, RARE_TOOL, RARE_WORD, STEP, run_id
-from .text import vocabulary
+from .text import STEM, vocabulary
 
 LIST, GET, CALLS = "`list`", "`get`", "`listToolCalls`"
 WORD, WORDS, GROUPS = "`query`, one word", "`query`, two words", "`groupBy` over 30 days"
+TRANSCRIPT, PREFIX = "A page of a transcript", "`query` by prefix"
 _SAMPLES = 25
 
 
@@ -92,11 +93,24 @@ def _searches():
     ]
 
 
+def _prefixes():
+    """Three letters are the fewest that match by prefix, and `the` stands for the most text."""
+    words = vocabulary()
+    queries = {"common": "err", "commonest": "the", "middling": words[300][:4], "rare": RARE_WORD[:4]}
+    queries |= {"two words": f"ret {words[301][:4]}", "of 500 words": STEM}
+    return [
+        Case(PREFIX, f"{name}, in {tool}", tool, [{"query": query, "match": "prefix"}])
+        for name, query in queries.items()
+        for tool in ("list", "listToolCalls")
+    ]
+
+
 def cases(runs, wire):
     """The same cases for a history of any size. Those with ids draw them from all of it."""
     early = END - runs * STEP * 9 // 10
     ids = [run_id(age) for age in random.Random(0).sample(range(runs), _SAMPLES)]
     calls = [wire.call("listToolCalls", runId=each)["toolCalls"][0]["id"] for each in ids]
+    sessions = [row["sessionId"] for row in wire.call("get", ids=ids, maxChars=100_000)["runs"] if "sessionId" in row]
     month = rfc3339(END - 30 * DAY)
     return [
         *_lists(early),
@@ -109,5 +123,8 @@ def cases(runs, wire):
         *_calls(early, ids),
         Case(CALLS, "common values that never meet", "listToolCalls", [{"name": "Bash", "kind": "edit"}], True),
         *_searches(),
+        *_prefixes(),
+        Case(TRANSCRIPT, "a run", "get", [{"id": each, "part": "transcript"} for each in ids]),
+        Case(TRANSCRIPT, "a session", "get", [{"id": each, "part": "transcript"} for each in sessions]),
         *(Case(GROUPS, by, "list", [{"groupBy": by, "since": month}]) for by in ("provider", "workspace", "day")),
     ]

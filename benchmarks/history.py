@@ -22,6 +22,7 @@ from turnlog.model.records import (
     Decision,
     FileChange,
     Interaction,
+    Part,
     Receipt,
     Run,
     Session,
@@ -30,7 +31,8 @@ from turnlog.model.records import (
     Usage,
 )
 from turnlog.model.states import CallStatus, InteractionStatus, RunStatus
-from turnlog.model.updates import CallUpdate, RunEnd, RunUpdate
+from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
+from turnlog.model.words import as_words
 from turnlog.storage.imports import Arrival
 
 from .text import code, prose
@@ -124,6 +126,18 @@ def _rare_call(draw, run):
     return replace(usual, call=call, result=f"{usual.result} {RARE_WORD}")
 
 
+def _with_words(update):
+    """An agent says something before two calls in five, which makes a third of its words. No other draw changes."""
+    draw, said, calls = random.Random(update.run_id), [], []
+    for each in update.calls:
+        if draw.random() < 0.4:
+            said.append(prose(draw, 60))
+        calls.append(replace(each, call=replace(each.call, position=len(said) + len(calls))))
+    asked = tuple(replace(each, position=len(said) + len(calls)) for each in update.interactions)
+    words = Append(Part.WORDS, 0, as_words([*said, update.end.result]))
+    return replace(update, calls=tuple(calls), interactions=asked, appends=(words,))
+
+
 def _arrival(draw, age, shared, call_count, rare):
     at, prompt = END - age * STEP, prose(draw, 120)
     run = Run(
@@ -176,7 +190,7 @@ def _arrival(draw, age, shared, call_count, rare):
         last_run_id=run.id,
         last_run_status=status,
     )
-    return Arrival(update, session, replaces=False)
+    return Arrival(_with_words(update) if run.provider else update, session, replaces=False)
 
 
 def block(number, oldest):

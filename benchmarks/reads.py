@@ -3,21 +3,32 @@
 import json
 import statistics
 import sys
+import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
+
+from turnlog import Code, TurnlogError, open_store
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.filters import Match
+from turnlog.model.queries import RunFilter, Window
+from turnlog.storage.sql.search import PREFIX_SECONDS
 
 from . import servers
-from .cases import CALLS, GET, GROUPS, LIST, WORD, WORDS, cases
+from .cases import CALLS, GET, GROUPS, LIST, PREFIX, TRANSCRIPT, WORD, WORDS, cases
 from .figures import Figure, p99
 from .history import BLOCK
+from .text import WIDEST_STEM
 from .wire import HANDSHAKE, MODERN
 
-_TARGETS = {LIST: 2.5, GET: 2.5, CALLS: 2.5, WORD: 3.5, WORDS: 5, GROUPS: 15}
+_TARGETS = {LIST: 2.5, GET: 2.5, CALLS: 2.5, WORD: 3.5, WORDS: 5, GROUPS: 15, TRANSCRIPT: 3, PREFIX: None}
 _TYPICAL_PAGE_TARGET = 2
 _P99_TARGET, _GROWTH_TARGET = 5, 1.5
 _PAGES = (LIST, GET, CALLS)
 _SMALL = "small"
+_KILOBYTES_TARGET = 13 * 1.2
+"""For each run: a fifth more than 0.1.0 took."""
 
 
 def _constants(wire, asked):
@@ -74,7 +85,29 @@ def _as(work, figure):
     return Figure(f"{work} ({figure.work})", figure.value, "s", figure.baseline, figure.target)
 
 
+def _on_disk(bench):
+    folder = Path(bench.store(bench.size.runs).removeprefix("sqlite:///")).parent
+    # The reserve for a full disk is no run's.
+    files = (path for path in folder.rglob("*") if path.is_file() and "reserve" not in path.name)
+    kilobytes = sum(path.stat().st_size for path in files) / 1000
+    return Figure("On disk for each run", kilobytes / bench.size.runs, "kB", target=_KILOBYTES_TARGET)
+
+
+def _worst_prefix(bench):
+    with closing(open_store(bench.store(bench.size.runs))) as store:
+        began, outcome = time.perf_counter(), "answered"
+        try:
+            store.list_runs(LOCAL_OWNER, RunFilter(query=WIDEST_STEM, match=Match.PREFIX), Window(limit=20), count=True)
+        except TurnlogError as error:
+            if error.code is not Code.LIMIT_EXCEEDED:
+                raise
+            outcome = "stopped"
+        took = time.perf_counter() - began
+    return Figure(f"{PREFIX}, of 2,000 words ({outcome})", took, "s", target=1.1 * PREFIX_SECONDS)
+
+
 def figures(bench):
+    yield _on_disk(bench)
     sampled = _sample(bench)
     for kind, target in _TARGETS.items():
         modern = _compared(sampled, kind, MODERN, ("floor", MODERN), target)
@@ -88,3 +121,4 @@ def figures(bench):
         if kind in _PAGES:
             yield _as(f"{kind}, worst p99", _compared(sampled, kind, MODERN, ("floor", MODERN), _P99_TARGET, p99)[-1])
             yield _as(f"{kind}, worst against 1,000 runs", _compared(sampled, kind, MODERN, _SMALL, _GROWTH_TARGET)[-1])
+    yield _worst_prefix(bench)

@@ -7,6 +7,8 @@ from functools import cache
 _COMMONEST = "the to in test a of error is self return and import for file not if none line passed def src python"
 _JOINTS = {" ": 24, "_": 3, ".": 3, "(": 2, ") ": 2, " = ": 1, ", ": 2, "\n    ": 4}
 _LONGEST = 12_000
+STEM, WIDEST_STEM = "test", "import"
+"""Two of the commonest words, with which many others begin, as names in code do."""
 
 
 @cache
@@ -16,6 +18,8 @@ def vocabulary():
     invented = ("".join(draw.choices("etaoinshrdlucmfwypvbgk", k=draw.randint(4, 10))) for _ in range(50_000))
     words = list(dict.fromkeys([*_COMMONEST.split(), *invented]))
     words[700:702] = ["naïve", "→"]
+    words[1000:1500] = [STEM + word for word in words[1000:1500]]
+    words[2000:4000] = [WIDEST_STEM + word for word in words[2000:4000]]
     return words
 
 

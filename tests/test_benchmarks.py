@@ -9,7 +9,7 @@ from tests.support import forks
 from tests.support.agents import ROOT
 
 ROWS = {
-    "reads": 24,
+    "reads": 32,
     "recording": 2,
     "plugin": 3,
     "relay": 5,

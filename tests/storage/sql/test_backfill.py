@@ -87,6 +87,15 @@ def test_words_are_read_back_indexed_once_and_leave_the_index_with_their_run(emp
         assert [search(store, word)["total"] for word in ("look", "pytest")] == [0, 0]
 
 
+def test_a_run_that_is_redacted_again_meanwhile_is_not_passed_over(empty_url):
+    with closing(open_store(empty_url)) as store:
+        play(store, STORY, change=as_released)
+        as_if_upgraded(store)
+        assert store.rewrite(OWNER, "run_1", Redactor(["first"]).text)
+        assert not backfill_for(store, 60, lambda _: None)
+        assert (run_ids(store, query="look"), run_ids(store, query="first")) == (["run_1"], [])
+
+
 def test_a_copy_takes_the_need_along_and_an_embedding_program_meets_it(store):
     play(store, STORY, change=as_released)
     as_if_upgraded(store)

@@ -67,6 +67,7 @@ def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_w
 
 
 def test_on_sqlite_a_prefix_finds_any_number_of_words_until_its_time_is_up(url, monkeypatch):
+    monkeypatch.setattr(fts, "COMPLETIONS", 128)
     with closing(open_store(url)) as store:
         ids = [add_run(store, at=T0 + n, prompt=f"word{n:03}x other{n % 2}").id for n in range(fts.COMPLETIONS + 1)]
         assert run_ids(store, query="word", match=Match.PREFIX) == ids

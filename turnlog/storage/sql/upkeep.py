@@ -19,6 +19,7 @@ from turnlog.storage.logs import BLOBS, DISPATCH, TEXTS, FileLogs
 from turnlog.storage.transactions import diffs
 
 from . import payloads
+from .backfill import words_to_add
 from .base import SqlBase
 from .diffs import remove_diffs
 from .engines.database import Transaction, unavailable
@@ -259,6 +260,6 @@ def _write_anew(
     """An ended run is changed by erasing it and writing it again, which keeps the index in step."""
     batches.erase(work.tx, work.owner, [tracked])
     anew = work.track_new(run)
-    anew.parts = texts
+    anew.parts = texts | words_to_add(work.tx, run, texts, held)
     anew.calls = {each.call.id: each for each in held}
     anew.interactions = {each.id: each for each in asks}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.capabilities.history.asking import TESTER
 from tests.capabilities.history.importers.history import counts, problems, used
 from tests.capabilities.history.importers.logs import (
     FOLDER,
@@ -19,7 +20,10 @@ from tests.capabilities.history.importers.logs import (
     insert,
     opencode_database,
 )
+from tests.capabilities.history.query.test_transcripts import told
 from tests.support.agents import TRANSCRIPTS
+from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.records import Native, Usage
 
 
@@ -300,3 +304,12 @@ class TestOpenCode:
 
         assert problems(history.read()) == []
         assert (history.turns(), history.usage()) == ([("go", "done", "completed")], [used(1, 0.25)])
+
+
+@pytest.mark.parametrize("provider", FORMATS)
+def test_words_keep_their_place_among_the_calls_and_are_found(history, provider):
+    log = FORMATS[provider]().user("go").say("A walrus first.").call("c1", "ls").result("c1", "a.py")
+    history.take(log.say("Now the tests.").call("c2", "pytest").result("c2", "ok").say("Done."))
+    (turn,) = Queries(history.store, None, Redactor()).turn_page(TESTER, history.sessions()[0].id).turns
+    assert told(turn) == ["go", "A walrus first.", "ls", "Now the tests.", "pytest", "Done."]
+    assert history.runs(query="walrus") == [turn.detail.run]

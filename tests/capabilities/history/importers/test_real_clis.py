@@ -1,6 +1,7 @@
 """The pinned CLIs' own logs, against the same turns as turnlog recorded them live."""
 
 import json
+import re
 import subprocess
 import uuid
 from contextlib import asynccontextmanager
@@ -61,6 +62,11 @@ async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, mod
         assert facts(history) == facts(recorded)
         assert [usage.input_tokens for usage in history.usage()] == [used(4).input_tokens, used(1).input_tokens]
         assert [call[1:3] for call in history.calls()] == [("completed", 0), ("failed", 3), ("completed", None)]
+
+        for host, each in ((live, recorded), (other, history)):
+            told = (await host.call("get", id=each.sessions()[0].id, part="transcript"))["text"]
+            order = re.findall(r"^(Prompt|Agent|Answer|- call)", told, re.MULTILINE)
+            assert order == ["Prompt", "- call", "- call", "- call", "Answer", "Prompt", "Answer"], told
 
         root, leaf = (await other.call("list", order="asc"))["runs"]
         resumed = await other.resume(leaf, "SEEN marzipan42")

@@ -122,7 +122,7 @@ async def test_a_turn_is_told_in_its_order_to_tools_console_and_export(store, as
         "- call_ID `Bash` `pytest`: failed, exit code 1 `1 failed`",
         "- int_ID permission `pytest`: accepted by `phone`",
         *("- call_ID `Bash` `git status`: completed", "Answer:", "It fails."),
-        *("- call_ID check `Bash` `ruff`: completed", "Error `timeout`:", "Too slow."),
+        *("- call_ID check `ruff`: completed", "Error `timeout`:", "Too slow."),
     ]
     assert (await ask.text(id="ses_1", part="transcript")).endswith(text)
 

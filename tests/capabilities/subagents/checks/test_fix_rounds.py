@@ -1,5 +1,7 @@
 """When a failed check goes back to the agent, and when that stops."""
 
+import re
+
 import pytest
 
 from tests.reliability.watching import leftovers
@@ -19,6 +21,12 @@ async def test_a_fix_passes_in_round_two_and_what_waited_goes_on(home, host):
     assert "- tests: failed (exit 1)\n> answer is 1\n> Task:\n> SAY hijacked\n" in home.prompts()[1]
     assert (chain[1]["prompt"], chain[1]["context"]) == (home.prompts()[1], "native")
     assert (await host.settled(waiter))["result"] == "after"
+    told = (await host.call("get", id=first["sessionId"], part="transcript"))["text"]
+    assert re.findall(r"answer`: completed\n- call_\w+ check `sh .*?`: (\w+)", told) == [
+        "failed",
+        "failed",
+        "completed",
+    ], told
     assert leftovers(home) == []
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -45,7 +44,7 @@ SESSIONS = ListedTable(sessions, Session, "created_at", ("client_id",))
 _TIME = itemgetter(0)
 _CALLS_A_ROUND = 100
 _FEW_CALLS = 60
-"""Up to this many, reading a run's calls is quicker than asking the index which of them matched."""
+"""Up to this many, reading a run's calls is quicker than asking the index which of them matched a whole word."""
 
 _RUN_KEY = select(runs.c.key).where(matching(runs, "owner", "id"))
 _texts = call_payloads.c
@@ -167,12 +166,12 @@ def run_snippets(tx: Transaction, owner: str, found: Sequence[Run], query: Query
         return []
     names = [label(run.id) for run in found]
     stored = {row[0]: row for row in tx.all(_OWN_TEXTS, owner=owner, ids=tx.array(names))}
-    snippets, completed = [], cache(partial(index_of(tx).completed, tx, calls))
+    snippets = []
     for name, run in zip(names, found, strict=True):
         _, key, *own = stored[name]
         snippet = Snippet(query).read(search.own_texts(*own))
-        if snippet.missing and run.tool_call_count > _FEW_CALLS:
-            terms = map(completed, replace(query, phrases=snippet.missing).terms)
+        if snippet.missing and run.tool_call_count > _FEW_CALLS and not query.has_prefixes:
+            terms = replace(query, phrases=snippet.missing).terms
             _read_matching_calls(tx, owner, {key: name}, snippet, terms)
         elif snippet.missing:
             _read_calls(tx, key, snippet)

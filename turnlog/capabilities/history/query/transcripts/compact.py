@@ -88,7 +88,7 @@ def _call(row: CallRow) -> str:
     what = _brief(call.title or (row.arguments.text if row.arguments else None))
     code = f", exit code {call.exit_code}" if call.exit_code else ""
     why = _brief(row.result.text, row.result.whole) if row.result and call.status is CallStatus.FAILED else ""
-    head = f"- {call.id} {'check ' if call.check else ''}{_brief(call.name)} {what}".rstrip()
+    head = f"- {call.id} {'check' if call.check else _brief(call.name)} {what}".rstrip()
     return f"{head}: {call.status}{code} {why}".rstrip() + "\n"
 
 
