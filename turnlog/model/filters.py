@@ -66,7 +66,7 @@ _Path = Annotated[str | None, Filter(
 )]
 _Match = Annotated[Match | None, Filter(
     ONE, None, "--match HOW", "Find each word whole (the default), each as a word's start, or any one",
-    "`query` finds each word whole (default), each as a word's start, or any one.", choices=Match,
+    "For `query`; default words.", choices=Match,
 )]
 _Since = Annotated[int | None, Filter(
     TIME, None, "--since TIME", "From then on: a time, a date, or an age such as 2h or 7d.",
@@ -80,7 +80,7 @@ _SESSION = Filter(ONE, "session_id", "--session ID", "Only this session's.", id_
 class RunFilter:
     query: Annotated[str | None, Filter(
         WORDS, None,
-        description="An id, or words in prompt, agent's words, error or tool calls. Ignores case; no operators.",
+        description="An id, or words in prompt, answers, error or tool calls. Ignores case; no operators.",
     )] = None
     match: _Match = None
     status: Annotated[tuple[RunStatus, ...], Filter(

@@ -12,6 +12,7 @@ from tests.server.relay.relayed import own_store, puppet
 from tests.support.agents import ROOT
 from tests.support.server import TURNLOG
 from tests.support.stores import a_call, an_interaction, finish, open_run, start_turn, update
+from turnlog.model.ids import short
 from turnlog.model.queries import GroupBy
 from turnlog.server.relay.lines import LINE_BYTES
 
@@ -79,6 +80,10 @@ def test_its_clients_see_nothing_of_any_other_run_by_id_filter_or_hint(home):
             for tool, name, more in asks + [("get", "id", {"part": part}) for part in ("prompt", "result", "diff")]:
                 said = [json.dumps(relayed.history(tool, **{name: each}, **more)) for each in (known, absent)]
                 assert said[0].replace(known, absent) == said[1] and "internal_error" not in said[0]
+            for typed in (known, short(known)):
+                assert relayed.history("list", query=typed)["runs"] == []
+            assert known not in json.dumps(relayed.history("get", id=short(known)))
+        assert relayed.history("get", id=short(own["id"]))["run"]["id"] == own["id"]
         assert relayed.end()[0] == 0
 
 
