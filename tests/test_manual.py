@@ -75,7 +75,7 @@ async def with_real_ids(line, host, home):
     """Make what the example's ids stand for."""
     if "int_" in line:
         return re.sub(r"int_\w+", (await host.start("ASK pytest --version", "claude"))["pending"][0]["id"], line)
-    isolation = "worktree" if re.search("agents (apply|discard)", line) else "none"
+    isolation = "worktree" if re.search("agents (apply|discard|publish)", line) else "none"
     run = await host.start("WRITE made.txt text\nRUN exit 1\nSAY done", "claude", isolation=isolation)
     if "git apply" in line:
         (home.shop / "made.txt").unlink()
@@ -87,6 +87,10 @@ async def test_a_command_of_the_manual_runs(reader, model, line):
     if "--access read" in line:  # which the stand-in cannot enforce
         reader.add_cli("codex", model)
         sh(reader.shop, "git ls-files -z | xargs -0 sh -c 'echo more >> \"$0\"'")
+    if re.search("agents (commit|publish)", line):
+        sh(reader.shop, "git config user.name User; git config user.email user@example.com")
+        sh(reader.shop, "git clone -q --bare . ../origin")
+        reader.config["workspaces"]["shop"]["remote"] = str(reader.root / "origin")
     if "--max-cost-usd" in line:  # which it cannot measure
         reader.add_cli("claude", model)
     if schema := re.search(r"--result-schema (\S+)", line):

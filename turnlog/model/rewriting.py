@@ -65,8 +65,9 @@ def rewritten_job(job: Job, redact: Redact) -> Job:
     if done:
         note, error = _optional(done.note, redact), _failure(done.error, redact)
         done = replace(done, files=_files(done.files, redact), note=note, error=error)
-    paths = tuple(map(redact, job.paths))
-    return replace(job, paths=paths, expected_diff=_optional(job.expected_diff, redact), result=done)
+        done = replace(done, pushed=tuple(map(redact, done.pushed)), url=_optional(done.url, redact))
+    paths, message = tuple(map(redact, job.paths)), _optional(job.message, redact)
+    return replace(job, paths=paths, message=message, expected_diff=_optional(job.expected_diff, redact), result=done)
 
 
 def rewritten_turn(turn: Turn, redact: Redact) -> Turn:

@@ -169,6 +169,8 @@ class JobKind(StrEnum):
     APPLY = "apply"
     DISCARD = "discard"
     DELETE = "delete"
+    COMMIT = "commit"
+    PUBLISH = "publish"
     DIFF = "diff"
     """Look at the session's worktree, and store its diff."""
     RELOAD = "reload"
@@ -183,9 +185,14 @@ class JobResult:
     files: tuple[FileChange, ...] = ()
     """What was changed or, in a dry run, would be."""
     run_id: str | None = None
-    """The run that records a revert."""
+    """The run that records a revert, a commit or a publish."""
     diff_id: str | None = None
     """The diff that was found, or applied."""
+    commit: str | None = None
+    pushed: tuple[str, ...] = ()
+    """The commits that the remote lacked, each with its subject."""
+    url: str | None = None
+    """The pull request's."""
     note: str | None = None
     error: Failure | None = None
 
@@ -207,11 +214,13 @@ class Job:
     paths: tuple[str, ...] = ()
     """Revert only these files and folders."""
     expected_diff: str | None = None
-    """Apply only if the session's diff has this id."""
+    """Go ahead only if the session's diff has this id."""
     dry_run: bool = False
     """Only say what would be done."""
     force: bool = False
-    """Land the work whatever its verdict."""
+    """Land the work whatever its verdict, and push it whatever redaction finds."""
+    message: str | None = None
+    """A commit's, redacted."""
     areas: tuple[Area, ...] = ()
     """Where it may change files."""
     lease_id: str | None = None
@@ -220,7 +229,7 @@ class Job:
     @property
     def request(self) -> tuple[object, ...]:
         """What it asks for. A job with the same request as its session's unfinished one is a retry of that."""
-        return self.kind, self.run_id, frozenset(self.paths), self.expected_diff, self.dry_run, self.force
+        return self.kind, self.run_id, frozenset(self.paths), self.expected_diff, self.dry_run, self.force, self.message
 
     @property
     def reads_only(self) -> bool:
@@ -240,7 +249,7 @@ class Job:
 def areas_of(kind: JobKind, session: Session) -> tuple[Area, ...]:
     """Where a job of that kind may change files."""
     own = Area(session.folder, session.worktree_of)
-    if kind is JobKind.REVERT:
+    if kind in (JobKind.REVERT, JobKind.COMMIT, JobKind.PUBLISH):
         return (own,)
     worktree = (own,) if session.isolated else ()
     return (*worktree, Area(session.folder)) if kind is JobKind.APPLY else worktree

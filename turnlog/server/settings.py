@@ -94,6 +94,12 @@ def _check(value: object) -> object:
     return words
 
 
+def _remote(name: str) -> str:
+    if not name.strip() or name.startswith("-") or not name.isprintable():
+        raise ValueError('give the name of a git remote, such as "origin", or its address')
+    return name
+
+
 def _pattern(pattern: str) -> str:
     try:
         shlex.split(pattern)
@@ -179,6 +185,10 @@ class WorkspaceSettings(_Table):
     fix_rounds: int = Field(
         0, ge=0, le=limits.FIX_ROUNDS, description="How often a failed check is sent back to the agent."
     )
+    remote: Annotated[Word, AfterValidator(_remote)] | None = Field(
+        None, description="The git remote, or the address, to which `publish` pushes. Without it, `publish` is off."
+    )
+    pull_request: Command = Field((), description="A command that opens a pull request after a session's first push.")
 
 
 class ProviderSettings(_Table):

@@ -38,6 +38,7 @@ class Agents:
         self._submitters = {
             **dict.fromkeys((Operation.START, Operation.RESUME), turns.submit),
             **dict.fromkeys((Operation.REVERT, Operation.APPLY, Operation.DISCARD, Operation.DELETE), jobs.submit),
+            **dict.fromkeys((Operation.COMMIT, Operation.PUBLISH), jobs.submit),
         }
 
     async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:

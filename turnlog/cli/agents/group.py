@@ -21,7 +21,7 @@ from ..ids import resolve, session_holding
 from ..output import tables
 from ..output.terminal import note
 from ..setup.completion import recent_ids, targets, workspace_names
-from .sessions import apply, delete, describe, discard, respond, revert, stop
+from .sessions import apply, commit, delete, describe, discard, publish, respond, revert, stop
 
 if TYPE_CHECKING:
     from turnlog.model.records import Json
@@ -66,6 +66,8 @@ def agents() -> None:
 @click.option("-m", "--model", metavar="NAME", help="The CLI's own name for a model.")
 @click.option("--thinking", metavar="LEVEL", help="The CLI's own effort level, such as high.")
 @click.option("--isolation", type=click.Choice(["none", "worktree"]), help="worktree: on a git branch of its own.")
+@click.option("--branch", metavar="NAME", help="The name of the worktree's branch.")
+@click.option("--base", metavar="COMMIT", help="Where the worktree starts. The same as --branch: add to that branch.")
 @click.option(
     "--attach",
     "files",
@@ -165,7 +167,9 @@ def run(
         arguments["dependsOn"] = list(awaited)
         if session_id := _session_to_resume(runtime, who):
             _refuse_flags(
-                {**flags, "workspace": not folder and workspace}, ("workspace", "isolation", "review"), "a new"
+                {**flags, "workspace": not folder and workspace},
+                ("workspace", "isolation", "branch", "base", "review"),
+                "a new",
             )
             operation, more = "resume", _resume_arguments(runtime, session_id, flags)
         else:
@@ -236,7 +240,8 @@ def _start_arguments(runtime: "RuntimeThread", target: str, workspace: str | Non
     if not (workspace or reviewed):
         with suppress(FileNotFoundError):  # the current folder has been removed
             workspace = runtime.workspace_holding(Path.cwd())
-    return {"target": target, "workspace": workspace, "isolation": flags["isolation"], "fromSessionId": reviewed}
+    worktree = {name: flags[name] for name in ("isolation", "branch", "base")}
+    return {"target": target, "workspace": workspace, "fromSessionId": reviewed, **worktree}
 
 
 def _resume_arguments(runtime: "RuntimeThread", session_id: str, flags: dict[str, Any]) -> "Json":
@@ -282,5 +287,5 @@ agents.add_command(
         help="Show a session or a run, as `turnlog show` does.\n\n\b\nExample:\n  turnlog agents show ses_8c41d2e7",
     )
 )
-for _command in (stop, respond, revert, apply, discard, delete, describe):
+for _command in (stop, respond, revert, apply, commit, publish, discard, delete, describe):
     agents.add_command(_command)

@@ -26,6 +26,18 @@ if TYPE_CHECKING:
 _session = click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.SESSION))
 
 
+def _not_empty(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not value.strip():  # as from a script whose variable is not set
+        raise click.BadParameter("It is empty.")
+    return value
+
+
+_expected_diff = click.option(
+    "--expected-diff", metavar="DIFF_ID", callback=_not_empty, help="Only if this is still the session's diff."
+)
+_message = click.option("-m", "--message", required=True, metavar="TEXT", help="The commit's message.")
+
+
 def _opened_runtime() -> AbstractContextManager["RuntimeThread"]:
     from .runtime_thread import opened_runtime  # too heavy for `--help`
 
@@ -144,7 +156,7 @@ def revert(typed: str, paths: tuple[str, ...], dry_run: bool, as_json: bool) -> 
 
 @click.command()
 @_session
-@click.option("--expected-diff", metavar="DIFF_ID", help="Apply only if this is still the session's diff.")
+@_expected_diff
 @click.option("--force", is_flag=True, help="Apply it even if its latest checks did not pass.")
 @dry_run_option
 @json_option
@@ -158,14 +170,59 @@ def apply(typed: str, expected_diff: str | None, force: bool, dry_run: bool, as_
     Example:
       turnlog agents apply ses_8c41d2e7
     """
-    if expected_diff is not None and not expected_diff.strip():  # as from a script whose variable is not set
-        raise click.BadParameter("It is empty.", param_hint="--expected-diff")
     with _opened_runtime() as runtime:
         session_id = session_holding(runtime.store, runtime.owner, typed)
         reply, news = runtime.perform_with_note(
             "apply", sessionId=session_id, expectedDiff=expected_diff, force=force, dryRun=dry_run
         )
     _report(reply, news, as_json, "Would apply {files}" if dry_run else "Applied {files}")
+
+
+@click.command()
+@_session
+@_message
+@_expected_diff
+@click.option("--force", is_flag=True, help="Commit it even if its latest checks did not pass.")
+@json_option
+def commit(typed: str, message: str, expected_diff: str | None, force: bool, as_json: bool) -> None:
+    """Commit a session's changes, as you.
+
+    Without a worktree, your other staged and unstaged work stays as it is.
+
+    \b
+    Example:
+      turnlog agents commit ses_8c41d2e7 -m "Round refunds half up"
+    """
+    _commit("commit", typed, as_json, message=message, expectedDiff=expected_diff, force=force)
+
+
+@click.command()
+@_session
+@_message
+@_expected_diff
+@click.option("--force", is_flag=True, help="Go past failed checks and secrets. The push itself is never forced.")
+@json_option
+def publish(typed: str, message: str, expected_diff: str | None, force: bool, as_json: bool) -> None:
+    """Commit, push, and open a pull request.
+
+    The session needs a worktree, and its workspace a `remote`. A later publish only commits and pushes.
+
+    \b
+    Example:
+      turnlog agents publish ses_8c41d2e7 -m "Round refunds half up"
+    """
+    _commit("publish", typed, as_json, message=message, expectedDiff=expected_diff, force=force)
+
+
+def _commit(operation: str, typed: str, as_json: bool, **arguments: object) -> None:
+    with _opened_runtime() as runtime:
+        session_id = session_holding(runtime.store, runtime.owner, typed)
+        reply, news = runtime.perform_with_note(operation, sessionId=session_id, **arguments)
+    made = (reply.get("commit") or "")[:12]
+    if reply.get("files"):
+        _report(reply, news, as_json, f"Committed {{files}} as {made}")
+    else:
+        _report(reply, news, as_json, f"Its work is in {made}" if made else "No commit was made")
 
 
 @click.command()
@@ -214,7 +271,15 @@ def _report(reply: "OperationReply", news: str | None, as_json: bool, done: str)
             say(done.format(files=many) + (":" if files else "."))
         for line in file_lines(files):
             say(*line)
-        undo = (run_id := reply.get("runId")) and f"{Advice.UNDO.at_a_terminal} {run_id}"
+        for pushed in reply.get("pushed") or ():
+            say(f"Pushed {one_line(pushed)}")
+        if url := reply.get("url"):
+            say(one_line(url))
+        undo = (
+            f"{Advice.UNDO.at_a_terminal} {reply['runId']}"
+            if reply["operation"] == "revert" and "runId" in reply
+            else None
+        )
         wait = f"The {reply['operation']} is queued and not done yet. {Advice.REPEAT.at_a_terminal} to wait for it"
         if hint := listed(news, f"{wait}: it happens once." if queued else undo, by=" "):
             note(hint)

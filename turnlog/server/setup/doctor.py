@@ -26,13 +26,15 @@ from turnlog.storage.open import is_postgres, sqlite_path
 from ..settings import KEYS, Settings, load_settings
 from ..wiring.control import RELOADED
 from ..wiring.delegation import checked_config
-from ..wiring.stores import opened_store, using_state
+from ..wiring.stores import opened_store, redactor_of, using_state
 from .checks import Diagnosis, Status
 from .clis import check_clis
 from .controlling import running_serves
 from .first_settings import checks_advice, header
 from .outside import check_server
+from .remotes import check_remote
 from .running import serving_machine
+from .service import service_variables
 
 _NAMED_DAMAGE = 20
 
@@ -68,6 +70,7 @@ def examine(workspaces: tuple[str, ...], public_url: str | None) -> Iterator[Dia
     yield from check_clis(config, installed, last_turns)
     yield from _programs(settings)
     yield from _workspaces(settings, config, machine)
+    yield from _remotes(settings, config)
     yield from _profiles(config, installed)
     if url := settings.public_url or (machine and machine.console_url):
         yield from check_server(url, serving=machine is not None, port=settings.port)
@@ -198,6 +201,16 @@ def _checks(workspace: Workspace, *, has_table: bool) -> Iterator[Diagnosis]:
     elif advice := checks_advice(workspace):
         first = "" if has_table else f"Run `turnlog init --workspace {shlex.quote(str(folder))}`. "
         yield Diagnosis(Status.NOTE, "checks", f"{name} has none, so its runs get no verdict.", first + advice)
+
+
+def _remotes(settings: Settings, config: AgentsConfig) -> Iterator[Diagnosis]:
+    # A service gets its user's name and home from its manager, and none of turnlog's variables matter to git.
+    shell = {name: value for name, value in settings.environment.items() if not name.startswith("TURNLOG_")}
+    environment = service_variables(settings.model_copy(update={"environment": shell}))
+    environment |= {name: shell[name] for name in ("HOME", "USER", "LOGNAME") if name in shell}
+    for workspace in config.workspaces.values():
+        if _is_usable(workspace.path) and shutil.which("git"):
+            yield from check_remote(workspace, environment, redactor_of(settings))
 
 
 def _is_usable(folder: Path) -> bool:

@@ -52,7 +52,7 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> S
     command = [*turnlog_command(), "serve", *workspace_arguments(settings)]
     for key in (key for key in _FLAGS if flags.get(key) is not None):
         command += [f"--{key.replace('_', '-')}", str(getattr(settings, key))]
-    given, variables = settings.environment, _variables(settings)
+    given, variables = settings.environment, service_variables(settings)
     try:
         text = manager.render(command, variables)
         text.encode()
@@ -77,7 +77,7 @@ def plan(settings: Settings, manager: Manager, flags: Mapping[str, object]) -> S
     return ServicePlan(text, warnings)
 
 
-def _variables(settings: Settings) -> dict[str, str]:
+def service_variables(settings: Settings) -> dict[str, str]:
     given = settings.environment
     variables = {"PATH": lasting_path(settings), **home_variables(settings)}
     declared = (name for provider in PROVIDERS.values() for name in provider.settings_variables)

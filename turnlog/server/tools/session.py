@@ -19,15 +19,15 @@ PLAIN_NAME = "subagent_session"
 _DESCRIPTION = """\
 Hand work to a coding agent on the user's machine, and steer it. By operation:
 describe: providers, profiles, workspaces and a guide.
-start: target, prompt; optional workspace, access, isolation, fromSessionId, model, thinking, attachments, \
-timeoutSeconds, operationId, queue, dependsOn, onLimit.
+start: target, prompt; optional workspace, access, isolation, branch, base, fromSessionId, model, thinking, \
+attachments, timeoutSeconds, operationId, queue, dependsOn, onLimit.
 resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision, and start's options from \
 access on (inherited when left out).
 respond: interactionId, decision; optional message. Ask the user first.
 status, delete: sessionId.
 stop: sessionId; optional runId.
 apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
-apply also takes expectedDiff and dryRun.
+commit, publish (push, open a pull request): sessionId, message. These and apply take expectedDiff.
 revert: runId; optional paths, dryRun. Undo the agent's file changes.
 list: sessions; optional workspace, limit, cursor.
 If the run is still live, wait for it with get. Trust its receipt over its answer."""

@@ -52,6 +52,8 @@ def workspaces_of(settings: Settings) -> dict[str, Workspace]:
             checks=each.checks,
             check_seconds=each.check_timeout or settings.check_timeout,
             fix_rounds=each.fix_rounds,
+            remote=each.remote,
+            pull_request=each.pull_request,
         )
         for name, each in settings.workspaces.items()
     }

@@ -87,7 +87,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         publisher = Publisher(store, Outbox(state.outbox))
         limits = UsageLimits(state.root / "limits", store.now, signals.send)
         catalog = Catalog(installed, limits, store, lease, machine_id)
-        files = Files(store, state, redactor, lease.id, catalog.workspace_folders)
+        files = Files(store, state, redactor, lease.id, catalog.workspace_folders, lambda: catalog.config)
         overview = Overview(store, catalog)
 
         flush_log = partial(flush_briefly, writer)
@@ -133,7 +133,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             supervisor,
             Turns(store, reader, submitter, supervisor, overview),
             Steering(store, machine_id, reader, signals, redactor, supervisor, overview),
-            Jobs(store, queries.rows, signals, catalog, supervisor, overview),
+            Jobs(store, queries.rows, signals, catalog, supervisor, overview, redactor),
         )
 
         chores: list[Chore] = [] if role is Role.COMMAND else [partial(keep_backfilling, store)]

@@ -106,6 +106,8 @@ async def test_every_operation_with_every_set_of_scopes_on_every_kind_of_session
             ("stop", session, go_on, own),
             ("revert", {"runId": run.id}, change, own),
             ("apply", session, change, own),
+            ("commit", session | {"message": "x"}, change, own),
+            ("publish", session | {"message": "x"}, FULL, own),
             ("discard", session, destroy, own),
             ("delete", session, destroy, own),
         ]

@@ -23,6 +23,8 @@ class Operation(StrEnum):
     LIST = "list"
     REVERT = "revert"
     APPLY = "apply"
+    COMMIT = "commit"
+    PUBLISH = "publish"
     DISCARD = "discard"
     DELETE = "delete"
 
@@ -44,11 +46,12 @@ _OPTIONS = (
     "result_schema",
 )
 _ON_SESSION = (("session_id",), ())
+_COMMITTING = (("session_id", "message"), ("expected_diff", "force"))
 
 # For each operation: what it needs, and what else it takes.
 ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Operation.DESCRIBE: ((), ()),
-    Operation.START: (("target", "prompt"), ("workspace", "isolation", "from_session_id", *_OPTIONS)),
+    Operation.START: (("target", "prompt"), ("workspace", "isolation", "branch", "base", "from_session_id", *_OPTIONS)),
     Operation.RESUME: (
         ("session_id", "prompt"),
         ("parent_run_id", "expected_revision", "target", "interrupt", *_OPTIONS),
@@ -59,6 +62,8 @@ ARGUMENTS: dict[Operation, tuple[tuple[str, ...], tuple[str, ...]]] = {
     Operation.LIST: ((), ("workspace", "limit", "cursor")),
     Operation.REVERT: (("run_id",), ("session_id", "paths", "dry_run")),
     Operation.APPLY: (("session_id",), ("expected_diff", "dry_run", "force")),
+    Operation.COMMIT: _COMMITTING,
+    Operation.PUBLISH: _COMMITTING,
     Operation.DISCARD: _ON_SESSION,
     Operation.DELETE: _ON_SESSION,
 }
@@ -116,6 +121,8 @@ class SessionArguments(Arguments):
         None, description="read: changes nothing. edit (default): edits files, asks for the rest. full: never asks."
     )
     isolation: Literal["none", "worktree"] = Field("none", description="worktree: its own git branch. Default none.")
+    branch: Setting | None = Field(None, description="The worktree's.")
+    base: Setting | None = Field(None, description="Where it starts. Same as branch: add to that one.")
     from_session_id: Text | None = Field(
         None, description="Review that session's work, given its diff. It edits unless access is read."
     )
@@ -147,14 +154,14 @@ class SessionArguments(Arguments):
     interaction_id: Text | None = Field(None, description="From the run's `pending`.")
     decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
-        None, description="respond: the reason, or a question's answer."
+        None, description="A commit's, or respond's reason or answer."
     )
     pattern: Text | None = Field(None, description='allow_session: also all that this covers, such as "pytest *".')
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only this one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
-    expected_diff: Text | None = Field(None, description="apply: the diffId that get gave. Refused if that is stale.")
+    expected_diff: Text | None = Field(None, description="The diffId from get. Refused if stale.")
     dry_run: bool = Field(False, description="Only say what would change. Default false.")
-    force: bool = Field(False, description="Land work whose checks did not pass. Default false.")
+    force: bool = Field(False, description="Pass failed checks or a secret. Default false.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 
@@ -174,6 +181,13 @@ class SessionArguments(Arguments):
             raise ValueError(f"`{self.operation}` does not take {_listed(strays)}. It takes {takes}.")
         if self.prompt is not None and self.prompt.isspace():
             raise ValueError("`prompt` is empty. Say what the agent should do.")
+        if self.operation in (Operation.COMMIT, Operation.PUBLISH) and not (self.message or "").strip():
+            raise ValueError("`message` is empty. Say what the commit does.")
+        for name in ("branch", "base"):
+            if (value := getattr(self, name)) and self.isolation != "worktree":
+                raise ValueError(f"`{name}` needs `isolation` worktree.")
+            if value and not value.isprintable():
+                raise ValueError(f"`{name}` must be a name on one line.")
         if self.queue and self.interrupt:
             raise ValueError("`queue` waits for the live turn, and `interrupt` stops it. Give one of them.")
         if self.pattern and self.decision is not Decision.ALLOW_SESSION:

@@ -135,6 +135,9 @@ class _Draft:
         access = self._access(place, target)
         now = self._store.now()
         starts_from, lacks = starting_point(self._dependencies if args.isolation == "worktree" else (), place)
+        if starts_from and args.base:
+            why = f"Its worktree starts from the work of {starts_from}, on which it depends. Leave "
+            raise TurnlogError(Code.INVALID_REQUEST, why, Argument("base"), " out.")
         turn = self._turn(place, target, attachments)
         turn = replace(turn, starts_from=starts_from, reply_by=now + round(args.wait * SECOND))
         _check_supported(target, access, turn)
@@ -281,6 +284,8 @@ class _Draft:
             folder=folder,
             client_id=self._caller.client_id,
             isolated=self._args.isolation == "worktree",
+            branch=self._args.branch or None,
+            base=self._args.base or None,
             guest_of=guest_of,
             queues_for_folder=self._args.queue,
         )
@@ -290,7 +295,7 @@ class _Draft:
         if session.machine_id != self._catalog.machine_id or session.worktree:
             return None
         folder = self._submitter.files.own_folder(self._caller.owner, session)
-        return self._submitter.files.check_isolation(folder) if session.isolated else None
+        return self._submitter.files.check_isolation(folder, session) if session.isolated else None
 
 
 def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], str]) -> dict[str, object] | None:

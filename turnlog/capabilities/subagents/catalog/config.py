@@ -22,6 +22,8 @@ class Workspace:
     checks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     check_seconds: float = limits.CHECK_SECONDS
     fix_rounds: int = 0
+    remote: str | None = None
+    pull_request: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,5 +1,6 @@
 """`Files`: everything that delegation does with a session's files."""
 
+import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from anyio.to_thread import run_sync
 
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import Access
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Warned
@@ -19,17 +21,24 @@ from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, real_path
 
+from ..catalog.config import AgentsConfig, Workspace
+from ..processes.environment import child_environment
 from . import moves
 from .authorship.timeline import Timeline
 from .closing import Closing
+from .git.remotes import Remote, users_environment
+from .git.runner import Git
+from .publishing.hooks import HookChanges, Place
+from .publishing.jobs import Publishing
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
-from .snapshots.folder import remove_tree
+from .snapshots.folder import SnapshotFolder, remove_tree
 from .snapshots.receipts import Changes, Postponed, Receipts
 from .undo.atomic_edits import AtomicEdits
 from .undo.reverts import Reverts
 from .verdicts import Verdicts
 from .worktree_jobs import WorktreeJobs
+from .worktrees.branches import Wanted
 from .worktrees.checkouts import Worktrees, run_setup
 from .worktrees.copying import copy_in
 from .worktrees.inheriting import create_from
@@ -50,11 +59,13 @@ class Files:
         redactor: Redactor,
         lease_id: str,
         workspaces: Callable[[], Mapping[str, Path]] = dict,
+        config: Callable[[], AgentsConfig | None] = lambda: None,
     ) -> None:
         self._store = store
         self._state = state = StateFolder(real_path(state.root))
         self._redactor = redactor
         self._workspaces = workspaces
+        self._config = config
         self._active_runs = active_runs = ActiveRuns(store, state)
         self._worktrees = worktrees = Worktrees(state)
         self._removal = removal = Removal(store, state, redactor, active_runs, worktrees)
@@ -67,6 +78,33 @@ class Files:
         self._worktree_jobs = WorktreeJobs(
             store, redactor, active_runs, atomic_edits, worktrees, removal, diffs, self.verdicts
         )
+        self._publishing = Publishing(
+            store=store,
+            state=state,
+            redactor=redactor,
+            active_runs=active_runs,
+            atomic_edits=atomic_edits,
+            worktrees=worktrees,
+            diffs=diffs,
+            verdicts=self.verdicts,
+            environment=self._users_environment,
+        )
+
+    def _users_environment(self) -> dict[str, str]:
+        return users_environment(child_environment(config) if (config := self._config()) else os.environ)
+
+    def _workspace_of(self, session: Session) -> Workspace | None:
+        """By its folder, and of several for one folder, by its name."""
+        known = config.workspaces.values() if (config := self._config()) else ()
+        found = [each for each in known if each.path == Path(session.folder or "")]
+        name = (session.workspace or "").partition("@")[0]
+        return next((each for each in found if each.name == name), found[0] if found else None)
+
+    def _wanted(self, session: Session, folder: Path) -> Wanted:
+        remote = None
+        if session.base and (workspace := self._workspace_of(session)) and workspace.remote:
+            remote = Remote(workspace.remote, Git(folder, inherited=self._users_environment()).without_hooks())
+        return Wanted(branch=session.branch, base=session.base, remote=remote)
 
     def follow(self, owner: str, session: Session) -> Session:
         """One of this machine's sessions, moved to where its workspace is now."""
@@ -81,9 +119,9 @@ class Files:
                 self._worktrees.link(session.id, Path(session.folder or ""))
         return session
 
-    def check_isolation(self, folder: Path) -> str | None:
+    def check_isolation(self, folder: Path, session: Session | None = None) -> str | None:
         """Raise if no worktree can be made from `folder`. Gives a note if it has uncommitted changes."""
-        return self._worktrees.check(folder)
+        return self._worktrees.check(folder, self._wanted(session, folder) if session else Wanted())
 
     def own_folder(self, owner: str, session: Session) -> Path:
         """The session's `folder`. Raises if that is gone."""
@@ -154,8 +192,8 @@ class Files:
     def _create_worktree(self, owner: str, session: Session, starts_from: str | None) -> WorktreeRecord:
         folder = self.own_folder(owner, session)
         if starts_from:
-            return create_from(self._worktrees, session.id, folder, starts_from)
-        return self._worktrees.create(session.id, folder)
+            return create_from(self._worktrees, session.id, folder, self._wanted(session, folder), starts_from)
+        return self._worktrees.create(session.id, folder, self._wanted(session, folder))
 
     def _look_at_host(self, owner: str, session: Session) -> None:
         """Store the diff of the worktree in which a reviewer is about to work. Its digest reads the store."""
@@ -191,7 +229,16 @@ class Files:
 
     def begin(self, owner: str, run: Run, folder: Path) -> Timeline | None:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
-        return self._receipts.begin(owner, run, folder)
+        timeline = self._receipts.begin(owner, run, folder)
+        if run.access is not Access.READ and timeline and (repository := timeline.repository):
+            with suppress(TurnlogError, OSError):
+                worktree = self._worktrees.record(self._worktrees.session_in(folder) or run.session_id or "")
+                self._hook_changes(run).begin(run.id, Place.of(repository, worktree))
+        return timeline
+
+    def _hook_changes(self, run: Run) -> HookChanges:
+        session_id = self._worktrees.session_in(run.folder) or run.worktree_of or run.session_id or ""
+        return HookChanges(SnapshotFolder.of(self._state, session_id), self._users_environment())
 
     def settle(self, run: Run, timeline: Timeline | None) -> None:
         """Take the closing snapshot ahead of `close`, so that what is written from now on is not the run's change."""
@@ -200,6 +247,8 @@ class Files:
 
     def close(self, run: Run, timeline: Timeline | None = None) -> Changes:
         """Take the closing snapshot, after a restart with no `timeline`. It never raises, and needs no database."""
+        with suppress(TurnlogError, OSError):
+            self._hook_changes(run).end(run.id)
         return self._closing.close(run, timeline)
 
     @property
@@ -224,6 +273,8 @@ class Files:
             ways = {
                 JobKind.REVERT: self._revert,
                 JobKind.APPLY: self._apply,
+                JobKind.COMMIT: self._commit,
+                JobKind.PUBLISH: self._commit,
                 JobKind.DISCARD: self._worktree_jobs.discard,
                 JobKind.DIFF: self._diff,
             }
@@ -247,6 +298,11 @@ class Files:
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
         self._worktrees.existing(session)
         return self._worktree_jobs.apply(owner, job, session, self.own_folder(owner, session).resolve())
+
+    def _commit(self, owner: str, job: Job, session: Session) -> JobResult:
+        self.catch_up()
+        folder = self.folder_of(owner, session)
+        return self._publishing.perform(owner, job, session, folder, self._workspace_of(session))
 
     def _diff(self, owner: str, job: Job, session: Session) -> JobResult:
         return JobResult(diff_id=self._look(owner, session))

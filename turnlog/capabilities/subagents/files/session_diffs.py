@@ -58,13 +58,20 @@ class SessionDiffs:
     def _after(self, run: Run, changes: Changes) -> Iterator[SessionDiff]:
         session_id = run.session_id or run.id
         if changes.files and not self._worktrees.record(session_id):
-            edits = _total(SnapshotFolder.of(self._state, session_id), run.id)
+            edits = _total(SnapshotFolder.of(self._state, session_id), run.id).edits
             diff_id, text = edits_id(edits), self._patch(session_id, edits)
             yield SessionDiff(session_id=session_id, id=diff_id, text=text, contents=diff_id)
         host = self._worktrees.session_in(run.folder) or session_id
         if (record := self._worktrees.record(host)) and record.ready and record.present and record.workspace:
             work = find_work(record, self._worktrees.objects(host), whole=False)
             yield replace(self._without_text(host, work), text=self._patch(host, work.inside))
+
+    def of_runs(self, session_id: str) -> tuple[str, dict[str, RunRecord]]:
+        """For a session without a worktree: the id of its diff, and what each run changed, in order."""
+        snapshots = SnapshotFolder.of(self._state, session_id)
+        total = _total(snapshots, "")
+        records = {name: record for name in total.runs if (record := load(RunRecord, snapshots.run(name)))}
+        return edits_id(total.edits), records
 
     def keep(self, owner: str, session_id: str, work: Work) -> str:
         """Store the diff of this work as the session's newest, and give its id."""
@@ -93,7 +100,7 @@ class SessionDiffs:
         return f"{patch.text}[turnlog: not shown above: {named(unseen)}]\n" if unseen else patch.text
 
 
-def _total(snapshots: SnapshotFolder, run_id: str) -> Edits:
+def _total(snapshots: SnapshotFolder, run_id: str) -> _Total:
     """Add the run that has just ended to the session's total. So the order is that of the ends, whatever the clock did.
 
     Only runs that 0.1.0 recorded, or whose total could not be saved, are ordered by their times.
@@ -103,10 +110,12 @@ def _total(snapshots: SnapshotFolder, run_id: str) -> Edits:
     unseen = {each.stem for each in snapshots.runs.glob("[!.]*")}.difference(total.runs)
     records = {name: record for name in unseen if (record := load(RunRecord, snapshots.run(name)))}
     edits = total.edits
-    for name in sorted(records, key=lambda name: (name == run_id, records[name].at)):
+    order = sorted(records, key=lambda name: (name == run_id, records[name].at))
+    for name in order:
         for file, edit in records[name].edits.items():
             edits[file] = Edit(edits.get(file, edit).before, edit.after)
         edits = effective(edits)
+    total = _Total([*total.runs, *order], edits)
     with suppress(OSError):
-        save(path, _Total([*total.runs, *records], edits))
-    return edits
+        save(path, total)
+    return total

@@ -1,4 +1,4 @@
-"""`revert`, `apply`, `discard` and `delete`. Each is stored as a job, which the session's machine carries out."""
+"""`revert`, `apply`, `commit`, `publish`, `discard` and `delete`. Each is stored as a job for the session's machine."""
 
 from functools import partial
 
@@ -10,6 +10,7 @@ from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.replies.truncation import fit
 from turnlog.capabilities.history.query.replies.views import file_view, present, session_view
 from turnlog.capabilities.history.query.signals import Signals
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Advice
 from turnlog.model.errors import Code, TurnlogError
@@ -26,11 +27,20 @@ from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
 
 _WAIT_SECONDS = 30
+_NEEDS = {JobKind.DELETE: Access.READ, JobKind.DISCARD: Access.READ, JobKind.PUBLISH: Access.FULL}
+"""For any other it is `edit`."""
 
 
 class Jobs:
     def __init__(
-        self, store: Store, rows: Overlay, signals: Signals, catalog: Catalog, supervisor: Supervisor, locator: Locator
+        self,
+        store: Store,
+        rows: Overlay,
+        signals: Signals,
+        catalog: Catalog,
+        supervisor: Supervisor,
+        locator: Locator,
+        redactor: Redactor,
     ) -> None:
         self._store = store
         self._rows = rows
@@ -38,6 +48,7 @@ class Jobs:
         self._catalog = catalog
         self._supervisor = supervisor
         self._locator = locator
+        self._redactor = redactor
 
     async def submit(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
         job = await self._supervisor.accept(partial(self.add, caller, args), lambda job: job.id)
@@ -57,7 +68,7 @@ class Jobs:
         """Check the request and store it. It blocks."""
         store, kind, here = self._store, JobKind(args.operation), self._catalog.machine_id
         permissions = Permissions.of(caller, store, here)
-        permissions.require(Access.READ if kind in (JobKind.DELETE, JobKind.DISCARD) else Access.EDIT, str(kind))
+        permissions.require(_NEEDS.get(kind, Access.EDIT), str(kind))
         session = session_named(store, caller.owner, args)
         permissions.require_for_job(session, kind)
         machine_id = session.machine_id or here
@@ -67,7 +78,11 @@ class Jobs:
                     Code.NOT_FOUND, "That session's machine is not known here. Run `turnlog serve` on it."
                 )
             machine_id = here  # its files are out of reach, but its history is not
-        now = next_time(session, store.now())  # a revert becomes a run of this time
+        message = args.message and self._redactor.text(args.message)
+        if message != args.message and not args.force:
+            advice = "Reword it, or use `force` to commit it as history would keep it, redacted."
+            raise TurnlogError(Code.INVALID_REQUEST, f"Redaction finds a secret or a NUL in the `message`. {advice}")
+        now = next_time(session, store.now())  # its run has this time
         job = Job(
             id=new_id(Prefix.JOB, now),
             kind=kind,
@@ -81,6 +96,7 @@ class Jobs:
             expected_diff=args.expected_diff,
             dry_run=args.dry_run,
             force=args.force,
+            message=message,
             areas=areas_of(kind, session),
         )
         return unless_busy(lambda: store.add_job(caller.owner, job), self._supervisor.reconcile)
@@ -97,13 +113,16 @@ class Jobs:
             reply["deletedSessionId"] = job.session_id
         else:
             reply["files"] = [file_view(file) for file in done.files]
-        undo = f"{Advice.UNDO} {done.run_id}" if done.run_id else None
+        undo = f"{Advice.UNDO} {done.run_id}" if done.run_id and job.kind is JobKind.REVERT else None
         return present(
             reply
             | {
                 "dryRun": job.dry_run or None,
                 "diffId": done.diff_id,
                 "runId": done.run_id,
+                "commit": done.commit,
+                "pushed": list(done.pushed) or None,
+                "url": done.url,
                 "next": joined(done.note, undo),
             }
         )

@@ -304,4 +304,7 @@ class OperationReply(DetailReply, total=False):
     files: list[FileView]
     runId: str | None
     diffId: str | None
+    commit: str | None
+    pushed: list[str] | None
+    url: str | None
     deletedSessionId: str

@@ -125,6 +125,7 @@ class Timeline:
         self.calls = Calls(redactor, read_only=read_only)
         self.clock = Clock(snapshot.seen.at)
         self.looked_at = snapshot.seen.at
+        self.repository = snapshot.baseline.repository
         """When the last look began."""
         self._directory = directory
         self._snapshot = snapshot

@@ -66,11 +66,14 @@ class Running:
 class Git:
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    inherited: Mapping[str, str] | None = None
+    """In place of this process's environment, with its GIT_* variables, for git that acts as the user."""
 
     @contextmanager
     def start(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> Iterator[Running]:
         """Start git without waiting for it, so that several can work at once. It is killed when the block ends."""
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "TURNLOG_"))}
+        own = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "TURNLOG_"))}
+        environment = own if self.inherited is None else dict(self.inherited)
         environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **self.variables}
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
             given.write(stdin)
@@ -115,7 +118,10 @@ class Git:
         """For a command that writes. git 2.54 has hooks in its configuration, which `core.hooksPath` leaves on."""
         events = fields(self.attempt("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$").output)
         disabled = {f"{name.removesuffix('.event')}.enabled": "false" for name in events}
-        return replace(self, variables={**self.variables, **as_variables(disabled)})
+        return replace(self, variables={**self.variables, **as_variables(disabled)}) if disabled else self
+
+    def is_ancestor(self, earlier: str, later: str) -> bool:
+        return self.attempt("merge-base", "--is-ancestor", earlier, later).code == 0
 
     def commit_of(self, name: str) -> str | None:
         return self.attempt("rev-parse", "-q", "--verify", name).output.decode().strip() or None

@@ -19,6 +19,8 @@ from ..git.runner import Git
 from ..snapshots import capture
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 from ..snapshots.objects import Objects
+from . import branches
+from .branches import Base, Wanted
 from .record import WorktreeRecord
 from .work import Work, find_work
 
@@ -61,8 +63,11 @@ class Worktrees:
         path = Path(folder or "")
         return path.relative_to(self._state.worktrees).parts[0] if self._state.worktrees in path.parents else None
 
-    def check(self, folder: Path) -> str | None:
+    def check(self, folder: Path, wanted: Wanted) -> str | None:
         repository, commit = _origin(folder)
+        branches.check(repository, wanted)
+        if wanted.base:
+            return None
         # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
         filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output
         unfiltered = [word for name in os.fsdecode(filters).splitlines() for word in ("-c", f"{name}=")]
@@ -136,25 +141,28 @@ class Worktrees:
                 record = replace(record, common=moved.common, start=start)
         self.keep(session_id, replace(record, workspace=str(workspace)))
 
-    def create(self, session_id: str, folder: Path, base: str | None = None) -> WorktreeRecord:
-        """At the commit `base`, or HEAD. The caller removes it again if this, or anything after it, fails."""
+    def create(self, session_id: str, folder: Path, wanted: Wanted, base: Base | None = None) -> WorktreeRecord:
+        """At `base`, or the one that is wanted. The caller removes it again if this, or anything after it, fails."""
         self.remove(session_id)
-        repository, head = _origin(folder)
-        commit = base or head
+        repository, _ = _origin(folder)
+        branches.check(repository, wanted)
+        base = base or branches.find_base(repository, wanted)
         snapshots, root = SnapshotFolder.of(self._state, session_id), private_folder(self._state.worktrees) / session_id
         remove_tree(snapshots.runs)  # these are the records of a discarded worktree
-        # git cannot have both a branch `turnlog` and branches below it.
-        branch = f"turnlog{'-' if repository.git.commit_of('refs/heads/turnlog') else '/'}{session_id}"
-        record = WorktreeRecord(
-            worktree=Worktree(str(root), branch, commit),
-            common=repository.common,
-            prefix=repository.prefix,
-            workspace=str(folder),
-        )
-        self.keep(session_id, record)
-        # git trips over another worktree that is half made. The slow part, the checkout, needs no lock.
+        # git trips over another worktree that is half made, and a record must never name a branch that is another's.
+        # The slow part, the checkout, needs no lock.
         with locked(self._state.locks / "worktrees.lock"):
-            adding = ("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), commit)
+            branch = branches.local_name(repository.git, session_id, wanted, base.branch)
+            record = WorktreeRecord(
+                worktree=Worktree(str(root), branch, base.commit),
+                common=repository.common,
+                prefix=repository.prefix,
+                workspace=str(folder),
+                base_branch=base.branch,
+                goes_on_with=base.branch if branches.goes_on(wanted, base.branch) else None,
+            )
+            self.keep(session_id, record)
+            adding = ("worktree", "add", "--no-checkout", "--no-track", "-b", branch, str(root), base.commit)
             repository.git.without_hooks().run(*adding)
         checkout = ("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
         Git(root).without_hooks().run(*checkout, seconds=_CHECKOUT_SECONDS)

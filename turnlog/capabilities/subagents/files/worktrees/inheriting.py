@@ -11,12 +11,13 @@ from turnlog.model.errors import Code, TurnlogError
 from ..git.runner import Git
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edit, same
+from .branches import Base, Wanted
 from .checkouts import Worktrees
 from .record import WorktreeRecord
 from .work import find_work
 
 
-def create_from(worktrees: Worktrees, session_id: str, folder: Path, source_id: str) -> WorktreeRecord:
+def create_from(worktrees: Worktrees, session_id: str, folder: Path, wanted: Wanted, source_id: str) -> WorktreeRecord:
     """As `Worktrees.create`. Ignored files, and those that only the other's `setup` wrote, are not taken."""
     source = worktrees.record(source_id)
     if not (source and source.ready and source.present):
@@ -27,7 +28,8 @@ def create_from(worktrees: Worktrees, session_id: str, folder: Path, source_id: 
         )
     theirs, ours = worktrees.objects(source_id), worktrees.objects(session_id)
     work = find_work(source, theirs, whole=False)
-    source, record = work.record, worktrees.create(session_id, folder, source.worktree.base_commit)
+    base = Base(source.worktree.base_commit, source.base_branch)
+    source, record = work.record, worktrees.create(session_id, folder, wanted, base)
     # What the workspace already has of that work is not new here either.
     shared = {path: state for path, state in source.settled.items() if path not in source.before_own_steps}
     there, here = Disk(source.root), Disk(record.root)

@@ -17,12 +17,17 @@ class WorktreeRecord:
     """Written before git is asked for anything, so that whatever a killed process left can be removed."""
 
     worktree: Worktree
+    """With the branch that was made for it, whatever is checked out now."""
     common: str
     """The repository's own folder."""
     prefix: str
     """Where the workspace lies in the repository."""
     workspace: str = ""
     """The session's folder. `Worktrees.link` fills it in where 0.1.0 wrote the record."""
+    base_branch: str | None = None
+    """The branch that it started from, if any."""
+    goes_on_with: str | None = None
+    """An existing branch to which it is pushed, in place of its own."""
     start: Snapshot | None = None
     ready: bool = False
     """Whether it is checked out and set up."""

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Session
+from turnlog.model.records import Session, SessionOutcome
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
@@ -69,10 +69,15 @@ class Removal:
             work = self._worktrees.remaining_work(session)
             # What the user has brought over in some other way, such as a merge of the branch, is not lost.
             plan, left = applying.plan(work, self._worktrees.objects(session.id)), left_behind(work)
+            landing = session.landing
+            published = landing and (landing.outcome, landing.contents) == (
+                SessionOutcome.PUBLISHED,
+                work.contents_id(),
+            )
             by_hand = added_by_hand(self._store, owner, session, work)
         except (TurnlogError, OSError) as error:
             return f"its worktree could not be checked ({error}). Discard the worktree, and then delete."
-        pending = {*plan.edits, *plan.conflicts}
+        pending = set() if published else {*plan.edits, *plan.conflicts}
         found = [f"changes to {named(pending)}"] if pending else []
         found += left.phrases()
         if by_hand:

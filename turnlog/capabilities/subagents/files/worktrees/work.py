@@ -111,7 +111,7 @@ def _caught_up(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
     git, earlier = Git(record.root), record.shared_commit or record.worktree.base_commit
     users = Git(Path(record.workspace)).commit_of("HEAD") or earlier
     shared = git.attempt("merge-base", "HEAD", users).output.decode().strip() or earlier
-    if shared == earlier or git.attempt("merge-base", "--is-ancestor", earlier, shared).code:
+    if shared == earlier or not git.is_ancestor(earlier, shared):
         return record
     rows = fields(git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=all", earlier, shared))
     changed = {path: row[1:].split() for row, path in zip(rows[::2], rows[1::2], strict=True)}

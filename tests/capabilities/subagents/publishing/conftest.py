@@ -1,0 +1,8 @@
+import pytest
+
+from .project import Project
+
+
+@pytest.fixture
+def project(home):
+    return Project(home)
