@@ -154,7 +154,12 @@ def list_sessions(
     reply = head.copy()
     if not (sessions or cursor) and (hint := why_no_sessions(sources, caller.owner, where)):
         reply["next"] = hint
-    reply["sessions"] = [views.session_view(session) for session in sessions[:limit]]
+    reply["sessions"] = [
+        views.session_view(
+            each, last=sources.rows.get_run(caller.owner, each.last_run_id) if each.last_run_id else None
+        )
+        for each in sessions[:limit]
+    ]
     return fit_page(
         reply,
         "sessions",

@@ -164,6 +164,8 @@ class SessionView(Cuttable, total=False):
     revision: Required[int]
     activeRunId: str | None
     lastRunStatus: str | None
+    verdict: str | None
+    warningCount: int | None
     title: str | None
     provider: Required[str]
     profile: str | None

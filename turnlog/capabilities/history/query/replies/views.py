@@ -235,7 +235,7 @@ def interaction_view(interaction: Interaction) -> InteractionView:
     )
 
 
-def session_view(session: Session, totals: Sequence[Group] = ()) -> SessionView:
+def session_view(session: Session, totals: Sequence[Group] = (), last: Run | None = None) -> SessionView:
     """`totals` are the sums of its turns, in any groups."""
     tree, landing = session.worktree, session.landing
     return present(
@@ -245,6 +245,8 @@ def session_view(session: Session, totals: Sequence[Group] = ()) -> SessionView:
             revision=session.revision,
             activeRunId=session.active_run_id,
             lastRunStatus=session.last_run_status.value if session.last_run_status else None,
+            verdict=last.verdict.value if last and last.verdict else None,
+            warningCount=last.warning_count if last else None,
             title=session.title,
             provider=session.provider,
             profile=session.profile,
