@@ -26,7 +26,7 @@ TURNLOG = str(Path(sys.executable).with_name("turnlog"))
 class Server:
     def __init__(self, process, port, token, stack):
         self.process = psutil.Process(process.pid)
-        self._port, self._token, self._stack = port, token, stack
+        self.port, self._token, self._stack = port, token, stack
         deadline = time.monotonic() + PATIENCE
         while True:
             try:
@@ -38,7 +38,7 @@ class Server:
                 time.sleep(0.002)
 
     def connect(self, token=None):
-        return self._stack.enter_context(closing(Wire(self._port, token or self._token)))
+        return self._stack.enter_context(closing(Wire(self.port, token or self._token)))
 
     def megabytes(self):
         return self.process.memory_info().rss / MB

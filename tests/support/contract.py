@@ -125,6 +125,7 @@ READS = {
     "list_sessions": lambda store, owner: store.list_sessions(owner, SessionFilter(), ALL),
     "list_diffs": lambda store, owner: store.list_diffs(owner, "ses_idle"),
     "list_links": lambda store, owner: store.list_links(owner, "ses_idle"),
+    "runs_with_part": lambda store, owner: store.runs_with_part(owner, "ses_idle", Part.RESULT),
     "read_diff": lambda store, owner: store.read_diff(owner, "ses_idle", "first", 0, 9),
     "find_ids": lambda store, owner: store.find_ids(owner, "_", 99),
     "live_runs": lambda store, owner: store.live_runs(owner),

@@ -184,6 +184,10 @@ class SessionHasLiveRun(TurnlogError):
     """The kind of `busy` that `queue` and `interrupt` get past."""
 
 
+class StaleRevision(TurnlogError):
+    """The kind of `conflict` in which a session has gone on since its caller read it."""
+
+
 def _busy(session: Session, with_what: str) -> str:
     return f"The session {session.id} is busy with {with_what}. Wait for it to end."
 
@@ -251,7 +255,7 @@ def check_admission(
     if not admission.queue:
         check_no_job(session, job)
     if admission.expected_revision not in (None, session.revision):
-        raise TurnlogError(
+        raise StaleRevision(
             Code.CONFLICT,
             f"The session is at revision {session.revision}, not {admission.expected_revision}. "
             "Read it again before you go on.",

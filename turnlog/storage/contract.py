@@ -124,6 +124,11 @@ class HistoryStore(ABC):
         every = Window(limit=_ALL_ROWS, descending=False)
         return [Link.of(row.run) for row in self.list_runs(owner, RunFilter(session_id=session_id), every).rows]
 
+    def runs_with_part(self, owner: str, session_id: str, part: Part) -> list[Run]:
+        """The session's runs that hold this part or, being live, may come to. Newest first."""
+        rows = self.list_runs(owner, RunFilter(session_id=session_id), Window(limit=_ALL_ROWS)).rows
+        return [row.run for row in rows if row.run.live or self.read_part(owner, row.run.id, part, 0, 1)]
+
     def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
         """The session's latest diffs, from the one that was put last. A store that keeps none has none."""
         return []

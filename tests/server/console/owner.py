@@ -44,6 +44,11 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.text += data
 
+    @property
+    def run_id(self):
+        """The run whose page this is, or at which a conversation was opened."""
+        return self.reply.url.params.get("turn") or self.reply.url.path.removeprefix("/runs/")
+
     def form(self, operation=None):
         """The hidden fields of that operation's form, or of the last."""
         return next(form for form in reversed(self.forms) if operation in (None, form.get("operation")))
@@ -67,12 +72,12 @@ async def visit(server, path, status=200):
 async def press(server, page, operation=None, **fields):
     """Post one of a page's forms, and give the page that follows."""
     data = page.form(operation) | fields
-    return Page(await server.http.post(page.reply.url.path, data=data, follow_redirects=True))
+    return Page(await server.http.post(page.reply.url, data=data, follow_redirects=True))
 
 
 async def settled(server, page):
     """The run of this page, as the tools show it, once it has ended or waits."""
-    arguments = GetArguments.parse({"id": page.reply.url.path.removeprefix("/runs/"), "waitSeconds": 45})
+    arguments = GetArguments.parse({"id": page.run_id, "waitSeconds": 45})
     while True:
         run = (await server.app.web.runtime.reader.get(CONSOLE, arguments))["run"]
         if run["status"] not in ("queued", "running"):

@@ -161,11 +161,14 @@ def fill(store):
     session = done.session_id
     tree = Worktree("/home/you/.local/state/turnlog/worktrees/7f3a", "turnlog/checkout-charges-twice", "4be91c07d2" * 4)
     store.set_worktree(stores.OWNER, session, tree)
-    play(store, "Try a lock on the order instead", 80 * MINUTE, session=session, calls=CALLS[:4])
+    side = play(store, "Try a lock on the order instead", 80 * MINUTE, session=session, calls=CALLS[:4])
     play(store, "Does that lock hold across two workers?", 70 * MINUTE, session=session, calls=CALLS[:2])
     branch = {"branch_from": done.id, "expected_revision": 3, "ends": Outcome.failed(LIMITED)}
     failed = play(store, "test_partial still fails. Fix that too.", 50 * MINUTE, session=session, **branch)
-    play(store, "Take over, and fix test_partial", 40 * MINUTE, "codex", session, calls=CALLS[1:5])
+    fixed = (Said("`test_partial` read a key that refunds no longer have. It passes now.", True),)
+    play(store, "Take over, and fix test_partial", 40 * MINUTE, "codex", session, calls=CALLS[1:5], events=fixed)
+    rival = (Said("I made `charge()` give up after one timeout, so it **cannot** charge twice.", True),)
+    play(store, PROMPT, 94 * MINUTE, "codex", calls=CALLS[:3], events=rival, files=FILES)
 
     build = (*CALLS[:2], ("Bash", "npm run build", None, None, None))
     live = play(store, "Upgrade the storefront to Vite 7", 3 * MINUTE, "codex", calls=build, ends=None, client="Claude")
@@ -179,7 +182,7 @@ def fill(store):
     )
     asks = [Asked(key="q", ask=question), Asked(key="e", ask=edit)]
     asking = play(store, "Move the product pages to /catalogue", 14 * MINUTE, "gemini", events=asks, ends=None)
-    return SimpleNamespace(done=done, failed=failed, live=live, waiting=waiting, asking=asking)
+    return SimpleNamespace(done=done, side=side, failed=failed, live=live, waiting=waiting, asking=asking)
 
 
 def pages(runs):
@@ -193,6 +196,9 @@ def pages(runs):
         "diff": f"{done}/diff",
         "output": f"{done}/text/output",
         "session": f"/sessions/{runs.done.session_id}",
+        "branch": f"/sessions/{runs.done.session_id}?turn={runs.side.id}",
+        "asked": f"/sessions/{runs.waiting.session_id}",
+        "compare": f"/sessions/{runs.done.session_id}/compare",
         "new": "/new",
         "usage": "/usage",
         "server": "/usage?server=github",

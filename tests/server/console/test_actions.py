@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.server.console.owner import holding, make_repository, press, serving, settled, start, visit
+from tests.server.console.owner import holding, make_repository, press, settled, start, visit
 from tests.support import stores
 from turnlog.model.records import Ask, AskKind
 
@@ -27,7 +27,8 @@ async def test_a_task_and_its_follow_up_are_each_sent_once(server, home):
     pages = await twice(server, await visit(server, "/new"), prompt="SAY one\r\nSAY two", target="standin")
     assert len({each.reply.url for each in pages}) == 1
     run = await settled(server, pages[0])
-    assert (run["client"], run["url"]) == ("console", str(pages[0].reply.url))
+    assert (run["client"], run["url"]) == ("console", f"{server.url}/runs/{run['id']}")
+    assert pages[0].reply.url.path == f"/sessions/{run['sessionId']}"
 
     pages = await twice(server, await page_of(server, run), "resume", prompt="SAY three")
     assert (await settled(server, pages[2]))["parentRunId"] == run["id"]
@@ -126,7 +127,7 @@ async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, h
     first, again = await press(server, form, **task), await press(server, form, **task)
     assert ("has uncommitted changes" in first.all(NOTE)[0], again.all(NOTE)) == (True, [])
     run = await settled(server, first)
-    (link,) = (await page_of(server, run)).all(r'href="([^"]*)">Apply or discard')
+    (link,) = (await page_of(server, run)).all(r'href="([^"]*)#diff">Apply or discard')
     page = await visit(server, link)
     assert "notes.txt" in page.text
     refused = await press(server, page, "delete")
@@ -136,11 +137,11 @@ async def test_a_worktree_is_applied_discarded_and_its_session_deleted(server, h
     assert "Applied 1 file." in (await press(server, page, "apply")).text
     assert (home.shop / "notes.txt").read_text() == "hello\n"
     assert "nothing new to apply" in (await press(server, page, "apply")).text
-    tags = r'id="(?:outcome|newer-work)">(.*?)<'
-    assert (await visit(server, link)).all(tags) == ["applied"]
+    tags = r'class="tag landed[^>]*>(.*?)<'
+    assert (await visit(server, link)).all(tags) == ["applied"] * 2
     reverted = await press(server, await page_of(server, run), "revert")
     assert reverted.all(NOTE)[0].endswith("What was applied stays in the workspace until you apply again.")
-    assert (await visit(server, link)).all(tags) == ["applied", "newer work since"]
+    assert (await visit(server, link)).all(tags) == ["applied", "newer work since"] * 2
     assert "Its changes were reverted." in (await page_of(server, run)).text
     await twice(server, page, "discard")
     assert server.store.get_session(stores.OWNER, run["sessionId"]).worktree is None
@@ -165,30 +166,6 @@ async def test_apply_brings_only_the_diff_that_the_page_showed(server, home):
     applied = await press(server, refused, "apply")
     assert "Applied 2 files." in applied.text and "applied is left out" in applied.text
     assert "last known diff" in (await press(server, applied, "discard")).text
-
-
-async def test_a_session_shows_its_branches_hand_overs_and_reverts(home):
-    home.add_standin("other")
-    async with serving(home) as server:
-
-        async def follow(run, prompt, **fields):
-            return await settled(
-                server, await press(server, await page_of(server, run), "resume", prompt=prompt, **fields)
-            )
-
-        first = await start(server, "SAY one")
-        left = await follow(first, "WRITE a.txt two")
-        revert = await settled(server, await press(server, await page_of(server, left), "revert"))
-        branched = await follow(first, "SAY three", parentRunId=first["id"], target="other")
-        page = await visit(server, f"/sessions/{first['sessionId']}")
-    assert page.all(r'<li class="row ([^"]*)" id="(?:run_\w+)"') == [
-        "depth-0",
-        "depth-1 fork",
-        "depth-1 tip",
-        "depth-0 tip",
-    ]
-    assert page.ids("run_") == [run["id"] for run in (first, left, revert, branched)]
-    assert page.all(r'<span class="tag[^>]*>([A-Z].*?)<') == ["Branch", "Handed over from standin", "Current turn"]
 
 
 async def test_a_client_is_revoked_and_no_other(server, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.server.console import showcase
-from tests.server.console.owner import enter, holding, make_repository, serving, start, visit
+from tests.server.console.owner import enter, holding, make_repository, press, serving, settled, start, visit
 from tests.support import stores, web
 from tests.support.agents import ROOT
 from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE
@@ -58,7 +58,8 @@ async def test_the_owner_starts_approves_reviews_and_reverts_a_task(home, model,
         await check(page)
         await button(page, "Allow").click()
 
-        await expect(page.locator(".pill")).to_have_text("Running")
+        await expect(page.locator(".turn .pill")).to_have_text("Running")
+        await page.get_by_role("link", name="Details").click()
         await expect(page.get_by_role("group", name="Live output")).to_contain_text("echo marzipan")
         (home.root / "go").touch()
         await expect(page.locator("#answer strong")).to_have_text("pass")
@@ -102,12 +103,12 @@ async def test_it_works_without_javascript(server, home, open_page):
     await page.goto(f"{server.url}/new")
     await page.get_by_label("Prompt").fill("WRITE notes.txt hello")
     await button(page, "Start task").click()
-    await page.wait_for_url("**/runs/*")
-    while await page.locator(".pill").inner_text() != "Completed":
+    await page.wait_for_url("**/sessions/*")
+    while await page.locator(".pill").count():
         await page.reload()
     await button(page, "Revert").click()
     await button(page.get_by_role("dialog"), "Revert").click()
-    await page.get_by_role("link", name="Runs", exact=True).click()
+    await page.get_by_label("Main").get_by_role("link", name="Runs").click()
     await page.get_by_role("searchbox").fill("hello")
     await button(page, "Search").click()
     await page.wait_for_url("**/?query=hello*")
@@ -189,7 +190,7 @@ async def test_a_prompt_too_long_for_a_form_is_kept_and_not_sent(server, open_pa
     page = await open_page()
     await enter(page, server)
     await page.goto(f"{server.url}/new")
-    await page.get_by_label("Prompt").fill("é" * 12_000)
+    await page.get_by_label("Prompt").fill("é" * 500_001)
     await button(page, "Start task").click()
     assert "too long" in await page.get_by_label("Prompt").evaluate("field => field.validationMessage")
 
@@ -225,3 +226,59 @@ async def test_a_request_that_has_only_just_appeared_takes_no_click(server, open
         return [atFirst, isHit()];
     }"""
     assert await button(page, "Allow").evaluate(is_hit) == [False, True]
+
+
+async def test_a_half_written_follow_up_outlasts_every_button_and_takes_comments_on_lines(home, open_page):
+    home.add_standin("other")
+    async with serving(home) as server:
+        script = "RUN echo 'total = 1' > ' pay.py'\nASK echo one\nASK echo two\nSAY **Live** words\nHANG"
+        run = await start(server, script)
+        page = await open_page(PHONE)
+        await enter(page, server)
+        await page.goto(server.url)
+        await page.locator(".row a").click()
+        draft, files = page.get_by_role("textbox", name="Follow up"), page.get_by_label("Images or files")
+        await draft.fill("SAY next")
+        await files.set_input_files({"name": "shot.png", "mimeType": "image/png", "buffer": b"\x89PNG"})
+        await button(page, "Allow").click()
+        await expect(page.locator(".ask pre").first).to_have_text("echo two")
+        await page.get_by_label("Reason").fill("Not that")
+        await button(page, "Deny").click()
+        await expect(page.locator(".turn strong")).to_have_text("Live")
+        await expect(page.locator(".ask")).to_have_count(0)
+        await button(page, "Stop").click()
+        await expect(page.locator(".turn .pill")).to_have_text("Cancelled")
+        await expect(draft).to_have_value("SAY next")
+        assert await files.evaluate("input => input.files.length") == 1
+
+        await page.locator(".turn").get_by_text("The changed lines").click()
+        await page.locator(".turn .added i").last.click()
+        await page.get_by_label("Comment on this line").fill("Why 1?")
+        await check(page)
+        await button(page, "Add to the follow-up").click()
+        commented = "SAY next\n\n pay.py:1\n> total = 1\nWhy 1?\n"
+        await expect(draft).to_have_value(commented)
+
+        await page.locator(".turn .receipt li a").click()
+        await page.wait_for_url("**/diff?file=*")
+        await expect(draft).to_have_value(commented)
+        await page.keyboard.press("Tab")
+        await page.locator(".lines").focus()
+        for key in ("ArrowDown", "Enter", "x", "Control+Enter"):
+            await page.keyboard.press(key)
+        await expect(draft).to_have_value(f"{commented}\n pay.py:1\n> total = 1\nx\n")
+
+        await page.goto(f"{server.url}/runs/{run['id']}")
+        elsewhere = await visit(server, f"/runs/{run['id']}")
+        await settled(server, await press(server, elsewhere, "resume", prompt="SAY mine", target="other"))
+        await expect(page.get_by_label("Agent").locator("option:checked")).to_have_text("Continue with other")
+        await page.get_by_role("link", name="Branch from this turn").click()
+        await expect(page.get_by_label("Agent").locator("option:checked")).to_have_text("Continue with standin")
+        await files.set_input_files({"name": "shot.png", "mimeType": "image/png", "buffer": b"\x89PNG"})
+        await button(page, "Send").click()
+        await expect(page.locator("#answer")).to_contain_text("next")
+        await expect(draft).to_have_value("")
+        await page.get_by_role("link", name="Conversation", exact=True).click()
+        await expect(page.locator(".turn:target .sender")).to_contain_text("shot.png")
+        await expect(page.locator(".turn:target .prompt")).to_be_in_viewport()
+        assert ("Why 1?" in home.prompts()[-1], page.errors) == (True, [])

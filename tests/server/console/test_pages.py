@@ -124,7 +124,7 @@ async def test_the_pages_of_a_real_diff_hold_each_line_once_with_its_true_number
     odd = "printf '\\0' > a.bin; echo hi > 'é \"b\".txt'; mv before.txt 'after it.txt'; seq -s, 90000 > minified.js"
     run = await start(server, f"RUN cp ../new.sql long.sql; {odd}")
     pages = [page async for page in walk(server, f"/runs/{run['id']}/diff")]
-    lines = [found for page in pages for found in re.findall(DIFF_LINE, page.reply.text)]
+    lines = [found for page in pages for found in re.findall(DIFF_LINE, re.sub("</?span.*?>", "", page.reply.text))]
     assert [(int(at), text) for _, at, _, text in lines if at] == list(enumerate(old, 1))
     assert [(int(at), text) for _, _, at, text in lines if at][:1500] == list(enumerate(new, 1))
     assert all("long.sql" in page.text and "continued" in page.text for page in pages[1:4])
@@ -171,7 +171,9 @@ async def test_plugin_and_imported_runs_offer_only_what_can_be_done(server):
 
     turn = stores.add_turn(server.store)
     receipt = {"receipt": Receipt(files=(FileChange("a.py", Change.ADDED),))}
-    imported = stores.add_run(server.store, trigger="import", session_id=turn.session_id, end=receipt)
+    imported = stores.add_run(
+        server.store, trigger="import", session_id=turn.session_id, parent_run_id=turn.id, end=receipt
+    )
     page = await visit(server, f"/runs/{imported.id}")
     assert [form.get("operation") for form in page.forms] == [None, "resume"]
     assert imported.id in (await visit(server, f"/sessions/{turn.session_id}")).ids("run_")

@@ -17,14 +17,14 @@ async def test_the_forms_queue_a_turn_and_its_page_says_what_it_waits_for(server
     first = await press(
         server, new, prompt=f"WAIT {home.root}/go\nLIMIT standin", target="standin", onLimit="second, wait"
     )
-    first_id = first.reply.url.path.removeprefix("/runs/")
+    first_id = first.run_id
     assert "Queue it" in (await press(server, first, "resume", prompt="SAY now")).all(r'role="alert">(.*?)</p>')[0]
     queued = await press(server, first, "resume", prompt="SAY queued", target="second", queue="true")
     typed = {"prompt": "SAY last", "target": "second", "queue": "true", "dependsOn": f" {first_id},"}
     dependant = await press(server, await visit(server, "/new"), **typed)
     for page in (queued, dependant):
         assert f"Queued. It waits for {first_id} to complete." in page.text
-    assert "The run that it depends on" in dependant.text
+    assert "The run that it depends on" in (await visit(server, f"/runs/{dependant.run_id}")).text
     (home.root / "go").touch()
     assert [(await settled(server, page))["result"] for page in (queued, dependant)] == ["queued", "last"]
     ended = await visit(server, f"/runs/{first_id}")

@@ -31,7 +31,7 @@ async def test_hostile_text_is_text_on_every_page(server):
     stores.update(server.store, run.id, calls=(call,), appends=appends, resume_command=EVIL)
     server.token(EVIL[:50])
     here = f"/runs/{run.id}"
-    pages = [await visit(server, path) for path in ("/", here)]
+    pages = [await visit(server, path) for path in ("/", here, f"/sessions/{run.session_id}")]
 
     receipt = Receipt(files=(FileChange(EVIL, Change.ADDED),), last_commands=(CommandRun(EVIL, 1),), warnings=(EVIL,))
     error = Failure(Code.PROVIDER_ERROR, f"`{EVIL}`")
@@ -46,7 +46,13 @@ async def test_hostile_text_is_text_on_every_page(server):
         f"{here}/text/output",
         f"/calls/{call.call.id}/text/result",
     ]
-    paths += [f"/sessions/{run.session_id}", "/usage", "/status", f"/?query={EVIL}&provider={EVIL}&client={EVIL}"]
+    paths += [f"/sessions/{run.session_id}{page}" for page in ("", "/compare", "/diff")]
+    paths += [
+        f"/new?like={run.id}&fromSessionId={run.session_id}",
+        "/usage",
+        "/status",
+        f"/?query={EVIL}&provider={EVIL}&client={EVIL}",
+    ]
     pages += [await visit(server, path) for path in paths]
     pages.append(await visit(server, f"/?since={EVIL}", 400))
 

@@ -132,6 +132,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     print_fields(
         {
             "Title": None if "prompt" in run else run.get("title"),
+            "Server": run.get("server"),
             "Name": run.get("name"),
             "Doing": run.get("activity"),
             "Waiting for": run.get("waitingFor"),

@@ -1,7 +1,7 @@
 """The owner's web console. Its pages read and act through the same `Reader` and `Agents` as the tools.
 
-`_PAGES` below leads to each page's module. `request` is what every handler gets, and `rendering`, `markup` and
-`wording` serve the templates.
+`_PAGES` below leads to each page's module. `request` is what every handler gets, `actions` and `prompts` have the
+forms that pages share, and `rendering`, `markup`, `highlighting` and `wording` serve the templates.
 """
 
 from starlette.responses import Response
@@ -11,7 +11,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
-from . import live, new, run, runs, session, status, texts, usage
+from . import compare, live, prompts, run, runs, session, status, texts, usage
 from .rendering import HEADERS, asset
 from .request import CONSOLE, ConsoleRequest, Handler, endpoint
 
@@ -34,9 +34,10 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
     ("/runs/{id}/text/{part}", texts.show_text, None),
     ("/calls/{id}/text/{part}", texts.show_text, None),
     ("/sessions/{id}", session.show, session.act),
+    ("/sessions/{id}/compare", compare.show, None),
     ("/sessions/{id}/diff", texts.show_diff, None),
     ("/sessions/{id}/text/{part}", texts.show_text, None),
-    ("/new", new.show, new.start),
+    ("/new", prompts.show_new, prompts.start),
     ("/usage", usage.show, None),
     ("/status", status.show, status.revoke),
     ("/events", live.events, None),

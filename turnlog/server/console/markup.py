@@ -24,6 +24,7 @@ _UNRULY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _ID = re.compile(r"(?<!\S)(run|ses)_[0-9a-f]{20,}\b")
 _PAGES = {"run": "runs", "ses": "sessions"}
 _CODE = re.compile(r"`([^`\n]+)`")
+_ADDRESS = re.compile(r"(https?://[!#-;=?-~]*[\w/])", re.ASCII)
 _WEB_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
@@ -57,6 +58,16 @@ def with_code(message: str) -> Markup:
     """One of turnlog's own messages. Names in backticks become code, and ids links."""
     html = _CODE.sub(r"<code>\1</code>", str(legible(message)))
     return Markup(_ID.sub(lambda found: f'<a href="/{_PAGES[found[1]]}/{found[0]}">{found[0]}</a>', html))
+
+
+def with_links(message: str) -> Markup:
+    """One of turnlog's own messages, in which a web address, such as a pull request's, becomes a link."""
+    pieces = enumerate(_ADDRESS.split(message))
+    link = Markup("{}{}</a>")
+    return Markup().join(
+        link.format(Markup(_anchor(piece)), visible(piece)) if place % 2 else with_code(piece)
+        for place, piece in pieces
+    )
 
 
 def indented(value: object) -> str:

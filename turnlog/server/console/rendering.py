@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from turnlog.auth.pages import PAGE_HEADERS
-from turnlog.model.limits import OTHER_REQUEST_BYTES
+from turnlog.model import limits
 from turnlog.model.text import counted, duration, money, share_of, size
 
 from . import wording
@@ -21,12 +21,14 @@ HEADERS = {
     **PAGE_HEADERS,
 }
 
+_MORE = {"console.css": "conversation.css", "console.js": "composing.js"}
+
 
 @cache
 def asset(name: str) -> bytes:
-    """The stylesheet begins with the login page's theme."""
+    """Each is served with its second file. The stylesheet begins with the login page's theme."""
     theme = files("turnlog.auth").joinpath("templates/theme.css").read_bytes() if name.endswith(".css") else b""
-    return theme + files(__package__).joinpath(f"static/{name}").read_bytes()
+    return theme + b"".join(files(__package__).joinpath(f"static/{each}").read_bytes() for each in (name, _MORE[name]))
 
 
 @cache
@@ -38,7 +40,7 @@ def _asset_url(name: str) -> str:
 def _templates() -> "Environment":
     from jinja2 import ChainableUndefined, Environment, PackageLoader
 
-    from . import markup
+    from . import highlighting, markup
 
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -50,10 +52,13 @@ def _templates() -> "Environment":
     )
     filters = (
         *(markup.markdown, markup.visible, markup.legible, markup.with_code, markup.without_escapes, markup.indented),
-        *(counted, wording.worded, duration, money, share_of, size, wording.thousands),
+        *(counted, wording.worded, duration, money, share_of, size, wording.thousands, wording.title_of),
+        *(highlighting.highlighted, markup.with_links),
     )
     templates.filters.update({each.__name__: each for each in filters})
-    templates.globals.update(asset_url=_asset_url, form_bytes=OTHER_REQUEST_BYTES)
+    templates.globals.update(
+        asset_url=_asset_url, limits=limits, text_chars=wording.TEXT_CHARS, turn_address=wording.turn_address
+    )
     return templates
 
 

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from anyio import to_thread
 from pydantic.alias_generators import to_camel
+from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
@@ -23,10 +24,8 @@ from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.lifecycle import SessionHasLiveRun
 from turnlog.model.limits import MAX_REPLY_CHARS
 from turnlog.model.records import Json
-from turnlog.model.turns import OperationIdUsed
 from turnlog.server.http.app import Web
 
 from .rendering import HEADERS, render
@@ -60,6 +59,7 @@ class ConsoleRequest:
     http: Request
     form: dict[str, str] = field(default_factory=dict)
     """What was posted. A page that is shown again puts it back into its fields."""
+    attachments: list[Json] = field(default_factory=list)
     refusal: TurnlogError | None = None
     damage: list[str] = field(default_factory=list)
 
@@ -119,31 +119,12 @@ class ConsoleRequest:
     async def perform(self, operation: str, **arguments: object) -> OperationReply:
         return await self.web.runtime.agents.perform(CONSOLE, _parsed(operation, arguments))
 
-    async def submit(self, operation: str, **arguments: object) -> Response:
-        """Send the form's prompt, and go to its run."""
-        if not self.form.get("prompt", "").strip():
-            raise TurnlogError(Code.INVALID_REQUEST, "The prompt is empty. Say what the agent should do.")
-        lists = {
-            "dependsOn": self.form.get("dependsOn", "").replace(",", " ").split(),
-            "onLimit": [name for each in self.form.get("onLimit", "").split(",") if (name := each.strip())] or None,
-        }
-        options = self.posted("queue", "skipChecks", "fixRounds", "maxTokens", "maxCostUsd", "resultSchema")
-        given = _parsed(operation, arguments | self.posted("prompt", "target", "operationId") | options | lists)
-        try:
-            reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, given)
-        except SessionHasLiveRun as error:
-            message = (
-                "A turn of this session is still live. Wait for it, or tick “Queue it” or “Stop the live turn first”."
-            )
-            raise TurnlogError(Code.BUSY, message) from error
-        except OperationIdUsed as error:
-            message = "This form has been sent before. To make a new turn of what it now holds, send it once more."
-            raise TurnlogError(Code.CONFLICT, message) from error
-        return self.redirect(f"/runs/{reply['run']['id']}", note=note)
+    async def perform_with_note(self, operation: str, **arguments: object) -> tuple[OperationReply, str | None]:
+        return await self.web.runtime.agents.perform_with_note(CONSOLE, _parsed(operation, arguments))
 
     async def run_job(self, operation: str, **arguments: object) -> tuple[OperationReply, str | None]:
         """The reply to a revert, apply, discard or delete, and the note for the next page."""
-        reply, note = await self.web.runtime.agents.perform_with_note(CONSOLE, _parsed(operation, arguments))
+        reply, note = await self.perform_with_note(operation, **arguments)
         return reply, _QUEUED if reply.get("queued") else note
 
     async def unless_damaged(self, read: Awaitable[Found]) -> Found | None:
@@ -202,6 +183,11 @@ def _parsed(operation: str, arguments: Json) -> SessionArguments:
     return SessionArguments.parse({"operation": operation, "maxChars": MAX_REPLY_CHARS, "waitSeconds": 0, **arguments})
 
 
+async def _attachment(file: UploadFile) -> Json:
+    data = base64.b64encode(await file.read()).decode()
+    return {"name": file.filename, "mimeType": file.content_type or "application/octet-stream", "data": data}
+
+
 Handler = Callable[[ConsoleRequest], Awaitable[Response]]
 
 
@@ -209,8 +195,10 @@ def endpoint(web: Web, show: Handler, act: Handler | None) -> Callable[[Request]
     async def respond(http: Request) -> Response:
         request = ConsoleRequest(web, http)
         if act and http.method == "POST":
-            async with http.form(max_files=0) as form:
+            async with http.form() as form:
                 request.form = {name: form_text(form, name).replace("\r\n", "\n") for name in form}
+                files = (each for each in form.getlist("attachments") if isinstance(each, UploadFile))
+                request.attachments = [await _attachment(each) for each in files if each.filename]
             try:
                 return await act(request)
             except TurnlogError as refusal:

@@ -1,97 +1,134 @@
-"""A session's page, and what its buttons do."""
+"""A session's page: its conversation, its diff, and what its buttons do."""
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from typing import Literal
 
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.queries import Queries
-from turnlog.capabilities.history.query.replies.shapes import RunRowView
+from turnlog.capabilities.history.query.replies import views
+from turnlog.capabilities.history.query.replies.shapes import CallView, InteractionView, OperationReply
 from turnlog.capabilities.history.query.texts.session_diffs import NO_DIFF
+from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Item, Request, Words
+from turnlog.capabilities.history.query.transcripts.turns import LATEST, ShownTurn, Span, TurnPage
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import LANDING_TRIGGERS, Trigger
 from turnlog.model.text import counted
 
+from . import actions, prompts
 from .request import CONSOLE, ConsoleRequest, unknown_action
+from .wording import turn_address
+
+_Kind = Literal["words", "calls", "checks", "request"]
 
 
 @dataclass(frozen=True, slots=True)
-class TreeRow:
-    run: RunRowView
-    depth: int
-    starts_branch: bool = False
-    ends_branch: bool = False
-    taken_from: str | None = None
-    """The provider of the turn before, where this is a hand-over."""
+class Stretch:
+    """Items of one kind that follow one another in a turn."""
+
+    kind: _Kind | None
+    place: int
+    """Of its first item among its turn's, or 0 for the first that is shown. It stays the same as the turn grows."""
+    words: list[Words]
+    calls: list[CallView]
+    requests: list[InteractionView]
 
 
-def _tree_rows(runs: list[RunRowView], leaf: str | None) -> list[TreeRow]:
-    """The tree of turns as rows: the path to the leaf runs straight down, and other branches are indented.
+def _kind_of(item: Item) -> _Kind | None:
+    """What policy answered is folded in with the calls. The prompt and open requests have places of their own."""
+    match item:
+        case Words():
+            return "words"
+        case Call():
+            return "calls"
+        case CheckItem():
+            return "checks"
+        case Request(interaction) if interaction.answer:
+            return "request" if interaction.needs_user else "calls"
+    return None
 
-    `runs` are oldest first. One whose parent is on an earlier page counts as a first turn.
-    """
-    by_id = {run["id"]: run for run in runs}
-    children: dict[str | None, list[RunRowView]] = defaultdict(list)
-    jobs: dict[str | None, list[RunRowView]] = defaultdict(list)
-    latest = None
-    for run in runs:
-        if run["trigger"] in (Trigger.REVERT, *LANDING_TRIGGERS):
-            jobs[latest].append(run)  # no turn: it is shown after the turn that was then the newest
-        else:
-            children[run["parentRunId"] if run.get("parentRunId") in by_id else None].append(run)
-            latest = run["id"]
-    trunk = set()
-    while leaf in by_id and leaf not in trunk:
-        trunk.add(leaf)
-        leaf = by_id[leaf].get("parentRunId")
 
-    def following(parent: RunRowView | None, depth: int) -> list[TreeRow]:
-        """In reverse order, for the stack."""
-        later = sorted(children[parent["id"] if parent else None], key=lambda run: run["id"] in trunk)
-        before = parent.get("provider") if parent else None
-        return [
-            TreeRow(run, depth + (place > 0), place > 0, taken_from=before if before != run.get("provider") else None)
-            for place, run in enumerate(reversed(later))
-        ]
+def _stretches(turn: ShownTurn) -> list[Stretch]:
+    placed = ((place, item) for place, item in enumerate(turn.items, turn.items_before) if _kind_of(item))
+    stretches: list[Stretch] = []
+    for kind, group in groupby(placed, lambda each: _kind_of(each[1])):
+        places, items = zip(*group, strict=True)
+        words = [item for item in items if isinstance(item, Words)]
+        calls = [views.call_view(item.row) for item in items if isinstance(item, Call | CheckItem)]
+        requests = [views.interaction_view(item.interaction) for item in items if isinstance(item, Request)]
+        stretches.append(Stretch(kind, places[0] if stretches else 0, words, calls, requests))
+    return stretches
 
-    rows, stack = [TreeRow(run, 0) for run in jobs[None]], following(None, 0)
-    while stack:
-        turn = stack.pop()
-        rows += [turn, *(TreeRow(run, turn.depth) for run in jobs[turn.run["id"]])]
-        stack += (later := following(turn.run, turn.depth))
-        rows[-1] = replace(rows[-1], ends_branch=not later)
-    return rows
+
+def _side_branch_end(page: TurnPage) -> str | None:
+    """The last turn of the branch that is shown, if a plain follow-up would go on with another."""
+    leaf = page.session.get("activeRunId")
+    turns = [turn.detail.run for turn in page.turns if turn.detail.run.provider]
+    if not leaf or leaf in page.branch.run_ids or not turns or turns[-1].live:
+        return None
+    return turns[-1].id
+
+
+def _may_publish(request: ConsoleRequest, page: TurnPage) -> bool:
+    """Only its own machine knows a workspace's settings, so another machine's session has the button."""
+    runtime, session = request.web.runtime, page.session
+    workspace = runtime.config.workspaces.get((session.get("workspace") or "").partition("@")[0])
+    elsewhere = any(turn.run.get("machine") not in (None, runtime.config.machine_name) for turn in page.turns)
+    return bool(session.get("worktree") and (elsewhere or (workspace and workspace.remote)))
 
 
 async def show(request: ConsoleRequest) -> Response:
-    found = await request.get(id=request.subject_id, cursor=request.query("cursor"))
+    """`turn` is the turn to open at, and `from` the step of it to begin with. `until` ends a page of earlier turns."""
+    session_id, read = request.subject_id, request.reader.read
+    span = Span(first=request.query("turn"), last=request.query("until"), from_item=request.number("from"))
+    page = await read(Queries.turn_page, CONSOLE, session_id, span)
+    patterns: dict[str, str | None] = {}
+    for run in (turn.run for turn in page.turns if turn.run.get("pending")):
+        patterns |= await read(actions.obvious_patterns, run["id"])
+    diff = read(Queries.diff_page, CONSOLE, session_id, recent=request.is_refresh, outline=True)
     return await request.page(
         "session.html",
-        session=found["session"],
-        turns=_tree_rows(found["runs"], found["session"].get("activeRunId")),
-        earlier=found.get("nextCursor"),
-        verdict=next(filter(None, (run.get("verdict") for run in reversed(found["runs"]))), None),
-        patch=await request.unless_damaged(
-            request.reader.read(Queries.diff_page, CONSOLE, request.subject_id, recent=request.is_refresh)
-        ),
+        page=page,
+        session=page.session,
+        stretches={turn.run["id"]: _stretches(turn) for turn in page.turns},
+        steps=LATEST.items,
+        patterns=patterns,
+        publishes=_may_publish(request, page),
+        patch=await request.unless_damaged(diff),
+        follow_up=await prompts.follow_up(request, page.session, _side_branch_end(page)),
     )
+
+
+def _what_was_done(operation: str, done: OperationReply) -> str | None:
+    if done.get("pushed"):
+        return "The work is published."
+    files = counted(len(done.get("files") or ()), "file")
+    return f"{'Applied' if operation == 'apply' else 'Committed'} {files}." if done.get("files") else None
 
 
 async def act(request: ConsoleRequest) -> Response:
     session_id = request.subject_id
     here = f"/sessions/{session_id}"
+    if run_id := request.form.get("runId"):
+        run = (await request.get(ids=run_id))["runs"][0]
+        if run.get("sessionId") == session_id:
+            return await actions.act_on(
+                request, run, f"{request.link()}#{run['id']}", partial(turn_address, session_id)
+            )
     match request.form.get("operation"):
-        case "apply":
-            # A page that showed no diff has none to send, and then nothing may be applied.
+        case "resume":
+            return await prompts.resume(request, session_id)
+        case "apply" | "commit" | "publish" as operation:
+            # A page that showed no diff has none to send, and then nothing may be done.
             shown = request.form.get("expectedDiff") or NO_DIFF
             done, note = await request.run_job(
-                "apply", sessionId=session_id, expectedDiff=shown, **request.posted("force")
+                operation, sessionId=session_id, expectedDiff=shown, **request.posted("force", "message")
             )
-            files = done.get("files")
-            return request.redirect(here, f"Applied {counted(len(files), 'file')}." if files else None, note)
+            return request.redirect(f"{here}#diff", _what_was_done(operation, done), note)
         case "discard":
             done, note = await request.run_job("discard", sessionId=session_id)
-            return request.redirect(here, None if done.get("queued") else "The worktree is discarded.", note)
+            return request.redirect(f"{here}#diff", None if done.get("queued") else "The worktree is discarded.", note)
         case "delete":
             try:
                 done, note = await request.run_job("delete", sessionId=session_id)

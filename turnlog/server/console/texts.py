@@ -8,7 +8,9 @@ from turnlog.model.ids import Prefix
 from turnlog.model.limits import KIB
 from turnlog.model.records import Json, Part
 
+from . import prompts
 from .request import CONSOLE, ConsoleRequest
+from .wording import title_of
 
 _PAGE_BYTES = 64 * KIB
 _NAMES = {
@@ -24,11 +26,17 @@ _SUBJECT_CHARS = 4000
 
 
 async def show_diff(request: ConsoleRequest) -> Response:
-    start, path = request.number("from") or 0, request.query("file")
-    patch = await request.reader.read(
-        Queries.diff_page, CONSOLE, request.subject_id, start, path, request.query("diff")
-    )
-    return await request.page("diff.html", patch=patch, **await _origin(request))
+    """A file's name is taken as it is, since it may begin or end with a space."""
+    subject, read = request.subject_id, request.reader.read
+    start, path = request.number("from") or 0, request.http.query_params.get("file")
+    patch = await read(Queries.diff_page, CONSOLE, subject, start, path, request.query("diff"), outline=True)
+    if patch and path and not patch.files and path != path.strip():
+        patch = await read(Queries.diff_page, CONSOLE, subject, 0, path.strip(), request.query("diff"), outline=True)
+    origin = await _origin(request)
+    if session_id := origin.get("run", {}).get("sessionId"):
+        origin["session"] = (await request.get(id=session_id, maxChars=_SUBJECT_CHARS))["session"]
+    follow_up = await prompts.follow_up(request, origin["session"]) if "session" in origin else None
+    return await request.page("diff.html", patch=patch, follow_up=follow_up, **origin)
 
 
 async def show_text(request: ConsoleRequest) -> Response:
@@ -48,8 +56,9 @@ async def _origin(request: ConsoleRequest) -> Json:
     subject = request.subject_id
     if subject.startswith(Prefix.RUN):
         run = (await request.get(ids=subject))["runs"][0]
-        return {"back": f"/runs/{subject}", "about": run.get("title") or run.get("name") or "Run", "run": run}
+        return {"back": f"/runs/{subject}", "about": title_of(run), "run": run}
     found = await request.get(id=subject, maxChars=_SUBJECT_CHARS)
     if call := found.get("toolCall"):
         return {"back": f"/runs/{call['runId']}", "about": call.get("title") or call["name"]}
-    return {"back": f"/sessions/{subject}", "about": found["session"].get("title") or "Session"}
+    session = found["session"]
+    return {"back": f"/sessions/{subject}", "about": session.get("title") or "Session", "session": session}

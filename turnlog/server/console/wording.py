@@ -1,11 +1,17 @@
-"""The console's own wording of advice, counts and times. `model.text` has what it shares with the commands."""
+"""The console's own wording of advice, counts, times and addresses. `model.text` has what commands share."""
 
 from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
+from urllib.parse import quote, urlencode
 
+from turnlog.capabilities.history.query.replies.shapes import RunRowView
 from turnlog.model.advice import Advice
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import TurnlogError
+from turnlog.model.records import Trigger
+
+TEXT_CHARS = 20_000
+"""The most of one prompt or message on a page that has other things too."""
 
 _ADVICE = {
     Advice.FIND_RUNS: "It may have been deleted.",
@@ -19,6 +25,20 @@ _ADVICE = {
 def worded(error: TurnlogError) -> str:
     """Its message for someone who has pages and no tools."""
     return "".join(_ADVICE.get(each, each) if isinstance(each, Advice) else each for each in error.phrases)
+
+
+def turn_address(session_id: str, run_id: str, from_step: int | None = None) -> str:
+    """The session's conversation, opened at this run."""
+    query = urlencode({"turn": run_id} | ({} if from_step is None else {"from": str(from_step)}))
+    return f"/sessions/{quote(session_id)}?{query}#{quote(run_id)}"
+
+
+def title_of(run: RunRowView) -> str:
+    """Earlier versions titled a revert with an id."""
+    title = run.get("title") or run.get("name") or "Untitled run"
+    return (
+        "Revert of an earlier turn" if run["trigger"] == Trigger.REVERT and title.startswith("Revert run_") else title
+    )
 
 
 def thousands(number: float) -> str:

@@ -24,7 +24,7 @@ from turnlog.auth.pages import problem_page
 from turnlog.auth.site import MCP, Site
 from turnlog.auth.tokens import TokenCheck
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.limits import OTHER_REQUEST_BYTES
+from turnlog.model.limits import MCP_REQUEST_BYTES, OTHER_REQUEST_BYTES
 from turnlog.server.mcp import build_mcp
 
 from ..wiring.runtime import Runtime
@@ -47,7 +47,7 @@ class Web:
 
 
 Console = Callable[[Web], Sequence[BaseRoute]]
-"""Gives the owner's routes. They are mounted behind the login, the CSRF check and the small body limit."""
+"""Gives the owner's routes. They are mounted behind the login, the CSRF check and a body limit."""
 
 
 class Paths:
@@ -110,6 +110,17 @@ def _small(app: ASGIApp) -> ASGIApp:
     return RequestBodyLimitMiddleware(app, OTHER_REQUEST_BYTES)
 
 
+def _small_unless_upload(app: ASGIApp) -> ASGIApp:
+    """A form with attachments may be as large as a tool's call. `app` must read no body before it knows the login."""
+    small, large = _small(app), RequestBodyLimitMiddleware(app, MCP_REQUEST_BYTES)
+
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
+        is_upload = Headers(scope=scope).get("content-type", "").startswith("multipart/form-data")
+        await (large if is_upload else small)(scope, receive, send)
+
+    return limited
+
+
 def _behind(guard: Callable[[ASGIApp], ASGIApp], routes: Iterable[Route]) -> dict[str, ASGIApp]:
     return {route.path: guard(_small(route)) for route in routes}
 
@@ -126,7 +137,8 @@ async def open_app(runtime: Runtime, console: Console, fetch: Fetch = fetch_publ
     for_clients = partial(CrossOrigin, trusted=partial(may_be_client, site))
     for_pages = partial(SameOrigin, site=site)
     owner_routes = [login.logout_route(), *console(web)]
-    closed = for_pages(_small(OwnerOnly(Router(owner_routes, redirect_slashes=False, default=_not_found), web.owner)))
+    pages = OwnerOnly(Router(owner_routes, redirect_slashes=False, default=_not_found), web.owner)
+    closed = for_pages(_small_unless_upload(pages))
 
     async with open_transport(build_mcp(runtime), only_json=settings.json_responses) as transport:
         tools = for_clients(BearerOnly(transport, site, TokenCheck(store, site.resource)))

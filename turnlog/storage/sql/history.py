@@ -1,9 +1,13 @@
 """Recording and querying history in SQL."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cache
 
-from sqlalchemy import bindparam, func, select
+from pydantic import TypeAdapter
+from sqlalchemy import bindparam, exists, func, select
 
 from turnlog.model import limits, search
 from turnlog.model.diffs import StoredDiff
@@ -15,6 +19,7 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
+    Link,
     RunDetail,
     RunFilter,
     RunPage,
@@ -44,6 +49,10 @@ from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, 
 _RUN = select_records(Run, runs.c.key).where(matching(runs, "owner", "id"))
 _LIVE = select_records(Run).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
 _LIVE_ON_MACHINE = _LIVE.where(matching(runs, "machine_id"))
+_OF_SESSION = select_records(Run).where(matching(runs, "owner", "session_id"))
+_WITH_PART = _OF_SESSION.where(
+    runs.c.finished_at.is_(None) | exists().where(parts.c.run_key == runs.c.key, matching(parts, "part"))
+)
 _PART = select(parts.c.size, parts.c.log, parts.c.text).where(
     matching(runs, "owner", "id"), parts.c.run_key == runs.c.key, matching(parts, "part")
 )
@@ -68,6 +77,20 @@ _IDS = {
         (Prefix.CALL, calls),
     )
 }
+
+
+@dataclass(slots=True)
+class _StoredLink:
+    created_at: int
+    id: str
+    trigger: str
+    parent_run_id: str | None = None
+    caller_run_id: str | None = None
+
+
+@cache
+def _link_adapter() -> TypeAdapter[list[_StoredLink]]:
+    return TypeAdapter(list[_StoredLink])
 
 
 class SqlHistory(SqlBase):
@@ -168,6 +191,22 @@ class SqlHistory(SqlBase):
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         with self.db.reading() as tx:
             return pages.page(tx, filters.select_sessions(owner, where), window)
+
+    def list_links(self, owner: str, session_id: str) -> list[Link]:
+        """Decoding only a record's link takes a fraction of the time. Damage is left to the whole decoding."""
+        with self.db.reading() as tx:
+            rows = tx.all(_OF_SESSION, owner=owner, session_id=label(session_id))
+        with suppress(ValueError):
+            records = _link_adapter().validate_json(f"[{','.join(row[-1] for row in rows)}]")
+            links = [Link(one.created_at, one.id, one.trigger, one.parent_run_id, one.caller_run_id) for one in records]
+            if [link[:2] for link in links] == [tuple(row[:2]) for row in rows]:
+                return sorted(links)
+        return super().list_links(owner, session_id)
+
+    def runs_with_part(self, owner: str, session_id: str, part: Part) -> list[Run]:
+        with self.db.reading() as tx:
+            found = read_all(tx, Run, _WITH_PART, owner=owner, session_id=label(session_id), part=part.value)
+        return sorted(found, key=lambda run: (run.created_at, run.id), reverse=True)
 
     def list_diffs(self, owner: str, session_id: str) -> list[StoredDiff]:
         with self.db.reading() as tx:

@@ -27,6 +27,7 @@ from turnlog.capabilities.history.query.arguments import GetArguments
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Prompt, Request, Words
+from turnlog.capabilities.history.query.transcripts.turns import Span
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
 from turnlog.capabilities.history.upkeep.export import Export
@@ -89,7 +90,7 @@ def play(store, events, outcome=COMPLETED, *, session=None, id="run_1", change=l
 
 
 def turn_page(store, **options):
-    return Queries(store, None, Redactor()).turn_page(TESTER, "ses_1", **options)
+    return Queries(store, None, Redactor()).turn_page(TESTER, "ses_1", Span(**options))
 
 
 def told(turn):
@@ -207,11 +208,12 @@ async def test_a_page_reads_only_its_own_turns(store, ask, monkeypatch):
     read, get_detail = [], store.get_detail
     monkeypatch.setattr(store, "get_detail", lambda *given, **more: read.append(given[1]) or get_detail(*given, **more))
 
-    page = turn_page(store, turns=4, items=1)
+    page = turn_page(store, turns=4, items=0)
     assert (read, page.start, page.earlier, page.later) == (ids[-4:], 26, "run_25", None)
-    assert all(turn.has_more and len(turn.items) == 1 for turn in page.turns)
+    assert all(len(turn.items) == 1 for turn in page.turns)
     page = turn_page(store, last="run_02", turns=4)
-    assert (page.start, page.earlier, page.later) == (0, None, "run_06")
+    assert (page.start, page.earlier, page.later) == (0, None, "run_03")
+    assert [turn_page(store, first=first, turns=4).start for first in ("run_03", "run_28")] == [3, 26]
     read.clear()
     await ask.get(id="ses_1", part="transcript", maxChars=500)
     assert read == ids[: len(read)] and len(read) <= 3

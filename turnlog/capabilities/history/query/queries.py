@@ -19,7 +19,7 @@ from .sources import NotYet, ServerInfo, Sources
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 from .texts import diff_pages, parts, text_pages
 from .texts.session_diffs import DiffFinder, RefreshDiff, cannot_look
-from .transcripts.turns import TurnPage, turn_page
+from .transcripts import same_task, turns
 
 
 class Queries:
@@ -92,17 +92,14 @@ class Queries:
     def whole_run(self, caller: Caller, run_id: str, chars: int) -> text_pages.WholeRun:
         return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
 
-    def turn_page(
-        self,
-        caller: Caller,
-        session_id: str,
-        last: str | None = None,
-        turns: int = 10,
-        items: int = 200,
-        payload_chars: int = 300,
-    ) -> TurnPage:
-        """The turns that end with `last`, on a branch that holds it. By default, the active branch's latest."""
-        return turn_page(self._current(), caller, session_id, last, turns, items, payload_chars)
+    def turn_page(self, caller: Caller, session_id: str, span: turns.Span = turns.LATEST) -> turns.TurnPage:
+        return turns.turn_page(self._current(), caller, session_id, span)
+
+    def surroundings(self, caller: Caller, run_id: str) -> turns.Surroundings:
+        return turns.surroundings(self._for(caller, "read history"), caller, run_id)
+
+    def same_task(self, caller: Caller, session_id: str) -> same_task.SameTask:
+        return same_task.find(self._current(), caller, session_id)
 
     def text_page(
         self,
@@ -126,10 +123,11 @@ class Queries:
         diff_id: str | None = None,
         *,
         recent: bool = False,
+        outline: bool = False,
     ) -> diff_pages.DiffPage | None:
-        """With `recent`, a look at a worktree of a few seconds ago will do."""
+        """With `recent`, a look at a worktree of a few seconds ago will do. `outline` reads the whole patch."""
         sources = self._for(caller, "read history")
-        return diff_pages.diff_page(sources, self._diffs, caller, subject_id, start, path, diff_id, recent)
+        return diff_pages.diff_page(sources, self._diffs, caller, subject_id, start, path, diff_id, recent, outline)
 
     def _for(self, caller: Caller, to: str) -> Sources:
         caller.require(Scope.HISTORY_READ, to)

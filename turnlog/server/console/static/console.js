@@ -9,21 +9,26 @@ const DOUBLE_CLICK_MS = 600;
 // Updating a page in place
 
 const FIELDS = "[data-keep], textarea, select, input:not([type=hidden])";
+const answered = new WeakSet(); // forms that were sent from this page
 const postponed = new Map(); // for each element that is being read, what it will become
 
-/** Whether it is a log that is scrolled back or holds a selection, or an open dialog, whose button must do what it said. */
+/**
+ * Whether it is a log that is scrolled back or holds a selection, a file with a comment begun, or an open dialog,
+ * whose button must do what it said.
+ */
 function isBeingRead(element) {
+  if (element.matches(".lines")) return element.querySelector(".comment") !== null;
   if (element.matches("[popover]")) return element.getClientRects().length > 0;
   if (!element.matches(".log")) return false;
   const selection = getSelection();
   return element.scrollTop < -8 || (!selection.isCollapsed && element.contains(selection.anchorNode));
 }
 
-/** A tool call that was opened stays when newer ones push it out, and so does an answer that was begun. */
+/** A tool call that was opened stays when newer ones push it out, and so does an answer or a comment that was begun. */
 function outstays(node) {
   if (!(node instanceof Element)) return false;
-  if (node.matches("details.call[open]")) return true;
-  if (!node.matches("form.ask") || !node.elements.message?.value) return false;
+  if (node.matches("details.call[open]") || node.querySelector(".comment")) return true;
+  if (!node.matches("form.ask") || answered.has(node) || !node.elements.message?.value) return false;
   node.classList.add("settled");
   for (const button of node.querySelectorAll("button")) button.disabled = true;
   return true;
@@ -34,7 +39,9 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.matches("select:has([data-follows])")) old.options[0].text = fresh.options[0].text;
   if (old.matches(FIELDS)) return;
+  if (old.matches(".lines:has(.commented, .chosen)") && old.textContent === fresh.textContent) return; // keep its marks
   if (isBeingRead(old)) {
     postponed.set(old, fresh);
     return;
@@ -85,6 +92,7 @@ let heardAt = -Infinity;
 let fetching = false;
 let stale = false;
 let sentAt = -Infinity;
+let sentForm = null;
 
 async function refresh() {
   stale = true;
@@ -109,11 +117,14 @@ async function update() {
   if (reply.type === "opaqueredirect") return "You are logged out. Reload this page to log in.";
   if (reply.status === 404) return "This has been deleted.";
   if (!reply.ok) throw new Error(reply.statusText);
-  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  show(new DOMParser().parseFromString(await reply.text(), "text/html"));
+  return "";
+}
+
+function show(page) {
   document.title = page.title;
   morph(content, page.getElementById("content"));
   listen();
-  return "";
 }
 
 /** A hidden tab lets go of its stream: a browser opens only six connections to a server. */
@@ -150,20 +161,36 @@ listen();
 
 document.documentElement.classList.add("scripted");
 
+/** The field that makes a form too large to send, and what to do about it. */
+function excess(form) {
+  const { prompt, attachments } = form.elements;
+  const { formBytes, promptBytes } = document.body.dataset;
+  const tooLong = "This is too long for a form. Put the bulk in a file, and attach or name that file.";
+  if (!attachments) {
+    const body = new URLSearchParams(new FormData(form)).toString().replaceAll("%0A", "%0D%0A");
+    return body.length > formBytes - 100 ? [form.querySelector("textarea"), tooLong] : [];
+  }
+  const sizes = [...attachments.files].map((file) => file.size);
+  const { each, all } = attachments.dataset;
+  if (Math.max(...sizes) > each || sizes.reduce((sum, size) => sum + size, 0) > all) {
+    return [attachments, `Attachments may be ${each / 2 ** 20} MiB each, and ${all / 2 ** 20} MiB in all.`];
+  }
+  return new Blob([prompt.value.replaceAll("\n", "\r\n")]).size > promptBytes ? [prompt, tooLong] : [];
+}
+
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
-  const field = form.querySelector("textarea");
-  const body = new URLSearchParams(new FormData(form)).toString().replaceAll("%0A", "%0D%0A");
-  if (field && body.length > document.body.dataset.formBytes - 100) {
-    field.setCustomValidity("This is too long for a form. Put the bulk in a file in the workspace, and name that file.");
+  const [field, advice] = excess(form);
+  if (field) {
+    field.setCustomValidity(advice);
     field.addEventListener("input", () => field.setCustomValidity(""), { once: true });
     field.reportValidity();
     event.preventDefault();
-  } else if (performance.now() - sentAt < DOUBLE_CLICK_MS) {
+  } else if (form === sentForm && performance.now() - sentAt < DOUBLE_CLICK_MS) {
     event.preventDefault();
   } else {
-    sentAt = performance.now();
+    [sentAt, sentForm] = [performance.now(), form];
   }
 });
 

@@ -20,6 +20,8 @@ PAGE_LINES = 600
 _PAGE_BYTES = 48 * KIB
 _READ_BYTES = 128 * KIB
 _LINE_CHARS = 2000
+_LISTED_FILES = 200
+_SYMLINK = "120000"
 # How far beyond both edges of a page secrets are looked for.
 _MARGIN = 16 * KIB
 
@@ -49,6 +51,34 @@ class FileDiff:
     continued: bool = False
     """Whether it began on an earlier page."""
     lines: list[DiffLine] = field(default_factory=list)
+    mode: str | None = None
+    """As git writes it, such as `100755`."""
+    old_mode: str | None = None
+    """Set if the mode changed."""
+
+    @property
+    def is_symlink(self) -> bool:
+        return self.mode == _SYMLINK
+
+
+@dataclass(frozen=True, slots=True)
+class ListedFile:
+    """A file of a patch, without its lines."""
+
+    file: FileDiff
+    start: int
+    added: int
+    removed: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """A whole patch's first files, and its totals."""
+
+    files: list[ListedFile]
+    count: int
+    added: int
+    removed: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +93,7 @@ class DiffPage:
     """Of a session's diff. Later pages are asked for with it."""
     note: str | None = None
     last_known: bool = False
+    outline: Outline | None = None
 
 
 def diff_page(
@@ -74,21 +105,22 @@ def diff_page(
     path: str | None,
     diff_id: str | None,
     recent: bool,
+    outline: bool,
 ) -> DiffPage | None:
     """From the line at byte `start`, or from the file `path`. A file that the patch lacks gives an empty page."""
     if not subject_id.startswith(Prefix.SESSION):
         run = sources.run(caller, subject_id)
-        return _page(sources, partial(sources.rows.read_part, caller.owner, run.id, Part.DIFF), start, path)
+        return _page(sources, partial(sources.rows.read_part, caller.owner, run.id, Part.DIFF), start, path, outline)
     diff = diffs.open(caller.owner, sources.session(caller, subject_id), diff_id, recent=recent)
-    if diff is None or (page := _page(sources, diff.read, start, path)) is None:
+    if diff is None or (page := _page(sources, diff.read, start, path, outline)) is None:
         return None
     return replace(page, diff_id=diff.id, note=diff.note, last_known=bool(diff.why_last_known))
 
 
-def _page(sources: Sources, read: Read, start: int, path: str | None) -> DiffPage | None:
+def _page(sources: Sources, read: Read, start: int, path: str | None, outline: bool) -> DiffPage | None:
     if not (chunk := read(0, start + _READ_BYTES)):
         return None
-    if len(chunk.data) < chunk.size and (path or chunk.data.find(b"\n", start) < 0):
+    if len(chunk.data) < chunk.size and (path or outline or chunk.data.find(b"\n", start) < 0):
         chunk = read(0, chunk.size) or chunk
     data = chunk.data
     if len(data) < chunk.size:
@@ -102,7 +134,22 @@ def _page(sources: Sources, read: Read, start: int, path: str | None) -> DiffPag
     if text and not data.startswith(_FILE, start):
         parser.catch_up(data[:start])
     parser.feed(text)
-    return DiffPage(parser.files, start, end, chunk.size)
+    return DiffPage(parser.files, start, end, chunk.size, outline=_outline(sources, data) if outline else None)
+
+
+def _outline(sources: Sources, data: bytes) -> Outline:
+    headers = list(_HEADER.finditer(data))
+    ends = [*(header.start() for header in headers[1:]), len(data)]
+    counts = [
+        (data.count(b"\n+", header.end() - 1, end), data.count(b"\n-", header.end() - 1, end))
+        for header, end in zip(headers, ends, strict=False)
+    ]
+    listed = []
+    for header, (added, removed) in zip(headers[:_LISTED_FILES], counts, strict=False):
+        parser = _Parser()
+        parser.feed(sources.redactor.text(header[0].decode(errors="replace")))
+        listed += [ListedFile(file, header.start(), added, removed) for file in parser.files[:1]]
+    return Outline(listed, len(headers), sum(added for added, _ in counts), sum(removed for _, removed in counts))
 
 
 def _offset_of(data: bytes, path: str) -> int:
@@ -177,10 +224,15 @@ class _Parser:
                 self._add("note", line.removeprefix("\\ "))
 
     def _header(self, file: FileDiff, line: str) -> None:
+        last_word = line.rpartition(" ")[2]
         if line.startswith("new file "):
-            file.change = Change.ADDED
+            file.change, file.mode = Change.ADDED, last_word
         elif line.startswith("deleted file "):
-            file.change = Change.DELETED
+            file.change, file.mode = Change.DELETED, last_word
+        elif line.startswith("old mode "):
+            file.old_mode = last_word
+        elif line.startswith("new mode ") or (line.startswith("index ") and last_word.isdigit()):
+            file.mode = last_word
         elif line.startswith("rename from "):
             file.change, file.old_path = Change.RENAMED, _unquoted(line.removeprefix("rename from "))
         elif line.startswith("rename to "):

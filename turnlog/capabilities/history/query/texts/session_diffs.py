@@ -7,8 +7,7 @@ from functools import partial
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
-from turnlog.model.limits import MAX_PAGE_ROWS, PAGE_ROWS
-from turnlog.model.queries import Chunk, RunFilter, Window
+from turnlog.model.queries import Chunk
 from turnlog.model.records import Part, Session
 from turnlog.storage.contract import Store
 
@@ -82,12 +81,9 @@ class DiffFinder:
 
     def newest_first(self, owner: str, session_id: str) -> Iterator[OpenDiff]:
         yield from self._kept(owner, session_id)
-        where, window = RunFilter(session_id=session_id), Window(limit=PAGE_ROWS)
-        while runs := [row.run for row in self.rows.list_runs(owner, where, window).rows]:
-            for run in runs:
-                if self.rows.read_part(owner, run.id, Part.SESSION_DIFF, 0, 1):
-                    yield self._of_run(owner, run.id, run.finished_at or run.created_at)
-            window = Window(limit=MAX_PAGE_ROWS, after=(runs[-1].created_at, runs[-1].id))
+        for run in self.store.runs_with_part(owner, session_id, Part.SESSION_DIFF):
+            if self.rows.read_part(owner, run.id, Part.SESSION_DIFF, 0, 1):
+                yield self._of_run(owner, run.id, run.finished_at or run.created_at)
 
     def _kept(self, owner: str, session_id: str) -> Iterator[OpenDiff]:
         for at, diff in self.rows.unstored_diffs(owner, session_id):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from turnlog.model.queries import Link
-from turnlog.model.records import Trigger
+from turnlog.model.records import LANDING_TRIGGERS, Trigger
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class OtherBranch:
 @dataclass(frozen=True, slots=True)
 class Branch:
     run_ids: list[str]
-    """Its turns from the first on, with the session's reverts where they happened."""
+    """Its turns from the first on, with the session's jobs, such as reverts, where they happened."""
     others: list[OtherBranch]
 
 
@@ -34,7 +34,7 @@ def branch_of(links: Sequence[Link], leaf: str | None, through: str | None = Non
 
     `links` are oldest first.
     """
-    turns = {link.id: link for link in links if link.trigger != Trigger.REVERT}
+    turns = {link.id: link for link in links if link.trigger not in (Trigger.REVERT, *LANDING_TRIGGERS)}
     children: dict[str | None, list[Link]] = defaultdict(list)
     for link in turns.values():
         children[link.parent_run_id if link.parent_run_id in turns else None].append(link)
@@ -64,8 +64,8 @@ def branch_of(links: Sequence[Link], leaf: str | None, through: str | None = Non
             others.append(OtherBranch(link.id, own[-1], len(own), link.parent_run_id, _caller(link)))
     if len(turns) < len(links):
         times = list(accumulate((link.created_at for link in chain), max))
-        for revert in reversed([link for link in links if link.id not in turns]):
-            run_ids.insert(bisect_right(times, revert.created_at), revert.id)
+        for job in reversed([link for link in links if link.id not in turns]):
+            run_ids.insert(bisect_right(times, job.created_at), job.id)
     return Branch(run_ids, others)
 
 

@@ -101,7 +101,7 @@ class Reverts:
             record = RunRecord(folder=batch.folder, at=time.time_ns(), edits=batch.edits)
             save(snapshots.run(run_id), record, synced=True)
         run = replace(
-            run_of(job, f"Revert {reverted.id}", reverted.workspace, reverted.folder),
+            run_of(job, f"Revert: {reverted.title or 'an untitled turn'}", reverted.workspace, reverted.folder),
             trigger_meta={"revertedRunId": reverted.id, **({"partial": True} if partial else {})},
             access=reverted.access,
             lease_id=self._lease_id,
@@ -157,6 +157,8 @@ def _whole_run(run: Run, changes: Changes, now: int) -> RunUpdate:
         result=f"Restored {counted(len(changes.files or ()), 'file')}.",
         receipt=Receipt(files=changes.files, warnings=changes.warnings),
     )
+    # Not the title, or a search for the reverted turn's words would find this run too.
+    prompt = f"Revert {(run.trigger_meta or {})['revertedRunId']}"
     return RunUpdate(
-        run_id=run.id, at=now, opened=run, prompt=run.title, appends=patch, diffs=changes.session_diffs, end=end
+        run_id=run.id, at=now, opened=run, prompt=prompt, appends=patch, diffs=changes.session_diffs, end=end
     )
