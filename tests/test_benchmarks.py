@@ -21,7 +21,6 @@ ROWS = {
     "queues": 3,
     "machines": 6,
     "receipts": 5,
-    "publishing": 6,
     "importing": 4,
     "redaction": 4,
 }

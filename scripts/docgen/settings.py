@@ -2,10 +2,15 @@
 
 from pydantic import BaseModel
 
-from turnlog.server.settings import ProviderSettings, Settings, WorkspaceSettings, keys_of
+from turnlog.server.settings import PriceSettings, ProviderSettings, Settings, WorkspaceSettings, keys_of
 from turnlog.server.setup.first_settings import toml
 
-TABLES = {"Top level": Settings, "`[workspaces.NAME]`": WorkspaceSettings, "`[providers.NAME]`": ProviderSettings}
+TABLES = {
+    "Top level": Settings,
+    "`[workspaces.NAME]`": WorkspaceSettings,
+    "`[providers.NAME]`": ProviderSettings,
+    '`[prices."MODEL"]`': PriceSettings,
+}
 
 
 def rows(table: type[BaseModel]) -> list[str]:

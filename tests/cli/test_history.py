@@ -72,17 +72,17 @@ def test_filters(turnlog, two, words, which):
 
 
 def test_usage_sums_only_what_was_reported(turnlog, two):
-    assert [re.split(r"\s{2,}", line) for line in turnlog("usage").stdout.splitlines()] == [
-        ["PROVIDER", "RUNS", "INPUT", "CACHED", "OUTPUT", "COST", "NO COST", "P50", "P95", "FAILED", "RATE"],
-        ["claude", "1", "5", "0", "5", "$0.25", "1.0s", "1.0s", "0", "0%"],
-        ["codex", "1", "1200", "0", "30", "1", "1.0s", "1.0s", "1", "100%"],
-        ["total", "2", "1205", "0", "35", "$0.25", "1", "1", "50.0%"],
+    assert turnlog("usage").stdout.replace("\t", "|").splitlines() == [
+        "PROVIDER|RUNS|INPUT|CACHED|OUTPUT|COST|NO COST|ESTIMATED|P50|P95|FAILED|RATE",
+        "claude|1|5|0|5|$0.25|||1.0s|1.0s|0|0%",
+        "codex|1|1200|0|30||1||1.0s|1.0s|1|100%",
+        "total|2|1205|0|35|$0.25|1||||1|50.0%",
     ]
 
 
 def test_runs_name_the_server_whose_tool_was_called(turnlog, store):
     add_run(store, trigger="tool", name="search", server="mail")
-    titles, row = (re.split(r"\s{2,}", line) for line in turnlog("runs").stdout.splitlines())
+    titles, row = (line.split("\t") for line in turnlog("runs").stdout.splitlines())
     assert dict(zip(titles, row, strict=True))["SERVER"] == "mail"
 
 
@@ -161,7 +161,7 @@ def test_no_command_passes_on_control_characters(store, turnlog):
     for words in ("runs", "runs link", "calls", "usage --by model", *shows):
         printed = turnlog(*words.split()).output
         assert "[link=x]a[/link]" in printed and "\nforged" not in printed, words
-        assert printed.replace("\n", "").isprintable(), words
+        assert re.sub("[\n\t]", "", printed).isprintable(), words
 
 
 def test_a_part_is_printed_whole_and_exactly_when_asked(store, turnlog):

@@ -26,8 +26,15 @@ def test_a_table_fits_any_width_and_keeps_its_ids(rows, width):
 def test_prose_gives_way_first_and_then_the_columns_that_may_be_dropped():
     row = ("run_12345678", "completed", "claude", "$1.00", "Fix the rounding of refunds in checkout")
     assert [table_lines(COLUMNS, [row], width)[1] for width in (None, 70, 60, 40)] == [
-        "run_12345678  completed  claude  $1.00  Fix the rounding of refunds in checkout",
+        "run_12345678\tcompleted\tclaude\t$1.00\tFix the rounding of refunds in checkout",
         "run_12345678  completed  claude  $1.00  Fix the rounding of refunds i…",
         "run_12345678  completed  $1.00  Fix the rounding of refunds…",
         "run_12345678  completed  Fix the roundi…",
     ]
+
+
+@given(rows)
+def test_a_pipe_gets_every_column_unpadded(rows):
+    for line in table_lines(COLUMNS, rows, None):
+        cells = line.split("\t")
+        assert len(cells) == len(COLUMNS) and all(cell == cell.strip() and cell.isprintable() for cell in cells)

@@ -7,7 +7,7 @@ import pytest
 
 from turnlog.capabilities.history.logbook import CallQuery, GetQuery, RunQuery
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
-from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, CallFilter, GroupBy, RunFilter
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, CallFilter, CallGroupBy, GroupBy, RunFilter
 from turnlog.model.records import Run, ToolCall
 from turnlog.storage.memory import MemoryStore
 from turnlog.storage.sql.read.filters import RUNS, TOOL_CALLS
@@ -19,6 +19,7 @@ def test_a_logbooks_keywords_are_the_tools_arguments():
     assert set(CallQuery.__annotations__) == set(ListToolCallsArguments.model_fields)
     assert {"id", *GetQuery.__annotations__} == set(GetArguments.model_fields)
     assert set(get_args(RunQuery.__annotations__["group_by"])) == set(GroupBy)
+    assert set(get_args(CallQuery.__annotations__["group_by"])) == set(CallGroupBy)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,8 @@ def test_each_filter_is_declared_and_has_its_field_and_an_indexed_column(kind, d
         assert getattr(kind(), name) == (() if each.kind is ANY_OF else None)
         if each.field:
             assert hasattr(Run if each.of_run else record, each.field)
-            assert each.field in (*listed.links, *listed.facets, *listed.flags, "run_id")
+            of_run = RUNS.facets if each.of_run else ()
+            assert each.field in (*listed.links, *listed.facets, *listed.flags, *of_run, "run_id")
 
 
 def test_each_grouping_has_its_field_and_column():

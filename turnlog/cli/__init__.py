@@ -39,6 +39,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "runs": ("history.queries", "List and search runs."),
         "show": ("history.show", "Show one run, session, tool call or request."),
         "calls": ("history.queries", "List and search tool calls."),
+        "blame": ("history.blame", "Show which run wrote each line of a file."),
         "usage": ("history.queries", "Sum up tokens, cost and time."),
     },
     "Upkeep": {

@@ -27,6 +27,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _FLAGS = {
     **{name: f"--{name}" for name in ("workspace", "isolation", "since", "until", "message", "interrupt", "queue")},
     "pattern": "--pattern",
+    "commit": "--commit",
     "dependsOn": "--depends-on",
     "onLimit": "--on-limit",
     "operationId": "--operation-id",

@@ -61,8 +61,9 @@ class Filter(NamedTuple):
 # fmt: off
 _Names = tuple[str, ...]
 _Path = Annotated[str | None, Filter(
-    PATH, None, "--path PATH", "Only what touched this file or folder of the workspace.",
-    "A file or folder that was touched, relative to the workspace.",
+    PATH, None, "--path PATH", "Only what touched this file or folder: of the workspace, or from here if it starts "
+    "with ./, ../ or /.",
+    "A touched file or folder, relative to the workspace.",
 )]
 _Match = Annotated[Match | None, Filter(
     ONE, None, "--match HOW", "Find each word whole (the default), each as a word's start, or any one",
@@ -74,6 +75,8 @@ _Since = Annotated[int | None, Filter(
 )]
 _Until = Annotated[int | None, Filter(TIME, None, "--until TIME", "Up to then.", "Inclusive; same forms as `since`.")]
 _SESSION = Filter(ONE, "session_id", "--session ID", "Only this session's.", id_of=Prefix.SESSION)
+_PROVIDER = Filter(ANY_OF, "provider", "-p --provider NAME", "Only this coding CLI's.")
+_WORKSPACE = Filter(ANY_OF, "workspace", "-w --workspace NAME", "Only this workspace's.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,26 +102,29 @@ class RunFilter:
     server: Annotated[_Names, Filter(
         ANY_OF, "server", "--server NAME", "Only this recorded MCP server's.", "A recorded MCP server's name.",
     )] = ()
-    provider: Annotated[_Names, Filter(ANY_OF, "provider", "-p --provider NAME", "Only this coding CLI's.")] = ()
-    workspace: Annotated[_Names, Filter(ANY_OF, "workspace", "-w --workspace NAME", "Only this workspace's.")] = ()
+    provider: Annotated[_Names, _PROVIDER] = ()
+    workspace: Annotated[_Names, _WORKSPACE] = ()
     client: Annotated[_Names, Filter(ANY_OF, "client", "--client NAME", "Only what this client asked for.")] = ()
     path: _Path = None
+    commit: Annotated[str | None, Filter(
+        ONE, None, "--commit HASH", "Only what made this git commit.", "A git hash, 4+ digits.",
+    )] = None
     session_id: Annotated[str | None, _SESSION] = None
     caller_run_id: Annotated[str | None, Filter(
         ONE, "caller_run_id", "--caller ID", "Only what this run's agent delegated or called.",
-        "Runs that this run's agent delegated or called.", id_of=Prefix.RUN,
+        "What this run's agent delegated or called.", id_of=Prefix.RUN,
     )] = None
     conversation_id: Annotated[str | None, Filter(
         ONE, "conversation_id", "--conversation ID", "Only this host conversation's.", "The host's own conversation.",
     )] = None
     had_interaction: Annotated[bool | None, Filter(
         YES_NO, "had_interaction", "--asked/--not-asked", "Whether it asked for a permission or an answer.",
-        "Whether it asked for a permission or an answer.",
+        "Asked for a permission or an answer.",
     )] = None
     needed_user: Annotated[bool | None, Filter(
         YES_NO, "needed_user", "--needed-user/--not-needed-user",
         "Whether it asked something that policy did not answer.",
-        "Whether it asked something that policy did not answer.",
+        "Asked something that policy did not answer.",
     )] = None
     since: _Since = None
     until: _Until = None
@@ -127,7 +133,7 @@ class RunFilter:
     server_id: str | None = None
 
     def admits(self, run: "Run") -> bool:
-        """By all but `query` and `path`, which need more than the run."""
+        """By all but `query`, `path` and `commit`, which need more than the run."""
         return (
             _has_values(run, compared(self))
             and (not self.ids or run.id in self.ids)
@@ -141,12 +147,14 @@ class RunFilter:
 class CallFilter:
     run_id: Annotated[str | None, Filter(
         ONE, "run_id", "--run ID", "Only this run's, in their order.",
-        "One run's calls. Leave it out to look across runs.", id_of=Prefix.RUN,
+        "Omit to search all runs.", id_of=Prefix.RUN,
     )] = None
     session_id: Annotated[str | None, _SESSION._replace(of_run=True)] = None
+    provider: Annotated[_Names, _PROVIDER._replace(of_run=True)] = ()
+    workspace: Annotated[_Names, _WORKSPACE._replace(of_run=True)] = ()
     name: Annotated[_Names, Filter(
         ANY_OF, "name", "--name TOOL", "Only this tool's, by the CLI's own name, such as Bash.",
-        "The provider's own tool name, such as Bash.",
+        "The CLI's own, such as Bash.",
     )] = ()
     kind: Annotated[tuple[ToolKind, ...], Filter(
         ANY_OF, "kind", "-k --kind KIND", "Only of this kind", choices=ToolKind,
@@ -189,6 +197,15 @@ class GroupBy(StrEnum):
     NAME = "name"
     SERVER = "server"
     VERDICT = "verdict"
+    DAY = "day"
+
+
+class CallGroupBy(StrEnum):
+    PROGRAM = "program"
+    NAME = "name"
+    KIND = "kind"
+    STATUS = "status"
+    PATH = "path"
     DAY = "day"
 
 

@@ -1,13 +1,18 @@
 """What can be asked of a store, and the rows that come back. `filters` declares the filters of runs and calls."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, tzinfo
 from typing import NamedTuple, TypeVar
 
+from .clock import SECOND
 from .filters import CallFilter as CallFilter
+from .filters import CallGroupBy as CallGroupBy
 from .filters import GroupBy as GroupBy
 from .filters import RunFilter as RunFilter
 from .records import Interaction, Receipt, Run, ToolCall, Usage
+
+WALKED_ROWS = 200
 
 Row = TypeVar("Row")
 Key = tuple[int, str]
@@ -114,3 +119,42 @@ class Group:
     """By nearest rank, over the runs that have a duration."""
     failed: int | None = None
     """Absent from a store that is older than this field."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallGroup:
+    key: str | None
+    calls: int
+    failed: int
+    total_ms: int | None
+    p50_ms: int | None
+    p95_ms: int | None
+    """All three are of the calls that have a duration."""
+    latest_call_id: str
+
+
+def percentile(ordered: Sequence[int], percent: int) -> int | None:
+    """By nearest rank."""
+    return ordered[(len(ordered) * percent + 99) // 100 - 1] if ordered else None
+
+
+def group_key(run: Run, by: GroupBy, zone: tzinfo) -> str | None:
+    if by is GroupBy.DAY:
+        return datetime.fromtimestamp(run.created_at // SECOND, zone).date().isoformat()
+    value = getattr(run, by)
+    return None if value is None else str(value)
+
+
+def walk(
+    fetch: Callable[[Window], Sequence[Row]],
+    key: Callable[[Row], Key],
+    after: Key | None = None,
+    page: int = WALKED_ROWS,
+) -> Iterator[Row]:
+    """Oldest first. No transaction stays open between pages, so rows may be changed or deleted on the way."""
+    while True:
+        rows = fetch(Window(limit=page, descending=False, after=after))
+        yield from rows
+        if len(rows) < page:
+            return
+        after = key(rows[-1])

@@ -364,6 +364,8 @@ def verdict_of(checks: Iterable[Check]) -> Verdict | None:
 class Receipt:
     files: tuple[FileChange, ...] | None = None
     """Absent when files were not tracked, which is not the same as none having changed."""
+    commits: tuple[str, ...] = ()
+    """The hashes of those that it made, oldest first. An imported run's are as short as git printed them."""
     last_commands: tuple[CommandRun, ...] = ()
     failed_calls: int = 0
     denied_calls: int = 0

@@ -5,6 +5,7 @@ The figures are written one way for commands, console and transcripts. One that 
 
 import codecs
 import re
+from collections.abc import Sequence
 
 from .clock import HOUR, MINUTE, SECOND
 
@@ -19,6 +20,14 @@ def decoded(data: bytes) -> str:
 
 def without_colour(text: str) -> str:
     return _COLOUR.sub("", text)
+
+
+def relative_title(title: str, paths: Sequence[str]) -> str:
+    """A title that only names a call's files, with those as `paths` has them: relative where they are in the folder."""
+    names = [title] if len(paths) == 1 else title.split(", ")
+    pairs = zip(names, paths, strict=False)
+    only_names = len(names) == len(paths) and all(a == b or (a[:1] == "/" and a.endswith(f"/{b}")) for a, b in pairs)
+    return ", ".join(paths) if only_names else title
 
 
 def counted(count: int, noun: str) -> str:

@@ -23,6 +23,7 @@ from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
+from turnlog.model.prices import Price, Prices
 from turnlog.model.text import decoded
 from turnlog.storage.folders import StateFolder, expanded, real_path
 
@@ -158,6 +159,7 @@ Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Hosts = Annotated[tuple[Annotated[str, AfterValidator(_host)], ...], BeforeValidator(_listed)]
 Command = Annotated[tuple[Word, ...], BeforeValidator(_command)]
 Checks = dict[Name, Annotated[tuple[Word, ...], BeforeValidator(_check)]]
+Dollars = Annotated[float, Field(ge=0, le=1_000_000, strict=True)]
 CheckSeconds = Annotated[float, Field(gt=0, le=86400)]
 
 
@@ -200,6 +202,12 @@ class ProviderSettings(_Table):
     pass_env: Words = Field((), description="API keys to pass on to it. Their values are redacted from history.")
 
 
+class PriceSettings(_Table):
+    input: Dollars = Field(description="US dollars for a million input tokens.")
+    cached: Dollars | None = Field(None, description="The same for cached input tokens. Default: `input`.")
+    output: Dollars = Field(description="The same for output tokens.")
+
+
 class Settings(_Table):
     database_url: str | None = Field(
         None,
@@ -213,6 +221,7 @@ class Settings(_Table):
     )
     workspaces: dict[Name, WorkspaceSettings] = Field({}, description="One table for each workspace.")
     providers: dict[Name, ProviderSettings] = Field({}, description="One table for each provider that needs settings.")
+    prices: dict[Word, PriceSettings] = Field({}, description="One table for each model whose cost is to be estimated.")
     notify: Command = Field((), description="A command that is run, with JSON on stdin, when a run waits or ends.")
     launch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to get ready.")
     dispatch_timeout: float = Field(60, gt=0, le=3600, description="Seconds that a CLI may take to accept a prompt.")
@@ -262,6 +271,15 @@ class Settings(_Table):
     def zone(self) -> tzinfo:
         return find_zone(self.timezone)
 
+    @property
+    def price_list(self) -> Prices:
+        return Prices(
+            {
+                model: Price(each.input, each.input if each.cached is None else each.cached, each.output)
+                for model, each in self.prices.items()
+            }
+        )
+
     def problem(self, key: str, message: str) -> TurnlogError:
         """For a value that is found to be wrong only when it is used."""
         variable = _PREFIX + key.upper()
@@ -275,7 +293,11 @@ def keys_of(table: type[BaseModel]) -> dict[str, FieldInfo]:
 
 
 KEYS = tuple(keys_of(Settings))
-_TABLES: dict[object, type[BaseModel]] = {"workspaces": WorkspaceSettings, "providers": ProviderSettings}
+_TABLES: dict[object, type[BaseModel]] = {
+    "workspaces": WorkspaceSettings,
+    "providers": ProviderSettings,
+    "prices": PriceSettings,
+}
 
 
 def load_settings(
@@ -377,9 +399,18 @@ def _unknown_key(key: str, keys: Sequence[str]) -> str:
     return f"`{key}` belongs under a [{home}.NAME] header." if home else unknown("key", key, keys)
 
 
+def _has_tables(problem: ErrorDetails) -> bool:
+    given = problem["input"]
+    return isinstance(given, dict) and (
+        problem["type"] != "missing" or any(isinstance(each, dict) for each in given.values())
+    )
+
+
 def _explained(problem: ErrorDetails) -> str:
     context = problem.get("ctx", {})
     match problem["type"]:
+        case "missing" | "extra_forbidden" if problem["loc"][0] == "prices" and _has_tables(problem):
+            return 'a model\'s name that holds a dot needs quotes, as in [prices."gpt-5.1"].'
         case "extra_forbidden":
             return _unknown_key(str(problem["loc"][-1]), list(keys_of(_TABLES[problem["loc"][0]])))
         case "value_error":

@@ -15,12 +15,16 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+from turnlog.model.calls import call_key, grouped
 from turnlog.model.diffs import SessionDiff, StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.machines import Machine
+from turnlog.model.prices import Uncosted, lacks_cost
 from turnlog.model.queries import (
     CallFilter,
+    CallGroup,
+    CallGroupBy,
     CallRow,
     Chunk,
     Group,
@@ -31,6 +35,8 @@ from turnlog.model.queries import (
     RunPage,
     SessionFilter,
     Window,
+    group_key,
+    walk,
 )
 from turnlog.model.records import Answer, Interaction, Part, Receipt, Run, Session, Worktree
 from turnlog.model.turns import Admission, Admitted, Job, JobResult, Submit, Turn
@@ -97,6 +103,24 @@ class HistoryStore(ABC):
 
         Here and in `get_detail`, a payload whose log is damaged gives what can be read, as not whole.
         """
+
+    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
+        """In no order."""
+        rows = walk(lambda window: self.list_calls(owner, where, window, chars=0), lambda row: call_key(row.call))
+        return list(grouped((row.call for row in rows), by, zone))
+
+    def sum_uncosted(
+        self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo
+    ) -> Sequence[tuple[str | None, Uncosted]]:
+        """The usage that `lacks_cost`, each with its group's key. A group and a model may come many times."""
+        rows = walk(
+            lambda window: self.list_runs(owner, where, window).rows, lambda row: (row.run.created_at, row.run.id)
+        )
+        return [
+            (group_key(run, by, zone), Uncosted(run.model, 1, usage))
+            for run in (row.run for row in rows)
+            if run.model and (usage := run.counted_usage) and lacks_cost(usage)
+        ]
 
     @abstractmethod
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:

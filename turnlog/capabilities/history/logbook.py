@@ -40,6 +40,8 @@ class _Filtered(_Paged, total=False):
     status: Names
     name: Names
     path: str
+    provider: Names
+    workspace: Names
     session_id: str
     since: str
     until: str
@@ -49,8 +51,8 @@ class _Filtered(_Paged, total=False):
 
 class RunQuery(_Filtered, total=False):
     trigger: Names
-    provider: Names
-    workspace: Names
+    line: int
+    commit: str
     client: Names
     server: Names
     verdict: Names
@@ -64,6 +66,7 @@ class RunQuery(_Filtered, total=False):
 class CallQuery(_Filtered, total=False):
     run_id: str
     kind: Names
+    group_by: Literal["program", "name", "kind", "status", "path", "day"]
 
 
 class GetQuery(_Paged, total=False):

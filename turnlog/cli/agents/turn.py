@@ -216,6 +216,7 @@ class _Turn:
             counted(run["toolCallCount"], "tool call"),
             counted(len(files), "file") + " changed" if (files := (run.get("receipt") or {}).get("files")) else None,
             money(usage.get("costUsd")),
+            f"{money(usage['estimatedCostUsd'])} estimated" if "estimatedCostUsd" in usage else None,
         )
         self._say("")
         status, tone = status_line(run)

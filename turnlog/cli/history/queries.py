@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from turnlog.model.advice import Advice
-from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, WORDS, YES_NO, Filter, GroupBy
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, WORDS, YES_NO, CallGroupBy, Filter, GroupBy
 from turnlog.model.ids import Prefix
 
 from ..common import database_option, json_option, owner_option
@@ -17,15 +17,18 @@ from ..ids import resolve, session_holding
 from ..output import tables
 from ..output.terminal import note
 from ..setup.completion import recent_ids, workspace_names
+from .paths import with_path_from_here
 from .reading import cursor_option, limit_option, opened_history, print_listing, read_pages
 
 if TYPE_CHECKING:
+    from turnlog.capabilities.history.query.replies.shapes import CallsReply
     from turnlog.model.records import Json
     from turnlog.server.wiring.read_only import CommandHistory
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _GROUPINGS = [each.value for each in GroupBy]
+_CALL_GROUPINGS = [each.value for each in CallGroupBy]
 
 
 def _options(*options: Callable[[Function], Function]) -> Callable[[Function], Function]:
@@ -58,7 +61,7 @@ _source = _options(database_option, owner_option, json_option)
 
 
 def _arguments(history: "CommandHistory", filters: Mapping[str, Filter], flags: dict[str, Any]) -> "Json":
-    """The tool's arguments for these filters' flags, with whole ids."""
+    """The tool's arguments for these filters' flags, with whole ids and a path as history has it."""
     from pydantic.alias_generators import to_camel
 
     arguments: Json = {}
@@ -71,7 +74,13 @@ def _arguments(history: "CommandHistory", filters: Mapping[str, Filter], flags: 
         elif declared.id_of and value is not None:
             value = resolve(history.store, history.owner, value, (declared.id_of,))
         arguments[to_camel(name)] = value
-    return arguments
+
+    def finds_some(**asked: Any) -> bool:
+        if filters is RUN_FILTERS:
+            return bool(history.list_runs(limit=1, **asked)["runs"])
+        return bool(history.list_tool_calls(limit=1, **asked)["toolCalls"])
+
+    return with_path_from_here(history, arguments, finds_some)
 
 
 @click.command()
@@ -97,19 +106,36 @@ def runs(limit: int, cursor: str | None, database: str | None, owner: str, as_js
         note(Advice.AGENTS_ONLY.at_a_terminal)
 
 
+def _rows_of_calls(page: "CallsReply") -> list[Any]:
+    return page["groups"] if "groups" in page else page["toolCalls"]
+
+
 @click.command()
+@click.option(
+    "--by",
+    "--group-by",
+    type=click.Choice(_CALL_GROUPINGS, case_sensitive=False),
+    metavar="KEY",
+    help=f"Count them, with one row for each {', '.join(_CALL_GROUPINGS[:-1])} or {_CALL_GROUPINGS[-1]}.",
+)
 @_options(_call_filters, _order, limit_option, cursor_option, _source)
-def calls(limit: int, cursor: str | None, database: str | None, owner: str, as_json: bool, **flags: Any) -> None:
+def calls(
+    by: str | None, limit: int, cursor: str | None, database: str | None, owner: str, as_json: bool, **flags: Any
+) -> None:
     """List tool calls, newest first. A QUERY finds those that hold all its words.
 
     \b
     Examples:
       turnlog calls --kind execute --status failed --since 1d
       turnlog calls --run run_5f3a9c1e
+      turnlog calls --by program --kind execute --since 7d
     """
     with opened_history(database, owner) as history:
         read = partial(history.list_tool_calls, order=flags["order"], **_arguments(history, CALL_FILTERS, flags))
-        reply = read_pages(read, lambda page: page["toolCalls"], limit, cursor)
+        reply = read_pages(partial(read, groupBy=by), _rows_of_calls, limit, cursor)
+    if by:
+        print_listing(reply, reply["groups"], as_json, partial(tables.print_call_groups, by=by), "No tool calls found.")
+        return
     table = partial(tables.print_calls, zone=history.zone, of_run=flags["run_id"] is not None, words=flags["query"])
     print_listing(reply, reply["toolCalls"], as_json, table, "No tool calls found.")
 
@@ -127,7 +153,8 @@ def calls(limit: int, cursor: str | None, database: str | None, owner: str, as_j
 def usage(by: str, database: str | None, owner: str, as_json: bool, **flags: Any) -> None:
     """Sum up runs, tokens, cost and durations.
 
-    Cost is only what a CLI reported, and NO COST counts the runs without one. INPUT includes CACHED.
+    COST is only what a CLI reported, and NO COST counts the runs without one. ESTIMATED is for those whose model
+    has a price in the settings. INPUT includes CACHED.
 
     \b
     Examples:

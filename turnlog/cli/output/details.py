@@ -56,6 +56,8 @@ def outcome_lines(run: "RunView") -> Iterator[Line]:
     """What a reader must not miss: the changed files, the checks, the warnings and the error."""
     receipt = run.get("receipt") or {}
     yield from file_lines(receipt.get("files") or (), receipt.get("fileCount"), _SHOWN_FILES)
+    if commits := receipt.get("commits"):
+        yield f"Commits: {', '.join(each[:12] for each in commits)}", "plain"
     for check in receipt.get("checks") or ():
         yield from _check_lines(check)
     for warning in receipt.get("warnings", []):
@@ -165,7 +167,7 @@ def _print_run(reply: "GetReply", zone: tzinfo) -> None:
     _text(run, "result", run.get("result"))
     if "files" in receipt:
         _heading("Changed files" if receipt["files"] else "No files changed")
-    elif "error" in run or "verdict" in run or receipt.get("warnings"):
+    elif "error" in run or "verdict" in run or "commits" in receipt or receipt.get("warnings"):
         say()
     for line in outcome_lines(run):
         say(*line)
@@ -185,6 +187,7 @@ def _usage_fields(usage: "UsageView") -> dict[str, str | None]:
     return {
         "Tokens": tokens(usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens")),
         "Cost": money(usage.get("costUsd")),
+        "Estimated cost": money(usage.get("estimatedCostUsd")),
     }
 
 

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING, TypeVar
 
-from turnlog.model.text import amount, duration, money, share_of
+from turnlog.model.text import amount, duration, money, relative_title, share_of
 
 from ..ids import short
 from .terminal import Column, listed, note, print_table, say
 
 if TYPE_CHECKING:
+    from turnlog.capabilities.history.query.blame.answers import BlamedLine
     from turnlog.capabilities.history.query.replies.shapes import (
+        CallGroupView,
         CallView,
         Description,
         GroupView,
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
         UsageView,
     )
 
+_RETURN = "\r"
 _LEAD_CHARS = 6
 _ARGUMENT_CHARS = 200
 
@@ -61,7 +64,8 @@ def _subject(call: "CallView") -> str | None:
     """Its title, or for a plugin's call, which has none, its paths or arguments."""
     arguments = call.get("arguments") or ""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return call.get("title") or listed(*(call.get("paths") or ())) or text[:_ARGUMENT_CHARS]
+    paths = call.get("paths") or ()
+    return relative_title(call.get("title") or "", paths) or listed(*paths) or text[:_ARGUMENT_CHARS]
 
 
 def print_runs(
@@ -83,6 +87,7 @@ def print_runs(
         Column("TOOK", "number", drop_order=3),
         Column("CALLS", "number", drop_order=7),
         Column("COST", "number", drop_order=6),
+        Column("ESTIMATED", "number", drop_order=6),
         Column("TITLE", "prose", drop_order=4 if searched else 0),
         Column("MATCH", "prose"),
     )
@@ -102,6 +107,7 @@ def print_runs(
             duration(run.get("durationMs")),
             str(run["toolCallCount"]),
             money((run.get("usage") or {}).get("costUsd")),
+            money((run.get("usage") or {}).get("estimatedCostUsd")),
             run.get("title") or run.get("name"),
             _match(run, words),
         )
@@ -140,6 +146,49 @@ def print_calls(calls: Sequence["CallView"], zone: tzinfo, *, of_run: bool = Fal
         for call in calls
     ]
     print_table(columns, rows)
+
+
+def print_call_groups(groups: Sequence["CallGroupView"], by: str) -> None:
+    columns = (
+        Column(by.upper(), "prose"),
+        Column("CALLS", "number"),
+        Column("FAILED", "number"),
+        Column("RATE", "number", drop_order=2),
+        Column("TOOK", "number", drop_order=1),
+        Column("P50", "number", drop_order=3),
+        Column("P95", "number", drop_order=4),
+        Column("LATEST", "id"),
+    )
+    rows = [
+        (
+            group.get("key", "(none)"),
+            _amount(group["calls"]),
+            _amount(group["failed"]),
+            share_of(group["failed"], group["calls"]),
+            duration((took := group.get("durationMs") or {}).get("total")),
+            duration(took.get("p50")),
+            duration(took.get("p95")),
+            _id(group["latestCallId"]),
+        )
+        for group in groups
+    ]
+    print_table(columns, rows)
+
+
+def print_blame(lines: Sequence["BlamedLine"], runs: Sequence["RunRowView"], zone: tzinfo) -> None:
+    """A line's text keeps its spacing and is never cut. A terminal also gets the runs, below."""
+    if not sys.stdout.isatty():
+        say("RUN\tLINE\tTEXT")
+        for line in lines:
+            say(f"{line.run.id if line.run else ''}\t{line.number}\t{line.text.removesuffix(_RETURN)}")
+        return
+    id_width, digits = max((len(short(run["id"])) for run in runs), default=0), len(str(len(lines)))
+    for line in lines:
+        name = short(line.run.id) if line.run else ""
+        say(f"{name:{id_width}}  {line.number:{digits}}  {line.text.removesuffix(_RETURN).expandtabs(4)}".rstrip())
+    if runs:
+        say()
+        print_runs(runs, zone)
 
 
 def print_sessions(sessions: Sequence["SessionView"], zone: tzinfo) -> None:
@@ -206,6 +255,7 @@ def print_groups(groups: Sequence["GroupView"], by: str) -> None:
         Column("OUTPUT", "number"),
         Column("COST", "number"),
         Column("NO COST", "number", drop_order=1),
+        Column("ESTIMATED", "number"),
         Column("P50", "number", drop_order=2),
         Column("P95", "number", drop_order=4),
         Column("FAILED", "number", drop_order=5),
@@ -221,6 +271,7 @@ def _group_row(group: "GroupView") -> Sequence[str | None]:
         *map(_amount, (group["runs"], usage.get("inputTokens"), usage.get("cachedTokens"), usage.get("outputTokens"))),
         money(usage.get("costUsd")),
         _amount(group["runsWithoutCost"] or None),
+        money(usage.get("estimatedCostUsd")),
         duration(took.get("p50")),
         duration(took.get("p95")),
         _amount(group.get("failed")),
@@ -235,6 +286,7 @@ def _total(groups: Sequence["GroupView"]) -> "GroupView":
         "cachedTokens": _sum([each.get("cachedTokens") for each in usages]),
         "outputTokens": _sum([each.get("outputTokens") for each in usages]),
         "costUsd": _sum([each.get("costUsd") for each in usages]),
+        "estimatedCostUsd": _sum([each.get("estimatedCostUsd") for each in usages]),
     }
     runs, without_cost = sum(each["runs"] for each in groups), sum(each["runsWithoutCost"] for each in groups)
     failed = _sum([each.get("failed") for each in groups])

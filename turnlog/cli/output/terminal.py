@@ -91,11 +91,13 @@ def print_table(columns: Sequence[Column], rows: Sequence[Sequence[str | None]])
 
 
 def table_lines(columns: Sequence[Column], rows: Sequence[Sequence[str | None]], width: int | None) -> list[str]:
-    """One line a row, without the columns that are empty. With no `width`, nothing is cut or left out."""
+    """One line a row. With no `width`, every column is there, whole, with a tab after each but the last."""
+    if width is None:
+        whole = [[column.title for column in columns], *rows] if rows else []
+        return ["\t".join(one_line(text or "") for text in row) for row in whole]
     cells = {column: [one_line(row[index] or "") for row in rows] for index, column in enumerate(columns)}
     widths = {column: max(map(_cells, (column.title, *texts))) for column, texts in cells.items() if any(texts)}
-    if width is not None:
-        widths = _fitted(widths, width)
+    widths = _fitted(widths, width)
     last = next(reversed(widths), None)
 
     def cell(column: Column, text: str, tone: Tone) -> str:

@@ -117,6 +117,12 @@ def _decoded(text: str) -> object:
         return text
 
 
+def scripted_patch(given: str) -> str:
+    """The patch that a call was given: as it is, or as the one string in a script."""
+    inner = [] if given.lstrip().startswith("***") else _SCRIPTED.findall(given)
+    return as_text(_decoded(inner[0][1])) if len(inner) == 1 and inner[0][0] == PATCH else given
+
+
 def raw_call_started(item: Json, at: int | None = None) -> Called:
     """The start of a call, from a `function_call` or a `custom_tool_call`."""
     name, arguments = as_text(item.get("name")), item.get("input")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.auth.pages import PAGE_HEADERS
 from turnlog.model import limits
-from turnlog.model.text import counted, duration, money, share_of, size
+from turnlog.model.text import counted, duration, money, relative_title, share_of, size
 
 from . import wording
 
@@ -52,7 +52,17 @@ def _templates() -> "Environment":
     )
     filters = (
         *(markup.markdown, markup.visible, markup.legible, markup.with_code, markup.without_escapes, markup.indented),
-        *(counted, wording.worded, duration, money, share_of, size, wording.thousands, wording.title_of),
+        *(
+            counted,
+            relative_title,
+            wording.worded,
+            duration,
+            money,
+            share_of,
+            size,
+            wording.thousands,
+            wording.title_of,
+        ),
         *(highlighting.highlighted, markup.with_links),
     )
     templates.filters.update({each.__name__: each for each in filters})

@@ -31,7 +31,7 @@ _ASK_CHARS = 4000
 
 
 async def show(request: ConsoleRequest) -> Response:
-    filters = request.filters(RUN_FILTERS)
+    filters = request.filters([*RUN_FILTERS, "line"])
     sections: dict[str, ListReply] = {}
     try:
         sections = await _sections(request, filters)
@@ -66,6 +66,9 @@ async def show(request: ConsoleRequest) -> Response:
         pending=pending,
         found=bool(rows),
         caveats=[each for each in INCOMPLETE if each in hints],
+        why_none=next((each.get("next") for each in sections.values()), None)
+        if filters.keys() & {"line", "commit"}
+        else None,
         prefixes_find_some=AS_PREFIXES in hints,
         mcp_url=request.web.site.resource,
     )

@@ -23,10 +23,12 @@ _ROUNDING = 1e-6
 Figures = dict[str, float]
 """A figure that no run reported is absent, which is not the same as zero."""
 
+_ESTIMATED = "Estimated cost"
 _MEASURES: dict[str, Callable[[float], str]] = {
     "Runs": thousands,
     "Tokens": amount,
     "Cost": money,
+    _ESTIMATED: money,
     "Failures": thousands,
 }
 
@@ -69,7 +71,7 @@ def _stacked_chart(
     name: str, show: Callable[[float], str], days: list[date], series: Mapping[str, ByDay], totals: ByDay
 ) -> Chart:
     known = [figures[name] for figures in totals.values() if name in figures]
-    top = _ceiling(max(*known, 0, 0.02 if name == "Cost" else 2))
+    top = _ceiling(max(*known, 0, 0.02 if show is money else 2))
     slot, bars = 100 / len(days), []
     for place, day in enumerate(days):
         values = [(each, by_day.get(day.isoformat(), {}).get(name, 0)) for each, by_day in series.items()]
@@ -94,6 +96,8 @@ def _figures(group: GroupView) -> Figures:
     figures: Figures = {"Runs": group["runs"], "Failures": group.get("failed") or 0}
     if "inputTokens" in usage or "outputTokens" in usage:
         figures["Tokens"] = (usage.get("inputTokens") or 0) + (usage.get("outputTokens") or 0)
+    if (estimate := usage.get("estimatedCostUsd")) is not None:
+        figures[_ESTIMATED] = estimate
     return figures | ({} if (cost := usage.get("costUsd")) is None else {"Cost": cost})
 
 
@@ -127,6 +131,8 @@ async def show(request: ConsoleRequest) -> Response:
     # By name, so that a provider keeps its colour from one period to the next.
     named = sorted([name for each, _ in providers if (name := each.get("key"))][:_COLOURS])
     series, totals = {name: await by_day(name) for name in named}, await by_day(None)
+    estimated = any(_ESTIMATED in figures for _, figures in providers)
+    measures = {name: show for name, show in _MEASURES.items() if estimated or name != _ESTIMATED}
     return await request.page(
         "usage.html",
         period=period,
@@ -138,6 +144,6 @@ async def show(request: ConsoleRequest) -> Response:
         providers=providers,
         named=named,
         totals=totals,
-        measures=_MEASURES,
-        charts=[_stacked_chart(name, show, days, series, totals) for name, show in _MEASURES.items()],
+        measures=measures,
+        charts=[_stacked_chart(name, show, days, series, totals) for name, show in measures.items()],
     )

@@ -20,9 +20,9 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
         Tool(
             f"{prefix}list",
             "List runs",
-            "Find runs in the history, newest first. A run is one agent turn or one recorded tool call. "
-            "Filters combine; a list matches any of its values. Rows are brief: "
-            f"{prefix}get gives a run's prompt, result and receipt. With groupBy it sums usage instead.",
+            "Find runs, newest first. A run is one agent turn or recorded tool call. "
+            "Filters combine; a list matches any value. Rows are brief: "
+            f"{prefix}get gives prompt, result and receipt.",
             ListArguments,
             fields_of(ListReply),
             _READ_ONLY,
@@ -31,9 +31,9 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
         Tool(
             f"{prefix}get",
             "Get or wait for a run",
-            "Show a run (status, result, receipt, latest tool calls), a session with its runs, or a tool call. "
-            "Use it with waitSeconds to wait for a live run. Text marked truncated can be read whole with part. "
-            "With no id it gives an overview and recent sessions.",
+            "Show a run (status, result, receipt, latest calls), a session with its runs, or a tool call. "
+            "waitSeconds waits for a live run; part reads truncated text whole. "
+            "With no id: an overview and recent sessions.",
             GetArguments,
             fields_of(GetReply),
             _READ_ONLY,
@@ -42,8 +42,8 @@ def history_tools(reader: Callable[[], Reader], prefix: str) -> list[Tool]:
         Tool(
             f"{prefix}listToolCalls",
             "List tool calls",
-            "List the commands, edits and other tool calls of one run in order, or search them across runs, "
-            f"newest first. Arguments and results are cut to fit: {prefix}get with a call's id gives more.",
+            "List one run's commands, edits and other tool calls in order, or search all, "
+            f"newest first. {prefix}get with a call's id gives what was cut.",
             ListToolCallsArguments,
             fields_of(CallsReply),
             _READ_ONLY,

@@ -1,10 +1,12 @@
 """History for a short-lived command. It loads no event loop and no delegation, unless a dead run must be ended."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments, ListToolCallsArguments
+from turnlog.capabilities.history.query.blame.answers import Blame
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
 from turnlog.capabilities.history.query.texts.session_diffs import cannot_look
@@ -55,6 +57,8 @@ class CommandHistory:
             zone=self.zone,
             server=locator,
             refresh_diff=self.refresh_diff,
+            prices=settings.price_list,
+            workspaces=self.workspaces if own else None,
         )
         self.rows = self._queries.rows
 
@@ -65,6 +69,17 @@ class CommandHistory:
             return cannot_look(session, recent)
         files = _files(self._settings, self.store)
         return Inspector(self.store, self.owner, self._machine_id, files.perform).refresh_diff(session, recent)
+
+    def workspaces(self) -> dict[str, Path]:
+        """The folders of those in the settings, and of those that this machine's `serve` last had."""
+        from .delegation import workspaces_of
+
+        machines = (each for each in self.store.list_machines(self.owner) if each.id == self._machine_id)
+        served = {each.name: Path(each.path) for machine in machines for each in machine.workspaces}
+        return served | {name: each.path for name, each in workspaces_of(self._settings).items()} if self._own else {}
+
+    def blame(self, workspaces: Sequence[str], path: str, line: int | None) -> Blame:
+        return self._queries.blame(self._caller, workspaces, path, line)
 
     def list_runs(self, **arguments: Any) -> ListReply:
         if arguments.get("query") and not arguments.get("cursor"):  # There may be no server to do it.

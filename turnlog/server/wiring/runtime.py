@@ -100,6 +100,8 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             server=overview,
             flush_log=flush_log,
             refresh_diff=inspector.refresh_diff,
+            prices=settings.price_list,
+            workspaces=lambda: {place.workspace.name: Path(place.workspace.path) for place in catalog.places_here()},
         )
         reader = Reader(queries, signals)
         heartbeat = Heartbeat(store, catalog, lease, signals)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from turnlog.model import search
+from turnlog.model.calls import made_commit
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
 from turnlog.model.records import Part, Run, Session, ToolCall
 
@@ -13,6 +14,7 @@ def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | No
     return (
         where.admits(run)
         and (not where.path or _touches(_run_paths(rows, run), where.path))
+        and (not where.commit or made_commit(rows.receipts.get(run.id), where.commit))
         and (query is None or search.matches(query, _run_texts(rows, run)))
     )
 

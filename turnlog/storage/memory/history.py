@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import TypeVar
 
 from turnlog.model import limits, search
-from turnlog.model.clock import SECOND
 from turnlog.model.diffs import StoredDiff
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
@@ -22,6 +21,8 @@ from turnlog.model.queries import (
     RunRow,
     SessionFilter,
     Window,
+    group_key,
+    percentile,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall, Usage
 from turnlog.model.states import RunStatus
@@ -74,7 +75,7 @@ class MemoryHistory(MemoryBase):
         with self.reading(owner) as rows:
             for run in rows.runs.values():
                 if run_matches(rows, run, where, query):
-                    groups[_group_key(run, by, zone)].append(run)
+                    groups[group_key(run, by, zone)].append(run)
         return [_group(key, groups[key]) for key in sorted(groups, key=lambda key: (key is None, key))]
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
@@ -146,13 +147,6 @@ def _call_row(rows: Rows, call: ToolCall, chars: int, snippet: str | None = None
     return CallRow(call, arguments, result, snippet)
 
 
-def _group_key(run: Run, by: GroupBy, zone: tzinfo) -> str | None:
-    if by is GroupBy.DAY:
-        return datetime.fromtimestamp(run.created_at // SECOND, zone).date().isoformat()
-    value = getattr(run, by)
-    return None if value is None else str(value)
-
-
 def _group(key: str | None, runs: list[Run]) -> Group:
     usages = [run.counted_usage or Usage() for run in runs]
     durations = sorted(run.duration_ms for run in runs if run.duration_ms is not None)
@@ -167,15 +161,11 @@ def _group(key: str | None, runs: list[Run]) -> Group:
             _total([usage.cost_usd for usage in usages]),
         ),
         runs_without_cost=sum(usage.cost_usd is None for usage in usages),
-        p50_ms=_percentile(durations, 50),
-        p95_ms=_percentile(durations, 95),
+        p50_ms=percentile(durations, 50),
+        p95_ms=percentile(durations, 95),
     )
 
 
 def _total(figures: Collection[Number | None]) -> Number | None:
     known = [figure for figure in figures if figure is not None]
     return round(sum(known), 9) if known else None
-
-
-def _percentile(ordered: list[int], percent: int) -> int | None:
-    return ordered[(len(ordered) * percent + 99) // 100 - 1] if ordered else None

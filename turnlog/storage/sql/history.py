@@ -4,17 +4,21 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import cache
+from functools import cache, partial
 
 from pydantic import TypeAdapter
 from sqlalchemy import bindparam, exists, func, select
 
 from turnlog.model import limits, search
+from turnlog.model.calls import call_key, grouped
 from turnlog.model.diffs import StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
+from turnlog.model.prices import Uncosted
 from turnlog.model.queries import (
     CallFilter,
+    CallGroup,
+    CallGroupBy,
     CallRow,
     Chunk,
     Group,
@@ -26,6 +30,7 @@ from turnlog.model.queries import (
     RunRow,
     SessionFilter,
     Window,
+    walk,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.updates import RunUpdate
@@ -45,6 +50,8 @@ from .rows import label, row_limit
 from .search import time_limit
 from .statements import among, matching
 from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
+
+_GROUPED_AT_ONCE = 5000
 
 _RUN = select_records(Run, runs.c.key).where(matching(runs, "owner", "id"))
 _LIVE = select_records(Run).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
@@ -145,6 +152,20 @@ class SqlHistory(SqlBase):
         query = search.parse(where.query, where.match)
         with self.db.reading() as tx, time_limit(tx, query):
             return groups.group_runs(tx, filters.select_runs(tx, owner, where, query), by, zone)
+
+    def sum_uncosted(
+        self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo
+    ) -> Sequence[tuple[str | None, Uncosted]]:
+        query = search.parse(where.query, where.match)
+        with self.db.reading() as tx, time_limit(tx, query):
+            return list(groups.sum_uncosted(tx, filters.select_runs(tx, owner, where, query), by, zone))
+
+    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
+        query = search.parse(where.query, where.match)
+        with self.db.reading() as tx, time_limit(tx, query):
+            if (selection := filters.select_calls(tx, owner, where, query)) is None:
+                return []
+            return list(grouped(walk(partial(pages.page, tx, selection), call_key, page=_GROUPED_AT_ONCE), by, zone))
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         query = search.parse(where.query, where.match)

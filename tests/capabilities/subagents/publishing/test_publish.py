@@ -44,6 +44,8 @@ async def test_the_first_publish_opens_a_pull_request_and_a_later_one_only_pushe
         done = await publish(host, run, title)
         assert (done["url"], done["session"]["outcome"]) == (URL, "published")
         assert done["commit"] == project.there("git rev-parse 'fix/$(a)'")
+        (made,) = (await host.call("list", commit=done["commit"][:7]))["runs"]
+        assert (made["trigger"], made["sessionId"]) == ("publish", run["sessionId"])
         _, given = project.pull_requests()
         assert given["arguments"] == [title, "x$TURNLOG_TITLE"]
         assert (given["TURNLOG_BRANCH"], given["TURNLOG_BASE"]) == ("fix/$(a)", "main")

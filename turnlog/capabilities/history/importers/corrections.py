@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from turnlog.model import limits
+from turnlog.model.calls import with_relative_title
 from turnlog.model.lifecycle import sealed_call
 from turnlog.model.records import Part, Receipt, Run, ToolCall
 from turnlog.model.updates import RunUpdate, updated
@@ -54,8 +55,11 @@ class Content:
         run = replace(self.run, trigger_meta=None, workspace=None, machine_id=None, native=native)
         run = replace(run, warning_count=None)  # 0.1.0's runs lack it, and the receipt says the same
         # Calls that have no position are read as if nothing was said between them.
-        calls = [replace(call, position=call.position or place) for place, call in enumerate(self.calls)]
-        return replace(self, run=run, calls=calls)
+        calls = [
+            replace(with_relative_title(call), position=call.position or place) for place, call in enumerate(self.calls)
+        ]
+        receipt = self.receipt and replace(self.receipt, commits=())  # the calls' results say the same
+        return replace(self, run=run, receipt=receipt, calls=calls)
 
     @property
     def has_redactions(self) -> bool:

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails, PydanticKnownError
 from turnlog.model import limits
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, TurnlogError, nearest, quoted, unknown
-from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, YES_NO, Filter, GroupBy
+from turnlog.model.filters import ANY_OF, CALL_FILTERS, RUN_FILTERS, YES_NO, CallGroupBy, Filter, GroupBy
 
 from ..redaction.redactor import storable
 
@@ -44,8 +44,8 @@ Many = Annotated[tuple[Item, ...], BeforeValidator(_as_list), Field(max_length=M
 Text = Annotated[str, Field(max_length=4096), BeforeValidator(_as_storable)]
 """A short text that is compared with what is stored."""
 
-Limit = Annotated[int, Field(ge=1, le=limits.MAX_PAGE_ROWS, description="Rows per page: default 20, 1 to 200.")]
-Cursor = Annotated[Text | None, Field(description="The `nextCursor` of the previous reply.")]
+Limit = Annotated[int, Field(ge=1, le=limits.MAX_PAGE_ROWS, description="Rows: default 20, 1 to 200.")]
+Cursor = Annotated[Text | None, Field(description="The last reply's `nextCursor`.")]
 
 
 class Arguments(BaseModel):
@@ -59,7 +59,7 @@ class Arguments(BaseModel):
         limits.REPLY_CHARS,
         ge=MIN_REPLY_CHARS,
         le=limits.MAX_REPLY_CHARS,
-        description="Most JSON characters to reply: default 12000, 500 to 100000.",
+        description="Most characters: default 12000, 500 to 100000.",
     )
 
     @classmethod
@@ -98,10 +98,17 @@ else:
 
 
 class ListArguments(_RunFilters):
+    line: int | None = Field(None, ge=1, description="With `path`: who wrote this line.")
     order: Literal["desc", "asc"] = Field("desc", description="By creation time; default desc.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
-    group_by: GroupBy | None = Field(None, description="Give counts, tokens, cost and durations per group instead.")
+    group_by: GroupBy | None = Field(None, description="Sum tokens, cost and time per group instead.")
+
+    @model_validator(mode="after")
+    def _line_of_a_file(self) -> Self:
+        if self.line and not getattr(self, "path", None):
+            raise ValueError("`line` needs the `path` of a file.")
+        return self
 
 
 class GetArguments(Arguments):
@@ -116,7 +123,7 @@ class GetArguments(Arguments):
     part: Literal["prompt", "result", "output", "stderr", "diff", "arguments", "transcript"] | None = Field(
         None,
         description="Page through one whole text. Run: prompt, result, output (live log), stderr, diff, "
-        "transcript. Session: diff, transcript (the conversation). Tool call: arguments, result.",
+        "transcript. Session: diff, transcript. Tool call: arguments, result.",
     )
     cursor: Cursor = None
 
@@ -133,6 +140,7 @@ class ListToolCallsArguments(_CallFilters):
     order: Literal["desc", "asc"] | None = Field(None, description="Default: asc with `runId`, else desc.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
+    group_by: CallGroupBy | None = Field(None, description="Count per group instead.")
 
 
 @cache

@@ -11,7 +11,7 @@ from turnlog.model.states import CallStatus, RunStatus
 from .arguments import GetArguments
 from .cursors import Cursors
 from .ids import SUBJECTS
-from .listings import Detail, list_sessions, next_page
+from .listings import Detail, estimates_of, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
 from .replies.shapes import GetReply, OperationReply
@@ -83,7 +83,7 @@ def show_turn(
         raise sources.missing("run", run_id)
     session = sources.rows.get_session(caller.owner, detail.run.session_id) if detail.run.session_id else None
     reply = head | {"session": views.session_view(session)} if session else head
-    return _run_reply(sources, detail, reply | {"run": views.run_view(detail)}, note, max_chars)
+    return _run_reply(sources, detail, reply | {"run": views.run_view(detail, prices=sources.prices)}, note, max_chars)
 
 
 def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
@@ -97,7 +97,7 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
     if detail.run.live:
         calls, interactions = tuple(CallRow(row.call) for row in calls[-_LIVE_CALLS:]), interactions[-_LIVE_CALLS:]
     reply: GetReply = {
-        "run": views.run_view(detail),
+        "run": views.run_view(detail, prices=sources.prices),
         "toolCalls": [views.call_view(row) for row in calls],
         "interactions": [views.interaction_view(each) for each in interactions],
     }
@@ -146,7 +146,7 @@ def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wai
     runs = [sources.visible(caller, run_id, found.get(run_id)) for run_id in ids]
     if may_wait and all(map(is_working, runs)):
         return NotYet(ids, f"runs still going: {len(runs)}")
-    rows = [sources.with_location(views.row_view(run), run) for run in runs[start:]]
+    rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in runs[start:]]
     return fit_page(
         views.present(GetReply(next=sources.hints.runs(runs, sources.store.now()), runs=rows)),
         "runs",
@@ -169,11 +169,14 @@ def _get_session(
     runs = [row.run for row in sources.rows.list_runs(caller.owner, RunFilter(session_id=session_id), window).rows]
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
-    rows = [sources.with_location(views.row_view(run), run) for run in shown]
+    rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in shown]
     turns = RunFilter(session_id=session_id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
     totals = sources.store.group_runs(caller.owner, turns, GroupBy.PROVIDER, sources.zone)
+    estimates = filter(None, estimates_of(sources, caller.owner, turns, GroupBy.PROVIDER, totals).values())
     reply = fit_page(
-        views.present(GetReply(session=views.session_view(session, totals), next=hint, runs=rows)),
+        views.present(
+            GetReply(session=views.session_view(session, totals, estimates=list(estimates)), next=hint, runs=rows)
+        ),
         "runs",
         more=len(runs) > len(shown),
         after=next_page(cursors, [(run.created_at, run.id) for run in shown]),

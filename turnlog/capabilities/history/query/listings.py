@@ -1,7 +1,9 @@
 """The pages of `list` and `listToolCalls`, and of sessions. These block."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic.alias_generators import to_camel
@@ -11,20 +13,24 @@ from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
-from turnlog.model.queries import CallFilter, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
+from turnlog.model.prices import Estimate, Uncosted
+from turnlog.model.queries import CallFilter, CallGroupBy, Group, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
+from .blame.answers import author_of
+from .commits import with_commit
 from .cursors import Cursors
 from .ids import whole_id, with_id_as_filter
 from .replies import views
 from .replies.hints import MORE, NOT_INDEXED, UNSTORED_ENDS, joined
 from .replies.no_results import why_no_calls, why_no_runs, why_no_sessions
-from .replies.shapes import CallsReply, DetailReply, ListReply, PagedReply
+from .replies.shapes import CallsReply, DetailReply, ListReply, PagedReply, RunRowView
 from .replies.truncation import fit_page
 from .sources import Sources
 from .times import parse_period
 
 Detail = TypeVar("Detail", bound=DetailReply)
+Grouped = TypeVar("Grouped", ListReply, CallsReply)
 
 _SHORTEST_EXCERPT = 300
 
@@ -37,14 +43,23 @@ def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedR
 def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> ListReply:
     where = RunFilter(**_filter_values(sources, caller, arguments, RUN_FILTERS, sources.store.run_filters))
     where = with_id_as_filter(sources, caller, where)
+    note = None
+    if where.commit:
+        where = with_commit(sources, caller.owner, where, where.commit)
+    if arguments.line:
+        author, note = author_of(sources, caller, where.workspace, where.path or ".", arguments.line)
+        if author is None or (where.ids and author.id not in where.ids):
+            return views.present(
+                ListReply(groups=[], next=note) if arguments.group_by else ListReply(total=0, runs=[], next=note)
+            )
+        where = replace(where, ids=(author.id,), path=None, workspace=())
     if arguments.group_by:
         return _list_groups(sources, caller, arguments, where, arguments.group_by)
     cursors = Cursors(caller.owner, f"runs {arguments.order}")
     after = cursors.read(arguments.cursor)
     window = Window(limit=arguments.limit + 1, descending=arguments.order == "desc", after=after)
-    behind = joined(
-        _outbox_note(sources, caller) if where.query or where.path else None, _backfill_note(sources, where)
-    )
+    searched = where.query or where.path or where.commit
+    behind = joined(note, _outbox_note(sources, caller) if searched else None, _backfill_note(sources, where))
     page = sources.rows.list_runs(caller.owner, where, window, count=after is None)
     reply: ListReply = {}
     if page.total is not None:
@@ -56,10 +71,12 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     crowded = Advice.AGENTS_ONLY if more and not after and _crowd_out_agents(sources, where, rows) else None
     if hint := joined(behind, crowded, None if rows or after else why_no_runs(sources, caller.owner, where)):
         reply["next"] = hint
-    reply["runs"] = [views.row_view(row.run, row.snippet) for row in rows]
+    reply["runs"] = [views.row_view(row.run, row.snippet, sources.prices) for row in rows]
     for row, view in zip(rows, reply["runs"], strict=True):
         if row.run.finished_at is None:
             sources.with_location(view, row.run)
+        if arguments.line:
+            _add_prompt(sources, caller, view, arguments.max_chars)
     return fit_page(
         reply,
         "runs",
@@ -67,6 +84,14 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
         after=next_page(cursors, [(row.run.created_at, row.run.id) for row in rows]),
         max_chars=arguments.max_chars,
     )
+
+
+def _add_prompt(sources: Sources, caller: Caller, view: RunRowView, chars: int) -> None:
+    detail = sources.rows.get_detail(caller.owner, view["id"], chars=chars, calls=0, call_chars=0)
+    if prompt := detail and detail.prompt:
+        view["prompt"] = prompt.text
+        if not prompt.whole:
+            view["truncated"] = True
 
 
 def _crowd_out_agents(sources: Sources, where: RunFilter, rows: Sequence[RunRow]) -> bool:
@@ -78,30 +103,63 @@ def _crowd_out_agents(sources: Sources, where: RunFilter, rows: Sequence[RunRow]
 def _list_groups(
     sources: Sources, caller: Caller, arguments: ListArguments, where: RunFilter, by: GroupBy
 ) -> ListReply:
-    """By default ascending, and as many as fit, since the defaults of `order` and `limit` are meant for runs."""
+    """By default ascending, since the default of `order` is meant for runs."""
     if by not in sources.store.groupings:
         choices = ", ".join(sources.store.groupings)
         raise TurnlogError(Code.UNSUPPORTED, f"This history's store cannot group by {by}. Choose from: {choices}.")
-    given = arguments.model_fields_set
-    descending = "order" in given and arguments.order == "desc"
-    cursors = Cursors(caller.owner, f"groups {by} {descending}")
-    start = cursors.read_number(arguments.cursor)
+    descending = "order" in arguments.model_fields_set and arguments.order == "desc"
     behind = joined(_outbox_note(sources, caller), _backfill_note(sources, where))
-    groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1][start:]
-    shown = groups[: arguments.limit if "limit" in given else limits.COUNTED_ROWS]
-    hint = joined(behind, None if groups or start else why_no_runs(sources, caller.owner, where))
-    return fit_page(
-        views.present(ListReply(next=hint, groups=[views.group_view(group) for group in shown])),
-        "groups",
-        more=len(groups) > len(shown),
-        after=next_page(cursors, [(start + count, "") for count in range(1, len(shown) + 1)]),
-        max_chars=arguments.max_chars,
-    )
+    groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1]
+    estimates = estimates_of(sources, caller.owner, where, by, groups)
+    hint = joined(behind, None if groups else why_no_runs(sources, caller.owner, where))
+    rows = [views.group_view(group, estimates.get(group.key)) for group in groups]
+    reply = views.present(ListReply(next=hint, groups=rows))
+    return _page_of_groups(reply, Cursors(caller.owner, f"groups {by} {descending}"), arguments)
+
+
+def estimates_of(
+    sources: Sources, owner: str, where: RunFilter, by: GroupBy, groups: Sequence[Group]
+) -> dict[str | None, Estimate | None]:
+    sums: dict[str | None, list[Uncosted]] = defaultdict(list)
+    if sources.prices and any(group.runs_without_cost for group in groups):
+        for key, each in sources.store.sum_uncosted(owner, where, by, sources.zone):
+            sums[key].append(each)
+    return {key: sources.prices.of_all(each) for key, each in sums.items()}
+
+
+def _page_of_groups(whole: Grouped, cursors: Cursors, arguments: ListArguments | ListToolCallsArguments) -> Grouped:
+    """As many as fit, unless `limit` was given: its default is meant for rows."""
+    start = cursors.read_number(arguments.cursor)
+    most = arguments.limit if "limit" in arguments.model_fields_set else limits.COUNTED_ROWS
+    groups = whole["groups"]
+    more = len(groups) > start + most
+    del groups[start + most :], groups[:start]
+    after = next_page(cursors, [(start + count, "") for count in range(1, len(groups) + 1)])
+    return fit_page(whole, "groups", more=more, after=after, max_chars=arguments.max_chars)
+
+
+def _list_call_groups(
+    sources: Sources, caller: Caller, arguments: ListToolCallsArguments, where: CallFilter, by: CallGroupBy
+) -> CallsReply:
+    """Days in their order. Other groups by their failures and then their calls, the most first."""
+    behind = _outbox_note(sources, caller)
+    groups = sorted(sources.store.group_calls(caller.owner, where, by, sources.zone), key=lambda each: each.key or "")
+    if by is not CallGroupBy.DAY:
+        groups.sort(key=lambda each: (each.key is None, -each.failed, -each.calls))
+    if arguments.order == ("desc" if by is CallGroupBy.DAY else "asc"):
+        groups.reverse()
+    if not groups and where.run_id:
+        sources.run(caller, where.run_id)
+    hint = joined(behind, None if groups else why_no_calls(sources, caller.owner, where))
+    reply = views.present(CallsReply(next=hint, groups=list(map(views.call_group_view, groups))))
+    return _page_of_groups(reply, Cursors(caller.owner, f"call groups {by} {arguments.order}"), arguments)
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
     where = CallFilter(**_filter_values(sources, caller, arguments, CALL_FILTERS, sources.store.call_filters))
     where = with_id_as_filter(sources, caller, where)
+    if arguments.group_by:
+        return _list_call_groups(sources, caller, arguments, where, arguments.group_by)
     order = arguments.order or ("asc" if where.run_id else "desc")
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))

@@ -196,7 +196,7 @@ class Overlay:
 
     def list_runs(self, owner: str, where: RunFilter, window: Window, *, count: bool = False) -> RunPage:
         endings = self._endings(owner)
-        unstored = {} if where.query or where.path else self._unstored_turns(owner, endings)
+        unstored = {} if where.query or where.path or where.commit else self._unstored_turns(owner, endings)
         ids = tuple(run_id for run_id in (*endings, *unstored) if not where.ids or run_id in where.ids)
         page = self._store.list_runs(owner, replace(where, except_ids=where.except_ids + ids), window, count=count)
         if "needed_user" not in self._store.run_filters:
@@ -204,7 +204,7 @@ class Overlay:
         if not ids:
             return page
         # An end changes fields that filters compare, so the store applies only those that need more than the run.
-        searched = RunFilter(query=where.query, match=where.match, path=where.path, ids=ids)
+        searched = RunFilter(query=where.query, match=where.match, path=where.path, commit=where.commit, ids=ids)
         stored = self._store.list_runs(owner, searched, Window(limit=len(ids)))
         known = (row for row in stored.rows if row.run.id in endings)
         ended = [replace(row, run=self._shown(owner, row.run, endings[row.run.id])) for row in known]

@@ -1,29 +1,15 @@
 """Going through more rows than fit in memory, oldest first, a page at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterator
 
-from turnlog.model.queries import CallFilter, CallRow, Key, RunFilter, Window
+from turnlog.model.queries import WALKED_ROWS, CallFilter, CallRow, Key, RunFilter, Window
+from turnlog.model.queries import walk as walk
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
 from .overlay import Overlay
 
-Row = TypeVar("Row")
-
-PAGE = 200
-
-
-def walk(
-    fetch: Callable[[Window], Sequence[Row]], key: Callable[[Row], Key], after: Key | None = None
-) -> Iterator[Row]:
-    """No transaction stays open between pages, so rows may be changed or deleted on the way."""
-    while True:
-        page = fetch(Window(limit=PAGE, descending=False, after=after))
-        yield from page
-        if len(page) < PAGE:
-            return
-        after = key(page[-1])
+PAGE = WALKED_ROWS
 
 
 def walk_runs(rows: Store | Overlay, owner: str, where: RunFilter) -> Iterator[Run]:

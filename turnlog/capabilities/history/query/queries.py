@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, tzinfo
 
 from turnlog.model.access import Caller, Scope
+from turnlog.model.prices import NO_PRICES, Prices
 from turnlog.model.records import Part
 from turnlog.storage.contract import Store
 
@@ -12,10 +13,11 @@ from ..record.publication import Publisher
 from ..redaction.redactor import Redactor
 from . import details, ids, listings
 from .arguments import GetArguments, ListArguments, ListToolCallsArguments
+from .blame.answers import Blame, blame
 from .overlay import Overlay
 from .replies.hints import Hints
 from .replies.shapes import CallsReply, GetReply, ListReply, OperationReply
-from .sources import NotYet, ServerInfo, Sources
+from .sources import NotYet, ServerInfo, Sources, Workspaces
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 from .texts import diff_pages, parts, text_pages
 from .texts.session_diffs import DiffFinder, RefreshDiff, cannot_look
@@ -35,18 +37,20 @@ class Queries:
         before_read: Callable[[], None] = lambda: None,
         flush_log: Callable[[str], bool] = lambda run_id: False,
         refresh_diff: RefreshDiff = cannot_look,
+        prices: Prices = NO_PRICES,
+        workspaces: Workspaces | None = None,
     ) -> None:
         """`publisher` has the ends that the store may lack, and `prefix` is that of the tools' names in hints.
 
         A process that records can show its own latest events: all of them with `before_read`, or with `flush_log`
         only those of a run whose log is read to its end. That one says whether it committed anything. Without
-        `refresh_diff`, a worktree's diff is the last known one.
+        `refresh_diff`, a worktree's diff is the last known one. Without `workspaces`, there is no blame.
         """
         self.store = store
         self.zone = zone
         self.rows = Overlay(store, publisher)
         self._diffs = DiffFinder(self.rows, store, refresh_diff)
-        self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), server, flush_log)
+        self._sources = Sources(self.rows, store, redactor, zone, Hints(prefix), server, flush_log, prices, workspaces)
         self._before_read = before_read
 
     def list_runs(self, caller: Caller, arguments: ListArguments) -> ListReply:
@@ -54,6 +58,10 @@ class Queries:
 
     def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
         return listings.list_tool_calls(self._for(caller, "list tool calls"), caller, arguments)
+
+    def blame(self, caller: Caller, workspaces: Sequence[str], path: str, line: int | None = None) -> Blame:
+        """Of one line, or of all. It holds the file's own text, which is not redacted."""
+        return blame(self._for(caller, "list runs"), caller, workspaces, path, line)
 
     def list_sessions(
         self, caller: Caller, workspaces: Sequence[str], limit: int, cursor: str | None, max_chars: int

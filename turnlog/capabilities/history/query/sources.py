@@ -1,12 +1,14 @@
 """What every read needs, and look-ups by id that check the caller's right to see the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.prices import Prices
 from turnlog.model.queries import CallFilter, CallRow, Window
 from turnlog.model.records import Interaction, Run, Session
 from turnlog.storage.contract import Store
@@ -16,6 +18,8 @@ from .overlay import Overlay
 from .replies.hints import Hints
 from .replies.shapes import Description, RunLocation, RunRowView
 
+Workspaces = Callable[[], Mapping[str, Path]]
+"""Gives the folders of this machine's workspaces, by name."""
 View = TypeVar("View", bound=RunRowView)
 
 
@@ -52,6 +56,8 @@ class Sources:
     hints: Hints
     server: ServerInfo | None
     flush_log: Callable[[str], bool]
+    prices: Prices
+    workspaces: Workspaces | None
 
     def check(self, caller: Caller, run: Run | None) -> None:
         """Without the scope a client sees its own runs, and does not learn whether any other exists."""

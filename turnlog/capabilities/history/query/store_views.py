@@ -8,6 +8,8 @@ from typing import Any
 from turnlog.model.ids import Prefix
 from turnlog.model.queries import (
     CallFilter,
+    CallGroup,
+    CallGroupBy,
     CallRow,
     Chunk,
     Group,
@@ -67,6 +69,9 @@ class OneServer(_View):
 
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
         return self._store.group_runs(owner, replace(where, server_id=self._server_id), by, zone)
+
+    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
+        return self._store.group_calls(owner, replace(where, server_id=self._server_id), by, zone)
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         return self._store.list_calls(owner, replace(where, server_id=self._server_id), window, chars=chars)

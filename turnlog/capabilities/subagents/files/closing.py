@@ -68,6 +68,9 @@ class Closing:
                 self._store.put_diff(owner, diff)
             warnings = (*(each for each in receipt.warnings if not each.startswith(_POSTPONED)), *changes.warnings)
             self._store.amend_receipt(
-                owner, run.id, replace(receipt, files=changes.files, warnings=warnings), changes.diff
+                owner,
+                run.id,
+                replace(receipt, files=changes.files, commits=changes.commits, warnings=warnings),
+                changes.diff,
             )
         self._receipts.clear(run)

@@ -1,8 +1,10 @@
 """Recording a job as a run of its session. It is one update, so none is left live, and a repeat is harmless."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from turnlog.capabilities.history.record.receipts import receipt_of
 from turnlog.capabilities.history.record.recorder import title_of
 from turnlog.model.errors import Failure
 from turnlog.model.ids import Prefix, derived_id
@@ -67,6 +69,8 @@ class JobRun:
     """For its `trigger_meta`."""
     lines: Sequence[str] = ()
     commands: Sequence[Command] = ()
+    commit: str | None = None
+    """The one that it made."""
 
     def record(self, store: Store, owner: str, job: Job, session: Session) -> None:
         if session.damaged:
@@ -76,15 +80,23 @@ class JobRun:
         lines = [*self.lines, *(f"[{each.name}] {each.line}\n{each.output}".rstrip("\n") for each in self.commands)]
         status = RunStatus.FAILED if self.error else RunStatus.COMPLETED
         landing = self.stands or (Landing(self.outcome, now, job.client, "") if self.outcome else None)
+        calls = tuple(_call(run, number, each) for number, each in enumerate(self.commands))
+        receipt = receipt_of((each.call for each in calls), Counter(each.call.status for each in calls))
         update = RunUpdate(
             run_id=run.id,
             at=now,
             opened=run,
             prompt=self.title,
-            calls=tuple(_call(run, number, each) for number, each in enumerate(self.commands)),
+            calls=calls,
             appends=(Append(Part.OUTPUT, 0, "".join(f"{line}\n" for line in lines)),),
             landing=landing and replace(landing, contents=self.contents),
-            end=RunEnd(status=status, finished_at=now, result=self.result, error=self.error),
+            end=RunEnd(
+                status=status,
+                finished_at=now,
+                result=self.result,
+                error=self.error,
+                receipt=replace(receipt, commits=(self.commit,)) if self.commit else None,
+            ),
         )
         store.record(owner, [update])
 

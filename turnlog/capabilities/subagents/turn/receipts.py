@@ -66,5 +66,6 @@ def closing_update(
         *findings.warnings,
         *recorder.warnings,
     )
-    last = recorder.finish(outcome, replace(receipt, files=changes.files, checks=findings.checks, warnings=warnings))
+    receipt = replace(receipt, files=changes.files, commits=changes.commits, checks=findings.checks, warnings=warnings)
+    last = recorder.finish(outcome, receipt)
     return replace(last, end=last.end and replace(last.end, verdict=verdict_of(findings.checks)))

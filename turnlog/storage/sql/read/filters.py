@@ -10,21 +10,23 @@ from typing import Any
 from sqlalchemy import Select, Table, bindparam, func, select
 
 from turnlog.model import search
+from turnlog.model.calls import made_commit
 from turnlog.model.filters import compared
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet, Term
 
 from ..engines.database import Transaction
-from ..lookups import CALLS, StoredCall
+from ..lookups import CALLS, StoredCall, read_parts, receipt_of
 from ..records.decoding import decoded, record_columns
 from ..rows import LATEST, label
 from ..search import index_of
-from ..search.documents import OWN_PARTS, tag
+from ..search.documents import OWN_PARTS, commit_tag, tag
 from ..statements import among, literal, matching
 from ..tables.history import (
     CALL_FACETS,
     CALL_LINKS,
+    RECEIPT,
     RUN_FACETS,
     RUN_FLAGS,
     RUN_LINKS,
@@ -43,6 +45,7 @@ SESSIONS = ListedTable(sessions, Session, "created_at", ("client_id",))
 
 _TIME = itemgetter(0)
 _CALLS_A_ROUND = 100
+_FEW_RUNS = 100
 _FEW_CALLS = 60
 """Up to this many, reading a run's calls is quicker than asking the index which of them matched a whole word."""
 
@@ -80,7 +83,7 @@ def _completed(tx: Transaction, table: Table, terms: Sequence[Term]) -> list[Ter
 
 
 def _wanted(where: RunFilter | CallFilter) -> dict[str, Sequence[Any]]:
-    """The values that each compared column may have. A call's row has a copy of each field of its run that counts."""
+    """The values that each compared column may have. For a call, some are its run's."""
     values = wanted(id=where.ids, server_id=where.server_id)
     for column, choices in (compared(where) | compared(where, of_run=True)).items():
         values[column] = list(dict.fromkeys(label(each) if isinstance(each, str) else int(each) for each in choices))
@@ -91,12 +94,30 @@ def select_runs(tx: Transaction, owner: str, where: RunFilter, query: Query | No
     """Selections that share no run, and together hold those that pass the filter."""
     if query and not query.phrases:
         return []
+    if where.commit:
+        if not (ids := _makers_of(tx, owner, where.commit, where.ids)):
+            return []
+        where = replace(where, ids=ids)
+    return _select_runs(tx, owner, where, _terms(owner, query, where.path))
+
+
+def _keys_and_ids(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(runs.c.key, runs.c.id)
+
+
+def _makers_of(tx: Transaction, owner: str, commit: str, only: tuple[str, ...]) -> tuple[str, ...]:
+    tagged = _select_runs(tx, owner, RunFilter(ids=only), [(commit_tag(owner, commit),)])
+    ids = dict(row for selection in tagged for row in pages.gather(tx, selection, _keys_and_ids))
+    receipts = read_parts(tx, list(ids), [RECEIPT])
+    return tuple(name for key, name in ids.items() if made_commit(receipt_of(receipts[key]), commit))
+
+
+def _select_runs(tx: Transaction, owner: str, where: RunFilter, terms: Sequence[Term]) -> list[Selection]:
     values = _wanted(where)
     unset = tuple(flag for flag in RUN_FLAGS if values.get(flag) == [0])
     values = {name: choices for name, choices in values.items() if name not in unset}
     if where.needed_user:  # It has no tag to narrow a search by, but implies a filter that has.
         values.setdefault("had_interaction", [1])
-    terms = _terms(owner, query, where.path)
     of_runs, times = _completed(tx, runs, terms), span(where.since, where.until)
     indexed = Selection(
         listed=RUNS, owner=owner, wanted=values, unset=unset, except_ids=where.except_ids, terms=of_runs, **times
@@ -153,7 +174,32 @@ def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | 
         return None
     terms, times = _completed(tx, calls, _terms(owner, query, where.path)), span(where.since, where.until)
     run_ids = [label(where.run_id)] if where.run_id else []
-    return Selection(listed=TOOL_CALLS, owner=owner, wanted=values, terms=terms, run_ids=run_ids, **times)
+    of_run = {name: values.pop(name) for name in list(values) if name in RUN_FACETS and name not in calls.c}
+    if of_run and not where.run_id and (few := _few_runs(tx, owner, of_run)) is not None:
+        if not few:
+            return None
+        values["run_key"], run_ids = list(few), list(few.values())
+    return Selection(
+        listed=TOOL_CALLS, owner=owner, wanted=values, of_run=of_run, terms=terms, run_ids=run_ids, **times
+    )
+
+
+def _some_keys_and_ids(rows: Select[Any]) -> Select[Any]:
+    return _keys_and_ids(rows).limit(bindparam("most"))
+
+
+def _few_runs(tx: Transaction, owner: str, values: dict[str, Sequence[Any]]) -> dict[int, str] | None:
+    """The ids by key of the runs that have one of these filters' values, if they are few.
+
+    A call's row has no copy of them, so calls are read by time and their runs looked up. For a rare value that would
+    read them all.
+    """
+    for name, choices in values.items():
+        selection = Selection(listed=RUNS, owner=owner, wanted={name: choices})
+        found = dict(pages.gather(tx, selection, _some_keys_and_ids, most=_FEW_RUNS + 1))
+        if len(found) <= _FEW_RUNS:
+            return found
+    return None
 
 
 def select_sessions(owner: str, where: SessionFilter) -> Selection:

@@ -11,7 +11,8 @@ from pydantic_core import from_json
 from sqlalchemy import Select, bindparam, func
 
 from turnlog.model.clock import SECOND
-from turnlog.model.queries import Group, GroupBy
+from turnlog.model.prices import Uncosted
+from turnlog.model.queries import Group, GroupBy, percentile
 from turnlog.model.records import Run, Usage
 from turnlog.model.states import RunStatus
 
@@ -38,16 +39,36 @@ _NO_VALUE = "\x01"
 def group_runs(tx: Transaction, selections: Sequence[Selection], by: GroupBy, zone: tzinfo) -> list[Group]:
     sums: dict[str | None, list[Any]] = defaultdict(list)
     for selection in selections:
-        for key, figures in _by_day(tx, selection, zone) if by is GroupBy.DAY else _by_column(tx, selection, by):
+        for key, figures in _by_key(tx, selection, by, zone, _summed):
             sums[key].append(figures)
     return [_group(key, sums[key]) for key in sorted(sums, key=lambda key: (key is None, key))]
 
 
+def sum_uncosted(
+    tx: Transaction, selections: Sequence[Selection], by: GroupBy, zone: tzinfo
+) -> Iterator[tuple[str | None, Uncosted]]:
+    for selection in selections:
+        for key, (model, count, *tokens) in _by_key(tx, selection, by, zone, _uncosted):
+            usage = Usage(*(None if each is None else int(each) for each in tokens))
+            yield key, Uncosted(_spelled(tx, selection, "model", model), count, usage)
+
+
+def _summed(rows: Select[Any]) -> Select[Any]:
+    return rows.with_only_columns(*_FIGURES)
+
+
+def _uncosted(rows: Select[Any]) -> Select[Any]:
+    tokens = _run.input_tokens, _run.cached_tokens, _run.output_tokens
+    known = (column.is_not(None) for column in (_run.model, _run.input_tokens, _run.output_tokens))
+    sums = rows.with_only_columns(_run.model, func.count(), *map(func.sum, tokens))
+    return sums.where(_run.cost_usd.is_(None), *known).group_by(_run.model)
+
+
 @cache
-def _grouped(name: str) -> Build:
+def _grouped(name: str, sums: Build) -> Build:
     # SQLite sorts a sixth faster when every key is a text.
     column = func.coalesce(_run[name], literal(f"'{_NO_VALUE}'"))
-    return lambda rows: rows.with_only_columns(column, *_FIGURES).group_by(column)
+    return lambda rows: sums(rows).add_columns(column).group_by(column)
 
 
 @cache
@@ -59,25 +80,29 @@ def _example(name: str) -> Build:
     )
 
 
-def _by_column(tx: Transaction, selection: Selection, by: GroupBy) -> Iterator[tuple[str | None, Any]]:
-    for key, *figures in pages.gather(tx, selection, _grouped(by.value)):
-        if key.startswith(DIGESTED):
-            row = next(pages.gather(tx, selection, _example(by.value), digest=key))
-            yield getattr(decoded(tx, Run, row), by), figures
-        else:
-            yield None if key == _NO_VALUE else key, figures
+def _spelled(tx: Transaction, selection: Selection, name: str, label: str) -> str:
+    if not label.startswith(DIGESTED):
+        return label
+    row = next(pages.gather(tx, selection, _example(name), digest=label))
+    return str(getattr(decoded(tx, Run, row), name))
 
 
-def _summed(rows: Select[Any]) -> Select[Any]:
-    return rows.with_only_columns(*_FIGURES)
+def _by_key(
+    tx: Transaction, selection: Selection, by: GroupBy, zone: tzinfo, sums: Build
+) -> Iterator[tuple[str | None, Any]]:
+    if by is GroupBy.DAY:
+        yield from _by_day(tx, selection, zone, sums)
+        return
+    for *figures, key in pages.gather(tx, selection, _grouped(by.value, sums)):
+        yield None if key == _NO_VALUE else _spelled(tx, selection, by.value, key), figures
 
 
-def _by_day(tx: Transaction, selection: Selection, zone: tzinfo) -> Iterator[tuple[str, Any]]:
+def _by_day(tx: Transaction, selection: Selection, zone: tzinfo, sums: Build) -> Iterator[tuple[str, Any]]:
     """One range of the index for each day that has runs, so nothing is sorted and any zone's rules hold."""
     while (first := pages.earliest(tx, selection)) is not None:
         day = datetime.fromtimestamp(first // SECOND, zone).date()
         last = max(first, _midnight(day + timedelta(days=1), zone) - 1)
-        for figures in pages.gather(tx, replace(selection, since=first, until=min(last, selection.until)), _summed):
+        for figures in pages.gather(tx, replace(selection, since=first, until=min(last, selection.until)), sums):
             yield day.isoformat(), figures
         selection = replace(selection, since=last + 1)
 
@@ -97,10 +122,6 @@ def _group(key: str | None, sums: list[Any]) -> Group:
         failed=sum(failed),
         usage=Usage(inputs, cached, outputs, round(sum(known[3]), 9) if known[3] else None),
         runs_without_cost=sum(counts) - sum(costed),
-        p50_ms=_percentile(ordered, 50),
-        p95_ms=_percentile(ordered, 95),
+        p50_ms=percentile(ordered, 50),
+        p95_ms=percentile(ordered, 95),
     )
-
-
-def _percentile(ordered: list[int], percent: int) -> int | None:
-    return ordered[(len(ordered) * percent + 99) // 100 - 1] if ordered else None

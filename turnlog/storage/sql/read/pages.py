@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Table, bindparam, func, or_, select
+from sqlalchemy import Select, Table, bindparam, exists, func, or_, select
 
 from turnlog.model.queries import Window
 from turnlog.model.search import Term
@@ -21,6 +21,7 @@ from ..search import index_of
 from ..search.documents import pair_tag, tag
 from ..search.index import Search, SearchIndex
 from ..statements import Column, among, literal, unindexed
+from ..tables.history import runs
 
 _MOST_PAIRS = 16
 _SEARCH = "search"
@@ -51,6 +52,7 @@ class Shape(NamedTuple):
     several: tuple[str, ...]
     unset: tuple[str, ...]
     excepting: bool
+    of_run: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +63,8 @@ class Selection:
     owner: str
     wanted: dict[str, Sequence[Any]] = field(default_factory=dict)
     """For each filtered column, the values that a row may have."""
+    of_run: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """The same for the columns of a call's run."""
     unset: tuple[str, ...] = ()
     """Flags that must be NULL. Most rows pass, so no index is read for them."""
     except_ids: Sequence[str] = ()
@@ -74,7 +78,7 @@ class Selection:
     @property
     def all_tagged(self) -> bool:
         """Whether the search index can answer it without the rows."""
-        return not (self.except_ids or self.unset or self.wanted.keys() & {"id", *self.listed.flags})
+        return not (self.except_ids or self.unset or self.of_run or self.wanted.keys() & {"id", *self.listed.flags})
 
     def search(self) -> Search:
         owner = self.owner
@@ -127,7 +131,9 @@ def branches(tx: Transaction, selection: Selection) -> Iterator[tuple[Shape, dic
             values[name] = tx.array(choices)
     if selection.except_ids:
         values["except_ids"] = tx.array(map(label, selection.except_ids))
-    shape = Shape(selection.listed, lead, tuple(single), tuple(several), selection.unset, bool(selection.except_ids))
+    values |= {name: tx.array(choices) for name, choices in selection.of_run.items()}
+    others = selection.unset, bool(selection.except_ids), tuple(selection.of_run)
+    shape = Shape(selection.listed, lead, tuple(single), tuple(several), *others)
     if split is None:
         yield shape, values
     else:
@@ -170,6 +176,9 @@ def conditions(shape: Shape) -> list[Column]:
     found += [_column(shape, name).is_(None) for name in shape.unset]
     if shape.excepting:
         found.append(~among(unindexed(shape.listed.table.c.id), "except_ids"))
+    if shape.of_run:
+        own_run = runs.c.key == unindexed(shape.listed.table.c.run_key)
+        found.append(exists().where(own_run, *(among(unindexed(runs.c[name]), name) for name in shape.of_run)))
     return found
 
 

@@ -16,6 +16,7 @@ from operator import attrgetter
 
 from turnlog.model import search
 from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.calls import SHORTEST_COMMIT
 from turnlog.model.records import Part, Run, ToolCall
 
 from ..lookups import StoredCall, receipt_of
@@ -43,6 +44,11 @@ def pair_tag(owner: str, one: tuple[str, object], other: tuple[str, object]) -> 
     return tag(owner, f"{first}&{second}", f"{first_value}\0{second_value}")
 
 
+def commit_tag(owner: str, commit: str) -> str:
+    """The same for every abbreviation of a hash, and so for a few other commits too."""
+    return tag(owner, "commit", commit[:SHORTEST_COMMIT])
+
+
 def path_tags(owner: str, paths: Iterable[str]) -> str:
     """For each path, and for each folder above it."""
     return " ".join([_path_tags(owner, path) for path in paths])
@@ -65,6 +71,8 @@ def own_content(owner: str, run_parts: dict[str, Payload]) -> str:
     """A run's document without its calls, and the whole of a loose one's."""
     texts = (run_parts[part].text if part in run_parts else None for part in OWN_PARTS)
     words, receipt = search.document(search.own_texts(*texts)), receipt_of(run_parts)
+    if receipt and receipt.commits:
+        words = " ".join([words, *(commit_tag(owner, commit) for commit in receipt.commits)])
     if not (receipt and receipt.files):
         return words
     paths = (path for file in receipt.files for path in (file.path, file.old_path) if path)

@@ -72,7 +72,11 @@ def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> st
         hint = "Punctuation alone cannot be searched for. Add a word or a number to query."
         if query.phrases:
             hint = AS_PREFIXES if _prefixes_find_some(sources, owner, where) else _NO_WORDS[where.match]
-    elif where.path and where.path.startswith(("/", "~")):
+    elif isinstance(where, RunFilter) and where.commit:
+        hint = (
+            "No such run is known to have made this commit. After a squash or a rebase, ask who wrote one of its lines."
+        )
+    elif where.path:
         hint = "A path inside a workspace is relative to it, as in src/app.py."
     return hint
 

@@ -18,6 +18,7 @@ class UsageView(TypedDict, total=False):
     cachedTokens: int | None
     outputTokens: int | None
     costUsd: float | None
+    estimatedCostUsd: float | None
 
 
 class ErrorView(Cuttable, total=False):
@@ -55,6 +56,7 @@ class ReceiptView(Cuttable, total=False):
     fixRoundsStopped: str | None
     fileCount: int | None
     files: list[FileView] | None
+    commits: list[str] | None
     lastCommands: list[CommandView]
     failedCalls: int
     deniedCalls: int
@@ -117,6 +119,7 @@ class RunRowView(RunLocation, Cuttable, total=False):
     nextRunId: str | None
     revertedBy: str | None
     snippet: str | None
+    prompt: str | None
     error: ErrorView | None
 
 
@@ -127,7 +130,6 @@ class RunView(RunRowView, total=False):
     startedAt: str | None
     finishedAt: str | None
     pending: list[InteractionView] | None
-    prompt: str | None
     result: str | None
     receipt: ReceiptView | None
     resultJson: object
@@ -193,7 +195,20 @@ class GroupView(Cuttable, total=False):
     failed: int | None
     failureRate: float | None
     runsWithoutCost: Required[int]
+    runsEstimated: int | None
     durationMs: Percentiles | None
+
+
+class Durations(Percentiles, total=False):
+    total: int | None
+
+
+class CallGroupView(Cuttable, total=False):
+    key: str | None
+    calls: Required[int]
+    failed: Required[int]
+    durationMs: Durations | None
+    latestCallId: Required[str]
 
 
 class QuotaView(TypedDict, total=False):
@@ -276,6 +291,7 @@ class ListReply(PagedReply, total=False):
 
 class CallsReply(PagedReply, total=False):
     toolCalls: list[CallView]
+    groups: list[CallGroupView]
 
 
 class DetailReply(PagedReply, Description, total=False):

@@ -9,13 +9,16 @@ from pydantic_core import from_json
 
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Failure
-from turnlog.model.queries import CallRow, Group, RunDetail
+from turnlog.model.prices import NO_PRICES, Estimate, Prices
+from turnlog.model.queries import CallGroup, CallRow, Group, RunDetail
 from turnlog.model.records import Check, FileChange, Interaction, Receipt, Run, Session, Usage
 
 from .shapes import (
+    CallGroupView,
     CallView,
     CheckView,
     CommandView,
+    Durations,
     ErrorView,
     FileView,
     GroupView,
@@ -44,13 +47,14 @@ def _time(at: int | None) -> str | None:
     return None if at is None else rfc3339(at)
 
 
-def usage_view(usage: Usage) -> UsageView:
+def usage_view(usage: Usage, estimate: float | None = None) -> UsageView:
     return present(
         UsageView(
             inputTokens=usage.input_tokens,
             cachedTokens=usage.cached_tokens,
             outputTokens=usage.output_tokens,
             costUsd=None if usage.cost_usd is None else round(usage.cost_usd, 10),
+            estimatedCostUsd=estimate,
         )
     )
 
@@ -66,7 +70,7 @@ def error_view(error: Failure) -> ErrorView:
     )
 
 
-def row_view(run: Run, snippet: str | None = None) -> RunRowView:
+def row_view(run: Run, snippet: str | None = None, prices: Prices = NO_PRICES) -> RunRowView:
     """A run as a row of a list: enough to tell it from the others."""
     row = present(
         RunRowView(
@@ -90,7 +94,7 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
             toolCallCount=run.agent_call_count,
             hadInteraction=run.had_interaction,
             neededUser=run.needed_user,
-            usage=(usage_view(run.usage) or None) if run.usage else None,
+            usage=(usage_view(run.usage, prices.of(run.model, run.usage)) or None) if run.usage else None,
             activity=run.activity,
             verdict=run.verdict.value if run.verdict else None,
             warningCount=run.warning_count,
@@ -107,13 +111,13 @@ def row_view(run: Run, snippet: str | None = None) -> RunRowView:
     return row
 
 
-def run_view(detail: RunDetail, *, brief: bool = True) -> RunView:
+def run_view(detail: RunDetail, *, brief: bool = True, prices: Prices = NO_PRICES) -> RunView:
     """A whole run. A live one is polled often, so a `brief` view has its prompt only if that is short."""
     run, prompt, result = detail.run, detail.prompt, detail.result
     if brief and run.live and prompt and (len(prompt.text) > _LIVE_PROMPT_CHARS or not prompt.whole):
         prompt = None
     view: RunView = {
-        **row_view(run),
+        **row_view(run, prices=prices),
         "triggerMeta": run.trigger_meta or None,
         "access": run.access.value if run.access else None,
         "context": run.context.value if run.context else None,
@@ -169,6 +173,7 @@ def receipt_view(receipt: Receipt) -> ReceiptView:
             fixRoundsStopped=receipt.fix_stop.value if receipt.fix_stop else None,
             fileCount=len(files) if files and len(files) > _FEW_FILES else None,
             files=None if files is None else [file_view(file) for file in files[:_MOST_FILES]],
+            commits=list(receipt.commits) or None,
             lastCommands=[
                 present(CommandView(command=each.command, exitCode=each.exit_code)) for each in receipt.last_commands
             ],
@@ -235,7 +240,9 @@ def interaction_view(interaction: Interaction) -> InteractionView:
     )
 
 
-def session_view(session: Session, totals: Sequence[Group] = (), last: Run | None = None) -> SessionView:
+def session_view(
+    session: Session, totals: Sequence[Group] = (), last: Run | None = None, estimates: Sequence[Estimate] = ()
+) -> SessionView:
     """`totals` are the sums of its turns, in any groups."""
     tree, landing = session.worktree, session.landing
     return present(
@@ -260,28 +267,43 @@ def session_view(session: Session, totals: Sequence[Group] = (), last: Run | Non
             outcomeAt=rfc3339(landing.at) if landing else None,
             outcomeBy=landing.by if landing else None,
             newerWork=session.newer_work if landing else None,
-            usage=usage_view(_session_usage(totals)) or None,
+            usage=_session_usage(totals, estimates) or None,
         )
     )
 
 
-def _session_usage(totals: Sequence[Group]) -> Usage:
-    """A cost that leaves out some turns would pass for the whole, so it is absent."""
+def _session_usage(totals: Sequence[Group], estimates: Sequence[Estimate]) -> UsageView:
+    """A cost that leaves out some turns would pass for the whole, so each turn must have a cost or an estimate."""
     by_figure = zip(*(astuple(group.usage) for group in totals), strict=True)
     known = ([each for each in figures if each is not None] for figures in by_figure)
     usage = Usage(*(sum(figures) if figures else None for figures in known))
-    return replace(usage, cost_usd=None) if any(group.runs_without_cost for group in totals) else usage
+    if sum(group.runs_without_cost for group in totals) != sum(each.runs for each in estimates):
+        return usage_view(replace(usage, cost_usd=None))
+    return usage_view(usage, round(sum(each.usd for each in estimates), 9) if estimates else None)
 
 
-def group_view(group: Group) -> GroupView:
+def group_view(group: Group, estimate: Estimate | None = None) -> GroupView:
     return present(
         GroupView(
             key=group.key,
             runs=group.runs,
             failed=group.failed,
             failureRate=None if group.failed is None else float(f"{group.failed / group.runs:.3g}"),
-            usage=usage_view(group.usage) or None,
+            usage=usage_view(group.usage, estimate.usd if estimate else None) or None,
             runsWithoutCost=group.runs_without_cost,
+            runsEstimated=estimate.runs if estimate else None,
             durationMs=present(Percentiles(p50=group.p50_ms, p95=group.p95_ms)) or None,
+        )
+    )
+
+
+def call_group_view(group: CallGroup) -> CallGroupView:
+    return present(
+        CallGroupView(
+            key=group.key,
+            calls=group.calls,
+            failed=group.failed,
+            durationMs=present(Durations(total=group.total_ms, p50=group.p50_ms, p95=group.p95_ms)) or None,
+            latestCallId=group.latest_call_id,
         )
     )

@@ -152,14 +152,17 @@ def _outline(sources: Sources, data: bytes) -> Outline:
     return Outline(listed, len(headers), sum(added for added, _ in counts), sum(removed for _, removed in counts))
 
 
+def parsed(patch: str) -> list[FileDiff]:
+    parser = _Parser()
+    parser.feed(patch)
+    return parser.files
+
+
 def _offset_of(data: bytes, path: str) -> int:
     plain = path.encode(errors="replace")
     for header in _HEADER.finditer(data):
-        if plain in header[0] or b'"' in header[0]:
-            parser = _Parser()
-            parser.feed(header[0].decode(errors="replace"))
-            if parser.files[0].path == path:
-                return header.start()
+        if (plain in header[0] or b'"' in header[0]) and parsed(header[0].decode(errors="replace"))[0].path == path:
+            return header.start()
     return len(data)
 
 

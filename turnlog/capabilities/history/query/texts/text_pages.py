@@ -48,7 +48,7 @@ def whole_run(sources: Sources, caller: Caller, run_id: str, chars: int) -> Whol
     session = sources.rows.get_session(caller.owner, run.session_id) if run.session_id else None
     texts = {"prompt": detail.prompt, "result": detail.result}
     return {
-        "run": sources.with_location(views.run_view(detail, brief=False), run),
+        "run": sources.with_location(views.run_view(detail, brief=False, prices=sources.prices), run),
         "stopping": run.live and run.stop_requested_at is not None,
         "cut": [name for name, text in texts.items() if text and not text.whole],
         "session": views.session_view(session) if session else None,

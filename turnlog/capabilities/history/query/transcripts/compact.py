@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from turnlog.model.calls import with_relative_title
 from turnlog.model.clock import rfc3339
 from turnlog.model.queries import CallRow, Excerpt, RunDetail
 from turnlog.model.records import AskKind, Interaction, Run, Session, Trigger
@@ -85,7 +86,7 @@ def _whole(label: str, excerpt: Excerpt) -> Iterator[Block]:
 
 def _call(row: CallRow) -> str:
     call = row.call
-    what = _brief(call.title or (row.arguments.text if row.arguments else None))
+    what = _brief(with_relative_title(call).title or (row.arguments.text if row.arguments else None))
     code = f", exit code {call.exit_code}" if call.exit_code else ""
     why = _brief(row.result.text, row.result.whole) if row.result and call.status is CallStatus.FAILED else ""
     head = f"- {call.id} {'check' if call.check else _brief(call.name)} {what}".rstrip()

@@ -235,6 +235,7 @@ class _Job:
                 facts={name: value for name, value in facts.items() if value},
                 lines=[*file_lines(files), *(progress.sent or ())],
                 commands=progress.commands,
+                commit=progress.commit,
             ).record(parts.store, self._owner, job, session)
             self._attempt.keep(replace(progress, commands=[]))  # history has them, where they can be redacted anew
         if sent and len(sent) > _LISTED_COMMITS:

@@ -13,6 +13,7 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.records import FileChange, Run
 from turnlog.storage.folders import StateFolder
 
+from ..authorship.commits import commits_made
 from ..authorship.origins import Origins
 from ..authorship.steps import Step, attribute
 from ..authorship.timeline import Evidence, Timeline, copies_in
@@ -42,6 +43,7 @@ class Changes:
     diff: str | None = None
     session_diffs: tuple[SessionDiff, ...] = ()
     """Added by `SessionDiffs`."""
+    commits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,6 +63,7 @@ class RunRecord:
     earlier_folders: list[str] = field(default_factory=list)
     """Folders above its new files that were there before it, though no tracked file shows it."""
     met: tuple[ActiveRun, ...] = ()
+    commits: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
 
@@ -148,6 +151,7 @@ class Receipts:
         origins = Origins(writers, losses, snapshot.unrecorded)
         found = attribute(snapshot, difference, evidence, writers, origins, objects, copies_in(directory))
         above = {parent for path, edit in found.edits.items() if not edit.before for parent in parents(path)}
+        head = repository and repository.current_head()
         record = RunRecord(
             folder=folder,
             at=time.time_ns(),
@@ -156,9 +160,10 @@ class Receipts:
             others=found.others,
             earlier_folders=sorted(above.intersection(snapshot.folders)),
             met=self._active_runs.met(run.id),
+            commits=commits_made(repository, head, began, writers) if repository and head else (),
             warnings=(
                 *([_DELAYED] if delayed else [] if evidence.ended else [_LATE]),
-                *(caveats.of_head(repository.head, repository.current_head()) if repository else ()),
+                *(caveats.of_head(repository.head, head) if repository and head else ()),
                 *caveats.of_authorship(found),
                 *caveats.of_snapshots(difference, found.edits),
                 *caveats.of_unrecorded(snapshot, losses, writers, found.edits),
@@ -179,7 +184,7 @@ class Receipts:
         patch = describe(record.edits, snapshots.objects, self._redactor)
         others = describe(record.others, snapshots.objects, self._redactor).files
         files = (*patch.files, *(replace(file, not_by_agent=True) for file in others))
-        return Changes(files, tuple(map(self._redactor.text, warnings)), patch.text)
+        return Changes(files, tuple(map(self._redactor.text, warnings)), patch.text, commits=record.commits)
 
     def overlapping(self, record: RunRecord) -> list[str]:
         """The runs that overlapped this one, except those whose agents changed nothing in its folder."""

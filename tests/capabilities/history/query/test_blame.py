@@ -1,0 +1,216 @@
+"""Who wrote a line, from stored diffs and from the edit calls of imported runs."""
+
+import difflib
+import json
+import os
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from tests.capabilities.history.asking import TESTER, refused
+from tests.support import stores
+from tests.support.stores import OWNER, T0
+from turnlog.capabilities.history.query.arguments import ListArguments
+from turnlog.capabilities.history.query.blame import works
+from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.model.access import Scope
+from turnlog.model.records import Change, FileChange, Part, Receipt, ToolKind
+from turnlog.model.states import CallStatus
+from turnlog.model.updates import Append
+from turnlog.storage.memory import MemoryStore
+
+TOP, MIDDLE, BOTTOM = (
+    "def refund_of(order, tax):",
+    "    total = order.paid - order.fees",
+    "    return rounded(total, tax)",
+)
+NEW = "    total = max(total, MINIMUM_REFUND)"
+OTHER = "    log.info('refunding %s', order)"
+APP = "src/app.py"
+
+
+class Shop:
+    """A workspace, and a history to which runs are added as they change it."""
+
+    def __init__(self, store, root):
+        self.store, self.root, self._times = store, root / "shop", count(T0, 10_000)
+        self.workspaces = {"shop": self.root}
+        self.queries = Queries(store, None, Redactor(), workspaces=lambda: self.workspaces)
+        self.write(TOP, MIDDLE, BOTTOM)
+
+    def write(self, *lines, path=APP):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text("".join(f"{line}\n" for line in lines))
+
+    def run(self, *lines, files=None, warnings=(), calls=(), trigger="subagent"):
+        diff, files = "", files or {APP: lines}
+        for path, after in files.items():
+            before = (self.root / path).read_text().splitlines() if (self.root / path).exists() else []
+            hunks = difflib.unified_diff(before, after, f"a/{path}", f"b/{path}", lineterm="")
+            diff += "\n".join([f"diff --git a/{path} b/{path}", *hunks, ""])
+            self.write(*after, path=path)
+        receipt = Receipt(files=tuple(FileChange(path, Change.MODIFIED) for path in files), warnings=warnings)
+        fields = {"trigger": trigger, "workspace": "shop", "prompt": "Never refund less", "end": {"receipt": receipt}}
+        update = stores.whole_run(at=next(self._times), calls=calls, **fields)
+        self.store.record(OWNER, [replace(update, appends=(Append(Part.DIFF, 0, diff),))])
+        return update.run_id
+
+    def imported(self, *calls, folder=None):
+        where = {"at": next(self._times), "folder": str(folder or self.root)}
+        return stores.add_run(self.store, trigger="import", calls=calls, **where).id
+
+    def list(self, caller=TESTER, **arguments):
+        return self.queries.list_runs(caller, ListArguments.parse(arguments))
+
+    def authors(self, path=APP):
+        """By the line's text. Each line must get the same answer when it is asked for alone."""
+        lines = self.queries.blame(TESTER, (), path).lines
+        for each in lines:
+            alone = [row["id"] for row in self.list(path=path, line=each.number)["runs"]]
+            assert alone == ([each.run.id] if each.run else [])
+        return {each.text: each.run.id for each in lines if each.run}
+
+
+def call(arguments, kind=ToolKind.EDIT, path=APP, **fields):
+    return {"kind": kind, "paths": (path,), "arguments": json.dumps(arguments), **fields}
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop(MemoryStore(), tmp_path)
+
+
+def test_a_line_gives_the_run_that_introduced_it_with_its_prompt(store, tmp_path):
+    shop = Shop(store, tmp_path)
+    first = shop.run(TOP, MIDDLE, NEW, BOTTOM)
+    second = shop.imported(call({"old_string": MIDDLE, "new_string": f"{OTHER}\n{MIDDLE}"}))
+    shop.write("# A person's heading, which shifts all", TOP, OTHER, MIDDLE, f"\t{NEW}\r", BOTTOM)
+    assert shop.authors() == {f"\t{NEW}\r": first, OTHER: second}
+    reply = shop.list(path=str(shop.root / APP), line=5)
+    assert (reply["total"], reply["runs"][0]["prompt"]) == (1, "Never refund less")
+    assert shop.list(path=APP, line=5, status="failed")["runs"] == []
+    assert "a person may have" in shop.list(path=APP, line=1)["next"]
+
+
+def test_a_short_or_repeated_line_is_too_common(shop):
+    shop.run(TOP, NEW, MIDDLE, NEW, "    return None", BOTTOM)
+    assert shop.authors() == {}
+    assert all("too common" in shop.list(path=APP, line=line)["next"] for line in (2, 5))
+
+
+def test_a_line_that_is_moved_indented_or_put_back_keeps_its_author(shop):
+    wrote = shop.run(TOP, MIDDLE, NEW, BOTTOM)
+    shop.run(TOP, BOTTOM, f"  {NEW}", f"  {MIDDLE}")
+    assert shop.authors() == {f"  {NEW}": wrote}
+    shop.run(files={APP: [TOP, BOTTOM], "src/sums.py": [MIDDLE, NEW]})
+    assert shop.authors("src/sums.py") == {NEW: wrote}
+    shop.run(TOP)
+    shop.run(TOP, BOTTOM)
+    assert shop.authors() == {}
+
+
+def test_a_file_that_a_person_renames_keeps_its_authors_and_a_copy_does_not(store, tmp_path):
+    shop, lines = Shop(store, tmp_path), [TOP, OTHER, MIDDLE, NEW, BOTTOM]
+    written = call({"content": "\n".join(lines)}, path="old/sums.py")
+    run = shop.run(files={"old/sums.py": lines}, calls=[written])
+    shop.write(*lines, path="sums.py")
+    assert shop.authors("sums.py") == {}
+    (shop.root / "old/sums.py").unlink()
+    assert shop.authors("sums.py") == dict.fromkeys(lines, run)
+    shop.write(*lines, *(f"unrelated_name_{number} = 1" for number in range(7)), path="alike.py")
+    assert shop.authors("alike.py") == {}
+
+
+def test_what_a_person_writes_again_is_not_the_runs(shop):
+    shop.run(TOP, MIDDLE, NEW, BOTTOM)
+    shop.write(TOP, MIDDLE, BOTTOM, *(f"unrelated_name_{number} = 1" for number in range(7)), NEW)
+    assert shop.authors() == {}
+    shop.write(TOP, MIDDLE, NEW, BOTTOM)
+    shop.run(TOP, MIDDLE, BOTTOM)
+    shop.write(TOP, MIDDLE, NEW, BOTTOM)
+    assert shop.authors() == {}
+
+
+def test_after_a_warning_only_what_the_runs_own_calls_hold_counts(shop):
+    typed = "    notify(order.customer, total)"
+    calls = [call({"old_string": "x", "new_string": NEW}), call({"command": f"echo '{typed}' >> f"}, ToolKind.EXECUTE)]
+    run = shop.run(TOP, OTHER, MIDDLE, NEW, typed, BOTTOM, warnings=("HEAD was moved.",), calls=calls)
+    assert shop.authors() == {NEW: run, typed: run}
+
+
+PATCH = f"*** Begin Patch\n*** Update File: {APP}\n@@\n {MIDDLE}\n+{NEW}\n*** End Patch"
+WHOLE = {"content": "\n".join([TOP, MIDDLE, NEW, BOTTOM])}
+SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
+
+
+@pytest.mark.parametrize(
+    ("calls", "found"),
+    [
+        ([call({"oldString": MIDDLE, "newString": f"{MIDDLE}\n{NEW}"})], [NEW]),
+        ([call({"old_str": MIDDLE, "new_str": f"{MIDDLE}\n{NEW}"})], [NEW]),
+        ([call({"edits": [{"oldText": MIDDLE, "newText": f"{MIDDLE}\n{NEW}"}]})], [NEW]),
+        ([call(PATCH)], [NEW]),
+        ([call({"patchText": PATCH})], [NEW]),
+        ([call(f"text(await tools.apply_patch({json.dumps(PATCH)}))")], [NEW]),
+        ([call({"changes": [{"path": APP, "kind": {"type": "update"}, "diff": f"@@ -2 +2 @@\n+{NEW}"}]})], [NEW]),
+        ([call(WHOLE, result="File created successfully at: app.py")], [TOP, MIDDLE, NEW, BOTTOM]),
+        ([call({}, ToolKind.READ, result=SEEN), call(WHOLE)], [NEW]),
+        ([call({}, ToolKind.READ, "old.py", result=SEEN), call(WHOLE, result="Created file app.py")], [NEW]),
+        ([call({"limit": 1}, ToolKind.READ, result=TOP), call(WHOLE)], []),
+        ([call({}, ToolKind.READ, result="File unchanged since last read."), call(WHOLE)], []),
+        ([call(WHOLE)], []),
+        ([call(PATCH, status=CallStatus.DENIED)], []),
+        ([call({"old_string": NEW, "new_string": ""}), call(PATCH)], []),
+    ],
+)
+def test_an_imported_run_wrote_what_its_edits_show_to_be_new(shop, calls, found):
+    run = shop.imported(*calls)
+    shop.write(TOP, MIDDLE, NEW, BOTTOM)
+    assert shop.authors() == dict.fromkeys(found, run)
+
+
+def test_an_imported_runs_paths_are_from_its_own_folder(shop):
+    shop.write(TOP, OTHER, MIDDLE, NEW, BOTTOM)
+    below = shop.imported(call({"old_string": "", "new_string": NEW}, path="app.py"), folder=shop.root / "src")
+    shop.imported(call({"old_string": "", "new_string": OTHER}), folder=shop.root.parent / "another")
+    assert shop.authors() == {NEW: below}
+
+
+def test_it_says_when_it_may_be_incomplete(shop, monkeypatch):
+    shop.run(TOP, MIDDLE, NEW, BOTTOM)
+    live = stores.open_run(shop.store, at=T0 + 5000, trigger="subagent", workspace="shop")
+    stores.update(shop.store, live.id, calls=(stores.a_call(live.id, **call({})),))
+    assert f"{live.id} is still live" in shop.list(path=APP, line=3)["next"]
+    monkeypatch.setattr(works, "MOST_RUNS", 1)
+    assert "too many runs" in shop.list(path=APP, line=3)["next"]
+
+
+def test_it_reads_only_text_files_inside_one_workspace_and_needs_both_scopes(shop, tmp_path):
+    (tmp_path / "outside.txt").write_text(NEW)
+    (shop.root / "link").symlink_to(tmp_path / "outside.txt")
+    (shop.root / "image").write_bytes(b"\0\1")
+    os.mkfifo(shop.root / "pipe")
+    for path in ("../outside.txt", str(tmp_path / "outside.txt"), "link", "../missing"):
+        with refused("forbidden", "only inside a workspace"):
+            shop.list(path=path, line=1)
+    for path, saying in (("src", "not a file"), ("pipe", "not a file"), ("image", "binary"), (None, "needs the")):
+        with refused("invalid_request", saying):
+            shop.list(path=path, line=1)
+    with refused("invalid_request", "has 3 lines"):
+        shop.list(path=APP, line=4)
+    with refused("not_found", "relative to the workspace"):
+        shop.list(path="app.py", line=1)
+    with refused("not_found", "shop"):
+        shop.list(path=APP, line=1, workspace="shpo")
+    for has, lacks in ((Scope.HISTORY_READ, "agents:read"), (Scope.AGENTS_READ, "history:read")):
+        with refused("forbidden", lacks):
+            shop.list(replace(TESTER, scopes=frozenset({has})), path="missing", line=1)
+    shop.workspaces["twin"] = tmp_path / "twin"
+    shop.write(TOP, path=f"../twin/{APP}")
+    with refused("invalid_request", "shop, twin"):
+        shop.list(path=APP, line=1)
+    assert shop.list(path=APP, line=3, workspace="shop")["total"] == 0
+    with refused("unsupported", "has none"):
+        Queries(shop.store, None, Redactor()).list_runs(TESTER, ListArguments.parse({"path": APP, "line": 1}))

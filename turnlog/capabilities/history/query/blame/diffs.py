@@ -1,0 +1,29 @@
+"""A run's stored diff as edits. No I/O."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from ..texts.diff_pages import FileDiff, parsed
+from .lines import FileEdit, Line, plain
+
+_FILE = "\ndiff --git "
+_CHANGED = re.compile(r"^[+-](.*)", re.MULTILINE)
+
+
+def edits_in_diff(diff: str, wanted: Collection[str]) -> Iterator[FileEdit]:
+    """Of the files that were renamed, or that gained or lost a wanted line."""
+    word = max(next(iter(wanted)).split(), key=len) if len(wanted) == 1 else ""
+    for section in f"\n{diff}".split(_FILE)[1:]:
+        changed = _CHANGED.findall(section) if word in section else ()
+        if "\nrename from " in section or any(plain(line) in wanted for line in changed):
+            yield from map(_edit, parsed(f"{_FILE[1:]}{section}"))
+
+
+def _edit(file: FileDiff) -> FileEdit:
+    hunks: list[list[Line]] = []
+    for line in file.lines:
+        if line.kind == "hunk":
+            hunks.append([])
+        elif line.kind != "note" and hunks and not line.cut:
+            hunks[-1].append((line.kind, plain(line.text)))
+    return FileEdit(file.path, hunks, file.old_path)

@@ -1,0 +1,124 @@
+"""What can be read from tool calls alone: a command's program, the commits that it made, and sums by group."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
+from functools import lru_cache
+
+from .clock import MINUTE, SECOND
+from .filters import CallGroupBy
+from .queries import CallGroup, Key, percentile
+from .records import Receipt, ToolCall, ToolKind
+from .states import CallStatus
+from .text import relative_title
+
+SHORTEST_COMMIT = 4
+"""The fewest digits of a hash that git takes."""
+
+_TOKEN = re.compile(
+    r"""(?P<end>[;&|\n()]|\#.*)|(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\$\([^()]*+\)|\\.|[^\s;&|()'"\\])++""",
+)
+_ASSIGNMENT = re.compile(r"\w+=")
+_OPTION = re.compile(r"-|[\d.]+[smhd]?$")
+_PREPARES = frozenset({"cd", "pushd", "export", "set", "unset", "source", ".", "for"})
+_WRAPS = frozenset({"sudo", "env", "time", "timeout", "nohup", "nice", "exec", "{", "!", "if", "while", "do"})
+_SHELLS = frozenset({"sh", "bash", "zsh"})
+_PROGRAM_CHARS = 100
+_COMMITS = re.compile(r"\bgit\b[^\n;|&]*\s(?:commit|cherry-pick|revert)\b")
+_COMMITTED = re.compile(r"^\[(?:detached HEAD|\S+)(?: \(root-commit\))? ([0-9a-f]{4,64})\] ", re.MULTILINE)
+
+
+def program_of(command: str) -> str | None:
+    """The first that does the work: `pytest` for `cd api && CI=1 timeout 60 .venv/bin/pytest -q | tail`."""
+    passed: str | None = None
+    skipping = False
+    tokens = _TOKEN.finditer(command)
+    for token in tokens:
+        word = token[0]
+        if token.lastgroup:
+            skipping = False
+        elif not (skipping or _ASSIGNMENT.match(word) or (passed and _OPTION.match(word))):
+            name = word.strip("'\"").rpartition("/")[2][:_PROGRAM_CHARS]
+            if name in _SHELLS and (script := re.match(r"""\s+-l?c\s+['"]""", command[token.end() :])):
+                return program_of(command[token.end() + script.end() :].rstrip("'\"")) or name
+            if name not in _PREPARES and name not in _WRAPS:
+                return name or passed
+            passed, skipping = passed or name, name in _PREPARES
+    return passed
+
+
+def printed_commits(call: ToolCall, result: str | None) -> list[str]:
+    """The hashes, as short as git printed them, of the commits that a command made."""
+    commits = (
+        call.kind is ToolKind.EXECUTE and result and "git" in (call.title or "") and _COMMITS.search(call.title or "")
+    )
+    return _COMMITTED.findall(result or "") if commits else []
+
+
+def is_same_commit(one: str, other: str) -> bool:
+    """Either may be abbreviated."""
+    return one.startswith(other) or other.startswith(one)
+
+
+def made_commit(receipt: Receipt | None, commit: str) -> bool:
+    return receipt is not None and any(is_same_commit(each, commit) for each in receipt.commits)
+
+
+def with_relative_title(call: ToolCall) -> ToolCall:
+    return replace(call, title=call.title and relative_title(call.title, call.paths))
+
+
+def call_key(call: ToolCall) -> Key:
+    return call.started_at, call.id
+
+
+@dataclass(slots=True)
+class _Sums:
+    calls: int = 0
+    failed: int = 0
+    durations: list[int] = field(default_factory=list)
+    latest: Key = (-(1 << 63), "")
+
+
+def _keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str | None]]:
+    @lru_cache(maxsize=1)
+    def day(minute: int) -> str:
+        return datetime.fromtimestamp(minute * MINUTE // SECOND, zone).date().isoformat()
+
+    program = lru_cache(maxsize=4096)(program_of)
+    match by:
+        case CallGroupBy.PROGRAM:
+            return lambda call: [
+                program(call.title or "") if call.kind is ToolKind.EXECUTE and not call.damaged else None
+            ]
+        case CallGroupBy.PATH:
+            return lambda call: call.paths or (None,)
+        case CallGroupBy.DAY:
+            return lambda call: [day(call.started_at // MINUTE)]
+    return lambda call: [str(getattr(call, by))]
+
+
+def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterator[CallGroup]:
+    """In no order. A call with several paths counts for each."""
+    keys_of = _keys_by(by, zone)
+    groups: dict[str | None, _Sums] = {}
+    for call in calls:
+        for key in keys_of(call):
+            sums = groups.get(key) or groups.setdefault(key, _Sums())
+            sums.calls += 1
+            sums.failed += call.status is CallStatus.FAILED
+            sums.latest = max(sums.latest, call_key(call))
+            if (took := call.duration_ms) is not None:
+                sums.durations.append(took)
+    for key, sums in groups.items():
+        ordered = sorted(sums.durations)
+        yield CallGroup(
+            key=key,
+            calls=sums.calls,
+            failed=sums.failed,
+            total_ms=sum(ordered) if ordered else None,
+            p50_ms=percentile(ordered, 50),
+            p95_ms=percentile(ordered, 95),
+            latest_call_id=sums.latest[1],
+        )
