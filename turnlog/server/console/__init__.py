@@ -49,9 +49,9 @@ def _by_whole_id(handler: Handler) -> Handler:
     """An address may hold a short id, as the command line prints it."""
 
     async def handle(request: ConsoleRequest) -> Response:
-        named = request.http.path_params
-        if "id" in named:
-            named["id"] = await request.reader.read(Queries.whole_id, CONSOLE, named["id"])
+        given = request.http.path_params
+        if "id" in given:
+            given["id"] = await request.reader.read(Queries.whole_id, CONSOLE, given["id"])
         return await handler(request)
 
     return handle
