@@ -74,6 +74,9 @@ class WorkspaceInfo:
     max_access: Access
     on_limit: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    """Redacted."""
+    publishes: bool = False
     fix_rounds: int = 0
 
 

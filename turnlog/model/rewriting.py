@@ -62,7 +62,13 @@ def rewritten_receipt(receipt: Receipt, redact: Redact) -> Receipt:
 
 def rewritten_job(job: Job, redact: Redact) -> Job:
     done = job.result
+    if job.file:
+        job = replace(job, file=replace(job.file, path=redact(job.file.path)))
+    if done and done.page:
+        done = replace(done, page=replace(done.page, text=redact(done.page.text)))
     if done:
+        statuses = {path: replace(each, branch=_optional(each.branch, redact)) for path, each in done.statuses.items()}
+        done = replace(done, statuses=statuses)
         note, error = _optional(done.note, redact), _failure(done.error, redact)
         done = replace(done, files=_files(done.files, redact), note=note, error=error)
         done = replace(done, pushed=tuple(map(redact, done.pushed)), url=_optional(done.url, redact))

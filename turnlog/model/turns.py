@@ -9,6 +9,7 @@ from . import limits
 from .advice import OPERATION_ID
 from .caps import Caps
 from .errors import Code, Failure, TurnlogError, quoted
+from .folders import FilePage, FileRequest, GitStatus
 from .records import FileChange, Json, Run, Session, Trigger
 from .states import OperationStatus, RunStatus
 from .waiting import Area, obstacle
@@ -173,6 +174,9 @@ class JobKind(StrEnum):
     PUBLISH = "publish"
     DIFF = "diff"
     """Look at the session's worktree, and store its diff."""
+    FILE = "file"
+    """Read a page of a file of the session or, without one, of a workspace."""
+    GIT_STATUS = "git status"
     RELOAD = "reload"
     DRAIN = "drain"
 
@@ -193,6 +197,9 @@ class JobResult:
     """The commits that the remote lacked, each with its subject."""
     url: str | None = None
     """The pull request's."""
+    page: FilePage | None = None
+    statuses: dict[str, GitStatus] = field(default_factory=dict)
+    """By each workspace's path."""
     note: str | None = None
     error: Failure | None = None
 
@@ -205,7 +212,7 @@ class Job:
     kind: JobKind
     machine_id: str
     session_id: str
-    """For a request to a server, that server's lease."""
+    """For a request to a server, that server's lease. Empty in a question about workspaces."""
     created_at: int
     client: str
     client_id: str
@@ -221,6 +228,9 @@ class Job:
     """Land the work whatever its verdict, and push it whatever redaction finds."""
     message: str | None = None
     """A commit's, redacted."""
+    file: FileRequest | None = None
+    workspaces: tuple[str, ...] = ()
+    """The paths of those that a question is about."""
     areas: tuple[Area, ...] = ()
     """Where it may change files."""
     lease_id: str | None = None
@@ -234,7 +244,7 @@ class Job:
     @property
     def reads_only(self) -> bool:
         """Whether it is a mere question to the session's machine, which may be asked beside anything else."""
-        return self.kind is JobKind.DIFF
+        return self.kind in (JobKind.DIFF, JobKind.FILE, JobKind.GIT_STATUS)
 
     @property
     def to_server(self) -> bool:

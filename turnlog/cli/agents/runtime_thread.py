@@ -17,6 +17,7 @@ from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.subagents.admission.arguments import SessionArguments
 from turnlog.capabilities.subagents.admission.callers import run_above
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
+from turnlog.capabilities.subagents.operations.reading import GetFileArguments, ShownFile
 from turnlog.model import limits
 from turnlog.model.records import Json
 from turnlog.model.waiting import is_parked
@@ -44,6 +45,11 @@ class RuntimeThread:
     def perform_with_note(self, operation: str, **arguments: Any) -> tuple[OperationReply, str | None]:
         """As `perform`, with the note that a person should be shown."""
         return self._portal.call(self._runtime.agents.perform_with_note, self._caller, _parsed(operation, arguments))
+
+    def read_file(self, **arguments: Any) -> ShownFile:
+        """One call of `get` with `file`."""
+        given = GetFileArguments.parse({"maxChars": limits.MAX_REPLY_CHARS} | arguments)
+        return self._portal.call(self._runtime.file_reader.read, self._caller, given)
 
     def needs_this_process(self, run_id: str) -> bool:
         """Whether no server, here or on another machine, takes the run."""

@@ -26,7 +26,7 @@ _STDERR_LINES = 20
 
 
 @click.command()
-@click.argument("typed", metavar="ID", shell_complete=recent_ids(Prefix.RUN, Prefix.SESSION))
+@click.argument("typed", metavar="[ID]", required=False, shell_complete=recent_ids(Prefix.RUN, Prefix.SESSION))
 @click.option(
     "--part",
     type=click.Choice(PARTS, case_sensitive=False),
@@ -34,6 +34,8 @@ _STDERR_LINES = 20
     help="Print one text whole. Of a run: prompt, result, output, stderr, diff or transcript. "
     "Of a session: diff or transcript. Of a tool call: arguments or result.",
 )
+@click.option("--file", metavar="PATH", help="Print a file, or list a folder, of a session or of --workspace.")
+@click.option("--workspace", metavar="NAME", help="In place of an ID, for --file. Optional when there is one.")
 @click.option("-f", "--follow", is_flag=True, help="Print a live run's output as it comes, until the run ends.")
 @click.option("--raw", is_flag=True, help="Into a pipe or a file, leave a part's control characters as they are.")
 @click.option("--cursor", metavar="CURSOR", help="Go on from the `nextCursor` of a reply to --json.")
@@ -41,8 +43,10 @@ _STDERR_LINES = 20
 @owner_option
 @json_option
 def show(
-    typed: str,
+    typed: str | None,
     part: str | None,
+    file: str | None,
+    workspace: str | None,
     follow: bool,
     raw: bool,
     cursor: str | None,
@@ -59,7 +63,17 @@ def show(
       turnlog show run_5f3a9c1e
       turnlog show run_5f3a9c1e --part diff --raw | git apply
       turnlog show ses_0197 --part transcript
+      turnlog show ses_0197 --file src/app.py
     """
+    if file is not None or workspace:
+        if part or follow or database:
+            raise click.UsageError("--file and --workspace go with none of --part, --follow and --database.")
+        from .files import print_file
+
+        print_file(typed, workspace, file or ".", cursor, raw=raw, as_json=as_json)
+        return
+    if typed is None:
+        raise click.UsageError("Missing argument 'ID'.")
     part = part or ("output" if follow and not as_json else None)
     with opened_history(database, owner) as history:
         subject = resolve(history.store, owner, typed)

@@ -334,11 +334,16 @@ def print_overview(overview: "Description") -> None:
     if workspaces := overview["workspaces"]:
         say()
         rows = [
-            [each["name"], each.get("machine"), each["maxAccess"], each["path"], listed(*(each.get("checks") or ()))]
+            [
+                *(each["name"], each.get("machine"), each["maxAccess"], each["path"]),
+                " ".join(filter(None, (each.get("branch"), "(dirty)" if each.get("dirty") else None))),
+                *(listed(*(each.get("checks") or ())), listed(*(each.get("allow") or ()))),
+            ]
             for each in workspaces
         ]
-        about = Column("MAX ACCESS"), Column("PATH", "prose"), Column("CHECKS", "prose", drop_order=1)
-        print_table((Column("WORKSPACE", "id"), machine, *about), rows)
+        about = Column("MAX ACCESS"), Column("PATH", "prose"), Column("BRANCH", "prose", drop_order=1)
+        rules = Column("CHECKS", "prose", drop_order=2), Column("ALLOW", "prose", drop_order=3)
+        print_table((Column("WORKSPACE", "id"), machine, *about, *rules), rows)
     if missing := [problem for each in overview["providers"] if (problem := each.get("problem"))]:
         note("\n".join(["", *missing]))
     for problem in (*(overview.get("profileErrors") or ()), *(overview.get("profileWarnings") or ())):

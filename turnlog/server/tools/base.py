@@ -32,6 +32,15 @@ Identify = Callable[[Request], Caller]
 """Tells who is asking. It must not block, and may raise `TurnlogError` to refuse."""
 
 
+@dataclass(frozen=True, slots=True)
+class WithImage:
+    """A handler's result that holds an image, in base64, beside its reply."""
+
+    reply: ToolReply
+    mime_type: str
+    data: str
+
+
 def success(reply: ToolReply, max_chars: int = limits.MAX_REPLY_CHARS, *, is_error: bool = False) -> Json:
     """A `CallToolResult` as a dictionary, since the SDK would only turn a model back into one before checking it.
 
@@ -87,7 +96,11 @@ class Tool:
         try:
             arguments = self.parse(given)
             max_chars = arguments.max_chars
-            return success(await self.handler(caller(), arguments), max_chars)
+            if not isinstance(reply := await self.handler(caller(), arguments), WithImage):
+                return success(reply, max_chars)
+            result = success(reply.reply, max_chars)
+            result["content"].append({"type": "image", "mimeType": reply.mime_type, "data": reply.data})
+            return result
         except TurnlogError as error:
             meta = self.refusal_meta and self.refusal_meta(error)
             return failure(error.failure, max_chars) | ({"_meta": meta} if meta else {})

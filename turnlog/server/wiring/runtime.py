@@ -26,6 +26,7 @@ from turnlog.capabilities.subagents.files import Files
 from turnlog.capabilities.subagents.machines.heartbeat import Heartbeat
 from turnlog.capabilities.subagents.machines.inspection import Inspector
 from turnlog.capabilities.subagents.operations.jobs import Jobs
+from turnlog.capabilities.subagents.operations.reading import FileReader
 from turnlog.capabilities.subagents.operations.steering import Steering
 from turnlog.capabilities.subagents.operations.turns import Turns
 from turnlog.capabilities.subagents.supervision.claims import Claimer
@@ -56,6 +57,7 @@ class Runtime:
     signals: Signals
     catalog: Catalog
     reader: Reader
+    file_reader: FileReader
     writer: Writer
     supervisor: Supervisor
     agents: Agents
@@ -86,12 +88,12 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
         writer = stack.enter_context(closing(Writer(store)))
         publisher = Publisher(store, Outbox(state.outbox))
         limits = UsageLimits(state.root / "limits", store.now, signals.send)
-        catalog = Catalog(installed, limits, store, lease, machine_id)
+        catalog = Catalog(installed, limits, store, lease, machine_id, redactor)
         files = Files(store, state, redactor, lease.id, catalog.workspace_folders, lambda: catalog.config)
-        overview = Overview(store, catalog)
+        inspector = Inspector(store, LOCAL_OWNER, machine_id, files.perform)
+        overview = Overview(store, catalog, inspector)
 
         flush_log = partial(flush_briefly, writer)
-        inspector = Inspector(store, LOCAL_OWNER, machine_id, files.perform)
         queries = Queries(
             store,
             publisher,
@@ -155,6 +157,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
                 signals=signals,
                 catalog=catalog,
                 reader=reader,
+                file_reader=FileReader(queries, catalog, inspector),
                 writer=writer,
                 supervisor=supervisor,
                 agents=agents,

@@ -100,7 +100,7 @@ class TurnTransactions(Store):
         with self.unit_of_work(owner) as work:
             if known := self.get_job(owner, job.id):
                 return known
-            session = None if job.to_server else work.find_session(job.session_id)
+            session = None if job.to_server or not job.session_id else work.find_session(job.session_id)
             if not job.reads_only:
                 if (other := work.open_job(job.session_id)) and other.request == job.request:
                     return other

@@ -10,6 +10,7 @@ from pathlib import Path
 from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 from turnlog.model import limits
 from turnlog.model.access import Access
+from turnlog.model.folders import ENV_FILE
 from turnlog.model.records import FILE_KINDS, PATTERN_GRANT, Ask, AskKind, ToolKind
 
 from ..providers.base import AskResponse
@@ -20,7 +21,6 @@ from .shell import SimpleCommand, commands_of, first_cd
 _PROTECTED = (".git", ".turnlog")
 _LONGEST_LINE = 20_000
 """Policy runs on the event loop, so a longer command goes to the user unread."""
-_PRIVATE = re.compile(r"(?i)\.env(?!\.example$)(?:\..*)?")
 # With one of these, a hidden text could be more than one plain word to a shell.
 _MORE_THAN_A_WORD = re.compile(rb"""[\s$`;&|<>(){}'"\\]""")
 
@@ -141,7 +141,7 @@ class Policy:
 
     def _readable(self, path: Path) -> bool:
         inside = any(self._below(folder, str(path)) is not None for folder in (self.folder, self.attachments))
-        return inside and not _PRIVATE.fullmatch(path.name)
+        return inside and not ENV_FILE.fullmatch(path.name)
 
     def _in_own_repository(self, here: Path) -> bool:
         """Git runs what its settings name, and an agent can make a bare repository, with a `HEAD`, of plain files."""

@@ -1,5 +1,6 @@
 """What turnlog's own server adds to history's replies: `describe`, addresses, machines and hints."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 from pydantic.alias_generators import to_camel
@@ -14,15 +15,20 @@ from turnlog.capabilities.history.query.replies.shapes import (
 from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import DAY, rfc3339
-from turnlog.model.errors import Code
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.folders import GitStatus
 from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, Quota
 from turnlog.model.records import Run
+from turnlog.model.turns import JobKind
 from turnlog.storage.contract import Store
 
 from ..machines.forget import machine_view
+from ..machines.inspection import Inspector
 from ..machines.location import Locator
 from .profiles import load_profiles
 from .targets import Catalog, Place, places_on
+
+_STATUS_SECONDS = 3
 
 
 def _quota_view(quota: Quota) -> QuotaView:
@@ -63,18 +69,33 @@ def _profile_view(profile: ProfileInfo, machine: str | None) -> ProfileView:
     )
 
 
-def _workspace_view(place: Place, machine: str | None, now: int) -> WorkspaceView:
+def _workspace_view(place: Place, machine: str | None, git: GitStatus | None, now: int) -> WorkspaceView:
     view = WorkspaceView(name=place.name, path=place.workspace.path, maxAccess=place.workspace.max_access)
+    if git:
+        view |= {"branch": git.branch, "dirty": git.dirty}
     view["checks"] = list(place.workspace.checks) or None
+    view["allow"] = list(place.workspace.allow) or None
+    view["publishes"] = place.workspace.publishes or None
     return present(view | {"machine": machine, "offline": not place.machine.online(now) or None})
 
 
 class Overview(Locator):
     """The reader's `ServerInfo`. All methods block."""
 
-    def __init__(self, store: Store, catalog: Catalog) -> None:
+    def __init__(self, store: Store, catalog: Catalog, inspector: Inspector) -> None:
         super().__init__(store, LOCAL_OWNER, catalog.machine_id, catalog.config.console_url)
         self._catalog = catalog
+        self._inspector = inspector
+
+    def _git_statuses(self, machine: Machine) -> dict[str, GitStatus]:
+        """As they are now. A machine that does not answer soon has none."""
+        if not (paths := tuple(each.path for each in machine.workspaces)):
+            return {}
+        job = replace(self._inspector.job(JobKind.GIT_STATUS, machine.id), workspaces=paths)
+        try:
+            return self._inspector.ask(job, _STATUS_SECONDS).statuses
+        except TurnlogError:
+            return {}
 
     def overview(self) -> Description:
         catalog = self._catalog
@@ -97,11 +118,17 @@ class Overview(Locator):
             for each in machine.providers
             if machine is here or not each.problem or all(other.problem for other in machine.providers)
         ]
+        with ThreadPoolExecutor(len(working)) as threads:
+            git = dict(zip((each.id for each in working), threads.map(self._git_statuses, working), strict=True))
+        workspaces = [
+            _workspace_view(place, on(place.machine), git[place.machine.id].get(place.workspace.path), now)
+            for place in places_on(machines)
+        ]
         return present(
             Description(
                 providers=providers,
                 profiles=[_profile_view(each, on(machine)) for machine in working for each in machine.profiles],
-                workspaces=[_workspace_view(place, on(place.machine), now) for place in places_on(machines)],
+                workspaces=workspaces,
                 machines=[machine_view(machine, now) for machine in machines] if self._store.shared else None,
                 profileErrors=loaded.errors or None,
                 profileWarnings=loaded.warnings or None,

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
@@ -55,13 +56,15 @@ def places_on(machines: list[Machine]) -> list[Place]:
     return [Place(spelled(machine, workspace.name), machine, workspace) for machine, workspace in pairs]
 
 
-def _info(workspace: Workspace) -> WorkspaceInfo:
+def _info(workspace: Workspace, redactor: Redactor) -> WorkspaceInfo:
     return WorkspaceInfo(
         name=workspace.name,
         path=str(workspace.path),
         max_access=workspace.max_access,
         on_limit=workspace.on_limit,
         checks=tuple(workspace.checks),
+        allow=tuple(map(redactor.text, workspace.allow)),
+        publishes=bool(workspace.remote),
         fix_rounds=workspace.fix_rounds,
     )
 
@@ -76,7 +79,9 @@ class Catalog:
         store: Store,
         lease: Lease,
         machine_id: str,
+        redactor: Redactor,
     ) -> None:
+        self._redactor = redactor
         self.installed = installed
         self.limits = limits
         self._store = store
@@ -103,7 +108,7 @@ class Catalog:
             last_seen_at=self._store.now(),
             draining=self.draining,
             console_url=self.config.console_url,
-            workspaces=tuple(map(_info, self.config.workspaces.values())),
+            workspaces=tuple(_info(each, self._redactor) for each in self.config.workspaces.values()),
         )
 
     def this_machine(self) -> Machine:
@@ -136,7 +141,7 @@ class Catalog:
 
     def place_here(self, workspace: Workspace) -> Place:
         """It does not read the store."""
-        return Place(workspace.name, self._bare(), _info(workspace))
+        return Place(workspace.name, self._bare(), _info(workspace, self._redactor))
 
     def place(self, name: str | None) -> Place:
         places = places_on(self.machines())

@@ -30,6 +30,7 @@ from .git.remotes import Remote, users_environment
 from .git.runner import Git
 from .publishing.hooks import HookChanges, Place
 from .publishing.jobs import Publishing
+from .reading.answers import file_page, git_statuses
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.folder import SnapshotFolder, remove_tree
@@ -262,6 +263,10 @@ class Files:
     def perform(self, owner: str, job: Job) -> JobResult:
         """Do a job, or finish it for a process that died. It raises only `storage_unavailable`: then repeat it."""
         try:
+            if job.kind is JobKind.GIT_STATUS:
+                return JobResult(statuses=git_statuses(self._asked_about(job), self._state, self._redactor))
+            if job.kind is JobKind.FILE and not job.session_id:
+                return self._read(job, Path(job.workspaces[0]))
             session = self._store.get_session(owner, job.session_id)
             if session and session.machine_id == job.machine_id:
                 session = self.follow(owner, session)
@@ -277,6 +282,7 @@ class Files:
                 JobKind.PUBLISH: self._commit,
                 JobKind.DISCARD: self._worktree_jobs.discard,
                 JobKind.DIFF: self._diff,
+                JobKind.FILE: self._file,
             }
             with self._store.making_room() if job.kind is JobKind.DISCARD else nullcontext():
                 return ways[job.kind](owner, job, session)
@@ -306,6 +312,18 @@ class Files:
 
     def _diff(self, owner: str, job: Job, session: Session) -> JobResult:
         return JobResult(diff_id=self._look(owner, session))
+
+    def _file(self, owner: str, job: Job, session: Session) -> JobResult:
+        return self._read(job, self.folder_of(owner, session))
+
+    def _read(self, job: Job, folder: Path) -> JobResult:
+        assert job.file
+        return JobResult(page=file_page(job.file, folder, self._asked_about(job), self._state, self._redactor))
+
+    def _asked_about(self, job: Job) -> list[Path]:
+        """A stored job was claimed, and may be any machine's: it gets only what this one's settings name."""
+        own = self._workspaces().values()
+        return [path for path in map(Path, job.workspaces) if job.lease_id is None or path in own]
 
     def _look(self, owner: str, session: Session) -> str:
         """Store the worktree's diff as it is now. It takes no lock, so it neither waits for a run nor holds one up."""

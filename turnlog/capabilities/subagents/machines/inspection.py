@@ -1,4 +1,4 @@
-"""Asking a session's machine something about its files, without changing them or keeping the session busy."""
+"""Asking a machine something about its files, without changing them or keeping a session busy."""
 
 import time
 from collections.abc import Callable
@@ -29,34 +29,35 @@ class Inspector:
         self._perform = perform
         self._looks: dict[str, tuple[float, str | None]] = {}
 
-    def job(self, kind: JobKind, session: Session) -> Job:
+    def job(self, kind: JobKind, machine_id: str, session_id: str = "") -> Job:
         now = self._store.now()
         return Job(
             id=new_id(Prefix.JOB, now),
             kind=kind,
-            machine_id=session.machine_id or "",
-            session_id=session.id,
+            machine_id=machine_id,
+            session_id=session_id,
             created_at=now,
             client="turnlog",
             client_id="turnlog",
         )
 
-    def ask(self, job: Job) -> JobResult:
+    def ask(self, job: Job, seconds: float | None = None) -> JobResult:
         """Do a job that `reads_only`: here at once, or else through a row. It raises if there is no good answer."""
         assert job.reads_only
-        result = self._perform(self._owner, job) if job.machine_id == self._machine_id else self._ask_elsewhere(job)
+        here = job.machine_id == self._machine_id
+        result = self._perform(self._owner, job) if here else self._ask_elsewhere(job, seconds or ANSWER_SECONDS)
         if result.error:
             raise TurnlogError.of(result.error)
         return result
 
-    def _ask_elsewhere(self, job: Job) -> JobResult:
+    def _ask_elsewhere(self, job: Job, seconds: float) -> JobResult:
         store, owner = self._store, self._owner
         machines = store.list_machines(owner) if store.shared else []
         if (machine := next((each for each in machines if each.id == job.machine_id), None)) is None:
             raise TurnlogError(Code.NOT_FOUND, "The session's machine is not known here. Run `turnlog serve` on it.")
         if not machine.online(store.now()):
             raise TurnlogError(Code.TIMEOUT, why_offline(machine))
-        deadline = time.monotonic() + ANSWER_SECONDS
+        deadline = time.monotonic() + seconds
         with subscribed(store, job.id) as changes:
             store.add_job(owner, job)
             while (result := (store.get_job(owner, job.id) or job).result) is None:
@@ -72,7 +73,7 @@ class Inspector:
             return earlier[1]
         problem = None
         try:
-            self.ask(self.job(JobKind.DIFF, session))
+            self.ask(self.job(JobKind.DIFF, session.machine_id or "", session.id))
         except TurnlogError as error:
             problem = error.message
         now = time.monotonic()

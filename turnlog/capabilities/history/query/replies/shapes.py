@@ -245,7 +245,11 @@ class WorkspaceView(TypedDict, total=False):
     name: Required[str]
     path: Required[str]
     maxAccess: Required[str]
+    branch: str | None
+    dirty: bool | None
     checks: list[str] | None
+    allow: list[str] | None
+    publishes: bool | None
     machine: str | None
     offline: bool | None
 

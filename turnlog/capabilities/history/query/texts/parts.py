@@ -3,14 +3,12 @@
 from functools import partial
 from textwrap import shorten
 
-from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.records import Part, Run, Trigger
 from turnlog.model.states import CallStatus, RunStatus
 
-from ...redaction.redactor import boundary, masked
 from ..arguments import GetArguments
 from ..cursors import Cursors
 from ..details import is_working, keeps_session_working, prefix_of
@@ -19,6 +17,7 @@ from ..replies.shapes import GetReply
 from ..replies.truncation import size
 from ..sources import NotYet, Sources
 from ..transcripts import pages as transcripts
+from .cutting import CHARACTER_BYTES, MARGIN, cut_page
 from .session_diffs import DiffFinder, Read, reading
 
 _TRANSCRIPT = "transcript"
@@ -30,9 +29,6 @@ _PARTS: dict[Prefix, tuple[str, tuple[str, ...]]] = {
     Prefix.INTERACTION: ("An interaction", (Part.PROMPT, Part.DIFF)),
 }
 _LOGS = (Part.OUTPUT, Part.STDERR)
-# How far beyond both edges of a diff's page secrets are looked for: more than the largest private key.
-_MARGIN = 16 * limits.KIB
-_CHARACTER_BYTES = 4
 _OWNER_ALONE = (
     "No tool shows a server's stderr, since it may hold tracebacks. "
     "Its owner reads it in the console, or with `turnlog show ID --part stderr`."
@@ -125,10 +121,10 @@ class _Pager:
 
         The reply begins with `head`, and its hint with `note`.
         """
-        margin = _MARGIN if self._part is Part.DIFF else 0
+        margin = MARGIN if self._part is Part.DIFF else 0
         base = max(0, self._offset - margin)
         start = self._offset - base
-        chunk = read(base, start + self._max_chars + margin + _CHARACTER_BYTES)
+        chunk = read(base, start + self._max_chars + margin + CHARACTER_BYTES)
         if chunk is None and not live:
             return {"text": "", "next": absent}
         data, whole = (chunk.data, chunk.size) if chunk else (b"", 0)
@@ -137,15 +133,7 @@ class _Pager:
             {**(head or {}), "text": "", "totalBytes": whole, "nextCursor": self._cursor(0), "next": longest}
         )
         spans = self._sources.redactor.spans(data) if margin else []
-        count = room
-        while True:
-            end = max(start, boundary(data, min(len(data), start + max(count, _CHARACTER_BYTES))))
-            # A page never ends inside a secret.
-            end = next(((first if first > start else last) for first, last in spans if first < end < last), end)
-            text = masked(data, spans, start, end).decode(errors="replace")
-            if (taken := size(text) - 2) <= room or count <= _CHARACTER_BYTES:
-                break
-            count = min(count - 1, (end - start) * room // taken)
+        text, end = cut_page(data, spans, start, room)
         reply: GetReply = {**(head or {}), "text": text, "totalBytes": whole}
         if hint := MORE if base + end < whole else live:
             reply["nextCursor"] = self._cursor(base + end)

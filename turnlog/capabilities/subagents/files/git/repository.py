@@ -45,6 +45,18 @@ class Repository:
     def current_head(self) -> Head:
         return _head(self.directory, Git(Path(self.directory), {"GIT_DIR": self.directory}).commit_of("HEAD") or "")
 
+    def is_dirty(self, hidden: Path, *, seconds: float = 120) -> bool:
+        """Whether the folder that was asked about has uncommitted changes, outside `hidden`."""
+        # With no filter to run, a filtered file that was only touched counts as changed.
+        filters = self.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output
+        unfiltered = [word for name in os.fsdecode(filters).splitlines() for word in ("-c", f"{name}=")]
+        where = ["."]
+        if hidden.is_relative_to(self.top):
+            where.append(f":(top,exclude,literal){hidden.relative_to(self.top)}")
+        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty", "--no-renames")
+        with Git(Path(self.top, self.prefix)).start(*unfiltered, *status, "--", *where, seconds=seconds) as running:
+            return bool(running.reply(1).checked())
+
     def paths_to_read(self) -> list[str]:
         """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
 

@@ -38,6 +38,20 @@ class Disk:
         finally:
             os.close(descriptor)
 
+    @contextmanager
+    def opened(self, path: str) -> Iterator[int]:
+        """A descriptor for reading whatever is there, unless that is a symlink. `.` is the root."""
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        if path == ".":
+            descriptor = os.open(self.root, flags)
+        else:
+            with self._folder_of(path) as (folder, name):
+                descriptor = os.open(name, flags, dir_fd=folder)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
     def status(self, path: str) -> os.stat_result | None:
         try:
             with self._folder_of(path) as (folder, name):

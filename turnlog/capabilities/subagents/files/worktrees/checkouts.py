@@ -68,16 +68,8 @@ class Worktrees:
         branches.check(repository, wanted)
         if wanted.base:
             return None
-        # With no filter to run, a filtered file that was only touched counts as changed, which does no harm here.
-        filters = repository.git.attempt("config", "--name-only", "--get-regexp", r"^filter\.").output
-        unfiltered = [word for name in os.fsdecode(filters).splitlines() for word in ("-c", f"{name}=")]
-        where = ["."]
-        if self._state.root.is_relative_to(repository.top):
-            where.append(f":(top,exclude,literal){self._state.root.relative_to(repository.top)}")
-        status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty", "--no-renames")
-        with Git(folder).start(*unfiltered, *status, "--", *where) as running:
-            if not running.reply(1).checked():
-                return None
+        if not repository.is_dirty(self._state.root):
+            return None
         return f"The workspace has uncommitted changes, which the worktree lacks: it starts from HEAD ({commit[:12]})."
 
     def record(self, session_id: str) -> WorktreeRecord | None:
