@@ -231,12 +231,13 @@ async def test_a_request_that_has_only_just_appeared_takes_no_click(server, open
 async def test_a_half_written_follow_up_outlasts_every_button_and_takes_comments_on_lines(home, open_page):
     home.add_standin("other")
     async with serving(home) as server:
-        script = "RUN echo 'total = 1' > ' pay.py'\nASK echo one\nASK echo two\nSAY **Live** words\nHANG"
+        script = "RUN echo 'total = 1' > ' pay.py'\nPRINT 3000\nASK echo one\nASK echo two\nSAY **Live** words\nHANG"
         run = await start(server, script)
         page = await open_page(PHONE)
         await enter(page, server)
         await page.goto(server.url)
         await page.locator(".row a").click()
+        await expect(button(page, "Allow")).to_be_in_viewport()
         draft, files = page.get_by_role("textbox", name="Follow up"), page.get_by_label("Images or files")
         await draft.fill("SAY next")
         await files.set_input_files({"name": "shot.png", "mimeType": "image/png", "buffer": b"\x89PNG"})

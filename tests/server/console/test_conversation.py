@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from tests.capabilities.history.importers.history import History
+from tests.capabilities.history.importers.logs import SAMPLES
 from tests.capabilities.subagents.publishing.project import URL, Project
 from tests.server.console.owner import Page, make_repository, press, serving, settled, start, visit
 from tests.support import stores
@@ -106,6 +108,16 @@ async def test_a_form_goes_to_the_agent_that_it_names_and_branches_are_a_switch(
     side = await visit(server, page.all(r'class="segments">\s*<a href="(.*?)"')[0])
     assert side.ids("run_")[:3] == [first["id"], second["id"], third["id"]]
     assert (side.form("resume")["parentRunId"], "Continue with other" in side.text) == (side.ids("run_")[-1], True)
+
+
+async def test_an_imported_subagent_is_read_apart_and_is_no_branch(server):
+    history = History(server.store, None)
+    history.read(SAMPLES / "claude-hooks.jsonl")
+    page = await visit(server, f"/sessions/{history.sessions()[0].id}")
+    inner = await visit(server, page.all(r'Its subagent: <a href="(.*?)"')[0])
+    assert inner.ids("run_") == [inner.run_id] and "parentRunId" not in inner.form("resume")
+    assert not re.search("branches|Branch from", inner.text) and "branches" not in page.text
+    assert (await visit(server, inner.all(r'href="([^"]*)">this turn')[0])).ids("run_") == page.ids("run_")
 
 
 async def test_a_follow_up_takes_access_a_model_and_attachments_as_large_as_the_tools(server):

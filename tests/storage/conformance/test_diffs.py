@@ -2,8 +2,11 @@
 
 import pytest
 
-from tests.support.stores import ALL, OWNER, T0, a_session, add_turn, an_end, start_turn, update
+from tests.support.stores import ALL, OWNER, T0, a_session, add_run, add_turn, an_end, start_turn, update
 from turnlog.model.diffs import KEPT_DIFFS, SessionDiff, split
+from turnlog.model.queries import Link
+from turnlog.model.records import Part
+from turnlog.model.updates import Append
 
 LINES = [f"+line {number} é\n" for number in range(20_000)]
 
@@ -89,3 +92,14 @@ def test_a_rewrite_reaches_every_one_and_across_pieces(store, run):
         text.replace(secret, "") + "+more\n",
     )
     assert not store.rewrite(OWNER, run.id, lambda each: each.replace(secret, ""))
+
+
+def test_a_sessions_links_and_the_runs_that_may_hold_a_part(store, run):
+    holding = start_turn(store, "ses_1", at=T0 + 1)
+    update(store, holding.id, appends=(Append(Part.SESSION_DIFF, 0, "+a"),), end=an_end())
+    called = add_run(store, at=T0 + 2, trigger="import", session_id="ses_1", caller_run_id=run.id)
+    live = start_turn(store, "ses_1", at=T0 + 3)
+    start_turn(store, a_session("ses_2"))
+    assert [each.id for each in store.runs_with_part(OWNER, "ses_1", Part.SESSION_DIFF)] == [live.id, holding.id]
+    assert store.list_links(OWNER, "ses_1") == [Link.of(each) for each in (run, holding, called, live)]
+    assert store.list_links(OWNER, "ses_0") == []

@@ -65,7 +65,13 @@ def _side_branch_end(page: TurnPage) -> str | None:
     """The last turn of the branch that is shown, if a plain follow-up would go on with another."""
     leaf = page.session.get("activeRunId")
     turns = [turn.detail.run for turn in page.turns if turn.detail.run.provider]
-    if not leaf or leaf in page.branch.run_ids or not turns or turns[-1].live:
+    if (
+        not leaf
+        or leaf in page.branch.run_ids
+        or not turns
+        or turns[-1].live
+        or any(each.is_subagent for each in page.turns)
+    ):
         return None
     return turns[-1].id
 

@@ -17,12 +17,12 @@ function keepDraft(text = promptField().value) {
 function restoreDraft() {
   const field = promptField();
   if (!field?.dataset.draft) return;
+  if (field.defaultValue) return keepDraft(); // a refusal brought it back
   try {
-    if (!field.defaultValue) field.value = sessionStorage.getItem(field.dataset.draft) ?? field.value;
+    field.value = sessionStorage.getItem(field.dataset.draft) ?? field.value;
   } catch {
-    return;
+    // none was stored
   }
-  keepDraft();
 }
 
 addEventListener("pageshow", restoreDraft);
@@ -45,15 +45,15 @@ async function sendInPlace(form, submitter) {
     const reply = await fetch(form.action, { method: "POST", body });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (!reply.ok) answered.delete(form);
-    if (!page.getElementById("messages")) {
-      connection.textContent = "Nothing was changed. Reload this page, and try again.";
+    if (reply.status === 401 || (reply.status === 403 && !page.getElementById("messages"))) {
+      connection.textContent = "Nothing was changed, since your login has ended. Reload this page, and try again.";
       return;
     }
     document.getElementById("messages").replaceWith(page.getElementById("messages"));
     show(page);
   } catch {
     answered.delete(form);
-    connection.textContent = "turnlog cannot be reached, so that may not have been done.";
+    connection.textContent = "No reply came from turnlog, so that may not have been done.";
   }
 }
 
@@ -136,6 +136,10 @@ document.addEventListener("keydown", (event) => {
 });
 
 // A conversation opens at its latest turn, unless the address names a place or there is a message to read.
-if (!location.hash && performance.getEntriesByType("navigation")[0]?.type === "navigate") {
-  if (!document.querySelector("#messages > *")) document.querySelector("[data-opens-here]")?.scrollIntoView();
-}
+// Either turn may be long, so its open request comes first.
+addEventListener("load", () => {
+  if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") return;
+  const latest = location.hash || document.querySelector("#messages > *") ? null : document.querySelector("[data-opens-here]");
+  latest?.scrollIntoView();
+  (latest ?? document.querySelector(".turn:target"))?.querySelector(".ask")?.scrollIntoView({ block: "nearest" });
+});

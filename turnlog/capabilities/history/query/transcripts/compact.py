@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnlog.model.calls import with_relative_title
 from turnlog.model.clock import rfc3339
 from turnlog.model.queries import CallRow, Excerpt, RunDetail
-from turnlog.model.records import AskKind, Interaction, Run, Session, Trigger
+from turnlog.model.records import LANDING_TRIGGERS, AskKind, Interaction, Run, Session, Trigger
 from turnlog.model.states import CallStatus
 from turnlog.model.text import counted
 
@@ -49,7 +49,7 @@ def _other_branch(other: OtherBranch) -> str:
 def run_head(run: Run, note: str | None) -> Iterator[Block]:
     verdict = f", checks {run.verdict}" if run.verdict else ""
     yield f"## {run.id}: {run.status}{verdict}\n"
-    who = (run.title,) if run.trigger == Trigger.REVERT else (run.provider, run.model, run.name)
+    who = (run.title,) if run.trigger in (Trigger.REVERT, *LANDING_TRIGGERS) else (run.provider, run.model, run.name)
     yield " ".join([rfc3339(run.created_at), *(_brief(each) for each in who if each)]) + "\n\n"
     if note:
         yield f"*{note}*\n\n"

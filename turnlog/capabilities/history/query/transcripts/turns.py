@@ -51,6 +51,8 @@ class ShownTurn:
     """At a fork, the first turn of each branch from there, this one too. Oldest first."""
     subagents: list[RunRowView]
     """The first turns of the conversations that the CLI's own subagents had for it."""
+    is_subagent: bool
+    """Whether it is itself a turn of such a conversation, which is no branch of the session's."""
     has_snapshots: bool
 
 
@@ -142,7 +144,9 @@ def _shown(
     else:
         kept = list(deque(steps, span.items))
     forks = [each for each in others if each.parent_run_id == run.parent_run_id and not each.caller_run_id]
-    siblings = [run.id, *(each.first_run_id for each in forks[-_NEARBY:])] if forks and run.trigger in AGENTS else []
+    is_subagent = run.trigger == Trigger.IMPORT and run.caller_run_id is not None
+    forked = forks and run.trigger in AGENTS and not is_subagent
+    siblings = [run.id, *(each.first_run_id for each in forks[-_NEARBY:])] if forked else []
     subagents = [each.first_run_id for each in others if each.caller_run_id == run.id]
     return ShownTurn(
         detail=detail,
@@ -153,6 +157,7 @@ def _shown(
         note=read.note,
         siblings=_rows(sources, owner, siblings),
         subagents=_rows(sources, owner, subagents[:_NEARBY]),
+        is_subagent=is_subagent,
         has_snapshots=run.created_at > snapshots_since,
     )
 
