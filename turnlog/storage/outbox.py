@@ -40,6 +40,18 @@ class Outbox:
     def write(self, ending: Ending) -> None:
         write_synced(self._path(ending.run_id), codec.encode(ending))
 
+    def _answer_path(self, run_id: str) -> Path:
+        return self._folder / f"{run_id}.answer"
+
+    def write_answer(self, run_id: str, answer: str) -> None:
+        """For a run whose agent has finished, and whose end is yet to come. It is removed with that end."""
+        write_synced(self._answer_path(run_id), answer.encode())
+
+    def read_answer(self, run_id: str) -> str | None:
+        with suppress(OSError, ValueError):
+            return self._answer_path(run_id).read_bytes().decode()
+        return None
+
     def run_ids(self) -> list[str]:
         """Every read of history calls this, so it does no more than list the folder."""
         try:
@@ -61,6 +73,7 @@ class Outbox:
 
     def remove(self, run_id: str) -> None:
         with suppress(OSError):  # one that stays is replayed, which changes nothing
+            self._answer_path(run_id).unlink(missing_ok=True)
             self._path(run_id).unlink()
 
     def sweep(self) -> None:

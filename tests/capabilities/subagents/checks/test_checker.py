@@ -119,6 +119,25 @@ async def test_a_run_is_running_during_its_checks_and_a_stop_leaves_no_verdict(h
         assert home.processes() == []
 
 
+async def test_a_kill_during_a_check_keeps_the_answer_redacted(home):
+    home.config["workspaces"]["shop"]["checks"]["slow"] = "sleep 600"
+    with home.serve() as served:
+        async with served.host(home.token()) as host:
+            run = await host.begin(
+                f'SAY first\nSAY {{"key": "{SECRET}"}}', resultSchema={"type": "object"}, fixRounds=1
+            )
+            await host.output_shows(run, "[check] sleep 600")
+        served.kill()
+    [kept] = (home.state / "outbox").iterdir()
+    answer = kept.read_text()
+    async with home.host() as host:
+        run = await host.settled(run)
+    assert (run["error"]["code"], run["result"]) == ("interrupted", answer)
+    assert answer.startswith('{"key": ') and SECRET not in answer
+    assert not {"verdict", "resultJson", "nextRunId"} & set(run)
+    assert leftovers(home) == []
+
+
 async def test_a_reviewer_gets_the_results_and_a_dependent_turn_is_never_sent(home, host):
     run = await host.start("RUN echo 41 > answer", isolation="worktree")
     review = await host.start("SAY seen", "cursor", fromSessionId=run["sessionId"], access="read")

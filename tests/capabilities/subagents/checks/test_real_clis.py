@@ -38,9 +38,8 @@ async def test_a_false_claim_a_fix_in_round_two_and_a_kill_during_a_check(home, 
     async with home.host() as host:
         run = await host.settled(run)
         calls = (await host.call("get", id=run["id"]))["toolCalls"]
-        output = (await host.call("get", id=run["id"], part="output"))["text"]
     assert (run["status"], run["error"]["code"], run["error"]["retryable"]) == ("failed", "interrupted", False)
     assert not {"verdict", "activity", "nextRunId"} & set(run) and "checks" not in run["receipt"]
     assert ([file["path"] for file in run["receipt"]["files"]], run["toolCallCount"]) == (["slow"], 1)
     assert [call["status"] for call in calls if call.get("check")] == ["completed", "cancelled"]
-    assert "the agent had finished" in run["error"]["message"] and "Done\n" in output
+    assert "the agent had finished" in run["error"]["message"] and run["result"] == "Done"

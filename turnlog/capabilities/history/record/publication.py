@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.records import Run
@@ -52,8 +53,22 @@ class Publisher:
         """Whether this process has ended a run that the store has refused so far."""
         return bool(self._held)
 
+    def keep_answer(self, run_id: str, answer: str) -> None:
+        """Make a redacted answer durable ahead of its run's end. Whoever ends the run then has it as the result."""
+        try:
+            self._outbox.write_answer(run_id, answer)
+        except OSError as error:
+            logger.warning("The answer of %s could not be written to the outbox: %s", run_id, error)
+
+    def _with_answer(self, ending: Ending) -> Ending:
+        *earlier, last = ending.updates
+        if last.end and last.end.result is None and (answer := self._outbox.read_answer(ending.run_id)):
+            return replace(ending, updates=(*earlier, replace(last, end=replace(last.end, result=answer))))
+        return ending
+
     def publish(self, ending: Ending) -> bool:
         """False if the store cannot take it yet: reads then see it through `unpublished`, and `replay` retries."""
+        ending = self._with_answer(ending)
         try:
             self._outbox.write(ending)
         except OSError as error:

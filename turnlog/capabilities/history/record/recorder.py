@@ -162,9 +162,13 @@ class Recorder:
         """The answer so far, which is not yet redacted."""
         return self._answer.text()
 
+    def answer(self) -> str | None:
+        """The answer so far, as it would be stored."""
+        return self._answer.redacted(self._redactor)
+
     def finish(self, outcome: Outcome, receipt: Receipt | None = None, at: int | None = None) -> RunUpdate:
         """The last update."""
-        result = self._answer.redacted(self._redactor)
+        result = self.answer()
         self._answer = LastMessage()  # megabytes, and a recorder may live on until the next full garbage collection
         error = outcome.error and self._clean_failure(outcome.error)
         self._at = self.clock() if at is None else at

@@ -138,11 +138,22 @@ class Execution:
             if self._snapshot:
                 await self._snapshot.wait()
             self._tasks.cancel_scope.cancel()
+        if outcome.status is RunStatus.COMPLETED and self._is_judged:
+            await anyio.to_thread.run_sync(self._keep_answer)
         if self._sent:
             await end_children(
                 self._store, self._publisher, self._signals, self._run, shutting_down=self._shutting_down
             )
         return outcome
+
+    @property
+    def _is_judged(self) -> bool:
+        """Whether checks or a validation may come between the agent's end and the run's."""
+        return bool((prepared := self._prepared) and (prepared.workspace.checks or prepared.turn.result_schema))
+
+    def _keep_answer(self) -> None:
+        if answer := self._recorder.answer():
+            self._publisher.keep_answer(self._run.id, answer)
 
     async def _checked(self, outcome: Outcome) -> Outcome:
         """The outcome once the workspace's checks are done. Only an `abort` that cuts them short changes it."""
