@@ -116,3 +116,20 @@ async def test_failed_checks_hold_back_a_commit_and_a_publish(home, project):
         forced = await host.session("publish", sessionId=run["sessionId"], message="Fix it", force=True)
     assert "It was forced" in forced["next"]
     assert "- tests: failed" in project.pull_requests()[0]["stdin"]
+
+
+async def test_a_commit_says_when_it_is_not_what_was_checked(home, project):
+    project.settings["checks"] = {"tests": "touch report"}
+    async with home.host() as host:
+        run = await host.start("RUN touch a")
+        session = {"sessionId": run["sessionId"], "message": "Fix it"}
+        assert "check" not in (await host.session("commit", **session)).get("next", "")
+        project.sh("touch mine")
+        await host.resume(run, "RUN touch b")
+        assert "changes that this commit leaves out: 'mine'." in (await host.session("commit", **session))["next"]
+
+        project.hook("pre-commit", "echo formatted > c; git add c")
+        run = await host.start("RUN touch c", isolation="worktree")
+        published = await host.session("publish", sessionId=run["sessionId"], message="Fix it")
+    stale = f"The files have changed since they were checked, in {run['id']}."
+    assert stale in published["next"] and stale in project.pull_requests()[0]["stdin"]

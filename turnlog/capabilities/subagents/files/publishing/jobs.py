@@ -20,6 +20,7 @@ from ..git.runner import Git
 from ..job_runs import JobRun, file_lines, run_id_of
 from ..session_diffs import SessionDiffs
 from ..snapshots.active_runs import ActiveRuns
+from ..snapshots.contents import CACHE
 from ..snapshots.file_state import named
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 from ..undo.atomic_edits import AtomicEdits, bookkeeping
@@ -141,6 +142,8 @@ class _Job:
             self._push = Push(self._committer, remote, work.record, path)
         if not made:
             self._commit(work)
+        if attempt.progress.commit and not checked:
+            attempt.note(checked := self._unlike_checked(folder))
         self._tip = self._find_tip(work)
         if work and (left := "; ".join(replace(left_behind(work), commits=[]).phrases())):
             attempt.note(f"Not committed, and still in {work.record.root}: {left}.")
@@ -150,6 +153,18 @@ class _Job:
             body = body_of(self._parts.store, self._owner, self._session, last.run_id if last else None, checked)
             # In the user's own checkout, so that it runs none of the session's files.
             open_pull_request(attempt, self._push, self._workspace.pull_request, Path(self._session.folder or ""), body)
+
+    def _unlike_checked(self, folder: Path) -> str | None:
+        """For a commit of files that had passed. A hook may have rewritten them, and it holds only the session's."""
+        verdicts, session = self._parts.verdicts, self._session
+        if (last := verdicts.last(session)) is None:
+            return None
+        if rewritten := verdicts.gate(self._owner, session, folder, force=True):
+            return rewritten
+        others = () if session.isolated else staging.still_uncommitted(self._git, self._repository)
+        theirs = {*last.artifacts, *last.overwritten}
+        left = [path for path in others if path not in theirs and not CACHE.search(path)]
+        return f"The checks passed with changes that this commit leaves out: {named(left)}." if left else None
 
     def _hooks(self, work: Work | None) -> Path | None:
         place, environment = Place.of(self._repository, work.record if work else None), self._attempt.environment

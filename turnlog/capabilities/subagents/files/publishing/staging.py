@@ -57,6 +57,12 @@ def _uncommitted(git: Git, repository: Repository) -> dict[str, tuple[_Entry | N
     return {**new, **{row[8]: (entry(row[3], row[6]), entry(row[4], row[7])) for row in tracked}}
 
 
+def still_uncommitted(git: Git, repository: Repository) -> list[str]:
+    """The folder's files that are not as in HEAD, relative to it."""
+    prefix = repository.prefix
+    return sorted(path.removeprefix(prefix) for path in _uncommitted(git, repository) if path.startswith(prefix))
+
+
 def of_worktree(git: Git, work: Work) -> Selection:
     """All of the session's diff, with what has been applied, and nothing that only turnlog's own steps wrote."""
     record = work.record
