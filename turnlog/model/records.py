@@ -44,6 +44,10 @@ class Context(StrEnum):
     DIGEST = "digest"
 
 
+HAS_RESULT_SCHEMA = "hasResultSchema"
+"""The key in `trigger_meta` of a turn whose answer must be JSON."""
+
+
 class FixStop(StrEnum):
     """Why no further fix round follows a run."""
 
@@ -52,6 +56,7 @@ class FixStop(StrEnum):
     NO_CHANGE = "no_change"
     CHECK_ERROR = "check_error"
     CAP_REACHED = "cap_reached"
+    NOT_CHECKED = "not_checked"
 
 
 class Part(StrEnum):

@@ -12,7 +12,7 @@ import click
 from turnlog.capabilities.history.query.replies.shapes import InteractionView, OperationReply, RunView
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import Json
+from turnlog.model.records import HAS_RESULT_SCHEMA, Json
 from turnlog.model.states import RunStatus, Verdict
 from turnlog.model.text import counted, duration, money
 
@@ -235,7 +235,7 @@ class _Turn:
     def _print_answer(self, run: RunView) -> None:
         """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""
         text = "".join(PartReader(self._runtime.history, self.run_id, "result"))
-        is_json = run["status"] == RunStatus.COMPLETED and "hasResultSchema" in (run.get("triggerMeta") or {})
+        is_json = run["status"] == RunStatus.COMPLETED and HAS_RESULT_SCHEMA in (run.get("triggerMeta") or {})
         answer = harmless_json(text) if is_json else harmless(plain(text))
         together = False
         with suppress(OSError):

@@ -60,3 +60,34 @@ async def test_a_request_beats_a_profile_which_beats_the_workspace(home):
         reading = await host.resume(off, "SAY at read", target="cursor", access="read", fixRounds=2)
         assert [(run["verdict"], run.get("nextRunId")) for run in (off, later, reading)] == [("failed", None)] * 3
         assert "fixRounds" in (await host.refusal("start", target="standin", prompt="x", fixRounds=6))["message"]
+
+
+async def test_a_round_that_is_handed_over_to_read_has_not_passed(home):
+    limited = home.root / "limited"
+    home.add_standin("first", f"--limited={limited}")
+    home.config["workspaces"]["shop"]["checks"] = {"tests": ["sh", "-c", f"touch {limited}; false"]}
+    (home.state / "agents").mkdir(parents=True)
+    (home.state / "agents/reader.md").write_text("---\nprovider: cursor\naccess: read\n---\n")
+    async with home.host() as host:
+        *_, last = await rounds(host, await host.start("SAY done", "first", fixRounds=2, onLimit="reader"))
+    assert (last["access"], last["status"], last["verdict"]) == ("read", "completed", "failed")
+    assert last["receipt"]["fixRoundsStopped"] == "not_checked"
+
+
+async def test_rounds_that_nothing_can_start_get_a_notice(home):
+    (bare := home.root / "bare").mkdir()
+    home.config["workspaces"]["bare"] = {"path": bare, "fix_rounds": 1}
+    cases = [
+        ({"workspace": "bare"}, "the workspace bare has no checks"),
+        ({"workspace": "bare", "fixRounds": 0}, None),
+        ({"workspace": "bare", "access": "read"}, None),
+        ({"workspace": "bare", "resultSchema": {"type": "object"}}, None),
+        ({"workspace": "shop", "fixRounds": 1, "access": "read"}, "checks never run at `read` access"),
+        ({"workspace": "shop", "fixRounds": 1, "skipChecks": True}, "the checks are skipped"),
+        ({"workspace": "shop", "fixRounds": 1}, None),
+    ]
+    async with home.host() as host:
+        for options, why in cases:
+            reply = await host.session("start", target="cursor", prompt="SAY {}", **options)
+            notice = re.search(r"No fix round can follow .*?, and (.*?)\.", reply.get("next", ""))
+            assert (notice and notice[1]) == why, options

@@ -17,7 +17,7 @@ from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
-from turnlog.model.records import Json, Run, Session, Trigger
+from turnlog.model.records import HAS_RESULT_SCHEMA, Json, Run, Session, Trigger
 from turnlog.model.rewriting import rewritten_schema
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import WAIT, Admission, Admitted, Attachment, Submit, Turn
@@ -183,7 +183,8 @@ class _Draft:
         from_head = self._check_folder(session)
         notes = None if starts_from else from_head, _WORKTREE_GONE if gone else None, lacks
         redacted = _SCHEMA_REDACTED if turn.result_schema != args.result_schema else None
-        return admission, joined(self._check_waits(run), *notes, self._check_on_limit(place, turn), redacted)
+        of_turn = self._check_on_limit(place, turn), self._check_fix_rounds(place, turn, access), redacted
+        return admission, joined(self._check_waits(run), *notes, *of_turn)
 
     def _check_waits(self, run: Run) -> str | None:
         args = self._args
@@ -195,6 +196,17 @@ class _Draft:
         note = checked_on_limit(turn.on_limit, self._catalog, place, asked=self._args.on_limit is not None)
         unserved = WAIT in turn.on_limit and not self._catalog.is_served(place.machine.id)
         return joined(note, _UNSERVED if unserved else None)
+
+    def _check_fix_rounds(self, place: Place, turn: Turn, access: Access) -> str | None:
+        """Rounds that come from settings are mentioned once in a session, and only where checks are lacking."""
+        if not turn.fix_rounds or turn.result_schema:
+            return None
+        unchecked = "checks never run at `read` access" if access is Access.READ else None
+        unchecked = "the checks are skipped" if turn.skip_checks else unchecked
+        if not self._args.fix_rounds and (self._resumed or unchecked):
+            return None
+        why = unchecked if place.workspace.checks else f"the workspace {place.name} has no checks"
+        return why and f"No fix round can follow this turn: it has no result schema, and {why}."
 
     def _place(self) -> Place:
         catalog, args = self._catalog, self._args
@@ -311,7 +323,7 @@ def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], st
         "fixRounds": turn.fix_rounds,
         "maxTokens": turn.caps.max_tokens,
         "maxCostUsd": turn.caps.max_cost_usd,
-        "hasResultSchema": turn.result_schema is not None,
+        HAS_RESULT_SCHEMA: turn.result_schema is not None,
         "attachments": [file_name(redact(one.name)) for one in args.attachments],  # a cut secret is not recognised
     }
     return {key: value for key, value in meta.items() if value} or None

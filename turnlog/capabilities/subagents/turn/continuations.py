@@ -6,7 +6,7 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
-from turnlog.model.records import Run
+from turnlog.model.records import HAS_RESULT_SCHEMA, Run
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import Assignee, Continuation
 
@@ -21,7 +21,7 @@ _SAME_META = (
     "fixRounds",
     "maxTokens",
     "maxCostUsd",
-    "hasResultSchema",
+    HAS_RESULT_SCHEMA,
 )
 
 

@@ -22,6 +22,7 @@ _WHY = {
     FixStop.NO_CHANGE: "the last one changed nothing",
     FixStop.CHECK_ERROR: "a check or a validation could not be run to its end, which is not for the agent to mend",
     FixStop.CAP_REACHED: "the task's `{cap}` is used up",
+    FixStop.NOT_CHECKED: "the checks could not run after the last one, so nothing shows that they pass",
 }
 
 
@@ -60,7 +61,9 @@ def after_faults(end: RunEnd, faults: Sequence[Fault], prepared: Prepared, redac
     if not (turn.fix_rounds and end.status is RunStatus.COMPLETED):
         return end
     if not faults:
-        return _stopped(end, FixStop.PASSED, turn) if turn.fix_round else end
+        # A hand-over to `read`, or new settings, can take the checks away from a round that was to pass them.
+        mended = end.verdict is Verdict.PASSED or (end.verdict is None and turn.rejected_answer)
+        return _stopped(end, FixStop.PASSED if mended else FixStop.NOT_CHECKED, turn) if turn.fix_round else end
     prompts = [fault.prompt for fault in faults if not fault.hopeless]
     if not prompts or turn.fix_round >= turn.fix_rounds:
         why = next((fault.hopeless for fault in faults if fault.hopeless), FixStop.ROUNDS_USED)
