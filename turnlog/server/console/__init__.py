@@ -11,7 +11,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
-from . import compare, live, prompts, run, runs, session, status, texts, usage
+from . import compare, files, live, prompts, run, runs, session, status, texts, usage
 from .rendering import HEADERS, asset
 from .request import CONSOLE, ConsoleRequest, Handler, endpoint
 
@@ -36,6 +36,7 @@ _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (
     ("/sessions/{id}", session.show, session.act),
     ("/sessions/{id}/compare", compare.show, None),
     ("/sessions/{id}/diff", texts.show_diff, None),
+    ("/sessions/{id}/files", files.show, None),
     ("/sessions/{id}/text/{part}", texts.show_text, None),
     ("/new", prompts.show_new, prompts.start),
     ("/usage", usage.show, None),
@@ -59,7 +60,7 @@ def _by_whole_id(handler: Handler) -> Handler:
 
 def console_routes(web: Web) -> list[Route]:
     """A form posts to its own page, which can then show a refusal beside what was typed."""
-    pages = [page for page in _PAGES if web.runtime.delegates or page[0] != "/new"]
+    pages = [page for page in _PAGES if web.runtime.delegates or page[0] not in ("/new", "/sessions/{id}/files")]
     return [
         Route(
             path,

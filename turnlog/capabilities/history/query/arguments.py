@@ -113,7 +113,7 @@ class ListArguments(_RunFilters):
 
 class GetArguments(Arguments):
     id: Text | None = Field(None, description="A run (run_), session (ses_) or tool call (call_).")
-    ids: Many[Text] = Field((), description="Up to 50 runs, shown briefly.")
+    ids: Many[Text] = Field((), description="Up to 50 runs or sessions.")
     wait_seconds: float = Field(
         0,
         ge=0,

@@ -1,17 +1,20 @@
-"""What `get` shows of one run, session, tool call or interaction, or of several runs. These block."""
+"""What `get` shows of one run, session, tool call or interaction, or of several. These block."""
+
+from typing import Any, cast
 
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix
-from turnlog.model.queries import CallRow, GroupBy, RunDetail, RunFilter, Window
-from turnlog.model.records import Run, Trigger
+from turnlog.model.queries import CallFilter, CallRow, RunDetail, RunFilter, Window
+from turnlog.model.records import Run, ToolCall, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
 
+from . import summaries
 from .arguments import GetArguments
 from .cursors import Cursors
 from .ids import SUBJECTS
-from .listings import Detail, estimates_of, list_sessions, next_page
+from .listings import Detail, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
 from .replies.shapes import GetReply, OperationReply
@@ -22,6 +25,7 @@ _CALLS = 10
 _LIVE_CALLS = 3
 _CALL_CHARS = 200
 _RECENT_SESSIONS = 5
+_SECOND_LIST = len(',"sessions":[]')
 
 
 def is_working(run: Run) -> bool:
@@ -47,7 +51,7 @@ def prefix_of(sources: Sources, subject_id: str) -> Prefix:
 
 def get(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
     if arguments.ids:
-        return _get_runs(sources, caller, arguments, may_wait)
+        return _get_several(sources, caller, arguments, may_wait)
     if not arguments.id:
         head: GetReply = {}
         if not arguments.cursor:
@@ -83,7 +87,9 @@ def show_turn(
         raise sources.missing("run", run_id)
     session = sources.rows.get_session(caller.owner, detail.run.session_id) if detail.run.session_id else None
     reply = head | {"session": views.session_view(session)} if session else head
-    return _run_reply(sources, detail, reply | {"run": views.run_view(detail, prices=sources.prices)}, note, max_chars)
+    return _run_reply(
+        sources, caller.owner, detail, reply | {"run": views.run_view(detail, prices=sources.prices)}, note, max_chars
+    )
 
 
 def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_wait: bool) -> GetReply | NotYet:
@@ -106,13 +112,25 @@ def _get_run(sources: Sources, caller: Caller, run_id: str, max_chars: int, may_
             view["truncated"] = True
     unseen = not detail.run.live and detail.run.tool_call_count > len(calls)
     note = f"For its earlier tool calls, call {sources.hints.prefix}listToolCalls with runId." if unseen else None
-    return _run_reply(sources, detail, reply, note, max_chars)
+    return _run_reply(sources, caller.owner, detail, reply, note, max_chars)
 
 
-def _run_reply(sources: Sources, detail: RunDetail, reply: Detail, note: str | None, max_chars: int) -> Detail:
+def _failed_command(sources: Sources, owner: str, detail: RunDetail) -> ToolCall | None:
+    """The agent's last command, if that failed. One that failed earlier was followed by something else."""
+    if not (detail.receipt and detail.receipt.failed_calls and detail.receipt.last_commands):
+        return None
+    ran = CallFilter(run_id=detail.run.id, kind=(ToolKind.EXECUTE,), status=(CallStatus.COMPLETED, CallStatus.FAILED))
+    rows = sources.rows.list_calls(owner, ran, Window(limit=detail.run.check_call_count + 1), chars=0)
+    last = next((row.call for row in rows if not row.call.check), None)
+    return last if last and last.status is CallStatus.FAILED else None
+
+
+def _run_reply(
+    sources: Sources, owner: str, detail: RunDetail, reply: Detail, note: str | None, max_chars: int
+) -> Detail:
     sources.with_location(reply["run"], detail.run)
     extra = sources.server.hint(detail.run) if sources.server else None
-    hint = joined(note, sources.hints.run(detail, sources.store.now()), extra)
+    hint = joined(note, sources.hints.run(detail, sources.store.now(), _failed_command(sources, owner, detail)), extra)
     parts = "prompt or diff" if "pending" in reply["run"] else "result, prompt or diff"
     return _finished(reply, hint, sources.hints.cut(parts), max_chars, cut="truncated" in reply["run"])
 
@@ -137,23 +155,43 @@ def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, ma
     return _finished(GetReply(toolCall=view), hint, if_cut, max_chars, cut="truncated" in view)
 
 
-def _get_runs(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
+def _get_several(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
+    """A session stands for its live or last run. A wait ends once any of them has ended or needs an answer."""
     ids = tuple(dict.fromkeys(arguments.ids))
     cursors = Cursors(caller.owner, " ".join(ids))
     start = cursors.read_number(arguments.cursor)
-    page = sources.rows.list_runs(caller.owner, RunFilter(ids=ids), Window(limit=len(ids)))
+    sessions = {name: sources.session(caller, name) for name in ids if name.startswith(Prefix.SESSION)}
+    run_ids = {name: name for name in ids} | {
+        name: each.live_run_id or each.last_run_id or name for name, each in sessions.items()
+    }
+    page = sources.rows.list_runs(caller.owner, RunFilter(ids=tuple(run_ids.values())), Window(limit=len(ids)))
     found = {row.run.id: row.run for row in page.rows}
-    runs = [sources.visible(caller, run_id, found.get(run_id)) for run_id in ids]
-    if may_wait and all(map(is_working, runs)):
-        return NotYet(ids, f"runs still going: {len(runs)}")
-    rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in runs[start:]]
-    return fit_page(
-        views.present(GetReply(next=sources.hints.runs(runs, sources.store.now()), runs=rows)),
+    runs = {name: sources.visible(caller, name, found.get(name)) for name in ids if name not in sessions}
+    last = {name: found[run_ids[name]] for name in sessions if run_ids[name] in found}
+    going = [name for name, run in last.items() if sessions[name].live_run_id and keeps_session_working(run)]
+    if may_wait and all(map(is_working, runs.values())) and len(going) == len(sessions):
+        return NotYet(tuple(run_ids.values()), f"runs still going: {len(ids)}")
+
+    def row(name: str) -> object:
+        if name in sessions:
+            return summaries.summary(sources, caller, sessions[name], last.get(name))
+        return sources.with_location(views.row_view(runs[name], prices=sources.prices), runs[name])
+
+    hint = sources.hints.runs([*runs.values(), *last.values()], sources.store.now(), bool(sessions))
+    # They are one list while the page is cut, so that one cursor serves both kinds.
+    reply: dict[str, Any] = fit_page(
+        views.present({"next": hint, "runs": [row(name) for name in ids[start:]]}),
         "runs",
         more=False,
-        after=next_page(cursors, [(count, "") for count in range(start + 1, len(runs) + 1)]),
-        max_chars=arguments.max_chars,
+        after=next_page(cursors, [(count, "") for count in range(start + 1, len(ids) + 1)]),
+        max_chars=arguments.max_chars - (_SECOND_LIST if sessions else 0),
     )
+    if sessions:
+        rows = list(zip(ids[start:], reply.pop("runs"), strict=False))
+        reply["sessions"] = [view for name, view in rows if name in sessions]
+        if runs:
+            reply["runs"] = [view for name, view in rows if name in runs]
+    return cast(GetReply, reply)
 
 
 def _get_session(
@@ -170,13 +208,8 @@ def _get_session(
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
     rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in shown]
-    turns = RunFilter(session_id=session_id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
-    totals = sources.store.group_runs(caller.owner, turns, GroupBy.PROVIDER, sources.zone)
-    estimates = filter(None, estimates_of(sources, caller.owner, turns, GroupBy.PROVIDER, totals).values())
     reply = fit_page(
-        views.present(
-            GetReply(session=views.session_view(session, totals, estimates=list(estimates)), next=hint, runs=rows)
-        ),
+        views.present(GetReply(session=summaries.with_usage(sources, caller, session), next=hint, runs=rows)),
         "runs",
         more=len(runs) > len(shown),
         after=next_page(cursors, [(run.created_at, run.id) for run in shown]),

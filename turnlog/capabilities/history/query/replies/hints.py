@@ -8,7 +8,7 @@ from turnlog.model.advice import Advice
 from turnlog.model.clock import MINUTE, rfc3339
 from turnlog.model.errors import Code
 from turnlog.model.queries import RunDetail
-from turnlog.model.records import AskKind, Run, Trigger, Verdict
+from turnlog.model.records import AskKind, Run, ToolCall, Trigger, Verdict
 from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
@@ -33,7 +33,8 @@ class Hints:
     def poll(self, run_id: str) -> str:
         return f"Call {self.prefix}get with id {run_id} and waitSeconds {limits.WAIT_SECONDS}."
 
-    def run(self, detail: RunDetail, now: int) -> str | None:
+    def run(self, detail: RunDetail, now: int, failed: ToolCall | None = None) -> str | None:
+        """`failed` is its last command, if that failed."""
         run = detail.run
         if run.status is RunStatus.WAITING:
             return self._waiting(detail)
@@ -43,7 +44,8 @@ class Hints:
         if run.next_run_id:
             goes_on = f"Its task goes on as {run.next_run_id}, so do not send it again."
             return joined(self._failed_check(detail), goes_on, self.poll(run.next_run_id))
-        return joined(self._failed_check(detail), self._ended(detail))
+        command = f"Its last command failed: call {self.prefix}get with id {failed.id}." if failed else None
+        return joined(self._failed_check(detail) or command, self._ended(detail))
 
     def _failed_check(self, detail: RunDetail) -> str | None:
         checks = detail.receipt.checks if detail.receipt else ()
@@ -60,7 +62,8 @@ class Hints:
         way_out = f"; {_SESSION_TOOL} stop ends it" if run.trigger == Trigger.SUBAGENT else ""
         return f"It has been silent for {quiet // MINUTE} minutes{way_out}."
 
-    def runs(self, runs: Sequence[Run], now: int) -> str | None:
+    def runs(self, runs: Sequence[Run], now: int, compared: bool = False) -> str | None:
+        """With `compared`, some stand for their sessions."""
         waiting = next((run for run in runs if run.status is RunStatus.WAITING), None)
         going = [run for run in runs if run.live and run.status is not RunStatus.WAITING]
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
@@ -68,13 +71,14 @@ class Hints:
         continued = next((run for run in runs if run.next_run_id and run.next_run_id not in ids), None)
         failing = [run.id for run in runs if run.verdict not in (None, Verdict.PASSED) and not run.next_run_id]
         wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
+        read = "a session's id and part diff for its patch" if compared else "one id for its result"
         return joined(
             self.needs_answer(waiting.id) if waiting else None,
             (self.poll(going[0].id) if len(going) == 1 else wait) if going else None,
             silent,
             f"The checks of {', '.join(failing)} did not pass." if failing else None,
             f"{continued.id} goes on as {continued.next_run_id}." if continued else None,
-            None if waiting or going else f"Call {self.prefix}get with one id for its result.",
+            None if waiting or going else f"Call {self.prefix}get with {read}.",
         )
 
     def needs_answer(self, run_id: str) -> str:
@@ -113,6 +117,15 @@ class Hints:
             return f"Some of the work may be done: read the receipt, then call {resume}. Do not just repeat the prompt."
         if error:
             return f"Do what the error says, then call {resume}."
+        if run.verdict is Verdict.FAILED:
+            return f"To have it fixed, call {resume}, with fixRounds."
         changed = detail.receipt and any(not file.not_by_agent for file in detail.receipt.files or ())
+        author = (run.trigger_meta or {}).get("fromSessionId")
+        if author and not changed:
+            act = "Pass any findings on with operation resume and that sessionId."
+            return f"For what it reviewed, call {self.prefix}get with id {author} and part diff. {act}"
+        if changed and run.worktree_of and run.status is RunStatus.COMPLETED:
+            land = "Then publish or apply that session with its diffId as expectedDiff, or resume it."
+            return f"For the patch, call {self.prefix}get with id {run.worktree_of} and part diff. {land}"
         review = f"For the patch, call {self.prefix}get with id {run.id} and part diff." if changed else None
         return joined(review, f"To follow up, call {resume}.")

@@ -181,6 +181,11 @@ class SessionView(Cuttable, total=False):
     outcomeBy: str | None
     newerWork: bool | None
     usage: UsageView | None
+    # Only `get` with `ids` gives these.
+    lastRunId: str
+    files: list[FileView]
+    fileCount: int | None
+    result: str | None
 
 
 class Percentiles(TypedDict, total=False):

@@ -27,6 +27,7 @@ _MARGIN = 16 * KIB
 
 _FILE = b"diff --git "
 _HEADER = re.compile(rb"^diff --git .*\n(?:(?!@@ |diff --git |\[turnlog).*\n)*", re.MULTILINE)
+_REMARK = re.compile(rb"^\[turnlog", re.MULTILINE)
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 Kind = Literal["added", "removed", "same", "hunk", "note"]
@@ -51,6 +52,7 @@ class FileDiff:
     continued: bool = False
     """Whether it began on an earlier page."""
     lines: list[DiffLine] = field(default_factory=list)
+    binary: bool = False
     mode: str | None = None
     """As git writes it, such as `100755`."""
     old_mode: str | None = None
@@ -79,6 +81,8 @@ class Outline:
     count: int
     added: int
     removed: int
+    whole: bool
+    """False if the patch was cut, or names changes that it does not show."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,10 +138,10 @@ def _page(sources: Sources, read: Read, start: int, path: str | None, outline: b
     if text and not data.startswith(_FILE, start):
         parser.catch_up(data[:start])
     parser.feed(text)
-    return DiffPage(parser.files, start, end, chunk.size, outline=_outline(sources, data) if outline else None)
+    return DiffPage(parser.files, start, end, chunk.size, outline=outline_of(sources, data) if outline else None)
 
 
-def _outline(sources: Sources, data: bytes) -> Outline:
+def outline_of(sources: Sources, data: bytes) -> Outline:
     headers = list(_HEADER.finditer(data))
     ends = [*(header.start() for header in headers[1:]), len(data)]
     counts = [
@@ -149,7 +153,8 @@ def _outline(sources: Sources, data: bytes) -> Outline:
         parser = _Parser()
         parser.feed(sources.redactor.text(header[0].decode(errors="replace")))
         listed += [ListedFile(file, header.start(), added, removed) for file in parser.files[:1]]
-    return Outline(listed, len(headers), sum(added for added, _ in counts), sum(removed for _, removed in counts))
+    added, removed = sum(added for added, _ in counts), sum(removed for _, removed in counts)
+    return Outline(listed, len(headers), added, removed, whole=not _REMARK.search(data))
 
 
 def parsed(patch: str) -> list[FileDiff]:
@@ -241,6 +246,7 @@ class _Parser:
         elif line.startswith("rename to "):
             file.path = _unquoted(line.removeprefix("rename to "))
         elif line.startswith("Binary files "):
+            file.binary = True
             self._add("note", "Binary file")
         elif not line.startswith(("index ", "--- ", "+++ ", "similarity ")):
             self._add("note", line)
