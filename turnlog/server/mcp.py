@@ -16,6 +16,7 @@ from turnlog.model.errors import Code, TurnlogError
 
 from .plugin.callers import conversation_of, host_of
 from .tools.base import Request
+from .tools.card import CARD_META, card_app
 from .tools.extension import MountedTools
 from .tools.history import history_tools
 from .tools.quirks import scope_challenge, suit_host
@@ -62,7 +63,9 @@ def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
     )
     extensions: list[Extension] = [MountedTools(queries, identify)]
     if runtime.delegates:  # the tools answer for themselves, so they are last
-        extensions = [Tasks(runtime, session, identify), MountedTools([*queries, session], identify)]
+        cards = [card_app(session.name)] if runtime.settings.card else []
+        session = replace(session, meta=CARD_META) if cards else session
+        extensions = [*cards, Tasks(runtime, session, identify), MountedTools([*queries, session], identify)]
     return MCPServer(
         "turnlog",
         version=__version__,

@@ -237,6 +237,7 @@ class Settings(_Table):
     tool_names: Annotated[Literal["auto", "dotted", "plain"], BeforeValidator(_folded)] = Field(
         "auto", description="Whether `tools/list` shows `subagent.session` (`dotted`) or `subagent_session` (`plain`)."
     )
+    card: bool = Field(True, description="Whether hosts that can are offered a card that shows each run in the chat.")
     owner_password: str | None = Field(
         None, repr=False, description="Only as `TURNLOG_OWNER_PASSWORD`, never in the file."
     )

@@ -60,7 +60,7 @@ async def test_a_connection_keeps_the_name_of_its_handshake_and_has_no_oauth_hin
     async with mcp.Client(build_mcp(host.runtime), mode="legacy", client_info=named) as client:
         tools = (await client.list_tools()).tools
     assert PLAIN in [tool.name for tool in tools]
-    assert not any(tool.meta for tool in tools)
+    assert not any("securitySchemes" in (tool.meta or {}) for tool in tools)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -14,7 +14,7 @@ async def modern(http, token, method, params=None, *, capabilities=None, client=
     said["clientInfo"] = {"name": client, "version": "1"}
     meta = {f"io.modelcontextprotocol/{key}": value for key, value in said.items()}
     headers = {"MCP-Protocol-Version": MODERN, "Mcp-Method": method}
-    if name := params.get("name") or params.get("taskId"):
+    if name := params.get("name") or params.get("taskId") or params.get("uri"):
         headers["Mcp-Name"] = name
     return await rpc(http, token, method, params | {"_meta": meta}, headers)
 

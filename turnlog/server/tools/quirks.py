@@ -16,6 +16,7 @@ from turnlog.model.records import Json
 from ..plugin.callers import host_of
 from ..settings import Settings
 from .base import Request
+from .card import calling
 from .session import DOTTED_NAME, PLAIN_NAME
 
 HTTP_REFUSAL = "turnlog.refusal"
@@ -27,8 +28,13 @@ async def suit_host(settings: Settings, request: Request, call_next: CallNext) -
     result: Any = await call_next(request)
     token = get_access_token()
     if request.method == "tools/list":
-        plain = settings.tool_names == "plain" or (settings.tool_names == "auto" and _needs_plain(request, token))
+        plain = _needs_plain(settings, request, token)
         return {**result, "tools": [_listed(tool, plain=plain, oauth=bool(token)) for tool in result["tools"]]}
+    if request.method == "resources/read" and _needs_plain(settings, request, token):
+        # A host lets a card call only the names that it was shown.
+        (card,) = result["contents"]
+        text = card["text"].replace(calling(DOTTED_NAME), calling(PLAIN_NAME))
+        return {**result, "contents": [card | {"text": text}]}
     if request.method == "tools/call" and request.request and steps_up_over_http():
         for challenge in result.get("_meta", {}).get(_CHALLENGE, ()):
             body = {"error": "insufficient_scope", "error_description": result["structuredContent"]["error"]["message"]}
@@ -42,7 +48,9 @@ def steps_up_over_http() -> bool:
     return bool(token and (token.claims or {}).get("http_step_up") and not ALL_SCOPES.issubset(token.scopes))
 
 
-def _needs_plain(request: Request, token: AccessToken | None) -> bool:
+def _needs_plain(settings: Settings, request: Request, token: AccessToken | None) -> bool:
+    if settings.tool_names != "auto":
+        return settings.tool_names == "plain"
     by_record = token and (token.claims or {}).get("plain_tool_names")
     return bool(by_record) or name_needs_plain_tool_names(host_of(request) or "")
 
@@ -52,7 +60,7 @@ def _listed(tool: Json, *, plain: bool, oauth: bool) -> Json:
     if oauth:
         scopes = SCOPE_OF_ACCESS.values() if delegates else [Scope.HISTORY_READ]
         schemes = {"securitySchemes": [{"type": "oauth2", "scopes": [scope.value for scope in scopes]}]}
-        tool = tool | schemes | {"_meta": schemes}
+        tool = tool | schemes | {"_meta": tool.get("_meta", {}) | schemes}
     return tool | {"name": PLAIN_NAME} if plain and delegates else tool
 
 
