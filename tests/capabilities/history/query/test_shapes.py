@@ -11,7 +11,7 @@ from turnlog.capabilities.history.query.replies import shapes
 ROOT = Path(turnlog.__file__).parent
 KEYS = {key for shape in vars(shapes).values() if is_typeddict(shape) for key in shape.__annotations__}
 READERS = ("cli/agents/*.py", "cli/history/*.py", "cli/output/*.py", "server/console/*.py", "server/tools/tasks.py")
-NO_REPLY = re.compile(r"\.(form|environ|headers|cookies|attrs)$|^(given|filters|sections)$")
+NO_REPLY = re.compile(r"\.(form|environ|headers|cookies|attrs|query_params)$|^(form|given|filters|sections)$")
 
 
 def asked_keys(path):
@@ -30,7 +30,8 @@ def test_code_asks_only_for_keys_that_a_reply_can_have():
 
 
 def test_templates_read_only_keys_that_a_reply_can_have():
+    """A `detail` holds records, which are no replies."""
     views = "run|session|call|ask|receipt|usage|described|error|worktree|section"
     templates = "".join(path.read_text() for path in ROOT.glob("server/console/templates/*.html"))
-    read = set(re.findall(rf"\b(?:{views})\.(?!html)(?=(\w+))", templates))
+    read = set(re.findall(rf"(?<!detail\.)\b(?:{views})\.(?!html)(?=(\w+))", templates))
     assert len(read) > 40 and not read - KEYS
