@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.reliability.watching import leftovers
+from tests.support.server import until
 from turnlog.model.errors import TurnlogError
 
 from .conftest import commit, times_checked
@@ -119,19 +120,27 @@ async def test_a_run_is_running_during_its_checks_and_a_stop_leaves_no_verdict(h
         assert home.processes() == []
 
 
-async def test_a_kill_during_a_check_keeps_the_answer_redacted(home):
+async def test_a_kill_during_a_check_keeps_the_answer_and_tells_its_files_from_work(home):
     home.config["workspaces"]["shop"]["checks"]["slow"] = "sleep 600"
     with home.serve() as served:
         async with served.host(home.token()) as host:
             run = await host.begin(
-                f'SAY first\nSAY {{"key": "{SECRET}"}}', resultSchema={"type": "object"}, fixRounds=1
+                f'RUN touch own\nSAY first\nSAY {{"key": "{SECRET}"}}',
+                resultSchema={"type": "object"},
+                fixRounds=1,
+                isolation="worktree",
             )
             await host.output_shows(run, "[check] sleep 600")
         served.kill()
     [kept] = (home.state / "outbox").iterdir()
     answer = kept.read_text()
+    [note] = home.state.rglob("step.json")
+    by_hand = home.state / "worktrees" / run["sessionId"] / "by-hand"
+    until(lambda: by_hand.touch() or by_hand.stat().st_ctime > note.stat().st_mtime + 1, "a time after the kill")
     async with home.host() as host:
         run = await host.settled(run)
+        applied = await host.session("apply", sessionId=run["sessionId"])
+    assert [file["path"] for file in applied["files"]] == ["by-hand", "own"] and by_hand.with_name("report").exists()
     assert (run["error"]["code"], run["result"]) == ("interrupted", answer)
     assert answer.startswith('{"key": ') and SECRET not in answer
     assert not {"verdict", "resultJson", "nextRunId"} & set(run)

@@ -73,7 +73,7 @@ class Checker:
         if not may_run:
             return Findings()
 
-        async with self.files.own_step(folder):
+        async with self.files.own_step(folder, self.run):
             results = [await self._check(name, command, folder) for name, command in commands.items()]
         checks, missed = tuple(check for check, _ in results), any(missed for _, missed in results)
         after = await run_sync(verdicts.contents, session, folder)

@@ -1,8 +1,8 @@
 """`Files`: everything that delegation does with a session's files."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,9 +43,9 @@ from .worktrees.branches import Wanted
 from .worktrees.checkouts import Worktrees, run_setup
 from .worktrees.copying import copy_in
 from .worktrees.inheriting import create_from
+from .worktrees.own_steps import OwnSteps
 from .worktrees.record import WorktreeRecord
 from .worktrees.removal import Removal
-from .worktrees.work import Work, after_own_step, find_work
 
 _WORKTREE_ONLY = "A revert changes the worktree only. What was applied stays in the workspace until you apply again."
 
@@ -69,6 +69,7 @@ class Files:
         self._config = config
         self._active_runs = active_runs = ActiveRuns(store, state)
         self._worktrees = worktrees = Worktrees(state)
+        self._own_steps = OwnSteps(worktrees, active_runs)
         self._removal = removal = Removal(store, state, redactor, active_runs, worktrees)
         self._session_diffs = diffs = SessionDiffs(store, state, redactor, worktrees)
         atomic_edits = AtomicEdits(state)
@@ -203,30 +204,15 @@ class Files:
             with suppress(TurnlogError, OSError):
                 self._look(owner, self.follow(owner, host))
 
-    @asynccontextmanager
-    async def own_step(self, folder: Path) -> AsyncIterator[None]:
-        """For a step of turnlog's own, such as `setup`. What only it writes in a worktree is not the session's work."""
-        session_id = self._worktrees.session_in(folder) or ""
+    def own_step(self, folder: Path, run: Run | None = None) -> AbstractAsyncContextManager[None]:
+        """For a step of turnlog's own, such as `setup`. What only it writes in a worktree is not the session's work.
 
-        def work() -> Work | None:
-            with suppress(TurnlogError, OSError):  # then all counts as work, which hides nothing
-                record = self._worktrees.record(session_id) if session_id else None
-                return find_work(record, self._worktrees.objects(session_id), whole=False) if record else None
-            return None
+        With the `run`, which has begun, that also holds after a kill.
+        """
+        return self._own_steps.during(folder, self._step_note(run) if run else None)
 
-        def settle(before: Work) -> None:
-            if after := work():
-                with self._active_runs.lock():
-                    if record := self._worktrees.record(session_id):
-                        self._worktrees.keep(session_id, after_own_step(record, before, after))
-
-        before = await run_sync(work)
-        try:
-            yield
-        finally:
-            if before:
-                with anyio.CancelScope(shield=True):
-                    await run_sync(settle, before)
+    def _step_note(self, run: Run) -> Path:
+        return SnapshotFolder.of(self._state, run.session_id or run.id).opening(run.id) / "step.json"
 
     def begin(self, owner: str, run: Run, folder: Path) -> Timeline | None:
         """Take the opening snapshot. It never raises: what went wrong comes out in `close`."""
@@ -250,6 +236,8 @@ class Files:
         """Take the closing snapshot, after a restart with no `timeline`. It never raises, and needs no database."""
         with suppress(TurnlogError, OSError):
             self._hook_changes(run).end(run.id)
+        with suppress(TurnlogError, OSError):
+            self._own_steps.recover(self._step_note(run))
         return self._closing.close(run, timeline)
 
     @property

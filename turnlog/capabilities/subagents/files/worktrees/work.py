@@ -130,12 +130,8 @@ def _caught_up(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
     return replace(record.with_settled(settled), shared_commit=shared)
 
 
-def after_own_step(record: WorktreeRecord, before: Work, after: Work) -> WorktreeRecord:
-    """The record once one of turnlog's own steps has run, with the files settled that only the step changed.
-
-    A file that already held work stays work as a whole, so that the diff shows what `apply` would bring of it.
-    """
-    written = {path: edit for path, edit in after.edits.items() if path not in before.edits}
+def after_own_step(record: WorktreeRecord, written: Edits) -> WorktreeRecord:
+    """The record once one of turnlog's own steps has run, with the files settled that only the step changed."""
     originals = {path: edit.before for path, edit in written.items()} | record.before_own_steps
     return replace(
         record,
