@@ -86,3 +86,20 @@ def test_a_text_is_found_by_itself_and_shown(text):
         assert search.matches(query, [text])
         assert search.snippet(query, [text])
     assert search.BARRIER not in search.fold(text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "text", "found"),
+    [
+        ("dec", "We DECIDED, undecided: dec", ["DEC", "dec"]),
+        ("src/app app.py", "in src/app.py.", ["src/app.py"]),
+        ("cafe strasse", "Cafe\u0301, Straße und Café", ["Cafe\u0301", "Straße", "Café"]),
+        ("京都", "東京都に行く", ["京都"]),
+        ("to", "tomato to", ["to"]),
+        ("...", "...", []),
+        ("word", "", []),
+    ],
+)
+def test_spans_are_exactly_what_was_found(typed, text, found):
+    spans = search.spans(search.parse(typed, search.Match.PREFIX), text)
+    assert [text[start:end] for start, end in spans] == found

@@ -40,10 +40,11 @@ class LoginPages:
 
     def logout_route(self) -> Route:
         """Mount this route behind `OwnerOnly`."""
-        return Route(LOGOUT, self._log_out, methods=["POST"])
+        return Route(LOGOUT, self._log_out, methods=["GET", "POST"])
 
     async def _log_in(self, request: Request) -> Response:
         target = local_path(request.query_params.get("next", "/"))
+        target = "/" if urlsplit(target).path == LOGOUT else target
         onward = RedirectResponse(target, 303)
         if request.method != "POST":
             return onward if await self._owner.login_of(request) else await self._page(target)
@@ -55,6 +56,8 @@ class LoginPages:
         return onward
 
     async def _log_out(self, request: Request) -> Response:
+        if request.method != "POST":
+            return page("logout.html", action=LOGOUT, csrf=current_login(request).csrf)
         response = RedirectResponse(LOGIN, 303)
         await self._owner.log_out(request, response, current_login(request))
         return response
@@ -92,21 +95,31 @@ class OwnerOnly:
             async with request.form() as form:
                 token = request.headers.get(CSRF_HEADER) or form_text(form, CSRF_FIELD)
             if not same(token, login.csrf):
-                refusal = problem_page(403, "Nothing was changed", "That page had expired. Reload it and try again.")
-                await refusal(scope, receive, send)
+                expired, again = "That page had expired.", ("Open it again", _own_page(request))
+                await problem_page(403, "Nothing was changed", expired, again)(scope, receive, send)
                 return
         await self._app({**scope, "auth": login}, receive, send)
 
 
+def _own_page(request: Request) -> str:
+    """A form posts to the page that shows it."""
+    query = request.scope["query_string"].decode("latin-1")
+    return local_path(quote(request.scope["path"]) + (f"?{query}" if query else ""))
+
+
 def _turn_away(request: Request) -> Response:
+    if request.scope["path"] == LOGOUT:
+        return RedirectResponse(LOGIN, 303)
+    login_url = _login_url(_own_page(request))
     if request.method not in READING_METHODS:
         if "text/event-stream" in request.headers.get("accept", ""):  # on a 401, a host would try to sign in here
             return PlainTextResponse(f"This is not the MCP URL. Give your host the one that ends in {MCP}\n", 404)
-        return problem_page(401, "Nothing was changed", "You are not logged in. Reload that page to log in.")
+        return problem_page(
+            401, "Nothing was changed", "Your login has ended. Log in, and try again.", ("Log in", login_url)
+        )
     if request.scope["path"].startswith("/.well-known/"):
         return Response(status_code=404)  # hosts probe here, and would take the login page for a document
-    query = request.scope["query_string"].decode("latin-1")
-    return RedirectResponse(_login_url(quote(request.scope["path"]) + (f"?{query}" if query else "")), 303)
+    return RedirectResponse(login_url, 303)
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

@@ -48,5 +48,6 @@ def page(name: str, status: int = 200, headers: Mapping[str, str] | None = None,
     return HTMLResponse(html, status, {**_headers(), **(headers or {})})
 
 
-def problem_page(status: int, title: str, message: str) -> HTMLResponse:
-    return page("problem.html", status, title=title, message=message)
+def problem_page(status: int, title: str, message: str, link: tuple[str, str] | None = None) -> HTMLResponse:
+    """`link` is the text and the address of the way onward."""
+    return page("problem.html", status, title=title, message=message, link=link)

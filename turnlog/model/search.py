@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Self
 
 from .filters import Match
@@ -236,6 +237,21 @@ class Snippet:
 
 def snippet(query: Query, texts: Iterable[str]) -> str | None:
     return Snippet(query).read(texts).line()
+
+
+def spans(query: Query, text: str) -> list[tuple[int, int]]:
+    """Where a short text holds the query's phrases, in order. Those that touch are joined."""
+    starts = [place for place, char in enumerate(text) if not (place and unicodedata.combining(char))]
+    letters = [(start, end, fold(text[start:end])) for start, end in pairwise([*starts, len(text)])]
+    origins = [(start, end) for start, end, folded in letters for _ in folded]
+    spaced = _spaced("".join(folded for _, _, folded in letters))
+    found: list[tuple[int, int]] = []
+    for first, last in sorted(each.span() for phrase in query.phrases for each in _pattern(phrase).finditer(spaced)):
+        start, end = origins[first][0], origins[last - 1][1]
+        if found and start <= found[-1][1]:
+            start, end = found[-1][0], max(end, found.pop()[1])
+        found.append((start, end))
+    return found
 
 
 def _unfolded(text: str, position: int) -> int:

@@ -97,6 +97,11 @@ class HistoryStore(ABC):
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
         """By key, bytewise, with `None` last. Costs are summed to 9 decimals."""
 
+    def run_values(self, owner: str, fields: Collection[str]) -> dict[str, list[str]]:
+        """For each of these text fields, the values that runs have, sorted. An empty one is left out."""
+        runs = [row.run for row in self.list_runs(owner, RunFilter(), Window(limit=_ALL_ROWS)).rows]
+        return {field: sorted({str(value) for run in runs if (value := getattr(run, field))}) for field in fields}
+
     @abstractmethod
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         """By (`started_at`, `id`), with up to `chars` of each payload.

@@ -153,7 +153,8 @@ def fill(store):
     _month(store)
     _tool_calls(store)
     create_token(store, "nightly-review", {Scope.HISTORY_READ, Scope.AGENTS_READ})
-    create_token(store, "laptop", ALL_SCOPES)
+    for _ in range(2):
+        create_token(store, "laptop", ALL_SCOPES)
     allowed = stores.an_answer(at=store.now() - HOUR, decided_by="console")
     tests = Asked(key="a", ask=Ask(kind=AskKind.PERMISSION, title="pytest -q", command="pytest -q"), answer=allowed)
     told = (tests, Said(ANSWER, True), Reported(usage=Usage(184_220, 151_040, 3_912, 0.31)))
@@ -203,5 +204,7 @@ def pages(runs):
         "usage": "/usage",
         "server": "/usage?server=github",
         "status": "/status",
+        "search": "/?query=charg+twice&days=30&path=shop&client=ChatGPT",
+        "found-calls": f"{done}/calls?query=test",
         "no-match": "/?query=marzipan",
     }

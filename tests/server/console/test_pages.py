@@ -45,14 +45,14 @@ async def test_runs_come_waiting_then_live_then_the_rest_and_filters_live_in_the
 
 
 async def test_origin_and_server_find_a_run_among_recorded_calls(server):
-    def options(page, label):
-        (select,) = page.all(rf'aria-label="{label}">(.*?)</select>')
+    def options(page, name):
+        (select,) = page.all(rf'<select name="{name}"(.*?)</select>')
         return re.findall(r'value="([^"]+)"', select)
 
     turn = stores.add_run(server.store, trigger="subagent")
     mail, _ = (stores.add_run(server.store, trigger="tool", name="search", server=name) for name in ("mail", "web"))
     page = await visit(server, "/")
-    assert (options(page, "Origin")[0], options(page, "Server")) == ("subagent", ["mail", "web"])
+    assert (options(page, "trigger")[0], options(page, "server")) == ("subagent", ["mail", "web"])
     assert (await visit(server, "/?trigger=subagent")).ids("run_") == [turn.id]
     assert (await visit(server, "/?server=mail")).ids("run_") == [mail.id]
 
@@ -261,8 +261,8 @@ async def test_the_address_takes_the_tools_filters_and_a_search_keeps_them(serve
     asking = holding(server, ASK)
     for value, run in (("true", asking), ("false", quiet)):
         page = await visit(server, f"/?hadInteraction={value}")
-        assert page.ids("run_") == [run.id] and page.form() == {"hadInteraction": value}
+        assert page.ids("run_") == [run.id] and page.all(r'value="([^"]+)" selected') == [value]
         assert (await visit(server, f"/?neededUser={value}")).ids("run_") == [run.id]
     assert "valid boolean" in (await visit(server, "/?hadInteraction=maybe", 400)).text
     page = await visit(server, f"/runs/{quiet.id}/calls?name=Read&runId={asking.id}")
-    assert len(page.ids("call_")) == 1 and page.form() == {"name": "Read"}
+    assert len(page.ids("call_")) == 1 and page.all(r'value="([^"]+)" selected') == ["Read"]

@@ -8,7 +8,7 @@ from turnlog.model.ids import Prefix, new_id, short
 from turnlog.storage.open import open_store
 
 
-async def test_a_short_id_leads_to_its_page_and_a_miss_offers_prefixes(server):
+async def test_a_short_id_leads_to_its_page_and_a_miss_of_whole_words_offers_prefixes(server):
     session = stores.a_session(new_id(Prefix.SESSION, stores.T0))
     run = stores.add_turn(server.store, session, new_id(Prefix.RUN, stores.T0), prompt="We decided")
     assert (await visit(server, f"/sessions/{short(session.id)}")).ids("run_") == [run.id]
@@ -17,8 +17,9 @@ async def test_a_short_id_leads_to_its_page_and_a_miss_offers_prefixes(server):
     assert "Not found" in (await visit(server, "/runs/run_0123abcd", 404)).text
     assert (await visit(server, f"/?query={short(run.id)}")).ids("run_") == [run.id]
 
-    assert 'href="/?query=decide&amp;match=prefix"' in (await visit(server, "/?query=decide")).reply.text
-    assert "match=prefix" not in (await visit(server, "/?query=marzipan")).reply.text
+    assert 'href="/?query=decide"' in (await visit(server, "/?query=decide&match=words")).reply.text
+    assert "begin so" not in (await visit(server, "/?query=marzipan&match=words")).text
+    assert (await visit(server, "/?query=decide")).ids("run_") == [run.id]
     assert (await visit(server, "/?query=decide&match=prefix")).ids("run_") == [run.id]
 
 

@@ -343,3 +343,13 @@ def test_days_follow_the_time_zone(store, zone, day):
     groups = store.group_runs(OWNER, RunFilter(), GroupBy.DAY, zone)
     expected = [(each.date().isoformat(), runs) for each, runs in zip(days, (1, 1, 3, 1), strict=True)]
     assert [(group.key, group.runs) for group in groups] == expected
+
+
+def test_run_values_are_all_that_one_owner_has(store):
+    names = ["b", "B", " a", "é", "x" * 500, "two\nlines"]
+    for name in [*names, *names, "", None]:
+        add_run(store, name=name, trigger="cron")
+    add_run(store, owner="another", name="theirs", server="theirs")
+    start_turn(store)
+    found = store.run_values(OWNER, ["name", "trigger", "server"])
+    assert found == {"name": sorted(names), "trigger": ["cron", "subagent"], "server": []}

@@ -161,3 +161,10 @@ def test_no_step_of_a_turn_or_of_upkeep_scans(store, steps):
     assert store.delete(OWNER, [each.id for each in store.footprints(OWNER, Window(limit=9))])
     # The journal's and the jobs' partial indexes hold only what is open.
     assert [step for step in scans(steps) if "operations_dispatch" not in step] == []
+
+
+def test_run_values_step_through_each_fields_own_index(store, steps):
+    for field in ("trigger", "name", "server", "provider", "workspace", "client"):
+        steps.clear()
+        store.run_values(OWNER, [field])
+        assert sum(f"ix_turnlog_runs_{field} (owner=? AND {field}>?)" in step for step in steps) == 2, steps

@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
+
+from turnlog.model import search
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -24,6 +26,7 @@ _UNRULY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _ID = re.compile(r"(?<!\S)(run|ses)_[0-9a-f]{20,}\b")
 _PAGES = {"run": "runs", "ses": "sessions"}
 _CODE = re.compile(r"`([^`\n]+)`")
+_FOUND = Markup("<mark>{}</mark>")
 _ADDRESS = re.compile(r"(https?://[!#-;=?-~]*[\w/])", re.ASCII)
 _WEB_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
@@ -33,9 +36,14 @@ def visible(text: str) -> Markup:
     return _marked(_UNUSUAL, text)
 
 
-def legible(text: str) -> Markup:
-    """For prose, where emoji and many scripts need joiners: only what controls or reorders is shown so."""
-    return _marked(_UNRULY, text)
+def legible(text: str, searched: search.Query | None = None) -> Markup:
+    """For prose, where emoji and many scripts need joiners: only what controls or reorders is shown so.
+
+    What a search has found in it is marked.
+    """
+    cuts = [0, *chain.from_iterable(search.spans(searched, text) if searched else ()), len(text)]
+    pieces = (_marked(_UNRULY, text[start:end]) for start, end in pairwise(cuts))
+    return Markup().join(_FOUND.format(piece) if place % 2 else piece for place, piece in enumerate(pieces))
 
 
 def _marked(suspects: re.Pattern[str], text: str) -> Markup:

@@ -2,14 +2,13 @@
 
 import base64
 import secrets
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 from urllib.parse import urlencode
 
 from anyio import to_thread
-from pydantic.alias_generators import to_camel
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -87,10 +86,6 @@ class ConsoleRequest:
 
     def query(self, name: str) -> str | None:
         return self.http.query_params.get(name, "").strip() or None
-
-    def filters(self, declared: Iterable[str]) -> dict[str, str]:
-        """Those of these filters that the address has, under the tools' names for them."""
-        return {name: value for name in map(to_camel, declared) if (value := self.query(name))}
 
     def number(self, name: str) -> int | None:
         if (text := self.query(name)) is None:

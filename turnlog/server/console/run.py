@@ -10,8 +10,9 @@ from turnlog.model.limits import KIB
 from turnlog.model.records import Part
 
 from . import actions, prompts
+from .filters import Filters
 from .request import CONSOLE, ConsoleRequest
-from .wording import TEXT_CHARS
+from .wording import TEXT_CHARS, why_empty
 
 _TAIL_BYTES = 12 * KIB
 _LATEST_CALLS = 30
@@ -39,9 +40,21 @@ async def show(request: ConsoleRequest) -> Response:
 
 async def show_calls(request: ConsoleRequest) -> Response:
     run = (await request.get(ids=request.subject_id))["runs"][0]
-    filters = request.filters(name for name in CALL_FILTERS if name != "run_id")
-    page = await _calls(request, limit=_PAGE_CALLS, cursor=request.query("cursor"), **filters)
-    return await request.page("calls.html", run=run, page=page, filters=filters)
+    filters = Filters(
+        request, {name: each for name, each in CALL_FILTERS.items() if name != "run_id" and not each.of_run}
+    )
+    names = [name for each in (await _calls(request, groupBy="name"))["groups"] if (name := each.get("key"))]
+    page: CallsReply = {}
+    with filters.showing_refusal():
+        page = await _calls(request, limit=_PAGE_CALLS, cursor=request.query("cursor"), **filters.arguments())
+    return await request.page(
+        "calls.html",
+        run=run,
+        page=page,
+        filters=filters,
+        controls=filters.controls({"name": sorted(names)}),
+        hint=why_empty([page.get("next")]),
+    )
 
 
 async def _calls(request: ConsoleRequest, **arguments: object) -> CallsReply:

@@ -4,50 +4,35 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.hints import INCOMPLETE
-from turnlog.capabilities.history.query.replies.no_results import AS_PREFIXES
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
-from turnlog.model.filters import RUN_FILTERS
-from turnlog.model.records import Trigger
-from turnlog.model.states import RunStatus, Verdict
+from turnlog.model.filters import ONE, RUN_FILTERS, Filter
+from turnlog.model.states import RunStatus
 
-from .request import ConsoleRequest
+from .filters import Filters
+from .request import CONSOLE, ConsoleRequest
+from .wording import why_empty
 
 _SECTIONS = {
     "waiting": (RunStatus.WAITING,),
     "live": (RunStatus.RUNNING, RunStatus.QUEUED),
     "ended": (RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED),
 }
-_PERIODS = {"24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days"}
-_ORIGINS = {
-    Trigger.SUBAGENT: "Delegated",
-    Trigger.IMPORT: "Imported",
-    Trigger.TOOL: "Servers' tool calls",
-    Trigger.REVERT: "Reverts",
-}
 _ROWS = 30
 _ASK_CHARS = 4000
 
 
 async def show(request: ConsoleRequest) -> Response:
-    filters = request.filters([*RUN_FILTERS, "line"])
+    filters = Filters(request, RUN_FILTERS | {"line": Filter(ONE, None)})
     sections: dict[str, ListReply] = {}
-    try:
+    with filters.showing_refusal():
         sections = await _sections(request, filters)
-    except TurnlogError as error:
-        if error.code is not Code.INVALID_REQUEST:
-            raise
-        request.refusal = error
-    rows = [row for section in sections.values() for row in section["runs"]]
-    config = request.web.runtime.config
-    choices = {
-        "provider": sorted({*config.providers, *filter(None, (row.get("provider") for row in rows))}),
-        "workspace": sorted({*config.workspaces, *filter(None, (row.get("workspace") for row in rows))}),
-    }
-    if servers := sorted({*filter(None, (row.get("server") for row in rows))}):
-        choices["server"] = servers
-    hints = " ".join(section.get("next") or "" for section in sections.values())
+    values, config = await request.reader.read(Queries.run_values, CONSOLE), request.web.runtime.config
+    values["provider"] = sorted({*values["provider"], *config.providers})
+    values["workspace"] = sorted({*values["workspace"], *config.workspaces})
+    hints = [section.get("next") or "" for section in sections.values()]
     pending = {}
     for row in sections.get("waiting", {}).get("runs", ()):
         with suppress(TurnlogError):  # deleted meanwhile
@@ -55,28 +40,20 @@ async def show(request: ConsoleRequest) -> Response:
     return await request.page(
         "runs.html",
         filters=filters,
-        selects={
-            "status": {status.value: status.title() for status in RunStatus},
-            "verdict": {verdict.value: verdict.title() for verdict in Verdict},
-            "trigger": _ORIGINS,
-            **{name: {value: value for value in values} for name, values in choices.items()},
-            "since": _PERIODS,
-        },
+        controls=filters.controls(values),
         sections=sections,
         pending=pending,
-        found=bool(rows),
-        caveats=[each for each in INCOMPLETE if each in hints],
-        why_none=next((each.get("next") for each in sections.values()), None)
-        if filters.keys() & {"line", "commit"}
-        else None,
-        prefixes_find_some=AS_PREFIXES in hints,
+        narrowed=bool(filters.given) or any(map(request.query, _SECTIONS)),
+        found=any(section["runs"] for section in sections.values()),
+        caveats=[each for each in INCOMPLETE if any(each in hint for hint in hints)],
+        hint=why_empty(hints),
         mcp_url=request.web.site.resource,
     )
 
 
-async def _sections(request: ConsoleRequest, filters: dict[str, str]) -> dict[str, ListReply]:
+async def _sections(request: ConsoleRequest, filters: Filters) -> dict[str, ListReply]:
     """Each section has its own cursor parameter. With a cursor in the address, only that section is shown."""
-    wanted = filters.get("status")
+    wanted, arguments = filters.given.get("status"), filters.arguments()
     if wanted and wanted not in tuple(RunStatus):
         raise TurnlogError(Code.INVALID_REQUEST, unknown("status", wanted, map(str, RunStatus)))
     paged = [name for name in _SECTIONS if request.query(name)]
@@ -84,7 +61,7 @@ async def _sections(request: ConsoleRequest, filters: dict[str, str]) -> dict[st
     seen: set[str] = set()
     for name in paged or _SECTIONS:
         if statuses := [status for status in _SECTIONS[name] if wanted in (None, status)]:
-            found = await request.list_runs(**{**filters, "status": statuses}, limit=_ROWS, cursor=request.query(name))
+            found = await request.list_runs(**arguments | {"status": statuses}, limit=_ROWS, cursor=request.query(name))
             # A run that moved on between two of these reads is in both.
             sections[name] = found | {"runs": [row for row in found["runs"] if row["id"] not in seen]}
             seen.update(row["id"] for row in found["runs"])

@@ -22,8 +22,11 @@ async def show(request: ConsoleRequest) -> Response:
 
 async def revoke(request: ConsoleRequest) -> Response:
     store, wanted = request.web.runtime.store, request.form.get("clientId")
-    for connection in await to_thread.run_sync(store.auth.connections):
-        if connection.client.id == wanted:
-            await to_thread.run_sync(revoke_client, store, connection.client.id)
-            return request.redirect("/status", f"{connection.client.name} no longer has access.")
+    clients = [each.client for each in await to_thread.run_sync(store.auth.connections)]
+    for client in clients:
+        if client.id == wanted:
+            await to_thread.run_sync(revoke_client, store, client.id)
+            has_namesake = sum(each.name == client.name for each in clients) > 1
+            name = f"{client.name} ({client.id})" if has_namesake else client.name
+            return request.redirect("/status", f"{name} no longer has access.")
     return request.redirect("/status", "That client no longer has access.")

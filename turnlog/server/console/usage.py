@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.replies.shapes import GroupView
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.filters import RUN_FILTERS
 from turnlog.model.records import Trigger
 from turnlog.model.text import amount, money
 
+from .filters import Filters
 from .request import ConsoleRequest
 from .wording import day_name, thousands
 
@@ -45,6 +47,8 @@ class Bar:
     width: float
     height: float
     label: str
+    reading: str
+    """All of its day's figures, which a tap shows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +81,14 @@ def _stacked_chart(
         values = [(each, by_day.get(day.isoformat(), {}).get(name, 0)) for each, by_day in series.items()]
         rest = totals.get(day.isoformat(), {}).get(name, 0) - sum(value for _, value in values)
         x, y = (place + (1 - _FILLED) / 2) * slot, 100.0
-        for index, (each, value) in enumerate([*values, ("other", rest)]):
+        stack = [*values, ("other", rest)]
+        shares = ", ".join(f"{each} {show(value)}" for each, value in stack if value > _ROUNDING)
+        reading = f"{day_name(day)}: {show(sum(value for _, value in stack))}" + (f" ({shares})" if series else "")
+        for index, (each, value) in enumerate(stack):
             if value > _ROUNDING:
                 y -= (height := 100 * value / top)
                 label = f"{day_name(day)}, {each}: {show(value)}"
-                bars.append(Bar(index if index < len(values) else None, x, y, slot * _FILLED, height, label))
+                bars.append(Bar(index if index < len(values) else None, x, y, slot * _FILLED, height, label, reading))
     return Chart(
         name,
         show(sum(known)) if known else None,
@@ -119,9 +126,9 @@ async def _tool_calls(request: ConsoleRequest, by: str, **where: object) -> list
 async def show(request: ConsoleRequest) -> Response:
     if (period := request.number("days") or 30) not in _PERIODS:
         raise TurnlogError(Code.INVALID_REQUEST, f"`days` must be one of {', '.join(map(str, _PERIODS))}.")
-    days = [request.times.today - timedelta(days=back) for back in reversed(range(period))]
+    days = request.times.last_days(period)
     span = {"since": days[0].isoformat(), "until": days[-1].isoformat()}
-    where = span | request.filters(["server"])
+    where = span | {"server": Filters(request, {"server": RUN_FILTERS["server"]}).given.get("server")}
 
     async def by_day(provider: str | None) -> dict[str, Figures]:
         groups = await _grouped(request, groupBy="day", provider=provider, **where)
@@ -137,7 +144,7 @@ async def show(request: ConsoleRequest) -> Response:
         "usage.html",
         period=period,
         periods=_PERIODS,
-        since=span["since"],
+        first_day=day_name(days[0]),
         server=where.get("server"),
         servers=await _tool_calls(request, "server", **where),
         tools=await _tool_calls(request, "name", **where),

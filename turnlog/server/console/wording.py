@@ -1,13 +1,17 @@
 """The console's own wording of advice, counts, times and addresses. `model.text` has what commands share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from urllib.parse import quote, urlencode
 
+from turnlog.capabilities.history.query.replies.hints import INCOMPLETE, MORE
+from turnlog.capabilities.history.query.replies.no_results import AS_PREFIXES, NO_WORDS
 from turnlog.capabilities.history.query.replies.shapes import RunRowView
 from turnlog.model.advice import Advice
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import TurnlogError
+from turnlog.model.filters import Match
 from turnlog.model.records import Trigger
 
 TEXT_CHARS = 20_000
@@ -20,6 +24,25 @@ _ADVICE = {
     Advice.DESCRIBE: "Status",
     Advice.WHOLE_CURSOR: "Go back to the first page.",
 }
+_HINTS = {
+    AS_PREFIXES: "None has these as whole words, but some have words that begin so.",
+    NO_WORDS[Match.PREFIX]: "Each word must begin a word, or with under three letters be one.",
+    **dict.fromkeys((*INCOMPLETE, MORE), ""),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    text: str
+    prefixes_find_some: bool
+
+
+def why_empty(hints: Iterable[str | None]) -> Hint:
+    """The most useful of the tools' hints on empty lists, without the names of their arguments."""
+    text = hint = max(filter(None, hints), key=lambda each: AS_PREFIXES in each, default="")
+    for theirs, ours in _HINTS.items():
+        text = text.replace(theirs, ours)
+    return Hint(text.strip(), AS_PREFIXES in hint)
 
 
 def worded(error: TurnlogError) -> str:
@@ -59,6 +82,14 @@ class Times:
     @property
     def today(self) -> date:
         return datetime.fromtimestamp(self.now / SECOND, self.zone).date()
+
+    @property
+    def zone_name(self) -> str:
+        return str(self.zone)
+
+    def last_days(self, count: int) -> list[date]:
+        """A period of every page: whole days, of which today is the last."""
+        return [self.today - timedelta(days=back) for back in reversed(range(count))]
 
     def age(self, time: str) -> int:
         return max(0, self.now - round(datetime.fromisoformat(time).timestamp() * SECOND))

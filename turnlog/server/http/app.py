@@ -103,7 +103,8 @@ async def _health(request: Request) -> Response:
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
-    await problem_page(404, "Not found", "There is no page at this address.")(scope, receive, send)
+    page = problem_page(404, "Not found", "There is no page at this address.", ("Go to the runs", "/"))
+    await page(scope, receive, send)
 
 
 def _small(app: ASGIApp) -> ASGIApp:

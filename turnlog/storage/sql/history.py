@@ -43,7 +43,7 @@ from .diffs import SqlDiffRows
 from .engines.database import Transaction
 from .lookups import PAYLOAD_COLUMNS, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
-from .read import filters, groups, pages
+from .read import filters, groups, pages, values
 from .read.pages import Selection
 from .records.decoding import decoded, read_all, select_records
 from .rows import label, row_limit
@@ -166,6 +166,10 @@ class SqlHistory(SqlBase):
             if (selection := filters.select_calls(tx, owner, where, query)) is None:
                 return []
             return list(grouped(walk(partial(pages.page, tx, selection), call_key, page=_GROUPED_AT_ONCE), by, zone))
+
+    def run_values(self, owner: str, fields: Collection[str]) -> dict[str, list[str]]:
+        with self.db.reading() as tx:
+            return {field: values.run_values(tx, owner, field) for field in fields}
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         query = search.parse(where.query, where.match)

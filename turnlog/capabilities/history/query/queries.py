@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, tzinfo
 
 from turnlog.model.access import Caller, Scope
+from turnlog.model.filters import ANY_OF, RUN_FILTERS
 from turnlog.model.prices import NO_PRICES, Prices
 from turnlog.model.records import Part
 from turnlog.storage.contract import Store
@@ -55,6 +56,13 @@ class Queries:
 
     def list_runs(self, caller: Caller, arguments: ListArguments) -> ListReply:
         return listings.list_runs(self._for(caller, "list runs"), caller, arguments)
+
+    def run_values(self, caller: Caller) -> dict[str, list[str]]:
+        """For each field that `list` filters by a free name, all the names that the history has."""
+        fields = [
+            each.field for each in RUN_FILTERS.values() if each.kind is ANY_OF and each.field and not each.choices
+        ]
+        return self._for(caller, "list runs").store.run_values(caller.owner, fields)
 
     def list_tool_calls(self, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
         return listings.list_tool_calls(self._for(caller, "list tool calls"), caller, arguments)

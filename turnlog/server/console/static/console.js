@@ -34,13 +34,18 @@ function outstays(node) {
   return true;
 }
 
+/** It may take on the values that the history has gained. */
+function isUntouchedFilter(element) {
+  return element.matches(".filters select:not(:focus)") && element.selectedOptions[0].defaultSelected;
+}
+
 function morph(old, fresh) {
   if (!(old instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
   if (old.matches("select:has([data-follows])")) old.options[0].text = fresh.options[0].text;
-  if (old.matches(FIELDS)) return;
+  if (old.matches(FIELDS) && !isUntouchedFilter(old)) return;
   if (old.matches(".lines:has(.commented, .chosen)") && old.textContent === fresh.textContent) return; // keep its marks
   if (isBeingRead(old)) {
     postponed.set(old, fresh);
@@ -194,9 +199,31 @@ document.addEventListener("submit", (event) => {
   }
 });
 
-document.addEventListener("change", (event) => {
-  if (event.target.matches(".filters select")) event.target.form.requestSubmit();
+document.addEventListener("change", ({ target }) => {
+  if (!target.form?.matches(".filters")) return;
+  const { days, since, until } = target.form.elements;
+  if (target === days) since.value = until.value = "";
+  if (target === since) days.value = "";
+  if (target.matches(".filters > select")) target.form.requestSubmit();
 });
+
+// A page that Back brings out of the browser's cache still has the choices with which it was left.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelector(".filters")?.reset());
+
+/** Shows the figures of the day nearest to the pointer, since a bar can be narrower than a finger. */
+function readChart({ target, clientX }) {
+  const bars = [...(target.closest?.(".chart svg")?.querySelectorAll("rect") ?? [])];
+  if (!bars.length) return;
+  const distance = (bar) => {
+    const { left, right } = bar.getBoundingClientRect();
+    return Math.abs((left + right) / 2 - clientX);
+  };
+  const { reading } = bars.reduce((best, bar) => (distance(bar) < distance(best) ? bar : best)).dataset;
+  for (const bar of bars) bar.classList.toggle("read", bar.dataset.reading === reading);
+  target.closest(".chart").querySelector(".reading").textContent = reading;
+}
+document.addEventListener("pointerdown", readChart);
+document.addEventListener("pointermove", readChart);
 
 // Empty fields stay out of the address.
 document.addEventListener("formdata", ({ target, formData }) => {

@@ -11,16 +11,18 @@ from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, ToolCall
 
 from ..sources import Sources
+from .hints import joined
 
 _ANY = Window(limit=1)
 _RECENT = Window(limit=100)
 """Suggestions come from these rows alone, so that a typo never causes a full scan."""
 _SHOWN = 12
-_NO_WORDS = {
+NO_WORDS = {
     None: "Each word must occur, and as a whole word. Try fewer words, or other forms of them.",
     Match.PREFIX: "Each word must begin a word, or with under three letters be one. Try fewer words, or match any.",
     Match.ANY: "None of the words occurs as a whole word. Try other forms of them.",
 }
+_RELATIVE = "A path inside a workspace is relative to it, as in src/app.py."
 AS_PREFIXES = "None has these as whole words, but some have words that begin so. Try match prefix."
 
 
@@ -71,13 +73,15 @@ def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> st
     elif query := search.parse(where.query, where.match):
         hint = "Punctuation alone cannot be searched for. Add a word or a number to query."
         if query.phrases:
-            hint = AS_PREFIXES if _prefixes_find_some(sources, owner, where) else _NO_WORDS[where.match]
+            hint = AS_PREFIXES if _prefixes_find_some(sources, owner, where) else NO_WORDS[where.match]
+        if where.path and where.path.startswith(("/", "~")):
+            hint = joined(_RELATIVE, hint)
     elif isinstance(where, RunFilter) and where.commit:
         hint = (
             "No such run is known to have made this commit. After a squash or a rebase, ask who wrote one of its lines."
         )
     elif where.path:
-        hint = "A path inside a workspace is relative to it, as in src/app.py."
+        hint = _RELATIVE
     return hint
 
 
