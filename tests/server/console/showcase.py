@@ -205,6 +205,5 @@ def pages(runs):
         "server": "/usage?server=github",
         "status": "/status",
         "search": "/?query=charg+twice&days=30&path=shop&client=ChatGPT",
-        "found-calls": f"{done}/calls?query=test",
         "no-match": "/?query=marzipan",
     }

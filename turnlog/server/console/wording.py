@@ -26,7 +26,8 @@ _ADVICE = {
 }
 _HINTS = {
     AS_PREFIXES: "None has these as whole words, but some have words that begin so.",
-    NO_WORDS[Match.PREFIX]: "Each word must begin a word, or with under three letters be one.",
+    NO_WORDS[Match.PREFIX]: "A search finds what has every word, or a word that begins so. "
+    "A word of under three letters must be whole.",
     **dict.fromkeys((*INCOMPLETE, MORE), ""),
 }
 

@@ -224,6 +224,12 @@ function readChart({ target, clientX }) {
 }
 document.addEventListener("pointerdown", readChart);
 document.addEventListener("pointermove", readChart);
+document.addEventListener("pointerout", ({ target, relatedTarget, pointerType }) => {
+  const plot = pointerType === "mouse" && target.closest?.(".chart svg");
+  if (!plot || plot.contains(relatedTarget)) return;
+  for (const bar of plot.querySelectorAll(".read")) bar.classList.remove("read");
+  plot.closest(".chart").querySelector(".reading").textContent = "";
+});
 
 // Empty fields stay out of the address.
 document.addEventListener("formdata", ({ target, formData }) => {
