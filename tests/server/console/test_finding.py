@@ -134,9 +134,9 @@ async def test_usage_names_its_zone_counts_days_as_the_list_does_and_answers_a_t
         await check(page)
 
         await page.evaluate("document.documentElement.style.fontSize = '200%'")
-        heading = page.get_by_role("heading", name="Usage")
-        line = await heading.evaluate("each => parseFloat(getComputedStyle(each).lineHeight)")
-        assert (await heading.bounding_box())["height"] < 1.5 * line
+        for word in (page.get_by_role("heading", name="Usage"), page.locator(".brand")):
+            line = await word.evaluate("each => parseFloat(getComputedStyle(each).lineHeight)")
+            assert (await word.bounding_box())["height"] < 1.5 * line
         assert await page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
 

@@ -41,7 +41,7 @@ _VALUES: dict[str, dict[str, str]] = {
         Trigger.TOOL: "Servers' tool calls",
         Trigger.REVERT: "Reverts",
     },
-    "match": {"": "Starts of words", Match.WORDS: "Whole words", Match.ANY: "Any one whole word"},
+    "match": {"": "Word starts", Match.WORDS: "Whole words", Match.ANY: "Any one word"},
 }
 
 
