@@ -6,6 +6,7 @@ from pydantic.alias_generators import to_camel
 
 from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.capabilities.subagents.admission.arguments import ARGUMENTS
+from turnlog.server.tools.files import with_files
 from turnlog.server.tools.history import history_tools
 from turnlog.server.tools.schemas import input_schema
 from turnlog.server.tools.session import DOTTED_NAME, session_tool
@@ -40,5 +41,6 @@ def section(tool) -> str:
 
 
 def render() -> str:
-    tools = [*history_tools(lambda: None, ""), session_tool(SimpleNamespace(perform=None))]
+    listing, get, calls = history_tools(lambda: None, "")
+    tools = [listing, with_files(get, None), calls, session_tool(SimpleNamespace(perform=None))]
     return "\n\n".join(map(section, tools))

@@ -18,6 +18,7 @@ from .plugin.callers import conversation_of, host_of
 from .tools.base import Request
 from .tools.card import CARD_META, card_app
 from .tools.extension import MountedTools
+from .tools.files import with_files
 from .tools.history import history_tools
 from .tools.quirks import scope_challenge, suit_host
 from .tools.session import session_tool
@@ -57,9 +58,11 @@ def _caller(request: Request, redactor: Redactor, run_id: str | None) -> Caller:
 def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
     """`run_id` is the run in which a stdio server was started."""
     identify = partial(_caller, redactor=runtime.redactor, run_id=run_id)
+    listing, get, calls = history_tools(lambda: runtime.reader, "")
+    get = with_files(get, runtime.file_reader) if runtime.delegates else get
     *queries, session = (
         replace(tool, refusal_meta=partial(scope_challenge, runtime.settings))
-        for tool in (*history_tools(lambda: runtime.reader, ""), session_tool(runtime.agents))
+        for tool in (listing, get, calls, session_tool(runtime.agents))
     )
     extensions: list[Extension] = [MountedTools(queries, identify)]
     if runtime.delegates:  # the tools answer for themselves, so they are last

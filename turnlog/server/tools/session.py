@@ -19,10 +19,9 @@ PLAIN_NAME = "subagent_session"
 _DESCRIPTION = """\
 Hand work to a coding agent on the user's machine, and steer it. By operation:
 describe: providers, profiles, workspaces and a guide.
-start: target, prompt; optional workspace, access, isolation, branch, base, fromSessionId, model, thinking, \
-attachments, timeoutSeconds, operationId, queue, dependsOn, onLimit.
-resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision, and start's options from \
-access on (inherited when left out).
+start: target, prompt; optional workspace, isolation, branch, base, fromSessionId.
+resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision.
+Both take a turn's options, such as access, operationId, queue and fixRounds.
 respond: interactionId, decision; optional message. Ask the user first.
 status, delete: sessionId.
 stop: sessionId; optional runId.
@@ -30,7 +29,7 @@ apply, discard: sessionId; bring its worktree's changes to the workspace, or dro
 commit, publish (push, open a pull request): sessionId, message. These and apply take expectedDiff.
 revert: runId; optional paths, dryRun. Undo the agent's file changes.
 list: sessions; optional workspace, limit, cursor.
-If the run is still live, wait for it with get. Trust its receipt over its answer."""
+If the run is still live, wait for it with get. Trust verdict and receipt over its answer."""
 
 _TAKEN = {str(operation): {*map(to_camel, needed + optional)} for operation, (needed, optional) in ARGUMENTS.items()}
 

@@ -120,7 +120,9 @@ class SessionArguments(Arguments):
     access: Access | None = Field(
         None, description="read: changes nothing. edit (default): edits files, asks for the rest. full: never asks."
     )
-    isolation: Literal["none", "worktree"] = Field("none", description="worktree: its own git branch. Default none.")
+    isolation: Literal["none", "worktree"] = Field(
+        "none", description="worktree: its own git branch, to publish or apply."
+    )
     branch: Setting | None = Field(None, description="The worktree's.")
     base: Setting | None = Field(None, description="Where it starts. Same as branch: add to that one.")
     from_session_id: Text | None = Field(
@@ -140,11 +142,11 @@ class SessionArguments(Arguments):
     )
     parent_run_id: Text | None = Field(None, description='resume: branch after this run, or "root".')
     expected_revision: int | None = Field(None, ge=0, lt=2**31, description="The session's; needed to branch.")
-    interrupt: bool = Field(False, description="resume: stop the live turn first. Default false.")
-    queue: bool = Field(False, description="Wait for the folder (start) or earlier turns (resume). Default false.")
+    interrupt: bool = Field(False, description="resume: stop the live turn first.")
+    queue: bool = Field(False, description="Wait for the folder (start) or earlier turns (resume).")
     depends_on: Many[Text] = Field((), description="Runs that must complete first. The agent gets their answers.")
     on_limit: Many[Setting] | None = Field(None, description='At a usage limit, try in order: targets, "wait".')
-    skip_checks: bool = Field(False, description="Do not run the workspace's checks. Default false.")
+    skip_checks: bool = Field(False, description="Do not run the workspace's checks.")
     fix_rounds: int | None = Field(
         None, ge=0, le=limits.FIX_ROUNDS, description="Turns to fix checks or the answer in: default 0, at most 5."
     )
@@ -160,8 +162,8 @@ class SessionArguments(Arguments):
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only this one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
     expected_diff: Text | None = Field(None, description="The diffId from get. Refused if stale.")
-    dry_run: bool = Field(False, description="Only say what would change. Default false.")
-    force: bool = Field(False, description="Pass failed checks or a secret. Default false.")
+    dry_run: bool = Field(False, description="Only say what would change.")
+    force: bool = Field(False, description="Go past failed checks or a secret, if the user says so.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 

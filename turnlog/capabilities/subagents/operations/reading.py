@@ -10,7 +10,7 @@ from turnlog.capabilities.history.query.arguments import GetArguments, Text
 from turnlog.capabilities.history.query.cursors import Cursors
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.hints import MORE, joined
-from turnlog.capabilities.history.query.replies.shapes import GetReply
+from turnlog.capabilities.history.query.replies.shapes import FileReply
 from turnlog.capabilities.history.query.replies.truncation import size
 from turnlog.capabilities.history.query.replies.views import present
 from turnlog.model.access import Access, Caller
@@ -47,10 +47,6 @@ class GetFileArguments(GetArguments):
         if self.workspace and self.id:
             raise ValueError("Give a session's `id` or a `workspace`, not both.")
         return self
-
-
-class FileReply(GetReply, total=False):
-    mimeType: str | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -323,6 +323,12 @@ class GetReply(DetailReply, total=False):
     lastKnown: bool
 
 
+class FileReply(GetReply, total=False):
+    """What `get` gives in turnlog's own server, which also reads files."""
+
+    mimeType: str | None
+
+
 class OperationReply(DetailReply, total=False):
     operation: str
     replayed: bool
