@@ -7,9 +7,11 @@ from typing import is_typeddict
 
 import turnlog
 from turnlog.capabilities.history.query.replies import shapes
+from turnlog.capabilities.subagents.operations import reading
 
 ROOT = Path(turnlog.__file__).parent
-KEYS = {key for shape in vars(shapes).values() if is_typeddict(shape) for key in shape.__annotations__}
+SHAPES = [shape for module in (shapes, reading) for shape in vars(module).values() if is_typeddict(shape)]
+KEYS = {key for shape in SHAPES for key in shape.__annotations__}
 READERS = ("cli/agents/*.py", "cli/history/*.py", "cli/output/*.py", "server/console/*.py", "server/tools/tasks.py")
 NO_REPLY = re.compile(r"\.(form|environ|headers|cookies|attrs|query_params)$|^(form|given|filters|sections)$")
 
