@@ -13,6 +13,7 @@ from .text import STEM, vocabulary
 LIST, GET, CALLS = "`list`", "`get`", "`listToolCalls`"
 WORD, WORDS, GROUPS = "`query`, one word", "`query`, two words", "`groupBy` over 30 days"
 TRANSCRIPT, PREFIX = "A page of a transcript", "`query` by prefix"
+CALL_GROUPS = "Tool calls grouped over 30 days"
 _SAMPLES = 25
 
 
@@ -65,6 +66,7 @@ def _calls(early, ids):
     filters = [{}, {"name": "Bash"}, {"name": RARE_TOOL}, {"kind": "execute"}, {"kind": "fetch"}]
     filters += [{"status": "completed"}, {"status": "denied"}, {"path": "src/module1.py"}, {"path": RARE_PATH}]
     filters += [{"name": "Bash", "status": "failed"}, {"kind": "edit", "path": "src/module1.py"}]
+    filters += [{"workspace": "shop"}, {"workspace": RARE["workspace"]}, {"provider": "pi"}]
     named = {
         "runId": [{"runId": each} for each in ids],
         "sessionId": [{"sessionId": RARE["session_id"]}],
@@ -127,4 +129,8 @@ def cases(runs, wire):
         Case(TRANSCRIPT, "a run", "get", [{"id": each, "part": "transcript"} for each in ids]),
         Case(TRANSCRIPT, "a session", "get", [{"id": each, "part": "transcript"} for each in sessions]),
         *(Case(GROUPS, by, "list", [{"groupBy": by, "since": month}]) for by in ("provider", "workspace", "day")),
+        *(
+            Case(CALL_GROUPS, by, "listToolCalls", [{"groupBy": by, "since": month}])
+            for by in ("program", "name", "path")
+        ),
     ]

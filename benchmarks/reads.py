@@ -16,13 +16,23 @@ from turnlog.model.queries import RunFilter, Window
 from turnlog.storage.sql.search import PREFIX_SECONDS
 
 from . import servers
-from .cases import CALLS, GET, GROUPS, LIST, PREFIX, TRANSCRIPT, WORD, WORDS, cases
+from .cases import CALL_GROUPS, CALLS, GET, GROUPS, LIST, PREFIX, TRANSCRIPT, WORD, WORDS, cases
 from .figures import Figure, p99
 from .history import BLOCK
 from .text import WIDEST_STEM
 from .wire import HANDSHAKE, MODERN
 
-_TARGETS = {LIST: 2.5, GET: 2.5, CALLS: 2.5, WORD: 3.5, WORDS: 5, GROUPS: 15, TRANSCRIPT: 3, PREFIX: None}
+_TARGETS = {
+    LIST: 2.5,
+    GET: 2.5,
+    CALLS: 2.5,
+    WORD: 3.5,
+    WORDS: 5,
+    GROUPS: 15,
+    CALL_GROUPS: 25,
+    TRANSCRIPT: 3,
+    PREFIX: None,
+}
 _TYPICAL_PAGE_TARGET = 2
 _P99_TARGET, _GROWTH_TARGET = 5, 1.5
 _PAGES = (LIST, GET, CALLS)
