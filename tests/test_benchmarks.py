@@ -21,6 +21,7 @@ ROWS = {
     "queues": 3,
     "machines": 6,
     "receipts": 5,
+    "publishing": 6,
     "importing": 4,
     "redaction": 4,
 }
