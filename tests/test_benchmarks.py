@@ -9,7 +9,7 @@ from tests.support import forks
 from tests.support.agents import ROOT
 
 ROWS = {
-    "reads": 32,
+    "reads": 35,
     "recording": 2,
     "plugin": 3,
     "relay": 5,
@@ -22,6 +22,7 @@ ROWS = {
     "machines": 6,
     "receipts": 5,
     "publishing": 6,
+    "blame": 2,
     "importing": 4,
     "redaction": 4,
 }

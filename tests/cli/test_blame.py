@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.capabilities.history.importers.logs import Claude
 from tests.capabilities.subagents.files.machine import GIT_ENVIRONMENT, REPOSITORY, sh
 
 LINE = "the_refund = never_less_than(minimum)"
@@ -74,6 +75,17 @@ def test_a_receipt_lists_the_commits_that_were_made_and_not_those_that_were_merg
     assert [each["id"] for each in turnlog.json("runs", "--commit", printed)["runs"]] == [run["id"]]
     assert author(turnlog) is None
     assert "commits" not in start(turnlog, "RUN git checkout -q side")["receipt"]
+
+
+def test_an_imported_run_has_its_line_its_commit_and_relative_paths(home, turnlog):
+    edit = {"file_path": f"{home.shop}/src/app.py", "old_string": "20", "new_string": f"20\n{LINE}"}
+    log = Claude(folder=str(home.shop)).user("Fix refunds")
+    log.reply({"type": "tool_use", "id": "c1", "name": "Edit", "input": edit}, "tool_use").result("c1", "Updated")
+    log.call("c2", "git commit -am Fix").result("c2", "[main 9f8e7d6] Fix").say("done").write(home.root / "log.jsonl")
+    sh(home.shop, WRITE.removeprefix("RUN "))
+    turnlog("import", "log.jsonl")
+    shown = turnlog.json("show", author(turnlog))
+    assert (shown["toolCalls"][0]["title"], shown["run"]["receipt"]["commits"]) == ("src/app.py", ["9f8e7d6"])
 
 
 def test_a_path_may_be_from_where_you_stand(home, turnlog, monkeypatch):

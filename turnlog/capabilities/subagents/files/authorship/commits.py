@@ -1,8 +1,6 @@
 """The commits that a run's agent made, and not those that it fetched or checked out, nor a person's."""
 
 import re
-from contextlib import suppress
-from pathlib import Path
 
 from ..git.repository import Head, Repository
 from .writers import Writers
@@ -19,11 +17,11 @@ _ENTRY = re.compile(r"^(\w+) HEAD@\{(\d+)\} (.*)", re.MULTILINE)
 
 def commits_made(repository: Repository, after: Head, began: int, writers: Writers) -> tuple[str, ...]:
     """Oldest first. They are read from HEAD's reflog, whose times are whole seconds."""
-    before = repository.head
-    if not (after.commit and writers.calls) or (after == before and not _logged_since(repository, began)):
+    before, moves = repository.head, repository.moves_of_head()
+    if not (after.commit and writers.calls) or moves == 0 or (moves is None and after == before):
         return ()
     git, since = repository.git, began // _NANOS
-    options = "--no-show-signature", "--date=unix", f"-{5 * _MOST}", "--format=%H %gd %gs"
+    options = "--no-show-signature", "--date=unix", f"-{moves or 5 * _MOST}", "--format=%H %gd %gs"
     entries = _ENTRY.findall(
         git.attempt("log", "--walk-reflogs", *options, "HEAD", "--").output.decode(errors="replace")
     )
@@ -34,14 +32,7 @@ def commits_made(repository: Repository, after: Head, began: int, writers: Write
         and _MAKES.match(action)
         and any(writers.commands(max(began, int(at) * _NANOS), (int(at) + 1) * _NANOS))
     ]
-    if made and before.commit:  # one may be from earlier in the second in which the run began
+    if made and moves is None and before.commit:  # one may be from earlier in the second in which the run began
         new = git.attempt("rev-list", *made, "--not", before.commit, "--").output.decode().split()
         made = [commit for commit in made if commit in new]
     return tuple(dict.fromkeys(made))[-_MOST:]
-
-
-def _logged_since(repository: Repository, began: int) -> bool:
-    """It spares most runs a call of git. The clock that stamps files lags a little."""
-    with suppress(OSError):
-        return Path(repository.directory, "logs/HEAD").stat().st_mtime_ns >= began - _NANOS
-    return Path(repository.directory, "reftable").exists()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _SETTINGS = r"^core\.(excludesfile|ignorecase|precomposeunicode|autocrlf)$"
 _FILTERS = "!filter !ident !working-tree-encoding"
 _UNWATCHED = re.compile(rb"\0[a-zS] ([^\0]+)")  # assume-unchanged, or skip-worktree
 _FEW = 500
+_REFLOG = "logs/HEAD"
 _REFTABLE = "ref: refs/heads/.invalid"  # all that the file HEAD says where refs are not kept in files
 
 
@@ -37,6 +39,8 @@ class Repository:
     head: Head
     settings: dict[str, str]
     """The few git settings that decide which files git sees."""
+    reflog_bytes: int | None = None
+    """How long the file with HEAD's reflog was, if there is one."""
 
     @property
     def git(self) -> Git:
@@ -56,6 +60,14 @@ class Repository:
         status = ("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty", "--no-renames")
         with Git(Path(self.top, self.prefix)).start(*unfiltered, *status, "--", *where, seconds=seconds) as running:
             return bool(running.reply(1).checked())
+
+    def moves_of_head(self) -> int | None:
+        """How many entries its reflog has gained, where that can be told."""
+        with suppress(OSError), Path(self.directory, _REFLOG).open("rb") as reflog:
+            if self.reflog_bytes is not None and os.fstat(reflog.fileno()).st_size >= self.reflog_bytes:
+                reflog.seek(self.reflog_bytes)
+                return sum(1 for _ in reflog)
+        return None
 
     def paths_to_read(self) -> list[str]:
         """Tracked files that git calls clean though their bytes may differ from its copy. A snapshot reads them.
@@ -92,6 +104,12 @@ def _head(directory: str, commit: str) -> Head:
     return Head(commit.strip() or None, branch)
 
 
+def _reflog_bytes(directory: str) -> int | None:
+    with suppress(OSError):
+        return Path(directory, _REFLOG).stat().st_size
+    return None
+
+
 def find_repository(folder: Path) -> Repository | None:
     """The repository whose work tree holds `folder`, unless it ignores that folder. It raises if git is too old."""
     check_version()
@@ -115,5 +133,6 @@ def find_repository(folder: Path) -> Repository | None:
         common=str((folder / common).resolve()),
         object_format=object_format,
         head=_head(directory, commit),
+        reflog_bytes=_reflog_bytes(directory),
         settings={name: value if has_value else "true" for name, has_value, value in settings},
     )
