@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from turnlog.model.calls import printed_commits, with_relative_title
+from turnlog.model.calls import printed_commits
 from turnlog.model.dialects.fields import total_usage
 from turnlog.model.events import CANCELLED, Called, Reported
 from turnlog.model.records import Native, Run, Session, Trigger
@@ -85,7 +85,7 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
     if recorder.warnings:
         receipt = replace(receipt, warnings=(*receipt.warnings, *recorder.warnings))
     update = _with_known_durations(recorder.finish(outcome, receipt, ended_at), turn)
-    update = _with_commits_and_titles(update)
+    update = _with_commits(update)
     if entry.session_id is None:
         return Arrival(update, None, replaces)
     leaf = None if turn.caller else run.id
@@ -112,18 +112,12 @@ def arrival(destination: Destination, log: Log, turn: LoggedTurn, entry: Entry, 
     return Arrival(update, session, replaces)
 
 
-def _with_commits_and_titles(update: RunUpdate) -> RunUpdate:
+def _with_commits(update: RunUpdate) -> RunUpdate:
     """With no snapshots, a commit is known by what git printed."""
     assert update.end and update.end.receipt
     commits = dict.fromkeys(commit for each in update.calls for commit in printed_commits(each.call, each.result))
     end = replace(update.end, receipt=replace(update.end.receipt, commits=tuple(commits)))
-    return replace(
-        update,
-        end=end,
-        calls=tuple(
-            replace(each, call=with_relative_title(each.call)) if each.call.paths else each for each in update.calls
-        ),
-    )
+    return replace(update, end=end)
 
 
 def _with_known_durations(update: RunUpdate, turn: LoggedTurn) -> RunUpdate:

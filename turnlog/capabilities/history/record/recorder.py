@@ -13,6 +13,7 @@ from turnlog.model.events import Answered, Asked, Called, Decided, Event, Logged
 from turnlog.model.ids import Prefix, derived_id
 from turnlog.model.records import Answer, Ask, Interaction, Part, Receipt, Run, ToolCall, ToolKind, Trigger, Usage
 from turnlog.model.states import CallStatus, advance, is_live
+from turnlog.model.text import relative_title
 from turnlog.model.updates import Append, CallUpdate, RunEnd, RunUpdate
 
 from ..redaction.redactor import Redactor
@@ -269,6 +270,8 @@ class Recorder:
             exit_code = old.exit_code if old else None
         wanted = CallStatus.FAILED if event.status is CallStatus.COMPLETED and exit_code else event.status
         status = advance(old.status, wanted) if old else wanted
+        paths = self._paths(event.paths) if event.paths else old.paths if old else ()
+        title = self._clean(event.title, _LINE_CHARS) if event.title else old.title if old else None
         return ToolCall(
             id=call_id,
             run_id=self.run.id,
@@ -279,8 +282,8 @@ class Recorder:
             exit_code=exit_code,
             name=self._clean(event.name, _LABEL_CHARS) if event.name else old.name if old else "tool",
             kind=event.kind or (old.kind if old else ToolKind.OTHER),
-            title=self._clean(event.title, _LINE_CHARS) if event.title else old.title if old else None,
-            paths=self._paths(event.paths) if event.paths else old.paths if old else (),
+            title=relative_title(title, paths) if title and paths else title,
+            paths=paths,
             finished_at=(old and old.finished_at) or (None if is_live(status) else at),
             check=old.check if old else event.check,
         )
