@@ -34,7 +34,7 @@ def blame(place: str, workspace: str | None, as_json: bool) -> None:
     \b
     Examples:
       turnlog blame src/app.py
-      turnlog blame src/app.py:42
+      turnlog blame src/app.py:12
     """
     numbered = None if os.path.lexists(place) else re.fullmatch(r"(.+):([0-9]{1,18})", place, re.DOTALL)
     path = numbered[1] if numbered else place
