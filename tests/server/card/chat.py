@@ -10,11 +10,12 @@ CAPABILITIES = {"serverTools": {}, "openLinks": {}, "updateModelContext": {"text
 _PAGE = """
 <!doctype html><title>Chat</title><body style="margin: 0"><script>
 const cards = [];
+let place = document.body;
 const post = (card, message) => card.frame.contentWindow?.postMessage({ jsonrpc: "2.0", ...message }, "*");
 function add({ html, sandbox, hello, told }) {
   const frame = Object.assign(document.createElement("iframe"), { sandbox, srcdoc: html, title: "Card" });
   frame.style = "display: block; width: 100%; height: 40px; border: 0";
-  document.body.append(frame);
+  place.append(frame);
   return new Promise((ready) => cards.push({ frame, hello, told, ready, sent: [], open: new Set() }));
 }
 const ask = (card, method) => new Promise((answered) => post(Object.assign(card, { answered }), { id: 0, method }));
@@ -48,6 +49,15 @@ class Chat:
         self.page, self.server, self.token = page, server, token
         self.broken = False
 
+    @staticmethod
+    async def prepare(page):
+        """One page serves one chat after the other, since a new one costs more than a test."""
+        page.errors = []
+        page.on("pageerror", lambda error: page.errors.append(str(error)))
+        await page.expose_function("callTool", lambda params: page.call_tool(params))
+        await page.clock.install()
+        await page.route("http://localhost/", lambda route: route.fulfill(body=_PAGE, content_type="text/html"))
+
     @classmethod
     async def open(cls, page, server, token=None):
         chat = cls(page, server, token or server.token())
@@ -60,9 +70,7 @@ class Chat:
                 return {"error": {"code": -32000, "message": "The host could not call that."}}
             return {"result": await chat.call(params["name"], **params["arguments"] | {"waitSeconds": 0})}
 
-        await page.expose_function("callTool", call_tool)
-        await page.clock.install()
-        await page.route("http://localhost/", lambda route: route.fulfill(body=_PAGE, content_type="text/html"))
+        page.call_tool = call_tool
         await page.goto("http://localhost/")
         return chat
 
@@ -79,7 +87,7 @@ class Chat:
     async def delegate(self, shown=None, **arguments):
         return await self.show(arguments, await self.call(SESSION, **arguments), **shown or {})
 
-    async def show(self, arguments=None, result=None, *, can=CAPABILITIES, same_origin=False, before="", **context):
+    async def show(self, arguments=None, result=None, *, can=CAPABILITIES, same_origin=True, before="", **context):
         """`before` is a script that the host runs in the card's frame first."""
         told = [("tool-input", {"arguments": arguments})] * bool(arguments) + [("tool-result", result)] * bool(result)
         hello = {"protocolVersion": "2026-01-26", "hostCapabilities": can, "hostContext": context}

@@ -1,6 +1,7 @@
 """The card in Chromium, in a stand-in host, on a real server with the stand-in agent."""
 
 import json
+import re
 
 import pytest
 from playwright.async_api import expect
@@ -8,20 +9,34 @@ from playwright.async_api import expect
 from tests.server.card.chat import SESSION, Chat
 from tests.server.console.owner import holding, serving
 from tests.support.agents import ROOT
-from tests.support.browser import PHONE
+from tests.support.browser import PATIENCE_MS, PHONE
 from turnlog.model.access import Scope
 from turnlog.model.records import Ask, AskKind
 
 AXE = ROOT / ".tools/agents/node_modules/axe-core/axe.min.js"
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-TALL = {"width": 390, "height": 4000}
+TALL = {"width": 390, "height": 1200}
+
+
+@pytest.fixture(scope="module")
+async def tab(chromium):
+    page = await chromium.new_page(viewport=TALL)
+    page.set_default_timeout(PATIENCE_MS)
+    await Chat.prepare(page)
+    return page
 
 
 @pytest.fixture
-async def chat(server, open_page):
-    chat = await Chat.open(await open_page(TALL), server)
-    yield chat
-    assert chat.page.errors == []
+async def page(tab):
+    tab.errors.clear()
+    yield tab
+    await tab.goto("http://localhost/")
+    assert tab.errors == []
+
+
+@pytest.fixture
+async def chat(server, page):
+    return await Chat.open(page, server)
 
 
 async def check(card):
@@ -83,14 +98,18 @@ async def test_a_cut_request_has_no_allow_and_a_question_takes_an_answer(server,
     await expect(card.part(".request")).to_have_count(3)
     for request in (await card.part(".request").all())[:2]:
         await expect(request.get_by_role("button")).to_have_text(["Deny", "Open in the console"])
+    on_change = """new MutationObserver(() => (window.pointer ??= getComputedStyle(requests.querySelector('button'))
+        .pointerEvents)).observe(requests, {childList: true})"""
+    await card.frame.evaluate(on_change)
     await card.button("Coffee").click()
     await expect(card.part(".request")).to_have_count(2)
+    assert await card.frame.evaluate("pointer") == "none"  # or a double click would answer the next one too
     answered = (await chat.call("get", id=run.id))["structuredContent"]["interactions"][-1]
     assert (answered["decision"], answered["message"]) == ("allow", "Coffee")
 
 
-async def test_scopes_bind_it_and_it_does_not_insist(home, server, open_page):
-    chat = await Chat.open(await open_page(TALL), server, server.token("narrow", {Scope.AGENTS_WRITE}))
+async def test_scopes_bind_it_and_it_does_not_insist(home, server, page):
+    chat = await Chat.open(page, server, server.token("narrow", {Scope.AGENTS_WRITE}))
     card = await chat.start("ASK sh -c 'touch made'\nHANG")
     await card.button("Allow").click()
     await expect(card.part("#problem")).to_contain_text("agents:approve")
@@ -146,9 +165,7 @@ async def test_it_stops_reading_when_hidden_cut_off_or_torn_down(chat):
 async def test_only_the_newest_card_of_a_run_stays_live(chat, same_origin):
     # In a shadow tree, as in a view of its own, a frame cannot be reached through the page.
     if same_origin:
-        await chat.page.evaluate(
-            "() => { const {body} = document; body.append = body.append.bind(body.attachShadow({mode: 'open'})) }"
-        )
+        await chat.page.evaluate("place = document.body.attachShadow({mode: 'open'})")
     shown = {"same_origin": same_origin}
     other = await chat.start("SAY other\nHANG", waitSeconds=0, shown=shown)
     first = await chat.start("HANG", waitSeconds=0, shown=shown)
@@ -177,7 +194,7 @@ async def test_it_finds_its_run_again_after_a_reload(chat):
         {"viewState": saved},
         {"before": in_chatgpt, "can": {"serverTools": {}}},
         {"result": {"content": card.result["content"]}},
-        {"arguments": card.arguments},
+        {"arguments": card.arguments, "result": {"content": []}},
         {"arguments": {"operation": "status", "sessionId": card.run["sessionId"]}},
         {"arguments": {"operation": "respond", "interactionId": card.run["pending"][0]["id"]}},
     ]
@@ -186,15 +203,21 @@ async def test_it_finds_its_run_again_after_a_reload(chat):
         await reloaded.shows(".request", "touch made")
         await reloaded.remove()
 
+    # A call that still waits has no reply either, and the reply decides once it comes.
+    waiting = await chat.show(card.arguments)
+    await waiting.shows(".request", "touch made")
+    await waiting.notify("tool-result", await chat.call(SESSION, operation="start"))
+    await expect(waiting.part("main > :visible")).to_have_text([re.compile("target")])
+
     unknown = await chat.show(card.arguments | {"operationId": "second"})
     await unknown.shows("#line", "has lost its reply")
     assert await unknown.pass_time() == []
 
 
-async def test_it_follows_a_fix_round_to_the_verdict(home, open_page):
+async def test_it_follows_a_fix_round_to_the_verdict(home, page):
     home.config["workspaces"]["shop"]["checks"] = {"fixed": "test -e fixed"}
     async with serving(home, database_url="memory://", tool_names="plain") as server:
-        chat = await Chat.open(await open_page(TALL), server)
+        chat = await Chat.open(page, server)
         card = await chat.start("RUN touch first\nROUND 1 ASK sh -c 'touch fixed'", fixRounds=1)
         await card.shows(".request", "touch fixed")
         await card.button("Allow").click()

@@ -82,7 +82,7 @@ async def test_a_run_is_followed_from_its_start_through_an_approval_to_its_diff(
 
         await expect(card.locator("#diff .added")).to_have_text("+marzipan")
         await expect(card.locator(".pill")).to_have_text("Completed")
-        await expect(card.locator("#end h2")).to_have_text(["Checks passed", "1 file changed"])
+        await expect(card.locator("#end h2")).to_have_text(["Checks passed", "The agent's answer", "1 file changed"])
         await expect(card.locator("#end .words")).to_have_text("It is **in**.")
         async with page.context.expect_page() as opened:
             await card.get_by_role("button", name="Open in the console").click()

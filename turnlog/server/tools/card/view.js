@@ -10,7 +10,7 @@ const UNRULY = /([\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069])\1*/gu;
 const STORED_CUT = "\n[cut: too long to show whole]";
 const STORED_LINE_CHARS = 2000;
 const FILES_SHOWN = 12;
-// A new request may appear under the pointer, where the second half of a double click would answer it unread.
+// Another request may come to lie under the pointer, where the second half of a double click would answer it unread.
 const ARMING_MS = 600;
 
 const isLive = (run) => ["queued", "running", "waiting"].includes(run.status);
@@ -89,13 +89,14 @@ function lineOf(reply) {
 function headOf(run) {
   const facts = [run.provider, run.workspace, run.machine, run.toolCallCount && counted(run.toolCallCount, "call")];
   if (!isLive(run) && run.durationMs !== undefined) facts.push(duration(run.durationMs));
-  return { title: run.title ?? run.id, status: run.status, facts: facts.filter(Boolean).join(" · ") };
+  const tone = run.status === "completed" && run.verdict && run.verdict !== "passed" ? "muted" : run.status;
+  return { title: run.title ?? run.id, status: run.status, tone, facts: facts.filter(Boolean).join(" · ") };
 }
 
-function head({ title, status, facts }) {
+function head({ title, status, tone, facts }) {
   return [
     el("div.grow", el("h1.clipped", title), el("p.muted", facts)),
-    el(`span.pill.${status}`, STATUS[status] ?? status),
+    el(`span.pill.${tone}`, STATUS[status] ?? status),
   ];
 }
 
@@ -116,12 +117,14 @@ function callList(calls) {
   return Object.assign(el("ul", calls.map(row)), { ariaLabel: "Latest calls" });
 }
 
-function patch(text) {
+/** A `brief` one leaves out the lines of a file's header that only repeat its name, or name its blobs. */
+function patch(text, brief = false) {
   const kinds = { "+": ".added", "-": ".removed", "@": ".hunk" };
   let inHeader = false;
   const lines = text.replace(/\n$/, "").split("\n").map((line) => {
     const opens = line.startsWith("diff --git ");
     inHeader = opens || (inHeader && !line.startsWith("@@"));
+    if (brief && inHeader && /^(index|---|\+\+\+) /.test(line)) return null;
     return exact(`span${opens ? ".file" : inHeader ? ".muted" : kinds[line[0]] ?? ""}`, line);
   });
   return el("pre.patch", lines);
@@ -181,16 +184,21 @@ function request(ask, run, { respond, open }) {
     if (options.length) node.append(el("div.buttons", options.map((each) => button("", each, () => answer("allow", each)))));
     node.append(field, el("div.buttons", button(".primary", question ? "Answer" : "Allow", allow), deny));
   }
-  enable(false);
-  setTimeout(enable, ARMING_MS, true);
   return node;
 }
+
+let arming;
 
 /** A request stays as it is while it is open, with what was typed into it. */
 function drawRequests(asks, run, actions) {
   const place = document.getElementById("requests");
   const wanted = new Map(asks.map((ask) => [`${ask.id} ${isCut(ask)}`, ask]));
-  for (const node of [...place.children]) if (!wanted.delete(node.key)) node.remove();
+  const gone = [...place.children].filter((node) => !wanted.delete(node.key));
+  if (!gone.length && !wanted.size) return;
+  place.classList.add("moving");
+  clearTimeout(arming);
+  arming = setTimeout(() => place.classList.remove("moving"), ARMING_MS);
+  for (const node of gone) node.remove();
   for (const [key, ask] of wanted) place.append(Object.assign(request(ask, run, actions), { key }));
 }
 
@@ -217,7 +225,7 @@ function ending({ error, verdict, result, truncated, revertedBy, receipt = {} })
     error && el("p.note.failed", error.message),
     verdict && el("div", el(`h2.${verdict}`, VERDICT[verdict]), el("ul", checks.map(check))),
     warnings.map((warning) => el("p.note.caution", warning)),
-    result && scrolling(el("p.words", result), "The agent's answer"),
+    result && el("div", el("h2", "The agent's answer"), scrolling(el("p.words", result), "The agent's answer")),
     truncated && el("p.muted", "Some of this was cut to fit. The console has all of it."),
     revertedBy && el("p.note.caution", "These changes have since been reverted, in whole or in part."),
     (count !== undefined || listed.length) && el(
@@ -249,7 +257,7 @@ function render({ line, run, calls, fresh, continued, diff, problem, stopping, r
   drawRequests(live && (fresh || !host.can.serverTools) ? run.pending ?? [] : [], run, actions);
   draw("end", shown && !live && run, ending);
   draw("diff", shown && diff?.text && diff, ({ text, nextCursor }) => [
-    scrolling(patch(text), "Diff"),
+    scrolling(patch(text, true), "Diff"),
     nextCursor && el("p.muted", "This is the start of the diff. The console has all of it."),
   ]);
   draw("problem", !replaced && problem, ({ text, retry }) => [
