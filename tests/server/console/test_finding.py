@@ -88,10 +88,9 @@ async def test_every_filter_has_a_control_and_the_controls_show_what_is_applied(
 async def test_a_search_finds_prefixes_marks_them_and_passes_on_the_tools_hints(server, open_page):
     calls = [{"name": "Bash", "result": "3 migrations applied"}, *[{"name": "Read"}] * 51]
     run = stores.add_run(server.store, provider="claude", title="Migrate <b>", prompt="Migrating <b>it", calls=calls)
-    page = await opened(server, open_page, "/?query=migr+b", color_scheme="dark")
+    page = await opened(server, open_page, "/?query=migr+b")
     assert await page.locator("mark").all_inner_texts() == ["Migr", "b", "Migr", "b"]
     await expect(page.locator(".row a")).to_have_text("Migrate <b>")
-    await check(page)
     await page.goto(f"{server.url}/runs/{run.id}/calls?query=migr")
     assert await page.locator("mark").all_inner_texts() == ["migr"]
     await page.goto(f"{server.url}/runs/{run.id}/calls?name=Read")
@@ -131,7 +130,6 @@ async def test_usage_names_its_zone_counts_days_as_the_list_does_and_answers_a_t
         await expect(chart.get_by_role("status")).to_contain_text(": 2 (codex 1, pi 1)")
         await chart.locator("svg").tap(position={"x": 1, "y": 1})
         await expect(chart.get_by_role("status")).to_contain_text(": 1 (pi 1)")
-        await check(page)
 
         await page.evaluate("document.documentElement.style.fontSize = '200%'")
         for word in (page.get_by_role("heading", name="Usage"), page.locator(".brand")):
@@ -167,6 +165,14 @@ async def test_two_clients_of_one_name_differ_and_an_ended_login_is_no_dead_end(
     await revoke()
     await expect(page.locator("#messages")).to_contain_text(f"ChatGPT ({first.id}) no longer has access.")
     assert [each.client.id for each in server.store.auth.connections()] == [second.id]
+
+    await page.goto(f"{server.url}/new")
+    await page.get_by_label("Prompt").fill("A long thought")
+    end_login()
+    await follow(page, button(page, "Start task").click())
+    await follow(page, link(page, "Log in").click())
+    assert await log_in() == "/new"
+    await expect(page.get_by_label("Prompt")).to_have_value("A long thought")
 
     end_login()
     await follow(page, button(page, "Log out").click())

@@ -25,13 +25,41 @@ function restoreDraft() {
   }
 }
 
+const loginToken = () => document.querySelector("[name=csrf]").value;
+
+/** A prompt that is sent after the login has ended is refused unread, so no reply can bring it back. */
+function keepSent() {
+  try {
+    sessionStorage.setItem("sent", JSON.stringify([location.pathname, loginToken(), promptField().value]));
+  } catch {
+    // as for a draft
+  }
+}
+
+/** The next page is that prompt's reply, unless it belongs to another login. */
+function restoreSent() {
+  try {
+    const [path, token, text] = JSON.parse(sessionStorage.getItem("sent")) ?? [];
+    sessionStorage.removeItem("sent");
+    if (path !== location.pathname || token === loginToken() || !promptField()) return;
+    promptField().value = text;
+    keepDraft();
+  } catch {
+    // none was stored
+  }
+}
+
 addEventListener("pageshow", restoreDraft);
+addEventListener("pageshow", restoreSent);
 document.addEventListener("input", (event) => event.target === promptField() && keepDraft());
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (event.defaultPrevented) return;
-  if (form.elements.prompt) keepDraft(""); // a refusal brings it back
+  if (form.elements.prompt) {
+    keepSent();
+    keepDraft(""); // a refusal brings it back
+  }
   if (!form.matches("[data-in-place]")) return;
   event.preventDefault();
   sendInPlace(form, event.submitter);
