@@ -5,6 +5,7 @@ import json
 import mcp
 import pytest
 
+from tests.capabilities.subagents.files.test_reading import PNG
 from tests.server.hosts.fixtures import DOCUMENTS, HOSTS
 from tests.server.hosts.programs import PATIENT, run
 from tests.support.agents import agent_environment, pinned
@@ -63,6 +64,18 @@ async def test_an_agent_that_calls_through_a_tunnel_is_still_known_as_one(delega
                 parent = await host.respond(parent, "allow")
             children = (await host.call("list", callerRunId=parent["id"]))["runs"]
     assert [child["provider"] for child in children] == ["standin"], parent
+
+
+async def test_an_image_reaches_the_model_of_codex(server, model, tmp_path):
+    (tmp_path / "shop/shot.png").write_bytes(PNG)
+    where = {"env": agent_environment("codex", tmp_path / "host", model), "cwd": tmp_path / "host"}
+    config = tmp_path / "host/.codex/config.toml"
+    config.write_text(
+        f'{config.read_text()}\n[mcp_servers.turnlog]\nurl = "{server.url}/mcp"\nrequired = true\n'
+        f'startup_timeout_sec = 90\nhttp_headers.Authorization = "Bearer {server.token()}"\n'
+    )
+    await run("codex", "exec", "--skip-git-repo-check", "-m", "scripted", 'CALL get {"file": "shot.png"}', **where)
+    assert "data:image/png;base64,iVBOR" in json.dumps(model.requests[-1].body["input"][-1])
 
 
 async def test_claude_code_signs_in_and_delegates_to_codex(server, model, tmp_path):

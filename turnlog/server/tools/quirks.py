@@ -35,11 +35,19 @@ async def suit_host(settings: Settings, request: Request, call_next: CallNext) -
         (card,) = result["contents"]
         text = card["text"].replace(calling(DOTTED_NAME), calling(PLAIN_NAME))
         return {**result, "contents": [card | {"text": text}]}
+    if request.method == "tools/call" and _hides_image(request, result):
+        return {name: value for name, value in result.items() if name != "structuredContent"}
     if request.method == "tools/call" and request.request and steps_up_over_http():
         for challenge in result.get("_meta", {}).get(_CHALLENGE, ()):
             body = {"error": "insufficient_scope", "error_description": result["structuredContent"]["error"]["message"]}
             request.request.scope[HTTP_REFUSAL] = JSONResponse(body, 403, {"WWW-Authenticate": challenge})
     return result  # type: ignore[no-any-return]
+
+
+def _hides_image(request: Request, result: Json) -> bool:
+    """Codex shows its model nothing else of a result that has `structuredContent`, and does not miss that."""
+    is_codex = "x-codex-turn-metadata" in (request.meta or {})
+    return is_codex and any(block["type"] == "image" for block in result.get("content", ()))
 
 
 def steps_up_over_http() -> bool:
