@@ -31,7 +31,7 @@ from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.machines import Machine
 from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, RunFilter, SessionFilter
-from turnlog.model.records import Decision, Part, Receipt, Worktree
+from turnlog.model.records import Decision, Part, Receipt, Usage, Worktree
 from turnlog.model.turns import JobResult, Submit
 from turnlog.model.updates import Append, RunUpdate
 
@@ -85,7 +85,7 @@ def populate(store, owner=OWNER):
     add_turn(store, a_session("ses_idle", title="needle"), "run_done", owner=owner, prompt="needle", files=[b"png"])
     add_turn(store, a_session("ses_job"), "run_job", owner=owner)
     add_run(store, "run_lone", owner=owner, calls=[{"id": "call_lone", "result": "needle"}])
-    add_run(store, "run_unlisted", owner=owner, end={"receipt": Receipt()})
+    add_run(store, "run_unlisted", owner=owner, end={"receipt": Receipt()}, model="m", usage=Usage(1, 0, 1))
     start_turn(store, a_session("ses_live"), "run_live", owner=owner, key="key", fingerprint="print")
     queue_turn(store, a_session("ses_queued"), "run_queued", owner=owner)
     granted = an_interaction("run_live", "int_granted", grants=("g",), answer=an_answer(Decision.ALLOW_SESSION))
