@@ -13,7 +13,7 @@ ROOT = Path(turnlog.__file__).parent
 SHAPES = [shape for module in (shapes, reading) for shape in vars(module).values() if is_typeddict(shape)]
 KEYS = {key for shape in SHAPES for key in shape.__annotations__}
 READERS = ("cli/agents/*.py", "cli/history/*.py", "cli/output/*.py", "server/console/*.py", "server/tools/tasks.py")
-NO_REPLY = re.compile(r"\.(form|environ|headers|cookies|attrs|query_params)$|^(form|given|filters|sections)$")
+NO_REPLY = re.compile(r"\.(form|given|environ|headers|cookies|attrs|query_params)$|^(form|given|filters|sections)$")
 
 
 def asked_keys(path):
