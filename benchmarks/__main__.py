@@ -22,7 +22,7 @@ from .sizes import SIZES, Size
 ROOT = Path(__file__).resolve().parents[1]
 BENCHMARKS = (
     *("reads", "recording", "plugin", "relay", "turns", "starting", "streaming", "flood", "endurance"),
-    *("queues", "machines", "receipts", "publishing", "blame", "importing", "redaction"),
+    *("queues", "machines", "receipts", "publishing", "blame", "importing", "redaction", "console"),
 )
 _RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end results -->)", re.DOTALL)
 

@@ -5,6 +5,7 @@ from http.client import HTTPConnection
 from tests.support import stores
 from turnlog.auth.keys import Key, digest, new_key
 from turnlog.auth.owner import LOGIN_AGE, LOGIN_COOKIE
+from turnlog.auth.passwords import set_password
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER
@@ -41,9 +42,11 @@ def _session(store, turns):
 
 def figures(bench):
     home, key, long = servers.home_on(bench.folder()), new_key(Key.LOGIN), min(1000, 5 * bench.size.turns)
-    with servers.turnlog(home) as server, opened_store(home.settings()) as store:
+    with opened_store(home.settings()) as store:
         sessions = [_session(store, turns) for turns in (long, _SHORT)]
-        store.auth.open_login(digest(key), store.auth.password_hash(), store.now() + LOGIN_AGE)
+        set_password(store.auth, "a password for the benchmark")
+        assert store.auth.open_login(digest(key), store.auth.password_hash(), store.now() + LOGIN_AGE)
+    with servers.turnlog(home) as server:
         browser = HTTPConnection("127.0.0.1", server.port)
 
         def read(session_id):

@@ -25,6 +25,7 @@ ROWS = {
     "blame": 2,
     "importing": 4,
     "redaction": 4,
+    "console": 1,
 }
 
 
