@@ -8,7 +8,7 @@ import anyio.to_thread
 from turnlog.model.access import Caller
 
 from ..history.query.queries import Queries
-from ..history.query.replies.shapes import OperationReply
+from ..history.query.replies.shapes import Description, OperationReply
 from ..history.query.replies.truncation import fit
 from ..history.reader import Reader
 from .admission.arguments import Operation, SessionArguments
@@ -52,6 +52,10 @@ class Agents:
         if submit := self._submitters.get(args.operation):
             return await submit(caller, args)
         return await self._handlers[args.operation](caller, args), None
+
+    async def choices(self) -> Description:
+        """What `describe` gives, for a form: without git's status, for which every machine would have to be asked."""
+        return await anyio.to_thread.run_sync(lambda: self._overview.overview(with_git=False))
 
     async def _describe(self, caller: Caller, args: SessionArguments) -> OperationReply:
         overview = await anyio.to_thread.run_sync(self._overview.overview)

@@ -45,7 +45,7 @@ def targets_of(described: Description) -> Targets:
 
 async def show_new(request: ConsoleRequest) -> Response:
     """`like` names a run whose task is to be given again, and `fromSessionId` a session that is to be reviewed."""
-    described = await request.perform("describe")
+    described = await request.web.runtime.agents.choices()
     latest = (await request.list_runs(client="console", trigger="subagent", limit=1))["runs"]
     usual: Json = {"target": latest[0].get("provider"), "workspace": latest[0].get("workspace")} if latest else {}
     if like := request.query("like"):
@@ -86,7 +86,7 @@ async def follow_up(request: ConsoleRequest, session: SessionView, branch_from: 
         return None
     named = request.form.get("parentRunId") or request.query("branch") or branch_from
     parent = await _turn(request, session["id"], named) if named else None
-    targets = {} if request.is_refresh else targets_of(await request.perform("describe"))
+    targets = {} if request.is_refresh else targets_of(await request.web.runtime.agents.choices())
     return FollowUp(_agent_of(parent) if parent else session.get("profile") or session["provider"], parent, targets)
 
 

@@ -67,4 +67,4 @@ async def act(request: ConsoleRequest) -> Response:
     address = "/runs/{}".format
     if request.form.get("operation") == "resume" and (session_id := run.get("sessionId")):
         return await prompts.resume(request, session_id, address)
-    return await actions.act_on(request, run, address(run["id"]), address)
+    return await actions.act_on(request, run, request.link(), address)

@@ -76,12 +76,15 @@ def _side_branch_end(page: TurnPage) -> str | None:
     return turns[-1].id
 
 
-def _may_publish(request: ConsoleRequest, page: TurnPage) -> bool:
-    """Only its own machine knows a workspace's settings, so another machine's session has the button."""
-    runtime, session = request.web.runtime, page.session
-    workspace = runtime.config.workspaces.get((session.get("workspace") or "").partition("@")[0])
-    elsewhere = any(turn.run.get("machine") not in (None, runtime.config.machine_name) for turn in page.turns)
-    return bool(session.get("worktree") and (elsewhere or (workspace and workspace.remote)))
+async def _may_publish(request: ConsoleRequest, page: TurnPage) -> bool:
+    session, runtime = page.session, request.web.runtime
+    if not (runtime.delegates and session.get("worktree") and session["status"] == "idle" and page.turns):
+        return False
+    name, machine = (session.get("workspace") or "").partition("@")[0], page.turns[-1].run.get("machine")
+    return any(
+        each.get("publishes") and each["name"].partition("@")[0] == name and each.get("machine") in (None, machine)
+        for each in (await runtime.agents.choices())["workspaces"]
+    )
 
 
 async def show(request: ConsoleRequest) -> Response:
@@ -100,7 +103,7 @@ async def show(request: ConsoleRequest) -> Response:
         stretches={turn.run["id"]: _stretches(turn) for turn in page.turns},
         steps=LATEST.items,
         patterns=patterns,
-        publishes=_may_publish(request, page),
+        publishes=await _may_publish(request, page),
         patch=await request.unless_damaged(diff),
         follow_up=await prompts.follow_up(request, page.session, _side_branch_end(page)),
     )

@@ -97,7 +97,7 @@ class Overview(Locator):
         except TurnlogError:
             return {}
 
-    def overview(self) -> Description:
+    def overview(self, *, with_git: bool = True) -> Description:
         catalog = self._catalog
         loaded, now = load_profiles(catalog.config), self._store.now()
         bare, *others = catalog.machines()
@@ -118,10 +118,11 @@ class Overview(Locator):
             for each in machine.providers
             if machine is here or not each.problem or all(other.problem for other in machine.providers)
         ]
+        asked = working if with_git else []
         with ThreadPoolExecutor(len(working)) as threads:
-            git = dict(zip((each.id for each in working), threads.map(self._git_statuses, working), strict=True))
+            git = dict(zip((each.id for each in asked), threads.map(self._git_statuses, asked), strict=True))
         workspaces = [
-            _workspace_view(place, on(place.machine), git[place.machine.id].get(place.workspace.path), now)
+            _workspace_view(place, on(place.machine), git.get(place.machine.id, {}).get(place.workspace.path), now)
             for place in places_on(machines)
         ]
         return present(
