@@ -1,6 +1,7 @@
 """The thinnest MCP client over HTTP. The SDK's costs more than a server does, which would flatter every ratio."""
 
 import json
+import select
 import socket
 import time
 
@@ -39,15 +40,19 @@ class _Response:
 
 
 class Wire:
-    """One connection, kept alive."""
+    """One connection, kept alive. A server closes one that has been idle, so it is then opened again, untimed."""
 
     def __init__(self, port, token):
-        self._socket = socket.create_connection(("127.0.0.1", port), _PATIENCE)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._port = port
+        self._connect()
         self._head = (
             f"POST /mcp HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nAuthorization: Bearer {token}\r\n"
             "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         )
+
+    def _connect(self):
+        self._socket = socket.create_connection(("127.0.0.1", self._port), _PATIENCE)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def close(self):
         self._socket.close()
@@ -61,6 +66,9 @@ class Wire:
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
         request = f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
         parser = httptools.HttpResponseParser(response := _Response())
+        if select.select([self._socket], [], [], 0)[0]:
+            self.close()
+            self._connect()
         began = time.perf_counter()
         self._socket.sendall(request)
         while not response.complete:
