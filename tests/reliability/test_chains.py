@@ -29,7 +29,7 @@ async def test_a_kill_around_a_hand_over_repeats_no_prompt_and_strands_no_waiter
     """The first two are the limited turn's end, and the others its continuation's steps, from before its claim."""
     home.add_standin("second")
     task = f"Use {SECRET}\nSAY begun\nWAIT {home.root}/go\nLIMIT standin\nSAY done"
-    server = servers.start()
+    server = servers.start("no_claim_past_publish")
     async with server.host(servers.token) as host:
         first = await host.begin(task, onLimit="second", attachments=[attachment(NOTES)])
         await host.output_shows(first, "begun")

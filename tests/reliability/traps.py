@@ -35,6 +35,17 @@ def crash_points():
     crashpoints.reached, FileLogs.write, SqlTurns.claim_turns = _trap, write_log, claim_turns
 
 
+def no_claim_past_publish():
+    """The supervisor can claim what an end has freed before the thread that published it reaches its point."""
+    claim = SqlTurns.claim_turns
+
+    def claim_turns(*arguments):
+        _trap("publish")
+        return claim(*arguments)
+
+    SqlTurns.claim_turns = claim_turns
+
+
 def no_polls():
     """Only a signal ends a wait."""
     wait = AsyncSubscription.wait
