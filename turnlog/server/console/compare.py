@@ -3,13 +3,13 @@
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.queries import Queries
-from turnlog.capabilities.history.query.transcripts.turns import Span
+from turnlog.capabilities.history.query.transcripts.turns import TurnRange
 from turnlog.model.records import Json
 
 from .request import CONSOLE, ConsoleRequest
 
 _USUAL, _MOST = 3, 6
-_ENDS = Span(items=0)
+_ENDS = TurnRange(items=0)
 
 
 async def show(request: ConsoleRequest) -> Response:

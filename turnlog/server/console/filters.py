@@ -46,7 +46,7 @@ _VALUES: dict[str, dict[str, str]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
+class FilterControl:
     name: str
     value: str
     options: Mapping[str, str] | None = None
@@ -112,18 +112,18 @@ class Filters:
         path: str = self._request.http.scope["path"]
         return f"{path}?{query}" if query else path
 
-    def controls(self, values: Mapping[str, Sequence[str]]) -> dict[str, Control]:
+    def controls(self, values: Mapping[str, Sequence[str]]) -> dict[str, FilterControl]:
         """For all but `query`. `values` has what to offer for the filters that take names."""
         controls = [self._choice("days", {"": "Any time"} | _PERIODS)]
         names = [name for name in dict.fromkeys((*_LEADING, *self._declared)) if name in self._declared]
         controls += [self._control(name, self._declared[name], values) for name in names if name != "query"]
         return {each.name: each for each in controls}
 
-    def _control(self, name: str, declared: Filter, values: Mapping[str, Sequence[str]]) -> Control:
+    def _control(self, name: str, declared: Filter, values: Mapping[str, Sequence[str]]) -> FilterControl:
         value, texts = self.given.get(name, ""), _VALUES.get(name, {})
-        anything = {"": f"Any {Control(name, value).label.lower()}"}
+        anything = {"": f"Any {FilterControl(name, value).label.lower()}"}
         if name == "match":
-            return Control(name, "", texts) if self.match == Match.PREFIX else self._choice(name, texts)
+            return FilterControl(name, "", texts) if self.match == Match.PREFIX else self._choice(name, texts)
         if declared.kind is YES_NO:
             return self._choice(name, {"": "Either", "true": "Yes", "false": "No"})
         if declared.choices:
@@ -131,13 +131,13 @@ class Filters:
         if declared.field and declared.field in values:
             return self._choice(name, anything | {each: texts.get(each, each) for each in values[declared.field]})
         if declared.kind is TIME and _fits_date_field(value):
-            return Control(name, value, type="date")
-        return Control(name, value, example=_EXAMPLES.get(name, ""))
+            return FilterControl(name, value, type="date")
+        return FilterControl(name, value, example=_EXAMPLES.get(name, ""))
 
-    def _choice(self, name: str, options: dict[str, str]) -> Control:
+    def _choice(self, name: str, options: dict[str, str]) -> FilterControl:
         """What is applied is always among its options."""
         value = self.given.get(name, "")
-        return Control(name, value, options | {value: options.get(value, value)})
+        return FilterControl(name, value, options | {value: options.get(value, value)})
 
 
 def _fits_date_field(value: str) -> bool:

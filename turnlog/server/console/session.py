@@ -12,7 +12,7 @@ from turnlog.capabilities.history.query.replies import views
 from turnlog.capabilities.history.query.replies.shapes import CallView, InteractionView, OperationReply
 from turnlog.capabilities.history.query.texts.session_diffs import NO_DIFF
 from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Item, Request, Words
-from turnlog.capabilities.history.query.transcripts.turns import LATEST, ShownTurn, Span, TurnPage
+from turnlog.capabilities.history.query.transcripts.turns import LATEST, ShownTurn, TurnPage, TurnRange
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import counted
 
@@ -90,7 +90,7 @@ async def _may_publish(request: ConsoleRequest, page: TurnPage) -> bool:
 async def show(request: ConsoleRequest) -> Response:
     """`turn` is the turn to open at, and `from` the step of it to begin with. `until` ends a page of earlier turns."""
     session_id, read = request.subject_id, request.reader.read
-    span = Span(first=request.query("turn"), last=request.query("until"), from_item=request.number("from"))
+    span = TurnRange(first=request.query("turn"), last=request.query("until"), from_item=request.number("from"))
     page = await read(Queries.turn_page, CONSOLE, session_id, span)
     patterns: dict[str, str | None] = {}
     for run in (turn.run for turn in page.turns if turn.run.get("pending")):

@@ -27,7 +27,7 @@ from turnlog.capabilities.history.query.arguments import GetArguments
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Prompt, Request, Words
-from turnlog.capabilities.history.query.transcripts.turns import Span
+from turnlog.capabilities.history.query.transcripts.turns import TurnRange
 from turnlog.capabilities.history.record.recorder import Recorder
 from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
 from turnlog.capabilities.history.upkeep.export import Export
@@ -90,7 +90,7 @@ def play(store, events, outcome=COMPLETED, *, session=None, id="run_1", change=l
 
 
 def turn_page(store, **options):
-    return Queries(store, None, Redactor()).turn_page(TESTER, "ses_1", Span(**options))
+    return Queries(store, None, Redactor()).turn_page(TESTER, "ses_1", TurnRange(**options))
 
 
 def told(turn):

@@ -108,7 +108,7 @@ class Queries:
     def whole_run(self, caller: Caller, run_id: str, chars: int) -> text_pages.WholeRun:
         return text_pages.whole_run(self._for(caller, "read history"), caller, run_id, chars)
 
-    def turn_page(self, caller: Caller, session_id: str, span: turns.Span = turns.LATEST) -> turns.TurnPage:
+    def turn_page(self, caller: Caller, session_id: str, span: turns.TurnRange = turns.LATEST) -> turns.TurnPage:
         return turns.turn_page(self._current(), caller, session_id, span)
 
     def surroundings(self, caller: Caller, run_id: str) -> turns.Surroundings:

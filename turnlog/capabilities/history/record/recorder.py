@@ -20,7 +20,7 @@ from ..redaction.redactor import Redactor
 from .commits import GAP_WARNING
 from .known_calls import KnownCalls
 from .receipts import unapproved_calls
-from .texts import OUTPUT_CUT, LastMessage, Log, Messages
+from .texts import OUTPUT_CUT, GrowingText, LastMessage, Messages
 
 # What a source may send is unbounded. These keep a run's memory, and its slim rows, bounded.
 _TITLE_CHARS = 80
@@ -73,7 +73,7 @@ class Recorder:
         self.clock = clock
         self._at = run.started_at or run.created_at
         self._facts: dict[str, Any] = {}
-        self._logs: dict[Part, Log] = {}
+        self._logs: dict[Part, GrowingText] = {}
         self._answer = LastMessage()
         self._messages: Messages | None = None
         self._held_up = False
@@ -207,7 +207,7 @@ class Recorder:
         return replace(failure, message=self._clean(failure.message, _LINE_CHARS))
 
     def _log(self, text: str, part: Part = Part.OUTPUT, *, own_line: bool = False) -> None:
-        log = self._logs.get(part) or self._logs.setdefault(part, Log(part, self._redactor))
+        log = self._logs.get(part) or self._logs.setdefault(part, GrowingText(part, self._redactor))
         self.pending_bytes += log.add(f"\n{text}" if own_line and log.mid_line else text)
 
     def _say(self, text: str, *, new_message: bool) -> None:

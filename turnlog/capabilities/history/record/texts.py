@@ -15,7 +15,7 @@ _ANSWER_CUT = f"\n{_IN_OUTPUT}"
 OUTPUT_CUT = f"[cut: a run stores at most {limits.OUTPUT_BYTES // limits.MIB} MiB of output]"
 
 
-class Log:
+class GrowingText:
     """One of a run's growing texts."""
 
     def __init__(self, part: Part, redactor: Redactor) -> None:
@@ -60,7 +60,7 @@ class Log:
         return self._stream.feed(text)
 
 
-class Messages(Log):
+class Messages(GrowingText):
     """The part `words`. A message counts from its first character that is not blank."""
 
     def __init__(self, redactor: Redactor) -> None:

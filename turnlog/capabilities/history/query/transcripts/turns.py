@@ -22,7 +22,7 @@ _NEARBY = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Span:
+class TurnRange:
     """Which turns a page has, of a branch that holds the one that is named. By default, the active branch's latest."""
 
     first: str | None = None
@@ -35,7 +35,7 @@ class Span:
     """Where those of `first` begin instead."""
 
 
-LATEST = Span()
+LATEST = TurnRange()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,7 +108,7 @@ def _snapshots_since(session: Session, links: list[Link]) -> float:
     return max((link.created_at for link in links if link.trigger == Trigger.DISCARD), default=-1)
 
 
-def turn_page(sources: Sources, caller: Caller, session_id: str, span: Span) -> TurnPage:
+def turn_page(sources: Sources, caller: Caller, session_id: str, span: TurnRange) -> TurnPage:
     owner, session = caller.owner, sources.session(caller, session_id)
     links, named = sources.rows.list_links(owner, session_id), span.first or span.last
     branch = branch_of(links, session.active_run_id, named)
@@ -135,7 +135,7 @@ def turn_page(sources: Sources, caller: Caller, session_id: str, span: Span) -> 
 
 
 def _shown(
-    sources: Sources, owner: str, detail: RunDetail, span: Span, others: list[OtherBranch], snapshots_since: float
+    sources: Sources, owner: str, detail: RunDetail, span: TurnRange, others: list[OtherBranch], snapshots_since: float
 ) -> ShownTurn:
     run, read = detail.run, RunItems(sources.rows, owner, detail, _PAYLOAD_CHARS)
     steps = enumerate(item for item in read if not isinstance(item, Prompt))

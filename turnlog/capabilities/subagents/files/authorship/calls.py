@@ -26,7 +26,7 @@ class Certainty(StrEnum):
     """It may have been waiting its turn, or have left a process behind."""
 
 
-class Span(NamedTuple):
+class WritingSpan(NamedTuple):
     certainty: Certainty
     start: int
     end: int = FOREVER
@@ -36,7 +36,7 @@ class WritingCall(NamedTuple):
     """One with no spans never ran."""
 
     number: int
-    spans: tuple[Span, ...]
+    spans: tuple[WritingSpan, ...]
     paths: tuple[str, ...] = ()
     """The files that an edit names, as the CLI spelled them. Any other call can write anywhere."""
     command: str = ""
@@ -52,7 +52,7 @@ class WritingCall(NamedTuple):
 
     def then(self, certainty: Certainty, at: int, start: int | None = None) -> "WritingCall":
         """Its open span ends `at` that time, and another begins."""
-        return self._replace(spans=(*self.until(at).spans, Span(certainty, at if start is None else start)))
+        return self._replace(spans=(*self.until(at).spans, WritingSpan(certainty, at if start is None else start)))
 
 
 class Moment(NamedTuple):
@@ -117,9 +117,9 @@ class Calls:
         self._count += 1
         start = max(min(earliest, self.last_end) if event.timing is Timing.LATE else earliest, self._answered_at)
         if self._read_only and call.kind is not ToolKind.EDIT:
-            return WritingCall(self._count, (Span(Certainty.PERHAPS, start),))
-        lead = Span(Certainty.NEARLY, start, now.exact)
-        return WritingCall(self._count, (lead, Span(self._unasked, now.coarse)))
+            return WritingCall(self._count, (WritingSpan(Certainty.PERHAPS, start),))
+        lead = WritingSpan(Certainty.NEARLY, start, now.exact)
+        return WritingCall(self._count, (lead, WritingSpan(self._unasked, now.coarse)))
 
     @property
     def _unasked(self) -> Certainty:

@@ -26,7 +26,7 @@ from ..snapshots.file_state import FileState, parents
 from ..snapshots.folder import load, parse, save
 from ..snapshots.objects import Objects
 from ..snapshots.unrecorded import INVENTORY, Inventory, changed_since, take_inventory
-from .calls import FOREVER, Calls, Certainty, Moment, Span, WritingCall
+from .calls import FOREVER, Calls, Certainty, Moment, WritingCall, WritingSpan
 
 SECOND = 10**9
 
@@ -56,7 +56,7 @@ class Version(NamedTuple):
     """When its bytes were written, if that was earlier: it was then moved here, or copied with its time."""
 
 
-class _Entry(NamedTuple):
+class _TimelineEntry(NamedTuple):
     at: int
     phase: Phase
     looked_at: int
@@ -131,7 +131,7 @@ class Timeline:
         self._snapshot = snapshot
         self._seen = snapshot.seen
         self._room = capture.TOTAL_BYTES
-        self._unsaved = _Entry(0, Phase.WORKING, self.looked_at, 0, [], [])
+        self._unsaved = _TimelineEntry(0, Phase.WORKING, self.looked_at, 0, [], [])
         self._looks: deque[tuple[int, list[Version]]] = deque()
         self._ended_at: int | None = None
         self._saving = threading.Lock()
@@ -171,7 +171,7 @@ class Timeline:
             while self.calls.changed:
                 calls.append(self.calls.changed.popleft())
             latest = list({call.number: call for call in calls}.values())
-            self._unsaved = entry = _Entry(at, phase, looked_at, self.clock.lost, latest, versions)
+            self._unsaved = entry = _TimelineEntry(at, phase, looked_at, self.clock.lost, latest, versions)
             line = f"\n{json.dumps(entry)}".encode()  # on a line of its own, even after one that was cut off
             descriptor = os.open(self._directory / _FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             with os.fdopen(descriptor, "ab", buffering=0) as file:
@@ -198,23 +198,23 @@ class Evidence:
 
     @staticmethod
     def read(directory: Path, began: int) -> "Evidence":
-        last = _Entry(began, Phase.WORKING, began, 0, [], [])
+        last = _TimelineEntry(began, Phase.WORKING, began, 0, [], [])
         known: dict[int, WritingCall] = {}
         versions: list[Version] = []
         with suppress(FileNotFoundError), (directory / _FILE).open("rb") as lines:
-            for last in filter(None, (parse(_Entry, line) for line in lines)):
+            for last in filter(None, (parse(_TimelineEntry, line) for line in lines)):
                 known |= {call.number: call for call in last.calls}
                 versions += last.versions
         ended = last.phase is Phase.ENDED
         calls = [call.until(last.at) if ended else _cut_off(call, last.at) for call in known.values() if call.spans]
         if last.phase is Phase.WORKING:  # it may have gone on to calls that nobody heard of
-            calls.append(WritingCall(0, (Span(Certainty.PERHAPS, last.at),)))
+            calls.append(WritingCall(0, (WritingSpan(Certainty.PERHAPS, last.at),)))
         return Evidence(calls, last.looked_at, Clock(last.at, last.lost), ended, versions)
 
     @staticmethod
     def none(began: int) -> "Evidence":
         """For a run that turnlog 0.1.0 began, which kept no timeline: all of it counts as one call."""
-        return Evidence([WritingCall(0, (Span(Certainty.RUNNING, 0),))], began, Clock(began))
+        return Evidence([WritingCall(0, (WritingSpan(Certainty.RUNNING, 0),))], began, Clock(began))
 
 
 def _cut_off(call: WritingCall, at: int) -> WritingCall:

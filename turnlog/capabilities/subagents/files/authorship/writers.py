@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from ..snapshots.file_state import parents
-from .calls import Certainty, Span, WritingCall
+from .calls import Certainty, WritingCall, WritingSpan
 from .commands import names, place_of
 from .timeline import Version
 
@@ -22,7 +22,7 @@ class Author(StrEnum):
 class _Times:
     """The union of some spans."""
 
-    def __init__(self, spans: Iterable[Span]) -> None:
+    def __init__(self, spans: Iterable[WritingSpan]) -> None:
         self._starts: list[int] = []
         self._ends: list[int] = []
         for _, start, end in sorted(spans, key=lambda span: span.start):
@@ -49,7 +49,7 @@ class Writers:
         self._perhaps = _Times(span for span in free if span.certainty is Certainty.PERHAPS)
         self._possibly = _Times(free)
         self._any_call = _Times(s for call in calls for s in call.spans if s.certainty is not Certainty.PERHAPS)
-        self._edits: dict[str, list[Span]] = defaultdict(list)
+        self._edits: dict[str, list[WritingSpan]] = defaultdict(list)
         for call in calls:
             for place in (place_of(path, folder) for path in call.paths):
                 for spelling in {str(place), os.path.realpath(place)}:
@@ -86,10 +86,10 @@ class Writers:
             if any(span.certainty in (only or Certainty) for span in _meeting(call.spans, start, end)):
                 yield call.command
 
-    def _edits_of(self, path: str, start: int, end: int) -> Iterator[Span]:
+    def _edits_of(self, path: str, start: int, end: int) -> Iterator[WritingSpan]:
         for place in (path, *parents(path)) if self._edits else ():
             yield from _meeting(self._edits.get(f"{self.folder}/{place}".casefold(), ()), start, end)
 
 
-def _meeting(spans: Iterable[Span], start: int, end: int) -> Iterator[Span]:
+def _meeting(spans: Iterable[WritingSpan], start: int, end: int) -> Iterator[WritingSpan]:
     return (span for span in spans if span.start <= end and start <= span.end)

@@ -19,7 +19,7 @@ from .atomic_edits import obstacles
 from .merging import Unmergeable, merge
 
 
-class Refusal(TurnlogError):
+class RevertRefusal(TurnlogError):
     def __init__(self, run_id: str, why: str) -> None:
         super().__init__(Code.CONFLICT, f"{run_id} was not reverted, and nothing was touched: {why}")
 
@@ -59,7 +59,7 @@ def left_alone(record: RunRecord, chosen: set[str]) -> Iterator[str]:
 
 
 def plan(run_id: str, record: RunRecord, chosen: set[str], objects: Objects, *, dry_run: bool) -> Plan:
-    """Raises a `Refusal` that names every file in the way. Except in a dry run, it saves what will be overwritten."""
+    """Its `RevertRefusal` names every file in the way. Except in a dry run, it saves what will be overwritten."""
     disk, edits = Disk(Path(record.folder)), {}
     lost, entangled, changed, undone = [], [], [], []
     for path in sorted(path for path in chosen.intersection(record.edits) if _is_agents(record, path)):
@@ -92,7 +92,7 @@ def plan(run_id: str, record: RunRecord, chosen: set[str], objects: Objects, *, 
     if not (lost or entangled or changed):
         problems.append((list(obstacles(disk, edits)), "{} stands where a file or folder has to go. Move it away."))
     if why := " Also, ".join(sentence.format(named(paths)) for paths, sentence in problems if paths):
-        raise Refusal(run_id, f"{why} To revert only the other files, give their `paths`." if edits else why)
+        raise RevertRefusal(run_id, f"{why} To revert only the other files, give their `paths`." if edits else why)
     return Plan(edits, bool(undone))
 
 

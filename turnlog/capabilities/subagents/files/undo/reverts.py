@@ -21,7 +21,7 @@ from ..snapshots.folder import SnapshotFolder, load, save
 from ..snapshots.patches import describe
 from ..snapshots.receipts import Changes, Receipts, RunRecord
 from .atomic_edits import AtomicEdits, EditBatch, bookkeeping
-from .plans import Plan, Refusal, chosen_paths, left_alone, plan
+from .plans import Plan, RevertRefusal, chosen_paths, left_alone, plan
 
 
 class Reverts:
@@ -80,12 +80,12 @@ class Reverts:
     def _plan(self, owner: str, job: Job, record: RunRecord, chosen: set[str], snapshots: SnapshotFolder) -> Plan:
         run_id, folder = job.run_id or "", Path(record.folder)
         if not folder.is_dir() or folder.resolve() != folder:
-            raise Refusal(run_id, f"its folder {folder} is gone or has been moved.")
+            raise RevertRefusal(run_id, f"its folder {folder} is gone or has been moved.")
         self._active_runs.check_idle(owner, job.machine_id, folder)
         if not job.dry_run:
             self._atomic_edits.recover(folder)
         if overlapping := self._receipts.overlapping(record):
-            raise Refusal(
+            raise RevertRefusal(
                 run_id,
                 f"it overlapped another run that wrote in the same folder ({', '.join(overlapping)}), and their "
                 "changes cannot be told apart. Read its diff, and undo by hand what you do not want.",
@@ -115,7 +115,7 @@ def _has_more(run_id: str, record: RunRecord, snapshots: SnapshotFolder) -> bool
     """Whether any of the run's changes are still there, or may be."""
     try:
         return bool(plan(run_id, record, set(record.edits), snapshots.objects, dry_run=True).edits)
-    except Refusal:
+    except RevertRefusal:
         return True
 
 
