@@ -89,7 +89,7 @@ class PartReader:
     """One part of a run, session or call, read from where the last reading ended."""
 
     def __init__(self, history: "CommandHistory", subject_id: str, part: str, cursor: str | None = None) -> None:
-        self._read = partial(history.get, id=subject_id, part=part)
+        self._read = partial(history.part_page, id=subject_id, part=part)
         self._cursor = cursor
         self.whole = False
         """Whether all has been read and no more can come."""
@@ -98,16 +98,13 @@ class PartReader:
 
     def __iter__(self) -> Iterator[str]:
         """The text that has been stored since the last reading."""
-        from turnlog.capabilities.history.query.replies.hints import MORE
-
         while not self.whole:
             page = self._read(cursor=self._cursor)
-            self._cursor = page.get("nextCursor")
+            self._cursor = page.reply.get("nextCursor")
             self.whole = self._cursor is None
-            hint = page.get("next") or ""
-            if "diffId" in page and self.remark is None:
-                self.remark = f"diffId: {page['diffId']}. {hint.removesuffix(MORE)}".rstrip()
-            if page["text"]:
-                yield page["text"]
-            if not hint.endswith(MORE):
+            if "diffId" in page.reply and self.remark is None:
+                self.remark = f"diffId: {page.reply['diffId']}. {page.note or ''}".rstrip()
+            if text := page.reply["text"]:
+                yield text
+            if not page.more:
                 return

@@ -9,6 +9,7 @@ from turnlog.capabilities.history.query.arguments import GetArguments, ListArgum
 from turnlog.capabilities.history.query.blame.answers import Blame
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.replies.shapes import CallsReply, GetReply, ListReply, OperationReply
+from turnlog.capabilities.history.query.texts.parts import PartPage
 from turnlog.capabilities.history.query.texts.session_diffs import cannot_look
 from turnlog.capabilities.history.record.orphans import end_of_dead
 from turnlog.capabilities.history.record.publication import Publisher
@@ -95,6 +96,9 @@ class CommandHistory:
 
     def get(self, **arguments: Any) -> GetReply:
         return self._queries.get(self._caller, GetArguments.parse(_WHOLE | arguments))
+
+    def part_page(self, **arguments: Any) -> PartPage:
+        return self._queries.part_page(self._caller, GetArguments.parse(_WHOLE | arguments))
 
     def reconcile(self) -> None:
         """End the runs whose process has died. With no server running, nothing else would."""

@@ -93,8 +93,16 @@ class Queries:
         sources = self._current()
         arguments = ids.with_whole_ids(sources, caller, arguments)
         if arguments.part:
-            return parts.get_part(sources, self._diffs, caller, arguments, may_wait)
+            page = parts.get_part(sources, self._diffs, caller, arguments, may_wait)
+            return page if isinstance(page, NotYet) else page.reply
         return details.get(sources, caller, arguments, may_wait)
+
+    def part_page(self, caller: Caller, arguments: GetArguments) -> parts.PartPage:
+        """`get` with `part`, for a surface that words its own advice. It does not wait."""
+        sources = self._current()
+        page = parts.get_part(sources, self._diffs, caller, ids.with_whole_ids(sources, caller, arguments), False)
+        assert not isinstance(page, NotYet)
+        return page
 
     def whole_id(self, caller: Caller, typed: str) -> str:
         return ids.whole_id(self._sources, caller, typed)

@@ -54,11 +54,8 @@ class ShownFile:
     reply: FileReply
     image: str | None = None
     """In base64. It is no part of the reply, so `maxChars` does not limit it."""
-
-    @property
-    def remark(self) -> str:
-        """What `next` has to say to a person."""
-        return (self.reply.get("next") or "").removesuffix(MORE).strip()
+    remark: str = ""
+    """What to know about this page, on any surface. `next` adds how a model gets the following one."""
 
 
 class FileReader:
@@ -87,16 +84,13 @@ class FileReader:
         page = self._inspector.ask(replace(job, file=request)).page
         assert page
         more, changed = page.end < page.total, version not in ("", page.version)
-        reply = FileReply(
-            mimeType=page.mime_type,
-            totalBytes=page.total,
-            next=joined(_CHANGED if changed else None, _LEFT_OUT if page.left_out else None, MORE if more else None),
-        )
+        remark = joined(_CHANGED if changed else None, _LEFT_OUT if page.left_out else None)
+        reply = FileReply(mimeType=page.mime_type, totalBytes=page.total, next=joined(remark, MORE if more else None))
         if page.image is None:
             reply["text"] = page.text
         if more:
             reply["nextCursor"] = cursors.write((page.end, page.version))
-        return ShownFile(present(reply), page.image)
+        return ShownFile(present(reply), page.image, remark or "")
 
     def _job(self, caller: Caller, args: GetFileArguments) -> Job:
         store, catalog = self._queries.store, self._catalog

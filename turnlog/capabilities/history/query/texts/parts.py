@@ -1,5 +1,6 @@
 """`get` with `part`: one long text, a page at a time. These block."""
 
+from dataclasses import dataclass
 from functools import partial
 from textwrap import shorten
 
@@ -35,9 +36,20 @@ _OWNER_ALONE = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class PartPage:
+    """A reply, and the facts that its `next` words for a model."""
+
+    reply: GetReply
+    more: bool = False
+    """Whether more is stored already. The last page of a growing text has a cursor too."""
+    note: str | None = None
+    """What to know about a session's diff."""
+
+
 def get_part(
     sources: Sources, diffs: DiffFinder, caller: Caller, arguments: GetArguments, may_wait: bool
-) -> GetReply | NotYet:
+) -> PartPage | NotYet:
     assert arguments.id and arguments.part  # the arguments' own validation
     subject_id, part = arguments.id, arguments.part
     prefix = prefix_of(sources, subject_id)
@@ -46,7 +58,8 @@ def get_part(
         raise TurnlogError(Code.INVALID_REQUEST, f"{subject} has no part {part}. Choose from: {', '.join(parts)}.")
     if part == _TRANSCRIPT:
         read = transcripts.of_run if prefix is Prefix.RUN else transcripts.of_session
-        return read(sources, caller, subject_id, arguments, may_wait)
+        reply = read(sources, caller, subject_id, arguments, may_wait)
+        return reply if isinstance(reply, NotYet) else PartPage(reply, more="nextCursor" in reply)
     pager = _Pager(sources, caller, subject_id, Part(part), arguments)
     if prefix is Prefix.RUN:
         return pager.of_run(may_wait)
@@ -71,7 +84,7 @@ class _Pager:
         offset, self._pinned = self._cursors.read(arguments.cursor) or (0, "")
         self._offset = max(0, offset)
 
-    def of_run(self, may_wait: bool) -> GetReply | NotYet:
+    def of_run(self, may_wait: bool) -> PartPage | NotYet:
         # The run first and its text second: once the run has ended, nothing more can be appended.
         run = self._sources.run(self._caller, self._id)
         if self._part is Part.STDERR and run.trigger == Trigger.TOOL and not self._caller.sees_tracebacks:
@@ -85,7 +98,7 @@ class _Pager:
             return NotYet.of(run)
         return self.page(read, absent=f"No {self._part} until the run ends. {self._sources.hints.poll(run.id)}")
 
-    def of_session(self, diffs: DiffFinder, may_wait: bool) -> GetReply | NotYet:
+    def of_session(self, diffs: DiffFinder, may_wait: bool) -> PartPage | NotYet:
         session = self._sources.session(self._caller, self._id)
         live = self._sources.run(self._caller, session.live_run_id) if session.live_run_id else None
         if may_wait and live and keeps_session_working(live):
@@ -100,7 +113,7 @@ class _Pager:
             diff.read, head=head, note=diff.note and shorten(diff.note, self._max_chars // 4, placeholder="…")
         )
 
-    def of_call(self, may_wait: bool) -> GetReply | NotYet:
+    def of_call(self, may_wait: bool) -> PartPage | NotYet:
         call = self._sources.call(self._caller, self._id, 0).call
         awaited = call.status is CallStatus.RUNNING and self._part is Part.RESULT
         if may_wait and awaited and is_working(run := self._sources.run(self._caller, call.run_id)):
@@ -116,7 +129,7 @@ class _Pager:
         live: str | None = None,
         head: GetReply | None = None,
         note: str | None = None,
-    ) -> GetReply:
+    ) -> PartPage:
         """`absent` is the hint for a part that does not exist, and `live` that for the end of a growing one.
 
         The reply begins with `head`, and its hint with `note`.
@@ -126,7 +139,7 @@ class _Pager:
         start = self._offset - base
         chunk = read(base, start + self._max_chars + margin + CHARACTER_BYTES)
         if chunk is None and not live:
-            return {"text": "", "next": absent}
+            return PartPage({"text": "", "next": absent})
         data, whole = (chunk.data, chunk.size) if chunk else (b"", 0)
         longest = joined(note, max(MORE, live or "", key=len))
         room = self._max_chars - size(
@@ -135,20 +148,21 @@ class _Pager:
         spans = self._sources.redactor.spans(data) if margin else []
         text, end = cut_page(data, spans, start, room)
         reply: GetReply = {**(head or {}), "text": text, "totalBytes": whole}
-        if hint := MORE if base + end < whole else live:
+        more = base + end < whole
+        if hint := MORE if more else live:
             reply["nextCursor"] = self._cursor(base + end)
-        return reply | {"next": joined(note, hint)} if note or hint else reply
+        return PartPage(reply | {"next": joined(note, hint)} if note or hint else reply, more, note)
 
-    def _live_log(self, run: Run, read: Read, may_wait: bool) -> GetReply | NotYet:
+    def _live_log(self, run: Run, read: Read, may_wait: bool) -> PartPage | NotYet:
         hints = self._sources.hints
         if run.status is RunStatus.WAITING:
             hint = hints.needs_answer(run.id)
         else:
             hint = joined(hints.follow_log(), hints.silence(run, self._sources.store.now())) or ""
-        reply = self.page(read, live=hint)
-        if reply["next"] != MORE and self._sources.flush_log(run.id):
-            reply = self.page(read, live=hint)
-        return NotYet.of(run) if may_wait and is_working(run) and not reply["text"] else reply
+        page = self.page(read, live=hint)
+        if not page.more and self._sources.flush_log(run.id):
+            page = self.page(read, live=hint)
+        return NotYet.of(run) if may_wait and is_working(run) and not page.reply["text"] else page
 
     def _cursor(self, offset: int) -> str:
         return self._cursors.write((offset, self._pinned))
