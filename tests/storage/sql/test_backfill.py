@@ -19,7 +19,7 @@ from turnlog.capabilities.history.upkeep.backfill import backfill_for
 from turnlog.model.queries import RunFilter
 from turnlog.storage.open import open_store
 from turnlog.storage.sql import backfill
-from turnlog.storage.sql.transfer import copy_history
+from turnlog.storage.sql.copies.transfer import copy_history
 from turnlog.storage.sql.write import batches
 
 

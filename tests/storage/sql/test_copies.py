@@ -35,9 +35,9 @@ from turnlog.model.records import Part
 from turnlog.model.updates import Append
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.open import open_store
-from turnlog.storage.sql.backup import back_up
+from turnlog.storage.sql.copies.backup import back_up
+from turnlog.storage.sql.copies.transfer import copy_history
 from turnlog.storage.sql.tables import all_tables
-from turnlog.storage.sql.transfer import copy_history
 
 LONG = "".join(f"line {number} é\0\n" for number in range(30_000))
 IMAGE = bytes(range(256))

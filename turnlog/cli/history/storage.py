@@ -27,7 +27,7 @@ def backup(folder: Path, database: str | None, as_json: bool) -> None:
     """
     from turnlog.server.wiring.stores import opened_store
     from turnlog.storage.folders import StateFolder, expanded
-    from turnlog.storage.sql.backup import back_up
+    from turnlog.storage.sql.copies.backup import back_up
 
     settings = settings_for(database)
     # Sessions belong to a machine, so a restored state folder must be the same one.
@@ -69,7 +69,7 @@ def copy(url: str, database: str | None, as_json: bool) -> None:
     from turnlog.model.errors import Code, TurnlogError
     from turnlog.server.wiring.stores import opened_store
     from turnlog.storage.open import is_postgres, open_store
-    from turnlog.storage.sql.transfer import copy_history
+    from turnlog.storage.sql.copies.transfer import copy_history
 
     if not is_postgres(url):
         raise TurnlogError(

@@ -19,16 +19,16 @@ from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 from turnlog.storage.logs import DamagedLogError
 
-from .engines.database import Transaction
-from .lookups import StoredCall, read_calls, read_interactions, read_parts
-from .records.decoding import decoded, select_records
-from .rows import label
-from .statements import among, matching
-from .store import SqlStore
-from .tables import all_tables, table_of
-from .tables.auth import PasswordTable
-from .tables.history import backfills, call_payloads, calls, chunks, interactions, parts, runs, sessions
-from .tables.turns import blobs
+from ..engines.database import Transaction
+from ..lookups import StoredCall, read_calls, read_interactions, read_parts
+from ..records.decoding import decoded, select_records
+from ..rows import label
+from ..statements import among, matching
+from ..store import SqlStore
+from ..tables import all_tables, table_of
+from ..tables.auth import PasswordTable
+from ..tables.history import backfills, call_payloads, calls, chunks, interactions, parts, runs, sessions
+from ..tables.turns import blobs
 
 _RUNS_AT_ONCE = 50
 _ROWS_AT_ONCE = 500

@@ -16,11 +16,11 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import private_folder
 from turnlog.storage.logs import DISPATCH
 
-from .engines.database import unavailable
-from .engines.sqlite import SqliteDatabase, files_beside
-from .store import SqlStore
-from .tables.turns import blobs
-from .upkeep import named_logs
+from ..engines.database import unavailable
+from ..engines.sqlite import SqliteDatabase, files_beside
+from ..store import SqlStore
+from ..tables.turns import blobs
+from ..upkeep import named_logs
 
 _ATTEMPTS = 5
 _EMPTY_BLOBS = select(blobs.c.log).where(blobs.c.size == 0)
