@@ -197,7 +197,7 @@ async def test_a_prompt_too_long_for_a_form_is_kept_and_not_sent(server, open_pa
 
 @pytest.mark.parametrize("end", ["password", "shutdown"])
 async def test_a_stream_tells_of_changes_and_ends_with_the_login_or_the_server(server, monkeypatch, end):
-    monkeypatch.setattr("turnlog.server.console.live.BEAT_SECONDS", 3600)
+    monkeypatch.setattr("turnlog.server.console.pages.live.BEAT_SECONDS", 3600)
     run = holding(server, ASK)
     async with server.http.stream("GET", f"/events?run={run.id}") as stream:
         events = (line async for line in stream.aiter_lines() if line)

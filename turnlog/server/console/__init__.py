@@ -1,6 +1,6 @@
 """The owner's web console. Its pages read and act through the same `Reader` and `Agents` as the tools.
 
-`_PAGES` below leads to each page's module. `request` is what every handler gets, `actions` and `prompts` have the
+`_PAGES` below leads to each module in `pages`. `request` is what every handler gets, `actions` and `filters` have the
 forms that pages share, and `rendering`, `markup`, `highlighting` and `wording` serve the templates.
 """
 
@@ -11,7 +11,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
-from . import compare, files, live, prompts, run, runs, session, status, texts, usage
+from .pages import compare, files, live, prompts, run, runs, session, status, texts, usage
 from .rendering import HEADERS, asset
 from .request import CONSOLE, ConsoleRequest, Handler, endpoint
 

@@ -8,9 +8,9 @@ from turnlog.model.ids import Prefix
 from turnlog.model.limits import KIB
 from turnlog.model.records import Json, Part
 
+from ..request import CONSOLE, ConsoleRequest
+from ..wording import title_of
 from . import prompts
-from .request import CONSOLE, ConsoleRequest
-from .wording import title_of
 
 _PAGE_BYTES = 64 * KIB
 _NAMES = {

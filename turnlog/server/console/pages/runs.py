@@ -11,9 +11,9 @@ from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import ONE, RUN_FILTERS, Filter
 from turnlog.model.states import RunStatus
 
-from .filters import Filters
-from .request import CONSOLE, ConsoleRequest
-from .wording import why_empty
+from ..filters import Filters
+from ..request import CONSOLE, ConsoleRequest
+from ..wording import why_empty
 
 _SECTIONS = {
     "waiting": (RunStatus.WAITING,),

@@ -14,8 +14,8 @@ from turnlog.model.limits import PROMPT_CHARS
 from turnlog.model.records import Json
 from turnlog.model.turns import OperationIdUsed
 
-from .request import CONSOLE, ConsoleRequest
-from .wording import turn_address
+from ..request import CONSOLE, ConsoleRequest
+from ..wording import turn_address
 
 _OPTIONS = (
     *("access", "model", "thinking", "timeoutSeconds", "queue", "skipChecks", "fixRounds"),

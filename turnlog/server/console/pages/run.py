@@ -9,10 +9,11 @@ from turnlog.model.filters import CALL_FILTERS
 from turnlog.model.limits import KIB
 from turnlog.model.records import Part
 
-from . import actions, prompts
-from .filters import Filters
-from .request import CONSOLE, ConsoleRequest
-from .wording import TEXT_CHARS, why_empty
+from .. import actions
+from ..filters import Filters
+from ..request import CONSOLE, ConsoleRequest
+from ..wording import TEXT_CHARS, why_empty
+from . import prompts
 
 _TAIL_BYTES = 12 * KIB
 _LATEST_CALLS = 30

@@ -10,7 +10,7 @@ from turnlog.capabilities.subagents.operations.reading import GetFileArguments
 from turnlog.model.folders import FOLDER
 from turnlog.model.limits import MAX_REPLY_CHARS
 
-from .request import CONSOLE, ConsoleRequest
+from ..request import CONSOLE, ConsoleRequest
 
 
 def _name(line: str) -> str:

@@ -7,8 +7,8 @@ from starlette.responses import Response, StreamingResponse
 
 from turnlog.model.errors import TurnlogError
 
-from .rendering import HEADERS
-from .request import ConsoleRequest
+from ..rendering import HEADERS
+from ..request import ConsoleRequest
 
 BEAT_SECONDS = 10
 """The longest silence. console.js takes a longer one for a tunnel that buffers, and polls."""

@@ -16,9 +16,10 @@ from turnlog.capabilities.history.query.transcripts.turns import LATEST, ShownTu
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.text import counted
 
-from . import actions, prompts
-from .request import CONSOLE, ConsoleRequest, unknown_action
-from .wording import turn_address
+from .. import actions
+from ..request import CONSOLE, ConsoleRequest, unknown_action
+from ..wording import turn_address
+from . import prompts
 
 _Kind = Literal["words", "calls", "checks", "request"]
 

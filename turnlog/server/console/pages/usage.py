@@ -13,9 +13,9 @@ from turnlog.model.filters import RUN_FILTERS
 from turnlog.model.records import Trigger
 from turnlog.model.text import amount, money
 
-from .filters import Filters
-from .request import ConsoleRequest
-from .wording import day_name, thousands
+from ..filters import Filters
+from ..request import ConsoleRequest
+from ..wording import day_name, thousands
 
 _PERIODS = (7, 30, 90)
 _COLOURS = 6

@@ -6,7 +6,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.transcripts.turns import TurnRange
 from turnlog.model.records import Json
 
-from .request import CONSOLE, ConsoleRequest
+from ..request import CONSOLE, ConsoleRequest
 
 _USUAL, _MOST = 3, 6
 _ENDS = TurnRange(items=0)

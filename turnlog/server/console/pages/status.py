@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from turnlog.auth.tokens import connection_view, revoke_client
 
-from .request import ConsoleRequest
+from ..request import ConsoleRequest
 
 
 async def show(request: ConsoleRequest) -> Response:
