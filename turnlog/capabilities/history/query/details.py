@@ -6,26 +6,30 @@ from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix
-from turnlog.model.queries import CallFilter, CallRow, RunDetail, RunFilter, Window
-from turnlog.model.records import Run, ToolCall, ToolKind
+from turnlog.model.queries import CallFilter, CallRow, GroupBy, RunDetail, RunFilter, Window
+from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind, Trigger
 from turnlog.model.states import CallStatus, RunStatus
 
-from . import summaries
 from .arguments import GetArguments
 from .cursors import Cursors
 from .ids import SUBJECTS
-from .listings import Detail, list_sessions, next_page
+from .listings import Detail, estimates_of, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
-from .replies.shapes import GetReply, OperationReply
+from .replies.shapes import GetReply, OperationReply, SessionView
 from .replies.truncation import fit, fit_page, size
 from .sources import NotYet, Sources
+from .texts.diff_pages import outline_of
+from .texts.session_diffs import DiffFinder
 
 _CALLS = 10
 _LIVE_CALLS = 3
 _CALL_CHARS = 200
 _RECENT_SESSIONS = 5
 _SECOND_LIST = len(',"sessions":[]')
+
+_ANSWER_CHARS = 400
+_FILES = 10
 
 
 def is_working(run: Run) -> bool:
@@ -174,7 +178,7 @@ def _get_several(sources: Sources, caller: Caller, arguments: GetArguments, may_
 
     def row(name: str) -> object:
         if name in sessions:
-            return summaries.summary(sources, caller, sessions[name], last.get(name))
+            return _summary(sources, caller, sessions[name], last.get(name))
         return sources.with_location(views.row_view(runs[name], prices=sources.prices), runs[name])
 
     hint = sources.hints.runs([*runs.values(), *last.values()], sources.store.now(), bool(sessions))
@@ -209,7 +213,7 @@ def _get_session(
     hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
     rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in shown]
     reply = fit_page(
-        views.present(GetReply(session=summaries.with_usage(sources, caller, session), next=hint, runs=rows)),
+        views.present(GetReply(session=_with_usage(sources, caller, session), next=hint, runs=rows)),
         "runs",
         more=len(runs) > len(shown),
         after=next_page(cursors, [(run.created_at, run.id) for run in shown]),
@@ -217,3 +221,40 @@ def _get_session(
     )
     reply["runs"].reverse()
     return reply
+
+
+def _with_usage(sources: Sources, caller: Caller, session: Session, last: Run | None = None) -> SessionView:
+    turns = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
+    totals = sources.store.group_runs(caller.owner, turns, GroupBy.PROVIDER, sources.zone)
+    estimates = filter(None, estimates_of(sources, caller.owner, turns, GroupBy.PROVIDER, totals).values())
+    return views.session_view(session, totals, last, list(estimates))
+
+
+def _summary(sources: Sources, caller: Caller, session: Session, last: Run | None) -> SessionView:
+    """Verdict and answer are those of its live or `last` run, so neither stands for work that has changed since."""
+    view = _with_usage(sources, caller, session, last) | {"resumeCommand": None, "worktree": None}
+    detail = last and sources.rows.get_detail(caller.owner, last.id, chars=_ANSWER_CHARS, calls=0, call_chars=0)
+    if detail:
+        view["lastRunId"] = detail.run.id
+        if detail.result:
+            view |= {"result": detail.result.text, "truncated": not detail.result.whole or None}
+        if detail.receipt and detail.receipt.files == ():  # no diff is stored until something changes
+            view["files"] = []
+    return views.present(_with_files(sources, caller, session, view))
+
+
+def _with_files(sources: Sources, caller: Caller, session: Session, view: SessionView) -> SessionView:
+    """With the files of its last stored diff. If that leaves something out, nothing is counted."""
+    diff = next(DiffFinder(sources.rows, sources.store).newest_first(caller.owner, session.id), None)
+    if diff is None:
+        return view
+    chunk = (head := diff.read(0, 1)) and head.size and diff.read(0, head.size)
+    outline = outline_of(sources, chunk.data if chunk else b"")
+    files = []
+    for each in outline.files[:_FILES]:
+        added, removed = (each.added, each.removed) if outline.whole and not each.file.binary else (None, None)
+        files.append(views.file_view(FileChange(each.file.path, each.file.change, added, removed, each.file.old_path)))
+    view = view | {"files": files}
+    if outline.count > _FILES or not outline.whole:
+        view |= {"fileCount": outline.count if outline.whole else None, "truncated": True}
+    return view

@@ -1,6 +1,7 @@
 """The pages of `list` and `listToolCalls`, and of sessions. These block."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,14 +12,15 @@ from pydantic.alias_generators import to_camel
 from turnlog.model import limits
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice, Argument
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.calls import SHORTEST_COMMIT, is_same_commit, printed_commits
+from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
 from turnlog.model.prices import Estimate, Uncosted
 from turnlog.model.queries import CallFilter, CallGroupBy, Group, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
+from turnlog.model.records import ToolKind
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .blame.answers import author_of
-from .commits import with_commit
 from .cursors import Cursors
 from .ids import whole_id, with_id_as_filter
 from .replies import views
@@ -34,6 +36,11 @@ Grouped = TypeVar("Grouped", ListReply, CallsReply)
 
 _SHORTEST_EXCERPT = 300
 
+_HASH = re.compile(f"[0-9a-f]{{{SHORTEST_COMMIT},64}}")
+_PRINTED_DIGITS = 7
+_MENTIONS = Window(limit=200, descending=False)
+_RESULT_CHARS = 100_000
+
 
 def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedReply]:
     """Gives the fields that lead to the page after the row with a given index."""
@@ -45,7 +52,7 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     where = with_id_as_filter(sources, caller, where)
     note = None
     if where.commit:
-        where = with_commit(sources, caller.owner, where, where.commit)
+        where = _with_commit(sources, caller.owner, where, where.commit)
     if arguments.line:
         author, note = author_of(sources, caller, where.workspace, where.path or ".", arguments.line)
         if author is None or (where.ids and author.id not in where.ids):
@@ -248,3 +255,23 @@ def _filter_values(
             cannot = "This history's store cannot filter by ", Argument(to_camel(name))
             raise TurnlogError(Code.UNSUPPORTED, *cannot, ". Leave it out.")
     return values
+
+
+def _with_commit(sources: Sources, owner: str, where: RunFilter, typed: str) -> RunFilter:
+    """Receipts that were stored before they listed commits are passed over for what `git commit` printed."""
+    if not _HASH.fullmatch(commit := typed.strip().lower()):
+        takes = (
+            f" takes {SHORTEST_COMMIT} or more hex digits of a hash, and no name such as HEAD; got {quoted(typed, 40)}."
+        )
+        raise TurnlogError(Code.INVALID_REQUEST, Argument("commit"), takes)
+    if sources.store.list_runs(owner, RunFilter(commit=commit), Window(limit=1)).rows:
+        return replace(where, commit=commit)
+    mentions = CallFilter(query=commit[:_PRINTED_DIGITS], match=Match.PREFIX, kind=(ToolKind.EXECUTE,))
+    ids = tuple(
+        row.call.run_id
+        for row in sources.store.list_calls(owner, mentions, _MENTIONS, chars=_RESULT_CHARS)
+        if row.result
+        and any(is_same_commit(each, commit) for each in printed_commits(row.call, row.result.text))
+        and (not where.ids or row.call.run_id in where.ids)
+    )
+    return replace(where, commit=None, ids=ids) if ids else replace(where, commit=commit)
