@@ -50,4 +50,4 @@ jobs:
         run: >-
           scripts/offline .venv/bin/pytest -q -n auto -k "not postgres and not small_disk"
           tests/capabilities/subagents/processes tests/capabilities/subagents/admission
-          tests/reliability tests/storage/sql/test_wake.py
+          tests/reliability tests/storage/sql/engines/test_wake.py

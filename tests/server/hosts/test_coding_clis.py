@@ -5,7 +5,7 @@ import json
 import mcp
 import pytest
 
-from tests.capabilities.subagents.files.test_reading import PNG
+from tests.capabilities.subagents.files.reading.test_reading import PNG
 from tests.server.hosts.fixtures import DOCUMENTS, HOSTS
 from tests.server.hosts.programs import PATIENT, run
 from tests.support.agents import agent_environment, pinned

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from tests.capabilities.subagents.files.machine import COMMIT, done, refused, sh
-from tests.capabilities.subagents.files.test_worktrees import kill_at
+from tests.capabilities.subagents.files.worktrees.test_worktrees import kill_at
 from tests.support.stores import OWNER
 from turnlog.capabilities.subagents.files.snapshots import capture, patches
 from turnlog.capabilities.subagents.files.snapshots.folder import SnapshotFolder

@@ -7,7 +7,7 @@ import anyio.to_thread
 import pytest
 
 from tests.capabilities.subagents.files.machine import REPOSITORY, sh
-from tests.capabilities.subagents.files.test_reading import PNG, TOKEN, code, text
+from tests.capabilities.subagents.files.reading.test_reading import PNG, TOKEN, code, text
 from turnlog.capabilities.subagents.machines.inspection import Inspector
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import TurnlogError

@@ -18,7 +18,7 @@ from turnlog.model.records import Part
 from turnlog.storage.open import open_store
 from turnlog.storage.sql.tables.history import SEARCH_TABLES
 
-ARCHIVE = Path(__file__).parents[2] / "data/state-0100.tar.gz"
+ARCHIVE = Path(__file__).parents[3] / "data/state-0100.tar.gz"
 LONG = "a long result\n" * 2000 + "Größe 数据库"
 
 
