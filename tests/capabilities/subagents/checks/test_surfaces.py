@@ -12,7 +12,7 @@ def test_a_command_exits_with_the_last_verdict_and_notify_tells_only_that(home):
     assert home.command("agents", "run", "standin", task, "--fix-rounds", 1).returncode == 0
     told = [json.loads(line) for line in (home.root / "told").read_text().splitlines()]
     assert [(each["event"], each["run"]["verdict"]) for each in told] == [("ended", "failed"), ("ended", "passed")]
-    assert re.findall(r"completed +(\w+)", home.command("runs", "--verdict", "failed").stdout) == ["failed"] * 2
-    assert re.findall(r"completed +(\w+)", home.command("agents", "ls").stdout) == ["passed", "failed"]
+    assert re.findall(r"completed\t(\w+)", home.command("runs", "--verdict", "failed").stdout) == ["failed"] * 2
+    assert re.findall(r"completed\t(\w+)", home.command("agents", "ls").stdout) == ["passed", "failed"]
     transcript = home.command("export", told[0]["session"]["id"], "--format", "markdown").stdout
     assert "- Verdict: failed\n" in transcript and "- Check `tests`: failed\n" in transcript
