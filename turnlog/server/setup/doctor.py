@@ -4,14 +4,16 @@ import os
 import shlex
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.catalog.config import AgentsConfig, Workspace
 from turnlog.capabilities.subagents.catalog.installed import Installed
 from turnlog.capabilities.subagents.catalog.profiles import load_profiles
-from turnlog.capabilities.subagents.files.git.runner import check_version
+from turnlog.capabilities.subagents.files.git.remotes import Remote, users_environment
+from turnlog.capabilities.subagents.files.git.runner import Git, check_version
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, TurnlogError, nearest
 from turnlog.model.limits import PAGE_ROWS
@@ -32,7 +34,6 @@ from .clis import check_clis
 from .controlling import running_serves
 from .first_settings import checks_advice, header
 from .outside import check_server
-from .remotes import check_remote
 from .running import serving_machine
 from .service import service_variables
 
@@ -231,3 +232,27 @@ def _profiles(config: AgentsConfig, installed: Installed) -> Iterator[Diagnosis]
         yield Diagnosis(Status.OK, "profiles", f"{', '.join(usable)}.")
     elif not (found.profiles or found.errors):
         yield Diagnosis(Status.NOTE, "profiles", f"There are none in {config.profiles_folder}.")
+
+
+def check_remote(workspace: Workspace, environment: Mapping[str, str], redactor: Redactor) -> Iterator[Diagnosis]:
+    """Whether `publish` would work. `environment` is the service's, which lacks this shell's ssh agent and tokens."""
+    name, where = workspace.name, f"under [workspaces.{workspace.name}] in config.toml"
+    if not workspace.remote:
+        if workspace.pull_request:
+            yield Diagnosis(Status.WARN, "remote", f"{name}: `pull_request` is never run.", f"Set `remote` {where}.")
+        return
+    git = Git(workspace.path, inherited=users_environment(environment)).without_hooks()
+    try:
+        Remote(workspace.remote, git).rehearse()
+    except TurnlogError as error:
+        yield Diagnosis(Status.FAIL, "remote", redactor.text(f"{name}, as the service would try it: {error.message}"))
+    else:
+        yield Diagnosis(Status.OK, "remote", redactor.text(f"{name}: the service can push to {workspace.remote}."))
+    if git.attempt("var", "GIT_COMMITTER_IDENT").code:
+        fix = "Set `user.name` and `user.email` with `git config --global`."
+        yield Diagnosis(Status.FAIL, "remote", f"{name}: git does not know who commits.", fix)
+    if workspace.pull_request:
+        program = workspace.pull_request[0]
+        if not shutil.which(workspace.path / program if "/" in program else program, path=environment.get("PATH")):
+            fix = f"Install it, or correct `pull_request` {where}."
+            yield Diagnosis(Status.FAIL, "remote", f"{name}: {program} cannot be run.", fix)

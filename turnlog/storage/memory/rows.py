@@ -1,11 +1,12 @@
 """One owner's rows, and the log that undoes a failed transaction."""
 
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from turnlog.model.clock import Clock
+from turnlog.model.diffs import StoredDiff
 from turnlog.model.machines import Machine
 from turnlog.model.records import Interaction, Part, Receipt, Run, Session, ToolCall
 from turnlog.model.states import RunStatus, is_live
@@ -14,10 +15,44 @@ from turnlog.model.updates import CallUpdate, RunEnd
 from turnlog.storage.imports import Entry, Mark, Trace
 from turnlog.storage.transactions.unit_of_work import UnitOfWork
 
-from .diffs import MemoryDiffRows, SessionDiffRows
-
 Name = TypeVar("Name")
 Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, slots=True)
+class SessionDiffRows:
+    """It is replaced and never changed, so that a transaction can be undone."""
+
+    diffs: tuple[StoredDiff, ...] = ()
+    pieces: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class MemoryDiffRows:
+    def __init__(self, table: MutableMapping[str, SessionDiffRows], session_id: str) -> None:
+        self._table = table
+        self._session_id = session_id
+
+    @property
+    def _rows(self) -> SessionDiffRows:
+        return self._table.get(self._session_id, SessionDiffRows())
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._rows.pieces.values()))
+
+    def diffs(self) -> list[StoredDiff]:
+        return list(self._rows.diffs)
+
+    def pieces(self, digests: Collection[str]) -> Mapping[str, bytes]:
+        return self._rows.pieces
+
+    def remove(self, diff_ids: Collection[str], digests: Collection[str]) -> None:
+        kept = tuple(diff for diff in self._rows.diffs if diff.id not in diff_ids)
+        pieces = {digest: piece for digest, piece in self._rows.pieces.items() if digest not in digests}
+        self._table[self._session_id] = SessionDiffRows(kept, pieces)
+
+    def add(self, added: Sequence[StoredDiff], pieces: Mapping[str, bytes]) -> None:
+        self._table[self._session_id] = SessionDiffRows((*self._rows.diffs, *added), {**self._rows.pieces, **pieces})
 
 
 @dataclass(slots=True)

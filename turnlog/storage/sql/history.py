@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cache, partial
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import ScalarSelect, Select, bindparam, exists, func, select
 
 from turnlog.model import limits, search
 from turnlog.model.calls import call_key, grouped
@@ -43,12 +44,12 @@ from .diffs import SqlDiffRows
 from .engines.database import Transaction
 from .lookups import PAYLOAD_COLUMNS, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
-from .read import filters, groups, pages, values
+from .read import filters, groups, pages
 from .read.pages import Selection
-from .records.decoding import decoded, read_all, select_records
-from .rows import label, row_limit
+from .records.decoding import decoded, read_all, read_one, select_records
+from .rows import DIGESTED, label, row_limit
 from .search import time_limit
-from .statements import among, matching
+from .statements import Column, among, literal, matching
 from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
 
 _GROUPED_AT_ONCE = 5000
@@ -169,7 +170,7 @@ class SqlHistory(SqlBase):
 
     def run_values(self, owner: str, fields: Collection[str]) -> dict[str, list[str]]:
         with self.db.reading() as tx:
-            return {field: values.run_values(tx, owner, field) for field in fields}
+            return {field: _run_values(tx, owner, field) for field in fields}
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         query = search.parse(where.query, where.match)
@@ -275,3 +276,29 @@ def _call_rows(
             CallRow(call, payloads.excerpt(logs, arguments, chars), payloads.excerpt(logs, result, chars), snippet)
         )
     return rows
+
+
+def _run_values(tx: Transaction, owner: str, field: str) -> list[str]:
+    """One step through a column's index for each value, however many runs have it."""
+    values = []
+    for (value,) in tx.all(_labels(field), owner=owner):
+        if value.startswith(DIGESTED):
+            value = getattr(read_one(tx, Run, _example(field), owner=owner, **{field: value}), field, None)
+        values.append(value)
+    return sorted(filter(None, values))
+
+
+@cache
+def _labels(field: str) -> Select[Any]:
+    def after(value: Column) -> ScalarSelect[Any]:
+        later = select(runs.c[field]).where(matching(runs, "owner"), runs.c[field] > value)
+        return later.order_by(runs.c[field]).limit(literal("1")).correlate_except(runs).scalar_subquery()
+
+    steps = select(after(literal("''")).label("value")).cte("steps", recursive=True)
+    steps = steps.union_all(select(after(steps.c.value)).where(steps.c.value.is_not(None)))
+    return select(steps.c.value).where(steps.c.value.is_not(None))
+
+
+@cache
+def _example(field: str) -> Select[Any]:
+    return select_records(Run).where(matching(runs, "owner", field)).limit(literal("1"))

@@ -8,7 +8,7 @@ import pytest
 from tests.support import standin
 from tests.support.turns import write
 from turnlog.capabilities.subagents.providers.acp import driver
-from turnlog.capabilities.subagents.providers.acp.login import login_method
+from turnlog.capabilities.subagents.providers.acp.driver import login_method
 
 
 def attachment(name, mime_type):

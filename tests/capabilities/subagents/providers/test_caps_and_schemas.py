@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.turns import Cli
-from turnlog.capabilities.subagents.providers.meter import Meter
+from turnlog.capabilities.subagents.providers.conversation import Meter
 from turnlog.capabilities.subagents.providers.schemas import portable, strict
 from turnlog.model.caps import Caps
 from turnlog.model.events import CANCELLED, COMPLETED

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.turns import Cli, write
 from turnlog.capabilities.subagents.providers.base import TurnSpec
-from turnlog.capabilities.subagents.providers.gemini.keys import key_warning
+from turnlog.capabilities.subagents.providers.gemini.driver import key_warning
 from turnlog.model.access import Access
 from turnlog.model.dialects.failures import blocked_by_hook
 

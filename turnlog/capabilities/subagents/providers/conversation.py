@@ -5,6 +5,7 @@ import json
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Protocol
 
@@ -13,14 +14,14 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from turnlog.model import limits
+from turnlog.model.caps import Caps, tokens_of
 from turnlog.model.errors import Code, Failure, TurnlogError
-from turnlog.model.events import CANCELLED, Called, Event, Logged, Outcome, Reported
+from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Logged, Outcome, Reported
 from turnlog.model.records import Ask, Json, Usage
 
 from ..processes.guarded import Guarded, guarded
 from .base import AskResponse, ContextLost, Driver, TurnSpec
 from .declaration import Provider
-from .meter import Meter
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,39 @@ _USAGE_SECONDS = 0.25
 _STDERR_TAIL = 4000
 _SKIPPED_CHARS = 2000
 _MESSAGES_AT_ONCE = 100  # one read can hold thousands, and requests must be served meanwhile
+
+
+class Meter:
+    """What one turn has spent, held against its caps.
+
+    A driver's sources lag behind one another, so the highest reading of each figure counts.
+    """
+
+    def __init__(self, caps: Caps, *, cli_caps_cost: bool) -> None:
+        self._before = caps
+        self._during_turn = replace(caps, max_cost_usd=None) if cli_caps_cost else caps
+        self._spent = Usage()
+
+    @property
+    def caps(self) -> Caps:
+        """With this turn's spending added."""
+        return self._before.after(self._spent)
+
+    def add(self, reading: Usage) -> Failure | None:
+        """A reading is of the whole turn so far. Returns the failure for a cap that is now exceeded."""
+        costs = [cost for cost in (self._spent.cost_usd, reading.cost_usd) if cost is not None]
+        most = max(self._spent, reading, key=lambda usage: tokens_of(usage) or 0)
+        self._spent = replace(most, cost_usd=max(costs, default=None))
+        return self.caps.exceeded()
+
+    def check(self, reading: Usage) -> Failure | None:
+        """As `add`, for a reading during the turn. That must have each figure that only turnlog watches."""
+        return self.add(reading) or self._during_turn.unmeasured(reading)
+
+    def settle(self, outcome: Outcome) -> Outcome:
+        """The last request may be the one that goes past a cap. The outcome must not depend on when that was seen."""
+        failure = outcome == COMPLETED and (self.caps.exceeded() or self._before.unmeasured(self._spent))
+        return Outcome.failed(failure) if failure else outcome
 
 
 class LineReader:

@@ -41,7 +41,6 @@ from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
 from .answers import answer_faults, with_judgement
-from .children import end_children
 from .fix_rounds import after_faults, check_faults
 from .on_limit import after_limit
 from .preparation import Prepared, briefed, prepare
@@ -51,6 +50,8 @@ from .timers import Timer
 from .watch import Watch
 
 logger = logging.getLogger(__name__)
+
+_STOP_SECONDS = 20
 
 
 class Execution:
@@ -141,7 +142,7 @@ class Execution:
         if outcome.status is RunStatus.COMPLETED and self._is_judged:
             await anyio.to_thread.run_sync(self._keep_answer)
         if self._sent:
-            await end_children(
+            await _end_children(
                 self._store, self._publisher, self._signals, self._run, shutting_down=self._shutting_down
             )
         return outcome
@@ -381,3 +382,24 @@ class Execution:
 
         await anyio.to_thread.run_sync(publish)
         self._signals.send(self._run.id)  # the store does not, if it is down
+
+
+async def _end_children(store: Store, publisher: Publisher, signals: Signals, run: Run, *, shutting_down: bool) -> None:
+    """The runs that an agent delegated on this machine end before its own run does.
+
+    They may work in its folder, so its receipt, the reply to a `stop` and a turn that interrupts it all wait for them.
+    Any that this misses are still asked to stop when the run's end is stored. In a shutdown, those that this process
+    executes are already ending, as `interrupted`.
+    """
+
+    def stop_them() -> bool:
+        live = store.live_runs(LOCAL_OWNER, run.machine_id)
+        children = [each for each in live if each.caller_run_id == run.id and not each.relayed]
+        for child in children:
+            if child.stop_requested_at is None and not (shutting_down and child.lease_id == run.lease_id):
+                store.request_stop(LOCAL_OWNER, child.id)
+        return bool(children) and not publisher.behind
+
+    with signals.watch(run.machine_id or "") as watch, anyio.move_on_after(_STOP_SECONDS):
+        while await briefly(stop_them):
+            await watch.wait()

@@ -1,7 +1,8 @@
 """One turn with an ACP agent."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -16,7 +17,6 @@ from turnlog.model.records import Ask, Json, Native
 from ..base import AskResponse, AttachedFile, ContextLost, Driver, Launch, Link, TurnSpec
 from ..common import encoded, images_of, with_files
 from ..rpc import Rpc, RpcError
-from .login import login_method
 from .options import MODE, MODEL, THINKING, Option, options_of
 from .parser import AcpParser, session_cost
 
@@ -27,6 +27,8 @@ _SIGILS = ("/", "@", "!", "$", "?")
 """Agents take a prompt that starts with one for a command or a file. A line before it helps; a space does not."""
 _CANCELLED = {"outcome": {"outcome": "cancelled"}}
 _WORDS = {MODEL: "model", THINKING: "level of thinking", MODE: "mode"}
+
+_STORED = re.compile(r"cached|stored|saved|existing", re.IGNORECASE)
 
 
 class AcpDriver(Driver):
@@ -294,3 +296,20 @@ class AcpDriver(Driver):
         if self._loading:
             raise ContextLost("the agent exited while it loaded the session")
         return super().explain_exit(code, stderr)
+
+
+def login_method(agent: Json, environment: Mapping[str, str]) -> str | None:
+    """The id of the likeliest method in a reply to `initialize`. ACP does not say which ones open a browser."""
+
+    def usable(method: Json) -> bool:
+        if method.get("type") == "terminal" or dig(method, "_meta", "terminal-auth"):
+            return False
+        needed = [first_text(each, "name") for each in as_objects(method.get("vars")) if not each.get("optional")]
+        return bool(first_text(method, "id")) and all(name in environment for name in needed)
+
+    def rank(method: Json) -> tuple[bool, ...]:
+        stored = _STORED.search(" ".join(first_text(method, field) for field in ("id", "name", "description")))
+        default = method["id"] == dig(agent, "_meta", "defaultAuthMethodId")
+        return bool(stored), default, method.get("type") == "env_var"
+
+    return first_text(max(filter(usable, as_objects(agent.get("authMethods"))), key=rank, default=None), "id") or None

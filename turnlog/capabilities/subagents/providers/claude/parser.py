@@ -21,16 +21,17 @@ from turnlog.model.dialects.fields import (
     dig,
     first_text,
     object_in,
+    total,
+    total_usage,
 )
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
-from turnlog.model.records import Json, Native
+from turnlog.model.records import Json, Native, Usage
 from turnlog.model.states import CallStatus
 
 from ..common import RecentIds, key_is_billed, retrying
 from ..quotas import quota
 from . import CLAUDE
-from .usage import UsageCount
 
 SUB_AGENTS = ("Agent", "Task")
 ANSWER_TOOL = "StructuredOutput"
@@ -39,6 +40,55 @@ _HOOK_NOTICE = re.compile(
     r"(?:UserPrompt\w+ operation blocked by hook|Operation stopped by hook):?(.*?)(?:\n\nOriginal prompt: .*)?",
     re.DOTALL,
 )
+
+
+class UsageCount:
+    """Each `result` gives the CLI's own count, with sub-agents and cost.
+
+    A turn that is cut off may get none. So the requests since the last one are counted as they finish.
+    """
+
+    def __init__(self) -> None:
+        self._settled: list[Usage] = []
+        self._streamed: list[Usage] = []
+        """Empty, or one item: the sum so far."""
+        self._request: Json = {}
+
+    def feed(self, message: Json, ours: bool) -> None:
+        event = as_object(message.get("event")) if ours else {}
+        if event.get("type") == "message_start":
+            self._request = as_object(dig(event, "message", "usage"))
+        elif event.get("type") == "message_delta":
+            final = {name: figure for name, figure in as_object(event.get("usage")).items() if figure}
+            self._streamed = [total_usage([*self._streamed, claude.usage_of(self._request | final)]) or Usage()]
+        elif message.get("type") == "assistant" and not ours:  # a sub-agent's messages have no true output count
+            self._streamed = [Usage()]
+        elif message.get("type") == "result" and ours:
+            self._settled += self._by_result(message)
+            self._streamed = []
+
+    def total(self) -> Usage | None:
+        return total_usage([*self._settled, *self._streamed])
+
+    def so_far(self) -> Usage | None:
+        """As `total`, but `None` only before the first request has finished."""
+        return (self.total() or Usage()) if self._settled or self._streamed else None
+
+    def _by_result(self, result: Json) -> list[Usage]:
+        """`modelUsage` and `total_cost_usd` run on across resumes, and `usage` leaves out sub-agents and advisors."""
+        models = result.get("model_usage_since_last_result")
+        if not isinstance(models, dict):
+            return [Usage()] if dig(result, "subagent_stats", "spawned") else self._streamed
+        inputs = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+        return [
+            Usage(
+                total(as_int(spent.get(key)) for key in inputs),
+                as_int(spent.get("cacheReadInputTokens")),
+                as_int(spent.get("outputTokens")),
+                None if spent.get("costBasis") == "unknown" else as_number(spent.get("costUSD")),
+            )
+            for spent in map(as_object, models.values())
+        ]
 
 
 @dataclass(slots=True)

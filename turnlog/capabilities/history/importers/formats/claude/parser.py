@@ -2,6 +2,7 @@
 
 import re
 
+from turnlog.model.clock import SECOND
 from turnlog.model.dialects import claude
 from turnlog.model.dialects.failures import blocked_by_hook, model_failure
 from turnlog.model.dialects.fields import as_int, as_number, as_object, as_objects, as_text, content_text, dig
@@ -14,7 +15,6 @@ from . import authors
 from .authors import INTERRUPTED, Sender
 from .openings import Opening, Openings
 from .requests import Requests
-from .restamping import RecentTurns, is_restamped
 
 _BOOKKEEPING = re.compile(
     r"system|attachment|progress|summary|tag|mode|queue-operation|last-prompt|call-started|tools-used"
@@ -28,6 +28,50 @@ _BLOCKED = re.compile(r"UserPrompt\w+ operation blocked by hook:")
 _STOPPED = "Operation stopped by hook"
 _UNMARKED_ERROR = re.compile(r"API Error|Prompt is too long|Invalid API key|Credit balance|Claude AI usage limit")
 _TOTALS = (("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), ("outputTokens",))
+
+_CLOCK_ERROR = SECOND
+_BURST = SECOND // 4
+_PAUSE = 10 * SECOND
+
+
+def is_restamped(turn: LoggedTurn, first_reply_at: int | None, context: Json) -> bool:
+    """Whether it seems to reach a known moment of copying, or has several replies in one instant after a pause.
+
+    When some versions resume a session they write its history again, with the time of the resume on every row but the
+    prompts that were plain text.
+    """
+    moment: int = context.get("restamped", 0)
+    if turn.last_at >= moment - _CLOCK_ERROR and (turn.at < moment - _CLOCK_ERROR or turn.last_at <= moment + _BURST):
+        return True
+    first = first_reply_at or turn.at
+    return len(turn.usage) > 1 and first - turn.at > _PAUSE and turn.last_at - first < _BURST
+
+
+class RecentTurns:
+    """Holds back the turns that have just ended, since a later prompt with an earlier time shows theirs to be false."""
+
+    def __init__(self) -> None:
+        self._held: list[LoggedTurn] = []
+
+    def pass_on(self, ended: list[LoggedTurn], next_at: int | None, context: Json) -> list[LoggedTurn]:
+        """Take the turns that have ended, and give those that are final. With no next turn, all are."""
+        turns = [*self._held, *ended]
+        held = len(turns)
+        if next_at is not None:
+            _move_before(next_at, [turn for turn in turns if turn.session == context.get("session")], context)
+            held = next((place for place, turn in enumerate(turns) if abs(next_at - turn.at) < _CLOCK_ERROR), held)
+        self._held = turns[held:]
+        return turns[:held]
+
+
+def _move_before(at: int, turns: list[LoggedTurn], context: Json) -> None:
+    """The true start of a restamped turn is lost, so it is put just before the turn that follows it."""
+    for turn in reversed(turns):
+        if turn.last_at <= at + _CLOCK_ERROR:
+            return
+        context["restamped"] = max(turn.last_at, context.get("restamped", 0))
+        turn.false_times = True
+        turn.at = at = min(turn.at, at - 1)
 
 
 class ClaudeLogParser(LogParser):
