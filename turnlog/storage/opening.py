@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from importlib import import_module
 from typing import Any
 
 from turnlog.model.clock import wall_clock
@@ -30,6 +31,7 @@ class OpeningStore:
         self._lock = threading.Lock()
         self._tried = threading.Event()
         self._closed = threading.Event()
+        import_module(".sql.store", __package__)  # or on a busy machine loading it would use up the head start
         threading.Thread(target=self._keep_trying, name="turnlog-open", daemon=True).start()
         self._tried.wait(HEAD_START_SECONDS)
 
