@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from turnlog.model import lifecycle, outcomes, waiting
+from turnlog.model import lifecycle, waiting
 from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import Failure
 from turnlog.model.records import LANDING_TRIGGERS, Run, Trigger
@@ -24,7 +24,7 @@ def record(work: UnitOfWork, updates: Iterable[RunUpdate]) -> None:
                 else:
                     lifecycle.check_idle(session)
             add(work, opened, update.prompt)
-            for earlier in outcomes.reverted_by(opened, work.run):
+            for earlier in lifecycle.reverted_by(opened, work.run):
                 change(work, earlier, earlier)
         if run := work.run(update.run_id):
             _apply(work, run, update)
@@ -93,7 +93,7 @@ def stop(work: UnitOfWork, run_id: str) -> Run | None:
 
 def put_diff(work: UnitOfWork, diff: SessionDiff, at: int) -> None:
     if session := work.session(diff.session_id):
-        if (seen := outcomes.session_with_diff(session, diff)) != session:
+        if (seen := lifecycle.session_with_diff(session, diff)) != session:
             work.put_session(seen)
         diffs.put(work.diff_rows(diff.session_id), diff, at)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
-from turnlog.model.outcomes import session_with_diff
+from turnlog.model.lifecycle import session_with_diff
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder

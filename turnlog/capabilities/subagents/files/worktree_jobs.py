@@ -6,7 +6,7 @@ from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.outcomes import outlives_discard
+from turnlog.model.lifecycle import outlives_discard
 from turnlog.model.records import FileChange, Session, SessionOutcome
 from turnlog.model.text import counted
 from turnlog.model.turns import Job, JobResult
