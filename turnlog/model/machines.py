@@ -78,6 +78,8 @@ class WorkspaceInfo:
     """Redacted."""
     publishes: bool = False
     fix_rounds: int = 0
+    may_be_in_git: bool = True
+    """False only in an announcement, if its machine has looked and found no repository."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -226,6 +226,12 @@ async def test_it_follows_a_fix_round_to_the_verdict(home, page):
         assert f"{card.run['nextRunId']} of" in json.dumps(told)
 
 
+async def test_a_queued_turn_shows_no_raw_id(chat):
+    first = await chat.start("ASK touch made")
+    card = await chat.start("SAY later", dependsOn=first.run["id"], waitSeconds=0)
+    await expect(card.part("#doing")).to_have_text("Waiting for another run to complete.")
+
+
 async def test_an_operation_with_no_run_is_one_line_and_reads_nothing(chat):
     run = (await chat.call(SESSION, operation="start", target="standin", prompt="RUN touch a"))["structuredContent"][
         "run"

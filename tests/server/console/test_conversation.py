@@ -182,9 +182,38 @@ async def test_what_was_done_leaves_a_mark_and_takes_its_button_away(server, hom
     page = await press(server, page, "discard")
     assert (operations(page), len(page.ids("run_")), "branches" in page.text) == (["resume", "delete"], 5, False)
     assert operations(await visit(server, f"/runs/{first['id']}")) == ["resume"]
+    assert re.search(r"last known diff, of \w+ \d+, \d{4}, \d\d:\d\d ", page.text)
 
     stores.add_run(server.store, trigger="revert", title=f"Revert {first['id']}")
     assert "Revert run_" not in (await visit(server, "/")).text
+
+
+async def test_what_could_only_be_refused_is_not_offered(server, home):
+    run = await start(server, "WRITE a.txt one")
+    assert operations(await conversation(server, run)) == ["revert", "resume", "delete"]
+    catalog = server.app.web.runtime.catalog
+    assert [each.may_be_in_git for each in catalog.this_machine().workspaces] == [False]
+    make_repository(home)
+    assert "commit" in operations(await conversation(server, run))
+    assert [each.may_be_in_git for each in catalog.this_machine().workspaces] == [True]
+
+    host = await start(server, "WRITE b.txt two", isolation="worktree")
+    form = await visit(server, f"/new?fromSessionId={host['sessionId']}")
+    guest = await settled(server, await press(server, form, prompt="SAY fine", target="other"))
+    left_open = await conversation(server, guest)
+    await press(server, await conversation(server, host), "discard")
+    assert operations(await conversation(server, guest)) == ["delete"]
+    refused = await press(server, left_open, "resume", prompt="A long thought")
+    assert "which is gone" in refused.text and "A long thought" in refused.text
+
+    history = History(server.store, None)
+    history.configure(machine_id=catalog.machine_id)
+    history.read(SAMPLES / "claude-goal.jsonl")
+    imported = history.runs(trigger=("import",))[0]
+    page = await visit(server, f"/sessions/{imported.session_id}")
+    assert operations(page) == ["delete"] and "lies in no workspace" in page.text
+    assert not re.search("Follow up|Branch from|Browse its files|reviewed", page.text)
+    assert operations(await visit(server, f"/runs/{imported.id}")) == []
 
 
 async def test_sessions_with_the_same_task_stand_side_by_side(server, home):

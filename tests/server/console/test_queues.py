@@ -18,18 +18,31 @@ async def test_the_forms_queue_a_turn_and_its_page_says_what_it_waits_for(server
         server, new, prompt=f"WAIT {home.root}/go\nLIMIT standin", target="standin", onLimit="second, wait"
     )
     first_id = first.run_id
+    title = server.store.get_run("local", first_id).title
     assert "Queue it" in (await press(server, first, "resume", prompt="SAY now")).all(r'role="alert">(.*?)</p>')[0]
     queued = await press(server, first, "resume", prompt="SAY queued", target="second", queue="true")
     typed = {"prompt": "SAY last", "target": "second", "queue": "true", "dependsOn": f" {first_id},"}
     dependant = await press(server, await visit(server, "/new"), **typed)
     for page in (queued, dependant):
-        assert f"Queued. It waits for {first_id} to complete." in page.text
-    assert "The run that it depends on" in (await visit(server, f"/runs/{dependant.run_id}")).text
+        assert f"Queued. It waits for “{title}” to complete." in page.text
+        assert page.all(r'It waits for <a href="(.*?)"') == [f"/runs/{first_id}"]
+    own = await visit(server, f"/runs/{dependant.run_id}")
+    assert "The run that it depends on" in own.text and f"It waits for “{title}”" in own.text
     (home.root / "go").touch()
     assert [(await settled(server, page))["result"] for page in (queued, dependant)] == ["queued", "last"]
     ended = await visit(server, f"/runs/{first_id}")
     assert "Its task goes on in the next turn" in ended.text and "second, wait" in ended.text
     assert "Limited until" in (await visit(server, "/status")).text
+
+
+async def test_a_turn_that_was_never_sent_names_the_cause_as_text_even_once_that_is_deleted(server):
+    cause = await press(server, await visit(server, "/new"), prompt="SAY <b>`one`\nHANG", target="standin")
+    page = await press(server, await visit(server, "/new"), prompt="SAY x", target="second", dependsOn=cause.run_id)
+    await press(server, cause, "stop")
+    await settled(server, page)
+    assert "it depended on “SAY <b>`one`" in (await visit(server, page.reply.url)).text
+    await press(server, await visit(server, cause.reply.url), "delete")
+    assert f"it depended on {cause.run_id}" in (await visit(server, page.reply.url)).text
 
 
 async def test_a_refusal_keeps_the_dependencies_that_were_typed(server):

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup, escape
 
 from turnlog.model import search
+
+from .wording import ID
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -23,7 +25,6 @@ _BLANK = re.compile(
 )
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _UNRULY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
-_ID = re.compile(r"(?<!\S)(run|ses)_[0-9a-f]{20,}\b")
 _PAGES = {"run": "runs", "ses": "sessions"}
 _CODE = re.compile(r"`([^`\n]+)`")
 _FOUND = Markup("<mark>{}</mark>")
@@ -62,10 +63,14 @@ def without_escapes(log: str) -> str:
     return _TERMINAL_ESCAPE.sub("", log).replace("\r\n", "\n")
 
 
-def with_code(message: str) -> Markup:
-    """One of turnlog's own messages. Names in backticks become code, and ids links."""
-    html = _CODE.sub(r"<code>\1</code>", str(legible(message)))
-    return Markup(_ID.sub(lambda found: f'<a href="/{_PAGES[found[1]]}/{found[0]}">{found[0]}</a>', html))
+def with_code(message: str, titles: Mapping[str, str] | None = None) -> Markup:
+    """One of turnlog's own messages. Names in backticks become code, and ids links, by their titles where given."""
+
+    def link(found: re.Match[str]) -> str:
+        title = titles and titles.get(found[0])
+        return f'<a href="/{_PAGES[found[1]]}/{found[0]}">{f"“{legible(title)}”" if title else found[0]}</a>'
+
+    return Markup(ID.sub(link, _CODE.sub(r"<code>\1</code>", str(legible(message)))))
 
 
 def with_links(message: str) -> Markup:

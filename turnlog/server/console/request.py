@@ -2,7 +2,7 @@
 
 import base64
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -17,9 +17,12 @@ from turnlog.auth.keys import same, sign
 from turnlog.auth.login import current_login
 from turnlog.auth.owner import form_text
 from turnlog.capabilities.history.query.arguments import GetArguments, ListArguments
-from turnlog.capabilities.history.query.replies.shapes import GetReply, ListReply, OperationReply
+from turnlog.capabilities.history.query.queries import Queries
+from turnlog.capabilities.history.query.replies.shapes import GetReply, ListReply, OperationReply, RunRowView
+from turnlog.capabilities.history.query.replies.views import row_view
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.subagents.admission.arguments import SessionArguments
+from turnlog.capabilities.subagents.catalog.offers import Offers, offers_for
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted
@@ -28,7 +31,7 @@ from turnlog.model.records import Json
 from turnlog.server.http.app import Web
 
 from .rendering import HEADERS, render
-from .wording import Times
+from .wording import Times, runs_named_by, title_of
 
 CONSOLE = Caller("console", "console", sees_tracebacks=True)
 
@@ -111,6 +114,18 @@ class ConsoleRequest:
     async def get(self, **arguments: object) -> GetReply:
         return await self.reader.get(CONSOLE, GetArguments.parse({"maxChars": MAX_REPLY_CHARS, **arguments}))
 
+    async def offers(self, session_id: str) -> Offers | None:
+        """`None` in a console that only shows a history."""
+        runtime = self.web.runtime
+        if not runtime.delegates:
+            return None
+        return await to_thread.run_sync(offers_for, session_id, runtime.catalog, runtime.store)
+
+    async def titles(self, runs: Iterable[RunRowView]) -> dict[str, str]:
+        """By id, those of the runs that these wait for, or that their errors name."""
+        ids = {name for run in runs for name in runs_named_by(run)}
+        return await self.reader.read(_titles, ids) if ids else {}
+
     async def perform(self, operation: str, **arguments: object) -> OperationReply:
         return await self.web.runtime.agents.perform(CONSOLE, _parsed(operation, arguments))
 
@@ -172,6 +187,11 @@ class ConsoleRequest:
         """A form that is shown again keeps its key, in case its turn was admitted, unless that key was refused."""
         spent = self.refusal and self.refusal.code in (Code.CONFLICT, Code.NOT_FOUND, Code.INVALID_REQUEST)
         return (not spent and self.form.get("operationId")) or f"console-{secrets.token_hex(12)}"
+
+
+def _titles(queries: Queries, ids: set[str]) -> dict[str, str]:
+    found = (queries.rows.get_run(CONSOLE.owner, each) for each in ids)
+    return {run.id: title_of(row_view(run)) for run in found if run}
 
 
 def _parsed(operation: str, arguments: Json) -> SessionArguments:

@@ -1,6 +1,8 @@
 """The console's own wording of advice, counts, times and addresses. `model.text` has what commands share."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from urllib.parse import quote, urlencode
@@ -17,6 +19,9 @@ from turnlog.model.records import Trigger
 TEXT_CHARS = 20_000
 """The most of one prompt or message on a page that has other things too."""
 
+ID = re.compile(r"(?<!\S)(run|ses)_[0-9a-f]{20,}\b")
+"""A run's or a session's, in one of turnlog's own messages."""
+
 _ADVICE = {
     Advice.FIND_RUNS: "It may have been deleted.",
     Advice.FIND_SESSIONS: "It may have been deleted.",
@@ -24,6 +29,7 @@ _ADVICE = {
     Advice.DESCRIBE: "Status",
     Advice.WHOLE_CURSOR: "Go back to the first page.",
 }
+_TIME = re.compile(r"\b\d{4}-[01]\d-[0-3]\dT[0-2]\d:[0-5]\d:[0-5]\d\.\d{3}Z")
 _HINTS = {
     AS_PREFIXES: "None has these as whole words, but some have words that begin so.",
     NO_WORDS[Match.PREFIX]: "A search finds what has every word, or a word that begins so. "
@@ -63,6 +69,12 @@ def title_of(run: RunRowView) -> str:
     return (
         "Revert of an earlier turn" if run["trigger"] == Trigger.REVERT and title.startswith("Revert run_") else title
     )
+
+
+def runs_named_by(run: RunRowView) -> list[str]:
+    error = run.get("error")
+    messages = f"{run.get('waitingFor') or ''} {error['message'] if error else ''}"
+    return [found[0] for found in ID.finditer(messages) if found[1] == "run"]
 
 
 def thousands(number: float) -> str:
@@ -107,6 +119,12 @@ class Times:
     def exact(self, time: str) -> str:
         moment = self._local(time)
         return f"{day_name(moment)}, {moment:%Y, %H:%M %Z}"
+
+    def within(self, message: str) -> str:
+        """One of turnlog's own messages, with its times written as the pages write theirs."""
+        with suppress(ValueError):  # a name in it may only look like a time
+            return _TIME.sub(lambda found: self.exact(found[0]), message)
+        return message
 
     def _local(self, time: str) -> datetime:
         return datetime.fromisoformat(time).astimezone(self.zone)

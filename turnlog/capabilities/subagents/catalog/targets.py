@@ -1,5 +1,6 @@
 """Where work can be sent and to whom: this machine as it is now, and the others as they announced themselves."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -54,6 +55,11 @@ def places_on(machines: list[Machine]) -> list[Place]:
         return f"{name}@{machine.name if namesakes[machine.name, name] == 1 else machine.id}"
 
     return [Place(spelled(machine, workspace.name), machine, workspace) for machine, workspace in pairs]
+
+
+def may_be_in_git(folder: Path) -> bool:
+    """It runs no git, so it also holds for a folder that its repository ignores, and for one that has moved."""
+    return not os.path.lexists(folder) or any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
 
 
 def _info(workspace: Workspace, redactor: Redactor) -> WorkspaceInfo:
@@ -113,7 +119,9 @@ class Catalog:
 
     def this_machine(self) -> Machine:
         profiles = tuple(profile.info for profile in load_profiles(self.config).profiles)
-        return replace(self._bare(), providers=self.providers(ask=False), profiles=profiles)
+        bare = self._bare()
+        workspaces = tuple(replace(each, may_be_in_git=may_be_in_git(Path(each.path))) for each in bare.workspaces)
+        return replace(bare, workspaces=workspaces, providers=self.providers(ask=False), profiles=profiles)
 
     def providers(self, *, ask: bool) -> tuple[ProviderInfo, ...]:
         """This machine's, with their limits. Without `ask`, no CLI is run for its version."""

@@ -81,8 +81,12 @@ class FollowUp:
 
 
 async def follow_up(request: ConsoleRequest, session: SessionView, branch_from: str | None = None) -> FollowUp | None:
-    """It branches from the turn that was posted or that the address names, or else from `branch_from`."""
-    if not request.web.runtime.delegates:
+    """It branches from the turn that was posted or that the address names, or else from `branch_from`.
+
+    A session that cannot go on has none, except to give back a prompt that was refused.
+    """
+    offers = await request.offers(session["id"])
+    if not offers or (offers.why_no_folder and not request.form.get("prompt")):
         return None
     named = request.form.get("parentRunId") or request.query("branch") or branch_from
     parent = await _turn(request, session["id"], named) if named else None

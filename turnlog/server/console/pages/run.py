@@ -34,6 +34,7 @@ async def show(request: ConsoleRequest) -> Response:
         stderr=await request.unless_damaged(read(Queries.text_page, CONSOLE, run_id, Part.STDERR, _TAIL_BYTES)),
         patch=await request.unless_damaged(read(Queries.diff_page, CONSOLE, run_id)),
         delegated=(await request.list_runs(callerRunId=run_id, limit=1))["total"],
+        titles=await request.titles([whole["run"]]),
         around=await read(Queries.surroundings, CONSOLE, run_id),
         follow_up=await prompts.follow_up(request, whole["session"]) if whole["session"] else None,
     )

@@ -77,17 +77,6 @@ def _side_branch_end(page: TurnPage) -> str | None:
     return turns[-1].id
 
 
-async def _may_publish(request: ConsoleRequest, page: TurnPage) -> bool:
-    session, runtime = page.session, request.web.runtime
-    if not (runtime.delegates and session.get("worktree") and session["status"] == "idle" and page.turns):
-        return False
-    name, machine = (session.get("workspace") or "").partition("@")[0], page.turns[-1].run.get("machine")
-    return any(
-        each.get("publishes") and each["name"].partition("@")[0] == name and each.get("machine") in (None, machine)
-        for each in (await runtime.agents.choices())["workspaces"]
-    )
-
-
 async def show(request: ConsoleRequest) -> Response:
     """`turn` is the turn to open at, and `from` the step of it to begin with. `until` ends a page of earlier turns."""
     session_id, read = request.subject_id, request.reader.read
@@ -104,7 +93,8 @@ async def show(request: ConsoleRequest) -> Response:
         stretches={turn.run["id"]: _stretches(turn) for turn in page.turns},
         steps=LATEST.items,
         patterns=patterns,
-        publishes=await _may_publish(request, page),
+        offers=await request.offers(session_id),
+        titles=await request.titles([*(turn.run for turn in page.turns), *page.live_elsewhere]),
         patch=await request.unless_damaged(diff),
         follow_up=await prompts.follow_up(request, page.session, _side_branch_end(page)),
     )

@@ -103,7 +103,8 @@ function head({ title, status, tone, facts }) {
 function doingOf(run) {
   const time = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   if (run.machineLastHeardAt) return `Its machine was last heard from on ${time(run.machineLastHeardAt)}.`;
-  if (run.waitingFor) return `Waiting for ${run.waitingFor}.`;
+  const others = (ids) => (ids.includes(",") ? `${ids.split(",").length} other runs` : "another run");
+  if (run.waitingFor) return `Waiting for ${run.waitingFor.replace(/run_\w+(, run_\w+)*/, others)}.`;
   if (run.status !== "running") return null;
   return run.activity ? `${run.activity[0].toUpperCase()}${run.activity.slice(1)}…` : "Working…";
 }
