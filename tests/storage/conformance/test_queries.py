@@ -322,6 +322,7 @@ def test_every_grouping_has_its_key(store):
         "client": ["c"],
         "name": ["n"],
         "day": ["2025-06-15"],
+        "verdict": [None],
     }
 
 

@@ -114,6 +114,7 @@ def test_every_field_comes_back_as_it_went_in(store):
         activity=None,
         tool_call_count=1,
         had_interaction=True,
+        warning_count=1,
     )
     assert found.run.status is RunStatus.FAILED and found.run.access is Access.FULL
     assert (found.prompt, found.result, found.receipt) == (Excerpt(ODD, True), Excerpt(ODD, True), receipt)
