@@ -60,6 +60,8 @@ async def test_sign_in_a_live_run_and_an_approval(fleet, tmp_path, open_page):
             ended = await call("get", id=run["id"], waitSeconds=45)
             assert (ended["status"], ended["machine"]) == ("completed", "box")
             await expect(page.locator(".added code")).to_have_text("marzipan")
+            await page.get_by_role("link", name="Conversation", exact=True).click()
+            await expect(button(page, "Commit")).to_be_visible()
             assert (box.shop / "notes.txt").read_text() == "marzipan\n"
 
             await button(page, "Log out").click()

@@ -293,3 +293,9 @@ async def test_a_half_written_follow_up_outlasts_every_button_and_takes_comments
         await expect(page.locator(".turn:target .sender")).to_contain_text("shot.png")
         await expect(page.locator(".turn:target .prompt")).to_be_in_viewport()
         assert ("Why 1?" in home.prompts()[-1], page.errors) == (True, [])
+
+        await page.set_viewport_size(DESKTOP)
+        await page.get_by_role("link", name="Browse its files").click()
+        await expect(page.get_by_role("link", name="pay.py")).to_be_visible()
+        assert await page.locator(".back span").evaluate("label => label.scrollWidth <= label.clientWidth")
+        await check(page)
