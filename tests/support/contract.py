@@ -158,6 +158,7 @@ WRITES = {
     "add_job": lambda store, owner: store.add_job(owner, a_job("ses_idle", "job_new")),
     "claim_job": lambda store, owner: store.claim_job(owner, "job_open", LEASE, None),
     "finish_job": lambda store, owner: store.finish_job(owner, "job_open", JobResult(note="done")),
+    "withdraw_job": lambda store, owner: store.withdraw_job(owner, "job_open", JobResult(note="stopped")),
     "announce": lambda store, owner: store.announce(owner, replace(_DESK, name="renamed")),
     "forget_machine": lambda store, owner: store.forget_machine(owner, MACHINE),
     "delete": lambda store, owner: store.delete(owner, ["ses_idle", "run_lone"]),

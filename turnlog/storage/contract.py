@@ -305,6 +305,10 @@ class TurnStore(ABC):
     def finish_job(self, owner: str, job_id: str, result: JobResult) -> None:
         """The first result wins. A job outlives its session."""
 
+    def withdraw_job(self, owner: str, job_id: str, result: JobResult) -> bool:
+        """Finish a job that nobody has claimed. True if that was in time."""
+        return False
+
     @abstractmethod
     def get_job(self, owner: str, job_id: str) -> Job | None: ...
 

@@ -33,12 +33,12 @@ class Agents:
             Operation.LIST: self._list,
             Operation.STATUS: turns.status,
             Operation.RESPOND: steering.respond,
-            Operation.STOP: steering.stop,
         }
-        self._submitters = {
+        self._with_notes = {
             **dict.fromkeys((Operation.START, Operation.RESUME), turns.submit),
             **dict.fromkeys((Operation.REVERT, Operation.APPLY, Operation.DISCARD, Operation.DELETE), jobs.submit),
             **dict.fromkeys((Operation.COMMIT, Operation.PUBLISH), jobs.submit),
+            Operation.STOP: steering.stop,
         }
 
     async def perform(self, caller: Caller, args: SessionArguments) -> OperationReply:
@@ -49,8 +49,8 @@ class Agents:
         """For a surface that words its own advice: also the news in the reply's `next`, without the tools' advice."""
         if caller.call_key and not caller.run_id:
             caller = replace(caller, run_id=self._supervisor.run_with_call(caller.call_key))
-        if submit := self._submitters.get(args.operation):
-            return await submit(caller, args)
+        if handler := self._with_notes.get(args.operation):
+            return await handler(caller, args)
         return await self._handlers[args.operation](caller, args), None
 
     async def choices(self) -> Description:

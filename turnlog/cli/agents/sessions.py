@@ -65,7 +65,7 @@ def stop(typed: str, as_json: bool) -> None:
         session_id = session_holding(runtime.store, owner, whole)
         before, named = rows.get_session(owner, session_id), rows.get_run(owner, whole)
         only = named.id if named and latest(rows, owner, named).live else None
-        reply = runtime.perform("stop", sessionId=session_id, runId=only)
+        reply, news = runtime.perform_with_note("stop", sessionId=session_id, runId=only)
     run = reply.get("run")
     live = is_live(RunStatus(run["status"])) if run and only else reply["session"]["status"] == "running"
     if as_json:
@@ -74,9 +74,11 @@ def stop(typed: str, as_json: bool) -> None:
         say("The stop is stored, but the run has not ended yet.", "alert")
     elif run and before and before.live_run_id:
         say(f"{short(run['id'])} {run['status']}.")
-    else:
+    elif not news:
         say(f"{short(session_id)} has no live turn.")
-    if live:
+    if news and not as_json:
+        say(news)
+    if live or reply.get("queued"):
         raise click.exceptions.Exit(1)
 
 

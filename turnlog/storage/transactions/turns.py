@@ -125,6 +125,13 @@ class TurnTransactions(Store):
                 work.put_job(replace(job, result=result))
                 work.signal(job_id, job.machine_id)
 
+    def withdraw_job(self, owner: str, job_id: str, result: JobResult) -> bool:
+        with self.unit_of_work(owner):
+            if (job := self.get_job(owner, job_id)) is None or job.lease_id or job.result:
+                return False
+            self.finish_job(owner, job_id, result)
+            return True
+
 
 def _admit(work: UnitOfWork, admission: Admission) -> Admitted:
     if admission.new_session and work.session(admission.new_session.id) is None:

@@ -6,14 +6,16 @@ import anyio.from_thread
 import anyio.to_thread
 
 from turnlog.capabilities.history.query.chains import continuations
+from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.reader import Reader
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Advice, Argument
-from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.errors import Code, Failure, TurnlogError, quoted
 from turnlog.model.records import AskKind, Decision, Interaction, Run, Session, Trigger
+from turnlog.model.turns import JobKind, JobResult
 from turnlog.storage.contract import Store
 
 from ..admission.arguments import SessionArguments
@@ -47,8 +49,12 @@ class Steering:
         self._supervisor = supervisor
         self._locator = locator
 
-    async def stop(self, caller: Caller, args: SessionArguments) -> OperationReply:
+    async def stop(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
+        """The reply, and what became of the session's unfinished job."""
         session, runs = await anyio.to_thread.run_sync(self._request_stop, caller, args)
+        news, goes_on = None, False
+        if not args.run_id:
+            news, goes_on = await anyio.to_thread.run_sync(self._stop_job, caller.owner, session)
         offline = await anyio.to_thread.run_sync(self._locator.offline_note, session.machine_id)
 
         def ended() -> bool:
@@ -65,7 +71,19 @@ class Steering:
         shown = session.live_run_id or session.last_run_id
         if args.run_id:
             shown = runs[0].id if runs else args.run_id
-        return await show_turn(self._reader, caller, args, shown, note=note, wait=False)
+        reply = await show_turn(self._reader, caller, args, shown, note=joined(news, note), wait=False)
+        return reply | {"queued": True} if goes_on else reply, news
+
+    def _stop_job(self, owner: str, session: Session) -> tuple[str | None, bool]:
+        """What there is to say about the session's unfinished job, and whether that goes on."""
+        jobs = self._store.open_jobs(owner, session.machine_id or self._machine_id)
+        if (job := next((job for job in jobs if job.session_id == session.id and not job.reads_only), None)) is None:
+            return None, False
+        if job.kind in (JobKind.COMMIT, JobKind.PUBLISH):
+            news = f"The {job.kind} was stopped before it began, and did nothing."
+            if self._store.withdraw_job(owner, job.id, JobResult(error=Failure(Code.INTERRUPTED, news))):
+                return news, False
+        return f"The session's {job.kind} cannot be stopped any more, and goes on.", True
 
     def _request_stop(self, caller: Caller, args: SessionArguments) -> tuple[Session, list[Run]]:
         """The session, and the turns that were asked to stop."""

@@ -6,7 +6,7 @@ import anyio.to_thread
 
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.query.replies.shapes import OperationReply
-from turnlog.capabilities.history.query.replies.views import session_view
+from turnlog.capabilities.history.query.replies.views import present, session_view
 from turnlog.capabilities.history.reader import Reader
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice
@@ -45,7 +45,7 @@ async def show_turn(
             caller, run_id, wait_seconds=seconds, max_chars=args.max_chars, head=head, note=note
         )
     session = await anyio.to_thread.run_sync(find_session, reader.queries.store, caller.owner, args.session_id or "")
-    return head | {"session": session_view(session)}
+    return present(head | {"session": session_view(session), "next": note})
 
 
 class Turns:
