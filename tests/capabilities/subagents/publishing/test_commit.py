@@ -92,7 +92,13 @@ async def test_a_hook_that_the_session_changed_never_runs(home, project):
         assert ran.read_text() == "users\n"
         await host.session("apply", sessionId=run["sessionId"])
         assert "hooks/pre-commit" in await refusal(host, run)
+        await host.resume(run, "RUN echo >> hooks/pre-commit")
+        assert "hooks/pre-commit" in await refusal(host, run)
         project.sh("git checkout -q .")
+
+        run = await host.start(f"RUN {change}; touch kept")
+        await host.resume(run, "RUN git checkout hooks")
+        assert (await commit(host, run))["files"] == [{"path": "kept", "change": "added"}]
 
         for script, options in (
             ("echo 'repos: []' > .pre-commit-config.yaml", {"isolation": "worktree"}),
@@ -103,7 +109,15 @@ async def test_a_hook_that_the_session_changed_never_runs(home, project):
             assert "never runs such a hook" in await refusal(host, run)
             forced = await commit(host, run, force=True)
             assert forced["files"] and "No hook was run" in forced["next"]
-    assert ran.read_text() == "users\n"
+    assert ran.read_text() == "users\n" * 2
+
+
+async def test_a_commit_counts_though_a_hook_rewrites_its_message(home, project):
+    project.hook("commit-msg", 'echo Rewritten > "$1"')
+    async with home.host() as host:
+        done = await commit(host, await host.start("RUN touch a"))
+    assert done["commit"] == project.sh("git rev-parse HEAD") and "trailer" in done["next"]
+    assert project.sh("git status --porcelain") == ""
 
 
 async def test_failed_checks_hold_back_a_commit_and_a_publish(home, project):

@@ -88,6 +88,13 @@ async def test_work_goes_on_with_a_branch_of_the_remote_and_is_never_forced(home
         await publish(host, await start(host, "RUN touch c", base="pr", branch="on-top"))
         assert project.pull_requests()[0]["TURNLOG_BASE"] == "pr"
         assert "default branch" in await refusal(host, await start(host, "RUN touch d", base="main", branch="main"))
+        project.there("git symbolic-ref refs/heads/old refs/heads/main")
+        assert "default branch" in await refusal(host, await start(host, "RUN touch d", base="old", branch="old"))
+        for script, words in (
+            ("git symbolic-ref refs/heads/$(git branch --show-current) refs/heads/main", "another name"),
+            ("git switch -q --orphan empty", "no commit"),
+        ):
+            assert words in await refusal(host, await start(host, f"RUN {script}; touch d"))
         project.there("git branch release main")
         assert "not this worktree's" in await refusal(host, await start(host, "RUN touch e", branch="release"))
     assert project.there("git log --format=%s main release") == "work"
@@ -133,6 +140,39 @@ async def test_a_secret_in_any_commit_that_the_remote_lacks_is_refused(home, pro
 
         project.sh(f"git commit -q --allow-empty -m 'Not pushed' -m {SECRET}")
         assert "its message" in await refusal(host, await start(host, "RUN touch c"))
+
+
+async def test_a_copied_file_stays_private_when_the_agent_drops_its_rule(home, project):
+    project.sh("echo mine > local.log")
+    project.settings["copy"] = ["local.log"]
+    async with home.host() as host:
+        run = await start(host, "RUN rm .gitignore")
+        assert "mine" not in (await host.call("get", id=run["sessionId"], part="diff"))["text"]
+        assert (await host.reply("get", id=run["sessionId"], file="local.log"))["error"]["code"] == "forbidden"
+        assert "local.log" not in (await host.call("get", id=run["sessionId"], file="."))["text"]
+        assert [file["path"] for file in (await publish(host, run))["files"]] == [".gitignore"]
+        await host.resume(run, "RUN git add .")
+        assert "+mine" in (await host.call("get", id=run["sessionId"], part="diff"))["text"]
+        assert "not yet committed: local.log" in await refusal(host, run)
+
+
+async def test_published_means_that_the_remote_has_all_of_the_work(home, project):
+    async with home.host() as host:
+        marks = "git update-index --assume-unchanged notes.txt; git update-index --skip-worktree src/app.py"
+        run = await start(host, f"RUN {marks}; echo more | tee -a notes.txt src/app.py")
+        assert [file["path"] for file in (await publish(host, run))["files"]] == ["notes.txt", "src/app.py"]
+
+        project.hook("pre-commit", "echo formatted > a; git add a")
+        run = await start(host, "RUN touch a")
+        shown = (await host.call("get", id=run["sessionId"], part="diff"))["diffId"]
+        first, retried = [await publish(host, run, expectedDiff=shown) for _ in range(2)]
+        assert (retried["commit"], retried["url"], retried["files"]) == (first["commit"], URL, [])
+
+        project.hook("pre-commit", "echo formatted > b")
+        run = await start(host, "RUN touch b")
+        done = await publish(host, run)
+        assert done["session"]["newerWork"] and "not in it: 'b'" in done["next"]
+        assert "changes to 'b'" in (await host.refusal("delete", sessionId=run["sessionId"]))["message"]
 
 
 class _AsksForALogin(BaseHTTPRequestHandler):

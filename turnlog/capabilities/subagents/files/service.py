@@ -28,6 +28,7 @@ from .authorship.timeline import Timeline
 from .closing import Closing
 from .git.remotes import Remote, users_environment
 from .git.runner import Git
+from .job_runs import run_id_of
 from .publishing.hooks import HookChanges, Place
 from .publishing.jobs import Publishing
 from .reading.answers import file_page, git_statuses
@@ -173,14 +174,16 @@ class Files:
             try:
                 record = await run_sync(self._create_worktree, owner, session, starts_from)
                 crashpoints.reached("worktree.created")
+                private: list[str] = []
                 if copy:
                     async with self.own_step(record.root):
-                        for warning in await run_sync(copy_in, copy, record):
-                            emit(Warned(warning))
+                        private, warnings = await run_sync(copy_in, copy, record)
+                    for warning in warnings:
+                        emit(Warned(warning))
                 if setup:
                     async with self.own_step(record.root):
                         await run_setup(setup, record.root / record.prefix, environment, run.id, emit)
-                await run_sync(self._worktrees.finish, session.id)
+                await run_sync(self._worktrees.finish, session.id, private)
             except BaseException as error:
                 with anyio.CancelScope(shield=True), suppress(TurnlogError, OSError):
                     await run_sync(self._worktrees.remove, session.id)
@@ -290,8 +293,14 @@ class Files:
         return result
 
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
-        self._worktrees.existing(session)
-        return self._worktree_jobs.apply(owner, job, session, self.own_folder(owner, session).resolve())
+        record, workspace = self._worktrees.existing(session), self.own_folder(owner, session).resolve()
+        hooks = HookChanges(SnapshotFolder.of(self._state, session.id), self._users_environment())
+        hooks.begin(run_id_of(job), Place.of(record.checkout, record))
+        try:
+            return self._worktree_jobs.apply(owner, job, session, workspace)
+        finally:
+            with suppress(TurnlogError, OSError):
+                hooks.end(run_id_of(job))
 
     def _commit(self, owner: str, job: Job, session: Session) -> JobResult:
         self.catch_up()
@@ -306,7 +315,10 @@ class Files:
 
     def _read(self, job: Job, folder: Path) -> JobResult:
         assert job.file
-        return JobResult(page=file_page(job.file, folder, self._asked_about(job), self._state, self._redactor))
+        record = self._worktrees.record(host) if (host := self._worktrees.session_in(folder)) else None
+        private = [record.root / path for path in record.private] if record else []
+        page = file_page(job.file, folder, self._asked_about(job), self._state, self._redactor, private)
+        return JobResult(page=page)
 
     def _asked_about(self, job: Job) -> list[Path]:
         """A stored job was claimed, and may be any machine's: it gets only what this one's settings name."""

@@ -48,6 +48,8 @@ class Branches:
     tips: dict[str, str]
     default: str | None
     """`None` if the remote's HEAD names no branch that exists."""
+    aliases: dict[str, str]
+    """Branches that are only another name for one, as `master` may be for `main`. A push to them moves that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +80,16 @@ class Remote:
         return self.name if written == read else written[0]
 
     def branches(self) -> Branches:
-        listed = self._run("ls-remote", "--symref", "--", self._pushed_to(), "HEAD", "refs/heads/*")
+        asked = ("-c", "protocol.version=2", "ls-remote", "--symref")  # earlier versions tell only where HEAD leads
+        listed = self._run(*asked, "--", self._pushed_to(), "HEAD", "refs/heads/*")
         default = re.search(r"^ref: refs/heads/(.+)\tHEAD$", listed, re.MULTILINE)
         tips = re.findall(r"^([0-9a-f]+)\trefs/heads/(.+)$", listed, re.MULTILINE)
-        return Branches({name: commit for commit, name in tips}, default[1] if default else None)
+        aliases = re.findall(r"^ref: refs/heads/(.+)\trefs/heads/(.+)$", listed, re.MULTILINE)
+        return Branches(
+            {name: commit for commit, name in tips},
+            default[1] if default else None,
+            {name: target for target, name in aliases},
+        )
 
     def fetch(self, branches: Branches, *names: str | None) -> None:
         """Get the commits of those of these branches that it has. No ref changes."""

@@ -53,19 +53,23 @@ class Committer:
         attempt.keep(replace(attempt.progress, selection=selection, parent=parent))
         if self.git.commit_of("HEAD") != parent:  # the staged tree would undo that commit
             raise TurnlogError(Code.BUSY, "Someone else has just made a commit there. Try again.")
-        self.run_git(("commit", "--cleanup=whitespace", "--file=-"), message, GIT_INDEX_FILE=str(index))
+        succeeded = self.run_git(("commit", "--cleanup=whitespace", "--file=-"), message, GIT_INDEX_FILE=str(index))
         crashpoints.reached("commit.made")
-        if not self.finish():
+        if not self.finish(succeeded=succeeded):
             raise attempt.failed("git made no commit.", "Remove the cause, and try again.")
 
-    def finish(self) -> bool:
+    def finish(self, *, succeeded: bool = False) -> bool:
         """Whether the job's commit is made, by this process or one that died. If so, do what follows from that."""
         progress = self.attempt.progress
         if progress.commit or not progress.selection:
             return bool(progress.commit)
         since = [f"^{progress.parent}"] if progress.parent else []
         found = self.git.attempt("rev-list", "-1", "--fixed-strings", f"--grep={self._trailer}", "HEAD", *since, "--")
-        if not (commit := found.output.decode().strip()):
+        commit = found.output.decode().strip()
+        if succeeded and not commit and (head := self.git.commit_of("HEAD")) and head != progress.parent:
+            commit = head
+            self.attempt.note(f"A hook took the {TRAILER} trailer out of the message.")
+        if not commit:
             return False
         try:
             update_index(self.git, progress.selection, self._changes(commit))

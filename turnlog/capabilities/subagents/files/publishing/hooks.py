@@ -16,8 +16,17 @@ from ..worktrees.record import WorktreeRecord
 _SETTINGS = r"^(core\.hookspath|hook\..*)$"
 # The hooks that these programs install take their commands from the folder in which git runs.
 _MANAGERS_FILES = (
-    *(".pre-commit-config.yaml", "prek.toml", ".overcommit.yml", ".lintstagedrc", ".lintstagedrc.json"),
-    *(f"{name}.{kind}" for name in ("lefthook", ".lefthook", "lefthook-local") for kind in ("yml", "yaml", "toml")),
+    *(".pre-commit-config.yaml", "prek.toml", ".overcommit.yml", ".lintstagedrc", ".huskyrc"),
+    *(
+        f"{name}.{kind}"
+        for name in ("lefthook", ".lefthook", "lefthook-local", ".lefthook-local", ".config/lefthook")
+        for kind in ("yml", "yaml", "toml", "json")
+    ),
+    *(
+        f"{name}.{kind}"
+        for name in (".lintstagedrc", "lint-staged.config", ".huskyrc", "husky.config")
+        for kind in ("json", "yml", "yaml", "js", "cjs", "mjs", "ts")
+    ),
 )
 
 Fingerprints = dict[str, str]
@@ -79,7 +88,10 @@ class _Watch:
 
 @dataclass(frozen=True, slots=True)
 class HookChanges:
-    """Hooks lie where no snapshot looks, so they are compared before and after each turn that may write."""
+    """Hooks lie where no snapshot looks, so they are compared before and after each turn that may write.
+
+    So they are around an `apply`, which may bring the session's own into the user's checkout.
+    """
 
     snapshots: SnapshotFolder
     environment: Mapping[str, str] | None
@@ -89,7 +101,8 @@ class HookChanges:
         return self.snapshots.root / "hooks"
 
     def begin(self, run_id: str, place: Place) -> None:
-        save(self._folder / run_id, _Watch(place, find_hooks(place, self.environment).fingerprints))
+        if not (path := self._folder / run_id).exists():  # a job may be begun again after a kill
+            save(path, _Watch(place, find_hooks(place, self.environment).fingerprints))
 
     def end(self, run_id: str) -> None:
         if (watch := load(_Watch, path := self._folder / run_id)) and watch.after is None:
@@ -99,10 +112,12 @@ class HookChanges:
     def still_changed(self, place: Place, hooks: Hooks, changed_files: Collection[str]) -> set[str]:
         """What is as the session left it. `changed_files` are its worktree's, which may have been applied."""
         now, found = hooks.fingerprints, set()
-        for watch in filter(None, (load(_Watch, path) for path in self._folder.glob("[!.]*"))):
+        users: dict[str, str | None] = {}  # each as it was before the session first changed it
+        for watch in filter(None, (load(_Watch, path) for path in sorted(self._folder.glob("[!.]*")))):
             after = now if watch.after is None else watch.after
-            names = {*watch.before, *after}
-            found |= {name for name in names if watch.before.get(name) != after.get(name) == now.get(name)}
+            changed = [name for name in {*watch.before, *after} if watch.before.get(name) != after.get(name)]
+            users = {name: watch.before.get(name) for name in changed} | users
+            found |= {name for name in changed if users[name] != after.get(name) == now.get(name)}
         for name, mark in now.items():
             for top in (place.top, place.users_top):
                 path = os.path.relpath(os.path.realpath(name), top)

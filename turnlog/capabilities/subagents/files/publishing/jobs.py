@@ -51,6 +51,14 @@ class _Committed:
     runs: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True)
+class _Rewritten:
+    """A diff that was committed, and what the user's hooks made of it. A retry still expects the first."""
+
+    expected: str | None
+    found: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Publishing:
     store: Store
@@ -106,6 +114,8 @@ class _Job:
         self._push: Push | None = None
         self._tip: str | None = None
         """The commit that holds the session's work, once there is one."""
+        self._left_over = False
+        """Whether the worktree has work that the job's commit lacks."""
 
     def perform(self) -> JobResult:
         attempt = self._attempt
@@ -125,7 +135,8 @@ class _Job:
 
     def _check_diff(self, work: Work | None) -> None:
         found = work.diff_id() if work else self._parts.diffs.of_runs(self._session.id)[0]
-        if self._job.expected_diff not in (None, found):
+        expected, rewritten = self._job.expected_diff, load(_Rewritten, self._snapshots.worktree / "rewritten.json")
+        if expected not in (None, found) and rewritten != _Rewritten(expected, found):
             raise TurnlogError(Code.CONFLICT, _STALE.format(kind=self._job.kind))
 
     def _work(self) -> None:
@@ -142,6 +153,8 @@ class _Job:
             self._push = Push(self._committer, remote, work.record, path)
         if not made:
             self._commit(work)
+        if work and attempt.progress.commit:
+            self._after_hooks()
         if attempt.progress.commit and not checked:
             attempt.note(checked := self._unlike_checked(folder))
         self._tip = self._find_tip(work)
@@ -153,6 +166,17 @@ class _Job:
             body = body_of(self._parts.store, self._owner, self._session, last.run_id if last else None, checked)
             # In the user's own checkout, so that it runs none of the session's files.
             open_pull_request(attempt, self._push, self._workspace.pull_request, Path(self._session.folder or ""), body)
+
+    def _after_hooks(self) -> None:
+        """They may have changed files of the worktree, and may or may not have added those to the commit."""
+        work, expected = self._look(), self._job.expected_diff
+        assert work
+        if left := staging.of_worktree(self._git, work).whole:
+            self._left_over = True
+            self._attempt.note(f"Changed while the commit was made, as by a hook, and not in it: {named(left)}.")
+        elif expected not in (None, found := work.diff_id()):
+            with bookkeeping():
+                save(self._snapshots.worktree / "rewritten.json", _Rewritten(expected, found), synced=True)
 
     def _unlike_checked(self, folder: Path) -> str | None:
         """For a commit of files that had passed. A hook may have rewritten them, and it holds only the session's."""
@@ -184,6 +208,9 @@ class _Job:
 
     def _commit(self, work: Work | None) -> None:
         git, repository, parent = self._git, self._repository, self._git.commit_of("HEAD")
+        if work and not parent:
+            advice = f"Have the agent switch back to {work.record.worktree.branch}."
+            raise TurnlogError(Code.CONFLICT, f"The worktree has checked out a branch with no commit. {advice}")
         if work:
             selection = staging.of_worktree(git, work)
         else:
@@ -217,9 +244,9 @@ class _Job:
     def _conclude(self) -> JobResult:
         parts, job, session, progress = self._parts, self._job, self._session, self._attempt.progress
         work, files, tip = self._look(), self._committer.files(), self._tip or progress.commit
-        if work:
-            parts.diffs.keep(self._owner, session.id, work)
         contents = work.contents_id() if work else parts.diffs.of_runs(session.id)[0]
+        if self._left_over:
+            contents = f"commit {progress.commit}"  # no state of the files has this id, so they are newer work
         outcome = SessionOutcome.PUBLISHED if progress.pushed else SessionOutcome.COMMITTED if tip else None
         if not (progress.commit or progress.sent is not None) and (landing := session.landing):
             known = landing.contents == contents and landing.outcome in (outcome, SessionOutcome.PUBLISHED)
@@ -253,6 +280,8 @@ class _Job:
                 commit=progress.commit,
             ).record(parts.store, self._owner, job, session)
             self._attempt.keep(replace(progress, commands=[]))  # history has them, where they can be redacted anew
+        if work:
+            parts.diffs.keep(self._owner, session.id, work)
         if sent and len(sent) > _LISTED_COMMITS:
             sent = [*sent[:_LISTED_COMMITS], f"and {len(sent) - _LISTED_COMMITS} more, in the run's output"]
         return JobResult(

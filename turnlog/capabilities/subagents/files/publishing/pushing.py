@@ -45,7 +45,8 @@ class Push:
         self.branch = record.goes_on_with or record.worktree.branch
         self.published = load(Published, path)
         self._branches = branches = remote.branches()
-        if self.branch in ([branches.default] if branches.default else _USUAL_DEFAULTS):
+        moved = branches.aliases.get(self.branch, self.branch)
+        if moved in ([branches.default] if branches.default else _USUAL_DEFAULTS):
             raise TurnlogError(
                 Code.FORBIDDEN,
                 f"Nothing was done: {self.branch} is the default branch of {remote.name}, to which turnlog never "
@@ -84,13 +85,13 @@ class Push:
         return lacking
 
     def _scan(self, commits: Sequence[str], draft: str | None) -> None:
-        found = find_secrets(self._git, commits, self._attempt.redactor)
+        found = find_secrets(self._git, commits, self._attempt.redactor, self._record.private)
         self._scanned.update(commits)
         if not found:
             return
         places = [f"{'not yet committed' if commit == draft else commit[:12]}: {where}" for commit, where in found]
         more = f"; and {len(places) - _NAMED_SECRETS} more" if len(places) > _NAMED_SECRETS else ""
-        facts = f"Redaction finds a secret in what the remote lacks ({'; '.join(places[:_NAMED_SECRETS])}{more})."
+        facts = f"There is a secret in what the remote lacks ({'; '.join(places[:_NAMED_SECRETS])}{more})."
         if not self._attempt.job.force:
             advice = "Take it out, of every commit that has it, or use `force` if it is no secret."
             raise TurnlogError(Code.CONFLICT, f"Nothing was pushed. {facts} {advice}")

@@ -1,6 +1,6 @@
 """Looking for secrets in commits, with the rules that redact history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 from turnlog.model.limits import KIB, MIB
@@ -49,14 +49,16 @@ def _additions(git: Git, commits: Sequence[str]) -> Iterator[tuple[str, str, byt
         running.reply().checked()
 
 
-def find_secrets(git: Git, commits: Sequence[str], redactor: Redactor) -> list[tuple[str, str]]:
-    """Each commit that has one, and where: a file's name, or `its message`."""
+def find_secrets(
+    git: Git, commits: Sequence[str], redactor: Redactor, private: Collection[str]
+) -> list[tuple[str, str]]:
+    """Each commit that has one, and where: a file's name, or `its message`. A `private` file is one as a whole."""
 
     def has_secret(text: str) -> bool:
         return bool(redactor.spans(storable(text).encode()))
 
     found = [(commit, "its message") for commit, message in messages(git, commits).items() if has_secret(message)]
     for commit, path, added in _additions(git, commits) if commits else ():
-        if has_secret(path) or has_secret(added.decode(errors="replace")):
+        if path in private or has_secret(path) or has_secret(added.decode(errors="replace")):
             found.append((commit, redactor.text(path)))
     return list(dict.fromkeys(found))

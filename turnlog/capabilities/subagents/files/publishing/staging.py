@@ -70,6 +70,10 @@ def of_worktree(git: Git, work: Work) -> Selection:
     committed = fields(git.run("diff-tree", "-r", "-z", "--name-only", record.worktree.base_commit, "HEAD"))
     own_steps = set(record.before_own_steps).difference(work.edits)
     paths = {*work.changed, *work.edits, *committed}.difference(own_steps)
+    # git does not look at a file that it was told to take as unchanged.
+    unseen = [row[2:] for row in fields(git.run("ls-files", "-z", "-v")) if row[0] != "H" and row[2:] in work.changed]
+    for mark in ("--no-assume-unchanged", "--no-skip-worktree") if unseen else ():
+        git.attempt("update-index", "-z", mark, "--stdin", stdin=joined(unseen))
     dirty = _uncommitted(git, record.checkout)
     return Selection(whole=sorted(path for path in paths if path in dirty and path.startswith(record.prefix)))
 

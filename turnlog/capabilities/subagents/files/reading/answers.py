@@ -19,7 +19,12 @@ _AT_ONCE = 8
 
 
 def file_page(
-    request: FileRequest, folder: Path, workspaces: Collection[Path], state: StateFolder, redactor: Redactor
+    request: FileRequest,
+    folder: Path,
+    workspaces: Collection[Path],
+    state: StateFolder,
+    redactor: Redactor,
+    private: Collection[Path],
 ) -> FilePage:
     """The folder must lie in one of the workspaces or in a worktree. An imported session's may be anywhere."""
     folder = real_path(folder)
@@ -33,7 +38,7 @@ def file_page(
         message = f"The folder {folder} is gone. If it was moved, correct the workspace's `path` in config.toml."
         raise TurnlogError(Code.NOT_FOUND, message)
     top = max(tops, key=lambda top: len(top.parts))
-    return read_page(Visibility(top, folder, state.root), request, redactor)
+    return read_page(Visibility(top, folder, state.root, private), request, redactor)
 
 
 def git_statuses(workspaces: Collection[Path], state: StateFolder, redactor: Redactor) -> dict[str, GitStatus]:

@@ -27,6 +27,8 @@ class Visibility:
     folder: Path
     state: Path
     """turnlog's own folder, which may lie in a workspace."""
+    private: Collection[Path]
+    """Copies of files that the workspace ignores."""
 
     def locate(self, typed: str) -> Path:
         """Where a path leads, with all links followed. A refusal does not tell whether anything is there."""
@@ -42,28 +44,31 @@ class Visibility:
             raise refusal("`.git` and `.env` files may hold secrets")
         if self._is_state(found):
             raise refusal("it lies in turnlog's own folder")
+        if found in self.private:
+            raise refusal("git ignores it in the workspace, and such files may hold secrets")
         above = self.top
         for number, step in enumerate(steps):
             # A submodule or a nested repository has rules of its own, and must itself pass those around it.
             if number == len(steps) - 1 or os.path.lexists(self.top.joinpath(*steps[: number + 1], ".git")):
                 here = self.top.joinpath(*steps[:number], step)
-                if _ignored(above, [here.relative_to(above).as_posix()]):
+                if ignored(above, [here.relative_to(above).as_posix()]):
                     raise refusal("git ignores it, and such files may hold secrets")
                 above = here
         return found
 
     def shown(self, folder: Path, names: Collection[str]) -> set[str]:
         """Which entries of a folder that `locate` gave."""
-        names = [name for name in names if not (_is_private(name) or folder / name == self.state)]
+        hidden = {self.state, *self.private}
+        names = [name for name in names if not (_is_private(name) or folder / name in hidden)]
         base = next(each for each in (folder, *folder.parents) if each == self.top or os.path.lexists(each / ".git"))
         paths = {(folder / name).relative_to(base).as_posix(): name for name in names}
-        return set(names).difference(paths[path] for path in _ignored(base, list(paths)))
+        return set(names).difference(paths[path] for path in ignored(base, list(paths)))
 
     def _is_state(self, path: Path) -> bool:
         return lies_in(path, self.state) and not lies_in(self.top, self.state)
 
 
-def _ignored(folder: Path, paths: Sequence[str]) -> set[str]:
+def ignored(folder: Path, paths: Sequence[str]) -> set[str]:
     """Those that a rule ignores, and that neither are nor hold a tracked file. A plain folder's rules count too."""
     if not paths:
         return set()

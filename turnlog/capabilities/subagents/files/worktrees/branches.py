@@ -102,9 +102,12 @@ def local_name(git: Git, session_id: str, wanted: Wanted, base_branch: str | Non
 def return_to_own_branch(record: WorktreeRecord) -> None:
     """Bring the session's branch to what is checked out, and check it out, so that a commit moves no other branch."""
     own, head = record.worktree.branch, record.checkout.current_head()
+    git = Git(record.root).without_hooks()
+    if git.attempt("symbolic-ref", "-q", f"refs/heads/{own}").code == 0:
+        message = f"The session's branch {own} has been made another name for a branch, which a commit would move."
+        raise TurnlogError(Code.CONFLICT, f"{message} Use `apply` instead.")
     if head.branch == own:
         return
-    git = Git(record.root).without_hooks()
     tip = git.commit_of(f"refs/heads/{own}")
     if not head.commit or (tip not in (None, record.worktree.base_commit) and not git.is_ancestor(tip, head.commit)):
         raise TurnlogError(

@@ -164,11 +164,11 @@ class Worktrees:
         self.keep(session_id, record)
         return record
 
-    def finish(self, session_id: str) -> None:
+    def finish(self, session_id: str, private: list[str]) -> None:
         """Mark it ready."""
         record = self.record(session_id)
         assert record
-        self.keep(session_id, replace(record, ready=True))
+        self.keep(session_id, replace(record, ready=True, private=private))
 
     def take_away(self, session_id: str) -> None:
         """Move the worktree aside with one rename. `remove`, which may take long, does the rest."""

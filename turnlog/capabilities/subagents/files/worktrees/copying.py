@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from turnlog.model.errors import quoted
+from turnlog.model.errors import TurnlogError, quoted
 from turnlog.model.limits import MIB
 
+from ..reading.visibility import ignored
 from ..snapshots.disk import Disk
 from ..snapshots.file_state import FileState
 from .record import WorktreeRecord
 
 
-def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> list[str]:
-    """It blocks, and gives a warning for each entry that named no file. What the worktree has already stays."""
-    workspace, disk, warnings = Path(record.workspace), Disk(record.root), []
+def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> tuple[list[str], list[str]]:
+    """It blocks. What the worktree has already stays.
+
+    It gives the copies that are `private`, and a warning for each entry that named no file.
+    """
+    workspace, disk, copied, warnings = Path(record.workspace), Disk(record.root), [], []
     for pattern in patterns:
         # A name such as `[id].env` means itself first. `Path.glob` would not try that.
         found = [pattern] if (workspace / pattern).exists() else _matches(pattern, workspace)
@@ -24,6 +28,7 @@ def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> list[str]:
             path = record.prefix + name.as_posix()
             if not (disk.status(path) or disk.obstacle(path, ())):
                 _copy(workspace / name, disk, path)
+                copied.append(name.as_posix())
         if not found:
             warnings.append(f"The workspace has no {quoted(pattern)}, which its `copy` names.")
         elif not files:
@@ -31,7 +36,11 @@ def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> list[str]:
                 f"The workspace's `copy` takes files, and {quoted(pattern)} is none. Name them, as in `certs/*`. "
                 "For an environment use `setup`: a copied one would point at the workspace."
             )
-    return warnings
+    try:
+        private = ignored(workspace, copied)
+    except TurnlogError:  # git cannot tell for a file behind a link
+        private = set(copied)
+    return sorted(record.prefix + name for name in private), warnings
 
 
 def _matches(pattern: str, folder: Path) -> list[str]:

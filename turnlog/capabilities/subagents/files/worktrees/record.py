@@ -35,6 +35,8 @@ class WorktreeRecord:
     """Files as turnlog's own steps left them or as they were last applied: only what differs from these is new."""
     from_setup: list[str] = field(default_factory=list)
     """Files that one of turnlog's own steps made, and that have never been applied."""
+    private: list[str] = field(default_factory=list)
+    """Files that `copy` brought and the workspace ignores. They count as ignored, whatever the worktree's rules say."""
     overwritten: dict[str, FileState] = field(default_factory=dict)
     """Files that such a step changed or deleted, as they were before."""
     inherited: dict[str, list[Edit]] = field(default_factory=dict)

@@ -68,7 +68,8 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
     git, disk = Git(record.root), Disk(record.root)
     # A file that was added to git by force is work, though it is ignored.
     added = ("diff-index", "--cached", "-z", "--name-only", "--diff-filter=A", record.worktree.base_commit, "--")
-    difference = capture.compare(record.start, objects, whole=whole, also=fields(git.run(*added)))
+    forced = fields(git.run(*added))
+    difference = capture.compare(record.start, objects, whole=whole, also=forced)
     record, edits = _caught_up(_with_arrivals(record, objects), objects), dict(difference.edits)
     for path, settled in record.settled.items():
         now = disk.look(path)
@@ -83,7 +84,9 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
     # A file that a sparse checkout leaves out has not been deleted.
     left_out = {row[2:] for row in fields(git.run("ls-files", "-z", "-t")) if row.startswith("S ")}
     edits = effective({path: edit for path, edit in edits.items() if edit.after or path not in left_out})
-    hidden = set(record.before_own_steps).difference(edits)
+    private = set(record.private).difference(forced)
+    edits = {path: edit for path, edit in edits.items() if path not in private}
+    hidden = private.union(record.before_own_steps).difference(edits)
     changed = {
         path: edit
         for path, edit in difference.edits.items()
