@@ -60,7 +60,7 @@ def test_only_a_job_that_nobody_has_claimed_is_withdrawn(store):
     waiting, begun = (store.add_job(OWNER, a_job(add_turn(store).session_id, name)) for name in ("job_a", "job_b"))
     store.claim_job(OWNER, begun.id, "a", None)
     asked, stopped = (waiting.id, waiting.id, begun.id, "job_missing"), JobResult(note="stopped")
-    assert [store.withdraw_job(OWNER, job_id, stopped) for job_id in asked] == [True, False, False, False]
+    assert [store.withdraw_job(OWNER, job_id, stopped) for job_id in asked] == [True, True, False, False]
     assert [store.get_job(OWNER, job.id).result for job in (waiting, begun)] == [stopped, None]
     assert not store.claim_job(OWNER, waiting.id, "a", None)
 

@@ -127,7 +127,7 @@ class TurnTransactions(Store):
 
     def withdraw_job(self, owner: str, job_id: str, result: JobResult) -> bool:
         with self.unit_of_work(owner):
-            if (job := self.get_job(owner, job_id)) is None or job.lease_id or job.result:
+            if (job := self.get_job(owner, job_id)) is None or job.lease_id or job.result not in (None, result):
                 return False
             self.finish_job(owner, job_id, result)
             return True
