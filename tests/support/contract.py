@@ -117,6 +117,7 @@ READS = {
     "get_detail": lambda store, owner: store.get_detail(owner, "run_live", chars=9, calls=9, call_chars=9),
     "list_runs": lambda store, owner: store.list_runs(owner, RunFilter(query="needle"), ALL, count=True),
     "group_runs": lambda store, owner: store.group_runs(owner, RunFilter(), GroupBy.STATUS, UTC),
+    "run_values": lambda store, owner: store.run_values(owner, ["trigger"]),
     "sum_uncosted": lambda store, owner: store.sum_uncosted(owner, RunFilter(), GroupBy.STATUS, UTC),
     "group_calls": lambda store, owner: store.group_calls(owner, CallFilter(), CallGroupBy.STATUS, UTC),
     "list_calls": lambda store, owner: store.list_calls(owner, CallFilter(query="needle"), ALL, chars=9),
