@@ -133,6 +133,38 @@ def test_what_a_person_writes_again_is_not_the_runs(shop):
     assert shop.authors() == {}
 
 
+STEPS = [f"step_number_{number}()" for number in range(12)]
+
+
+def test_a_line_that_a_person_puts_a_few_lines_away_is_not_the_runs(shop):
+    shop.write(*STEPS)
+    run = shop.run(*STEPS[:3], NEW, *STEPS[3:])
+    shop.write(*STEPS[:3], OTHER, NEW, *STEPS[3:])
+    assert shop.authors() == {NEW: run}
+    shop.write(*STEPS[:6], NEW, *STEPS[6:])
+    assert shop.authors() == {}
+    shop.run(*STEPS[:6], NEW, "pass", *STEPS[6:])
+    assert shop.authors() == {}
+
+
+def test_a_line_that_a_run_saw_elsewhere_is_not_the_runs_when_a_person_puts_it_back(shop):
+    shop.write(*STEPS)
+    shop.run(*STEPS[:3], NEW, *STEPS[3:])
+    shop.write(*STEPS[:9], NEW, *STEPS[9:])
+    shop.run(*STEPS[:9], NEW, "pass", *STEPS[9:])
+    shop.write(*STEPS[:3], NEW, *STEPS[3:])
+    assert shop.authors() == {}
+
+
+def test_a_line_keeps_its_author_when_runs_change_all_around_it(shop):
+    shop.write(*STEPS)
+    run = shop.run(*STEPS[:6], NEW, *STEPS[6:])
+    shop.run("a", "b", "c", NEW, *STEPS[6:])
+    shop.imported(call({"old_string": "\n".join([NEW, *STEPS[6:]]), "new_string": f"{NEW}\nd\ne\nf"}))
+    shop.write("a", "b", "c", NEW, "d", "e", "f")
+    assert shop.authors() == {NEW: run}
+
+
 def test_after_a_warning_only_what_the_runs_own_calls_hold_counts(shop):
     typed = "    notify(order.customer, total)"
     calls = [call({"old_string": "x", "new_string": NEW}), call({"command": f"echo '{typed}' >> f"}, ToolKind.EXECUTE)]
@@ -151,6 +183,8 @@ SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
         ([call({"oldString": MIDDLE, "newString": f"{MIDDLE}\n{NEW}"})], [NEW]),
         ([call({"old_str": MIDDLE, "new_str": f"{MIDDLE}\n{NEW}"})], [NEW]),
         ([call({"edits": [{"oldText": MIDDLE, "newText": f"{MIDDLE}\n{NEW}"}]})], [NEW]),
+        ([call({"old_string": "order.fees", "new_string": f"order.fees\n{NEW}"})], [NEW]),
+        ([call({"old_string": "    return rounded", "new_string": f"{NEW}\n    return rounded"})], [NEW]),
         ([call(PATCH)], [NEW]),
         ([call({"patchText": PATCH})], [NEW]),
         ([call(f"text(await tools.apply_patch({json.dumps(PATCH)}))")], [NEW]),

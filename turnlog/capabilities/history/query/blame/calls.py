@@ -62,9 +62,17 @@ def edits_in_call(row: CallRow, earlier: Earlier, *, trusts_writes: bool = False
 
 def _replaced(old: str, new: str) -> list[Line]:
     before, after, text = lines_of(old), lines_of(new), plain(old)
-    kept = set(after)
-    removed: list[Line] = [("removed", line) for line in before if line not in kept]
-    return [*removed, *(("same" if line in text else "added", line) for line in after)]
+    kept, last_kept = set(after), None
+    removed_after: dict[str | None, list[Line]] = {}
+    for line in before:
+        if line not in kept:
+            removed_after.setdefault(last_kept, []).append(("removed", line))
+        elif line:
+            last_kept = line
+    hunk = removed_after.pop(None, [])
+    for line in after:
+        hunk += [("same" if line in text else "added", line), *removed_after.pop(line, ())]
+    return hunk
 
 
 def _new_in_write(row: CallRow, lines: list[str], earlier: Sequence[CallRow]) -> set[str]:

@@ -7,15 +7,15 @@ from ..texts.diff_pages import FileDiff, parsed
 from .lines import FileEdit, Line, plain
 
 _FILE = "\ndiff --git "
-_CHANGED = re.compile(r"^[+-](.*)", re.MULTILINE)
+_SHOWN = re.compile(r"^[ +-](.*)", re.MULTILINE)
 
 
 def edits_in_diff(diff: str, wanted: Collection[str]) -> Iterator[FileEdit]:
-    """Of the files that were renamed, or that gained or lost a wanted line."""
+    """Of the files that were renamed, or whose hunks show a wanted line."""
     word = max(next(iter(wanted)).split(), key=len) if len(wanted) == 1 else ""
     for section in f"\n{diff}".split(_FILE)[1:]:
-        changed = _CHANGED.findall(section) if word in section else ()
-        if "\nrename from " in section or any(plain(line) in wanted for line in changed):
+        shown = _SHOWN.findall(section) if word in section else ()
+        if "\nrename from " in section or any(plain(line) in wanted for line in shown):
             yield from map(_edit, parsed(f"{_FILE[1:]}{section}"))
 
 

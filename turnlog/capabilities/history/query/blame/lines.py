@@ -1,15 +1,13 @@
 """Lines as blame compares them, and the changes that hold them. No I/O."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 _WORD = re.compile(r"\w+")
 _LEAST_LETTERS = 12
 _LEAST_WIDE_LETTERS = 6
-_LANDMARK_CHARS = 8
 
 Line = tuple[Literal["added", "removed", "same"], str]
 
@@ -36,12 +34,3 @@ def is_distinctive(line: str) -> bool:
     """Whether two authors are unlikely to have written it alike, in the same place."""
     letters = "".join(_WORD.findall(line))
     return len(letters) >= _LEAST_LETTERS or sum(each >= "\u2e80" for each in letters) >= _LEAST_WIDE_LETTERS
-
-
-def neighbours(lines: Sequence[str], place: int, count: int) -> frozenset[str]:
-    """That many lines from each side, passing over those that say nothing of where they are, such as `}`."""
-
-    def nearest(places: Iterable[int]) -> Iterable[str]:
-        return islice((lines[each] for each in places if len(lines[each]) >= _LANDMARK_CHARS), count)
-
-    return frozenset((*nearest(range(place - 1, -1, -1)), *nearest(range(place + 1, len(lines)))))

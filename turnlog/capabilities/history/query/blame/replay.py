@@ -1,6 +1,6 @@
 """Plays runs' changes in the order in which they reached the workspace, to see who has a claim to a line. No I/O.
 
-People's changes are not recorded, so a claim holds only while the line stands near one that it was written beside.
+People's changes are not recorded, so a claim holds only while the line stands where runs left it.
 """
 
 from collections import defaultdict
@@ -10,10 +10,8 @@ from enum import Enum, auto
 
 from turnlog.model.records import Run, Trigger
 
-from .lines import FileEdit, neighbours
-
-_WRITTEN_BESIDE = 3
-_STANDS_NEAR = 6
+from .lines import FileEdit
+from .surroundings import Surroundings
 
 Place = tuple[str, str]
 """A file and a line's text."""
@@ -41,37 +39,40 @@ class Work:
 @dataclass(frozen=True, slots=True)
 class _Claim:
     work: Work
-    beside: frozenset[str]
+    beside: Surroundings
 
 
 @dataclass(slots=True)
 class Effect:
     """What a run did to one text: the files that gained it, each with the lines beside it, and those that lost it."""
 
-    gained: dict[str, frozenset[str]] = field(default_factory=dict)
+    gained: dict[str, list[Surroundings]] = field(default_factory=dict)
     lost: list[str] = field(default_factory=list)
-    had: set[str] = field(default_factory=set)
-    """The files that were seen to hold it already."""
+    had: dict[str, list[tuple[Surroundings, Surroundings]]] = field(default_factory=dict)
+    """The files that were seen to hold it already, each with the lines beside it before and after each edit."""
 
 
 def effects(edits: Iterable[FileEdit], wanted: Collection[str]) -> dict[str, Effect]:
     found: dict[str, Effect] = defaultdict(Effect)
     for edit in edits:
         for hunk in edit.hunks:
+            old, new = ([text for kind, text in hunk if kind != out] for out in ("added", "removed"))
+            was = now = -1
             for kind, text in hunk:
-                if kind == "removed" and text in wanted:
-                    found[text].lost.append(edit.path)
-            after = [line for line in hunk if line[0] != "removed"]
-            texts = [text for _, text in after]
-            for place, (kind, text) in enumerate(after):
+                was, now = was + (kind != "added"), now + (kind != "removed")
                 if text not in wanted:
                     continue
                 effect = found[text]
-                if kind == "added":
-                    beside = neighbours(texts, place, _WRITTEN_BESIDE)
-                    effect.gained[edit.path] = effect.gained.get(edit.path, beside) | beside
-                elif edit.path not in effect.gained:
-                    effect.had.add(edit.path)
+                if kind == "removed":
+                    effect.lost.append(edit.path)
+                elif kind == "added":
+                    effect.gained.setdefault(edit.path, []).append(Surroundings.of(new, now))
+                else:
+                    change = Surroundings.of(old, was), Surroundings.of(new, now)
+                    if own := effect.gained.get(edit.path):
+                        own[:] = [each.edited(text, *change) or each for each in own]
+                    else:
+                        effect.had.setdefault(edit.path, []).append(change)
     return found
 
 
@@ -92,9 +93,9 @@ class Replay:
         claims = [claim for path in names for claim in self._claims.get((path, lines[place]), ())]
         if not claims:
             return Unknown.NO_RUN
-        near = neighbours(lines, place, _STANDS_NEAR)
+        near = Surroundings.of(lines, place)
         claims.sort(key=lambda claim: claim.work.at)
-        fitting = [claim.work for claim in claims if not (claim.beside and near and claim.beside.isdisjoint(near))]
+        fitting = [claim.work for claim in claims if claim.beside.fit(lines[place], near)]
         if not (works := [work for work in fitting if work.certain] or fitting):
             return Unknown.NO_RUN
         # A diff of the workspace itself proves that the line was not there just before. A worktree's does not.
@@ -116,6 +117,9 @@ class Replay:
         return [claim for claim in claims if claim.work.worktree == work.worktree]
 
     def _play(self, work: Work, text: str, effect: Effect) -> None:
+        for path, changes in effect.had.items():
+            for change in changes:
+                self._follow(work, (path, text), *change)
         reverts = work.run.trigger == Trigger.REVERT
         before = {path: self._claims.get((path, text), []) for path in effect.lost}
         for path in before:
@@ -130,11 +134,26 @@ class Replay:
             elif reverts:
                 claims = self._removed.get(place, ([], False))[0]
             else:  # to put back a person's line is not to write it
-                claims = [] if self._removed.get(place) == ([], False) else [_Claim(work, beside)]
+                claims = [] if self._removed.get(place) == ([], False) else [_Claim(work, each) for each in beside]
             self._claims[place] = [*self._claims.get(place, ()), *claims]
 
+    def _follow(self, work: Work, place: Place, before: Surroundings, after: Surroundings) -> None:
+        """A run that edits beside a line changes its surroundings, and one that finds it elsewhere ends the claim.
+
+        A worktree may be behind the workspace, so what it shows ends none.
+        """
+        claims = []
+        for claim in self._claims.get(place, ()):
+            beside = claim.beside.edited(place[1], before, after)
+            if beside and (work.certain or claim.work.worktree == work.worktree):
+                claims.append(replace(claim, beside=beside))
+            elif work.worktree:
+                claims.append(claim)
+        self._claims[place] = claims
+
     @staticmethod
-    def _moved(before: dict[str, list[_Claim]], path: str, beside: frozenset[str]) -> list[_Claim]:
+    def _moved(before: dict[str, list[_Claim]], path: str, beside: list[Surroundings]) -> list[_Claim]:
         """A line that is moved keeps its author, if it is clear where it came from."""
         origins = [before[path]] if path in before else list(before.values())
-        return [replace(claim, beside=claim.beside | beside) for claim in origins[0]] if len(origins) == 1 else []
+        works = {claim.work.run.id: claim.work for claim in origins[0]} if len(origins) == 1 else {}
+        return [_Claim(work, each) for work in works.values() for each in beside]
