@@ -21,7 +21,7 @@ class Surroundings:
     @staticmethod
     def of(lines: Sequence[str], place: int) -> "Surroundings":
         def nearest(places: Iterable[int]) -> _Side:
-            return tuple(islice(filter(None, (lines[each] for each in places)), _KEPT))
+            return tuple(islice(filter(None, map(lines.__getitem__, places)), _KEPT))
 
         return Surroundings(nearest(range(place - 1, -1, -1)), nearest(range(place + 1, len(lines))))
 
