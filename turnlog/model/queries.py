@@ -70,7 +70,7 @@ class RunPage:
     """The matches, counted up to `limits.COUNTED_ROWS + 1`."""
 
 
-class Link(NamedTuple):
+class TreeLink(NamedTuple):
     """As much of a run as places it in its session's tree."""
 
     created_at: int
@@ -80,8 +80,8 @@ class Link(NamedTuple):
     caller_run_id: str | None
 
     @staticmethod
-    def of(run: Run) -> "Link":
-        return Link(run.created_at, run.id, run.trigger, run.parent_run_id, run.caller_run_id)
+    def of(run: Run) -> "TreeLink":
+        return TreeLink(run.created_at, run.id, run.trigger, run.parent_run_id, run.caller_run_id)
 
 
 @dataclass(frozen=True, slots=True)

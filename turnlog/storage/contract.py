@@ -29,11 +29,11 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
-    Link,
     RunDetail,
     RunFilter,
     RunPage,
     SessionFilter,
+    TreeLink,
     Window,
     group_key,
     walk,
@@ -148,10 +148,10 @@ class HistoryStore(ABC):
     def list_sessions(self, owner: str, where: SessionFilter, window: Window) -> list[Session]:
         """By (`created_at`, `id`)."""
 
-    def list_links(self, owner: str, session_id: str) -> list[Link]:
+    def list_links(self, owner: str, session_id: str) -> list[TreeLink]:
         """Of all of the session's runs, oldest first."""
         every = Window(limit=_ALL_ROWS, descending=False)
-        return [Link.of(row.run) for row in self.list_runs(owner, RunFilter(session_id=session_id), every).rows]
+        return [TreeLink.of(row.run) for row in self.list_runs(owner, RunFilter(session_id=session_id), every).rows]
 
     def runs_with_part(self, owner: str, session_id: str, part: Part) -> list[Run]:
         """The session's runs that hold this part or, being live, may come to. Newest first."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.stores import ALL, OWNER, T0, a_session, add_run, add_turn, an_end, start_turn, update
 from turnlog.model.diffs import KEPT_DIFFS, SessionDiff, split
-from turnlog.model.queries import Link
+from turnlog.model.queries import TreeLink
 from turnlog.model.records import Part
 from turnlog.model.updates import Append
 
@@ -101,5 +101,5 @@ def test_a_sessions_links_and_the_runs_that_may_hold_a_part(store, run):
     live = start_turn(store, "ses_1", at=T0 + 3)
     start_turn(store, a_session("ses_2"))
     assert [each.id for each in store.runs_with_part(OWNER, "ses_1", Part.SESSION_DIFF)] == [live.id, holding.id]
-    assert store.list_links(OWNER, "ses_1") == [Link.of(each) for each in (run, holding, called, live)]
+    assert store.list_links(OWNER, "ses_1") == [TreeLink.of(each) for each in (run, holding, called, live)]
     assert store.list_links(OWNER, "ses_0") == []

@@ -24,12 +24,12 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
-    Link,
     RunDetail,
     RunFilter,
     RunPage,
     RunRow,
     SessionFilter,
+    TreeLink,
     Window,
     walk,
 )
@@ -218,13 +218,15 @@ class SqlHistory(SqlBase):
         with self.db.reading() as tx:
             return pages.page(tx, filters.select_sessions(owner, where), window)
 
-    def list_links(self, owner: str, session_id: str) -> list[Link]:
+    def list_links(self, owner: str, session_id: str) -> list[TreeLink]:
         """Decoding only a record's link takes a fraction of the time. Damage is left to the whole decoding."""
         with self.db.reading() as tx:
             rows = tx.all(_OF_SESSION, owner=owner, session_id=label(session_id))
         with suppress(ValueError):
             records = _link_adapter().validate_json(f"[{','.join(row[-1] for row in rows)}]")
-            links = [Link(one.created_at, one.id, one.trigger, one.parent_run_id, one.caller_run_id) for one in records]
+            links = [
+                TreeLink(one.created_at, one.id, one.trigger, one.parent_run_id, one.caller_run_id) for one in records
+            ]
             if [link[:2] for link in links] == [tuple(row[:2]) for row in rows]:
                 return sorted(links)
         return super().list_links(owner, session_id)

@@ -14,12 +14,12 @@ from turnlog.model.queries import (
     CallRow,
     Chunk,
     Excerpt,
-    Link,
     RunDetail,
     RunFilter,
     RunPage,
     RunRow,
     SessionFilter,
+    TreeLink,
     Window,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, Trigger
@@ -213,10 +213,10 @@ class Overlay:
         rows = window.page([*page.rows, *ended], lambda row: (row.run.created_at, row.run.id))
         return RunPage(rows, None if page.total is None else page.total + len(ended))
 
-    def list_links(self, owner: str, session_id: str) -> list[Link]:
+    def list_links(self, owner: str, session_id: str) -> list[TreeLink]:
         unstored = self._unstored_turns(owner, self._endings(owner)).values()
         links = self._store.list_links(owner, session_id)
-        added = [Link.of(each.run) for each in unstored if each.run.session_id == session_id]
+        added = [TreeLink.of(each.run) for each in unstored if each.run.session_id == session_id]
         return sorted({link.id: link for link in (*added, *links)}.values()) if added else links
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:

@@ -29,7 +29,7 @@ from .closing import Closing
 from .git.remotes import Remote, users_environment
 from .git.runner import Git
 from .job_runs import run_id_of
-from .publishing.hooks import HookChanges, Place
+from .publishing.hooks import HookChanges, HookFolders
 from .publishing.jobs import Publishing
 from .reading.answers import file_page, git_statuses
 from .session_diffs import SessionDiffs
@@ -223,7 +223,7 @@ class Files:
         if run.access is not Access.READ and timeline and (repository := timeline.repository):
             with suppress(TurnlogError, OSError):
                 worktree = self._worktrees.record(self._worktrees.session_in(folder) or run.session_id or "")
-                self._hook_changes(run).begin(run.id, Place.of(repository, worktree))
+                self._hook_changes(run).begin(run.id, HookFolders.of(repository, worktree))
         return timeline
 
     def _hook_changes(self, run: Run) -> HookChanges:
@@ -295,7 +295,7 @@ class Files:
     def _apply(self, owner: str, job: Job, session: Session) -> JobResult:
         record, workspace = self._worktrees.existing(session), self.own_folder(owner, session).resolve()
         hooks = HookChanges(SnapshotFolder.of(self._state, session.id), self._users_environment())
-        hooks.begin(run_id_of(job), Place.of(record.checkout, record))
+        hooks.begin(run_id_of(job), HookFolders.of(record.checkout, record))
         try:
             return self._worktree_jobs.apply(owner, job, session, workspace)
         finally:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from turnlog.model.queries import Link
+from turnlog.model.queries import TreeLink
 from turnlog.model.records import LANDING_TRIGGERS, Trigger
 
 
@@ -29,18 +29,18 @@ class Branch:
     others: list[OtherBranch]
 
 
-def branch_of(links: Sequence[Link], leaf: str | None, through: str | None = None) -> Branch:
+def branch_of(links: Sequence[TreeLink], leaf: str | None, through: str | None = None) -> Branch:
     """The active branch, with the turns that wait to follow the leaf. If `through` is not on it, that run's newest.
 
     `links` are oldest first.
     """
     turns = {link.id: link for link in links if link.trigger not in (Trigger.REVERT, *LANDING_TRIGGERS)}
-    children: dict[str | None, list[Link]] = defaultdict(list)
+    children: dict[str | None, list[TreeLink]] = defaultdict(list)
     for link in turns.values():
         children[link.parent_run_id if link.parent_run_id in turns else None].append(link)
 
-    def line(run_id: str | None) -> list[Link]:
-        found: dict[str, Link] = {}
+    def line(run_id: str | None) -> list[TreeLink]:
+        found: dict[str, TreeLink] = {}
         while run_id in turns and run_id not in found:
             found[run_id], run_id = turns[run_id], turns[run_id].parent_run_id
         chain = list(found.values())[::-1]
@@ -69,5 +69,5 @@ def branch_of(links: Sequence[Link], leaf: str | None, through: str | None = Non
     return Branch(run_ids, others)
 
 
-def _caller(link: Link) -> str | None:
+def _caller(link: TreeLink) -> str | None:
     return link.caller_run_id if link.trigger == Trigger.IMPORT else None

@@ -6,7 +6,7 @@ from itertools import islice
 
 from turnlog.model.access import Caller
 from turnlog.model.limits import OUTPUT_BYTES
-from turnlog.model.queries import GroupBy, Link, RunDetail, RunFilter, Window
+from turnlog.model.queries import GroupBy, RunDetail, RunFilter, TreeLink, Window
 from turnlog.model.records import Session, Trigger
 from turnlog.model.words import AGENTS
 
@@ -101,7 +101,7 @@ def surroundings(sources: Sources, caller: Caller, run_id: str) -> Surroundings:
     return Surroundings(ids[place - 1], ids[place + 1], run.created_at > _snapshots_since(session, links))
 
 
-def _snapshots_since(session: Session, links: list[Link]) -> float:
+def _snapshots_since(session: Session, links: list[TreeLink]) -> float:
     """A worktree's snapshots go with it. 0.1.0 recorded no discard."""
     if session.isolated and not session.worktree:
         return float("inf")

@@ -19,7 +19,7 @@ from turnlog.model.turns import Job
 from ..job_runs import Command, run_id_of
 from ..snapshots.folder import load, save
 from ..undo.atomic_edits import bookkeeping
-from .staging import Selection
+from .staging import CommitSelection
 
 _SECONDS = 600
 _SAID_CHARS = 600
@@ -28,7 +28,7 @@ _SAID_CHARS = 600
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Progress:
     commands: list[Command] = field(default_factory=list)
-    selection: Selection | None = None
+    selection: CommitSelection | None = None
     """Set just before `git commit` is started, on top of `parent`."""
     parent: str | None = None
     commit: str | None = None

@@ -14,7 +14,7 @@ from ..git.repository import Repository
 from ..git.runner import Git, fields
 from ..snapshots.file_state import readable
 from .attempt import Attempt
-from .staging import Selection, update_index
+from .staging import CommitSelection, update_index
 
 TRAILER = "Turnlog-Session"
 _ENDS_IN_TRAILERS = re.compile(r"\n\n(?:[\w-]+: .+\n)+\Z")
@@ -47,7 +47,7 @@ class Committer:
         nobody = ("-c", "user.name=turnlog", "-c", "user.email=turnlog@localhost")
         return self.git.run(*nobody, "commit-tree", "--no-gpg-sign", "-p", parent, tree).decode().strip()
 
-    def commit(self, selection: Selection, parent: str | None, index: Path) -> None:
+    def commit(self, selection: CommitSelection, parent: str | None, index: Path) -> None:
         attempt, message = self.attempt, f"{(self.attempt.job.message or '').strip()}\n"
         message += f"{self._trailer}\n" if _ENDS_IN_TRAILERS.search(message) else f"\n{self._trailer}\n"
         attempt.keep(replace(attempt.progress, selection=selection, parent=parent))

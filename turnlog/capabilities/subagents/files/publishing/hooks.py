@@ -34,7 +34,7 @@ Fingerprints = dict[str, str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Place:
+class HookFolders:
     top: str
     """The top of the work tree in which the session works."""
     users_top: str
@@ -42,9 +42,9 @@ class Place:
     common: str
 
     @staticmethod
-    def of(repository: Repository, worktree: WorktreeRecord | None) -> "Place":
+    def of(repository: Repository, worktree: WorktreeRecord | None) -> "HookFolders":
         users = Path(worktree.workspace, *[".."] * worktree.prefix.count("/")) if worktree else Path(repository.top)
-        return Place(top=repository.top, users_top=os.path.realpath(users), common=repository.common)
+        return HookFolders(top=repository.top, users_top=os.path.realpath(users), common=repository.common)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ def _fingerprint(path: Path) -> str:
     return ""
 
 
-def find_hooks(place: Place, environment: Mapping[str, str] | None) -> Hooks:
+def find_hooks(place: HookFolders, environment: Mapping[str, str] | None) -> Hooks:
     asked = ("config", "-z", "--show-scope", "--type=path", "--get-regexp", _SETTINGS)
     rows = fields(Git(Path(place.top), inherited=environment).attempt(*asked).output)
     own = (row.partition("\n") for scope, row in zip(rows[::2], rows[1::2], strict=True) if scope != "command")
@@ -81,7 +81,7 @@ def find_hooks(place: Place, environment: Mapping[str, str] | None) -> Hooks:
 
 @dataclass(frozen=True, slots=True)
 class _Watch:
-    place: Place
+    place: HookFolders
     before: Fingerprints
     after: Fingerprints | None = None
 
@@ -100,7 +100,7 @@ class HookChanges:
     def _folder(self) -> Path:
         return self.snapshots.root / "hooks"
 
-    def begin(self, run_id: str, place: Place) -> None:
+    def begin(self, run_id: str, place: HookFolders) -> None:
         if not (path := self._folder / run_id).exists():  # a job may be begun again after a kill
             save(path, _Watch(place, find_hooks(place, self.environment).fingerprints))
 
@@ -109,7 +109,7 @@ class HookChanges:
             after = find_hooks(watch.place, self.environment).fingerprints
             path.unlink() if after == watch.before else save(path, replace(watch, after=after))
 
-    def still_changed(self, place: Place, hooks: Hooks, changed_files: Collection[str]) -> set[str]:
+    def still_changed(self, place: HookFolders, hooks: Hooks, changed_files: Collection[str]) -> set[str]:
         """What is as the session left it. `changed_files` are its worktree's, which may have been applied."""
         now, found = hooks.fingerprints, set()
         users: dict[str, str | None] = {}  # each as it was before the session first changed it

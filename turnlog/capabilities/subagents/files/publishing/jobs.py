@@ -32,7 +32,7 @@ from ..worktrees.work import Work
 from . import staging
 from .attempt import Attempt
 from .committing import Committer
-from .hooks import HookChanges, Place, find_hooks
+from .hooks import HookChanges, HookFolders, find_hooks
 from .pull_requests import body_of, open_pull_request
 from .pushing import Push
 
@@ -191,7 +191,7 @@ class _Job:
         return f"The checks passed with changes that this commit leaves out: {named(left)}." if left else None
 
     def _hooks(self, work: Work | None) -> Path | None:
-        place, environment = Place.of(self._repository, work.record if work else None), self._attempt.environment
+        place, environment = HookFolders.of(self._repository, work.record if work else None), self._attempt.environment
         hooks = find_hooks(place, environment)
         changed = HookChanges(self._snapshots, environment).still_changed(place, hooks, work.changed if work else ())
         if not changed:

@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Selection:
+class CommitSelection:
     """Paths are the repository's. An entry is a mode and an object's id, as `git update-index` takes them."""
 
     whole: list[str] = field(default_factory=list)
@@ -63,7 +63,7 @@ def still_uncommitted(git: Git, repository: Repository) -> list[str]:
     return sorted(path.removeprefix(prefix) for path in _uncommitted(git, repository) if path.startswith(prefix))
 
 
-def of_worktree(git: Git, work: Work) -> Selection:
+def of_worktree(git: Git, work: Work) -> CommitSelection:
     """All of the session's diff, with what has been applied, and nothing that only turnlog's own steps wrote."""
     record = work.record
     # A file may be as at the start again, after a commit that changed it.
@@ -75,12 +75,12 @@ def of_worktree(git: Git, work: Work) -> Selection:
     for mark in ("--no-assume-unchanged", "--no-skip-worktree") if unseen else ():
         git.attempt("update-index", "-z", mark, "--stdin", stdin=joined(unseen))
     dirty = _uncommitted(git, record.checkout)
-    return Selection(whole=sorted(path for path in paths if path in dirty and path.startswith(record.prefix)))
+    return CommitSelection(whole=sorted(path for path in paths if path in dirty and path.startswith(record.prefix)))
 
 
 def of_runs(
     git: Git, repository: Repository, runs: Mapping[str, RunRecord], committed: Collection[str], objects: Objects
-) -> Selection:
+) -> CommitSelection:
     """What these runs, given in order, changed in the user's own folder, replayed on HEAD."""
     history: dict[str, list[tuple[str, Step]]] = {}
     for run_id, record in runs.items():
@@ -88,7 +88,7 @@ def of_runs(
             steps = record.steps.get(path) or [Step(Author.AGENT, *edit)]
             own = [(run_id, step) for step in steps if step.author is not Author.OTHER]
             history.setdefault(repository.prefix + path, []).extend(own)
-    selection, entangled = Selection(), []
+    selection, entangled = CommitSelection(), []
     for path, (head, index) in _uncommitted(git, repository).items():
         if history.get(path):
             try:
@@ -112,7 +112,9 @@ class _File:
     path: str
     history: Sequence[tuple[str, Step]]
 
-    def select(self, into: Selection, head: _Entry | None, index: _Entry | None, committed: Collection[str]) -> None:
+    def select(
+        self, into: CommitSelection, head: _Entry | None, index: _Entry | None, committed: Collection[str]
+    ) -> None:
         disk, steps = Disk(Path(self.repository.top)), [step for _, step in self.history]
         now = (found := disk.look(self.path)) and disk.identify(self.path, found)
         before, untouched = self._state(head), same(now, steps[-1].after)
@@ -160,7 +162,7 @@ def _set_entries(git: Git, entries: Mapping[str, str]) -> None:
         git.run("update-index", "-z", "--index-info", stdin=joined([f"{how}\t{path}" for path, how in entries.items()]))
 
 
-def stage(git: Git, repository: Repository, selection: Selection, parent: str | None, index: Path) -> str | None:
+def stage(git: Git, repository: Repository, selection: CommitSelection, parent: str | None, index: Path) -> str | None:
     """Fill `index`, and give its tree unless that is the parent's."""
     if not (selection.whole or selection.in_part):
         return None
@@ -178,7 +180,7 @@ def stage(git: Git, repository: Repository, selection: Selection, parent: str | 
     return None if parent and tree == git.commit_of(f"{parent}^{{tree}}") else tree
 
 
-def update_index(git: Git, selection: Selection, committed: Collection[str]) -> None:
+def update_index(git: Git, selection: CommitSelection, committed: Collection[str]) -> None:
     """Once the commit is made. The user's index then shows none of it as a change."""
     if paths := sorted({*selection.whole, *selection.in_part, *committed}.difference(selection.left_staged)):
         reset = ("--literal-pathspecs", "reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul")
