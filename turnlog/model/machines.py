@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from .access import Access
-from .caps import Caps
 from .clock import SECOND
+from .spending.caps import Caps
 
 HEARTBEAT = 15 * SECOND
 _SILENCE = 3 * HEARTBEAT

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 from . import limits
 from .advice import OPERATION_ID
-from .caps import Caps
 from .errors import Code, Failure, TurnlogError, quoted
 from .folders import FilePage, FileRequest, GitStatus
 from .records import FileChange, Json, Run, Session, Trigger
+from .spending.caps import Caps
 from .states import OperationStatus, RunStatus
 from .waiting import Area, obstacle
 

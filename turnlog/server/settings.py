@@ -23,7 +23,7 @@ from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
-from turnlog.model.prices import Price, Prices
+from turnlog.model.spending.prices import Price, Prices
 from turnlog.model.text import decoded
 from turnlog.storage.folders import StateFolder, expanded, real_path
 

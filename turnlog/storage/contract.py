@@ -20,7 +20,6 @@ from turnlog.model.diffs import SessionDiff, StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
 from turnlog.model.machines import Machine
-from turnlog.model.prices import Uncosted, lacks_cost
 from turnlog.model.queries import (
     CallFilter,
     CallGroup,
@@ -39,6 +38,7 @@ from turnlog.model.queries import (
     walk,
 )
 from turnlog.model.records import Answer, Interaction, Part, Receipt, Run, Session, Worktree
+from turnlog.model.spending.prices import Uncosted, lacks_cost
 from turnlog.model.turns import Admission, Admitted, Job, JobResult, Submit, Turn
 from turnlog.model.updates import RunUpdate
 

@@ -15,7 +15,6 @@ from turnlog.model.calls import call_key, grouped
 from turnlog.model.diffs import StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
-from turnlog.model.prices import Uncosted
 from turnlog.model.queries import (
     CallFilter,
     CallGroup,
@@ -34,6 +33,7 @@ from turnlog.model.queries import (
     walk,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
+from turnlog.model.spending.prices import Uncosted
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.transactions import diffs
 from turnlog.storage.transactions.runs import record

@@ -8,8 +8,8 @@ from tests.capabilities.history.asking import Asker, refused
 from tests.support import stores
 from tests.support.stores import T0, add_run
 from turnlog.model.clock import HOUR
-from turnlog.model.prices import Price, Prices
 from turnlog.model.records import Receipt, ToolKind, Usage
+from turnlog.model.spending.prices import Price, Prices
 from turnlog.model.states import CallStatus
 from turnlog.storage.sql import history
 from turnlog.storage.sql.read import filters

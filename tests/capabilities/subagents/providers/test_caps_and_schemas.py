@@ -5,9 +5,9 @@ import pytest
 from tests.support.turns import Cli
 from turnlog.capabilities.subagents.providers.conversation import Meter
 from turnlog.capabilities.subagents.providers.schemas import portable, strict
-from turnlog.model.caps import Caps
 from turnlog.model.events import CANCELLED, COMPLETED
 from turnlog.model.records import Usage
+from turnlog.model.spending.caps import Caps
 
 
 def closed(**properties):

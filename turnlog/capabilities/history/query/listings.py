@@ -15,9 +15,9 @@ from turnlog.model.advice import Advice, Argument
 from turnlog.model.calls import SHORTEST_COMMIT, is_same_commit, printed_commits
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
-from turnlog.model.prices import Estimate, Uncosted
 from turnlog.model.queries import CallFilter, CallGroupBy, Group, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
 from turnlog.model.records import ToolKind
+from turnlog.model.spending.prices import Estimate, Uncosted
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .blame.answers import author_of

@@ -6,8 +6,8 @@ from datetime import UTC, tzinfo
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.filters import ANY_OF, RUN_FILTERS
-from turnlog.model.prices import NO_PRICES, Prices
 from turnlog.model.records import Part
+from turnlog.model.spending.prices import NO_PRICES, Prices
 from turnlog.storage.contract import Store
 
 from ..record.publication import Publisher

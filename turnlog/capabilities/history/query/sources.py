@@ -8,9 +8,9 @@ from typing import Protocol, TypeVar
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.prices import Prices
 from turnlog.model.queries import CallFilter, CallRow, Window
 from turnlog.model.records import Interaction, Run, Session
+from turnlog.model.spending.prices import Prices
 from turnlog.storage.contract import Store
 
 from ..redaction.redactor import Redactor

@@ -12,13 +12,13 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
 from turnlog.model.access import Access, Caller
 from turnlog.model.advice import Argument
-from turnlog.model.caps import Caps
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
 from turnlog.model.records import HAS_RESULT_SCHEMA, Json, Run, Session, Trigger
 from turnlog.model.rewriting import rewritten_schema
+from turnlog.model.spending.caps import Caps
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import WAIT, Admission, Admitted, Attachment, Submit, Turn
 from turnlog.storage import crashpoints

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Protocol
 
 from turnlog.model.access import Access
-from turnlog.model.caps import Caps
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import Event, Outcome
 from turnlog.model.records import Ask, Json, Native, Usage
+from turnlog.model.spending.caps import Caps
 
 
 class ContextLost(Exception):

@@ -14,10 +14,10 @@ import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from turnlog.model import limits
-from turnlog.model.caps import Caps, tokens_of
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, COMPLETED, Called, Event, Logged, Outcome, Reported
 from turnlog.model.records import Ask, Json, Usage
+from turnlog.model.spending.caps import Caps, tokens_of
 
 from ..processes.guarded import Guarded, guarded
 from .base import AskResponse, ContextLost, Driver, TurnSpec

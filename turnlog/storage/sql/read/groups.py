@@ -11,9 +11,9 @@ from pydantic_core import from_json
 from sqlalchemy import Select, bindparam, func
 
 from turnlog.model.clock import SECOND
-from turnlog.model.prices import Uncosted
 from turnlog.model.queries import Group, GroupBy, percentile
 from turnlog.model.records import Run, Usage
+from turnlog.model.spending.prices import Uncosted
 from turnlog.model.states import RunStatus
 
 from ..engines.database import Transaction

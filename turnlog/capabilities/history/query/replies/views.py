@@ -9,9 +9,9 @@ from pydantic_core import from_json
 
 from turnlog.model.clock import rfc3339
 from turnlog.model.errors import Failure
-from turnlog.model.prices import NO_PRICES, Estimate, Prices
 from turnlog.model.queries import CallGroup, CallRow, Group, RunDetail
 from turnlog.model.records import Check, FileChange, Interaction, Receipt, Run, Session, Usage
+from turnlog.model.spending.prices import NO_PRICES, Estimate, Prices
 
 from .shapes import (
     CallGroupView,

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from turnlog.model.caps import GO_ON
 from turnlog.model.clock import SECOND, Clock, wall_clock
 from turnlog.model.dialects import claude
 from turnlog.model.dialects.failures import blocked_by_hook, cut_short, model_failure
@@ -27,6 +26,7 @@ from turnlog.model.dialects.fields import (
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Called, Event, Logged, Outcome, Reported, Said, Timing, Warned
 from turnlog.model.records import Json, Native, Usage
+from turnlog.model.spending.caps import GO_ON
 from turnlog.model.states import CallStatus
 
 from ..common import RecentIds, key_is_billed, retrying

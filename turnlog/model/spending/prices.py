@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .records import Usage
+from ..records import Usage
 
 _MILLION = 1_000_000
 

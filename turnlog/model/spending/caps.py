@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from .errors import Code, Failure
-from .records import Usage
+from ..errors import Code, Failure
+from ..records import Usage
 
 GO_ON = "Read the receipt, then resume to go on."
 
