@@ -2,7 +2,7 @@
 
 import json
 
-from tests.capabilities.subagents.publishing.project import URL, Project
+from tests.capabilities.subagents.files.publishing.project import URL, Project
 from tests.support import scripted_model
 
 from . import servers

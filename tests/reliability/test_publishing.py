@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from tests.capabilities.subagents.publishing.project import Project
+from tests.capabilities.subagents.files.publishing.project import Project
 
 
 async def test_a_publish_that_is_killed_at_every_step_commits_pushes_and_asks_once(home, servers):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.capabilities.history.importers.history import History
 from tests.capabilities.history.importers.logs import SAMPLES
-from tests.capabilities.subagents.publishing.project import URL, Project
+from tests.capabilities.subagents.files.publishing.project import URL, Project
 from tests.server.console.owner import Page, make_repository, press, serving, settled, start, visit
 from tests.support import stores
 from turnlog.capabilities.history.query.texts.diff_pages import DiffLine, FileDiff

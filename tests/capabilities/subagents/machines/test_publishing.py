@@ -3,7 +3,7 @@
 import anyio
 import anyio.to_thread
 
-from tests.capabilities.subagents.publishing.project import URL, Project
+from tests.capabilities.subagents.files.publishing.project import URL, Project
 from tests.support.server import until
 from turnlog.model.clock import HOUR
 
