@@ -12,7 +12,7 @@ from turnlog.model.text import counted
 
 from ..replies.hints import UNSTORED_ENDS, joined
 from ..sources import Sources
-from .files import File, read_file
+from .files import BlamedFile, read_file
 from .lines import is_distinctive, plain
 from .renames import is_earlier_name, vanished_files
 from .replay import Replay, Unknown
@@ -67,7 +67,7 @@ def blame(sources: Sources, caller: Caller, chosen: Sequence[str], path: str, li
 
 
 def _authors(
-    sources: Sources, owner: str, workspaces: Mapping[str, Path], file: File, asked: Sequence[int]
+    sources: Sources, owner: str, workspaces: Mapping[str, Path], file: BlamedFile, asked: Sequence[int]
 ) -> tuple[dict[int, Run | Unknown], Works]:
     """By place, for those of the lines that are not common."""
     lines = list(map(plain, file.lines))

@@ -14,7 +14,7 @@ from ..sources import Sources
 _SOON_AFTER = Window(limit=200, descending=False)
 
 
-class Arrival(NamedTuple):
+class WorkArrival(NamedTuple):
     at: int
     worktree: str | None = None
     certain: bool = True
@@ -28,27 +28,27 @@ class Arrivals:
         self._runs = cache(lambda name: list(walk_runs(sources.rows, owner, RunFilter(session_id=name))))
         self._turn = cache(lambda name: sources.store.get_turn(owner, name))
 
-    def of(self, run: Run) -> Arrival | None:
+    def of(self, run: Run) -> WorkArrival | None:
         """`None` for work that was discarded, or is still only in its worktree."""
         session = self._session(run.session_id) if run.session_id and run.trigger != Trigger.IMPORT else None
         if session and session.damaged:
             return None
         if not (worktree := run.worktree_of or (session and session.worktree_of)):
-            return Arrival(run.started_at or run.created_at)
+            return WorkArrival(run.started_at or run.created_at)
         found = self._ways_out(worktree, run)
         best = min(found, key=lambda each: (not each.certain, each.at), default=None)
         return best and best._replace(worktree=worktree)
 
-    def _ways_out(self, session_id: str, run: Run) -> Iterator[Arrival]:
+    def _ways_out(self, session_id: str, run: Run) -> Iterator[WorkArrival]:
         later = [each for each in self._runs(session_id) if each.created_at >= run.created_at or each.id == run.id]
         done = [each for each in later if each.status is RunStatus.COMPLETED]
         if applied := next((each for each in done if each.trigger == Trigger.APPLY), None):
-            yield Arrival(applied.created_at)
+            yield WorkArrival(applied.created_at)
             return
         session = self._session(session_id)
         discarded = not session or (session.landing and session.landing.outcome is SessionOutcome.DISCARDED)
         if any(each.trigger == Trigger.PUBLISH for each in done) or (not discarded and any(map(self._commits, later))):
-            yield Arrival(run.created_at, certain=False)
+            yield WorkArrival(run.created_at, certain=False)
         for heir in self._heirs(session_id, run):
             yield from self._ways_out(heir, run)
 

@@ -15,13 +15,13 @@ _MOST_MIB = 8
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class BlamedFile:
     path: Path
     """Absolute, with no link in it."""
     lines: list[str]
 
 
-def read_file(workspaces: Mapping[str, Path], chosen: Sequence[str], path: str) -> File:
+def read_file(workspaces: Mapping[str, Path], chosen: Sequence[str], path: str) -> BlamedFile:
     """`path` is absolute, or relative to the one of the `chosen` workspaces that has it. With none, any may."""
     if stray := next((name for name in chosen if name not in workspaces), None):
         raise TurnlogError(Code.NOT_FOUND, f"{unknown('workspace', stray, workspaces)} Blame reads this machine's.")
@@ -45,7 +45,7 @@ def read_file(workspaces: Mapping[str, Path], chosen: Sequence[str], path: str) 
         raise TurnlogError(Code.INVALID_REQUEST, message, Argument("workspace"), ".")
     (file,) = present
     text = _read(file, quoted(path)).decode("utf-8-sig", "backslashreplace")
-    return File(file, text.removesuffix("\n").split("\n") if text else [])
+    return BlamedFile(file, text.removesuffix("\n").split("\n") if text else [])
 
 
 def _read(file: Path, name: str) -> bytes:

@@ -15,7 +15,7 @@ from turnlog.model.states import CallStatus
 
 from ..sources import Sources
 from .lines import is_distinctive
-from .replay import Work
+from .replay import RunEdits
 from .works import Works
 
 _PROBES = 24
@@ -41,7 +41,7 @@ def vanished_files(sources: Sources, owner: str, works: Works, lines: Sequence[s
             yield from (path for path in works.placed(run, sorted(paths)) if not os.path.lexists(path))
 
 
-def is_earlier_name(path: str, file: str, works: Iterable[Work], present: Collection[str]) -> bool:
+def is_earlier_name(path: str, file: str, works: Iterable[RunEdits], present: Collection[str]) -> bool:
     """Unrelated files share their first lines, such as imports. So one with another last name must share more."""
     known: set[str] = set()
     for work in sorted(works, key=lambda work: work.at):

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from turnlog.model.records import Run, Trigger
 
 from .lines import FileEdit
-from .surroundings import Surroundings
+from .surroundings import NearbyLines
 
 Place = tuple[str, str]
 """A file and a line's text."""
@@ -24,7 +24,7 @@ class Unknown(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
+class RunEdits:
     """What one run changed, with absolute paths."""
 
     run: Run
@@ -38,17 +38,17 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class _Claim:
-    work: Work
-    beside: Surroundings
+    work: RunEdits
+    beside: NearbyLines
 
 
 @dataclass(slots=True)
 class Effect:
     """What a run did to one text: the files that gained it, each with the lines beside it, and those that lost it."""
 
-    gained: dict[str, list[Surroundings]] = field(default_factory=dict)
+    gained: dict[str, list[NearbyLines]] = field(default_factory=dict)
     lost: list[str] = field(default_factory=list)
-    had: dict[str, list[tuple[Surroundings, Surroundings]]] = field(default_factory=dict)
+    had: dict[str, list[tuple[NearbyLines, NearbyLines]]] = field(default_factory=dict)
     """The files that were seen to hold it already, each with the lines beside it before and after each edit."""
 
 
@@ -66,9 +66,9 @@ def effects(edits: Iterable[FileEdit], wanted: Collection[str]) -> dict[str, Eff
                 if kind == "removed":
                     effect.lost.append(edit.path)
                 elif kind == "added":
-                    effect.gained.setdefault(edit.path, []).append(Surroundings.of(new, now))
+                    effect.gained.setdefault(edit.path, []).append(NearbyLines.of(new, now))
                 else:
-                    change = Surroundings.of(old, was), Surroundings.of(new, now)
+                    change = NearbyLines.of(old, was), NearbyLines.of(new, now)
                     if own := effect.gained.get(edit.path):
                         own[:] = [each.edited(text, *change) or each for each in own]
                     else:
@@ -77,7 +77,7 @@ def effects(edits: Iterable[FileEdit], wanted: Collection[str]) -> dict[str, Eff
 
 
 class Replay:
-    def __init__(self, works: Iterable[Work], wanted: Collection[str]) -> None:
+    def __init__(self, works: Iterable[RunEdits], wanted: Collection[str]) -> None:
         self._claims: dict[Place, list[_Claim]] = {}
         self._removed: dict[Place, tuple[list[_Claim], bool]] = {}
         """The claims that a line had when a run removed it, and whether that was a revert."""
@@ -93,7 +93,7 @@ class Replay:
         claims = [claim for path in names for claim in self._claims.get((path, lines[place]), ())]
         if not claims:
             return Unknown.NO_RUN
-        near = Surroundings.of(lines, place)
+        near = NearbyLines.of(lines, place)
         claims.sort(key=lambda claim: claim.work.at)
         fitting = [claim.work for claim in claims if claim.beside.fit(lines[place], near)]
         if not (works := [work for work in fitting if work.certain] or fitting):
@@ -103,12 +103,12 @@ class Replay:
             return Unknown.SEVERAL
         return works[-1].run
 
-    def _rename(self, work: Work, old: str, new: str) -> None:
+    def _rename(self, work: RunEdits, old: str, new: str) -> None:
         for _, text in [place for place in self._claims if place[0] == old]:
             self._claims[new, text] = self._claims[old, text]
             self._take(work, (old, text))
 
-    def _take(self, work: Work, place: Place) -> list[_Claim]:
+    def _take(self, work: RunEdits, place: Place) -> list[_Claim]:
         """The claims that go with a removed line. Work that may never have arrived can only withdraw its own."""
         claims = self._claims.pop(place, [])
         if work.certain:
@@ -116,7 +116,7 @@ class Replay:
         self._claims[place] = [claim for claim in claims if claim.work.worktree != work.worktree]
         return [claim for claim in claims if claim.work.worktree == work.worktree]
 
-    def _play(self, work: Work, text: str, effect: Effect) -> None:
+    def _play(self, work: RunEdits, text: str, effect: Effect) -> None:
         for path, changes in effect.had.items():
             for change in changes:
                 self._follow(work, (path, text), *change)
@@ -137,7 +137,7 @@ class Replay:
                 claims = [] if self._removed.get(place) == ([], False) else [_Claim(work, each) for each in beside]
             self._claims[place] = [*self._claims.get(place, ()), *claims]
 
-    def _follow(self, work: Work, place: Place, before: Surroundings, after: Surroundings) -> None:
+    def _follow(self, work: RunEdits, place: Place, before: NearbyLines, after: NearbyLines) -> None:
         """A run that edits beside a line changes its surroundings, and one that finds it elsewhere ends the claim.
 
         A worktree may be behind the workspace, so what it shows ends none.
@@ -152,7 +152,7 @@ class Replay:
         self._claims[place] = claims
 
     @staticmethod
-    def _moved(before: dict[str, list[_Claim]], path: str, beside: list[Surroundings]) -> list[_Claim]:
+    def _moved(before: dict[str, list[_Claim]], path: str, beside: list[NearbyLines]) -> list[_Claim]:
         """A line that is moved keeps its author, if it is clear where it came from."""
         origins = [before[path]] if path in before else list(before.values())
         works = {claim.work.run.id: claim.work for claim in origins[0]} if len(origins) == 1 else {}

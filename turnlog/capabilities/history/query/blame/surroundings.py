@@ -12,30 +12,30 @@ _Side = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Surroundings:
+class NearbyLines:
     """The lines around one, nearest first and without empty ones, as far as they were seen."""
 
     above: _Side
     below: _Side
 
     @staticmethod
-    def of(lines: Sequence[str], place: int) -> "Surroundings":
+    def of(lines: Sequence[str], place: int) -> "NearbyLines":
         def nearest(places: Iterable[int]) -> _Side:
             return tuple(islice(filter(None, map(lines.__getitem__, places)), _KEPT))
 
-        return Surroundings(nearest(range(place - 1, -1, -1)), nearest(range(place + 1, len(lines))))
+        return NearbyLines(nearest(range(place - 1, -1, -1)), nearest(range(place + 1, len(lines))))
 
-    def fit(self, line: str, seen: "Surroundings") -> bool:
+    def fit(self, line: str, seen: "NearbyLines") -> bool:
         """Half of the nearest must be there. One will do for a long line, which is seldom typed twice."""
         found = [*_found(self.above, seen.above, str.endswith), *_found(self.below, seen.below, str.startswith)]
         return 2 * sum(found) >= len(found) or (len(line) >= _LONG_LINE_CHARS and any(found))
 
-    def edited(self, line: str, before: "Surroundings", after: "Surroundings") -> "Surroundings | None":
+    def edited(self, line: str, before: "NearbyLines", after: "NearbyLines") -> "NearbyLines | None":
         """After a run's edit nearby, which shows only some of them. `None` if it shows the line somewhere else."""
-        shown = Surroundings(self.above[: len(before.above)], self.below[: len(before.below)])
+        shown = NearbyLines(self.above[: len(before.above)], self.below[: len(before.below)])
         if not shown.fit(line, before):
             return None
-        return Surroundings(
+        return NearbyLines(
             _edited(self.above, before.above, after.above), _edited(self.below, before.below, after.below)
         )
 

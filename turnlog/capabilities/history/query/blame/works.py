@@ -18,7 +18,7 @@ from .arrivals import Arrivals
 from .calls import command_in, edits_in_call
 from .diffs import edits_in_diff
 from .lines import FileEdit, Line, lines_of
-from .replay import Work, effects
+from .replay import RunEdits, effects
 
 MOST_RUNS = 2000
 _MOST_FILES = 50
@@ -33,13 +33,13 @@ class Works:
         """Whether there were too many runs or files to look at them all."""
         self.live: list[str] = []
         self._rows, self._owner, self._workspaces, self._wanted = sources.rows, owner, workspaces, wanted
-        self._works: dict[str, Work | None] = {}
+        self._works: dict[str, RunEdits | None] = {}
         self._files: set[str] = set()
         self._arrivals = Arrivals(sources, owner)
         self._real = cache(lambda folder: str(real_path(folder)))
 
     @property
-    def found(self) -> list[Work]:
+    def found(self) -> list[RunEdits]:
         return [work for work in self._works.values() if work]
 
     def add(self, file: str) -> None:
@@ -66,7 +66,7 @@ class Works:
         relative = (path.removeprefix(f"{run.folder}/") if run.folder else path for path in paths)
         return [posixpath.normpath(posixpath.join(folder, path)) for path in relative] if folder else []
 
-    def _origins(self, work: Work, path: str) -> Iterator[str]:
+    def _origins(self, work: RunEdits, path: str) -> Iterator[str]:
         yield from (edit.old_path for edit in work.edits if edit.path == path and edit.old_path)
         if len(work.edits) > 1:
             for effect in effects(work.edits, self._wanted).values():
@@ -90,7 +90,7 @@ class Works:
         self.incomplete |= len(rows) > MOST_RUNS
         return [row.run for row in rows[:MOST_RUNS]]
 
-    def _work(self, run: Run) -> Work | None:
+    def _work(self, run: Run) -> RunEdits | None:
         if run.live:
             self.live.append(run.id)
             return None
@@ -112,7 +112,7 @@ class Works:
             ):
                 edits = self._only_spelled_out(run, edits)
         arrival = self._arrivals.of(run) if edits else None
-        return arrival and Work(run, edits, *arrival)
+        return arrival and RunEdits(run, edits, *arrival)
 
     def _only_spelled_out(self, run: Run, edits: list[FileEdit]) -> list[FileEdit]:
         """A receipt warns whenever its diff may hold others' lines, from a person's edit to a `git pull`.
