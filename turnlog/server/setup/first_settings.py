@@ -15,7 +15,7 @@ from turnlog.model.access import Access
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.folders import write_synced
 
-from ..settings import KEYS, ProviderSettings, Settings, WorkspaceSettings, keys_of
+from ..settings import KEYS, PriceSettings, ProviderSettings, Settings, WorkspaceSettings, keys_of
 from ..wiring.delegation import free_name, workspaces_of
 
 _HEAD = """\
@@ -44,6 +44,9 @@ _EXAMPLES: dict[str, object] = {
     "command": ["/opt/claude/bin/claude"],
     "env": {"NAME": "value"},
     "pass_env": ["ANTHROPIC_API_KEY"],
+    "input": 2,
+    "cached": 0.5,
+    "output": 8,
 }
 
 
@@ -108,6 +111,7 @@ def render(settings: Settings, max_access: Access) -> str:
     if not named:
         parts.append("\n".join(["# [workspaces.shop]", *_entries(WorkspaceSettings, {})]))
     parts.append("\n".join(["# [providers.claude]", *_entries(ProviderSettings, {})]))
+    parts.append("\n".join(["# [prices.o3]", *_entries(PriceSettings, {})]))
     return "\n\n".join(parts) + "\n"
 
 
