@@ -70,7 +70,7 @@ def print_listing(
     total: str = "",
 ) -> None:
     """`total` is how many rows there are in all, where that is known."""
-    from turnlog.capabilities.history.query.replies.hints import INCOMPLETE
+    from turnlog.capabilities.history.query.replies.hints import INCOMPLETE, sentences_of
 
     if as_json:
         print_json(reply)
@@ -79,7 +79,7 @@ def print_listing(
         note(f"{nothing} {reply.get('next', '')}".rstrip())
     table(rows)
     for caveat in INCOMPLETE:
-        if rows and caveat in (reply.get("next") or ""):
+        if rows and caveat in sentences_of(reply.get("next")):
             note(caveat)
     if cursor := reply.get("nextCursor"):
         note(f"{f'{len(rows):,} of {total}. ' if total else ''}For more, raise --limit or add --cursor={cursor}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from urllib.parse import quote, urlencode
 
-from turnlog.capabilities.history.query.replies.hints import INCOMPLETE, MORE
+from turnlog.capabilities.history.query.replies.hints import INCOMPLETE, MORE, sentences_of
 from turnlog.capabilities.history.query.replies.no_results import AS_PREFIXES, NO_WORDS
 from turnlog.capabilities.history.query.replies.shapes import RunRowView
 from turnlog.model.advice import Advice
@@ -46,10 +46,8 @@ class Hint:
 
 def why_empty(hints: Iterable[str | None]) -> Hint:
     """The most useful of the tools' hints on empty lists, without the names of their arguments."""
-    text = hint = max(filter(None, hints), key=lambda each: AS_PREFIXES in each, default="")
-    for theirs, ours in _HINTS.items():
-        text = text.replace(theirs, ours)
-    return Hint(text.strip(), AS_PREFIXES in hint)
+    sentences = max(filter(None, map(sentences_of, hints)), key=lambda each: AS_PREFIXES in each, default=())
+    return Hint(" ".join(filter(None, (_HINTS.get(each, each) for each in sentences))), AS_PREFIXES in sentences)
 
 
 def worded(error: TurnlogError) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from turnlog.capabilities.history.query.queries import Queries
-from turnlog.capabilities.history.query.replies.hints import INCOMPLETE
+from turnlog.capabilities.history.query.replies.hints import INCOMPLETE, sentences_of
 from turnlog.capabilities.history.query.replies.shapes import ListReply
 from turnlog.model.errors import Code, TurnlogError, unknown
 from turnlog.model.filters import ONE, RUN_FILTERS, Filter
@@ -32,7 +32,7 @@ async def show(request: ConsoleRequest) -> Response:
     values, config = await request.reader.read(Queries.run_values, CONSOLE), request.web.runtime.config
     values["provider"] = sorted({*values["provider"], *config.providers})
     values["workspace"] = sorted({*values["workspace"], *config.workspaces})
-    hints = [section.get("next") or "" for section in sections.values()]
+    hints = [section.get("next") for section in sections.values()]
     pending = {}
     for row in sections.get("waiting", {}).get("runs", ()):
         with suppress(TurnlogError):  # deleted meanwhile
@@ -45,7 +45,7 @@ async def show(request: ConsoleRequest) -> Response:
         pending=pending,
         narrowed=bool(filters.given) or any(map(request.query, _SECTIONS)),
         found=any(section["runs"] for section in sections.values()),
-        caveats=[each for each in INCOMPLETE if any(each in hint for hint in hints)],
+        caveats=[each for each in INCOMPLETE if any(each in sentences_of(hint) for hint in hints)],
         hint=why_empty(hints),
         mcp_url=request.web.site.resource,
     )

@@ -20,8 +20,24 @@ MORE = "For more, repeat this call with nextCursor as cursor."
 _SESSION_TOOL = "subagent.session"
 
 
-def joined(*sentences: str | None) -> str | None:
-    return " ".join(sentence for sentence in sentences if sentence) or None
+class _Joined(str):
+    """A hint that remembers its sentences, so that the command line and the console can word each their own way."""
+
+    sentences: tuple[str, ...]
+
+
+def joined(*hints: str | None) -> str | None:
+    sentences = tuple(sentence for hint in hints for sentence in sentences_of(hint))
+    hint = _Joined(" ".join(sentences))
+    hint.sentences = sentences
+    return hint or None
+
+
+def sentences_of(hint: str | None) -> tuple[str, ...]:
+    """What it was joined from."""
+    if isinstance(hint, _Joined):
+        return hint.sentences
+    return (hint,) if hint else ()
 
 
 @dataclass(frozen=True, slots=True)

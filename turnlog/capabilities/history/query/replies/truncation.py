@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from turnlog.capabilities.history.redaction.redactor import storable
 from turnlog.model.records import Json
 
+from .hints import joined
 from .shapes import PagedReply
 
 Shape = TypeVar("Shape", bound=Mapping[str, object])
@@ -78,7 +79,7 @@ def _fit_page(head: Json, name: str, more: bool, after: Callable[[int], PagedRep
 def _page(head: Json, name: str, rows: list[Json], tail: PagedReply) -> Json:
     page = {**head, name: rows, **tail}
     if "next" in head and "next" in tail:
-        page["next"] = f"{head['next']} {tail['next']}"
+        page["next"] = joined(head["next"], tail["next"])
     return page
 
 
