@@ -224,12 +224,13 @@ class _Turn:
         for text, tone in outcome_lines(run):
             self._say(text, "dim" if tone == "plain" and self._options.quiet else tone)
         session = short(reply["session"]["id"])
-        if "worktree" in reply["session"]:
+        failing = run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
+        if "worktree" in reply["session"] and not failing:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
         folders = (f"--workspace {shlex.quote(str(each))}" for each in self._runtime.settings.workspace_flags)
         self._say(listed(f"To go on: turnlog agents run {session} PROMPT", *folders, by=" "))
         unsent = (error := run.get("error")) and error["code"] == Code.DEPENDENCY_FAILED
-        unproven = run["status"] == RunStatus.COMPLETED and run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
+        unproven = run["status"] == RunStatus.COMPLETED and failing
         return _EXIT_CODES["failed" if unsent or unproven else run["status"]]
 
     def _print_answer(self, run: RunView) -> None:

@@ -7,8 +7,9 @@ import re
 def test_a_command_exits_with_the_last_verdict_and_notify_tells_only_that(home):
     home.config["notify"] = ["sh", "-c", f"cat >> {home.root}/told"]
     task = "SAY All tests pass\nROUND 1 RUN echo 42 > answer"
-    caught = home.command("agents", "run", "standin", task)
+    caught = home.command("agents", "run", "standin", task, "--isolation", "worktree")
     assert (caught.returncode, caught.stdout) == (1, "All tests pass\n") and "verdict failed" in caught.stderr
+    assert "agents apply" not in caught.stderr  # which would be refused
     assert home.command("agents", "run", "standin", task, "--fix-rounds", 1).returncode == 0
     told = [json.loads(line) for line in (home.root / "told").read_text().splitlines()]
     assert [(each["event"], each["run"]["verdict"]) for each in told] == [("ended", "failed"), ("ended", "passed")]
