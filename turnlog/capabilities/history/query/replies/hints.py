@@ -20,7 +20,7 @@ MORE = "For more, repeat this call with nextCursor as cursor."
 _SESSION_TOOL = "subagent.session"
 
 
-class _Joined(str):
+class _JoinedHint(str):
     """A hint that remembers its sentences, so that the command line and the console can word each their own way."""
 
     sentences: tuple[str, ...]
@@ -28,14 +28,14 @@ class _Joined(str):
 
 def joined(*hints: str | None) -> str | None:
     sentences = tuple(sentence for hint in hints for sentence in sentences_of(hint))
-    hint = _Joined(" ".join(sentences))
+    hint = _JoinedHint(" ".join(sentences))
     hint.sentences = sentences
     return hint or None
 
 
 def sentences_of(hint: str | None) -> tuple[str, ...]:
     """What it was joined from."""
-    if isinstance(hint, _Joined):
+    if isinstance(hint, _JoinedHint):
         return hint.sentences
     return (hint,) if hint else ()
 
