@@ -151,23 +151,22 @@ def run(options: Options) -> NoReturn:
 
     exited = asked_to_end = False
 
-    def pass_on(received: int, _: object) -> None:
+    def pass_on() -> None:
         nonlocal asked_to_end
-        asked_to_end |= received in _ENDING
-        if not exited:
-            with suppress(OSError):
-                os.kill(number, received)
+        while received := signal.sigwait(_PASSED_ON):
+            asked_to_end |= received in _ENDING
+            if not exited:
+                with suppress(OSError):
+                    os.kill(number, received)
 
-    for each in _PASSED_ON:
-        signal.signal(each, pass_on)
+    # Threads inherit the mask. A handler would not run for a signal that came just before this thread blocks.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
+    _in_thread(pass_on)
     tap = Tap(options)
     pumps = _Pumps(options, tap, stdin, stdout, stderr)
-    # Threads inherit the mask, so that each signal interrupts this one, which alone can run its handler.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)
     tap.start(pumps.added.read_answers if pumps.added else None)
     _in_thread(pumps.inward)
     outward = _in_thread(pumps.outward)
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     _, code = next(reports, ("exit", -signal.SIGTERM))  # which the server gets if its guard is killed
     exited = True
@@ -216,5 +215,6 @@ def _exit_as(code: int) -> NoReturn:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):  # SIGKILL has no handler
             signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
         signal.raise_signal(-code)
     os._exit(code if code >= 0 else 128 - code)
