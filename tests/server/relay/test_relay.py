@@ -55,8 +55,13 @@ def test_a_command_that_cannot_start_is_named(home, program, code):
 
 
 def test_each_signal_reaches_the_server_and_one_that_ends_it_ends_the_relay(home):
-    script = 'for s in INT HUP USR1; do trap "echo $s" $s; done; echo ready; while :; do read line; done'
-    with started(home, "sh", "-c", script) as relayed:
+    # Not a shell's trap, which waits for ever if its signal comes just before a `read` blocks.
+    script = (
+        "import signal as s; caught = {s.SIGINT, s.SIGHUP, s.SIGUSR1}; s.pthread_sigmask(s.SIG_BLOCK, caught)\n"
+        "print('ready')\n"
+        "while True: print(s.sigwait(caught).name.removeprefix('SIG'))"
+    )
+    with started(home, sys.executable, "-uc", script) as relayed:
         process = relayed.process
         assert process.stdout.readline() == b"ready\n"
         for name in ("INT", "HUP", "USR1"):
