@@ -51,7 +51,7 @@ def _options():
     parser.add_argument("--tiny", dest="size", action="store_const", const="tiny", help="only show that it runs")
     parser.add_argument("--stores", type=Path, default=stores.KEPT, help="where built stores are kept (.bench)")
     parser.add_argument("--verbose", action="store_true", help="show every read's figure, on stderr")
-    parser.add_argument("--docs", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--docs", action="store_true", help="put the table in docs/internals/performance.md")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from {', '.join(BENCHMARKS)}")
@@ -86,7 +86,7 @@ def main():
         if options.verbose:
             print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     if options.docs:
-        page, table = ROOT / "docs/performance.md", "\n".join([head, *map(str, found), ""])
+        page, table = ROOT / "docs/internals/performance.md", "\n".join([head, *map(str, found), ""])
         page.write_text(_RESULTS.sub(lambda _: table, page.read_text()))
     return int(options.size == "full" and any(figure.missed for figure in found))
 

@@ -26,7 +26,7 @@ from turnlog.server.wiring.delegation import agents_config, retention_of
 from turnlog.server.wiring.stores import redactor_of
 from turnlog.storage.open import open_store
 
-PAGES = [ROOT / "README.md", ROOT / "GUIDE.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "GUIDE.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -149,14 +149,16 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[2:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
 
 
 def test_contributing_has_the_recipes_that_the_architecture_promises():
-    assert {"adding-a-filter", "adding-an-operation", "adding-a-provider"} <= anchors(ROOT / "docs/contributing.md")
+    assert {"adding-a-filter", "adding-an-operation", "adding-a-provider"} <= anchors(
+        ROOT / "docs/internals/contributing.md"
+    )
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "internals/contributing.md"])
 def test_every_module_that_a_developers_page_names_exists(page):
     modules = [str(path) for folder in ("turnlog", "tests") for path in (ROOT / folder).rglob("*.py")]
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / page).read_text())

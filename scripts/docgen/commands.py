@@ -1,4 +1,4 @@
-"""The reference in docs/command-line.md, from the commands' own help."""
+"""The reference in docs/reference/command-line.md, from the commands' own help."""
 
 import inspect
 import textwrap

@@ -1,4 +1,4 @@
-"""The tables of docs/providers.md."""
+"""The tables of docs/reference/providers.md."""
 
 from turnlog.capabilities.subagents.providers.declaration import Provider
 from turnlog.capabilities.subagents.providers.registry import PROVIDERS

@@ -1,4 +1,4 @@
-"""The reference of docs/settings.md, from the settings' own models."""
+"""The reference of docs/reference/settings.md, from the settings' own models."""
 
 from pydantic import BaseModel
 

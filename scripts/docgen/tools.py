@@ -1,4 +1,4 @@
-"""The argument reference of docs/tools.md, from the schemas that hosts get."""
+"""The argument reference of docs/reference/tools.md, from the schemas that hosts get."""
 
 from types import SimpleNamespace
 

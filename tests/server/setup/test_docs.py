@@ -14,7 +14,7 @@ def test_the_generated_blocks_are_up_to_date(capsys):
 
 
 def test_every_generator_has_a_block():
-    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/**/*.md"))
     assert set(MAKE_DOCS["START"].findall(pages)) == {path.stem for path in ROOT.glob("scripts/docgen/*.py")}
 
 
@@ -27,5 +27,5 @@ def test_a_block_is_replaced_and_the_text_around_it_stays():
 
 
 def test_every_error_code_is_explained():
-    page = (ROOT / "docs/tools.md").read_text()
+    page = (ROOT / "docs/reference/tools.md").read_text()
     assert [code for code in Code if f"| `{code}` |" not in page] == []

@@ -184,7 +184,7 @@ def steps_over_http(host: Host, settings: Settings, served: Machine | None) -> l
     port = str(urlsplit(url).port or settings.port)
     tunnel = (
         f"{host.label} connects from the internet, so give turnlog an https address that stays the same. "
-        "With Tailscale (docs/hosts.md has Cloudflare and ngrok too):"
+        "With Tailscale (docs/guides/hosts.md has Cloudflare and ngrok too):"
     )
     serve = f"{'Restart' if served_url else 'Start'} turnlog with that address, or set public_url in config.toml:"
     return [
