@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from . import stores
+from . import page, stores
 from .figures import HEAD
 from .sizes import SIZES, Size
 
@@ -24,7 +24,6 @@ BENCHMARKS = (
     *("reads", "recording", "plugin", "relay", "turns", "starting", "streaming", "flood", "endurance"),
     *("queues", "machines", "receipts", "publishing", "blame", "importing", "redaction", "console"),
 )
-_RESULTS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end results -->)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,12 @@ def _options():
     parser.add_argument("--tiny", dest="size", action="store_const", const="tiny", help="only show that it runs")
     parser.add_argument("--stores", type=Path, default=stores.KEPT, help="where built stores are kept (.bench)")
     parser.add_argument("--verbose", action="store_true", help="show every read's figure, on stderr")
-    parser.add_argument("--docs", action="store_true", help="put the table in docs/internals/performance.md")
+    parser.add_argument("--docs", action="store_true", help="put the tables in docs/internals/performance.md")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}. Choose from {', '.join(BENCHMARKS)}")
     if options.docs and (options.names or options.size != "full"):
-        parser.error("--docs replaces the whole table, so it needs every benchmark at full size")
+        parser.error("--docs replaces both tables whole, so it needs every benchmark at full size")
     return options
 
 
@@ -75,7 +74,7 @@ def main():
     size, found = SIZES[options.size], []
     for package in ("turnlog", "benchmarks"):  # as an installed package is
         compileall.compile_dir(ROOT / package, quiet=1)
-    print(head := f"{_conditions(size)}\n\n{HEAD}", flush=True)
+    print(conditions := _conditions(size), HEAD, sep="\n\n", flush=True)
     for name in options.names or BENCHMARKS:
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="turnlog-bench-") as scratch:
@@ -86,8 +85,8 @@ def main():
         if options.verbose:
             print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     if options.docs:
-        page, table = ROOT / "docs/internals/performance.md", "\n".join([head, *map(str, found), ""])
-        page.write_text(_RESULTS.sub(lambda _: table, page.read_text()))
+        file = ROOT / "docs/internals/performance.md"
+        file.write_text(page.filled(file.read_text(), conditions, found))
     return int(options.size == "full" and any(figure.missed for figure in found))
 
 

@@ -39,6 +39,10 @@ class _Host:
         return run
 
 
+def _kilobytes(replies):
+    return sum(len(json.dumps(each, separators=(",", ":")).encode()) for each in replies) / 1000
+
+
 def _job(host, author, reviewer):
     run = host.turn(target=author, prompt=_FIX, isolation="worktree", branch=f"fix/{author}")
     assert run["verdict"] == "passed", run
@@ -60,11 +64,13 @@ def figures(bench):
         for name, *_ in _PAIRS:
             home.add_cli(name, model)
         with servers.turnlog(home) as server:
+            instructions, tools = server.wire.introduction()
+            yield Figure("What a host reads before its first call: the tools", _kilobytes([tools]), "KB", target=16)
+            yield Figure("What a host reads besides: the instructions", _kilobytes([instructions]), "KB")
             for author, reviewer, label in _PAIRS:
                 done = _job(host := _Host(server.wire), author, reviewer)
                 assert (done["url"], done["commit"]) == (URL, project.there(f"git rev-parse fix/{author}")), done
-                size = sum(len(json.dumps(each, separators=(",", ":")).encode()) for each in host.replies)
                 work = f"From a task to a pull request, fixed by {label}"
                 yield Figure(f"{work}: calls", len(host.replies), "", target=4)
                 yield Figure(f"{work}: approvals", host.approvals, "", target=0)
-                yield Figure(f"{work}: replies", size / 1000, "KB", target=6)
+                yield Figure(f"{work}: replies", _kilobytes(host.replies), "KB", target=6)

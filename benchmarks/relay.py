@@ -58,7 +58,7 @@ def _round_trips(bench, home, store):
     (group,) = store.group_runs(LOCAL_OWNER, RunFilter(), GroupBy.STATUS, UTC)
     assert (group.key, group.runs) == ("completed", (_BURSTS + 1) * (calls + 1))
     yield Figure("A call through `record`, against a bare relay", ours, "s", relayed, 1.5)
-    yield Figure("The same, against a direct connection", ours, "s", direct)
+    yield Figure("A call through `record`, against a direct connection", ours, "s", direct)
 
 
 def _first_reply(home, *way):

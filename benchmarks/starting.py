@@ -45,7 +45,7 @@ def figures(bench):
         cpu = used.cpu()
         time.sleep(bench.size.seconds)
         yield Figure("Idle CPU", (used.cpu() - cpu) / bench.size.seconds * 100, "% of a core", target=0.5)
-        yield Figure("Idle memory", used.megabytes(), "MB", plain.megabytes(), _MEMORY_TARGET)
+        yield Figure("Idle memory, against a bare server", used.megabytes(), "MB", plain.megabytes(), _MEMORY_TARGET)
         yield Figure("Idle memory of the very first `serve`", new.megabytes(), "MB", plain.megabytes(), _MEMORY_TARGET)
 
     for arguments, code, target, more in (("--help", "pass", 6, 3), ("runs", "import sqlmodel", 2, 1)):

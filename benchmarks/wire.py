@@ -30,13 +30,13 @@ class _Response:
     def on_message_complete(self):
         self.complete = True
 
-    def reply(self):
+    def result(self):
         lines = self.body.splitlines()
         events = [line.removeprefix(b"data:") for line in lines if line.startswith(b"data:")]
         result = json.loads(events[-1] if events else self.body).get("result")
         if result is None or result.get("isError"):
             raise Refused(self.body.decode())
-        return result["structuredContent"]
+        return result
 
 
 class Wire:
@@ -57,13 +57,13 @@ class Wire:
     def close(self):
         self._socket.close()
 
-    def timed(self, tool, arguments, protocol=MODERN):
-        """The seconds from the first byte sent to the last one received, and the reply."""
-        params, head = {"name": tool, "arguments": arguments}, f"{self._head}MCP-Protocol-Version: {protocol}\r\n"
+    def _ask(self, method, params, protocol=MODERN):
+        head = f"{self._head}MCP-Protocol-Version: {protocol}\r\n"
         if protocol == MODERN:
             params["_meta"] = _META
-            head += f"Mcp-Method: tools/call\r\nMcp-Name: {tool}\r\n"
-        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+            head += f"Mcp-Method: {method}\r\n"
+            head += f"Mcp-Name: {params['name']}\r\n" if "name" in params else ""
+        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
         request = f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
         parser = httptools.HttpResponseParser(response := _Response())
         if select.select([self._socket], [], [], 0)[0]:
@@ -75,7 +75,16 @@ class Wire:
             if not (data := self._socket.recv(1 << 16)):
                 raise ConnectionError("the server hung up")
             parser.feed_data(data)
-        return time.perf_counter() - began, response.reply()
+        return time.perf_counter() - began, response.result()
+
+    def timed(self, tool, arguments, protocol=MODERN):
+        """The seconds from the first byte sent to the last one received, and the reply."""
+        seconds, result = self._ask("tools/call", {"name": tool, "arguments": arguments}, protocol)
+        return seconds, result["structuredContent"]
+
+    def introduction(self):
+        """What a host gives its model before any call: the server's instructions and its tools."""
+        return self._ask("server/discover", {})[1]["instructions"], self._ask("tools/list", {})[1]["tools"]
 
     def call(self, tool, /, **arguments):
         return self.timed(tool, arguments)[1]

@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
+from benchmarks import page
 from benchmarks.__main__ import BENCHMARKS
+from benchmarks.figures import Figure
 from tests.support import forks
 from tests.support.agents import ROOT
 
@@ -21,7 +23,7 @@ ROWS = {
     "queues": 3,
     "machines": 6,
     "receipts": 5,
-    "publishing": 6,
+    "publishing": 8,
     "blame": 2,
     "importing": 4,
     "redaction": 4,
@@ -37,3 +39,10 @@ def test_a_tiny_benchmark_gives_every_row(name, tmp_path):
     _, *rows = (line.split(" | ") for line in done.stdout.splitlines() if line.startswith("| "))
     assert len(rows) == ROWS[name]
     assert all(row[1].lstrip("-")[0].isdigit() for row in rows), done.stdout
+
+
+def test_the_page_gets_each_figure_once_and_the_headlines_first():
+    figures = [Figure(work, 1, "") for work in ("Another figure", *reversed(page.HEADLINES))]
+    text = page.filled((ROOT / "docs/internals/performance.md").read_text(), "Two cores.", figures)
+    rows = [line.split(" | ")[0].removeprefix("| ") for line in text.splitlines() if line.endswith("| 1 |  |  |  |  |")]
+    assert rows == [*page.HEADLINES, "Another figure"]
