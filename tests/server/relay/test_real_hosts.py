@@ -15,7 +15,7 @@ from tests.test_manual import program
 
 pytestmark = pytest.mark.real_cli
 
-PAGE = (ROOT / "docs/guides/inspector.md").read_text()
+PAGE = (ROOT / "docs/guides/servers.md").read_text().partition("\n## Debugging a server with the Inspector\n")[2]
 
 
 async def test_the_steps_of_the_inspector_page_give_what_it_shows(home):
