@@ -6,7 +6,7 @@ from pydantic.alias_generators import to_camel
 
 from turnlog.capabilities.history.query.replies.shapes import ToolReply
 from turnlog.capabilities.subagents.admission.arguments import ARGUMENTS
-from turnlog.server.tools.files import with_files
+from turnlog.server.mcp import with_files
 from turnlog.server.tools.history import history_tools
 from turnlog.server.tools.schemas import input_schema
 from turnlog.server.tools.session import DOTTED_NAME, session_tool

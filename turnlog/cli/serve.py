@@ -63,7 +63,7 @@ def serve(
     import uvloop
 
     from turnlog.server.http.serving import listen
-    from turnlog.server.wiring.first_start import make_database_apart
+    from turnlog.server.wiring.stores import make_database_apart
 
     # The port comes first: a second `serve` must fail before it claims a run or makes a password.
     with listen(settings.host, settings.port) as listener:

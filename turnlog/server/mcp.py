@@ -9,18 +9,20 @@ from mcp.server.extension import Extension
 from starlette.requests import HTTPConnection
 
 from turnlog import __version__
+from turnlog.capabilities.history.query.replies.shapes import FileReply
 from turnlog.capabilities.history.redaction.redactor import Redactor
+from turnlog.capabilities.subagents.operations.reading import FileReader, GetFileArguments
 from turnlog.model.access import Caller, Scope
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import Code, TurnlogError
 
 from .plugin.callers import conversation_of, host_of
-from .tools.base import Request
+from .tools.base import Request, Tool, WithImage
 from .tools.card import CARD_META, card_app
 from .tools.extension import MountedTools
-from .tools.files import with_files
 from .tools.history import history_tools
 from .tools.quirks import scope_challenge, suit_host
+from .tools.schemas import fields_of
 from .tools.session import session_tool
 from .tools.tasks import Tasks
 from .wiring.runtime import Runtime
@@ -78,3 +80,15 @@ def build_mcp(runtime: Runtime, *, run_id: str | None = None) -> MCPServer:
         subscriptions=False,
         log_level=None,
     )
+
+
+def with_files(get: Tool, files: FileReader) -> Tool:
+    """`get` as turnlog's own server has it: history's, which also reads files."""
+
+    async def handle(caller: Caller, arguments: GetFileArguments) -> object:
+        if not arguments.reads_file:
+            return await get.handler(caller, arguments)
+        shown = await files.read(caller, arguments)
+        return WithImage(shown.reply, shown.reply["mimeType"] or "", shown.image) if shown.image else shown.reply
+
+    return replace(get, arguments=GetFileArguments, output_fields=fields_of(FileReply), handler=handle)

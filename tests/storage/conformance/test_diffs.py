@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.stores import ALL, OWNER, T0, a_session, add_run, add_turn, an_end, start_turn, update
-from turnlog.model.diffs import KEPT_DIFFS, SessionDiff, split
+from turnlog.model.diffs import KEPT_DIFFS, SessionDiff
 from turnlog.model.queries import TreeLink
 from turnlog.model.records import Part
 from turnlog.model.updates import Append
+from turnlog.storage.transactions.diffs import split
 
 LINES = [f"+line {number} é\n" for number in range(20_000)]
 

@@ -19,10 +19,10 @@ def force(patch=setattr):
     import psutil
 
     from turnlog.capabilities.subagents.processes import guarded, spawning
-    from turnlog.server.wiring import first_start
+    from turnlog.server.wiring import stores
 
     # Libraries would load their own code for macOS, so only turnlog's modules are told.
-    for module in (guarded, first_start):
+    for module in (guarded, stores):
         patch(module, "sys", SimpleNamespace(**vars(sys) | {"platform": "darwin"}))
     patch(spawning, "_GUARD", str(_HERE / "guard.py"))
     environ, cmdline, python = psutil.Process.environ, psutil.Process.cmdline, os.path.realpath(sys.executable)

@@ -1,5 +1,6 @@
 """`turnlog show`."""
 
+import base64
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from turnlog.model.ids import Prefix
 from turnlog.model.states import RunStatus
 
 from ..common import database_option, harmless, json_option, owner_option, print_json
-from ..ids import resolve, short
+from ..ids import resolve, session_holding, short
 from ..output.details import plain, print_detail
 from ..output.terminal import indented, note, say
 from ..setup.completion import recent_ids
@@ -68,9 +69,7 @@ def show(
     if file is not None or workspace:
         if part or follow or database:
             raise click.UsageError("--file and --workspace go with none of --part, --follow and --database.")
-        from .files import print_file
-
-        print_file(typed, workspace, file or ".", cursor, raw=raw, as_json=as_json)
+        _print_file(typed, workspace, file or ".", cursor, raw=raw, as_json=as_json)
         return
     if typed is None:
         raise click.UsageError("Missing argument 'ID'.")
@@ -157,3 +156,37 @@ def _print_part(history: "CommandHistory", pages: PartReader, part: str, followe
         note(pages.remark)
     if altered and not terminal and part not in _LOGS:
         note("Control characters were escaped or left out. For the exact text, add --raw.")
+
+
+def _print_file(
+    typed: str | None, workspace: str | None, path: str, cursor: str | None, *, raw: bool, as_json: bool
+) -> None:
+    """`--file`: all of the file's pages or, as JSON, one."""
+    from ..agents.runtime_thread import opened_runtime  # too heavy for the other uses of `show`
+
+    terminal, remarks = sys.stdout.isatty(), dict[str, None]()
+    with opened_runtime() as runtime:
+        session_id = typed and session_holding(runtime.store, runtime.owner, typed)
+        while True:
+            shown = runtime.read_file(id=session_id, workspace=workspace, file=path, cursor=cursor)
+            if as_json:
+                print_json({**shown.reply, "data": shown.image} if shown.image else shown.reply)
+                return
+            text = shown.reply.get("text", "")
+            if shown.image and terminal:
+                note("That is an image. To save it, send the output to a file.")
+            elif shown.image:
+                click.echo(base64.b64decode(shown.image), nl=False)
+            elif raw and not terminal:
+                click.echo(text.encode(), nl=False)
+            else:
+                click.echo(printed := harmless(text), nl=False)
+                if printed != text and not terminal:
+                    remarks["Control characters were escaped. For the exact text, add --raw."] = None
+            remarks[shown.remark] = None
+            if not (cursor := shown.reply.get("nextCursor")):
+                break
+    if terminal and text and not text.endswith("\n"):
+        click.echo()
+    for remark in filter(None, remarks):
+        note(remark)

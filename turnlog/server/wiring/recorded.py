@@ -9,7 +9,7 @@ from turnlog.capabilities.history.host_calls.calls import HostCall
 from turnlog.capabilities.history.host_calls.paused import PausedCalls
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.store_views import OneServer
-from turnlog.capabilities.history.redaction.environment import secrets_given
+from turnlog.capabilities.history.redaction.patterns import secrets_given
 from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.storage.contract import Store
 from turnlog.storage.open import check_url, url_of

@@ -1,15 +1,18 @@
 """Opening history from the settings, with nothing of delegation: all that the commands that only read need."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, private_folder
 from turnlog.storage.leases import locked
-from turnlog.storage.open import open_store
+from turnlog.storage.open import open_store, sqlite_path
 
 from ..settings import Settings
 
@@ -59,3 +62,27 @@ def opened_store(settings: Settings) -> Iterator[Store]:
         yield store
     finally:
         store.close()
+
+
+def make_database_apart(settings: Settings) -> None:
+    """Make a new database in a child process, so that Alembic's 10 MB do not stay in a server for its whole life.
+
+    Call it before any thread is started. Whatever fails here fails again, and is reported, when the store is opened.
+    """
+    path = sqlite_path(settings.store_url)
+    if path is None or os.path.lexists(path) or sys.platform != "linux":  # macOS's libraries are not safe to fork
+        return
+    import_module("turnlog.storage.sql.store")  # both processes need it
+    try:
+        child = os.fork()
+    except OSError:
+        return
+    if child:
+        with suppress(ChildProcessError):  # SIGCHLD is ignored, and the child has ended
+            os.waitpid(child, 0)
+        return
+    try:
+        with opened_store(settings):
+            pass
+    finally:
+        os._exit(0)

@@ -1,12 +1,19 @@
 """Keeping a session's latest diffs in little more room than one of them takes."""
 
-from collections.abc import Collection, Mapping, Sequence
+import hashlib
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from turnlog.model.diffs import KEPT_DIFFS, SessionDiff, StoredDiff, split
+from turnlog.model.diffs import KEPT_DIFFS, SessionDiff, StoredDiff
+from turnlog.model.limits import KIB
 from turnlog.model.queries import Chunk
 from turnlog.model.rewriting import Redact
+
+_LEAST_BYTES = 2 * KIB
+_USUAL_BYTES = 8 * KIB
+_MOST_BYTES = 32 * KIB
 
 
 class DiffRows(Protocol):
@@ -75,3 +82,20 @@ def _exchange(rows: DiffRows, old: list[StoredDiff], new: list[StoredDiff], piec
     had, needed = ({digest for diff in diffs for digest, _ in diff.pieces} for diffs in (old, new))
     rows.remove([diff.id for diff in old if diff not in new], had - needed)
     rows.add([diff for diff in new if diff not in old], {digest: pieces[digest] for digest in needed - had})
+
+
+def split(text: str) -> Iterator[tuple[str, bytes]]:
+    """The pieces of a text, each with its digest.
+
+    A line's own bytes decide whether a piece ends after it, so an edit changes only the pieces around it.
+    """
+    data, start = text.encode(), 0
+    while start < len(data):
+        end = data.rfind(b"\n", start, start + _LEAST_BYTES) + 1 or start
+        while end < len(data) and end - start < _MOST_BYTES:
+            line = data[end : data.find(b"\n", end) + 1 or len(data)]
+            end += len(line)
+            if zlib.crc32(line) % _USUAL_BYTES < len(line):
+                break
+        piece, start = data[start:end], end
+        yield hashlib.sha256(piece).hexdigest()[:32], piece

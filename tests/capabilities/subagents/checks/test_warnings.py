@@ -2,8 +2,7 @@
 
 import pytest
 
-from turnlog.capabilities.subagents.checks.agents_tests import unproven_tests
-from turnlog.capabilities.subagents.checks.tampering import tampering
+from turnlog.capabilities.subagents.checks.warnings import tampering, unproven_tests
 from turnlog.model.records import Change, FileChange, ToolCall
 from turnlog.model.states import CallStatus, ToolKind
 

@@ -1,11 +1,12 @@
-"""What a secret looks like. Everything here works on UTF-8 bytes, and gives byte spans.
+"""What a secret looks like. The rules work on UTF-8 bytes, and give byte spans.
 
 RE2 matches in linear time, but a loop of searches need not. So no rule has an open-ended repeat that can both
 run over the start of its own next match and then fail.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -92,6 +93,11 @@ _CODE = re.compile(
     rb"|\w+(?:::\w+)+|Uint8Array|(?:this|process|props|config)\.[\w.?]+!"
 )
 _LONGEST_NAME = 120  # it also bounds the time of `_CODE`, which is no RE2 pattern
+_SECRET_WORD = re.compile(r"(?i)(?:^|_)(?:KEYS?|TOKENS|SECRETS?|PASS|PAT|AUTH|DSN)(?:_\d+)?$|TOKEN_|SECRET_|PASSWORD")
+# Switches and counts, as in USE_AUTH=enabled and MAX_TOKENS=100000. Their values would be removed from all text.
+_SETTING = re.compile(
+    r"(?i)\w*=(?:enabled|disabled|required|optional|default|bearer|oauth2)|\w*TOKEN(?:S|_\w+)=\d{1,8}"
+)
 
 
 def compile_pattern(pattern: str) -> Any:
@@ -188,3 +194,18 @@ def unfinished_from(data: bytes) -> int:
         if not body[0].endswith(b"END ") and len(data) - body.end() < _KEY_SLACK:
             return min(start, int(body.start()))
     return start
+
+
+def secrets_given(environment: Mapping[str, str], command: Sequence[str]) -> Iterator[str]:
+    """The secrets that a program is started with, so that they are also known where it prints them bare.
+
+    They are the values of secret-named variables, and whatever looks like a secret in any other, or in the command.
+    """
+    for name, value in environment.items():
+        named = name != "PWD" and (names_secret(name) or _SECRET_WORD.search(name))
+        # The path of a key's file is no secret.
+        if named and not (_SETTING.fullmatch(f"{name}={value}") or os.path.exists(value)):  # noqa: PTH110
+            yield value
+    for text in (*environment.values(), " ".join(command)):
+        data = text.encode(errors="replace")
+        yield from (data[start:end].decode(errors="replace") for start, end in find_secrets(data))

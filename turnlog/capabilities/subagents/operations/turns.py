@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import anyio.to_thread
 
+from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.query.replies.shapes import OperationReply
 from turnlog.capabilities.history.query.replies.views import present, session_view
@@ -11,6 +12,8 @@ from turnlog.capabilities.history.reader import Reader
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice
 from turnlog.model.errors import TurnlogError
+from turnlog.model.queries import RunFilter, Window
+from turnlog.model.records import Run, Trigger
 from turnlog.model.turns import Admitted
 from turnlog.model.waiting import waits_out_a_drain
 from turnlog.storage.contract import Store
@@ -20,9 +23,10 @@ from ..admission.lookups import find_session
 from ..admission.submit import Submitted, Submitter
 from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
-from .news import ended_since
 
 _DRAINING = "The server is draining, so this turn waits for its next start."
+_NEWS_RUNS = 300
+_NEWS_NAMED = 10
 
 
 async def show_turn(
@@ -73,7 +77,7 @@ class Turns:
             if admitted.run.conversation_id:
                 rows = self._reader.queries.rows
                 note = joined(
-                    note, await anyio.to_thread.run_sync(ended_since, self._store, rows, caller, admitted.run)
+                    note, await anyio.to_thread.run_sync(_ended_since, self._store, rows, caller, admitted.run)
                 )
             reply = await show_turn(
                 self._reader, caller, args, run_id, note=note, wait=online, replayed=admitted.replayed
@@ -101,3 +105,31 @@ def _replay_note(admitted: Admitted, args: SessionArguments) -> str | None:
         return None
     how = "This operationId was already used" if args.operation_id else "The same request was just made"
     return f"{how}, so this is that run. To run it again, send a new operationId."
+
+
+def _ended_since(store: Store, rows: Overlay, caller: Caller, new: Run) -> str | None:
+    """A sentence on the runs that have ended since `new`'s conversation last started a turn. It blocks.
+
+    A host cannot be woken, so this is how it hears of them. Nothing is marked as told: each end is named in the reply
+    to the first request after it.
+    """
+    where = RunFilter(conversation_id=new.conversation_id, trigger=(Trigger.SUBAGENT,))
+    page = rows.list_runs(caller.owner, where, Window(limit=_NEWS_RUNS, after=(new.created_at, new.id)))
+    earlier = [row.run for row in page.rows if row.run.client_id == caller.client_id]
+    since = next((run.created_at for run in earlier if run.continues_run_id is None), new.created_at)
+    ended = [run for run in reversed(earlier) if since < (run.finished_at or 0) <= new.created_at]
+    news = [_named(run) for run in ended if not _was_in_its_reply(store, caller, run)]
+    more = f", and {len(news) - _NEWS_NAMED} more" if len(news) > _NEWS_NAMED else ""
+    return f"Ended since your last request: {', '.join(news[:_NEWS_NAMED])}{more}." if news else None
+
+
+def _was_in_its_reply(store: Store, caller: Caller, run: Run) -> bool:
+    """A reply waits for its own run, unless that stops for an answer."""
+    turn = None if run.needed_user else store.get_turn(caller.owner, run.id)
+    return bool(turn and (run.finished_at or 0) <= (turn.reply_by or 0))
+
+
+def _named(run: Run) -> str:
+    checks = f"checks {run.verdict}" if run.verdict else None
+    facts = run.status, run.error.code if run.error else None, checks, "continued" if run.next_run_id else None
+    return f"{run.id} ({', '.join(filter(None, facts))})"

@@ -13,9 +13,8 @@ from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
 
 from ..catalog.config import Workspace
-from ..checks.agents_tests import unproven_tests
 from ..checks.checker import Findings
-from ..checks.tampering import tampering
+from ..checks.warnings import tampering, unproven_tests
 from ..files import Changes
 from ..processes.steps import NOT_FOUND
 

@@ -1,14 +1,17 @@
-"""Warnings from the tests that an agent ran itself, for a turn that has no verdict."""
+"""A receipt's warnings about tests: those that the agent ran without success, and those that it changed."""
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from turnlog.model.errors import quoted
-from turnlog.model.records import ToolCall
+from turnlog.model.records import Change, FileChange, ToolCall
 from turnlog.model.states import CallStatus, ToolKind
+
+from ..files.snapshots.contents import CACHE
+from ..files.snapshots.file_state import named
 
 _MOST_WARNINGS = 3
 _MOST_SELECTIONS = 100
@@ -30,6 +33,20 @@ _RUNNER = re.compile(
 )
 _OPTION_WITH_A_VALUE = ("-n", "-j", "-p", "-W", "--tb", "--maxfail", "--timeout", "--reporter")
 _RUNS_NO_TESTS = frozenset({"--version", "--help", "-h", "--collect-only", "--co", "--no-run", "--list"})
+_TEST = re.compile(
+    r"(^|/)(tests?|__tests__|__snapshots__|spec|testdata|e2e)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+)$"
+    r"|(_test|_spec|\.test|\.spec|[a-z]Tests?)\.\w+$"
+)
+_CONFIGURATION = re.compile(
+    r"pyproject\.toml|setup\.cfg|tox\.(ini|toml)|noxfile\.py|conftest\.py|\.?pytest\.(ini|toml)|\.?ruff\.toml"
+    r"|\.?mypy\.ini|pyrightconfig\.json|\.flake8|\.?pylintrc|\.coveragerc|\.pre-commit-config\.yaml"
+    r"|package\.json|tsconfig[\w.-]*\.json|(jest|vitest|playwright|eslint)\.config\.\w+|biome\.jsonc?"
+    r"|\.(eslintrc|mocharc)[\w.]*|\.eslintignore"
+    r"|Cargo\.toml|\.?clippy\.toml|go\.mod|\.golangci\.\w+|\.rspec|\.rubocop\.yml|pom\.xml|build\.gradle(\.kts)?"
+    r"|(GNU)?[Mm]akefile|[Jj]ustfile|Rakefile"
+)
+_BEFORE_A_SCRIPT = re.compile(r"(ba|z|da)?sh|python[\d.]*|node|ruby|perl|run|-[cf]|--(config|config-file|rcfile)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +66,10 @@ class _TestRun:
 
 
 def unproven_tests(calls: Iterable[ToolCall]) -> list[str]:
-    """For calls given oldest first. A test command is made good only by a later one that runs at least its tests."""
+    """Warnings from the agent's own test commands, given oldest first, for a turn that has no verdict.
+
+    One that failed, or whose exit code was hidden, is forgiven only by a later one that runs at least its tests.
+    """
     open_doubts: list[tuple[_TestRun, str]] = []
     for call in calls:
         ended = call.status in (CallStatus.COMPLETED, CallStatus.FAILED)
@@ -106,3 +126,29 @@ def _simple_commands(line: str) -> list[tuple[list[str], str]]:
             commands.append((words, token["operator"]))
             words = []
     return commands
+
+
+def tampering(files: Iterable[FileChange], commands: Iterable[Sequence[str]]) -> list[str]:
+    """Warnings that a turn changed what it is judged by: tests, or the checks' configuration. They go by files' names.
+
+    A new test is no cause for a warning, but new configuration is.
+    """
+    own = [file for file in files if not (file.not_by_agent or CACHE.search(file.path))]
+    tests = [file for file in own if file.change is not Change.ADDED and _TEST.search(file.old_path or file.path)]
+    warnings = [
+        f"The turn {verb} tests: {named(paths)}."
+        for verb, deleted in (("changed", False), ("deleted", True))
+        if (paths := [file.old_path or file.path for file in tests if (file.change is Change.DELETED) is deleted])
+    ]
+    if scripts := {path for command in commands for path in _scripts(command)}:
+        touched = (path for file in own for path in (file.path, file.old_path) if path)
+        if paths := [path for path in touched if path in scripts or _CONFIGURATION.fullmatch(posixpath.basename(path))]:
+            warnings.append(f"The turn changed what the checks run or read their configuration from: {named(paths)}.")
+    return warnings
+
+
+def _scripts(command: Sequence[str]) -> Iterator[str]:
+    """The words that may name its program, script or configuration, as opposed to the files that it checks."""
+    words = [part for word in command for part in word.replace("=", " ").split()]
+    found = (word for before, word in pairwise(words) if _BEFORE_A_SCRIPT.fullmatch(posixpath.basename(before)))
+    return map(posixpath.normpath, (command[0], *found))

@@ -1,4 +1,4 @@
-from turnlog.capabilities.history.redaction.environment import secrets_given
+from turnlog.capabilities.history.redaction.patterns import secrets_given
 
 
 def test_secrets_are_found_by_their_name_or_their_shape_and_settings_are_not(tmp_path):
