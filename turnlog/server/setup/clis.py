@@ -14,7 +14,7 @@ from turnlog.model.clock import rfc3339
 from turnlog.model.records import Run
 from turnlog.model.text import without_colour
 
-from .checks import Diagnosis, Status
+from .diagnosis import Diagnosis, Status
 
 _AT_ONCE = 4
 

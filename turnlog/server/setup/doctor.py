@@ -29,9 +29,9 @@ from ..settings import KEYS, Settings, load_settings
 from ..wiring.control import RELOADED
 from ..wiring.delegation import checked_config
 from ..wiring.stores import opened_store, redactor_of, using_state
-from .checks import Diagnosis, Status
 from .clis import check_clis
 from .controlling import running_serves
+from .diagnosis import Diagnosis, Status
 from .first_settings import checks_advice, header
 from .outside import check_server
 from .running import serving_machine

@@ -12,7 +12,7 @@ from turnlog.auth.site import MCP, RESOURCE_METADATA, SERVER_METADATA
 from turnlog.model.addresses import LOOPBACK
 from turnlog.model.errors import quoted
 
-from .checks import Diagnosis, Status
+from .diagnosis import Diagnosis, Status
 
 _SECONDS = 10  # what claude.ai allows
 _NAME = "server"
