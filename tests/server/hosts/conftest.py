@@ -1,13 +1,8 @@
 import pytest
 
+from tests.auth.conftest import turnlog_home as turnlog_home
 from tests.server.hosts.fixtures import DOCUMENTS
 from tests.support.web import served
-
-
-@pytest.fixture(autouse=True)
-def turnlog_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("TURNLOG_HOME", str(tmp_path / "turnlog"))
-    return tmp_path / "turnlog"
 
 
 @pytest.fixture

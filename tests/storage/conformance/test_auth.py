@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.stores import T0, clock, store_on_set_clock
+from tests.support.stores import T0
 from turnlog.model.access import ALL_SCOPES, Scope
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import Code, TurnlogError
@@ -21,8 +21,6 @@ from turnlog.storage.auth import (
     CredentialKind,
     Pace,
 )
-
-__all__ = ["clock", "store_on_set_clock"]
 
 PACE = Pace(free=3, shortest=SECOND, longest=4 * SECOND, patience=0)
 READ = frozenset({Scope.HISTORY_READ})

@@ -6,8 +6,8 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.server.card.chat import SESSION, Chat
 from tests.server.console.owner import holding, serving
+from tests.server.tools.card.chat import SESSION, Chat
 from tests.support.agents import ROOT
 from tests.support.browser import PATIENCE_MS, PHONE
 from turnlog.model.access import Scope
