@@ -82,7 +82,10 @@ def address_bucket(request: HTTPConnection) -> str:
 
 
 class Owner:
-    """Forms and known browsers are signed with the password's salted hash, a secret that replicas already share."""
+    """Checks the owner's password and login.
+
+    Forms and known browsers are signed with the password's salted hash, a secret that replicas already share.
+    """
 
     def __init__(self, store: Store, site: Site) -> None:
         self._store = store

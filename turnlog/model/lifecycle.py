@@ -141,7 +141,7 @@ def session_with_turn(session: Session, run: Run, turn: Turn) -> Session:
 
 
 def session_with_continuation(session: Session, continuation: Continuation) -> Session:
-    """Given the session after its predecessor's end."""
+    """The session once the continuation is added. `session` must have the end of the run that it continues."""
     return session_with_run(session_with_turn(session, continuation.run, continuation.turn), continuation.run)
 
 

@@ -77,11 +77,11 @@ class Turn:
     progress: LimitProgress = LimitProgress()
     skip_checks: bool = False
     fix_rounds: int = 0
-    """How many its task may use."""
+    """How many fix rounds its task may use."""
     asked_fix_rounds: int | None = None
-    """As `asked_on_limit`."""
+    """Set if `fix_rounds` is a request's, and not from settings. Later turns inherit only this."""
     fix_round: int = 0
-    """Which of them it is, or continues."""
+    """The number of the fix round that it is, or that it continues. 0 for the turn that was asked for."""
     caps: Caps = field(default_factory=Caps)
     result_schema: Json | None = None
     """With its texts redacted, as an answer's are."""

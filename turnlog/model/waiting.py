@@ -99,7 +99,7 @@ def waits_out_a_drain(run: Run) -> bool:
 
 
 def could_start_at(run: Run) -> int:
-    """From when the hour counts for which a turn that nothing holds up may stay unclaimed."""
+    """The earliest that a queued turn could have started. It expires if nobody claims it for an hour after that."""
     return max(run.created_at, run.ready_at or 0, run.not_before or 0)
 
 
@@ -119,7 +119,7 @@ def is_parked(run: Run, live: Mapping[str, Run], now: int) -> bool:
 
 
 def last_in_line(live: Sequence[Run]) -> tuple[str, ...]:
-    """What a turn that joins a session's queue waits on, given its live runs. One that is being stopped is none."""
+    """The runs at the end of a session's queue, on which a new turn waits. One being stopped is left out."""
     awaited = {name for run in live for name in run.waits_on}
     return tuple(run.id for run in live if run.id not in awaited and run.stop_requested_at is None)
 

@@ -13,7 +13,7 @@ from .limits import KIB, MIB
 from .records import Run, ToolCall, Trigger
 
 END = "\x1e"
-"""Ends a message. Inside one it is stored as its picture."""
+"""Ends a message. Where a message itself holds this character, it is stored as `END_PICTURE`."""
 END_PICTURE = "\u241e"
 WORDS_BYTES = 8 * MIB
 AGENTS = (Trigger.SUBAGENT, Trigger.IMPORT)
@@ -86,7 +86,10 @@ def _recover_between_calls(found: Recovered, output: str, calls: Iterable[tuple[
 
 
 def _spoken(stretch: str, results: deque[str], names: set[str]) -> str:
-    """Without the results that it holds, which leave `results`, and without turnlog's own lines."""
+    """The agent's words in a stretch of output: all but tool results and turnlog's own lines.
+
+    Each result that is found there is removed from `results`.
+    """
     for result in list(results):
         if result in stretch:
             stretch = stretch.replace(result, "\n", 1)

@@ -180,7 +180,7 @@ class OpenRun:
             self.end(CANCELLED if error else COMPLETED)
 
     def _begin(self, event: Event) -> Sink:
-        """Where the rest of it goes."""
+        """Record the start of a call or a request, and give the sink for its later events."""
         if not self._sink.admits():
             return _NOWHERE
         self._sink.feed(event)

@@ -128,7 +128,7 @@ class _Turn:
         return run is not None
 
     def _follow_run(self) -> RunView | None:
-        """It outlasts a store outage, since leaving would interrupt a turn here."""
+        """Show one run until it ends. It waits out a store outage, since exiting would interrupt the turn."""
         with subscribed(self._runtime.store, self.run_id) as changes:
             while True:
                 try:
@@ -234,7 +234,7 @@ class _Turn:
         return _EXIT_CODES["failed" if unsent or unproven else run["status"]]
 
     def _print_answer(self, run: RunView) -> None:
-        """It is left out if stdout and stderr are one file, and the log just shown there ends with it."""
+        """Print the answer, unless stdout and stderr are one file and the log just shown there ends with it."""
         text = "".join(PartReader(self._runtime.history, self.run_id, "result"))
         is_json = run["status"] == RunStatus.COMPLETED and HAS_RESULT_SCHEMA in (run.get("triggerMeta") or {})
         answer = harmless_json(text) if is_json else harmless(plain(text))

@@ -16,12 +16,12 @@ def tokens_of(usage: Usage) -> int | None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Caps:
-    """It is true if there is any cap."""
+    """The caps of a task, and what it has spent. It is truthy if any cap is set."""
 
     max_tokens: int | None = None
     max_cost_usd: float | None = None
     tokens: int = 0
-    """What has been spent against them. In a `Turn`, that is by the runs that it continues."""
+    """The tokens spent so far. In a `Turn`, they are those of the runs that it continues."""
     cost_usd: float = 0
 
     def __bool__(self) -> bool:

@@ -36,7 +36,7 @@ def _limit() -> tuple[int, int]:
 
 
 class BoundedConnection(HttpToolsProtocol):
-    """While it waits for its client it has a deadline, and may be closed to make room for a new one."""
+    """A connection that has a deadline while it waits for its client, and may be closed to make room."""
 
     def __init__(self, *arguments: Any, most: int, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"([\d.]+|\[.*\])(:\d+)?")
 
 
 class HostWarnings:
-    """One for each host name, and few in all, since strangers choose the names."""
+    """Logs one warning for each refused host name, and few in all, since strangers choose the names."""
 
     def __init__(self) -> None:
         self._logged: set[str] = set()
@@ -39,7 +39,11 @@ def public_url_fix(host: str) -> str:
 
 
 def _host_fix(host: str, scope: Scope) -> str:
-    """A name without our own port has come through a tunnel. Merely allowed, it would send sign-ins elsewhere."""
+    """What to change so that this Host is accepted.
+
+    A name without our own port has come through a tunnel, and needs the public URL. If it were merely allowed, sign-ins
+    would be sent elsewhere.
+    """
     _, port = scope.get("server") or (None, None)
     if host.endswith(f":{port}") or _ADDRESS.fullmatch(host):
         return f"add {quoted(host)} to allowed_hosts in config.toml and restart"

@@ -116,7 +116,10 @@ def _first_fields(head: str) -> dict[str, Any]:
 
 
 def _last_fields(tail: str) -> dict[str, Any]:
-    """Those of the message that lie whole in its end, and under the empty name those of the object that was cut."""
+    """The fields that can be read whole from the end of a long JSON line.
+
+    Those of an inner object whose start is cut off are gathered under the key "".
+    """
     for comma in re.finditer(r',(?=\s*")', tail):
         for opening in ('{"":{', "{"):
             with suppress(ValueError, RecursionError):

@@ -39,7 +39,7 @@ def _digest(value: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class InForce:
-    """Digests, since a setting may hold a secret."""
+    """The settings that a server is using, as digests, since one may hold a secret."""
 
     store: str
     file: Mapping[str, str]

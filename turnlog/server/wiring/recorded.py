@@ -22,7 +22,10 @@ from .stores import redactor_of, using_state
 
 
 class RecordedHistory:
-    """The settings' redaction always holds. Their retention is for the user's own history alone."""
+    """The history of one recorded server.
+
+    The settings' redaction always holds. Their retention is for the user's own history alone.
+    """
 
     def __init__(
         self, database: str | None, command: Sequence[str], paused: PausedCalls[HostCall], lag: Callable[[], int]

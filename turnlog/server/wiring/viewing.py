@@ -25,10 +25,10 @@ _IDLE = {"database_url": MEMORY, "workspaces": {}, "workspace_roots": (), "works
 
 @asynccontextmanager
 async def open_viewer(settings: Settings, viewed: Store, url: str, owner: str) -> AsyncIterator[Runtime]:
-    """Its `reader` reads `viewed`, and its `store` is the user's own, for signing in.
+    """A runtime whose `reader` reads `viewed`, and whose `store` is the user's own, for signing in.
 
-    The rest is a runtime with no workspace on an empty store. So it takes none of this machine's work, and all that it
-    writes to the plugin's history is the end of runs whose server has died.
+    All else in it has no workspace and an empty store. So it takes none of this machine's work, and all that it writes
+    to the plugin's history is the end of runs whose server has died.
     """
     with ExitStack() as stack:
         own = stack.enter_context(opened_store(settings))

@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True, slots=True)
 class SessionDiffRows:
-    """It is replaced and never changed, so that a transaction can be undone."""
+    """One session's diffs. It is replaced and never changed, so that a transaction can be undone."""
 
     diffs: tuple[StoredDiff, ...] = ()
     pieces: Mapping[str, bytes] = field(default_factory=dict)

@@ -171,7 +171,7 @@ def _correct(work: SqlUnitOfWork, arrivals: Sequence[Arrival], withdrawals: Sequ
 
 
 def _entry(row: Sequence[Any]) -> Entry:
-    """Of a damaged one, the columns say enough to keep its turn from being imported twice."""
+    """The row's entry. If its record is damaged, the columns say enough to keep its turn from being imported twice."""
     record, key, conversation, at, run_id, session_id, stored = row
     entry = readable(Entry, record)
     if entry is None or entry.key != key:

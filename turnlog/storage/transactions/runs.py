@@ -29,7 +29,8 @@ def record(work: UnitOfWork, updates: Iterable[RunUpdate]) -> None:
         if run := work.run(update.run_id):
             _apply(work, run, update)
             if opened and run.relayed:
-                # Nobody can be waiting for its id yet, and a burst of ids would wake every listener, as `EVERYTHING`.
+                # Nobody can be waiting for its id yet. A burst of ids would be sent as `EVERYTHING`, which wakes every
+                # listener.
                 work.topics.discard(run.id)
                 work.signal(Trigger.TOOL)
 
@@ -53,7 +54,7 @@ def add(work: UnitOfWork, run: Run, prompt: str | None, earlier: Sequence[Run] =
 
 
 def _supervisor_of(run: Run) -> str | None:
-    """The topic that wakes it."""
+    """The topic that wakes the run's supervisor, if it has one."""
     return None if run.relayed else run.machine_id
 
 

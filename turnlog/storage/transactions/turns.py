@@ -161,7 +161,7 @@ def _admit(work: UnitOfWork, admission: Admission) -> Admitted:
 
 
 def _interrupt(work: UnitOfWork, current: Run, live: list[Run]) -> None:
-    """What is queued behind it goes at once, since the new turn takes its place."""
+    """Stop the current turn, and cancel those queued behind it, since the new turn takes its place."""
     for name in [run.id for run in live if run is not current]:
         if (queued := work.run(name)) and queued.live:
             runs.cancel(work, queued, waiting.never_sent(current.id, "was interrupted"))

@@ -19,7 +19,7 @@ _NEIGHBOURS = 24
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    """All that history holds of an imported run."""
+    """All that history holds of an imported run, in a form that can be compared."""
 
     run: Run
     receipt: Receipt | None
@@ -47,7 +47,7 @@ class Content:
         return Content(updated(update.opened, update, tool_call_count=len(calls)), update.end.receipt, calls, texts)
 
     def reads_as(self, other: "Content") -> bool:
-        """Where the log lies, and the settings of the import, are no part of a reading."""
+        """Whether both say the same, apart from where the log lies and how the import was set."""
         return self._reading() == other._reading()
 
     def _reading(self) -> "Content":
@@ -66,7 +66,10 @@ class Content:
         return any(MARK in text for text in self._all_texts())
 
     def is_revealed_by(self, others: Iterable["Content"]) -> bool:
-        """Whether they have other words in the place of a redaction, as when a secret is no longer known as one."""
+        """Whether `others` show text where this run has a redaction mark.
+
+        That happens when a secret is no longer known as one, and replacing the run would then store it.
+        """
         texts = [text for other in others for text in other._all_texts()]
         places = {
             (before[-_NEIGHBOURS:], after[:_NEIGHBOURS])

@@ -156,7 +156,7 @@ class _Import:
         return unchanged
 
     def _holds(self, progress: _Progress) -> bool:
-        """Whether reading the same rows again would give the same."""
+        """Whether the stored progress is still valid: neither the parser nor the filters have changed since."""
         return not (self._options.reparse or progress.outdated) and progress.filters in (None, self._filters)
 
     def _skip_file(self, name: str, error: Exception) -> None:

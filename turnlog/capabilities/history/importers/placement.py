@@ -130,7 +130,11 @@ class Placer:
         return placement, entry
 
     def _match(self, turn: LoggedTurn) -> Entry | None:
-        """Of the entries that the turn's keys have for one run, that of the copy which the run was last made from."""
+        """The stored entry for this turn, if any.
+
+        Copies of a turn can give one run several entries. This is the entry of the copy that the run was last made
+        from.
+        """
         found = list(filter(None, map(self._entry, (turn.key, *turn.aliases))))
         ending, parent = self._entry(turn.end_key), self._entry(turn.parent)
         # A run that began earlier and has the same last row held this turn too, when the two were read as one.
@@ -141,7 +145,10 @@ class Placer:
         return max(same, key=lambda entry: (entry.version, entry.rows), default=None)
 
     def _is_stale(self, entry: Entry, heir: LoggedTurn | None = None) -> bool:
-        """Whether its run may go, now that its first row begins no turn: it was misread, or had only that row."""
+        """Whether the entry's run is to be withdrawn, now that its first row has proved to begin no turn.
+
+        It is, if an older parser made it or it held nothing but that row.
+        """
         imported = not (entry.delegated or entry.deleted or entry.merged)
         same = heir is None or entry.conversation == self._key(heir.session)
         return imported and same and (entry.version < self._version or entry.rows == 1)
@@ -187,7 +194,7 @@ class Placer:
         return Placement.ADDED, self._linked(turn, entry)
 
     def _still_holds(self, entry: Entry, turn: LoggedTurn) -> bool:
-        """Whether its run, which could not be corrected, has this turn's rows among its own."""
+        """Whether the entry's run, which an older parser made and is not corrected, includes this turn."""
         outdated = entry.version < self._version and not (entry.delegated or entry.deleted)
         run = self._store.get_run(self._owner, entry.run_id) if outdated else None
         return run is not None and run.created_at <= turn.at <= (run.finished_at or 0)

@@ -193,7 +193,10 @@ def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsAr
 
 
 def _outbox_note(sources: Sources, caller: Caller) -> str | None:
-    """For a read that the index or the database's own sums answer. Ask before that read, or an end could slip by."""
+    """A warning that a search or a sum lacks the ends that still wait in the outbox.
+
+    Call it before that read, or an end that is stored in between would be missed by both.
+    """
     return UNSTORED_ENDS if sources.rows.has_unstored_ends(caller.owner) else None
 
 

@@ -135,7 +135,10 @@ class Overlay:
         return {run_id: ending for run_id, ending in endings.items() if ending.owner == owner}
 
     def _shown(self, owner: str, stored: Run, ending: Ending | None = None) -> Run:
-        """Its interactions give `needed_user` while its end waits, and in a store that is older than the field."""
+        """The run as readers see it, with its unstored end laid over it.
+
+        `needed_user` is worked out from its interactions while its end waits, and in a store older than that field.
+        """
         run = _laid_over(stored, ending)
         if run.had_interaction and (ending or "needed_user" not in self._store.run_filters):
             asked = self._run_interactions(owner, run.id, {run.id: ending} if ending else {})

@@ -58,7 +58,10 @@ def _try(store: Store, owner: str, updates: Sequence[RunUpdate]) -> Exception | 
 
 
 def _lesser_forms(update: RunUpdate) -> Iterator[RunUpdate]:
-    """What to try in its place, the fullest first. The last holds no text of the run's, only its start and end."""
+    """Smaller updates to try in place of a refused one, the fullest first.
+
+    The last holds no text of the run's, only its start and end.
+    """
     end = update.end
     if end and end.receipt and GAP_WARNING not in end.receipt.warnings:
         end = replace(end, receipt=replace(end.receipt, warnings=(*end.receipt.warnings, GAP_WARNING)))

@@ -56,5 +56,8 @@ class Vanished:
         self._suspects = silent
 
     def _judged(self, run: Run) -> bool:
-        """On this machine a lease tells the truth, and a run with an outbox may yet be published."""
+        """Whether silence may end this run: only another machine's plugin runs are judged so.
+
+        On this machine a lease tells the truth, and a run with an outbox may yet be published.
+        """
         return run.machine_id != self._machine_id and (run.lease_id or "").endswith(f".{Role.PLUGIN}")

@@ -152,7 +152,7 @@ class Publisher:
             return orphans
 
     def _why_lost(self, run: Run) -> Failure | None:
-        """`None` while its end waits to be stored."""
+        """The failure to end a dead process's run with, or `None` if its true end is waiting to be stored."""
         if run.id in self._held:
             return None
         try:

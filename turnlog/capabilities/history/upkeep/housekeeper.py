@@ -25,7 +25,7 @@ SWEEP_SECONDS = HEARTBEAT_SECONDS
 
 
 def _is_alone(run: Run) -> bool:
-    """A session's run is left to a supervisor, which also ends its processes and takes its receipt."""
+    """Whether it has no session. One that has is left to a supervisor, which also ends its processes."""
     return run.session_id is None
 
 

@@ -70,7 +70,10 @@ def reredact_history(
 
 
 def _rewrite_leftovers(state: StateFolder, redact: Redact) -> bool:
-    """Those of a kill or a fault: torn ends and drafts in the outbox, and notes of sessions that were being pruned."""
+    """Redact the files that a kill or a fault has left, and say whether any changed.
+
+    They are torn ends and drafts in the outbox, and notes of sessions that were being pruned.
+    """
     changed = False
     for path in [path for pattern in _LEFTOVERS for path in state.root.glob(pattern)]:
         with suppress(FileNotFoundError):
@@ -82,7 +85,10 @@ def _rewrite_leftovers(state: StateFolder, redact: Redact) -> bool:
 
 
 def _rewrite(store: Store, owner: str, run: Run, redact: Redact) -> bool:
-    """An imported run is sealed first, so that no kill leaves it redacted and open to an import of its secret."""
+    """Redact one run. An imported one is first marked, so that no later import replaces it.
+
+    In the other order, a kill could leave it redacted and open to an import of its secret.
+    """
     if run.trigger == Trigger.IMPORT:
         if not _would_change(partial(store.rewrite, owner, run.id), redact):
             return False

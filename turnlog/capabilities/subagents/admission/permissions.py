@@ -71,7 +71,10 @@ class Permissions:
         self.require_sight_of(session)
 
     def require_for_job(self, session: Session, kind: JobKind) -> None:
-        """A job can undo or destroy what any of the session's turns did, so the highest of them counts. It blocks."""
+        """Refuse a caller who lacks the highest access that any of the session's turns had. It blocks.
+
+        A job can undo or destroy what any of those turns did.
+        """
         level = self._highest(session, RunFilter(session_id=session.id))
         self.require(level, f"{kind} a session that has had `{level}` access")
         if session.client_id != self.caller.client_id:
@@ -79,14 +82,17 @@ class Permissions:
         self.require_sight_of(session)
 
     def _highest(self, session: Session, runs: RunFilter) -> Access:
-        """Of the session's latest turn and these runs. They are not read for a caller who may do anything."""
+        """The highest access of the session's latest turn and these runs.
+
+        The runs are not read for a caller who may do anything.
+        """
         levels = {_access_of(session)}
         if self.ceiling is not Access.FULL:
             levels.update(map(_access_of, walk_runs(self.store, self.caller.owner, runs)))
         return max(levels, key=lambda level: level.rank)
 
     def require_sight_of(self, session: Session) -> None:
-        """A reply shows a session's runs, and its agent would repeat them."""
+        """Another client's session needs `history:read`: replies show its runs, and its agent can repeat them."""
         if session.client_id != self.caller.client_id:
             self.caller.require(Scope.HISTORY_READ, "work with another client's session")
 

@@ -198,7 +198,10 @@ class _Draft:
         return joined(note, _UNSERVED if unserved else None)
 
     def _check_fix_rounds(self, place: Place, turn: Turn, access: Access) -> str | None:
-        """Rounds that come from settings are mentioned once in a session, and only where checks are lacking."""
+        """A note if the turn has fix rounds but nothing that could fail and so start one.
+
+        Rounds that come from settings are mentioned once in a session, and only where checks are lacking.
+        """
         if not turn.fix_rounds or turn.result_schema:
             return None
         unchecked = "checks never run at `read` access" if access is Access.READ else None
@@ -311,7 +314,10 @@ class _Draft:
 
 
 def _trigger_meta(turn: Turn, args: SessionArguments, redact: Callable[[str], str]) -> dict[str, object] | None:
-    """For history. The true values, which the launch and a replay need, stay in the journal that no query reads."""
+    """The request's options, redacted, for history.
+
+    The true values, which the launch and a replay need, stay in the journal that no query reads.
+    """
     meta = {
         "operationId": args.operation_id and redact(args.operation_id),
         "profile": turn.profile,

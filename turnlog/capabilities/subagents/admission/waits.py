@@ -35,7 +35,7 @@ def find_dependencies(ids: Iterable[str], permissions: Permissions) -> list[Run]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """The owner's live runs, and those of them that must end before a new turn starts."""
+    """What a new turn queues behind: the owner's live runs, and those of them that must end first."""
 
     live: dict[str, Run]
     ahead: set[str]
@@ -58,11 +58,11 @@ class Line:
             agent = self.live.get(agent.caller_run_id or "")
 
     def mixing_note(self, run: Run) -> str | None:
-        """For a turn that does not wait for its folder."""
+        """A warning that other turns may write in the folder at the same time as this one, which does not queue."""
         there = (each for each in self.live.values() if each.machine_id == run.machine_id)
         soon = (each for each in there if each.lease_id or not (each.waits_on or each.not_before))
         ahead = [self.live[name] for name in self.ahead if name in self.live]
-        # One of those may itself be waiting for the folder's writers to end.
+        # A turn that this one follows may itself wait for the folder, whose present writers then end first.
         waiting = (each for each in ahead if each.needs_folder and not each.lease_id)
         started = [each for each in self.live.values() if each.lease_id]
         over = {other.id for each in waiting for other in writers_in(Area.of(each), started, each.caller_run_id)}

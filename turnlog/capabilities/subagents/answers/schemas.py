@@ -42,7 +42,7 @@ class Judgement:
 
 
 def check_size(schema: Json) -> None:
-    """It comes before all else that walks a schema."""
+    """Refuse a schema that is too long or too deep. Call it before anything else walks the schema."""
     if _deeper_than(SCHEMA_DEPTH, schema) or len(_one_line(schema)) > SCHEMA_CHARS:
         most = f" may have at most {SCHEMA_CHARS:,} characters, and be nested {SCHEMA_DEPTH} deep."
         raise TurnlogError(Code.LIMIT_EXCEEDED, "", _NAME, most)

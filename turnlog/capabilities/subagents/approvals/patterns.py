@@ -86,7 +86,10 @@ class Wildcards:
         return target.is_relative_to(base) and _matches(target.relative_to(base).parts, steps[fixed:])
 
     def _named_folder(self, named: Path) -> Path:
-        """Inside the workspace an agent can put a link in a folder's place, so there none is followed."""
+        """The folder that a pattern names.
+
+        Links are followed only outside the workspace, since inside it an agent can put one in a folder's place.
+        """
         if named.is_relative_to(self._given_root):
             named = named.relative_to(self._given_root)
         plain = Path(os.path.normpath(self._root / named))

@@ -47,5 +47,5 @@ def obvious_pattern(line: str, folder: str) -> str | None:
 
 
 def _acting(commands: Sequence[SimpleCommand]) -> Sequence[SimpleCommand]:
-    """A line that only reads was asked about for what it reads, so then its first command counts."""
+    """The commands that do more than read. If all only read, the first: the request is about what it reads."""
     return [command for command in commands if not command.only_reads] or commands[:1]

@@ -88,7 +88,7 @@ class Overview(Locator):
         self._inspector = inspector
 
     def _git_statuses(self, machine: Machine) -> dict[str, GitStatus]:
-        """As they are now. A machine that does not answer soon has none."""
+        """The present git status of each of its workspaces. A machine that does not answer soon gives none."""
         if not (paths := tuple(each.path for each in machine.workspaces)):
             return {}
         job = replace(self._inspector.job(JobKind.GIT_STATUS, machine.id), workspaces=paths)

@@ -58,7 +58,7 @@ def places_on(machines: list[Machine]) -> list[Place]:
 
 
 def may_be_in_git(folder: Path) -> bool:
-    """It runs no git, so it also holds for a folder that its repository ignores, and for one that has moved."""
+    """A guess that runs no git. It is also true of a folder that its repository ignores, or that is missing."""
     return not os.path.lexists(folder) or any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
 
 

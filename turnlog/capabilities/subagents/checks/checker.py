@@ -42,7 +42,7 @@ class Findings:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Checker:
-    """For one turn that has completed, once its receipt's files are settled."""
+    """Checks one turn that has completed, once its receipt's files are settled."""
 
     run: Run
     prepared: Prepared
@@ -77,7 +77,8 @@ class Checker:
             results = [await self._check(name, command, folder) for name, command in commands.items()]
         checks, missed = tuple(check for check, _ in results), any(missed for _, missed in results)
         after = await run_sync(verdicts.contents, session, folder)
-        # A file that changes again, though nothing else has, is a report of theirs. A formatter would leave it alone.
+        # A file that the checks change again, though nothing else has changed, is their own output, such as a report. A
+        # formatter would leave it alone the second time.
         repeated = last.overwritten if last and found == last.after else ()
         artifacts, overwritten = _written(before, after, last.artifacts if last else (), repeated)
         checked = Checked(
@@ -97,14 +98,14 @@ class Checker:
         return Findings(checks, unchanged, (self.redactor.text(warning),) if overwritten else (), missed)
 
     async def _results_of(self, run_id: str) -> tuple[Check, ...]:
-        """None from another session in the same worktree, nor from a run whose end was never stored."""
+        """That run's checks, to carry over. Empty if it is another session's, or its end was never stored."""
         detail = await briefly(partial(self.store.get_detail, LOCAL_OWNER, run_id, chars=0, calls=0, call_chars=0))
         if detail and detail.receipt and detail.run.session_id == self.run.session_id:
             return detail.receipt.checks
         return ()
 
     async def _check(self, name: str, command: Sequence[str], folder: Path) -> tuple[Check, bool]:
-        """With whether its program was not there."""
+        """Run one check. Gives its result, and whether its program was missing."""
 
         def emit(event: Event) -> None:
             self.recording.feed(event, Reported(activity=f"running the check {name}"), urgent=True)

@@ -19,7 +19,7 @@ _POSTPONED = "The files are not listed yet. turnlog lists them, and can revert t
 
 
 class Closing:
-    """A run whose receipt is postponed keeps its marker among the active runs, so any process can finish it."""
+    """Closes receipts. A postponed one's run keeps its marker among the active runs, so any process can finish it."""
 
     def __init__(
         self, store: Store, state: StateFolder, active_runs: ActiveRuns, receipts: Receipts, diffs: SessionDiffs

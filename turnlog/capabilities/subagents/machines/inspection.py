@@ -67,7 +67,11 @@ class Inspector:
         return result
 
     def refresh_diff(self, session: Session, recent: bool) -> str | None:
-        """History's `RefreshDiff`. A page that follows every commit passes `recent`, or it would follow its own."""
+        """Have the session's machine store its worktree's diff. Gives the reason if it could not.
+
+        With `recent`, a look of a few seconds ago will do. A page that reloads at each commit to the store needs that,
+        or storing the diff would make it reload for ever.
+        """
         earlier = self._looks.get(session.id)
         if recent and earlier and time.monotonic() < earlier[0]:
             return earlier[1]

@@ -28,7 +28,7 @@ from ..supervision.supervisor import Supervisor
 
 _WAIT_SECONDS = 30
 _NEEDS = {JobKind.DELETE: Access.READ, JobKind.DISCARD: Access.READ, JobKind.PUBLISH: Access.FULL}
-"""For any other it is `edit`."""
+"""The access that a job needs, where that is not `edit`."""
 
 
 class Jobs:

@@ -13,7 +13,7 @@ Environment = Mapping[str, str]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Provider:
-    """Its functions may block."""
+    """The declaration of one coding CLI. Its functions may block."""
 
     name: str
     label: str

@@ -25,7 +25,7 @@ class RpcError(Exception):
 
 
 class Rpc:
-    """The CLI's own request ids overlap ours, so only a message without a method is a reply."""
+    """Sends requests, and matches their replies. The CLI's ids overlap ours, so a reply is told by having no method."""
 
     def __init__(self, link: Link) -> None:
         self._link = link

@@ -42,7 +42,7 @@ class Workload:
     unfinished: frozenset[str]
     """The ids of all live runs and open jobs of the machine."""
     asked: frozenset[str]
-    """Those of them that this process asked for."""
+    """The unfinished ones that this process asked for."""
     parked: frozenset[str]
     """Those of `asked` that wait for a time or for another machine, which is not worth staying for."""
     active: bool
@@ -127,11 +127,12 @@ class Claimer:
         expired = [run for run in old if not self._has_live_asker(run)]
         self._in_line = {run.id for run in live if run.lease_id is None} - {run.id for run in expired}
         if expired and (served or self._lease.an_older_serves()):
-            return []  # that one may have them in line
+            # That `serve` may be keeping them queued for a slot.
+            return []
         return [replace(failed_update(run, _NEVER_CLAIMED, now), if_unclaimed=True) for run in expired]
 
     def _still_asked(self, asked: frozenset[str], live: Sequence[Run], jobs: Sequence[Job]) -> frozenset[str]:
-        """Without what has ended, and with the turns that continue that."""
+        """`asked` brought up to date: what has ended is dropped, and a turn that continues it takes its place."""
         unfinished = frozenset(work.id for works in (live, jobs) for work in works)
         gone = [name for name in asked - unfinished if name.startswith(Prefix.RUN)]
         ended = (self._store.get_run(LOCAL_OWNER, name) for name in gone if self._lease.role is not Role.SERVE)

@@ -63,7 +63,10 @@ class Notifier:
             logger.warning("`notify` failed for %s: %s", run_id, error)
 
     def _event(self, run_id: str) -> tuple[str, str, str | None] | None:
-        """Its name, the run to show, and the mark that keeps it from being told twice. Requests are their own."""
+        """What to notify of, if anything: the event's name, the run to show, and a mark against repeats.
+
+        `waiting` has no mark here, since each request is marked by its own id.
+        """
         rows, owner = self._reader.queries.rows, _OWNER.owner
         if (run := rows.get_run(owner, run_id)) is None or run.status in (RunStatus.QUEUED, RunStatus.RUNNING):
             return None
@@ -76,7 +79,10 @@ class Notifier:
         return None if self._is_a_step(run) else ("ended", run.id, run.id)
 
     def _is_a_step(self, ended: Run) -> bool:
-        """Whether the chain goes on after it, or it was cancelled behind a run whose end this machine tells of."""
+        """Whether this end is only a step of a chain, and so gets no notification.
+
+        Either the chain goes on after it, or it was cancelled behind a run whose end this machine notifies of.
+        """
         ahead = (self._reader.queries.rows.get_run(_OWNER.owner, name) for name in ended.waits_on)
         behind_ours = any(run and run.machine_id == ended.machine_id for run in ahead)
         return behind_ours or (ended.had_waiters and dependency_failure(ended) is None)
@@ -99,7 +105,7 @@ class Notifier:
     async def _send(self, run_id: str, payload: Json) -> None:
         config = self._catalog.config
         code: int | str | None = f"no exit within {_TIME_LIMIT} s"
-        # Its own mark, so that it is not taken for the run's agent, nor ended with the run.
+        # It gets a TURNLOG_RUN_ID of its own, so that it is not taken for the run's agent, nor ended with the run.
         async with guarded(config.notify, self._state.root, child_environment(config), f"notify-{run_id}") as command:
             with anyio.move_on_after(_TIME_LIMIT):
                 async with anyio.create_task_group() as tasks:

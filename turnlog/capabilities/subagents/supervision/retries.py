@@ -31,7 +31,7 @@ async def persistently(
 
 
 async def briefly(call: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | None:
-    """`None` if the store is away or slow. For what stands between a run's end and the outbox."""
+    """Call the store, but give `None` if it is down or slow. A run's end must not wait for it."""
     with anyio.move_on_after(_BRIEF_SECONDS), suppress(TurnlogError):
         return await anyio.to_thread.run_sync(call, *arguments, abandon_on_cancel=True)
     return None

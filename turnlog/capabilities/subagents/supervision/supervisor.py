@@ -71,9 +71,12 @@ class Supervisor:
         self._tasks: TaskGroup
         self._executions: dict[str, Execution] = {}
         self._begun: set[str] = set()
-        """Kept until a round no longer lists them, since a round that began before their end still does."""
+        """The work that this process has started.
+
+        An id stays until a round no longer lists it: a round that began before its end would start it again.
+        """
         self._asked: set[str] = set()
-        """Kept until they end, since the `serve` that was to take them may go first."""
+        """The work that this process stored. An id stays until its end, since the `serve` may exit first."""
         self._parked: frozenset[str] = frozenset()
         self._served = False
         self._seen_live: set[str] = set()

@@ -31,7 +31,7 @@ class Briefing:
 
 
 def latest_turn(store: Store, owner: str, session: Session) -> Turn | None:
-    """That of the session's last delegated run."""
+    """The `Turn` of the session's last delegated run."""
     if session.last_run_id and (turn := store.get_turn(owner, session.last_run_id)):
         return turn
     where = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT,))
@@ -149,5 +149,5 @@ def _to_review(store: Store, owner: str, turn: Turn, remembered: Run | None) -> 
 
 
 def _with_continuations(store: Store, owner: str, run_id: str) -> list[Run]:
-    """Empty if it has been deleted."""
+    """The run and the turns that continue it. Empty if it has been deleted."""
     return continuations(store, owner, run) if (run := store.get_run(owner, run_id)) else []

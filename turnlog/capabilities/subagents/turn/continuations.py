@@ -76,7 +76,7 @@ def continuation_of(
         machine_id=run.machine_id,
         continues_run_id=run.id,
         not_before=not_before,
-        # Whoever starts a turn in its folder meanwhile is not warned of this one.
+        # A delayed turn waits for its folder, since whoever starts a turn there meanwhile is not warned of it.
         needs_folder=run.needs_folder or not_before is not None,
     )
     turn = replace(prepared.turn, profile=to.profile, model=to.model, thinking=to.thinking, reply_by=None)

@@ -69,7 +69,7 @@ def compose(
 
 
 def _dependencies(store: Store, owner: str, chains: Sequence[Sequence[Run]], room: int) -> list[str]:
-    """Of each, the run that has its task and the one that has its answer."""
+    """The digest of the tasks that the turn waited for. Each shows its first run and its last."""
     runs = {run.id: run for chain in chains if chain for run in (chain[0], chain[-1])}
     deleted = sum(not chain for chain in chains)
     return [

@@ -102,7 +102,7 @@ def _hand_over(name: str, progress: LimitProgress, prepared: Prepared, catalog: 
 
 
 def _wait(progress: LimitProgress, end: RunEnd, catalog: Catalog) -> _Step:
-    """For the agent that has just failed, unless one that had the task earlier is known to be free sooner."""
+    """Wait for a limit to reset: that of the agent which has just failed, or an earlier one's if sooner."""
     if progress.waits >= MOST_WAITS:
         raise _PassedOver(f"it has been tried {MOST_WAITS} times")
     now, (latest, *earlier) = end.finished_at, progress.limited

@@ -34,7 +34,7 @@ class Prepared:
     workspace: Workspace
     setup: ProviderSetup
     spec: TurnSpec
-    """With the bare prompt, in the session's folder: `briefed` completes it."""
+    """The turn with its bare prompt, in the session's folder. `briefed` completes it."""
     granted: frozenset[str]
     continuing: str | None = None
     """A continuation's own words. Its spec has the task that it continues, if that was kept."""

@@ -24,9 +24,13 @@ POLL_SECONDS = 0.5
 """Between looks while no call accounts for every change, or `_POLL_FACTOR` looks' time if that is longer."""
 _POLL_FACTOR = 20
 SHARE = 0.1
-"""Of a run's time, looks take at most this much, beyond `FREE_SECONDS` and those around a wait for a person."""
+"""The share of a run's time that looks may take.
+
+`FREE_SECONDS`, and the looks around a wait for a person, do not count towards it.
+"""
 FREE_SECONDS = 5.0
-_RESERVE_SECONDS = 3.0  # of those, for the looks that a CLI waits for, since only they are exact
+# This much of the free time is kept for the looks that a CLI waits for, since only those are exact.
+_RESERVE_SECONDS = 3.0
 _TICK_SECONDS = 0.1
 _LAG = SECOND // 10  # for a call's news to leave its CLI
 _HEARTBEAT = SECOND
@@ -34,7 +38,7 @@ _LONG_WAIT = 2 * SECOND
 
 
 class Watch:
-    """Everything but `start` does nothing until there is a timeline, which a run whose files are not tracked lacks."""
+    """Takes one run's looks. Without a timeline, as for a run whose files are not tracked, it does nothing."""
 
     def __init__(self, tasks: TaskGroup) -> None:
         self._timeline: Timeline | None = None

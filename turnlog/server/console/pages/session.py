@@ -30,7 +30,7 @@ class Stretch:
 
     kind: _Kind | None
     place: int
-    """Of its first item among its turn's, or 0 for the first that is shown. It stays the same as the turn grows."""
+    """Its first item's index in the turn, or 0 for the first stretch shown. It stays as the turn grows."""
     words: list[Words]
     calls: list[CallView]
     requests: list[InteractionView]

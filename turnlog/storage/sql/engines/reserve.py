@@ -28,7 +28,7 @@ class Reserve:
         self._size = _LEAST
 
     def fit(self, database_bytes: int, file_bytes: int) -> None:
-        """What the database's file does not have yet needs room too, as a checkpoint copies it there."""
+        """Size the reserve for this database. Pages that are only in the write-ahead log need room in the file too."""
         self._size = min(_LEAST + int(database_bytes * _SHARE) + max(0, database_bytes - file_bytes), _MOST)
 
     def free_bytes(self) -> int:
@@ -40,7 +40,7 @@ class Reserve:
         return self.free_bytes() < _MOST
 
     def fill(self, *, whatever_is_left: bool = False) -> None:
-        """It takes the disk's last bytes only where they were its own before."""
+        """Grow or shrink it to its size. On a disk that is nearly full it grows only with `whatever_is_left`."""
         with suppress(OSError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB) as descriptor:
             held = os.lseek(descriptor, 0, os.SEEK_END)
             if held > self._size:

@@ -35,7 +35,7 @@ _OLDEST_SQLITE = (3, 35)
 _SHARED_MEMORY_BYTES = 32 * KIB
 _REFIT_SECONDS = 0.1
 _PAGES_A_STEP = 32
-"""With all else that it changes, a step this small fits the smallest reserve."""
+"""The pages in one step of shrinking or merging. A step this small fits into the smallest reserve."""
 _SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 _SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 """Lets the file shrink without a copy. It takes effect in an empty file, and in any other at the next VACUUM."""

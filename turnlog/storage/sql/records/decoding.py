@@ -75,7 +75,7 @@ def read_one(tx: Transaction, kind: type[Record], rows: Select[Any], /, **values
 
 
 def read_all(tx: Transaction, kind: type[Record], rows: Select[Any], /, **values: Any) -> list[Record]:
-    """In any order. They are fetched and decoded in one step, and one by one only if that finds damage."""
+    """The statement's records, in any order. They are decoded in one step, and one by one only after damage."""
     texts, keys = tx.first(_joined(rows), **values)
     any_kind: type = kind
     with suppress(ValueError):

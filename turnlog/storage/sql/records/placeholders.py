@@ -36,7 +36,7 @@ DAMAGED_RECEIPT = Receipt(warnings=(_MARK,), damaged=True)
 
 
 def _texts(row: Values, *names: str) -> Values:
-    """Those that their columns hold as they are."""
+    """The values of these columns, but for those that hold only a digest of their text."""
     return {name: row[name] for name in names if row[name] and not row[name].startswith(DIGESTED)}
 
 
@@ -105,7 +105,7 @@ def _session(tx: Transaction, row: Values) -> Session:
 
 
 def _job(tx: Transaction, row: Values) -> Job:
-    """It has failed, whatever it asked for."""
+    """A damaged job reads as one that has failed, since what it asked for is not known."""
     failure = Failure(Code.STORAGE_UNAVAILABLE, "The stored request is damaged. Check whether it was carried out.")
     known = {name: row[name] for name in ("id", "machine_id", "session_id", "created_at")}
     return Job(kind=JobKind.DIFF, client="", client_id="", result=JobResult(error=failure), **known)

@@ -66,7 +66,7 @@ def _rows(db: Database, table: Table, wanted: Select[Any]) -> Iterator[Any]:
 
 
 def _is_whole(record: object) -> bool:
-    """A placeholder is itself stored, once a write has changed it."""
+    """A record that decodes may still be a placeholder: a write stores one as it stores any other."""
     return record is not None and not getattr(record, "damaged", False)
 
 

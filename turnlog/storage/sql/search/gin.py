@@ -37,7 +37,7 @@ def _like(phrase: str) -> str:
 
 
 def _values(terms: Sequence[Term]) -> dict[str, Any]:
-    """At most one of the terms has several phrases."""
+    """The statement's parameters for these terms, of which at most one has several phrases."""
     each = [term[0] for term in terms if len(term) == 1]
     (choice,) = [term for term in terms if len(term) > 1] or [()]
     unsure = (one for one in each if " " in one or len(one) >= _LONGEST_WORD or one.endswith(OPEN_END))

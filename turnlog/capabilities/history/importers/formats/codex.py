@@ -127,7 +127,7 @@ class CodexLogParser(LogParser):
             raise Unreadable.kind(kind)
 
     def _check(self, check: Callable[[Json], None], payload: Json) -> None:
-        """What is not understood may have been a prompt or a reply."""
+        """Check a row's shape. One that fails counts as a message, since it may have been a prompt or a reply."""
         try:
             check(payload)
         except Unreadable:

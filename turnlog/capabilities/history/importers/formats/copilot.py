@@ -224,7 +224,7 @@ class CopilotLogParser(LogParser):
 
 
 def _task_complete(turn: LoggedTurn, at: int | None, data: Json) -> None:
-    """A claim that the task is done may be turned down, and the agent then works on."""
+    """Take the agent's claim that the task is done. It may be turned down, and the agent then works on."""
     turn.touch(at)
     if data.get("success") is not False or data.get("outcome") == "blocked":
         turn.say(as_text(data.get("summary")))

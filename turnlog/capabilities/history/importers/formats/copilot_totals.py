@@ -10,11 +10,14 @@ from turnlog.model.records import Json, Usage
 
 _INPUT, _CACHED, _OUTPUT, _REQUESTS = range(4)
 _Figures = dict[str, list[int]]
-"""Those four, by model."""
+"""For each model: its input, cached and output tokens, and its requests."""
 
 
 class Totals:
-    """Its state lies in a parser's context, so that a bookmark has it. Values there are replaced, never changed."""
+    """A session's running token counts.
+
+    They are kept in the parser's context, so that a bookmark has them. Values there are replaced, never changed.
+    """
 
     def __init__(self, context: Json) -> None:
         self._context = context

@@ -104,7 +104,7 @@ class RunItems:
         return "The agent's words were not recorded apart, and are read back from the run's output."
 
     def __iter__(self) -> Iterator[Item]:
-        """It can be gone through once."""
+        """The items in order. It can be iterated only once."""
         place, run = self._start, self._detail.run
         if self._detail.prompt and not place.prompts:
             yield Prompt(self._detail.prompt)

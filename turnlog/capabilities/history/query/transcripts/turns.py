@@ -102,7 +102,10 @@ def surroundings(sources: Sources, caller: Caller, run_id: str) -> Surroundings:
 
 
 def _snapshots_since(session: Session, links: list[TreeLink]) -> float:
-    """A worktree's snapshots go with it. 0.1.0 recorded no discard."""
+    """The time after which the session's runs still have snapshots, since a discard removes them.
+
+    0.1.0 recorded no discard, so a session that has lost its worktree counts as having none.
+    """
     if session.isolated and not session.worktree:
         return float("inf")
     return max((link.created_at for link in links if link.trigger == Trigger.DISCARD), default=-1)

@@ -33,7 +33,7 @@ class WritingSpan(NamedTuple):
 
 
 class WritingCall(NamedTuple):
-    """One with no spans never ran."""
+    """A tool call that can write, with the spans of time in which it could. One with no spans never ran."""
 
     number: int
     spans: tuple[WritingSpan, ...]
@@ -51,7 +51,7 @@ class WritingCall(NamedTuple):
         return self._replace(spans=tuple(span._replace(end=min(span.end, at)) for span in self.spans))
 
     def then(self, certainty: Certainty, at: int, start: int | None = None) -> "WritingCall":
-        """Its open span ends `at` that time, and another begins."""
+        """The call with its open span closed `at` that time, and a new span with this certainty."""
         return self._replace(spans=(*self.until(at).spans, WritingSpan(certainty, at if start is None else start)))
 
 
@@ -123,7 +123,10 @@ class Calls:
 
     @property
     def _unasked(self) -> Certainty:
-        """CLIs announce several calls at once, and those behind a request mostly wait with it."""
+        """How sure it is that a call which has not asked for permission is running.
+
+        CLIs announce several calls at once, and those behind a request mostly wait with it.
+        """
         return Certainty.PERHAPS if self.waiting or self._read_only else Certainty.RUNNING
 
     def _end(self, event: Called, call: ToolCall, known: WritingCall, now: Moment) -> None:

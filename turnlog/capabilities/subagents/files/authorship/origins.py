@@ -60,7 +60,7 @@ class Origins:
         return alike[0] if len(alike) == 1 else None
 
     def _carrying(self, command: str) -> Iterator[str]:
-        """Its parts that name a file which is gone, or that move one from an unrecorded place."""
+        """The simple commands in it that name a file which is gone, or that move one from an unrecorded place."""
         folder, parts = self._writers.folder, list(simple_commands(command))
         named = Counter(place for part in parts for place in places(part, folder))
         for part in parts:
@@ -73,7 +73,10 @@ class Origins:
         return any(names(part, self._writers.folder, path) for path in self._losses.gone)
 
     def _copying(self, command: str) -> Iterator[tuple[str, int]]:
-        """Its parts that take their bytes from an unrecorded file which is lost, each with the latest time of that."""
+        """The simple commands in it that copy an unrecorded file which was later lost.
+
+        Each comes with the latest time at which that file can have been lost.
+        """
         for part in simple_commands(command):
             for source, _ in transfers(part, self._writers.folder, *_COPYING):
                 yield from ((part, self._lost_at[each]) for each in (source, *source.parents) if each in self._lost_at)

@@ -114,7 +114,10 @@ class Look:
 
 
 def copies_in(directory: Path) -> Objects:
-    """What the looks copied. It goes with the opening snapshot, but for what a revert needs."""
+    """Where the looks keep their copies of files.
+
+    They are removed with the opening snapshot, once those that a revert needs have been moved out.
+    """
     return Objects(directory / "contents")
 
 

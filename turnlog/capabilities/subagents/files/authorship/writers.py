@@ -78,7 +78,7 @@ class Writers:
         return any(names(command, self.folder, path) for command in near)
 
     def was_running(self, at: int) -> bool:
-        """Whether any call was, wherever it could write."""
+        """Whether any writing call was running at that time, whichever files it could write."""
         return self._any_call.meet(at, at)
 
     def commands(self, start: int, end: int, *only: Certainty) -> Iterator[str]:

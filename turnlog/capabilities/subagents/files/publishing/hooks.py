@@ -88,9 +88,10 @@ class _Watch:
 
 @dataclass(frozen=True, slots=True)
 class HookChanges:
-    """Hooks lie where no snapshot looks, so they are compared before and after each turn that may write.
+    """Finds the hooks that a session has changed.
 
-    So they are around an `apply`, which may bring the session's own into the user's checkout.
+    Hooks lie where no snapshot looks, so they are compared before and after each turn that may write. They are also
+    compared around an `apply`, which may bring the session's own into the user's checkout.
     """
 
     snapshots: SnapshotFolder
@@ -110,7 +111,10 @@ class HookChanges:
             path.unlink() if after == watch.before else save(path, replace(watch, after=after))
 
     def still_changed(self, place: HookFolders, hooks: Hooks, changed_files: Collection[str]) -> set[str]:
-        """What is as the session left it. `changed_files` are its worktree's, which may have been applied."""
+        """The hooks that the session changed, and that are still as it left them.
+
+        `changed_files` are its worktree's, which may have been applied.
+        """
         now, found = hooks.fingerprints, set()
         users: dict[str, str | None] = {}  # each as it was before the session first changed it
         for watch in filter(None, (load(_Watch, path) for path in sorted(self._folder.glob("[!.]*")))):

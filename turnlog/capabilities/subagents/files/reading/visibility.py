@@ -21,7 +21,7 @@ def _is_private(name: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Visibility:
-    """A session's folder may lie deep in its workspace, so the rules hold from `top`, the workspace or worktree."""
+    """The rules for one folder. They apply from `top`, the workspace or worktree, in which it may lie deep."""
 
     top: Path
     folder: Path
@@ -69,7 +69,7 @@ class Visibility:
 
 
 def ignored(folder: Path, paths: Sequence[str]) -> set[str]:
-    """Those that a rule ignores, and that neither are nor hold a tracked file. A plain folder's rules count too."""
+    """The paths that git ignores, and that neither are nor hold a tracked file. A plain folder's rules count too."""
     if not paths:
         return set()
     if find_repository(folder) is None:

@@ -83,7 +83,10 @@ def of_unrecorded(snapshot: Snapshot, losses: LostFiles, writers: Writers, edits
 
 
 def _in_question(root: str, writers: Writers, edits: Edits) -> bool:
-    """Nearly every project has a huge ignored folder. It is worth a warning only where the receipt would mislead."""
+    """Whether to warn that this ignored folder was too large to watch.
+
+    Nearly every project has one. So it counts only if a command names it, or if commands ran and no file changed.
+    """
     free = [call for call in writers.calls if not call.paths]
     return any(not edits or names(call.command, writers.folder, root) for call in free)
 

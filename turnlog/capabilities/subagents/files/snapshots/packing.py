@@ -21,7 +21,10 @@ class _Replaced:
 
 
 def pack_replaced(snapshots: SnapshotFolder, run_id: str) -> None:
-    """Note what a run replaced. Pack it all once as much is loose as is packed, so that packing costs little in sum."""
+    """Note the file versions that a run replaced, and pack all such versions when it is worth it.
+
+    That is when as many bytes are loose as are packed, which keeps the total cost of packing low.
+    """
     run = load(RunRecord, snapshots.run(run_id))
     new = {
         path: before.oid

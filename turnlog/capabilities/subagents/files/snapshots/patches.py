@@ -57,7 +57,10 @@ def _kind(edit: Edit) -> Change:
 
 @contextmanager
 def _beside(objects: Objects) -> Iterator[Objects]:
-    """A passing place for trees, from which git sees `objects`. Each turn's would list all that its session changed."""
+    """A temporary object store for trees, from which git also sees `objects`.
+
+    Trees are not worth keeping: each turn's would list all that its session has changed.
+    """
     with tempfile.TemporaryDirectory(dir=private_folder(objects.directory)) as folder:
         (private_folder(Path(folder, "objects/info")) / "alternates").write_text("../../objects\n")
         yield Objects(Path(folder))

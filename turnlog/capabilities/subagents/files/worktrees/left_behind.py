@@ -47,7 +47,7 @@ def _own_commits(work: Work) -> list[str]:
     if not Path(record.common).is_dir():
         return []
     git, branch, head = record.repository_git, record.worktree.branch, record.checkout.current_head().commit
-    # A detached HEAD holds nothing for long, nor does another session's branch.
+    # A commit is not safe in a detached HEAD or in another session's branch, since both may go soon.
     passing = (f"--exclude={name}" for name in (branch, "turnlog[/-]ses_*"))
     held = [record.worktree.base_commit, record.applied_commit, *passing, "--branches", "--remotes", "--tags"]
 

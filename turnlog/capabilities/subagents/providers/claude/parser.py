@@ -43,9 +43,10 @@ _HOOK_NOTICE = re.compile(
 
 
 class UsageCount:
-    """Each `result` gives the CLI's own count, with sub-agents and cost.
+    """Counts a turn's tokens.
 
-    A turn that is cut off may get none. So the requests since the last one are counted as they finish.
+    Each `result` gives the CLI's own count, with sub-agents and cost. A turn that is cut off may get none. So the
+    requests since the last one are counted as they finish.
     """
 
     def __init__(self) -> None:
@@ -169,7 +170,7 @@ class ClaudeParser:
             yield replace(call, key=key, timing=Timing.INDIRECT if call.name in SUB_AGENTS else None)
 
     def key_of(self, call_id: object) -> str | None:
-        """The key of the call with this id whose turn it is."""
+        """The key of the oldest running call with this id, which is the one that the CLI is working on."""
         running = self._running.get(as_text(call_id))
         return running[0].key if running else None
 
@@ -277,7 +278,11 @@ class ClaudeParser:
         self.outcome = Outcome.failed(failure) if failure else COMPLETED
 
     def _structured_answer(self, result: Json) -> str:
-        """A model that does not use the tool is reminded, and then passes. Its reply to that is seldom the answer."""
+        """The answer of a turn that has a schema.
+
+        The CLI reminds a model that did not use the answer tool, and then gives up. What the model said before that
+        reminder is more likely its answer than what it said after.
+        """
         if "structured_output" in result:
             return json.dumps(result["structured_output"], ensure_ascii=False)
         return self._text if object_in(self._text) or not self._offered else self._offered

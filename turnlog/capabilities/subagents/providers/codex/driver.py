@@ -197,7 +197,10 @@ class CodexDriver(Driver):
         return self._parser.usage()
 
     def logged_usage(self) -> Usage | None:
-        """Its messages count a request only once that one's calls have ended, when the next is on its way."""
+        """Usage by Codex's own file.
+
+        Its notifications count a request only once that request's calls have ended, when the next is on its way.
+        """
         rows = self._usage_log.rows() if self._usage_log else ()
         return [None, *filter(None, map(self._parser.usage_in, rows))][-1]
 

@@ -135,9 +135,11 @@ class CodexParser:
         return codex.usage_of(dig(row, "payload", "turn_token_usage")) if counts else None
 
     def _raw_item(self, item: Json) -> Iterator[Called]:
-        """The file lacks the item of a call that runs on, so there an id that has had an item counts as shown.
+        """The events of a model's raw call that no item has shown.
 
-        The exception is a failure under an id that the model has used before: that item was the earlier call's.
+        Codex's file has no item for a call that is still running. So when reading the file, a call counts as shown if
+        its id has ever had an item. The exception is a failed call whose id the model has used before: that item was
+        the earlier call's.
         """
         if item.get("type") in ("function_call", "custom_tool_call"):
             self._raw_ids.add(as_text(item.get("call_id")))

@@ -71,7 +71,7 @@ class GeminiDriver(AcpDriver):
 
     _log: Tail | None = None
     _usage_log: tuple[Tail, GeminiParser] | None = None
-    """A second reader of that file, for another thread."""
+    """A second reader of the session's file, for another thread."""
     _following = False
     _key_warning: Warned | None = None
 

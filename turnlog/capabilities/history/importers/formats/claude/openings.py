@@ -127,10 +127,10 @@ class Openings:
                 self._parser.absorb(row_id)
 
     def answer(self, reply_id: str = "") -> None:
-        """The model was asked, so what waits begins a turn.
+        """The model has replied, so the prompt, command or message that was waiting begins a turn.
 
-        A command that the CLI ran itself leaves alone a turn that is under way, or that it retries, as `/login` does.
-        So does a message from another, for a turn that is under way.
+        A command that the CLI ran itself, such as `/login`, begins none while a turn is under way or being retried. Nor
+        does a message from another agent while a turn is under way.
         """
         self.open_prompts()
         command, turn = self.command, self._parser.turn
@@ -145,7 +145,7 @@ class Openings:
         if reply_id and turn is None:  # a copy that lacks the command begins with the reply
             opened.aliases.append(reply_id)
 
-    # Ends that come before any reply
+    # Turns that end before the model has replied
 
     def interrupt(self) -> LoggedTurn | None:
         """The turn that the user has stopped, unless it was a command of their own."""

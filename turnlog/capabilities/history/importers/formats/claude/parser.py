@@ -35,10 +35,11 @@ _PAUSE = 10 * SECOND
 
 
 def is_restamped(turn: LoggedTurn, first_reply_at: int | None, context: Json) -> bool:
-    """Whether it seems to reach a known moment of copying, or has several replies in one instant after a pause.
+    """Whether the turn's rows bear the time at which they were copied, and not their own.
 
     When some versions resume a session they write its history again, with the time of the resume on every row but the
-    prompts that were plain text.
+    prompts that were plain text. Such a turn ends at a known moment of copying, or has several replies in one instant
+    after a pause.
     """
     moment: int = context.get("restamped", 0)
     if turn.last_at >= moment - _CLOCK_ERROR and (turn.at < moment - _CLOCK_ERROR or turn.last_at <= moment + _BURST):

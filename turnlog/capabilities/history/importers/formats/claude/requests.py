@@ -26,9 +26,10 @@ class _Request:
 
 
 class Requests:
-    """A reply has a row for each block, and results or typed messages can lie between those.
+    """Tells where one request to the model ends and the next begins.
 
-    Each row repeats the reply's usage, of which only the last is final. A gateway may give every reply one id.
+    A reply has a row for each block, and results or typed messages can lie between those. Each row repeats the reply's
+    usage, of which only the last is final. A gateway may give every reply one id.
     """
 
     def __init__(self) -> None:
