@@ -40,3 +40,17 @@ async def test_prune_keeps_unapplied_work_and_takes_an_applied_worktree_along(ho
         await host.session("discard", sessionId=unapplied)
         await host.session("delete", sessionId=unapplied)
     assert not list(home.state.rglob(f"*{unapplied}*"))
+
+
+async def test_prune_keeps_what_a_waiting_turn_is_to_be_told_of(home, host):
+    answered, reviewed, _ = [await host.start(f"SAY {word}") for word in ("apricot", "banana", "cherry")]
+    blocker = await host.begin(f"WAIT {home.root}/go")
+    waiting = await host.begin("SAY ok", dependsOn=[answered["id"], blocker["id"]], fromSessionId=reviewed["sessionId"])
+
+    report = json.loads(home.command("prune", "--max-size", "0B", "--json").stdout)
+
+    kept = {each["sessionId"] for each in report["kept"] if waiting["id"] in each["reason"]}
+    assert (report["sessions"], kept) == (1, {answered["sessionId"], reviewed["sessionId"]})
+    (home.root / "go").touch()
+    await host.settled(waiting)
+    assert "> apricot" in home.prompts()[-1] and "> banana" in home.prompts()[-1]

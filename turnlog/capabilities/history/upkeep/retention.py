@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,7 +19,7 @@ from turnlog.model.codec import decode, encode
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.queries import GroupBy, RunFilter
-from turnlog.model.records import Session
+from turnlog.model.records import Session, Trigger
 from turnlog.model.turns import Job, JobKind
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Footprint, StorageFull, Store
@@ -278,11 +278,24 @@ class _Pruning:
     def _reason_to_keep(self, session: Session) -> str | None:
         if session.machine_id and session.id in self._with_jobs(session.machine_id):
             return "A request on its files has not finished."
+        if run_id := self._needed_by.get(session.id):
+            return f"{run_id} depends on it or reviews it, and has not ended."
         if self._files and session.machine_id == self._machine_id:
             return None  # `SessionFiles.deleting` decides
         if session.worktree or session.damaged:
             return "Its worktree may hold unapplied work. Prune on the machine that has it, or discard it first."
         return None
+
+    @cached_property
+    def _needed_by(self) -> dict[str, str]:
+        """The sessions whose turns a live turn is to be told of, when it starts or is handed over, and that turn."""
+        store, needed = self._store, {}
+        for run in store.live_runs(self._owner):
+            if run.trigger == Trigger.SUBAGENT and (turn := store.get_turn(self._owner, run.id)):
+                dependencies = filter(None, (store.get_run(self._owner, run_id) for run_id in turn.depends_on))
+                for session_id in filter(None, (turn.from_session_id, *(each.session_id for each in dependencies))):
+                    needed[session_id] = run.id
+        return needed
 
     def _with_jobs(self, machine_id: str) -> set[str]:
         """Another machine's are read once, since ours pile up there, and `add_job` refuses a newer one's session."""
