@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.capabilities.subagents.files.machine import sh
 from tests.reliability.watching import leftovers
 from tests.support.server import until
 from turnlog.model.errors import TurnlogError
@@ -121,7 +122,10 @@ async def test_a_run_is_running_during_its_checks_and_a_stop_leaves_no_verdict(h
 
 
 async def test_a_kill_during_a_check_keeps_the_answer_and_tells_its_files_from_work(home):
+    home.config["workspaces"]["shop"]["checks"]["clean"] = "rm -r build/old build/log"
     home.config["workspaces"]["shop"]["checks"]["slow"] = "sleep 600"
+    sh(home.shop, "mkdir -p build/old docs; touch build/kept docs/b; seq 9 | tee build/old/a build/log docs/a")
+    commit(home)
     with home.serve() as served:
         async with served.host(home.token()) as host:
             run = await host.begin(
@@ -137,10 +141,12 @@ async def test_a_kill_during_a_check_keeps_the_answer_and_tells_its_files_from_w
     [note] = home.state.rglob("step.json")
     by_hand = home.state / "worktrees" / run["sessionId"] / "by-hand"
     until(lambda: by_hand.touch() or by_hand.stat().st_ctime > note.stat().st_mtime + 1, "a time after the kill")
+    (by_hand.parent / "docs/a").unlink()
     async with home.host() as host:
         run = await host.settled(run)
         applied = await host.session("apply", sessionId=run["sessionId"])
-    assert [file["path"] for file in applied["files"]] == ["by-hand", "own"] and by_hand.with_name("report").exists()
+    assert [file["path"] for file in applied["files"]] == ["by-hand", "docs/a", "own"]
+    assert by_hand.with_name("report").exists()
     assert (run["error"]["code"], run["result"]) == ("interrupted", answer)
     assert answer.startswith('{"key": ') and SECRET not in answer
     assert not {"verdict", "resultJson", "nextRunId"} & set(run)
@@ -174,6 +180,19 @@ async def test_apply_is_refused_until_a_check_passes(home, host):
     (home.shop / "lines").write_text("0\n" + (home.shop / "lines").read_text())
     note = (await host.session("apply", **session))["next"]
     assert "The files have changed since they were checked" in note and "Merged with changes" in note
+
+
+async def test_files_that_a_revert_brings_back_land_by_their_own_verdict(home, host):
+    broken = await host.start("RUN echo 41 > answer", isolation="worktree")
+    session = {"sessionId": broken["sessionId"]}
+    mended = await host.resume(broken, "RUN echo 42 > answer")
+    undone = await host.session("revert", runId=mended["id"])
+    assert f"as they were in {broken['id']}, whose checks failed" in (await host.refusal("apply", **session))["message"]
+
+    await host.session("revert", runId=undone["runId"])
+    await host.session("revert", runId=(await host.resume(broken, "RUN echo 43 > answer"))["id"])
+    assert f"as they were in {mended['id']}, whose checks passed" in (await host.session("apply", **session))["next"]
+    assert (home.shop / "answer").read_text() == "42\n"
 
 
 @pytest.mark.parametrize(("command", "cause"), [("pytest && ruff", "no shell"), ("a|b", "no shell"), ("", "a command")])

@@ -19,7 +19,7 @@ from turnlog.storage.contract import Store
 from ..files import Files
 from ..files.snapshots.contents import CACHE, Contents, contents_id
 from ..files.snapshots.file_state import named
-from ..files.verdicts import Checked
+from ..files.verdicts import Checked, sources_id
 from ..processes.steps import NOT_FOUND, run_step
 from ..supervision.retries import briefly
 from ..turn.preparation import Prepared
@@ -90,6 +90,7 @@ class Checker:
             ignored=await run_sync(verdicts.ignored, session, folder),
             artifacts=artifacts,
             overwritten=overwritten,
+            sources=sources_id(before, artifacts),
         )
         await run_sync(verdicts.keep, session, checked)
         warning = (

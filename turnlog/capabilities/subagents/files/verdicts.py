@@ -1,8 +1,9 @@
 """Which contents a session's latest verdict belongs to, and the gate before landing them. It all blocks."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
@@ -12,14 +13,23 @@ from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
 from .snapshots.capture import Seen
-from .snapshots.contents import Contents, contents_id, contents_of, ignored_id
+from .snapshots.contents import CACHE, Contents, contents_id, contents_of, ignored_id
 from .snapshots.folder import SnapshotFolder, load, save
 
 log = logging.getLogger(__name__)
 
 _CHANGED = "The files have changed since they were checked, in {run}."
 _UNKNOWN = "The files may have changed since they were checked, in {run}."
+_EARLIER_KEPT = 20
 _HOW = {Verdict.FAILED: "failed", Verdict.ERROR: "could not be run to their end"}
+
+
+def sources_id(contents: Contents | None, artifacts: Collection[str]) -> str | None:
+    """An id that later checks do not change by writing their own files anew."""
+    if contents is None:
+        return None
+    theirs = set(artifacts)
+    return contents_id({path: held for path, held in contents.items() if path not in theirs and not CACHE.search(path)})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,9 +50,21 @@ class Checked:
     """Files that are the checks' own, from this time or earlier."""
     overwritten: tuple[str, ...] = ()
     """Other files that changed meanwhile. Someone else may have done that, so `after` is then not checked."""
+    sources: str | None = None
+    """The `sources_id` of the contents as the checks found them."""
+    earlier: tuple[tuple[str, str, Verdict], ...] = ()
+    """The `sources`, run and verdict of the times before, newest first. A revert can bring such contents back."""
 
     def covers(self, contents: str | None) -> bool:
         return contents is not None and contents in (self.before, None if self.overwritten else self.after)
+
+    def returned_to(self, contents: Contents | None) -> "Checked | None":
+        """The earlier checks, if any, that found these contents, where the last ones found others."""
+        if contents is None or self.covers(contents_id(contents)):
+            return None
+        if (now := sources_id(contents, self.artifacts)) == self.sources:
+            return None
+        return next((Checked(run_id=run, verdict=verdict) for held, run, verdict in self.earlier if held == now), None)
 
 
 class Verdicts:
@@ -59,6 +81,13 @@ class Verdicts:
         return None
 
     def keep(self, session: Session, checked: Checked) -> None:
+        if (last := self.last(session)) and last.commands == checked.commands:
+            told = (
+                [(last.sources, last.run_id, last.verdict)]
+                if last.sources and last.verdict is not Verdict.ERROR
+                else []
+            )
+            checked = replace(checked, earlier=(*told, *last.earlier)[:_EARLIER_KEPT])
         try:
             self._path(session).unlink(missing_ok=True)  # on a full disk, an older verdict must not pass for this one
             save(self._path(session), checked)
@@ -81,22 +110,31 @@ class Verdicts:
             return ignored_id(folder.resolve(), self._state, SnapshotFolder.of(self._state, session.id).root)
         return None
 
+    def deciding(self, session: Session, folder: Path) -> Checked | None:
+        """The checks that `gate` goes by."""
+        last = self.last(session)
+        return last and (last.returned_to(self.contents(session, folder)) or last)
+
     def gate(self, owner: str, session: Session, folder: Path, *, force: bool) -> str | None:
         """Call it before anything lands the session's work, which lies in `folder`. Gives a note for the reply.
 
-        Without `force`, it raises `conflict` if the latest verdict is `failed` or `error`.
+        Without `force`, it raises `conflict` if the verdict is `failed` or `error`: that of these very contents, or
+        else the latest.
         """
         if (checked := self.last(session) or self._stored(owner, session)) is None:
             return None
         contents = self.contents(session, folder) if checked.before else None
-        stale = None
-        if contents is None or not checked.covers(contents_id(contents)):
-            stale = (_UNKNOWN if contents is None else _CHANGED).format(run=checked.run_id)
-        if checked.verdict is Verdict.PASSED:
-            return stale
-        facts = " ".join(
-            filter(None, (f"The session's latest checks {_HOW[checked.verdict]}, in {checked.run_id}.", stale))
-        )
+        if earlier := checked.returned_to(contents):
+            facts = f"The files are again as they were in {earlier.run_id}, whose checks {earlier.verdict}."
+            if earlier.verdict is Verdict.PASSED:
+                return facts
+        else:
+            stale = None
+            if contents is None or not checked.covers(contents_id(contents)):
+                stale = (_UNKNOWN if contents is None else _CHANGED).format(run=checked.run_id)
+            if checked.verdict is Verdict.PASSED:
+                return stale
+            facts = f"The session's latest checks {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
         if force:
             return f"It was forced. {facts}"
         advice = "Resume the session until they pass, or use `force` to go ahead as it is."

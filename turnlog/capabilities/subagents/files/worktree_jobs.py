@@ -21,7 +21,7 @@ from .snapshots.patches import describe
 from .undo.atomic_edits import AtomicEdits, EditBatch, bookkeeping
 from .verdicts import Verdicts
 from .worktrees import applying
-from .worktrees.checkouts import Worktrees
+from .worktrees.checkouts import Worktrees, refuse_guest
 from .worktrees.left_behind import left_behind
 from .worktrees.removal import Removal
 from .worktrees.work import Work, edits_id
@@ -90,6 +90,7 @@ class WorktreeJobs:
                 self._atomic_edits.perform(batch)
             with bookkeeping():
                 self._worktrees.promote(session.id)
+                self._worktrees.note_deliveries(record.workspace)
         with suppress(TurnlogError, OSError):  # for readers who cannot reach this machine
             self._session_diffs.keep(owner, session.id, self._worktrees.work(session, whole=False))
         if edits or work.inside:
@@ -113,6 +114,7 @@ class WorktreeJobs:
         return f"Merged with changes in the workspace, and so changed since they were checked: {named(merged)}."
 
     def discard(self, owner: str, job: Job, session: Session) -> JobResult:
+        refuse_guest(session)
         if not (session.isolated or session.damaged):
             raise TurnlogError(
                 Code.INVALID_REQUEST, f"{session.id} has no worktree to discard. To undo a run's changes, revert it."

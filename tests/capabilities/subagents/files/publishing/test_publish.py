@@ -218,3 +218,14 @@ def test_the_commands_publish_and_doctor_tries_the_remote_without_the_ssh_agent(
     assert "changes outside the workspace ('outside')" in done.stderr
     assert f"Its work is in {commit}" in home.command("agents", "commit", session_id, "-m", "Again").stdout
     assert "published by" in home.command("show", session_id).stdout
+
+
+@pytest.mark.parametrize("remote", ["origin", "../a=b c"])
+async def test_a_relative_address_starts_from_the_users_checkout(home, project, remote):
+    project.remote = project.remote.rename(home.root / "a=b c.git")
+    project.sh("git remote set-url origin '../a=b c.git'")
+    project.settings |= {"remote": remote, "path": home.shop / "src"}
+    async with home.host() as host:
+        done = await publish(host, await start(host, "RUN echo a > a", branch="fix"))
+    assert done["commit"] == project.there("git rev-parse fix")
+    assert ("origin/fix" in project.sh("git branch -r")) == (remote == "origin")

@@ -64,6 +64,26 @@ async def test_a_chain_can_be_applied_one_session_after_the_other(home, host):
     assert result.split() == ["back", "1", "2", "3", "third", "users"]
 
 
+async def test_applied_work_that_the_user_has_edited_since_is_no_conflict_for_its_dependant(home, host):
+    first = await host.start("RUN echo two > kept.txt; echo new | tee new.txt > undone.txt", **APART)
+    second = await host.start("RUN echo > own.txt", dependsOn=first["id"], **APART)
+    third = await host.start("RUN echo three > kept.txt", dependsOn=first["id"], **APART)
+    await applied(host, first)
+    await host.session("delete", sessionId=first["sessionId"])
+    sh(home.shop, "echo users | tee kept.txt > new.txt; rm undone.txt")
+    assert await applied(host, second) == ["own.txt", "undone.txt"]
+    assert sh(home.shop, "cat kept.txt new.txt").split() == ["users", "users"]
+    assert "in 'kept.txt'. " in (await host.refusal("apply", sessionId=third["sessionId"]))["message"]
+
+
+async def test_a_reviewer_is_not_applied_or_discarded_in_its_authors_place(home, host):
+    author = await host.start("RUN echo > new.txt", **APART)
+    reviewer = await host.start("SAY fine", fromSessionId=author["sessionId"])
+    for operation in ("apply", "discard"):
+        error = await host.refusal(operation, sessionId=reviewer["sessionId"])
+        assert f"works in the worktree of {author['sessionId']}" in error["message"]
+
+
 async def test_it_says_so_when_it_cannot_start_from_that_work(home, host):
     one, two = [await host.start(f"RUN echo > {name}", **APART) for name in ("one", "two")]
     both = await host.session("start", target="standin", prompt="SAY ok", dependsOn=[one["id"], two["id"]], **APART)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from turnlog.model.errors import Code, TurnlogError
 
@@ -57,10 +58,23 @@ class Remote:
     name: str
     """A remote of the repository, or an address."""
     git: Git
+    checkout: Path | None = None
+    """The top of the user's own checkout, if `git` works in another. A relative address starts there."""
+
+    def settings(self) -> tuple[str, ...]:
+        """Options that make git find it from any worktree. It keeps its name, for hooks and remote-tracking refs."""
+        if self.checkout is None:
+            return ()
+        address = os.fsdecode(self.git.attempt("remote", "get-url", "--push", "--", self.name).output).rstrip("\n")
+        address = address or self.name
+        folder = os.path.realpath(self.checkout / address)
+        if address.startswith("/") or not any(os.path.lexists(folder + ending) for ending in ("", ".git")):
+            return ()
+        return "-c", f"url.{Path(folder).as_uri()}.insteadOf={address}"
 
     def _run(self, *arguments: str, seconds: float = _ASKING_SECONDS) -> str:
         try:
-            reply = self.git.attempt(*arguments, seconds=seconds)
+            reply = self.git.attempt(*self.settings(), *arguments, seconds=seconds)
         except TurnlogError as error:
             raise TurnlogError(error.code, f"The remote {self.name} did not answer. {error.message}") from error
         if reply.code:

@@ -30,11 +30,11 @@ class Committer:
     hooks: Path | None
     """The folder of the hooks that may run, if any may."""
 
-    def run_git(self, arguments: Sequence[str], stdin: str = "", **variables: str) -> bool:
+    def run_git(self, arguments: Sequence[str], stdin: str = "", options: Sequence[str] = (), **variables: str) -> bool:
         """Run a command that has hooks, and say whether it succeeded."""
         settings = ("-c", f"core.hooksPath={self.hooks or os.devnull}", "-c", "core.fsmonitor=false")
         variables = variables if self.hooks else {**self.git.variables, **variables}
-        command, shown = ("git", *settings, *arguments), ("git", *arguments)
+        command, shown = ("git", *settings, *options, *arguments), ("git", *arguments)
         step = self.attempt.run(arguments[0], command, self.git.folder, variables, stdin=stdin, shown=shown)
         return step.exit_code == 0
 

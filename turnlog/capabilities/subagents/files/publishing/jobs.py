@@ -26,7 +26,7 @@ from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 from ..undo.atomic_edits import AtomicEdits, bookkeeping
 from ..verdicts import Verdicts
 from ..worktrees.branches import return_to_own_branch
-from ..worktrees.checkouts import Worktrees
+from ..worktrees.checkouts import Worktrees, refuse_guest
 from ..worktrees.left_behind import left_behind
 from ..worktrees.work import Work
 from . import staging
@@ -73,9 +73,7 @@ class Publishing:
 
     def perform(self, owner: str, job: Job, session: Session, folder: Path, workspace: Workspace | None) -> JobResult:
         """`folder` is where the session's agent works. No turn starts there while the job is unfinished."""
-        if session.guest_of:
-            message = f"That session works in the worktree of {session.guest_of}. {job.kind.capitalize()} that one."
-            raise TurnlogError(Code.INVALID_REQUEST, message)
+        refuse_guest(session)
         if job.kind is JobKind.PUBLISH:
             _check_can_publish(session, workspace)
         with self.active_runs.lock():
@@ -149,8 +147,8 @@ class _Job:
         attempt.note(checked)
         self._committer = replace(self._committer, hooks=self._hooks(work))
         if work and job.kind is JobKind.PUBLISH and self._workspace:
-            remote, path = Remote(self._workspace.remote or "", self._git), self._snapshots.worktree / "published.json"
-            self._push = Push(self._committer, remote, work.record, path)
+            remote = Remote(self._workspace.remote or "", self._git, work.record.users_checkout)
+            self._push = Push(self._committer, remote, work.record, self._snapshots.worktree / "published.json")
         if not made:
             self._commit(work)
         if work and attempt.progress.commit:
@@ -162,7 +160,7 @@ class _Job:
             attempt.note(f"Not committed, and still in {work.record.root}: {left}.")
         if self._push and self._tip and self._workspace:
             self._push.send(self._tip)
-            last = self._parts.verdicts.last(self._session)
+            last = self._parts.verdicts.deciding(self._session, folder)
             body = body_of(self._parts.store, self._owner, self._session, last.run_id if last else None, checked)
             # In the user's own checkout, so that it runs none of the session's files.
             open_pull_request(attempt, self._push, self._workspace.pull_request, Path(self._session.folder or ""), body)

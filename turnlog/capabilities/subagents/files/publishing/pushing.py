@@ -107,7 +107,9 @@ class Push:
             subjects = ((commit, text.partition("\n")[0]) for commit, text in messages(self._git, lacking).items())
             sent = [f"{commit[:12]} {attempt.redactor.text(subject)[:_SUBJECT_CHARS]}" for commit, subject in subjects]
             attempt.keep(replace(attempt.progress, sent=sent))
-            if not self._committer.run_git(self._remote.push_arguments(tip, self.branch)):
+            if not self._committer.run_git(
+                self._remote.push_arguments(tip, self.branch), options=self._remote.settings()
+            ):
                 fix = login_fix(attempt.progress.commands[-1].output)
                 advice = fix or "Remove the cause, and publish again."
                 raise attempt.failed("The push failed.", advice, Code.FORBIDDEN if fix else Code.CONFLICT)

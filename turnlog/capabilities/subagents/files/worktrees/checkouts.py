@@ -22,7 +22,7 @@ from ..snapshots.objects import Objects
 from . import branches
 from .branches import Base, Wanted
 from .record import WorktreeRecord
-from .work import Work, find_work
+from .work import Work, arrivals, find_work
 
 _CHECKOUT_SECONDS = 1800
 SETUP_SECONDS = 600
@@ -46,6 +46,13 @@ def _origin(folder: Path) -> tuple[Repository, str]:
             "or use isolation none.",
         )
     return repository, repository.head.commit
+
+
+def refuse_guest(session: Session) -> None:
+    """For what is done to a worktree's work as a whole, which is for the session that it was made for."""
+    if session.guest_of:
+        message = f"{session.id} works in the worktree of {session.guest_of}. Give that session's id instead."
+        raise TurnlogError(Code.INVALID_REQUEST, message)
 
 
 class Worktrees:
@@ -88,6 +95,7 @@ class Worktrees:
             (folder / "staged.json").replace(folder / "record.json")
 
     def existing(self, session: Session) -> WorktreeRecord:
+        refuse_guest(session)
         if session.worktree is None:
             cause = "was discarded, or has not been made" if session.isolated else "was not asked for at its start"
             raise TurnlogError(Code.INVALID_REQUEST, f"{session.id} has no worktree: it {cause}.")
@@ -166,9 +174,20 @@ class Worktrees:
 
     def finish(self, session_id: str, private: list[str]) -> None:
         """Mark it ready."""
-        record = self.record(session_id)
-        assert record
-        self.keep(session_id, replace(record, ready=True, private=private))
+        with locked(self._state.locks / "worktrees.lock"):  # against `note_deliveries`
+            record = self.record(session_id)
+            assert record
+            self.keep(session_id, replace(record, ready=True, private=private))
+
+    def note_deliveries(self, workspace: str) -> None:
+        """After an apply there, tell each worktree that started from another's work how much of that has arrived."""
+        for root in self._state.worktrees.iterdir():
+            with suppress(TurnlogError, OSError), locked(self._state.locks / "worktrees.lock"):
+                record = self.record(root.name)
+                if not (record and record.inherited and record.present and record.workspace == workspace):
+                    continue
+                if (delivered := record.delivered | arrivals(record, self.objects(root.name))) != record.delivered:
+                    self.keep(root.name, replace(record, delivered=delivered))
 
     def take_away(self, session_id: str) -> None:
         """Move the worktree aside with one rename. `remove`, which may take long, does the rest."""

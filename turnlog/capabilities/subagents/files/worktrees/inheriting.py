@@ -53,6 +53,8 @@ def create_from(worktrees: Worktrees, session_id: str, folder: Path, wanted: Wan
         git = Git(record.root).without_hooks()
         git.run("update-ref", "HEAD", head)
         git.run("read-tree", "--reset", "HEAD")
-    record = replace(record, settled=shared, inherited=inherited, shared_commit=source.shared_commit)
+    record = replace(
+        record, settled=shared, inherited=inherited, delivered=source.delivered, shared_commit=source.shared_commit
+    )
     worktrees.keep(session_id, record)
     return record

@@ -12,7 +12,6 @@ from anyio.to_thread import run_sync
 from turnlog.model.errors import TurnlogError
 
 from ..snapshots.active_runs import ActiveRuns
-from ..snapshots.disk import Disk
 from ..snapshots.file_state import Edits
 from ..snapshots.folder import load, save
 from .checkouts import Worktrees
@@ -52,7 +51,7 @@ class OwnSteps:
                         await anyio.Path(note).unlink()
 
     def recover(self, note: Path) -> None:
-        """It blocks. What has changed since the kill stays work, and so does a deletion, which has no time."""
+        """It blocks. What has changed since the kill stays work."""
         if found := load(_Note, note):
             until = note.stat().st_mtime_ns + int(2 * _TOUCH_SECONDS * 1e9)
             self._settle(found.session_id, set(found.earlier_work), until)
@@ -72,9 +71,16 @@ class OwnSteps:
         with self.active_runs.lock():
             if record := self.worktrees.record(session_id):
                 if until is not None:
-                    files = {path: Disk(record.root).look(path) for path in written}
-                    written = {path: written[path] for path, file in files.items() if file and file.ctime <= until}
+                    written = {path: edit for path, edit in written.items() if _changed_at(record.root / path) <= until}
                 self.worktrees.keep(session_id, after_own_step(record, written))
+
+
+def _changed_at(path: Path) -> int:
+    """For a file that is gone, the latest that this can have been: when the nearest folder above it last changed."""
+    try:
+        return path.lstat().st_ctime_ns
+    except (FileNotFoundError, NotADirectoryError):
+        return _changed_at(path.parent)
 
 
 @asynccontextmanager

@@ -41,6 +41,8 @@ class WorktreeRecord:
     """Files that such a step changed or deleted, as they were before."""
     inherited: dict[str, list[Edit]] = field(default_factory=dict)
     """What the sessions that it started from had done to each file that is not settled since, oldest first."""
+    delivered: dict[str, list[FileState | None]] = field(default_factory=dict)
+    """The results of those inherited edits that the workspace had after another session's apply."""
     applied_diff: str | None = None
     """The id of the diff that was applied last."""
     applied_commit: str | None = None
@@ -51,6 +53,11 @@ class WorktreeRecord:
     @property
     def root(self) -> Path:
         return Path(self.worktree.path)
+
+    @property
+    def users_checkout(self) -> Path:
+        """The top of the checkout that holds the workspace."""
+        return Path(self.workspace, *(".." for _ in Path(self.prefix).parts))
 
     @property
     def present(self) -> bool:
@@ -82,4 +89,5 @@ class WorktreeRecord:
             from_setup=[path for path in self.from_setup if path not in files],
             overwritten={path: state for path, state in self.overwritten.items() if path not in files},
             inherited={path: edits for path, edits in self.inherited.items() if path not in files},
+            delivered={path: states for path, states in self.delivered.items() if path not in files},
         )

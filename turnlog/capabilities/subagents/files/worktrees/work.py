@@ -95,17 +95,29 @@ def find_work(record: WorktreeRecord, objects: Objects, *, whole: bool) -> Work:
     return Work(record, edits, difference.repositories, changed)
 
 
-def _with_arrivals(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
-    """The record, updated so that inherited changes which the workspace has by now are no longer new work."""
-    workspace, arrived = Disk(Path(record.workspace)), {}
+def arrivals(record: WorktreeRecord, objects: Objects) -> dict[str, list[FileState | None]]:
+    """The results of the inherited edits that the workspace has by now, oldest first.
+
+    One that was delivered still counts once the user has edited its lines, but not once they have taken it back.
+    """
+    workspace = Disk(Path(record.workspace))
+    arrived: dict[str, list[FileState | None]] = {}
     for path in record.inherited.keys() - record.before_own_steps:
         with suppress(OSError):  # then it stays work, which hides nothing
             ours = workspace.saved(path.removeprefix(record.prefix), objects)
             for before, after in record.inherited[path]:
-                with suppress(Unmergeable):
-                    if same(merge(before, ours, after, objects), ours):
-                        arrived[path] = after
-    return record.with_settled(arrived)
+                try:
+                    there = same(merge(before, ours, after, objects), ours)
+                except Unmergeable:
+                    there = any(same(after, each) for each in record.delivered.get(path, ()))
+                if there:
+                    arrived.setdefault(path, []).append(after)
+    return arrived
+
+
+def _with_arrivals(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
+    """The record, updated so that inherited changes which the workspace has by now are no longer new work."""
+    return record.with_settled({path: states[-1] for path, states in arrivals(record, objects).items()})
 
 
 def _caught_up(record: WorktreeRecord, objects: Objects) -> WorktreeRecord:
