@@ -1,6 +1,6 @@
 """turnlog: delegate to coding CLIs over MCP, and keep a history of every run and tool call."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # not even `typing` is imported here: every `turnlog --help` pays for this module
 if TYPE_CHECKING:
