@@ -1,5 +1,7 @@
 """The one place that chooses a backend. It imports only the one that it opens, and never falls back to another."""
 
+import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,11 +33,18 @@ def is_postgres(url: str) -> bool:
     return url.startswith(_POSTGRES)
 
 
+def _installing(package: str) -> str:
+    """The command that adds it to turnlog's own environment. One that uv made has no pip."""
+    if find_spec("pip"):
+        return shlex.join([sys.executable, "-m", "pip", "install", package])
+    return shlex.join(["uv", "pip", "install", "--python", sys.executable, package])
+
+
 def check_url(url: str) -> None:
     """Refuse what can never be opened. It reaches for no database."""
     if is_postgres(url):
         if not find_spec("psycopg"):
-            message = "PostgreSQL needs the extra `postgres`. Install it with: pip install 'turnlog[postgres]'"
+            message = f"PostgreSQL needs a driver that is not installed. Add it with: {_installing('psycopg[binary]')}"
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, message, retryable=False)
     elif url != MEMORY and not sqlite_path(url):
         # The URL itself is left out: it may hold a password.

@@ -144,10 +144,12 @@ def test_an_unknown_parameter_after_a_bare_host_is_not_taken_for_a_user():
     assert "'usr'. Did you mean 'user'?" in refusal("postgresql://127.0.0.1?usr=me@127.0.0.1")
 
 
-def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+def test_a_missing_driver_says_how_to_install_it(monkeypatch):
     url = postgres.shared().url().replace(postgres.PASSWORD, "hunter2")
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "turnlog[postgres]" in refusal(url)
+    assert refusal(url).endswith(f"{sys.executable} -m pip install 'psycopg[binary]'")
+    monkeypatch.setitem(sys.modules, "pip", None)
+    assert refusal(url).endswith(f"uv pip install --python {sys.executable} 'psycopg[binary]'")
 
 
 def test_a_database_that_cannot_hold_all_text_is_refused():
