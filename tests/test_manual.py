@@ -2,11 +2,13 @@
 
 import json
 import re
+import runpy
 import shlex
 import socket
 from contextlib import ExitStack
 
 import anyio
+import mcp
 import psutil
 import pytest
 import zstandard
@@ -26,16 +28,22 @@ from turnlog.server.wiring.delegation import agents_config, retention_of
 from turnlog.server.wiring.stores import redactor_of
 from turnlog.storage.open import open_store
 
-PAGES = [ROOT / "README.md", ROOT / "GUIDE.md", *sorted(ROOT.glob("docs/**/*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, ROOT / "GUIDE.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# turnlog is in no registry, so its name alone would install nothing, or a stranger's package.
+_BY_NAME = re.compile(
+    r"""\b(pip3? install|pipx (install|run)|tool (install|run)|uvx|(uv|poetry) add)( -\S+)* ["']?turnlog\b(?! ?@)"""
+)
 
 
-def blocks(language):
-    return [text for page in PAGES for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
+def blocks(language, pages=PAGES):
+    return [text for page in pages for text in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)]
 
 
 def commands():
-    """The README's own two are CI's, and the hosts' are run in tests/server/setup."""
-    lines = {re.sub(r"\s+# .*", "", line) for text in blocks("sh") for line in text.splitlines()}
+    """The README's own two are CI's, the hosts' are run in tests/server/setup, and Getting started has its test."""
+    pages = [page for page in PAGES if page.name != "getting-started.md"]
+    lines = {re.sub(r"\s+# .*", "", line) for text in blocks("sh", pages) for line in text.splitlines()}
     return sorted(line for line in lines if re.search(r"(^|\| |\$\()turnlog ", line))
 
 
@@ -144,12 +152,43 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (page.name, path, anchor)
-    assert [page.name for page in PAGES[2:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+
+
+def test_the_readme_lists_every_page_once_in_its_group():
+    listed = {}
+    for part in README.read_text().partition("\n## Docs\n")[2].split("\n\n"):
+        group = re.match(r"\| (\w+)", part)
+        for path in re.findall(r"\]\((\S+\.md)\)", part):
+            assert path not in listed
+            listed[path] = group[1].lower() if group else None
+    folders = {str(page.relative_to(ROOT)): page.parent.name for page in ROOT.glob("docs/*/*.md")}
+    first = dict.fromkeys(["CHANGELOG.md", *(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))])
+    assert listed == folders | first | {"GUIDE.md": "reference", "docs/architecture.md": "internals"}
+
+
+async def test_the_readmes_server_records_its_calls(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shop.py").write_text(*blocks("python", [README]))
+    server = runpy.run_path("shop.py")["server"]
+    server.tool("price")(lambda: 5)
+    async with mcp.Client(server) as client:
+        await client.call_tool("price")
+        runs = (await client.call_tool("history_list")).structured_content["runs"]
+    assert [(run["name"], run["status"]) for run in runs] == [("price", "completed")]
+
+
+def test_nothing_installs_turnlog_by_its_name_alone():
+    for wrong in ("pip install 'turnlog[postgres]'", "uvx turnlog stdio", "uv tool install -U turnlog"):
+        assert _BY_NAME.search(wrong)
+    sources = [path for folder in ("turnlog", "examples") for path in (ROOT / folder).rglob("*")]
+    texts = [path for path in (*PAGES, *sources) if path.suffix in (".md", ".py", ".html", ".js")]
+    assert [path for path in texts if _BY_NAME.search(path.read_text())] == []
+    assert "packages" not in json.loads((ROOT / "server.json").read_text())
 
 
 def test_contributing_has_the_recipes_that_the_architecture_promises():
@@ -167,5 +206,9 @@ def test_every_module_that_a_developers_page_names_exists(page):
 
 def test_the_registry_entry_has_this_version_and_the_readmes_name():
     entry = json.loads((ROOT / "server.json").read_text())
-    assert {entry["version"], entry["packages"][0]["version"]} == {__version__}
-    assert f"mcp-name: {entry['name']} " in PAGES[0].read_text()
+    assert entry["version"] == __version__
+    assert f"mcp-name: {entry['name']} " in README.read_text()
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == __version__

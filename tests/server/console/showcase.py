@@ -14,7 +14,20 @@ from turnlog.model.access import ALL_SCOPES, Scope
 from turnlog.model.clock import DAY, HOUR, MINUTE, SECOND
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Asked, Called, Outcome, Reported, Said
-from turnlog.model.records import Ask, AskKind, Change, Context, FileChange, Part, ToolKind, Usage, Worktree
+from turnlog.model.records import (
+    Ask,
+    AskKind,
+    Change,
+    Check,
+    Context,
+    FileChange,
+    Part,
+    ToolKind,
+    Usage,
+    Verdict,
+    Worktree,
+    verdict_of,
+)
 from turnlog.model.states import CallStatus, RunStatus
 
 PROMPT = "Checkout charges twice on a timeout. Fix it and add a test."
@@ -51,6 +64,7 @@ index 0000000..5d2e8c4
 +    assert len(api.charges) == 1
 """
 FILES = (FileChange("shop/payments.py", Change.MODIFIED, 1, 1), FileChange("tests/test_retry.py", Change.ADDED, 4, 0))
+FAILING = "FAILED tests/test_refunds.py::test_partial - KeyError\n1 failed, 212 passed"
 # Tool, title, milliseconds, exit code, result.
 CALLS = (
     ("Grep", "idempotency_key", 140, None, "shop/payments.py:45"),
@@ -58,8 +72,10 @@ CALLS = (
     ("Write", "tests/test_retry.py", 25, None, "Created."),
     ("Edit", "shop/payments.py", 18, None, "Edited."),
     ("Bash", "pytest tests/test_retry.py -q", 2300, 0, "1 passed in 0.41s"),
-    ("Bash", "pytest -q", 41_000, 1, "FAILED tests/test_refunds.py::test_partial - KeyError\n1 failed, 212 passed"),
+    ("Bash", "pytest -q", 41_000, 1, FAILING),
 )
+# Name, command, exit code, output.
+CHECKS = (("tests", "pytest -q", 1, FAILING), ("lint", "ruff check", 0, None))
 TASKS = (
     "Add pagination to the orders endpoint",
     "Why is the search page slow for large catalogues?",
@@ -76,6 +92,7 @@ LIMITED = Failure(Code.PROVIDER_RATE_LIMITED, "The usage limit of your plan is r
 def play(store, prompt, ago, provider="claude", session=None, *, calls=(), events=(), ends=COMPLETED, **more):
     """A turn through the real recorder. It is another machine's, so that no supervisor takes it for lost."""
     at, title, files = store.now() - ago, title_of(prompt), more.pop("files", ())
+    checks = more.pop("checks", ())
     session = session or stores.a_session(
         at=at, provider=provider, title=title, workspace=more.pop("workspace", "shop")
     )
@@ -101,8 +118,17 @@ def play(store, prompt, ago, provider="claude", session=None, *, calls=(), event
         recorder.add_part(Part.SESSION_DIFF, PATCH)
         recorder.note(resume_command="cd ~/src/shop && claude --resume 7b0e4c52-9d1a-4f6e-8a37-c2d95e10b4f8")
     receipt = replace(receipt_of(recorder.calls, Counter(recorder.ended_calls)), files=files)
-    store.record(stores.OWNER, [recorder.finish(ends, receipt, at + 12 * SECOND) if ends else recorder.drain()])
+    receipt = replace(receipt, checks=tuple(_check(recorder, *each) for each in checks))
+    last = recorder.finish(ends, receipt, at + 12 * SECOND) if ends else recorder.drain()
+    store.record(stores.OWNER, [replace(last, end=last.end and replace(last.end, verdict=verdict_of(receipt.checks)))])
     return run
+
+
+def _check(recorder, name, command, code, output):
+    recorder.feed(Called(key=name, name="check", kind=ToolKind.EXECUTE, title=command, check=True))
+    recorder.feed(Called(key=name, status=CallStatus.COMPLETED, exit_code=code, result=output))
+    status = Verdict.FAILED if code else Verdict.PASSED
+    return Check(name=name, status=status, exit_code=code, call_id=recorder.call(name).id, output=output)
 
 
 def _month(store):
@@ -158,7 +184,7 @@ def fill(store):
     allowed = stores.an_answer(at=store.now() - HOUR, decided_by="console")
     tests = Asked(key="a", ask=Ask(kind=AskKind.PERMISSION, title="pytest -q", command="pytest -q"), answer=allowed)
     told = (tests, Said(ANSWER, True), Reported(usage=Usage(184_220, 151_040, 3_912, 0.31)))
-    done = play(store, PROMPT, 95 * MINUTE, calls=CALLS, events=told, files=FILES)
+    done = play(store, PROMPT, 95 * MINUTE, calls=CALLS, events=told, files=FILES, checks=CHECKS)
     session = done.session_id
     tree = Worktree("/home/you/.local/state/turnlog/worktrees/7f3a", "turnlog/checkout-charges-twice", "4be91c07d2" * 4)
     store.set_worktree(stores.OWNER, session, tree)
