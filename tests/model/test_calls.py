@@ -12,6 +12,7 @@ from turnlog.model.text import relative_title
         ('A="x; y" B=$(git rev-parse HEAD) make', "make"),
         ("bash -lc 'cd src; cargo build'", "cargo"),
         ("bash deploy.sh", "bash"),
+        pytest.param("sh -c '" * 5000 + "ls", "sh", id="shells without end"),
         ("for f in *.py; do ruff $f; done", "ruff"),
         ("cd nowhere", "cd"),
         ("echo 'unclosed", "echo"),

@@ -24,12 +24,14 @@ _OPTION = re.compile(r"-|[\d.]+[smhd]?$")
 _PREPARES = frozenset({"cd", "pushd", "export", "set", "unset", "source", ".", "for"})
 _WRAPS = frozenset({"sudo", "env", "time", "timeout", "nohup", "nice", "exec", "{", "!", "if", "while", "do"})
 _SHELLS = frozenset({"sh", "bash", "zsh"})
+_SCRIPT = re.compile(r"""\s+-l?c\s+['"]""")
+_NESTED_SHELLS = 8
 _PROGRAM_CHARS = 100
 _COMMITS = re.compile(r"\bgit\b[^\n;|&]*\s(?:commit|cherry-pick|revert)\b")
 _COMMITTED = re.compile(r"^\[(?:detached HEAD|\S+)(?: \(root-commit\))? ([0-9a-f]{4,64})\] ", re.MULTILINE)
 
 
-def program_of(command: str) -> str | None:
+def program_of(command: str, depth: int = 0) -> str | None:
     """The first that does the work: `pytest` for `cd api && CI=1 timeout 60 .venv/bin/pytest -q | tail`."""
     passed: str | None = None
     skipping = False
@@ -40,12 +42,16 @@ def program_of(command: str) -> str | None:
             skipping = False
         elif not (skipping or _ASSIGNMENT.match(word) or (passed and _OPTION.match(word))):
             name = word.strip("'\"").rpartition("/")[2][:_PROGRAM_CHARS]
-            if name in _SHELLS and (script := re.match(r"""\s+-l?c\s+['"]""", command[token.end() :])):
-                return program_of(command[token.end() + script.end() :].rstrip("'\"")) or name
+            if name in _SHELLS and depth < _NESTED_SHELLS and (script := _SCRIPT.match(command, token.end())):
+                return program_of(command[script.end() :].rstrip("'\""), depth + 1) or name
             if name not in _PREPARES and name not in _WRAPS:
                 return name or passed
             passed, skipping = passed or name, name in _PREPARES
     return passed
+
+
+def program_run_by(call: ToolCall) -> str | None:
+    return program_of(call.title or "") if call.kind is ToolKind.EXECUTE and not call.damaged else None
 
 
 def printed_commits(call: ToolCall, result: str | None) -> list[str]:
@@ -81,17 +87,14 @@ class _Sums:
     latest: Key = (-(1 << 63), "")
 
 
-def _keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str | None]]:
+def keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str | None]]:
     @lru_cache(maxsize=1)
     def day(minute: int) -> str:
         return datetime.fromtimestamp(minute * MINUTE // SECOND, zone).date().isoformat()
 
-    program = lru_cache(maxsize=4096)(program_of)
     match by:
         case CallGroupBy.PROGRAM:
-            return lambda call: [
-                program(call.title or "") if call.kind is ToolKind.EXECUTE and not call.damaged else None
-            ]
+            return lambda call: [program_run_by(call)]
         case CallGroupBy.PATH:
             return lambda call: call.paths or (None,)
         case CallGroupBy.DAY:
@@ -101,7 +104,7 @@ def _keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str
 
 def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterator[CallGroup]:
     """In no order. A call with several paths counts for each."""
-    keys_of = _keys_by(by, zone)
+    keys_of = keys_by(by, zone)
     groups: dict[str | None, _Sums] = {}
     for call in calls:
         for key in keys_of(call):
@@ -112,13 +115,16 @@ def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterato
             if (took := call.duration_ms) is not None:
                 sums.durations.append(took)
     for key, sums in groups.items():
-        ordered = sorted(sums.durations)
-        yield CallGroup(
-            key=key,
-            calls=sums.calls,
-            failed=sums.failed,
-            total_ms=sum(ordered) if ordered else None,
-            p50_ms=percentile(ordered, 50),
-            p95_ms=percentile(ordered, 95),
-            latest_call_id=sums.latest[1],
-        )
+        yield call_group(key, sums.calls, sums.failed, sorted(sums.durations), sums.latest[1])
+
+
+def call_group(key: str | None, calls: int, failed: int, ordered_ms: Sequence[int], latest_id: str) -> CallGroup:
+    return CallGroup(
+        key=key,
+        calls=calls,
+        failed=failed,
+        total_ms=sum(ordered_ms) if ordered_ms else None,
+        p50_ms=percentile(ordered_ms, 50),
+        p95_ms=percentile(ordered_ms, 95),
+        latest_call_id=latest_id,
+    )

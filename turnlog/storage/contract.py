@@ -381,7 +381,7 @@ class UpkeepStore(ABC):
         return False
 
     def backfill(self) -> bool:
-        """Make a few more of those searchable, in short transactions. True while some are left."""
+        """Bring a few more earlier runs up to date, those first, in short transactions. True while some are left."""
         return False
 
     def find_damage(self) -> list[str]:

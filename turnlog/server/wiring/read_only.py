@@ -83,13 +83,20 @@ class CommandHistory:
         return self._queries.blame(self._caller, workspaces, path, line)
 
     def list_runs(self, **arguments: Any) -> ListReply:
-        if arguments.get("query") and not arguments.get("cursor"):  # There may be no server to do it.
-            with suppress(TurnlogError):
-                backfill_for(self.store, _BACKFILL_SECONDS)
+        if arguments.get("query") and not arguments.get("cursor"):
+            self._backfill()
         return self._queries.list_runs(self._caller, ListArguments.parse(_WHOLE | arguments))
 
     def list_tool_calls(self, **arguments: Any) -> CallsReply:
-        return self._queries.list_tool_calls(self._caller, ListToolCallsArguments.parse(_WHOLE | arguments))
+        parsed = ListToolCallsArguments.parse(_WHOLE | arguments)
+        if parsed.group_by and not parsed.cursor:
+            self._backfill()
+        return self._queries.list_tool_calls(self._caller, parsed)
+
+    def _backfill(self) -> None:
+        """There may be no server to do it."""
+        with suppress(TurnlogError):
+            backfill_for(self.store, _BACKFILL_SECONDS)
 
     def list_sessions(self, *, workspace: tuple[str, ...], limit: int, cursor: str | None) -> OperationReply:
         return self._queries.list_sessions(self._caller, workspace, limit, cursor, limits.MAX_REPLY_CHARS)

@@ -4,14 +4,13 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import ScalarSelect, Select, bindparam, exists, func, select
 
 from turnlog.model import limits, search
-from turnlog.model.calls import call_key, grouped
 from turnlog.model.diffs import StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
@@ -30,7 +29,6 @@ from turnlog.model.queries import (
     SessionFilter,
     TreeLink,
     Window,
-    walk,
 )
 from turnlog.model.records import Interaction, Part, Run, Session, ToolCall
 from turnlog.model.spending.prices import Uncosted
@@ -44,15 +42,13 @@ from .diffs import SqlDiffRows
 from .engines.database import Transaction
 from .lookups import PAYLOAD_COLUMNS, StoredCall, payloads_of, read_parts, receipt_of
 from .payloads import Payload
-from .read import filters, groups, pages
+from .read import call_groups, filters, groups, pages
 from .read.pages import Selection
 from .records.decoding import decoded, read_all, read_one, select_records
 from .rows import DIGESTED, label, row_limit
 from .search import time_limit
 from .statements import Column, among, literal, matching
 from .tables.history import RECEIPT, call_payloads, calls, interactions, parts, runs, sessions
-
-_GROUPED_AT_ONCE = 5000
 
 _RUN = select_records(Run, runs.c.key).where(matching(runs, "owner", "id"))
 _LIVE = select_records(Run).where(matching(runs, "owner"), runs.c.finished_at.is_(None))
@@ -164,9 +160,8 @@ class SqlHistory(SqlBase):
     def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
         query = search.parse(where.query, where.match)
         with self.db.reading() as tx, time_limit(tx, query):
-            if (selection := filters.select_calls(tx, owner, where, query)) is None:
-                return []
-            return list(grouped(walk(partial(pages.page, tx, selection), call_key, page=_GROUPED_AT_ONCE), by, zone))
+            selection = filters.select_calls(tx, owner, where, query)
+            return call_groups.group_calls(tx, selection, by, zone) if selection else []
 
     def run_values(self, owner: str, fields: Collection[str]) -> dict[str, list[str]]:
         with self.db.reading() as tx:

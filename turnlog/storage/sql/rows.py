@@ -6,6 +6,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from turnlog.model.calls import program_run_by
 from turnlog.model.codec import encode
 from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
 from turnlog.model.states import RunStatus
@@ -105,6 +106,26 @@ def call_row(owner: str, key: int, run_key: int, run: Run, call: ToolCall) -> Va
         "status": str(call.status),
         "record": as_json(call),
     }
+
+
+def figure_rows(owner: str, run: Run, call: ToolCall) -> list[Values]:
+    took, program = call.duration_ms, program_run_by(call)
+    row = {
+        "owner": owner,
+        "started_at": call.started_at,
+        "id": label(call.id),
+        "path_index": 0,
+        "duration_ms": took and min(took, LATEST),
+        "status": str(call.status),
+        "name": _optional(call.name),
+        "kind": str(call.kind),
+        "program": program and label(program),
+        "path": None,
+        "provider": _optional(run.provider),
+        "workspace": _optional(run.workspace),
+        "server_id": _optional(run.server_id),
+    }
+    return [row | {"path_index": index, "path": label(path)} for index, path in enumerate(call.paths)] or [row]
 
 
 def interaction_row(owner: str, run_key: int, interaction: Interaction) -> Values:

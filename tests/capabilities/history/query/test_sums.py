@@ -11,8 +11,7 @@ from turnlog.model.clock import HOUR
 from turnlog.model.records import Receipt, ToolKind, Usage
 from turnlog.model.spending.prices import Price, Prices
 from turnlog.model.states import CallStatus
-from turnlog.storage.sql import history
-from turnlog.storage.sql.read import filters
+from turnlog.storage.sql.read import call_groups, filters
 
 pytestmark = pytest.mark.anyio
 
@@ -36,7 +35,7 @@ def command(title, at, took=None, status=CallStatus.COMPLETED, **fields):
 @pytest.mark.parametrize("few", [0, 100])
 async def test_calls_are_filtered_by_their_run_and_grouped(store, ask, monkeypatch, few):
     monkeypatch.setattr(filters, "_FEW_RUNS", few)
-    monkeypatch.setattr(history, "_GROUPED_AT_ONCE", 2)
+    monkeypatch.setattr(call_groups, "_DECODED_AT_ONCE", 2)
     failing = [command("cd api && pytest -q", T0 + n, 100 * n, CallStatus.FAILED, id=f"call_{n}") for n in (1, 2)]
     listings = [command("ls", T0 + 5) for _ in range(3)]
     add_run(store, provider="claude", workspace="shop", calls=[*failing, *listings])

@@ -18,7 +18,7 @@ from tests.support.stores import (
     update,
     whole_run,
 )
-from turnlog.model.queries import CallFilter, GroupBy, RunFilter, SessionFilter, Window
+from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.sql.engines.database import Transaction
@@ -144,6 +144,13 @@ def test_common_values_that_never_meet_cost_the_same_in_a_long_history(store):
 def test_groups_are_summed_from_an_index_alone(store, steps, by):
     store.group_runs(OWNER, RunFilter(since=T0), by, UTC)
     assert any("COVERING INDEX ix_turnlog_runs_time" in step for step in steps)
+    assert scans(steps) == []
+
+
+@pytest.mark.parametrize("by", CallGroupBy)
+def test_calls_are_grouped_from_a_range_of_their_figures(store, steps, by):
+    store.group_calls(OWNER, CallFilter(since=T0), by, UTC)
+    assert any("turnlog_call_figures USING PRIMARY KEY (owner=? AND started_at>?" in step for step in steps)
     assert scans(steps) == []
 
 

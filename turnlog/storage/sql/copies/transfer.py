@@ -27,7 +27,7 @@ from ..statements import among, matching
 from ..store import SqlStore
 from ..tables import all_tables, table_of
 from ..tables.auth import PasswordTable
-from ..tables.history import backfills, call_payloads, calls, chunks, interactions, parts, runs, sessions
+from ..tables.history import backfills, call_figures, call_payloads, calls, chunks, interactions, parts, runs, sessions
 from ..tables.turns import blobs
 
 _RUNS_AT_ONCE = 50
@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 500
 _PIECE_BYTES = 4 * MIB
 
 _OF_RUNS = (calls, interactions, parts)
-_KEYED = {runs, call_payloads, chunks, backfills, *_OF_RUNS}
+_KEYED = {runs, call_figures, call_payloads, chunks, backfills, *_OF_RUNS}
 """Each database has its own keys, so these tables are written through a unit of work and not row by row."""
 
 _RUNS = select_records(Run, runs.c.key).where(matching(runs, "owner")).order_by(runs.c.created_at)

@@ -159,6 +159,30 @@ class CallPayloadsTable(Row, table=True):
     result: str | None
 
 
+class CallFiguresTable(Row, table=True):
+    """What `groupBy` needs of a call and its run, in narrow rows that lie in the order of time.
+
+    A call has a row for each of its paths, and at least one.
+    """
+
+    __tablename__ = "turnlog_call_figures"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    owner: str = Field(primary_key=True)
+    started_at: int = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    path_index: int = Field(primary_key=True)
+    duration_ms: int | None
+    status: str
+    name: str
+    kind: str
+    program: str | None
+    path: str | None
+    provider: str | None
+    workspace: str | None
+    server_id: str | None
+
+
 class InteractionTable(Row, table=True):
     __tablename__ = "turnlog_interactions"
     __table_args__ = (Index("ix_turnlog_interactions_run_key", "run_key", "created_at", "status"),)
@@ -236,6 +260,7 @@ runs = table_of(RunTable)
 parts = table_of(PartTable)
 calls = table_of(CallTable)
 call_payloads = table_of(CallPayloadsTable)
+call_figures = table_of(CallFiguresTable)
 interactions = table_of(InteractionTable)
 sessions = table_of(SessionTable)
 diffs = table_of(DiffTable)

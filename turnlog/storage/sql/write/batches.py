@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import Table, case, func, select
+from sqlalchemy import Table, case, func, select, tuple_
 
 from turnlog.model import search
 from turnlog.model.limits import MIB
@@ -14,11 +14,11 @@ from .. import payloads
 from ..engines.database import Transaction
 from ..lookups import PAYLOAD_COLUMNS, StoredCall, read_calls, read_parts, receipt_of
 from ..payloads import Payload
-from ..rows import Values, as_json, call_row, interaction_row, label, run_columns
+from ..rows import Values, as_json, call_row, figure_rows, interaction_row, label, run_columns
 from ..search import index_of
 from ..search.documents import call_content, call_document, own_content, run_document
 from ..statements import among, matching, update_row
-from ..tables.history import ERROR, call_payloads, calls, interactions, parts, runs
+from ..tables.history import ERROR, call_figures, call_payloads, calls, interactions, parts, runs
 
 WHOLE_RUN_BYTES = 8 * MIB
 """A run whose calls have more indexed text than this stays loose."""
@@ -27,6 +27,11 @@ _NO_PAYLOAD = (None, None, None)
 _PAYLOAD_ROW = ("key", *(column.name for column in PAYLOAD_COLUMNS))
 
 _DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
+_CALL_KEY = ("owner", "started_at", "id")
+_DELETE[call_figures] = call_figures.delete().where(
+    tuple_(*call_figures.c[_CALL_KEY]).in_(select(*calls.c[_CALL_KEY]).where(among(calls.c.key, "keys")))
+)
+"""They are found by their calls' rows, and so must go before those."""
 _DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
 _DELETE_PART = parts.delete().where(matching(parts, "run_key", "part"))
 _DELETE_INTERACTIONS = interactions.delete().where(matching(interactions, "owner"), among(interactions.c.id, "ids"))
@@ -80,7 +85,7 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]
         each.key = key
     removed = _delete_calls(tx, owner, [(tracked, each) for _, tracked in keyed for each in tracked.replaced_calls])
     contents: dict[int, list[str]] = defaultdict(list)
-    rows, payload_rows, added = [], [], {}
+    rows, payload_rows, figures, added = [], [], [], {}
     for run_key, tracked in keyed:
         for each in tracked.calls.values():
             key, content = each.key or 0, call_content(owner, each)
@@ -88,8 +93,10 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]
             added[key] = call_document(owner, tracked.run, each.call, content)
             rows.append(call_row(owner, key, run_key, tracked.run, each.call))
             payload_rows.append(_payload_row(key, each))
+            figures += figure_rows(owner, tracked.run, each.call)
     tx.insert(calls, rows)
     tx.insert(call_payloads, payload_rows)
+    tx.insert(call_figures, figures)
     index_of(tx).change(tx, calls, removed, added)
     return contents
 
@@ -105,11 +112,11 @@ def _delete_calls(tx: Transaction, owner: str, stored: Collection[tuple[TrackedR
         each.key or 0: call_document(owner, tracked.run, each.call, call_content(owner, each))
         for tracked, each in stored
     }
-    _delete(tx, removed, calls, call_payloads)
+    delete_rows(tx, removed, call_figures, calls, call_payloads)
     return removed
 
 
-def _delete(tx: Transaction, keys: Collection[int], *tables: Table) -> None:
+def delete_rows(tx: Transaction, keys: Collection[int], *tables: Table) -> None:
     for table in tables if keys else ():
         tx.run(_DELETE[table], keys=tx.array(keys))
 
@@ -216,7 +223,7 @@ def erase(tx: Transaction, owner: str, tracked_runs: Sequence[TrackedRun]) -> li
             removed[key] = run_document(owner, tracked.run, run_parts[key], contents[key])
     for statement in _DELETE_OF_RUNS:
         tx.run(statement, keys=tx.array(by_key))
-    _delete(tx, by_key, runs)
+    delete_rows(tx, by_key, runs)
     index_of(tx).erase(tx, runs, removed, damaged=damaged)
     held = [payload for each in run_parts.values() for payload in each.values()]
     held += [payload for _, each in stored for payload in (each.arguments, each.result) if payload]
