@@ -119,9 +119,11 @@ def _list_groups(
     groups = sources.store.group_runs(caller.owner, where, by, sources.zone)[:: -1 if descending else 1]
     estimates = estimates_of(sources, caller.owner, where, by, groups)
     hint = joined(behind, None if groups else why_no_runs(sources, caller.owner, where))
-    rows = [views.group_view(group, estimates.get(group.key)) for group in groups]
-    reply = views.present(ListReply(next=hint, groups=rows))
-    return _page_of_groups(reply, Cursors(caller.owner, f"groups {by} {descending}"), arguments)
+
+    def reply(shown: slice) -> ListReply:
+        return ListReply(next=hint, groups=[views.group_view(each, estimates.get(each.key)) for each in groups[shown]])
+
+    return _page_of_groups(reply, len(groups), Cursors(caller.owner, f"groups {by} {descending}"), arguments)
 
 
 def estimates_of(
@@ -134,15 +136,15 @@ def estimates_of(
     return {key: sources.prices.of_all(each) for key, each in sums.items()}
 
 
-def _page_of_groups(whole: Grouped, cursors: Cursors, arguments: ListArguments | ListToolCallsArguments) -> Grouped:
+def _page_of_groups(
+    reply: Callable[[slice], Grouped], total: int, cursors: Cursors, arguments: ListArguments | ListToolCallsArguments
+) -> Grouped:
     """As many as fit, unless `limit` was given: its default is meant for rows."""
     start = cursors.read_number(arguments.cursor)
     most = arguments.limit if "limit" in arguments.model_fields_set else limits.COUNTED_ROWS
-    groups = whole["groups"]
-    more = len(groups) > start + most
-    del groups[start + most :], groups[:start]
-    after = next_page(cursors, [(start + count, "") for count in range(1, len(groups) + 1)])
-    return fit_page(whole, "groups", more=more, after=after, max_chars=arguments.max_chars)
+    page = views.present(reply(slice(start, start + most)))
+    after = next_page(cursors, [(start + count, "") for count in range(1, len(page["groups"]) + 1)])
+    return fit_page(page, "groups", more=total > start + most, after=after, max_chars=arguments.max_chars)
 
 
 def _list_call_groups(
@@ -158,8 +160,11 @@ def _list_call_groups(
     if not groups and where.run_id:
         sources.run(caller, where.run_id)
     hint = joined(behind, None if groups else why_no_calls(sources, caller.owner, where))
-    reply = views.present(CallsReply(next=hint, groups=list(map(views.call_group_view, groups))))
-    return _page_of_groups(reply, Cursors(caller.owner, f"call groups {by} {arguments.order}"), arguments)
+
+    def reply(shown: slice) -> CallsReply:
+        return CallsReply(next=hint, groups=list(map(views.call_group_view, groups[shown])))
+
+    return _page_of_groups(reply, len(groups), Cursors(caller.owner, f"call groups {by} {arguments.order}"), arguments)
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
