@@ -1,6 +1,7 @@
 """The corners of the search index: runs too big for one document, and keys that are made of times."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import text
@@ -10,7 +11,7 @@ from tests.support import postgres
 from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update, whole_run
 from turnlog.model.errors import Code
 from turnlog.model.filters import Match
-from turnlog.model.queries import RunFilter, Window
+from turnlog.model.queries import CallFilter, RunFilter, Window
 from turnlog.storage.imports import Arrival
 from turnlog.storage.open import open_store
 from turnlog.storage.sql import search
@@ -64,6 +65,17 @@ def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_w
         store.imports.commit(OWNER, "mac_desk", arrivals, [], [])
         assert run_ids(store, query=word) == ids
     assert run_ids(store, query="before") == []
+
+
+def test_a_commit_of_more_than_one_group_of_documents_is_indexed_and_replaced_whole(store, monkeypatch):
+    monkeypatch.setattr(driver, "_FTS_GROUP", 3)
+    run = open_run(store)
+    calls = [a_call(run.id, result="before") for _ in range(7)]
+    for word in ("before", "after"):
+        update(store, run.id, calls=tuple(replace(call, result=word) for call in calls))
+        ids = [row.call.id for row in store.list_calls(OWNER, CallFilter(query=word), Window(limit=9), chars=0)]
+        assert sorted(ids) == sorted(each.call.id for each in calls)
+    assert not store.list_calls(OWNER, CallFilter(query="before"), Window(limit=9), chars=0)
 
 
 def test_on_sqlite_a_prefix_finds_any_number_of_words_until_its_time_is_up(url, monkeypatch):

@@ -30,7 +30,7 @@ from ..statements import insert_row
 Binder = Callable[[Mapping[str, Any]], Any]
 """Makes the driver's parameters from named values."""
 
-_GROUP, _POSTPONED_GROUP = 20, 2048
+_GROUP, _FTS_GROUP, _POSTPONED_GROUP = 20, 128, 2048
 _COMPILED: dict[str, WeakKeyDictionary[ClauseElement, tuple[str, Binder]]] = defaultdict(WeakKeyDictionary)
 _insert_row = cache(insert_row)
 
@@ -51,6 +51,14 @@ def _insert_group(table: TableClause, size: int, *, padded: bool = False) -> tup
     rows = f"VALUES {','.join([row] * size)}"
     source = f"SELECT * FROM ({rows}) WHERE column1 IS NOT NULL" if padded else rows
     return f"INSERT OR FAIL INTO {table.name} ({columns}) {source}", itemgetter(*names)
+
+
+def _padded_groups(table: TableClause, rows: Sequence[Mapping[str, Any]], size: int) -> Iterator[tuple[str, list[Any]]]:
+    """Statements of one size, since the driver keeps each statement with its last values."""
+    sql, bound = _insert_group(table, size, padded=True)
+    for start in range(0, len(rows), size):
+        values = [*chain.from_iterable(map(bound, rows[start : start + size]))]
+        yield sql, values + [None] * (size * len(table.c) - len(values))
 
 
 class StatementRunner:
@@ -98,15 +106,15 @@ class StatementRunner:
             self.driver.execute(sql, [*chain.from_iterable(map(bound, rows[start : start + _GROUP]))])
         self.many(_insert_row(table), rows[grouped:])
 
-    def insert_into_fts(self, table: TableClause, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Postponed groups are padded to one size, since the driver keeps each statement with its last values."""
-        if self._postponed is None:
+    def insert_into_fts(self, table: TableClause, rows: Sequence[Mapping[str, Any]], *, grouped: bool = False) -> None:
+        """FTS5 writes a segment for each group, so groups are large, and need more room than single rows."""
+        if self._postponed is not None:
+            self._postponed += _padded_groups(table, rows, _POSTPONED_GROUP)
+        elif grouped and len(rows) > _FTS_GROUP:
+            for sql, values in _padded_groups(table, rows, _FTS_GROUP):
+                self.driver.execute(sql, values)
+        else:
             self.many(_insert_row(table), rows)
-            return
-        sql, bound = _insert_group(table, _POSTPONED_GROUP, padded=True)
-        for start in range(0, len(rows), _POSTPONED_GROUP):
-            values = [*chain.from_iterable(map(bound, rows[start : start + _POSTPONED_GROUP]))]
-            self._postponed.append((sql, values + [None] * (_POSTPONED_GROUP * len(table.c) - len(values))))
 
     @contextmanager
     def postponing_fts(self) -> Iterator[None]:

@@ -95,7 +95,8 @@ class FtsIndex(SearchIndex):
         index = _STATEMENTS[table].index
         rows: list[dict[str, Any]] = [{index.name: "delete", "rowid": key, "body": old} for key, old in removed.items()]
         rows += [{index.name: None, "rowid": key, "body": body} for key, body in added.items()]
-        tx.insert_into_fts(index, sorted(rows, key=lambda row: row["rowid"]))
+        # Erasing has to work on a full disk.
+        tx.insert_into_fts(index, sorted(rows, key=lambda row: row["rowid"]), grouped=bool(added))
 
     def erase(self, tx: Transaction, table: Table, removed: Mapping[int, str], *, damaged: bool) -> None:
         index = _STATEMENTS[table].index
