@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from turnlog.capabilities.history.query.chains import continuations, predecessors
+from turnlog.capabilities.history.query.chains import predecessors, whole_task
 from turnlog.capabilities.history.query.overlay import Overlay
 from turnlog.capabilities.history.query.texts.session_diffs import DiffFinder
 from turnlog.model.access import Access
@@ -109,7 +109,7 @@ def brief(
 
     parent = next(_told(store, owner, run.parent_run_id), None)
     since = (untold[-1] if untold else parent) if parent else None
-    dependencies = [] if has_task else [_with_continuations(store, owner, name) for name in turn.depends_on]
+    dependencies = [] if has_task else [_task_of(store, owner, name) for name in turn.depends_on]
     known = [*([since] if since else []), *(chain[0] for chain in dependencies if chain and chain[0].session_id)]
     reverts = [later for each in known for later in _runs_after(store, owner, each) if later.trigger == Trigger.REVERT]
     reviewed, reviewed_runs = _to_review(store, owner, turn, remembered)
@@ -148,6 +148,6 @@ def _to_review(store: Store, owner: str, turn: Turn, remembered: Run | None) -> 
     return (session, runs) if runs or (diff and diff.at > seen_at) else (None, [])
 
 
-def _with_continuations(store: Store, owner: str, run_id: str) -> list[Run]:
-    """The run and the turns that continue it. Empty if it has been deleted."""
-    return continuations(store, owner, run) if (run := store.get_run(owner, run_id)) else []
+def _task_of(store: Store, owner: str, run_id: str) -> list[Run]:
+    """All the runs of that run's task. Empty if it has been deleted."""
+    return whole_task(store, owner, run) if (run := store.get_run(owner, run_id)) else []

@@ -229,3 +229,17 @@ async def test_a_relative_address_starts_from_the_users_checkout(home, project, 
         done = await publish(host, await start(host, "RUN echo a > a", branch="fix"))
     assert done["commit"] == project.there("git rev-parse fix")
     assert ("origin/fix" in project.sh("git branch -r")) == (remote == "origin")
+
+
+async def test_a_tasks_answer_is_passed_on_though_a_limit_came_before_it_and_a_fix_round_after(home, project):
+    home.add_standin("second")
+    project.settings["checks"] = {"tests": "test -e fixed"}
+    script = "LIMIT standin\nSAY apricot\nROUND 1 RUN touch fixed\nROUND 1 SAY tidied"
+    async with home.host() as host:
+        first = await host.start(script, isolation="worktree", onLimit="second", fixRounds=1)
+        await host.start("SAY next", dependsOn=first["nextRunId"])
+        await publish(host, first)
+    assert all(
+        text in home.prompts()[-1] for text in ("> LIMIT standin", "answered:\n> apricot", "answered:\n> tidied")
+    )
+    assert "Answer\n\napricot\n\n## After the last fix round\n\ntidied" in project.pull_requests()[0]["stdin"]

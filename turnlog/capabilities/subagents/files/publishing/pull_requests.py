@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from turnlog.capabilities.history.query.chains import answering, whole_task
 from turnlog.model.errors import Code
 from turnlog.model.queries import Excerpt, RunFilter, Window
 from turnlog.model.records import Session, Trigger
@@ -31,15 +32,18 @@ def body_of(store: Store, owner: str, session: Session, checked_run_id: str | No
 
     turns = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
     first_id = next((row.run.id for row in store.list_runs(owner, turns, Window(limit=1, descending=False)).rows), None)
-    first, last, checked = (
+    leaf = store.get_run(owner, session.active_run_id) if session.active_run_id else None
+    answer_id = answering(whole_task(store, owner, leaf)).id if leaf else None
+    first, answer, last, checked = (
         store.get_detail(owner, run_id, chars=_TEXT_CHARS, calls=0, call_chars=0) if run_id else None
-        for run_id in (first_id, session.active_run_id, checked_run_id)
+        for run_id in (first_id, answer_id, session.active_run_id, checked_run_id)
     )
     checks = checked.receipt.checks if checked and checked.receipt else ()
     results = "\n".join(f"- {check.name}: {check.status}" for check in checks) or "None were run."
     parts = [
         *section("Task", first.prompt if first else None),
-        *section("Answer", last.result if last else None),
+        *section("Answer", answer.result if answer else None),
+        *section("After the last fix round", last.result if last and last.run.id != answer_id else None),
         *("## Checks", results, caveat, f"{TRAILER}: {session.id}"),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
