@@ -1,6 +1,7 @@
 """Who is behind a request, and whose history it therefore belongs to."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import quote
 
 from mcp.server.auth.middleware.auth_context import get_access_token
@@ -31,9 +32,11 @@ def host_of(request: Request) -> str | None:
 
 def owner_of(token: AccessToken | None) -> str:
     """`user:SUBJECT@ISSUER`, else `client:ID@ISSUER`. Quoting keeps any two principals apart."""
-    if token is None:
-        return LOCAL_OWNER
-    client_id, issuer, subject = principal_components(token)
+    return LOCAL_OWNER if token is None else _owner(*principal_components(token))
+
+
+@lru_cache(maxsize=256)
+def _owner(client_id: str, issuer: str | None, subject: str | None) -> str:
     who = f"{'user' if subject else 'client'}:{quote(subject or client_id, safe='', errors='surrogatepass')}"
     return f"{who}@{quote(issuer, safe=':/', errors='surrogatepass')}" if issuer else who
 

@@ -29,7 +29,10 @@ def fields_of(value: object) -> Fields:
 
 def conversation_in(meta: Fields) -> str | None:
     """The host's own id for its conversation, from a request's `_meta`."""
-    return next((found for key in _CONVERSATION_KEYS if isinstance(found := meta.get(key), str) and found), None)
+    for key in _CONVERSATION_KEYS:
+        if (found := meta.get(key)) and isinstance(found, str):
+            return found
+    return None
 
 
 def failure_in(text: str, otherwise: Code = Code.PROVIDER_ERROR) -> Failure:
