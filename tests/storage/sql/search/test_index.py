@@ -2,6 +2,9 @@
 
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import text
@@ -9,14 +12,15 @@ from sqlalchemy import text
 from tests.capabilities.history.asking import refused
 from tests.support import postgres
 from tests.support.stores import OWNER, T0, a_call, add_run, finish, open_run, run_ids, update, whole_run
+from turnlog.model.clock import DAY
 from turnlog.model.errors import Code
 from turnlog.model.filters import Match
-from turnlog.model.queries import CallFilter, RunFilter, Window
+from turnlog.model.queries import CallFilter, GroupBy, RunFilter, Window
 from turnlog.storage.imports import Arrival
 from turnlog.storage.open import open_store
 from turnlog.storage.sql import search
 from turnlog.storage.sql.engines import driver
-from turnlog.storage.sql.search import fts
+from turnlog.storage.sql.search import fts, gin
 from turnlog.storage.sql.write import batches
 
 
@@ -101,3 +105,14 @@ def test_on_postgres_a_prefix_that_takes_too_long_is_refused(monkeypatch):
             with refused(Code.LIMIT_EXCEEDED, "Narrow it"):
                 run_ids(store, query="decide", match=Match.PREFIX)
         assert run_ids(store, query="decided") == [run.id]
+
+
+def test_on_postgres_the_statements_of_a_search_by_prefix_share_its_time(monkeypatch):
+    monkeypatch.setattr(gin, "time", SimpleNamespace(monotonic=count().__next__))  # a second passes at each look
+    monkeypatch.setattr(search, "PREFIX_SECONDS", 10)
+    with postgres.shared().database() as url, closing(open_store(url)) as store:
+        ids = [add_run(store, at=T0 + day * DAY, prompt="decided").id for day in range(10)]
+        assert run_ids(store, query="decide", match=Match.PREFIX) == ids
+        with refused(Code.LIMIT_EXCEEDED, "Narrow it"):
+            store.group_runs(OWNER, RunFilter(query="decide", match=Match.PREFIX), GroupBy.DAY, UTC)
+        assert len(store.group_runs(OWNER, RunFilter(query="decided"), GroupBy.DAY, UTC)) == len(ids)

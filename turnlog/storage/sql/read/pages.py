@@ -246,7 +246,7 @@ def _built(index: SearchIndex, shape: Shape, build: Build) -> Select[Any]:
 def gather(tx: Transaction, selection: Selection, build: Build, **more: Any) -> Iterator[Any]:
     """Run a statement on each branch of the selection. `build` makes it from a SELECT of that branch's rows."""
     if is_search(tx, selection):
-        more |= index_of(tx).values(selection.search())
+        more |= index_of(tx).values(tx, selection.search())
     for shape, values in branches(tx, selection):
         yield from tx.all(_built(index_of(tx), shape, build), **values, **more)
 

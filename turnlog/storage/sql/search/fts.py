@@ -146,14 +146,14 @@ class FtsIndex(SearchIndex):
     def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
         # Keys are not in the order of ids, so the page's last millisecond is read to its end.
         rows: list[Any] = []
-        with closing(tx.run(statement, **values, **self.values(search))) as cursor:
+        with closing(tx.run(statement, **values, **self.values(tx, search))) as cursor:
             for row in cursor:
                 if rows and len(rows) >= window.limit and _first_key("", row[0]) != _first_key("", rows[-1][0]):
                     break
                 rows.append(row)
         return rows
 
-    def values(self, search: Search) -> dict[str, Any]:
+    def values(self, tx: Transaction, search: Search) -> dict[str, Any]:
         parts = list(map(_expression, (*search.terms, *search.filters)))
         if search.owner != LOCAL_OWNER and not search.filters:
             parts.append(f'"{tag(search.owner, "owner", "")}"')
@@ -166,7 +166,7 @@ class FtsIndex(SearchIndex):
         # Times outside the keys' range share its first and last millisecond, where keys cannot tell them apart.
         if any(abs(bound) < 1 << 62 and not 0 < bound < _LAST_MILLISECOND for bound in (search.since, search.until)):
             return None
-        found = tx.scalar(_STATEMENTS[table].first_keys[window.descending], most=most, **self.values(search))
+        found = tx.scalar(_STATEMENTS[table].first_keys[window.descending], most=most, **self.values(tx, search))
         keys = sorted(from_json(f"[{found or ''}]"), reverse=window.descending)
         end = min(window.limit, len(keys))
         while 0 < end < len(keys) and keys[end] >> _PLACE_BITS == keys[end - 1] >> _PLACE_BITS:

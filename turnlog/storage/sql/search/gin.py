@@ -4,6 +4,7 @@ The tokens are turnlog's own, so results depend on neither the server's dictiona
 knows no prefixes, so those are looked for in the text.
 """
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -67,6 +68,18 @@ class _GinStatements:
 _STATEMENTS = {rows: _GinStatements(name) for rows, name in SEARCH_TABLES.items()}
 
 
+_deadlines: dict[Transaction, float] = {}
+
+
+def _limit_next_statement(tx: Transaction) -> None:
+    """The server limits each statement by itself, so each is given what the earlier ones have left."""
+    if tx in _deadlines:
+        left_ms = round((_deadlines[tx] - time.monotonic()) * 1000)
+        if left_ms <= 0:
+            raise TimeoutError
+        tx.driver.execute(f"SET LOCAL statement_timeout = {left_ms}")
+
+
 class GinIndex(SearchIndex):
     in_time_order = False
 
@@ -82,13 +95,16 @@ class GinIndex(SearchIndex):
 
     @contextmanager
     def time_limit(self, tx: Transaction, seconds: float) -> Iterator[None]:
-        tx.driver.execute(f"SET LOCAL statement_timeout = {round(seconds * 1000)}")
+        _deadlines[tx] = time.monotonic() + seconds
         try:
+            _limit_next_statement(tx)
             yield
-        except tx.driver.OperationalError as error:
-            if error.sqlstate != _QUERY_CANCELED:
+        except (TimeoutError, tx.driver.OperationalError) as error:
+            if not isinstance(error, TimeoutError) and error.sqlstate != _QUERY_CANCELED:
                 raise
             raise too_slow(seconds, "Narrow it with `since` or another filter.") from None
+        finally:
+            del _deadlines[tx]
 
     def narrowed(self, table: Table, rows: Select[Any]) -> Select[Any]:
         statements = _STATEMENTS[table]
@@ -99,13 +115,15 @@ class GinIndex(SearchIndex):
         return self.narrowed(table, rows).order_by(*order).limit(bindparam("limit"))
 
     def page(self, tx: Transaction, statement: Select[Any], search: Search, window: Window, values: Any) -> list[Any]:
-        return tx.all(statement, **values, **self.values(search))
+        return tx.all(statement, **values, **self.values(tx, search))
 
-    def values(self, search: Search) -> dict[str, Any]:
+    def values(self, tx: Transaction, search: Search) -> dict[str, Any]:
+        _limit_next_statement(tx)
         return _values([*search.terms, *((tags[0],) for tags in search.filters if len(tags) == 1)])
 
     def first_page(self, tx: Transaction, table: Table, search: Search, window: Window, most: int) -> None:
         return None
 
     def holding(self, tx: Transaction, table: Table, keys: Collection[int], term: Term) -> set[int]:
+        _limit_next_statement(tx)
         return {key for (key,) in tx.all(_STATEMENTS[table].holding, keys=tx.array(keys), **_values([term]))}

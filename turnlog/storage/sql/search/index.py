@@ -54,7 +54,7 @@ class SearchIndex(ABC):
 
     @abstractmethod
     def time_limit(self, tx: Transaction, seconds: float) -> AbstractContextManager[None]:
-        """A statement of the block that runs past it raises `too_slow`."""
+        """A search of the block that runs past it raises `too_slow`."""
 
     @abstractmethod
     def page_statement(self, table: Table, rows: Select[Any], *, descending: bool) -> Select[Any]:
@@ -69,7 +69,8 @@ class SearchIndex(ABC):
         """`rows` narrowed to a search, whose parameters `values` gives."""
 
     @abstractmethod
-    def values(self, search: Search) -> dict[str, Any]: ...
+    def values(self, tx: Transaction, search: Search) -> dict[str, Any]:
+        """For the statement that is run next."""
 
     @abstractmethod
     def first_page(
