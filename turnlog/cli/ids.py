@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import DIGITS, Prefix
+from turnlog.model.ids import DIGITS, NOUNS, Prefix, wrong_kind
 from turnlog.model.ids import short as short
 from turnlog.model.limits import COUNTED_ROWS
 
@@ -12,24 +12,24 @@ if TYPE_CHECKING:
     from turnlog.storage.contract import Store
 
 _SHOWN = 5
-_KINDS = {
-    Prefix.RUN: ("run", "turnlog runs"),
-    Prefix.SESSION: ("session", "turnlog agents ls"),
-    Prefix.CALL: ("tool call", "turnlog calls"),
-    Prefix.INTERACTION: ("request", "turnlog runs --status waiting"),
+_LISTINGS = {
+    Prefix.RUN: "turnlog runs",
+    Prefix.SESSION: "turnlog agents ls",
+    Prefix.CALL: "turnlog calls",
+    Prefix.INTERACTION: "turnlog runs --status waiting",
 }
 
 
-def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = tuple(_KINDS)) -> str:
+def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = tuple(NOUNS)) -> str:
     """The whole id, of one of these kinds. One that is typed whole is not looked up."""
     fragment = typed.strip().lower()
-    prefix = next((each for each in _KINDS if fragment.startswith(each)), None)
+    prefix = next((each for each in NOUNS if fragment.startswith(each)), None)
     digits = fragment.removeprefix(prefix or "")
-    nouns = " or ".join(_KINDS[kind][0] for kind in kinds)
-    listing = _KINDS[prefix if prefix and prefix in kinds else next(iter(kinds))][1]
+    nouns = " or ".join(NOUNS[kind] for kind in kinds)
+    listing = _LISTINGS[prefix if prefix and prefix in kinds else next(iter(kinds))]
     missing = TurnlogError(Code.NOT_FOUND, f"No {nouns} has {quoted(typed)} in its id. See `{listing}`.")
     if not fragment or (prefix and prefix not in kinds):
-        raise missing
+        raise wrong_kind(fragment, kinds) or missing
     if prefix and len(digits) == DIGITS:
         return fragment
 

@@ -28,6 +28,7 @@ class Advice(StrEnum):
     FIND_RUNS = "Call list to find runs.", "`turnlog runs` lists the runs."
     FIND_SESSIONS = "The operation `list` shows the sessions.", "`turnlog agents ls` shows the sessions."
     SEE_RUN = "For the run, call get with id", "For the run: turnlog show"
+    FIND_FROM = "To find the right one, call get with id", "To find the right one: turnlog show"
     DESCRIBE = "`describe`", "`turnlog agents describe`"
     ADD_WORKSPACE = "Start turnlog with `--workspace DIR`", "Give a folder, as in `--workspace .`"
     REPEAT = "Repeat this call", "Repeat this command"

@@ -3,8 +3,12 @@
 import hashlib
 import itertools
 import os
+from collections.abc import Collection
 from enum import StrEnum
 from functools import lru_cache
+
+from .advice import Advice, Argument
+from .errors import Code, TurnlogError, quoted
 
 DIGITS, SHORT_DIGITS = 28, 8
 
@@ -23,6 +27,33 @@ class Prefix(StrEnum):
     JOB = "job_"
     MACHINE = "mac_"
     LEASE = "lease_"
+
+
+NOUNS = {Prefix.RUN: "run", Prefix.SESSION: "session", Prefix.CALL: "tool call", Prefix.INTERACTION: "request"}
+"""The kinds of id that people and models are given."""
+
+
+class WrongKindOfId(TurnlogError):
+    """The kind of `not_found` in which the id may well exist, as something else."""
+
+
+def kind_of(typed: str) -> Prefix | None:
+    """By its prefix. `None` for a text that could be no id."""
+    plain = typed.isascii() and typed.isidentifier() and len(typed) < 80
+    return next((each for each in NOUNS if plain and typed.startswith(each)), None)
+
+
+def wrong_kind(
+    typed: str, wanted: Collection[Prefix], argument: str | None = None, advice: str = Advice.FIND_FROM
+) -> WrongKindOfId | None:
+    """The refusal of an id of another kind. It goes by the prefix alone, so it reveals nothing that is stored."""
+    prefix = kind_of(typed)
+    if prefix is None or prefix in wanted:
+        return None
+    kinds = " or ".join(f"a {NOUNS[each]} ({each}...)" for each in wanted)
+    needs = Argument(argument) if argument else "this"
+    fact = f"{quoted(typed)} is the id of a {NOUNS[prefix]}, but ", needs, f" needs that of {kinds}. "
+    return WrongKindOfId(Code.NOT_FOUND, *fact, advice, f" {typed}")
 
 
 def short(whole: str) -> str:

@@ -30,6 +30,11 @@ def relative_title(title: str, paths: Sequence[str]) -> str:
     return ", ".join(paths) if only_names else title
 
 
+def repeats(title: str, command: str | None) -> bool:
+    """Whether a request's title only says its command again, so that the command alone is shown."""
+    return bool(command and (title in command or title.endswith(command)))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -12,6 +12,7 @@ from ..history.query.replies.shapes import Description, OperationReply
 from ..history.query.replies.truncation import fit
 from ..history.reader import Reader
 from .admission.arguments import Operation, SessionArguments
+from .admission.lookups import check_ids
 from .catalog.describe import Overview
 from .operations.jobs import Jobs
 from .operations.steering import Steering
@@ -47,6 +48,7 @@ class Agents:
 
     async def perform_with_note(self, caller: Caller, args: SessionArguments) -> tuple[OperationReply, str | None]:
         """For a surface that words its own advice: also the news in the reply's `next`, without the tools' advice."""
+        check_ids(args)
         if caller.call_key and not caller.run_id:
             caller = replace(caller, run_id=self._supervisor.run_with_call(caller.call_key))
         if handler := self._with_notes.get(args.operation):

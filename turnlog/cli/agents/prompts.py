@@ -22,7 +22,7 @@ _DECISIONS = {
     **dict.fromkeys(("a", "always"), "allow_session"),
     **dict.fromkeys(("n", "no", "deny"), "deny"),
 }
-_PERMIT = "Allow? [y]es, [a]lways in this session, [n]o, or `n REASON`: "
+_PERMIT = "Allow? [y]es, [a]lways allow exactly this in the session, [n]o, or `n REASON`: "
 _ANSWER = "Your answer (Ctrl-D declines): "
 
 

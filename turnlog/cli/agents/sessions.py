@@ -91,7 +91,8 @@ def stop(typed: str, as_json: bool) -> None:
 def respond(typed: str, decision: str, message: str | None, pattern: str | None, as_json: bool) -> None:
     """Answer a waiting run's request.
 
-    ID is the request's, or that of a run or session with only one. allow_session also allows the same again.
+    ID is the request's, or that of a run or session with only one. allow is for this once. With allow_session, the
+    session does not ask about this exact command, or these files, again.
 
     \b
     Examples:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import TYPE_CHECKING
 
-from turnlog.model.text import counted, duration, money, tokens, without_colour
+from turnlog.model.text import counted, duration, money, repeats, tokens, without_colour
 
 from ..ids import short
 from . import tables
@@ -63,7 +63,7 @@ def outcome_lines(run: "RunView") -> Iterator[Line]:
     for warning in receipt.get("warnings", []):
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):
-        again = f" Try again at {error['retryAt']}." if "retryAt" in error and "nextRunId" not in run else ""
+        again = f" The limit ends at {error['retryAt']}." if "retryAt" in error and "nextRunId" not in run else ""
         yield f"Error ({error['code']}): {plain(error['message'])}{again}", "bad"
 
 
@@ -78,7 +78,7 @@ def request_lines(request: "InteractionView") -> Iterator[Line]:
     asks = "The agent asks" if request["kind"] == "question" else "The agent asks for permission"
     yield f"{asks} ({short(request['id'])}):", "alert"
     command = request.get("command")
-    if request["title"] != command:
+    if not repeats(request["title"], command):
         yield indented(request["title"]), "bold"
     if command:
         yield "  $ " + indented(command, "    ")[4:], "bold"
@@ -211,7 +211,7 @@ def _print_session(reply: "GetReply", zone: tzinfo) -> None:
             "Updated": _moment(session["updatedAt"], zone),
             **_usage_fields(session.get("usage") or {}),
             "Revision": str(session["revision"]),
-            "Goes on from": session.get("activeRunId"),
+            "Next turn follows": session.get("activeRunId"),
             "In its own CLI": session.get("resumeCommand"),
         }.items()
     )

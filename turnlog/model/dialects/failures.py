@@ -9,7 +9,10 @@ from ..errors import Code, Failure
 _SAID_CHARS = 600
 _BLOCKED = "A hook of the CLI blocked the prompt, so the agent never got it."
 _LIMITED = "The CLI has reached a rate or usage limit."
-_RESUME_LATER = "Resume later."
+_UNTIL_KNOWN = "Resume once it has ended, or now with another agent."
+_UNTIL_UNKNOWN = "Its end is not known: resume after a wait, or now with another agent."
+_BEGUN = "Work had begun, so do not repeat the prompt."
+_SAID = re.compile(r"It said: |It gave no reason\.|\Z")
 _STATUS = re.compile(r"(?:^|\b(?:status|code|error|http)\b\W{0,3})([45]\d\d)\b", re.IGNORECASE)
 _AUTH = re.compile(
     r"unauthori[sz]ed|unauthenticated|authenticat\w+.(?:required|failed|error)|failed to authenticate|not logged in"
@@ -53,10 +56,11 @@ def model_failure(
     code: Code | None = None,
     now: int | None = None,
     retry_at: int | None = None,
+    passing: bool = False,
 ) -> Failure:
     """The failure for what a CLI said of its model. `code` is for a CLI that has named the kind itself.
 
-    Given `now`, a wait that the words name becomes `retry_at`.
+    Given `now`, a wait that the words name becomes `retry_at`. `passing`: the CLI says that a retry may work.
     """
     said = said.strip()[: 8 * _SAID_CHARS]
     code = code or failure_code(said, status)
@@ -68,13 +72,27 @@ def model_failure(
     if code is Code.PROVIDER_RATE_LIMITED:
         if retry_at is None and now is not None:
             retry_at = retry_time(said, now)
-        return Failure(code, f"{_LIMITED} {_RESUME_LATER} {words}", True, retry_at)
+        return Failure(code, f"{_LIMITED} {_UNTIL_KNOWN if retry_at else _UNTIL_UNKNOWN} {words}", True, retry_at)
+    if passing:
+        return Failure(code, f"The CLI could not finish the turn, but a retry may work: resume. {words}", True)
     return Failure(code, f"The CLI could not finish the turn. {words}")
+
+
+def _parted(failure: Failure) -> tuple[str, str]:
+    """turnlog's own words, and what the CLI said."""
+    at = next(_SAID.finditer(failure.message)).start()
+    return failure.message[:at].rstrip(), failure.message[at:]
+
+
+def after_work(failure: Failure) -> Failure:
+    """A failure that would be retryable, of a turn whose tools would run again. It says why it is not."""
+    ours, said = _parted(failure)
+    return replace(failure, message=f"{ours} {_BEGUN} {said}".rstrip(), retryable=False)
 
 
 def continued(limit: Failure) -> Failure:
     """A usage limit's failure, once turnlog itself goes on with the task."""
-    message = limit.message.replace(_RESUME_LATER, "Another turn goes on with the task.", 1)
+    message = f"{_LIMITED} Another turn goes on with the task. {_parted(limit)[1]}".rstrip()
     return replace(limit, message=message, retryable=False)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.auth.pages import PAGE_HEADERS
 from turnlog.model import limits
-from turnlog.model.text import counted, duration, money, relative_title, share_of, size
+from turnlog.model.text import counted, duration, money, relative_title, repeats, share_of, size
 
 from . import wording
 
@@ -55,6 +55,7 @@ def _templates() -> "Environment":
         *(
             counted,
             relative_title,
+            repeats,
             wording.worded,
             duration,
             money,

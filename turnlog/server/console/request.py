@@ -26,6 +26,7 @@ from turnlog.capabilities.subagents.catalog.offers import Offers, offers_for
 from turnlog.model.access import Caller
 from turnlog.model.clock import MINUTE
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix, WrongKindOfId, wrong_kind
 from turnlog.model.limits import MAX_REPLY_CHARS
 from turnlog.model.records import Json
 from turnlog.server.http.app import Web
@@ -33,6 +34,7 @@ from turnlog.server.http.app import Web
 from .rendering import HEADERS, render
 from .wording import Times, runs_named_by, title_of
 
+_KIND_OF_PATH = {"runs": Prefix.RUN, "sessions": Prefix.SESSION, "calls": Prefix.CALL}
 CONSOLE = Caller("console", "console", sees_tracebacks=True)
 
 _NOTICE_COOKIE = "turnlog_notice"
@@ -78,10 +80,14 @@ class ConsoleRequest:
     def subject_id(self) -> str:
         """The id in the path, which must be of the kind that the path names."""
         subject: str = self.http.path_params["id"]
-        prefix = {"runs": "run_", "sessions": "ses_", "calls": "call_"}[self.http.scope["path"].split("/")[1]]
+        prefix = _KIND_OF_PATH[self.http.scope["path"].split("/")[1]]
         if not (subject.startswith(prefix) and subject.isascii() and subject.isidentifier() and len(subject) < 100):
-            raise TurnlogError(Code.NOT_FOUND, f"{quoted(subject)} is no id.")
+            raise wrong_kind(subject, (prefix,)) or TurnlogError(Code.NOT_FOUND, f"{quoted(subject)} is no id.")
         return subject
+
+    @property
+    def has_wrong_kind_of_id(self) -> bool:
+        return isinstance(self.refusal, WrongKindOfId)
 
     @property
     def times(self) -> Times:
@@ -119,7 +125,8 @@ class ConsoleRequest:
         runtime = self.web.runtime
         if not runtime.delegates:
             return None
-        return await to_thread.run_sync(offers_for, session_id, runtime.catalog, runtime.store)
+        why_gone = partial(runtime.files.why_gone, CONSOLE.owner)
+        return await to_thread.run_sync(offers_for, session_id, runtime.catalog, runtime.store, why_gone)
 
     async def titles(self, runs: Iterable[RunRowView]) -> dict[str, str]:
         """By id, those of the runs that these wait for, or that their errors name."""

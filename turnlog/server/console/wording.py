@@ -26,6 +26,7 @@ _ADVICE = {
     Advice.FIND_RUNS: "It may have been deleted.",
     Advice.FIND_SESSIONS: "It may have been deleted.",
     Advice.SEE_RUN: "See",
+    Advice.FIND_FROM: "See",
     Advice.DESCRIBE: "Status",
     Advice.WHOLE_CURSOR: "Go back to the first page.",
 }
@@ -34,6 +35,7 @@ _HINTS = {
     AS_PREFIXES: "None has these as whole words, but some have words that begin so.",
     NO_WORDS[Match.PREFIX]: "A search finds what has every word, or a word that begins so. "
     "A word of under three letters must be whole.",
+    Advice.FIND_FROM: _ADVICE[Advice.FIND_FROM],
     **dict.fromkeys((*INCOMPLETE, MORE), ""),
 }
 

@@ -40,7 +40,10 @@ _EXAMPLES: dict[str, object] = {
     "allow": ["pytest *"],
     "copy": [".env"],
     "setup": ["uv", "sync"],
+    "on_limit": ["codex", "wait"],
     "checks": {"tests": "pytest -q", "lint": "ruff check"},
+    "remote": "origin",
+    "pull_request": "gh pr create --head $TURNLOG_BRANCH --base $TURNLOG_BASE --title $TURNLOG_TITLE --body-file -",
     "command": ["/opt/claude/bin/claude"],
     "env": {"NAME": "value"},
     "pass_env": ["ANTHROPIC_API_KEY"],
@@ -136,9 +139,12 @@ def add_workspaces(settings: Settings, max_access: Access) -> list[Workspace]:
         text += (tables if text.endswith("\n") else f"\n{tables}").replace("\n", newline)
         tomllib.loads(text.removeprefix("\ufeff"))
     except ValueError:
+        entries = ", ".join(
+            f"{_key(each.name)} = {toml({'path': each.path, 'max_access': max_access})}" for each in added
+        )
         message = (
-            f"No table can be added to {path}, as when it has `workspaces = {{ ... }}` or is not UTF-8. "
-            "Give each workspace a [workspaces.NAME] header, or add this one by hand."
+            f"Nothing was added: {path} has its workspaces in one `workspaces = {{ ... }}`, which turnlog does not "
+            f"edit. Put this inside those braces by hand, with a comma between entries: {entries}"
         )
         raise TurnlogError(Code.CONFLICT, message) from None
     _write(path, text, replace=True)

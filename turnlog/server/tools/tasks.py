@@ -28,6 +28,7 @@ from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError, quoted
 from turnlog.model.records import AskKind, Decision, Interaction, Json
 from turnlog.model.states import RunStatus, is_live
+from turnlog.model.text import repeats
 
 from ..wiring.runtime import Runtime
 from .base import Identify, Request, Tool, success
@@ -117,7 +118,7 @@ class State:
 def form_of(interaction: Interaction) -> Json:
     """A request as an elicitation form. Its command and paths are never cut, since they are what gets allowed."""
     ask = interaction.ask
-    lines = [ask.title, ask.command if ask.command != ask.title else None, *ask.paths]
+    lines = [None if repeats(ask.title, ask.command) else ask.title, ask.command, *ask.paths]
     for text in filter(None, (ask.detail, ask.diff)):
         rest = f"\n[Cut here. `turnlog show {interaction.id}` has all of it.]" if len(text) > _DETAIL_CHARS else ""
         lines.append(text[:_DETAIL_CHARS] + rest)
@@ -125,7 +126,9 @@ def form_of(interaction: Interaction) -> Json:
         hint = f"Such as: {', '.join(ask.options)}" if ask.options else "In your own words."
         fields: Json = {"message": {"type": "string", "title": "Answer", "description": hint, "minLength": 1}}
     else:
-        hint = "allow_session also allows the same again in this session."
+        what = "this exact command" if ask.command else "these files" if ask.paths else "this very call"
+        hint = f"allow is for this once. With allow_session, the session does not ask about {what} again."
+        hint = "allow and allow_session both accept this plan, and no later one." if ask.kind is AskKind.PLAN else hint
         fields = {
             "decision": {"type": "string", "title": "Decision", "description": hint, "enum": list(Decision)},
             "message": {"type": "string", "title": "Reason"},

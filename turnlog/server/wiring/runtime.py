@@ -56,6 +56,7 @@ class Runtime:
     redactor: Redactor
     signals: Signals
     catalog: Catalog
+    files: Files
     reader: Reader
     file_reader: FileReader
     writer: Writer
@@ -156,6 +157,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
                 redactor=redactor,
                 signals=signals,
                 catalog=catalog,
+                files=files,
                 reader=reader,
                 file_reader=FileReader(queries, catalog, inspector),
                 writer=writer,

@@ -110,7 +110,7 @@ async def test_bad_requests_are_refused_with_their_cause(host):
     first = await host.start("SAY done")
     task = {"target": "standin", "prompt": "SAY never"}
     for arguments, code, named in [
-        ({"dependsOn": first["sessionId"]}, "not_found", "`dependsOn` takes the ids of runs"),
+        ({"dependsOn": first["sessionId"]}, "not_found", "a session, but `dependsOn` needs that of a run"),
         ({"onLimit": ["wiat"]}, "not_found", "`onLimit` takes targets and wait"),
     ]:
         error = await host.refusal("start", **task, **arguments)

@@ -5,7 +5,7 @@ from typing import Any, cast
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import Prefix
+from turnlog.model.ids import Prefix, wrong_kind
 from turnlog.model.queries import CallFilter, CallRow, GroupBy, RunDetail, RunFilter, Window
 from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind, Trigger
 from turnlog.model.states import CallStatus, RunStatus
@@ -162,6 +162,9 @@ def _get_call(sources: Sources, caller: Caller, call_id: str, max_chars: int, ma
 def _get_several(sources: Sources, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
     """A session stands for its live or last run. A wait ends once any of them has ended or needs an answer."""
     ids = tuple(dict.fromkeys(arguments.ids))
+    for name in ids:
+        if refusal := wrong_kind(name, (Prefix.RUN, Prefix.SESSION), "ids", sources.hints.find_from()):
+            raise refusal
     cursors = Cursors(caller.owner, " ".join(ids))
     start = cursors.read_number(arguments.cursor)
     sessions = {name: sources.session(caller, name) for name in ids if name.startswith(Prefix.SESSION)}
@@ -210,7 +213,8 @@ def _get_session(
     window = Window(limit=limits.MAX_PAGE_ROWS + 1, after=cursors.read(arguments.cursor))
     runs = [row.run for row in sources.rows.list_runs(caller.owner, RunFilter(session_id=session_id), window).rows]
     shown = runs[: min(limits.MAX_PAGE_ROWS, arguments.max_chars // _CALL_CHARS)]
-    hint = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
+    about_runs = sources.hints.runs([live] if live else runs[:1], sources.store.now()) if runs else None
+    hint = joined(sources.hints.session(session), about_runs)
     rows = [sources.with_location(views.row_view(run, prices=sources.prices), run) for run in shown]
     reply = fit_page(
         views.present(GetReply(session=_with_usage(sources, caller, session), next=hint, runs=rows)),

@@ -22,6 +22,11 @@ _MOST_IN_A_QUERY = 3
 """Each short one may cost a scan of all ids."""
 
 
+def is_short(typed: str) -> bool:
+    found = _ID.fullmatch(typed)
+    return found is not None and len(found[2]) < DIGITS
+
+
 def whole_id(sources: Sources, caller: Caller, typed: str) -> str:
     """The one id that ends so, of those that the caller may see. With none, what was typed."""
     if not (found := _ID.fullmatch(typed.lower())):

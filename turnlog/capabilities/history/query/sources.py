@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import Prefix, wrong_kind
 from turnlog.model.queries import CallFilter, CallRow, Window
 from turnlog.model.records import Interaction, Run, Session
 from turnlog.model.spending.prices import Prices
@@ -78,6 +79,8 @@ class Sources:
         return run
 
     def run(self, caller: Caller, run_id: str) -> Run:
+        if refusal := wrong_kind(run_id, (Prefix.RUN,), advice=self.hints.find_from()):
+            raise refusal
         return self.visible(caller, run_id, self.rows.get_run(caller.owner, run_id))
 
     def session(self, caller: Caller, session_id: str) -> Session:

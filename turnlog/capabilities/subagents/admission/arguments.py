@@ -154,7 +154,9 @@ class SessionArguments(Arguments):
     max_cost_usd: float | None = Field(None, gt=0, description="Stop past this cost.")
     result_schema: Schema = Field(None, description="A JSON Schema for the answer, which becomes resultJson.")
     interaction_id: Text | None = Field(None, description="From the run's `pending`.")
-    decision: Decision | None = Field(None, description="allow_session also allows the same again in this session.")
+    decision: Decision | None = Field(
+        None, description="allow: once. allow_session: this exact command or file, all session."
+    )
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
         None, description="A commit's, or respond's reason or answer."
     )

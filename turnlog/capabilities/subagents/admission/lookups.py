@@ -3,14 +3,39 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from turnlog.model.advice import Advice
+from pydantic.alias_generators import to_camel
+
+from turnlog.capabilities.history.query.ids import is_short
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.ids import NOUNS, Prefix, kind_of, wrong_kind
 from turnlog.model.records import Run, Session
 from turnlog.storage.contract import Store
 
 from .arguments import SessionArguments
 
 Result = TypeVar("Result")
+
+_KINDS_OF_IDS = {
+    **dict.fromkeys(("session_id", "from_session_id"), Prefix.SESSION),
+    **dict.fromkeys(("run_id", "parent_run_id", "depends_on"), Prefix.RUN),
+    "interaction_id": Prefix.INTERACTION,
+}
+
+
+def check_ids(args: SessionArguments) -> None:
+    """An id that is of another kind, or short, is refused as that, and not as one that does not exist."""
+    for name, kind in _KINDS_OF_IDS.items():
+        given = getattr(args, name) or ()
+        for typed in [given] if isinstance(given, str) else given:
+            if refusal := wrong_kind(typed, (kind,), to_camel(name)):
+                raise refusal
+            if is_short(typed):
+                why = f"{quoted(typed)} is a short id, but ", Argument(to_camel(name)), " needs a whole one. "
+                raise TurnlogError(Code.NOT_FOUND, *why, Advice.FIND_FROM, f" {typed}")
+    if args.expected_diff and (prefix := kind_of(args.expected_diff)):
+        why = f"{quoted(args.expected_diff)} is the id of a {NOUNS[prefix]}, but ", Argument("expectedDiff"), " needs "
+        raise TurnlogError(Code.CONFLICT, *why, "the diffId that comes with a session's diff. Nothing was done.")
 
 
 def find_session(store: Store, owner: str, session_id: str) -> Session:
@@ -25,7 +50,7 @@ def session_of(store: Store, owner: str, run: Run, args: SessionArguments) -> Se
             Code.UNSUPPORTED, f"{run.id} is no agent's turn, so `{args.operation}` does not apply to it."
         )
     if args.session_id not in (None, run.session_id):
-        raise TurnlogError(Code.INVALID_REQUEST, "That belongs to another session. Leave `sessionId` out.")
+        raise TurnlogError(Code.INVALID_REQUEST, f"{run.id} belongs to another session than `sessionId`. Check both.")
     return find_session(store, owner, run.session_id)
 
 

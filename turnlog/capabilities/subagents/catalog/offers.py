@@ -3,6 +3,7 @@
 Another machine is not asked, so whatever is in doubt is offered.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,22 +19,31 @@ from .targets import Catalog, may_be_in_git, places_on
 class Offers:
     why_no_folder: str | None = None
     """Why it can be neither followed up nor reviewed, and its files cannot be read."""
+    changes_files: bool = True
+    """Whether its work can be reverted, applied, committed or published at all."""
     commits: bool = True
     publishes: bool = False
 
 
-def offers_for(session_id: str, catalog: Catalog, store: Store) -> Offers:
+def offers_for(session_id: str, catalog: Catalog, store: Store, why_gone: Callable[[Session], str | None]) -> Offers:
+    """`why_gone` looks for the folder of one of this machine's sessions."""
     if (session := store.get_session(LOCAL_OWNER, session_id)) is None:
         return Offers()
     if session.guest_of:
         host = store.get_session(LOCAL_OWNER, session.guest_of)
         if not (host and (host.worktree or host.live_run_id)):
-            return Offers(why_no_folder="It worked in another session's worktree, which is gone.")
+            return Offers(why_no_folder="It worked in another session's worktree, which is gone.", changes_files=False)
+    gone = why_gone(session) if session.machine_id == catalog.machine_id else None
     try:
         place = catalog.place_of(session)
     except TurnlogError as error:
-        outside = error.code is Code.FORBIDDEN and not _may_have_moved(session, catalog)
-        return Offers(why_no_folder=error.message if outside else None)
+        if error.code is Code.NOT_FOUND:  # its machine is not known
+            return Offers(why_no_folder=error.message, changes_files=False)
+        return Offers(
+            why_no_folder=gone if _may_have_moved(session, catalog) else error.message, changes_files=not gone
+        )
+    if gone:
+        return Offers(why_no_folder=gone, changes_files=False)
     if session.machine_id == catalog.machine_id:
         commits = may_be_in_git(Path(session.folder or ""))
     else:

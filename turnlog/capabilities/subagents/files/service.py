@@ -149,6 +149,16 @@ class Files:
         record = self._worktrees.existing(session)
         return record.root / record.prefix
 
+    def why_gone(self, owner: str, session: Session) -> str | None:
+        """Why the session has no folder to work in. One that only has to follow its workspace has one."""
+        if moves.new_folder(session, self._workspaces(), self._state):
+            return None
+        try:
+            (self.folder_of if session.worktree else self.own_folder)(owner, session)
+        except TurnlogError as error:
+            return error.message
+        return None
+
     async def prepare(
         self,
         owner: str,

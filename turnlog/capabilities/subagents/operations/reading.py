@@ -99,7 +99,7 @@ class FileReader:
         session = None
         if args.id:
             if not (session_id := self._queries.whole_id(caller, args.id)).startswith(Prefix.SESSION):
-                why = " shows a folder as it is now, so it needs the id of a session."
+                why = " shows a folder as it is now, so it needs the id of a session. A run gives its `sessionId`."
                 raise TurnlogError(Code.INVALID_REQUEST, Argument("file"), why)
             session = find_session(store, caller.owner, session_id)
             permissions.require_sight_of(session)

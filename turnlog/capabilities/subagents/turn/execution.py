@@ -18,6 +18,7 @@ from turnlog.capabilities.history.record.writer import Writer
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.clock import SteadyClock, wall_clock
+from turnlog.model.dialects.failures import after_work
 from turnlog.model.errors import BUG, Code, Failure, TurnlogError
 from turnlog.model.events import CANCELLED, Answered, Asked, Called, Decided, Event, Logged, Outcome, Reported, Said
 from turnlog.model.machines import Quota
@@ -363,7 +364,7 @@ class Execution:
     async def _publish(self, outcome: Outcome) -> None:
         recorder = self._recorder
         if outcome.error and outcome.error.retryable and self._sent and recorder.call_count:
-            outcome = Outcome.failed(replace(outcome.error, retryable=False))  # its tools would run again
+            outcome = Outcome.failed(after_work(outcome.error))
         changes = Changes(files=())
         if self._snapshot:
             changes = await anyio.to_thread.run_sync(self._files.close, self._run, self._timeline)

@@ -36,6 +36,7 @@ async def show(request: ConsoleRequest) -> Response:
         delegated=(await request.list_runs(callerRunId=run_id, limit=1))["total"],
         titles=await request.titles([whole["run"]]),
         around=await read(Queries.surroundings, CONSOLE, run_id),
+        offers=await request.offers(whole["session"]["id"]) if whole["session"] else None,
         follow_up=await prompts.follow_up(request, whole["session"]) if whole["session"] else None,
     )
 

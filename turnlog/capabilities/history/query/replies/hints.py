@@ -8,7 +8,7 @@ from turnlog.model.advice import Advice
 from turnlog.model.clock import MINUTE, rfc3339
 from turnlog.model.errors import Code
 from turnlog.model.queries import RunDetail
-from turnlog.model.records import AskKind, Run, ToolCall, Trigger, Verdict
+from turnlog.model.records import AskKind, Run, Session, ToolCall, Trigger, Verdict
 from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
@@ -18,6 +18,7 @@ INCOMPLETE = (UNSTORED_ENDS, NOT_INDEXED)
 MORE = "For more, repeat this call with nextCursor as cursor."
 
 _SESSION_TOOL = "subagent.session"
+_IDLE = "Nothing is running: activeRunId is only the turn that the next one would follow."
 
 
 class _JoinedHint(str):
@@ -97,6 +98,10 @@ class Hints:
             None if waiting or going else f"Call {self.prefix}get with {read}.",
         )
 
+    def session(self, session: Session) -> str | None:
+        """`activeRunId` is a released name, which reads as if that run were live."""
+        return _IDLE if session.active_run_id and not session.live_run_id else None
+
     def needs_answer(self, run_id: str) -> str:
         return f"It needs an answer: call {self.prefix}get with id {run_id} to see the question."
 
@@ -109,6 +114,9 @@ class Hints:
     def find_runs(self) -> str:
         """Only a plugin's tools have a prefix, and no other surface shows their errors."""
         return f"Call {self.prefix}list to find runs." if self.prefix else Advice.FIND_RUNS
+
+    def find_from(self) -> str:
+        return f"To find the right one, call {self.prefix}get with id" if self.prefix else Advice.FIND_FROM
 
     def _waiting(self, detail: RunDetail) -> str:
         asking = next((each for each in detail.interactions if not each.answer), None)
@@ -127,12 +135,14 @@ class Hints:
         resume = f"{_SESSION_TOOL} with operation resume and sessionId {run.session_id}"
         if error and error.retry_at:
             return f"Wait until {rfc3339(error.retry_at)}, then call {resume}; or name another target now."
+        if error and error.code is Code.PROVIDER_RATE_LIMITED:
+            return f"Wait, then call {resume}; or name another target now. With onLimit, turnlog does either for you."
         if error and error.code in (Code.INTERRUPTED, Code.TIMEOUT):
             if run.dispatched_at is None:
                 return f"The agent never got this prompt. To send it again, call {resume}."
             return f"Some of the work may be done: read the receipt, then call {resume}. Do not just repeat the prompt."
         if error:
-            return f"Do what the error says, then call {resume}."
+            return f"See to what the error names, then call {resume}."
         if run.verdict is Verdict.FAILED:
             return f"To have it fixed, call {resume}, with fixRounds."
         changed = detail.receipt and any(not file.not_by_agent for file in detail.receipt.files or ())

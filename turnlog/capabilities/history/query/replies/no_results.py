@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from turnlog.model import search
 from turnlog.model.errors import Code, TurnlogError, nearest, quoted
 from turnlog.model.filters import ANY_OF, CALL_FILTERS, Match, given
+from turnlog.model.ids import wrong_kind
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, ToolCall
 
@@ -67,6 +70,10 @@ def why_no_sessions(sources: Sources, owner: str, where: SessionFilter) -> str |
 
 
 def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> str | None:
+    for name, each, value in given(where):
+        if each.id_of and (refusal := wrong_kind(value, (each.id_of,), to_camel(name), sources.hints.find_from())):
+            *fact, advice, typed = refusal.phrases
+            return joined("".join(fact).strip(), advice, typed.strip())
     hint = None
     if where.session_id and not sources.store.get_session(owner, where.session_id):
         hint = f"There is no session {quoted(where.session_id, 40)}: the id is wrong, or it was deleted."

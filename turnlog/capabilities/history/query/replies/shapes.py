@@ -164,6 +164,7 @@ class SessionView(Cuttable, total=False):
     id: Required[str]
     status: Required[str]
     revision: Required[int]
+    liveRunId: str | None
     activeRunId: str | None
     lastRunStatus: str | None
     verdict: str | None

@@ -250,6 +250,7 @@ def session_view(
             id=session.id,
             status="running" if session.live_run_id else "idle",
             revision=session.revision,
+            liveRunId=session.live_run_id,
             activeRunId=session.active_run_id,
             lastRunStatus=session.last_run_status.value if session.last_run_status else None,
             verdict=last.verdict.value if last and last.verdict else None,

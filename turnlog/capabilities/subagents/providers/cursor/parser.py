@@ -65,7 +65,8 @@ class CursorParser(AcpParser):
         if not (said := self._held.strip()):
             return None
         code = next((code for demand, code in _DEMANDS.items() if demand in said), None)
-        return model_failure(said, login=CURSOR.login, code=code, now=wall_clock())
+        passing = said.startswith("Error: RetriableError")
+        return model_failure(said, login=CURSOR.login, code=code, now=wall_clock(), passing=passing)
 
     def close(self) -> Iterator[Event]:
         if self._held:
