@@ -5,10 +5,17 @@ import subprocess
 from contextlib import asynccontextmanager
 from html import unescape
 from html.parser import HTMLParser
+from unittest import mock
 
 from tests.support import stores, web
 from turnlog.capabilities.history.query.arguments import GetArguments
+from turnlog.capabilities.subagents.catalog.offers import Offers
 from turnlog.server.console.request import CONSOLE
+
+
+def with_every_button():
+    """Made-up sessions have neither a machine nor a folder, so their pages would offer next to nothing."""
+    return mock.patch("turnlog.server.console.request.offers_for", return_value=Offers())
 
 
 @asynccontextmanager

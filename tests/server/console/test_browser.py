@@ -6,7 +6,17 @@ import pytest
 from playwright.async_api import expect
 
 from tests.server.console import showcase
-from tests.server.console.owner import enter, holding, make_repository, press, serving, settled, start, visit
+from tests.server.console.owner import (
+    enter,
+    holding,
+    make_repository,
+    press,
+    serving,
+    settled,
+    start,
+    visit,
+    with_every_button,
+)
 from tests.support import stores, web
 from tests.support.agents import ROOT
 from tests.support.browser import DESKTOP, PATIENCE_MS, PHONE
@@ -92,9 +102,10 @@ async def test_every_page_is_accessible_and_fits(server, open_page, viewport, sc
     await check(page)
     paths = showcase.pages(showcase.fill(server.store))
     wall = holding(server, Ask(kind=AskKind.PERMISSION, title="W" * 300, command="x" * 300), run={"title": "W" * 80})
-    for path in (*paths.values(), f"/runs/{wall.id}"):
-        await page.goto(server.url + path)
-        await check(page)
+    with with_every_button():
+        for path in (*paths.values(), f"/runs/{wall.id}"):
+            await page.goto(server.url + path)
+            await check(page)
 
 
 async def test_it_works_without_javascript(server, home, open_page):

@@ -143,6 +143,19 @@ def test_a_question_is_a_form_with_one_free_answer():
     assert answer_in(filled, question) == {"decision": "allow", "message": "green"}
 
 
+def test_a_form_shows_a_command_once_and_says_what_allow_session_covers():
+    def form(**fields):
+        ask = Ask(kind=AskKind.PERMISSION, **fields)
+        params = form_of(Interaction(id="int_1", run_id="run_1", ask=ask, created_at=0))["params"]
+        return params["message"].splitlines()[1:], params["requestedSchema"]["properties"]["decision"]["description"]
+
+    for title in ("pytest -q", "Run pytest -q", "pytest"):
+        lines, hint = form(title=title, command="pytest -q")
+        assert lines == ["pytest -q"] and "this exact command" in hint
+    assert form(title="Run the tests", command="pytest -q")[0] == ["Run the tests", "pytest -q"]
+    assert "these files" in form(title="Edit", paths=("/a.py",))[1]
+
+
 async def test_without_forms_the_task_ends_at_a_request_and_respond_makes_the_next(server, home):
     host = TaskHost(server)
     first = await host.start(f"WRITE note.txt allowed by policy\nASK touch made\nWAIT {home.root}/go")

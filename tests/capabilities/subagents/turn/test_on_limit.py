@@ -45,6 +45,20 @@ async def following(host, run):
     return (await host.call("get", id=run["nextRunId"]))["run"]
 
 
+async def test_a_limit_says_whether_its_end_is_known_and_why_it_is_not_retryable(home, host):
+    untimed = await host.session("start", target="standin", prompt="RUN true\nFAIL 429")
+    error = untimed["run"]["error"]
+    assert (error["retryable"], "retryAt" in error) == (False, False)
+    assert "Its end is not known" in error["message"] and "onLimit" in untimed["next"]
+    assert "Work had begun, so do not repeat the prompt. It said: scripted failure 429" in error["message"]
+
+    limit(home, "second", says="Try again in 5 minutes")
+    timed = await host.session("start", target="second", prompt="SAY hi")
+    error = timed["run"]["error"]
+    assert error["retryable"] and f"Wait until {error['retryAt']}" in timed["next"]
+    assert "Resume once it has ended" in error["message"] and "begun" not in error["message"]
+
+
 async def test_an_agent_that_takes_over_gets_the_whole_task_and_no_secret_stays(home, host):
     limit(home, "standin", "second")
     task = f"Use {SECRET}. {'word ' * 30_000}\nSAY done"

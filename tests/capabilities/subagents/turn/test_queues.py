@@ -106,6 +106,16 @@ async def test_an_unstarted_turn_makes_no_revert_busy_but_keeps_its_session(home
     assert home.prompts()[-1] == "SAY again"
 
 
+async def test_a_session_tells_the_run_that_is_live_from_the_one_that_a_resume_follows(host):
+    first = await host.start("SAY done")
+    idle = await host.call("get", id=first["sessionId"])
+    assert (idle["session"]["activeRunId"], "liveRunId" in idle["session"]) == (first["id"], False)
+    assert "Nothing is running: activeRunId" in idle["next"]
+    second = await host.resume(first, "ASK touch made")
+    live = await host.call("get", id=first["sessionId"])
+    assert live["session"]["liveRunId"] == second["id"] and "Nothing is running" not in live["next"]
+
+
 async def test_bad_requests_are_refused_with_their_cause(host):
     first = await host.start("SAY done")
     task = {"target": "standin", "prompt": "SAY never"}

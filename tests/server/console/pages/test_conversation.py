@@ -1,16 +1,18 @@
 """A session's page as a conversation, its forms and its diffs, without JavaScript."""
 
 import re
+import shutil
 
 import pytest
 
 from tests.capabilities.history.importers.history import History
 from tests.capabilities.history.importers.logs import SAMPLES
 from tests.capabilities.subagents.files.publishing.project import URL, Project
-from tests.server.console.owner import Page, make_repository, press, serving, settled, start, visit
+from tests.server.console.owner import Page, make_repository, press, serving, settled, start, visit, with_every_button
 from tests.support import stores
 from turnlog.capabilities.history.query.texts.diff_pages import DiffLine, FileDiff
 from turnlog.model.limits import KIB, MCP_REQUEST_BYTES
+from turnlog.model.records import Change, FileChange, Receipt
 from turnlog.server.console.highlighting import highlighted
 
 
@@ -113,8 +115,9 @@ async def test_a_form_goes_to_the_agent_that_it_names_and_branches_are_a_switch(
 async def test_an_imported_subagent_is_read_apart_and_is_no_branch(server):
     history = History(server.store, None)
     history.read(SAMPLES / "claude-hooks.jsonl")
-    page = await visit(server, f"/sessions/{history.sessions()[0].id}")
-    inner = await visit(server, page.all(r'Its subagent: <a href="(.*?)"')[0])
+    with with_every_button():
+        page = await visit(server, f"/sessions/{history.sessions()[0].id}")
+        inner = await visit(server, page.all(r'Its subagent: <a href="(.*?)"')[0])
     assert inner.ids("run_") == [inner.run_id] and "parentRunId" not in inner.form("resume")
     assert not re.search("branches|Branch from", inner.text) and "branches" not in page.text
     assert (await visit(server, inner.all(r'href="([^"]*)">this turn')[0])).ids("run_") == page.ids("run_")
@@ -214,6 +217,34 @@ async def test_what_could_only_be_refused_is_not_offered(server, home):
     assert operations(page) == ["delete"] and "lies in no workspace" in page.text
     assert not re.search("Follow up|Branch from|Browse its files|reviewed", page.text)
     assert operations(await visit(server, f"/runs/{imported.id}")) == []
+
+
+async def test_nothing_is_offered_that_needs_a_folder_or_a_machine_that_is_gone(server, home):
+    async def offered(run):
+        page = await conversation(server, run)
+        return operations(page), operations(await visit(server, f"/runs/{run['id']}")), page.text
+
+    make_repository(home)
+    isolated = await start(server, "WRITE a.txt one", isolation="worktree")
+    in_place = await start(server, "WRITE b.txt two")
+    assert (await offered(isolated))[:2] == (
+        ["revert", "apply", "commit", "discard", "resume", "delete"],
+        ["revert", "resume"],
+    )
+    shutil.rmtree(server.store.get_session(stores.OWNER, isolated["sessionId"]).worktree.path)
+    of_session, of_run, text = await offered(isolated)
+    assert (of_session, of_run) == (["discard", "delete"], []) and "removed outside turnlog" in text
+
+    home.shop.rename(away := home.root / "away")
+    of_session, of_run, text = await offered(in_place)
+    assert (of_session, of_run) == (["delete"], []) and f"{home.shop} is gone" in text
+    away.rename(home.shop)
+    assert (await offered(in_place))[0] == ["revert", "commit", "resume", "delete"]
+
+    run = stores.start_turn(server.store)
+    stores.finish(server.store, run.id, receipt=Receipt(files=(FileChange("a.py", Change.ADDED),)))
+    of_session, of_run, text = await offered({"id": run.id, "sessionId": run.session_id})
+    assert (of_session, of_run) == (["delete"], []) and "is not known here" in text
 
 
 async def test_sessions_with_the_same_task_stand_side_by_side(server, home):

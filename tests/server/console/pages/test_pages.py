@@ -169,10 +169,15 @@ async def test_plugin_and_imported_runs_offer_only_what_can_be_done(server):
     assert "place_order" in page.text
     assert page.all(r"<button[^>]*>(\w[^<]*)") == ["Log out", "Copy"]
 
-    turn = stores.add_turn(server.store)
+    turn = server.store.get_run(stores.OWNER, (await start(server, "SAY hi"))["id"])
     receipt = {"receipt": Receipt(files=(FileChange("a.py", Change.ADDED),))}
     imported = stores.add_run(
-        server.store, trigger="import", session_id=turn.session_id, parent_run_id=turn.id, end=receipt
+        server.store,
+        at=server.store.now(),
+        trigger="import",
+        session_id=turn.session_id,
+        parent_run_id=turn.id,
+        end=receipt,
     )
     page = await visit(server, f"/runs/{imported.id}")
     assert [form.get("operation") for form in page.forms] == [None, "resume"]

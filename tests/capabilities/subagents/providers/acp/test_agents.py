@@ -224,6 +224,7 @@ async def test_cursors_failures_are_told_from_its_answers(cursor):
         run = await cursor.start("SAY So far\n" + chunk(f"\n\n{said}"), "cursor")
         assert (run["status"], run["error"]["code"], run["result"]) == ("failed", code, "So far")
         assert said in run["error"]["message"]
+        assert run["error"]["retryable"] is (" RetriableError" in said or code == "provider_rate_limited")
     for before in ("So far.", "So far. ", "So far", 'It is "done"', "So far:\n"):
         run = await cursor.start(chunk(before) + "\n" + chunk("Upgrade your plan to continue"), "cursor")
         assert (run["status"], run["result"].strip()) == ("failed", before.strip())
