@@ -136,7 +136,7 @@ async def test_a_request_is_sealed_with_its_run_in_an_outage_and_searches_say_wh
     reads = [("list", {"query": "walrus"}), ("list", {"groupBy": "status"}), ("listToolCalls", {"query": "walrus"})]
 
     async def notes():
-        return ["outbox" in (await host.call(tool, **arguments)).get("next", "") for tool, arguments in reads]
+        return ["not stored" in (await host.call(tool, **arguments)).get("next", "") for tool, arguments in reads]
 
     with locked(home):
         assert (await host.session("stop", sessionId=run["sessionId"]))["run"]["status"] == "cancelled"

@@ -41,7 +41,7 @@ _FLAGS = {
     "resultSchema": "--result-schema",
 }
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, in the tools' own shapes.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, as the MCP tools reply.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 workspace_option = click.option(
     "--workspace", "workspaces", multiple=True, metavar="DIR", help="A folder that agents may work in. Repeatable."
@@ -49,7 +49,9 @@ workspace_option = click.option(
 database_option = click.option(
     "--database", metavar="URL", help="Another history, such as a plugin's: a database URL or a SQLite file."
 )
-owner_option = click.option("--owner", default=LOCAL_OWNER, show_default=True, help="Whose history, in a plugin's.")
+owner_option = click.option(
+    "--owner", default=LOCAL_OWNER, show_default=True, help="Which user's runs, in a plugin's history."
+)
 
 
 def harmless(text: str) -> str:

@@ -26,7 +26,7 @@ _REACH_LOOPBACK = ("127.0.0.1", "localhost", "0.0.0.0", "::")
 @click.command()
 @workspace_option
 @click.option("--host", metavar="HOST", help="The address to listen on.  [default: 127.0.0.1]")
-@click.option("--port", type=int, metavar="PORT", help="0 picks a free one.  [default: 7878]")
+@click.option("--port", type=int, metavar="PORT", help="The port. 0 picks a free one.  [default: 7878]")
 @click.option(
     "--public-url", metavar="URL", help="The https address at which hosts reach turnlog, as through a tunnel."
 )
@@ -135,7 +135,9 @@ def drain_server(settings: "Settings", *, wait: bool) -> None:
     from turnlog.server.setup import controlling
 
     if wait and run_above():
-        raise TurnlogError(Code.INVALID_REQUEST, "An agent cannot wait for this, since the server waits for its turn.")
+        raise TurnlogError(
+            Code.INVALID_REQUEST, "An agent cannot use --wait: the server waits for that agent's own turn."
+        )
     leases, live = controlling.drain(settings)
     click.echo(f"Draining: the server exits after {counted(live, 'live turn')}." if live else "The server is exiting.")
     if wait:

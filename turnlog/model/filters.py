@@ -61,8 +61,8 @@ class Filter(NamedTuple):
 # fmt: off
 _Names = tuple[str, ...]
 _Path = Annotated[str | None, Filter(
-    PATH, None, "--path PATH", "Only what touched this file or folder: of the workspace, or from here if it starts "
-    "with ./, ../ or /.",
+    PATH, None, "--path PATH", "Only what touched this file or folder. It is relative to the workspace, unless it "
+    "starts with ./, ../ or /.",
     "A touched file or folder, relative to the workspace.",
 )]
 _Match = Annotated[Match | None, Filter(
@@ -123,8 +123,8 @@ class RunFilter:
     )] = None
     needed_user: Annotated[bool | None, Filter(
         YES_NO, "needed_user", "--needed-user/--not-needed-user",
-        "Whether it asked something that policy did not answer.",
-        "Asked something that policy did not answer.",
+        "Whether it asked something that was left to the user.",
+        "Asked something that was left to the user.",
     )] = None
     since: _Since = None
     until: _Until = None
@@ -154,7 +154,7 @@ class CallFilter:
     workspace: Annotated[_Names, _WORKSPACE._replace(of_run=True)] = ()
     name: Annotated[_Names, Filter(
         ANY_OF, "name", "--name TOOL", "Only this tool's, by the CLI's own name, such as Bash.",
-        "The CLI's own, such as Bash.",
+        "Tool name, such as Bash.",
     )] = ()
     kind: Annotated[tuple[ToolKind, ...], Filter(
         ANY_OF, "kind", "-k --kind KIND", "Only of this kind", choices=ToolKind,

@@ -208,7 +208,7 @@ def check_job(job: Job, session: Session | None, unfinished: Job | None, live: S
     """A request to a server has no session."""
     if session is None:
         if unfinished:
-            raise TurnlogError(Code.BUSY, f"The server has a request to {unfinished.kind} to do first. Try again.")
+            raise TurnlogError(Code.BUSY, f"The server is still busy with an earlier {unfinished.kind}. Try again.")
         return
     check_no_job(session, unfinished)
     check_none_started(session, live)

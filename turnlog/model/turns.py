@@ -181,7 +181,7 @@ class JobKind(StrEnum):
     DRAIN = "drain"
 
 
-SERVER_GONE = Failure(Code.INTERRUPTED, "The server went before it could do this.")
+SERVER_GONE = Failure(Code.INTERRUPTED, "The server exited before it could do this.")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

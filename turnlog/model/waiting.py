@@ -144,7 +144,7 @@ def dependency_failure(ended: Run) -> Failure | None:
 
 def never_sent(cause_id: str, what_it_did: str) -> Failure:
     message = f"This prompt was never sent: it depended on {cause_id}, which {what_it_did}. "
-    return Failure(Code.DEPENDENCY_FAILED, message + "See to that, then send the prompt again.")
+    return Failure(Code.DEPENDENCY_FAILED, message + "Deal with that, then send the prompt again.")
 
 
 def after_end(waiter: Run, ended: Run) -> Run:

@@ -183,7 +183,7 @@ class WorkspaceSettings(_Table):
         (), description="What to try, in order, when a turn meets a usage limit: targets, and `wait`."
     )
     checks: Checks = Field({}, description="Commands, by name, that turnlog runs after a turn to give its `verdict`.")
-    check_timeout: CheckSeconds | None = Field(None, description="In place of the `check_timeout` above.")
+    check_timeout: CheckSeconds | None = Field(None, description="Overrides the top-level `check_timeout`.")
     fix_rounds: int = Field(
         0, ge=0, le=limits.FIX_ROUNDS, description="How often a failed check is sent back to the agent."
     )
@@ -237,7 +237,7 @@ class Settings(_Table):
     tool_names: Annotated[Literal["auto", "dotted", "plain"], BeforeValidator(_folded)] = Field(
         "auto", description="Whether `tools/list` shows `subagent.session` (`dotted`) or `subagent_session` (`plain`)."
     )
-    card: bool = Field(True, description="Whether hosts that can are offered a card that shows each run in the chat.")
+    card: bool = Field(True, description="Whether each run is shown as a card in the chat, in hosts that can show one.")
     owner_password: str | None = Field(
         None, repr=False, description="Only as `TURNLOG_OWNER_PASSWORD`, never in the file."
     )

@@ -32,13 +32,16 @@ SCOPE_WORDS = {
     Scope.HISTORY_READ: ("Read the history", "Every prompt, answer, command and diff."),
     Scope.AGENTS_READ: (
         "Start agents that only read",
-        "They can read your files. It can delete only its own such sessions.",
+        "The agents can read your files. The app can delete only its own read-only sessions.",
     ),
     Scope.AGENTS_WRITE: (
         "Start agents that edit, and delete sessions",
-        "They can change your workspaces. It can undo their work, and delete sessions and worktrees for good.",
+        "The agents can change your files. The app can undo their work, and delete sessions and worktrees for good.",
     ),
-    Scope.AGENTS_APPROVE: ("Approve agents' requests", "It can then run any command as you, and delete any session."),
+    Scope.AGENTS_APPROVE: (
+        "Approve agents' requests",
+        "The app can then run any command as you, and delete any session.",
+    ),
 }
 _CANNOT_CONNECT = "This app cannot connect"
 

@@ -61,13 +61,13 @@ def agents() -> None:
     "-a",
     "--access",
     type=click.Choice([level.value for level in Access], case_sensitive=False),
-    help="read changes nothing, edit asks for all but edits, and full never asks.  [default: edit]",
+    help="read changes nothing, edit changes files and asks for the rest, full never asks.  [default: edit]",
 )
 @click.option("-m", "--model", metavar="NAME", help="The CLI's own name for a model.")
 @click.option("--thinking", metavar="LEVEL", help="The CLI's own effort level, such as high.")
 @click.option("--isolation", type=click.Choice(["none", "worktree"]), help="worktree: on a git branch of its own.")
 @click.option("--branch", metavar="NAME", help="The name of the worktree's branch.")
-@click.option("--base", metavar="COMMIT", help="Where the worktree starts. The same as --branch: add to that branch.")
+@click.option("--base", metavar="COMMIT", help="The worktree's start. If equal to --branch, it adds to that branch.")
 @click.option(
     "--attach",
     "files",
@@ -97,11 +97,13 @@ def agents() -> None:
     help="At a usage limit, hand over or wait. Repeatable, and tried in order. An empty one turns it off.",
 )
 @click.option("--skip-checks", is_flag=True, help="Do not run the workspace's checks after this turn.")
-@click.option("--fix-rounds", type=int, metavar="N", help="Send a failed check or answer back up to N times.")
+@click.option("--fix-rounds", type=int, metavar="N", help="Up to N extra turns to fix failed checks or JSON.")
 @click.option("--max-tokens", type=int, metavar="N", help="Stop past this many tokens, input plus output.")
 @click.option("--max-cost-usd", type=float, metavar="DOLLARS", help="Stop past this cost.")
 @click.option("--result-schema", metavar="FILE|JSON", help="A JSON Schema. The answer is then JSON that fits it.")
-@click.option("--timeout", type=float, metavar="SECONDS", help="For the turn, waiting aside.  [default: 3600]")
+@click.option(
+    "--timeout", type=float, metavar="SECONDS", help="The turn's working time, without waits for you.  [default: 3600]"
+)
 @click.option("--operation-id", metavar="KEY", help="With the same key, a retry never runs the prompt twice.")
 @click.option(
     "--requests",

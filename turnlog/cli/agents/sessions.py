@@ -203,7 +203,7 @@ def commit(typed: str, message: str, expected_diff: str | None, force: bool, as_
 @_session
 @_message
 @_expected_diff
-@click.option("--force", is_flag=True, help="Go past failed checks and secrets. The push itself is never forced.")
+@click.option("--force", is_flag=True, help="Ignore failed checks and secrets. The push itself is never forced.")
 @json_option
 def publish(typed: str, message: str, expected_diff: str | None, force: bool, as_json: bool) -> None:
     """Commit, push, and open a pull request.

@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("place", metavar="FILE[:LINE]", type=click.Path(readable=False))
-@click.option("-w", "--workspace", metavar="NAME", shell_complete=workspace_names, help="The one that FILE is in.")
+@click.option(
+    "-w", "--workspace", metavar="NAME", shell_complete=workspace_names, help="The workspace that FILE is in."
+)
 @json_option
 def blame(place: str, workspace: str | None, as_json: bool) -> None:
     """Show which run wrote each line of a file, or one line, and with which prompt.
 
-    FILE is from where you stand or, if it is not there, relative to a workspace. A line that a person wrote, or one
+    FILE is relative to the current folder or, if it is not there, to a workspace. A line that a person wrote, or one
     that is too common to tell, has no run.
 
     \b

@@ -36,7 +36,7 @@ _STDERR_LINES = 20
     "Of a session: diff or transcript. Of a tool call: arguments or result.",
 )
 @click.option("--file", metavar="PATH", help="Print a file, or list a folder, of a session or of --workspace.")
-@click.option("--workspace", metavar="NAME", help="In place of an ID, for --file. Optional when there is one.")
+@click.option("--workspace", metavar="NAME", help="For --file with no ID. Optional if there is only one.")
 @click.option("-f", "--follow", is_flag=True, help="Print a live run's output as it comes, until the run ends.")
 @click.option("--raw", is_flag=True, help="Into a pipe or a file, leave a part's control characters as they are.")
 @click.option("--cursor", metavar="CURSOR", help="Go on from the `nextCursor` of a reply to --json.")

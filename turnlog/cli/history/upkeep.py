@@ -35,7 +35,13 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--older-than", metavar="AGE", help="Delete what was last used this long ago: 12h, 90d, 4w.")
 @click.option("--max-size", metavar="SIZE", help="Delete the oldest until the rest fits: 500MB, 5GB.")
-@click.option("--workspace", "workspaces", multiple=True, metavar="NAME", help="Only this one's. Alone: all of it.")
+@click.option(
+    "--workspace",
+    "workspaces",
+    multiple=True,
+    metavar="NAME",
+    help="Only this workspace's. With no limit given, all of it.",
+)
 @dry_run_option
 @database_option
 @owner_option
@@ -49,9 +55,9 @@ def prune(
     owner: str,
     as_json: bool,
 ) -> None:
-    """Delete old history and free its disk space. With no option, by the `retention` setting.
+    """Delete old history and free its disk space. With no option, it follows the `retention` setting.
 
-    Sessions go whole. One with a live run or unapplied work stays.
+    A session is deleted whole or not at all. One with a live run or unapplied work stays.
 
     \b
     Example:

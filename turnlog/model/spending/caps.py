@@ -58,7 +58,9 @@ class Caps:
             lack = "price for this model, so `maxCostUsd`"
         else:
             return None
-        return Failure(Code.UNSUPPORTED, f"The CLI has no {lack} cannot be held. Leave it out, or use another model.")
+        return Failure(
+            Code.UNSUPPORTED, f"The CLI has no {lack} cannot be enforced. Leave it out, or use another model."
+        )
 
 
 def _stopped(why: str) -> Failure:

@@ -55,7 +55,10 @@ async def _not_kept(request: ConsoleRequest, run_id: str) -> list[str]:
     if not paths:
         raise TurnlogError(Code.INVALID_REQUEST, "You chose to keep every file, so nothing was reverted.")
     if len(paths) > MAX_IDS or not kept:
-        message = "That choice cannot be made here. Revert in parts, with `turnlog agents revert ID --path PATH`."
+        why = (
+            "That leaves too many separate files for one revert" if kept else "A ticked file is not in this run's list"
+        )
+        message = f"{why}. Revert in parts, with `turnlog agents revert ID --path PATH`."
         raise TurnlogError(Code.INVALID_REQUEST, message)
     return sorted(paths)
 

@@ -32,8 +32,8 @@ _ADVICE = {
 }
 _TIME = re.compile(r"\b\d{4}-[01]\d-[0-3]\dT[0-2]\d:[0-5]\d:[0-5]\d\.\d{3}Z")
 _HINTS = {
-    AS_PREFIXES: "None has these as whole words, but some have words that begin so.",
-    NO_WORDS[Match.PREFIX]: "A search finds what has every word, or a word that begins so. "
+    AS_PREFIXES: "Nothing has these as whole words, but some longer words start with them.",
+    NO_WORDS[Match.PREFIX]: "A search finds what has every word, or a word that starts with it. "
     "A word of under three letters must be whole.",
     Advice.FIND_FROM: _ADVICE[Advice.FIND_FROM],
     **dict.fromkeys((*INCOMPLETE, MORE), ""),

@@ -81,7 +81,7 @@ def _login(
     if logged_in is not None:
         return (Status.OK, "logged in", None) if logged_in else (Status.FAIL, "not logged in", fix)
     if last is None:
-        advice = f"Its first turn will show it. If that is refused, {fix[0].lower()}{fix[1:]}"
+        advice = f"Its first turn shows whether it is logged in. If not, {fix[0].lower()}{fix[1:]}"
         return Status.OK, "login not checked", advice
     then = f"logged in at its last turn, on {rfc3339(last.created_at)[:10]}"
     return (Status.WARN, f"not {then}", fix) if last.error else (Status.OK, then, None)

@@ -21,7 +21,7 @@ from ..wiring.delegation import free_name, workspaces_of
 _HEAD = """\
 # turnlog's settings. A flag beats a TURNLOG_* variable, which beats this file.
 # A line that starts with `# key =` shows a default or an example: remove the `# ` to use it.
-# After a change, restart turnlog. `turnlog doctor` checks this file.
+# After a change, run `turnlog reload`, which says if a restart is needed. `turnlog doctor` checks this file.
 """
 # Examples for the keys whose default is empty.
 _EXAMPLES: dict[str, object] = {
@@ -108,7 +108,7 @@ def render(settings: Settings, max_access: Access) -> str:
     chosen = {
         key: getattr(settings, key) for key in KEYS if getattr(settings, key) != Settings.model_fields[key].default
     }
-    parts = [_HEAD.rstrip(), *_entries(Settings, chosen), "# Tables come last: each runs on to the next [header]."]
+    parts = [_HEAD.rstrip(), *_entries(Settings, chosen), "# Tables come last: a key below a [header] belongs to it."]
     named = workspaces_of(settings.model_copy(update={"workspace_roots": ()}))
     parts += (_table(each, max_access, explain=number == 0) for number, each in enumerate(named.values()))
     if not named:

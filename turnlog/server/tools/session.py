@@ -17,18 +17,18 @@ DOTTED_NAME = "subagent.session"
 PLAIN_NAME = "subagent_session"
 
 _DESCRIPTION = """\
-Hand work to a coding agent on the user's machine, and steer it. By operation:
+Hand work to a coding agent on the user's machine, and steer it. By operation [optional]:
 describe: providers, profiles, workspaces and a guide.
-start: target, prompt; optional workspace, isolation, branch, base, fromSessionId.
-resume: sessionId, prompt; optional target, interrupt, parentRunId with expectedRevision.
+start: target, prompt [workspace, isolation, branch, base, fromSessionId].
+resume: sessionId, prompt [target, interrupt, parentRunId]. It follows activeRunId, live or not.
 Both take a turn's options, such as access, operationId, queue and fixRounds.
-respond: interactionId, decision; optional message. Ask the user first.
+respond: interactionId, decision [message]. Ask the user first.
 status, delete: sessionId.
-stop: sessionId; optional runId.
+stop: sessionId [runId].
 apply, discard: sessionId; bring its worktree's changes to the workspace, or drop them.
 commit, publish (push, open a pull request): sessionId, message. These and apply take expectedDiff.
-revert: runId; optional paths, dryRun. Undo the agent's file changes.
-list: sessions; optional workspace, limit, cursor.
+revert: runId [paths, dryRun]. Undo the agent's file changes.
+list: sessions [workspace, limit, cursor].
 If the run is still live, wait for it with get. Trust verdict and receipt over its answer."""
 
 _TAKEN = {str(operation): {*map(to_camel, needed + optional)} for operation, (needed, optional) in ARGUMENTS.items()}

@@ -42,7 +42,7 @@ LOG_COLUMNS = (
     operations.c.dispatch,
 )
 
-_UNCHECKED = "A record of it is damaged, and so cannot be checked. That goes when it is deleted or pruned."
+_UNCHECKED = "A record of it is damaged, and so cannot be checked. Delete or prune it to remove that record."
 
 _FIRST_OWNER = select(func.min(runs.c.owner))
 _NEXT_OWNER = _FIRST_OWNER.where(runs.c.owner > bindparam("owner"))

@@ -18,7 +18,7 @@ async def test_a_short_id_leads_to_its_page_and_a_miss_of_whole_words_offers_pre
     assert (await visit(server, f"/?query={short(run.id)}")).ids("run_") == [run.id]
 
     assert 'href="/?query=decide"' in (await visit(server, "/?query=decide&match=words")).reply.text
-    assert "begin so" not in (await visit(server, "/?query=marzipan&match=words")).text
+    assert "start with" not in (await visit(server, "/?query=marzipan&match=words")).text
     assert (await visit(server, "/?query=decide")).ids("run_") == [run.id]
     assert (await visit(server, "/?query=decide&match=prefix")).ids("run_") == [run.id]
 

@@ -59,7 +59,7 @@ class Arguments(BaseModel):
         limits.REPLY_CHARS,
         ge=MIN_REPLY_CHARS,
         le=limits.MAX_REPLY_CHARS,
-        description="Most characters: default 12000, 500 to 100000.",
+        description="Reply size: default 12000, 500 to 100000.",
     )
 
     @classmethod

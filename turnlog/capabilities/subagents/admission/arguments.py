@@ -116,23 +116,23 @@ class SessionArguments(Arguments):
     target: Text | None = Field(None, description="A provider or profile. On resume, another one takes over.")
     prompt: Prose | None = Field(None, description="The whole task: the agent does not see your conversation.")
     session_id: Text | None = None
-    workspace: Text | None = Field(None, description="Its name. Optional when there is one.")
+    workspace: Text | None = Field(None, description="A name, not a path. Optional if there is only one.")
     access: Access | None = Field(
         None, description="read: changes nothing. edit (default): edits files, asks for the rest. full: never asks."
     )
     isolation: Literal["none", "worktree"] = Field(
         "none", description="worktree: its own git branch, to publish or apply."
     )
-    branch: Setting | None = Field(None, description="The worktree's.")
-    base: Setting | None = Field(None, description="Where it starts. Same as branch: add to that one.")
+    branch: Setting | None = Field(None, description="Names the worktree's branch.")
+    base: Setting | None = Field(None, description="The worktree's start. If equal to branch, adds to it.")
     from_session_id: Text | None = Field(
         None, description="Review that session's work, given its diff. It edits unless access is read."
     )
     model: Setting | None = None
-    thinking: Setting | None = Field(None, description="The provider's own effort level, such as high.")
+    thinking: Setting | None = Field(None, description="Effort level, such as high.")
     attachments: Many[AttachmentArgument] = Field((), description="Images or files: 8 MiB each, 12 MiB in all.")
     timeout_seconds: float | None = Field(
-        None, gt=0, le=7 * 86400, description="For the turn, waiting aside: default 3600, at most 604800."
+        None, gt=0, le=7 * 86400, description="The turn's working time: default 3600, at most 604800."
     )
     operation_id: Annotated[Text, Field(max_length=200)] | None = Field(
         None, description="A unique key of yours. A retry with it never runs the prompt twice."
@@ -140,15 +140,15 @@ class SessionArguments(Arguments):
     wait_seconds: float | None = Field(
         None, ge=0, le=limits.WAIT_SECONDS, description="Wait for the end: default 30 (status: 0), at most 45."
     )
-    parent_run_id: Text | None = Field(None, description='resume: branch after this run, or "root".')
-    expected_revision: int | None = Field(None, ge=0, lt=2**31, description="The session's; needed to branch.")
-    interrupt: bool = Field(False, description="resume: stop the live turn first.")
-    queue: bool = Field(False, description="Wait for the folder (start) or earlier turns (resume).")
+    parent_run_id: Text | None = Field(None, description='Branch after this run, or "root".')
+    expected_revision: int | None = Field(None, ge=0, lt=2**31, description="The session's revision, for parentRunId.")
+    interrupt: bool = Field(False, description="Stop the live turn first.")
+    queue: bool = Field(False, description="Run after other turns in the folder (start) or session (resume).")
     depends_on: Many[Text] = Field((), description="Runs that must complete first. The agent gets their answers.")
     on_limit: Many[Setting] | None = Field(None, description='At a usage limit, try in order: targets, "wait".')
-    skip_checks: bool = Field(False, description="Do not run the workspace's checks.")
+    skip_checks: bool = Field(False, description="Skip the workspace's checks.")
     fix_rounds: int | None = Field(
-        None, ge=0, le=limits.FIX_ROUNDS, description="Turns to fix checks or the answer in: default 0, at most 5."
+        None, ge=0, le=limits.FIX_ROUNDS, description="Extra turns to fix failed checks or JSON: default 0, at most 5."
     )
     max_tokens: int | None = Field(None, ge=1, description="Stop past this many, input plus output.")
     max_cost_usd: float | None = Field(None, gt=0, description="Stop past this cost.")
@@ -158,14 +158,14 @@ class SessionArguments(Arguments):
         None, description="allow: once. allow_session: this exact command or file, all session."
     )
     message: Annotated[Prose, Field(max_length=100_000)] | None = Field(
-        None, description="A commit's, or respond's reason or answer."
+        None, description="Commit message, or respond's reason or answer."
     )
-    pattern: Text | None = Field(None, description='allow_session: also all that this covers, such as "pytest *".')
+    pattern: Text | None = Field(None, description='allow_session: also commands that match, such as "pytest *".')
     run_id: Text | None = Field(None, description="revert: the run to undo. stop: only this one.")
     paths: Many[Text] = Field((), description="revert: only these files or folders, up to 50.")
     expected_diff: Text | None = Field(None, description="The diffId from get. Refused if stale.")
     dry_run: bool = Field(False, description="Only say what would change.")
-    force: bool = Field(False, description="Go past failed checks or a secret, if the user says so.")
+    force: bool = Field(False, description="Ignore failed checks or a secret, if the user says so.")
     limit: Limit = limits.PAGE_ROWS
     cursor: Cursor = None
 

@@ -47,7 +47,9 @@ def decode_attachments(given: Sequence[AttachmentArgument]) -> tuple[tuple[Attac
     for one in given:
         mime_type = one.mime_type.partition(";")[0].strip().lower()
         if not _MIME_TYPE.fullmatch(mime_type):
-            raise TurnlogError(Code.INVALID_REQUEST, f"{quoted(one.mime_type)} is no `mimeType`, such as image/png.")
+            raise TurnlogError(
+                Code.INVALID_REQUEST, f"{quoted(one.mime_type)} is no valid `mimeType`. Give one such as image/png."
+            )
         data = _bytes_of(one)
         total += len(data)
         if total > limits.ATTACHMENTS_BYTES:

@@ -36,7 +36,7 @@ from .waits import Line, checked_on_limit, find_dependencies, starting_point
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
 _SCHEMA_REDACTED = "A secret, or a character that cannot be stored, was replaced in the schema."
-_UNSERVED = "No `turnlog serve` is running, so a wait for a limit is seen through only while this process stays."
+_UNSERVED = "No `turnlog serve` is running, so waiting out a usage limit works only while this process runs."
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,7 +246,7 @@ class _Draft:
         if above and above.depth >= limits.DELEGATION_DEPTH:
             raise TurnlogError(
                 Code.LIMIT_EXCEEDED,
-                f"Agents may delegate at most {limits.DELEGATION_DEPTH} deep. Do this part of the task yourself.",
+                f"Agents may delegate at most {limits.DELEGATION_DEPTH} levels deep. Do this part yourself.",
             )
         asked = last.asked_on_limit if last and args.on_limit is None else args.on_limit
         on_limit = profile.on_limit if profile and asked is None else asked

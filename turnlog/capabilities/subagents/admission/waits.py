@@ -52,7 +52,7 @@ class Line:
             if agent.id in self.ahead:
                 raise TurnlogError(
                     Code.INVALID_REQUEST,
-                    f"This turn would wait for {agent.id}, whose agent is asking for it and ends it when it is done. "
+                    f"This turn would wait for {agent.id}, which is asking for it, and be stopped when that ends. "
                     "Start a new session that does not depend on that run.",
                 )
             agent = self.live.get(agent.caller_run_id or "")
@@ -72,7 +72,7 @@ class Line:
             return None
         return (
             f"Warning: {', '.join(writers[:_NAMED_WRITERS])} may write in this folder too, so the receipts will mix "
-            "and undo will be refused. To avoid that, start with queue or in a worktree."
+            "and a revert will be refused. To avoid that, start with queue or in a worktree."
         )
 
 
@@ -100,4 +100,6 @@ def checked_on_limit(entries: Iterable[str], catalog: Catalog, place: Place, *, 
                 takes = f" takes targets and {WAIT}. "
                 raise TurnlogError(error.code, "", Argument("onLimit"), takes, *error.phrases) from error
             unavailable.append(quoted(name))
-    return f"Not available now, and so passed over at a limit: {', '.join(unavailable)}." if unavailable else None
+    return (
+        f"These in onLimit are not available now, and are skipped: {', '.join(unavailable)}." if unavailable else None
+    )

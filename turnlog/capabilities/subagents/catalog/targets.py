@@ -180,7 +180,8 @@ class Catalog:
         if session.machine_id not in {machine.id for machine in machines}:
             raise TurnlogError(
                 Code.NOT_FOUND,
-                f"The machine of session {session.id} is not known here. Run `turnlog serve` on it, or start anew.",
+                f"The machine of session {session.id} is not known here. "
+                "Run `turnlog serve` on it, or start a new session.",
             )
         places = [place for place in places_on(machines) if place.machine.id == session.machine_id]
         name = (session.workspace or "").partition("@")[0]

@@ -24,7 +24,7 @@ from ..admission.submit import Submitted, Submitter
 from ..machines.location import Locator
 from ..supervision.supervisor import Supervisor
 
-_DRAINING = "The server is draining, so this turn waits for its next start."
+_DRAINING = "The server is draining before it exits, so this turn waits for its next start."
 _NEWS_RUNS = 300
 _NEWS_NAMED = 10
 
@@ -84,7 +84,7 @@ class Turns:
             )
         except TurnlogError as error:
             # It is admitted, so the caller must not take this for a refusal and send it as a new request.
-            phrases = "The turn was admitted. ", Advice.SEE_RUN, f" {run_id}. ", *error.phrases
+            phrases = "The turn was accepted, so do not send it again. ", Advice.SEE_RUN, f" {run_id}. ", *error.phrases
             raise TurnlogError(error.code, *phrases, retryable=False) from error
         return reply, submitted.note
 

@@ -56,7 +56,7 @@ async def run_step(
         status = CallStatus.COMPLETED if code == 0 else CallStatus.FAILED
         if code is None:
             late = f"It was ended after its limit of {seconds:g} s." if limit.cancelled_caught else None
-            why = not_started.message if not_started else late or "Its guard was killed."
+            why = not_started.message if not_started else late or "turnlog's process that watched over it was killed."
             output += b"\n" if output and not output.endswith(b"\n") else b""
             output += f"[turnlog: {why}]\n".encode(errors="replace")
     finally:

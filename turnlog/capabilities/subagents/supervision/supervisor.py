@@ -256,7 +256,7 @@ class Supervisor:
         try:
             await anyio.to_thread.run_sync(self.reconcile)
         except (TurnlogError, OSError) as error:
-            logger.debug("Reconciling has to wait: %s", error)
+            logger.debug("Clearing up after dead turnlog processes has to wait: %s", error)
         except Exception:
             logger.exception("Reconciling hit a bug")
         await anyio.sleep(RETRY_SECONDS)  # what could not be ended must not keep us spinning

@@ -306,7 +306,7 @@ class Execution:
         try:
             await persistently(self._store.cut_over, LOCAL_OWNER, self._run.id)
         except Exception:
-            logger.exception("The cut-over of %s is left to its publication", self._run.id)
+            logger.exception("That the CLI took the prompt of %s will be stored with its end", self._run.id)
             return
         self._cut_over = True
         crashpoints.reached("cut-over")

@@ -130,7 +130,10 @@ def _provider(catalog: Catalog, name: str) -> tuple[ProviderSetup, tuple[str, ..
         )
     problem, command = catalog.installed.info(name).problem, catalog.installed.command(name)
     if problem or not command:
-        raise TurnlogError(Code.PROVIDER_UNAVAILABLE, problem or f"{setup.provider.label} has just been removed.")
+        raise TurnlogError(
+            Code.PROVIDER_UNAVAILABLE,
+            problem or f"{setup.provider.label} is no longer installed. Install it, and resume.",
+        )
     return setup, command
 
 

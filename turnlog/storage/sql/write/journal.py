@@ -87,7 +87,7 @@ def find(tx: Transaction, owner: str, submit: Submit) -> JournalEntry | None:
         return None
     if known := readable(JournalEntry, row[0]):
         return known
-    message = f"This request may be the one that became {row[1]}, whose journal entry is damaged. Look at that run."
+    message = f"This request may be the one that became {row[1]}, whose record is damaged. Look at that run."
     raise unavailable(message, retryable=False)
 
 

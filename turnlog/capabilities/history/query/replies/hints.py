@@ -12,7 +12,7 @@ from turnlog.model.records import AskKind, Run, Session, ToolCall, Trigger, Verd
 from turnlog.model.states import RunStatus
 
 SILENCE = 3 * MINUTE
-UNSTORED_ENDS = "This may be incomplete: the ends of some runs are still in the outbox, waiting for the database."
+UNSTORED_ENDS = "This may be incomplete: some runs have ended, but the database has not stored that yet."
 NOT_INDEXED = "This may be incomplete: the agents' words and errors in earlier runs are still being indexed."
 INCOMPLETE = (UNSTORED_ENDS, NOT_INDEXED)
 MORE = "For more, repeat this call with nextCursor as cursor."
@@ -142,7 +142,7 @@ class Hints:
                 return f"The agent never got this prompt. To send it again, call {resume}."
             return f"Some of the work may be done: read the receipt, then call {resume}. Do not just repeat the prompt."
         if error:
-            return f"See to what the error names, then call {resume}."
+            return f"Deal with the cause in the error, then call {resume}."
         if run.verdict is Verdict.FAILED:
             return f"To have it fixed, call {resume}, with fixRounds."
         changed = detail.receipt and any(not file.not_by_agent for file in detail.receipt.files or ())

@@ -22,11 +22,11 @@ _RECENT = Window(limit=100)
 _SHOWN = 12
 NO_WORDS = {
     None: "Each word must occur, and as a whole word. Try fewer words, or other forms of them.",
-    Match.PREFIX: "Each word must begin a word, or with under three letters be one. Try fewer words, or match any.",
+    Match.PREFIX: "Each term must start a word, or be a whole one if under three letters. Try fewer, or match any.",
     Match.ANY: "None of the words occurs as a whole word. Try other forms of them.",
 }
 _RELATIVE = "A path inside a workspace is relative to it, as in src/app.py."
-AS_PREFIXES = "None has these as whole words, but some have words that begin so. Try match prefix."
+AS_PREFIXES = "Nothing has these as whole words, but some longer words start with them. Try match prefix."
 
 
 def why_no_runs(sources: Sources, owner: str, where: RunFilter) -> str | None:
@@ -85,7 +85,8 @@ def _why_else(sources: Sources, owner: str, where: RunFilter | CallFilter) -> st
             hint = joined(_RELATIVE, hint)
     elif isinstance(where, RunFilter) and where.commit:
         hint = (
-            "No such run is known to have made this commit. After a squash or a rebase, ask who wrote one of its lines."
+            "No matching run is known to have made this commit. "
+            "After a squash or a rebase, ask who wrote one of its lines."
         )
     elif where.path:
         hint = _RELATIVE

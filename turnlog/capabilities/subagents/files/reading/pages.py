@@ -46,7 +46,7 @@ def read_page(visibility: Visibility, request: FileRequest, redactor: Redactor) 
                 page = _text(file, status.st_size, request, redactor)
             return replace(page, version=_digest(f"{status.st_size} {status.st_mtime_ns}".encode()))
     except (FileNotFoundError, NotADirectoryError):
-        raise TurnlogError(Code.NOT_FOUND, f"There is no file {name}. The file `.` lists the folder.") from None
+        raise TurnlogError(Code.NOT_FOUND, f"There is no file {name}. Ask for `.` to list the folder.") from None
     except OSError as error:
         raise TurnlogError(Code.INVALID_REQUEST, f"{name} cannot be read: {error.strerror}.") from None
 

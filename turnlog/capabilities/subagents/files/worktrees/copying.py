@@ -30,7 +30,7 @@ def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> tuple[list[str],
                 _copy(workspace / name, disk, path)
                 copied.append(name.as_posix())
         if not found:
-            warnings.append(f"The workspace has no {quoted(pattern)}, which its `copy` names.")
+            warnings.append(f"The workspace's `copy` setting names {quoted(pattern)}, but it has no such file.")
         elif not files:
             warnings.append(
                 f"The workspace's `copy` takes files, and {quoted(pattern)} is none. Name them, as in `certs/*`. "
