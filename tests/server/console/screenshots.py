@@ -11,7 +11,7 @@ import anyio
 from playwright.async_api import async_playwright
 
 from tests.server.console import showcase
-from tests.server.console.owner import enter, serving
+from tests.server.console.owner import enter, serving, with_every_button
 from tests.support.browser import DESKTOP, PHONE
 from tests.support.server import Home
 
@@ -55,5 +55,5 @@ async def main(scratch, folder, wanted):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="turnlog-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="turnlog-") as scratch, with_every_button():
         anyio.run(main, Path(scratch).resolve(), Path(sys.argv[1]), sys.argv[2:])

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.server import PATIENCE, TURNLOG
-from turnlog.server.settings import KEYS, load_settings
+from turnlog.server.settings import KEYS, WorkspaceSettings, load_settings
 from turnlog.server.wiring.delegation import checked_config
 
 
@@ -29,6 +29,7 @@ def test_every_key_is_shown_and_each_example_is_valid(shell):
     settings = load_settings()
     assert set(KEYS) - settings.model_fields_set == {"owner_password"}
     assert checked_config(settings).workspaces["shop"].allow == ("pytest *",)
+    assert set(WorkspaceSettings.model_fields) - settings.workspaces["shop"].model_fields_set == {"check_timeout"}
 
 
 def test_nothing_is_overwritten_without_force_and_force_keeps_the_old_file(shell):
@@ -104,6 +105,14 @@ def test_a_file_that_cannot_take_a_workspace_is_left_alone(shell, text, words):
     shell.config.write_text(text)
     assert words in shell.run("init", "--workspace", shell.repository("shop"), code=1).stderr
     assert shell.config.read_text() == text
+
+
+def test_an_inline_table_of_workspaces_gets_the_entry_to_paste(shell):
+    shell.config.write_text("workspaces = {}")
+    shop = shell.repository("my shop")
+    entry = shell.run("init", "--workspace", shop, "--max-access", "full", code=1).stderr.partition("entries: ")[2]
+    shell.config.write_text(f"workspaces = {{ {entry.strip()} }}")
+    assert [(each.path, each.max_access) for each in load_settings().workspaces.values()] == [(shop, "full")]
 
 
 def test_a_relative_database_in_the_file_lies_beside_it(shell):
