@@ -179,7 +179,7 @@ async def test_the_request_beats_the_profile_which_beats_the_workspace_and_acces
     limit(home, "standin")
     async with home.host() as host:
         reply = await host.session("start", target="standin", prompt="SAY one")
-        assert "passed over at a limit: 'clod'" in reply["next"]
+        assert "are skipped: 'clod'" in reply["next"]
         taken = await following(host, await host.settled(reply["run"]))
         assert (taken["provider"], taken["triggerMeta"]["profile"], taken["access"]) == ("second", "bold", "edit")
         assert (await following(host, await host.start("SAY two", "careful")))["provider"] == "third"

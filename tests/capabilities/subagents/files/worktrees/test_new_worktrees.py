@@ -32,7 +32,7 @@ async def test_copied_files_are_there_for_setup_and_are_no_work(home, shop):
         assert (tree / "notes.txt").read_text() != "mine\n" and not (tree / ".venv").exists()
         assert (await host.call("get", id=session["id"], part="diff"))["text"] == ""
         absent, folder = [each for each in run["receipt"]["warnings"] if "`copy`" in each]
-        assert "has no 'absent'" in absent.replace('"', "'") and "use `setup`" in folder
+        assert "names 'absent', but it has no such file" in absent.replace('"', "'") and "use `setup`" in folder
         await host.session("delete", sessionId=session["id"])
 
 
