@@ -77,6 +77,9 @@ async def test_a_worktree_is_resumed_applied_and_discarded(home, notes):
     session, before = notes["isolated"]["sessionId"], texts(home.shop)
     async with home.host() as host:
         worktree = (await host.call("get", id=session))["session"]["worktree"]
+        heir = await host.start("RUN test -f apart.txt", dependsOn=notes["isolated"]["id"], isolation="worktree")
+        assert heir["receipt"]["lastCommands"][0]["exitCode"] == 0
+        await host.session("discard", sessionId=heir["sessionId"])
         run = await host.resume(notes["isolated"], "RUN echo later >> apart.txt")
         assert (run["status"], run["context"]) == ("completed", "native")
         assert standin.journal(home.root / "standin")[-1]["cwd"] == worktree["path"]

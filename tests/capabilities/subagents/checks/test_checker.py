@@ -182,6 +182,15 @@ async def test_apply_is_refused_until_a_check_passes(home, host):
     assert "The files have changed since they were checked" in note and "Merged with changes" in note
 
 
+async def test_work_that_failed_its_checks_does_not_land_through_a_dependant(home, host):
+    passed = await host.start("RUN echo 42 > answer", isolation="worktree")
+    failed = await host.resume(passed, "RUN echo 41 > answer")
+    heir = await host.start("RUN touch more", dependsOn=passed["id"], isolation="worktree", skipChecks=True)
+    assert f"checks failed, in {failed['id']}" in (await host.refusal("apply", sessionId=heir["sessionId"]))["message"]
+    await host.resume(heir, "RUN echo 42 > answer")
+    assert "next" not in await host.session("apply", sessionId=heir["sessionId"])
+
+
 async def test_files_that_a_revert_brings_back_land_by_their_own_verdict(home, host):
     broken = await host.start("RUN echo 41 > answer", isolation="worktree")
     session = {"sessionId": broken["sessionId"]}

@@ -113,7 +113,13 @@ class _Draft:
         self._caller = permissions.caller
         self._resumed = self._session(args.session_id)
         self._reviewed = self._session(args.from_session_id)
-        self._dependencies = find_dependencies(args.depends_on, permissions)
+        self._dependencies = [self._located(run) for run in find_dependencies(args.depends_on, permissions)]
+
+    def _located(self, run: Run) -> Run:
+        """With the worktree that it worked in, which a run of 0.1.0 does not name."""
+        if run.worktree_of or not (session := self._store.get_session(self._caller.owner, run.session_id or "")):
+            return run
+        return replace(run, worktree_of=self._followed(session).worktree_of)
 
     def _session(self, session_id: str | None) -> Session | None:
         if session_id is None:
@@ -123,6 +129,9 @@ class _Draft:
             self._permissions.require_for(session)
         else:
             self._permissions.require_sight_of(session)
+        return self._followed(session)
+
+    def _followed(self, session: Session) -> Session:
         here = session.machine_id == self._catalog.machine_id
         return self._submitter.files.follow(self._caller.owner, session) if here else session
 

@@ -113,6 +113,8 @@ class Files:
         """One of this machine's sessions, moved to where its workspace is now."""
         if folder := moves.new_folder(session, self._workspaces(), self._state):
             session = moves.move(self._store, self._state, owner, session, folder)
+        if not session.worktree_of and (host_id := self._worktrees.session_in(session.folder)):
+            session = replace(session, guest_of=host_id)  # neither 0.1.0 nor an import notes this
         # A second opinion may have been queued before the worktree that it is for was made.
         early = session.guest_of and not (session.active_run_id or self._worktrees.session_in(session.folder))
         if early and (host := self._worktrees.record(session.guest_of or "")) and host.ready:
@@ -144,6 +146,12 @@ class Files:
 
     def folder_of(self, owner: str, session: Session) -> Path:
         """Where the session's agent works. Raises if that is gone."""
+        if session.guest_of and not (session.active_run_id or self._worktrees.session_in(session.folder)):
+            raise TurnlogError(
+                Code.NOT_FOUND,
+                f"That session is to work in the worktree of {session.guest_of}, which has not been made. "
+                "Resume that one first, or start a new session.",
+            )
         if not session.isolated:
             return self.own_folder(owner, session)
         record = self._worktrees.existing(session)
@@ -207,7 +215,9 @@ class Files:
     def _create_worktree(self, owner: str, session: Session, starts_from: str | None) -> WorktreeRecord:
         folder = self.own_folder(owner, session)
         if starts_from:
-            return create_from(self._worktrees, session.id, folder, self._wanted(session, folder), starts_from)
+            record = create_from(self._worktrees, session.id, folder, self._wanted(session, folder), starts_from)
+            self.verdicts.inherit(session, starts_from)
+            return record
         return self._worktrees.create(session.id, folder, self._wanted(session, folder))
 
     def _look_at_host(self, owner: str, session: Session) -> None:

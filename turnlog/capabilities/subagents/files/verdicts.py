@@ -73,7 +73,15 @@ class Verdicts:
         self._state = state
 
     def _path(self, session: Session) -> Path:
-        return SnapshotFolder.of(self._state, session.worktree_of or session.id).root / "checked.json"
+        return self._path_of(session.worktree_of or session.id)
+
+    def _path_of(self, session_id: str) -> Path:
+        return SnapshotFolder.of(self._state, session_id).root / "checked.json"
+
+    def inherit(self, session: Session, source_id: str) -> None:
+        """For a worktree that starts from another's. Work that is held back there is held back here too."""
+        if (theirs := load(Checked, self._path_of(source_id))) and theirs.verdict is not Verdict.PASSED:
+            self.keep(session, replace(theirs, artifacts=(), overwritten=()))
 
     def last(self, session: Session) -> Checked | None:
         with suppress(OSError):

@@ -1,5 +1,8 @@
 """A worktree that starts from its dependency's."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.capabilities.subagents.files.machine import sh
@@ -79,8 +82,13 @@ async def test_applied_work_that_the_user_has_edited_since_is_no_conflict_for_it
 async def test_a_reviewer_is_not_applied_or_discarded_in_its_authors_place(home, host):
     author = await host.start("RUN echo > new.txt", **APART)
     reviewer = await host.start("SAY fine", fromSessionId=author["sessionId"])
-    for operation in ("apply", "discard"):
-        error = await host.refusal(operation, sessionId=reviewer["sessionId"])
+    with closing(sqlite3.connect(home.state / "turnlog.db")) as other, other:  # as 0.1.0 stored it
+        noted = (
+            "UPDATE turnlog_sessions SET record = json_remove(record, '$.guest_of') WHERE record LIKE '%guest_of\":\"%'"
+        )
+        assert other.execute(noted).rowcount == 1
+    for operation, more in (("apply", {}), ("discard", {}), ("commit", {"message": "m"})):
+        error = await host.refusal(operation, sessionId=reviewer["sessionId"], **more)
         assert f"works in the worktree of {author['sessionId']}" in error["message"]
 
 
@@ -103,6 +111,18 @@ async def test_a_review_can_be_queued_before_the_worktree_that_it_is_for_exists(
     (home.root / "go").touch()
     assert (await host.settled(reviewer))["receipt"]["lastCommands"] == [{"command": "cat new.txt", "exitCode": 0}]
     assert "+apricot" in home.prompts()[-1]
+
+
+async def test_a_reviewer_whose_author_never_got_a_worktree_does_not_work_in_the_workspace(home, host):
+    blocker = await host.begin("HANG")
+    author = await host.begin("SAY never", dependsOn=blocker["id"], **APART)
+    reviewer = await host.begin("SAY never", dependsOn=author["id"], fromSessionId=author["sessionId"])
+    await host.session("stop", sessionId=blocker["sessionId"])
+    early = await host.resume(await host.settled(reviewer), "RUN echo > stray")
+    assert "has not been made" in early["error"]["message"]
+    await host.resume(author, "SAY now")
+    await host.resume(reviewer, "RUN echo > reviewed")
+    assert (sh(home.shop, "git status --short"), await applied(host, author)) == ("", ["reviewed"])
 
 
 async def test_a_worktree_stays_until_the_turn_that_is_to_start_from_it_has_its_own(home, host):
