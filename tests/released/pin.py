@@ -11,7 +11,7 @@ import anyio
 from tests.support.server import Home
 from turnlog import __version__
 
-from . import archives, replies, state, surface
+from . import archives, printed, replies, state, surface
 from .releases import DATA, checksums, save
 
 
@@ -19,6 +19,7 @@ async def pin(scratch):
     save(__version__, "server", await replies.of_server(Home(scratch / "server")))
     save(__version__, "plugin", await replies.of_plugin("memory://"))
     save(__version__, "commands", surface.commands())
+    save(__version__, "printed", printed.of_commands(scratch / "printed"))
     save(__version__, "settings", surface.settings(scratch / "settings"))
     save(__version__, "routes", await surface.routes(scratch / "routes"))
     save(__version__, "python", surface.python(surface.python_names()))

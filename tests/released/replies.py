@@ -10,8 +10,20 @@ _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: 
 _PROFILE = "---\ndescription: Finds bugs\nprovider: standin\nmodel: second\nthinking: high\naccess: edit\n---\nReview."
 
 
+def note_fields(fields, path, value):
+    """Add the path and the JSON type of a value, and of all that is in it."""
+    facts = fields.setdefault(path.strip(), {"types": []})
+    facts["types"] = sorted({*facts["types"], _TYPES[type(value)]})
+    if isinstance(value, list):
+        for each in value:
+            note_fields(fields, f"{path}[]", each)
+    elif isinstance(value, dict) and not path.endswith(".arguments"):  # those are the agent's own
+        for name, each in value.items():
+            note_fields(fields, f"{path}.{name}", each)
+
+
 class Recording(Host):
-    """Keeps each field's path and JSON types, under the kind of request that it answered."""
+    """Keeps each reply's fields, under the kind of request that it answered."""
 
     def __init__(self, client):
         super().__init__(client)
@@ -21,18 +33,8 @@ class Recording(Host):
         reply = await super().reply(tool, **arguments)
         kind = [tool, arguments.get("operation"), arguments.get("id", "").partition("_")[0], arguments.get("part")]
         kind += [name for name in ("ids", "groupBy") if name in arguments]
-        self._keep(f"reply {' '.join(filter(None, kind))} ", reply)
+        note_fields(self.fields, f"reply {' '.join(filter(None, kind))} ", reply)
         return reply
-
-    def _keep(self, path, value):
-        facts = self.fields.setdefault(path.strip(), {"types": []})
-        facts["types"] = sorted({*facts["types"], _TYPES[type(value)]})
-        if isinstance(value, list):
-            for each in value:
-                self._keep(f"{path}[]", each)
-        elif isinstance(value, dict) and not path.endswith(".arguments"):  # those are the agent's own
-            for name, each in value.items():
-                self._keep(f"{path}.{name}", each)
 
 
 async def of_server(home):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from . import replies, surface
+from . import printed, replies, surface
 from .releases import VERSIONS, load
 
 
@@ -25,6 +25,10 @@ async def test_the_plugins_tools_and_their_replies():
 
 def test_commands_arguments_and_flags():
     assert_kept("commands", surface.commands())
+
+
+def test_what_commands_print_as_json(tmp_path):
+    assert_kept("printed", printed.of_commands(tmp_path))
 
 
 def test_settings_and_variables(tmp_path):
