@@ -12,6 +12,8 @@ from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import Job
 
+from .tables.history import RUN_FACETS, RUN_FLAGS, RUN_LINKS
+
 Values = dict[str, Any]
 
 DIGESTED = "\x02"
@@ -19,6 +21,7 @@ _LONGEST_LABEL = 64
 _UNSTORABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 _MOST_TOKENS = 1 << 44
 _NO_USAGE = Usage()
+_FILTERED_TEXTS = tuple(name for name in (*RUN_FACETS, *RUN_LINKS) if name != "had_interaction")
 EARLIEST, LATEST = -(1 << 62), 1 << 62
 
 
@@ -60,25 +63,15 @@ def as_json(record: object) -> str:
 
 
 def run_columns(run: Run) -> Values:
-    """The columns that copy the record's fields."""
+    """The columns that copy the record's fields. Those of the filters follow from their lists in the tables."""
     usage = run.counted_usage or _NO_USAGE
-    return {
+    columns: Values = {name: _optional(getattr(run, name)) for name in _FILTERED_TEXTS}
+    for name in RUN_FLAGS:
+        columns[name] = 1 if getattr(run, name) else None
+    return columns | {
         "id": label(run.id),
         "created_at": run.created_at,
-        "status": str(run.status),
-        "trigger": _optional(run.trigger),
-        "name": _optional(run.name),
-        "provider": _optional(run.provider),
-        "workspace": _optional(run.workspace),
-        "client": _optional(run.client),
-        "server": _optional(run.server),
-        "verdict": _optional(run.verdict),
         "had_interaction": int(run.had_interaction),
-        "needed_user": 1 if run.needed_user else None,
-        "session_id": _optional(run.session_id),
-        "caller_run_id": _optional(run.caller_run_id),
-        "conversation_id": _optional(run.conversation_id),
-        "server_id": _optional(run.server_id),
         "machine_id": _optional(run.machine_id),
         "finished_at": None if run.live else run.finished_at or run.created_at,
         "seat": 0 if run.session_id and run.live and run.status is not RunStatus.QUEUED else None,
