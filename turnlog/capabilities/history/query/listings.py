@@ -4,20 +4,21 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic.alias_generators import to_camel
 
-from turnlog.model import limits
+from turnlog.model import limits, search
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.calls import SHORTEST_COMMIT, is_same_commit, printed_commits
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
 from turnlog.model.queries import CallFilter, CallGroupBy, Group, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
-from turnlog.model.records import ToolKind
+from turnlog.model.records import Run, ToolKind
 from turnlog.model.spending.prices import Estimate, Uncosted
+from turnlog.model.words import AGENTS
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .blame.answers import author_of
@@ -40,6 +41,9 @@ _HASH = re.compile(f"[0-9a-f]{{{SHORTEST_COMMIT},64}}")
 _PRINTED_DIGITS = 7
 _MENTIONS = Window(limit=200, descending=False)
 _RESULT_CHARS = 100_000
+_TASK_WORDS = 6
+_TASK_START_CHARS = 300
+_MOST_SAME_TASKS = 30
 
 
 def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedReply]:
@@ -283,3 +287,42 @@ def _with_commit(sources: Sources, owner: str, where: RunFilter, typed: str) -> 
         and (not where.ids or row.call.run_id in where.ids)
     )
     return replace(where, commit=None, ids=ids) if ids else replace(where, commit=commit)
+
+
+@dataclass(frozen=True, slots=True)
+class SameTask:
+    prompt: str
+    first_turns: list[RunRowView]
+    """The given session's, and then the others' from the newest."""
+
+
+def same_task(sources: Sources, caller: Caller, session_id: str) -> SameTask:
+    """The sessions that began with the same prompt as this one, spacing aside.
+
+    A search for a few of its words only narrows the field: the whole prompts are compared.
+    """
+    owner, rows = caller.owner, sources.rows
+
+    def prompt_of(run: Run) -> str:
+        detail = rows.get_detail(owner, run.id, chars=limits.PROMPT_CHARS, calls=0, call_chars=0)
+        return detail.prompt.text if detail and detail.prompt else ""
+
+    turns = RunFilter(session_id=sources.session(caller, session_id).id, trigger=AGENTS)
+    if not (first := rows.list_runs(owner, turns, Window(limit=1, descending=False)).rows):
+        return SameTask("", [])
+    own = first[0].run
+    words = (prompt := prompt_of(own)).split()
+    whole_words = prompt[: _TASK_START_CHARS + 1].split()[: -1 if len(prompt) > _TASK_START_CHARS else None]
+    query = " ".join(sorted(whole_words, key=len, reverse=True)[:_TASK_WORDS])
+    parsed = search.parse(query)
+    alike = RunFilter(query=query if parsed and parsed.phrases else None, trigger=AGENTS)
+    found = {own.session_id: own}
+    for run in (
+        (row.run for row in rows.list_runs(owner, alike, Window(limit=limits.COUNTED_ROWS)).rows) if words else ()
+    ):
+        is_new = (
+            run.session_id and run.session_id not in found and not run.parent_run_id and len(found) <= _MOST_SAME_TASKS
+        )
+        if is_new and run.title == own.title and prompt_of(run).split() == words:
+            found[run.session_id] = run
+    return SameTask(prompt, [views.row_view(run) for run in found.values()])

@@ -22,7 +22,7 @@ from .sources import NotYet, ServerInfo, Sources, Workspaces
 from .subscriptions import SLOW_POLL_SECONDS, subscribed
 from .texts import diff_pages, parts, text_pages
 from .texts.session_diffs import DiffFinder, RefreshDiff, cannot_look
-from .transcripts import same_task, turns
+from .transcripts import turns
 
 
 class Queries:
@@ -122,8 +122,8 @@ class Queries:
     def surroundings(self, caller: Caller, run_id: str) -> turns.Surroundings:
         return turns.surroundings(self._for(caller, "read history"), caller, run_id)
 
-    def same_task(self, caller: Caller, session_id: str) -> same_task.SameTask:
-        return same_task.find(self._current(), caller, session_id)
+    def same_task(self, caller: Caller, session_id: str) -> listings.SameTask:
+        return listings.same_task(self._current(), caller, session_id)
 
     def text_page(
         self,
