@@ -21,7 +21,7 @@ from . import passwords
 from .keys import Key, digest, new_key, same, sign
 from .site import Site
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 LOGIN_COOKIE = "turnlog_login"
 BROWSER_COOKIE = "turnlog_browser"
@@ -124,7 +124,7 @@ class Owner:
             raise FormRefused(429, f"Too many wrong passwords. Try again in {seconds} seconds.", seconds)
         await sleep(booking.wait / SECOND)
         if not await to_thread.run_sync(self._is_password, password_hash, password, limiter=self._hashing):
-            log.warning("A wrong owner password was entered at %s.", request.scope["path"])
+            logger.warning("A wrong owner password was entered at %s.", request.scope["path"])
             raise FormRefused(403, "That is not the owner password.")
         for source in paces:
             await to_thread.run_sync(self._store.auth.forgive, source)

@@ -12,7 +12,7 @@ from pathlib import Path
 from .contract import EVERYTHING
 from .folders import private_folder
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # A named pipe holds only 8 KiB on macOS. A reader that finds half of that waiting may have let it fill, and lost some.
 _BACKLOG = 4096
@@ -36,8 +36,8 @@ class Listeners:
             try:
                 for topic in topics:
                     listener(topic)
-            except Exception:  # noqa: BLE001  # the commit stands, and the other listeners must hear of it
-                _log.exception("A listener failed")
+            except Exception:  # the commit stands, and the other listeners must hear of it
+                logger.exception("A listener failed")
 
 
 def pack(topics: Iterable[str], most: int) -> list[bytes]:
@@ -73,7 +73,7 @@ class Pipes:
                 private_folder(self._folder)
                 os.mkfifo(draft, 0o600)
             except OSError as error:
-                _log.warning("Changes by other processes will be seen late, since no pipe can be made: %s", error)
+                logger.warning("Changes by other processes will be seen late, since no pipe can be made: %s", error)
                 return
             reader = os.open(draft, os.O_RDONLY | os.O_NONBLOCK)
             writer = os.open(draft, os.O_WRONLY)

@@ -18,7 +18,7 @@ from turnlog.storage.contract import Store
 from ..hosts import known_by_document, split_url
 from .metadata import clean_name, listed_redirects
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 FRESH_FOR = HOUR
 FETCH_SECONDS = 5
@@ -112,11 +112,11 @@ class Documents:
             client = parse_document(url, await self._read(url), self._store.now())
         except DocumentError as error:
             if stored:
-                log.warning("Using the last good copy of the client document %s. %s", url, error)
+                logger.warning("Using the last good copy of the client document %s. %s", url, error)
                 return
             if not (known := known_by_document(url)):
                 raise
-            log.warning("Using built-in values for the client document %s. %s", url, error)
+            logger.warning("Using built-in values for the client document %s. %s", url, error)
             client = Client(url, known.name, ClientKind.DOCUMENT, self._store.now() - FRESH_FOR, known.redirect_uris)
         await to_thread.run_sync(lambda: self._store.auth.save_client(client))
 

@@ -24,7 +24,7 @@ from .grants import CodeGrant, Issuer, OAuthClient, OAuthCredential, Pkce, Refre
 from .metadata import known_scopes
 from .registration import Registration, Revocation
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 logging.getLogger("authlib").setLevel(logging.INFO)  # its debug lines hold tokens
 
 ACCESS_AGE = HOUR
@@ -186,7 +186,7 @@ class OAuthServer(Issuer):
         is_code = old.kind is CredentialKind.CODE
         if not self.store.auth.exchange(old.hash, (access, refresh), grace=0 if is_code else REFRESH_GRACE):
             what = "code" if is_code else "refresh token"
-            log.warning("Signed out %r, which used a %s that was already spent.", request.client.record.name, what)
+            logger.warning("Signed out %r, which used a %s that was already spent.", request.client.record.name, what)
             raise rfc6749.InvalidGrantError(f"The {what} was already used, so its tokens are revoked. Sign in again.")
 
     def create_oauth2_request(self, request: Request) -> Request:

@@ -32,7 +32,7 @@ from .bearer import BearerOnly
 from .edge import CrossOrigin, KnownHostsOnly, SameOrigin, may_be_client
 from .transport import open_transport
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Paths:
             if error.code is not Code.STORAGE_UNAVAILABLE:
                 raise
             # Never a 401 or a 400, on which a host would throw away its tokens.
-            log.warning("%s", error.message)
+            logger.warning("%s", error.message)
             cause = "turnlog cannot reach its database."
             if "text/html" in Headers(scope=scope).get("accept", ""):
                 refusal = problem_page(503, "Try again shortly", f"{cause} Reload this page once that is back.")

@@ -16,7 +16,7 @@ from turnlog.auth.site import Site
 from turnlog.model.addresses import LOOPBACK, host_name, normal_url
 from turnlog.model.errors import quoted
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _LOGGED_HOSTS = 20
 _ADDRESS = re.compile(r"([\d.]+|\[.*\])(:\d+)?")
@@ -31,7 +31,7 @@ class HostWarnings:
     def warn(self, host: str, message: str) -> None:
         if host not in self._logged and len(self._logged) < _LOGGED_HOSTS:
             self._logged.add(host)
-            log.warning("%s", message)
+            logger.warning("%s", message)
 
 
 def public_url_fix(host: str) -> str:

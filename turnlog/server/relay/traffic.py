@@ -1,7 +1,6 @@
 """Follows the messages between a client and a server, and gives each tool call's to the rules that record it."""
 
 import codecs
-import logging
 import signal
 from collections.abc import Callable
 
@@ -12,8 +11,6 @@ from turnlog.capabilities.history.host_calls.methods import CALL, CANCELLED, ELI
 from turnlog.capabilities.history.host_calls.paused import PausedCalls
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, Failure
-
-logger = logging.getLogger(__name__)
 
 _CLIENT_INFO = "io.modelcontextprotocol/clientInfo"
 _SERVER_INFO = "io.modelcontextprotocol/serverInfo"

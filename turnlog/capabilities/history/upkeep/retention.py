@@ -28,7 +28,7 @@ from turnlog.storage.folders import StateFolder, write_synced
 from ..query.paging import PAGE, walk
 from ..query.times import parse_age
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 INTERVAL = HOUR
 _FEW_RUNS = 1000
@@ -150,7 +150,7 @@ def enforce(
     runs = sum(prune(store, each, retention, files=files, on_deleted=on_deleted).runs for each in owners)
     if not runs:
         return
-    log.info("Retention deleted %d runs", runs)
+    logger.info("Retention deleted %d runs", runs)
     groups = (group for each in store.owners() for group in store.group_runs(each, RunFilter(), GroupBy.STATUS, UTC))
     if sum(group.runs for group in groups) <= max(_FEW_RUNS, runs * _WORTHWHILE):
         with suppress(StorageFull):
@@ -168,7 +168,7 @@ async def enforce_forever(
         try:
             await anyio.to_thread.run_sync(once)
         except Exception:
-            log.exception("Retention failed, and will be tried again")
+            logger.exception("Retention failed, and will be tried again")
         await anyio.sleep(INTERVAL / SECOND)
 
 
@@ -374,6 +374,6 @@ def _forget(files: SessionFiles, session: Session, note: Path) -> None:
     try:
         files.forget(session)
     except (OSError, TurnlogError) as error:
-        log.warning("The files of %s could not be removed, so the next prune tries again: %s", session.id, error)
+        logger.warning("The files of %s could not be removed, so the next prune tries again: %s", session.id, error)
     else:
         note.unlink(missing_ok=True)

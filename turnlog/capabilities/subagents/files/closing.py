@@ -13,7 +13,7 @@ from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.receipts import Changes, Postponed, Receipts
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _POSTPONED = "The files are not listed yet. turnlog lists them, and can revert them, once this is over: "
 
@@ -54,7 +54,7 @@ class Closing:
                     if not self._active_runs.has(run_id):
                         del self._postponed[run_id]
         except OSError as error:
-            log.debug("Receipts cannot be finished yet: %s", error)
+            logger.debug("Receipts cannot be finished yet: %s", error)
 
     def _finish(self, owner: str, run: Run) -> None:
         detail = self._store.get_detail(owner, run.id, chars=0, calls=0, call_chars=0)

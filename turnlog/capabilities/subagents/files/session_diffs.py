@@ -22,7 +22,7 @@ from .snapshots.receipts import Changes, RunRecord
 from .worktrees.checkouts import Worktrees
 from .worktrees.work import Work, edits_id, find_work
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _NEW_NAMES = re.compile(r"^diff --git .* b/(.*)$", re.MULTILINE)
 
@@ -48,9 +48,9 @@ class SessionDiffs:
         try:
             diffs.extend(self._after(run, changes))
         except (TurnlogError, OSError) as error:
-            log.warning("The session's diff after %s could not be made: %s", run.id, error)
+            logger.warning("The session's diff after %s could not be made: %s", run.id, error)
         except Exception:
-            log.exception("The session's diff after %s hit a bug", run.id)
+            logger.exception("The session's diff after %s hit a bug", run.id)
         with suppress(TurnlogError, OSError):  # it only saves room
             pack_replaced(SnapshotFolder.of(self._state, run.session_id or run.id), run.id)
         return replace(changes, session_diffs=tuple(diffs))

@@ -16,7 +16,7 @@ from .snapshots.capture import Seen
 from .snapshots.contents import CACHE, Contents, contents_id, contents_of, ignored_id
 from .snapshots.folder import SnapshotFolder, load, save
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _CHANGED = "The files have changed since they were checked, in {run}."
 _UNKNOWN = "The files may have changed since they were checked, in {run}."
@@ -100,7 +100,7 @@ class Verdicts:
             self._path(session).unlink(missing_ok=True)  # on a full disk, an older verdict must not pass for this one
             save(self._path(session), checked)
         except OSError as error:
-            log.warning("What %s checked could not be noted: %s", checked.run_id, error)
+            logger.warning("What %s checked could not be noted: %s", checked.run_id, error)
 
     def contents(self, session: Session, folder: Path) -> Contents | None:
         """`None` if they cannot be read."""
@@ -109,7 +109,7 @@ class Verdicts:
             seen = load(Seen, snapshots.seen) or Seen(0, {})
             return contents_of(folder.resolve(), self._state, snapshots.root, seen)
         except (TurnlogError, OSError) as error:
-            log.debug("The contents of %s cannot be read: %s", folder, error)
+            logger.debug("The contents of %s cannot be read: %s", folder, error)
             return None
 
     def ignored(self, session: Session, folder: Path) -> str | None:

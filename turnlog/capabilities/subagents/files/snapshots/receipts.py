@@ -27,7 +27,7 @@ from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
 from .unrecorded import INVENTORY, Inventory, LostFiles, losses_since, take_inventory
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _LATE = "The closing snapshot was only taken after a restart, so the files may include changes made after the run."
 _DELAYED = "The closing snapshot could only be taken later, so the files may include changes made after the run."
@@ -200,5 +200,5 @@ def _cause(error: Exception) -> str:
     if isinstance(error, TurnlogError):
         return error.message
     if not isinstance(error, OSError):
-        log.error("A snapshot failed", exc_info=error)
+        logger.error("A snapshot failed", exc_info=error)
     return f"{error}."
