@@ -75,7 +75,7 @@ def with_relative_title(call: ToolCall) -> ToolCall:
     return replace(call, title=call.title and relative_title(call.title, call.paths))
 
 
-def call_key(call: ToolCall) -> Key:
+def call_place(call: ToolCall) -> Key:
     return call.started_at, call.id
 
 
@@ -111,7 +111,7 @@ def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterato
             sums = groups.get(key) or groups.setdefault(key, _Sums())
             sums.calls += 1
             sums.failed += call.status is CallStatus.FAILED
-            sums.latest = max(sums.latest, call_key(call))
+            sums.latest = max(sums.latest, call_place(call))
             if (took := call.duration_ms) is not None:
                 sums.durations.append(took)
     for key, sums in groups.items():

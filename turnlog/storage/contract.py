@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
-from turnlog.model.calls import call_key, grouped
+from turnlog.model.calls import call_place, grouped
 from turnlog.model.diffs import SessionDiff, StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
@@ -111,7 +111,7 @@ class HistoryStore(ABC):
 
     def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
         """In no order."""
-        rows = walk(lambda window: self.list_calls(owner, where, window, chars=0), lambda row: call_key(row.call))
+        rows = walk(lambda window: self.list_calls(owner, where, window, chars=0), lambda row: call_place(row.call))
         return list(grouped((row.call for row in rows), by, zone))
 
     def sum_uncosted(

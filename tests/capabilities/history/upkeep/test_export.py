@@ -20,11 +20,10 @@ from tests.support.stores import (
     whole_run,
 )
 from turnlog.capabilities.history.query.overlay import Overlay
-from turnlog.capabilities.history.query.paging import PAGE
 from turnlog.capabilities.history.upkeep.export import Export
 from turnlog.capabilities.history.upkeep.transcript import PAYLOAD_CHARS, transcript
 from turnlog.model.errors import Code, Failure
-from turnlog.model.queries import RunFilter
+from turnlog.model.queries import WALKED_ROWS, RunFilter
 from turnlog.model.records import Ask, AskKind, Change, FileChange, Part, Receipt, ToolKind, Usage
 from turnlog.model.states import RunStatus
 from turnlog.model.updates import Append
@@ -60,9 +59,11 @@ def test_each_record_comes_once_and_after_what_holds_it(store):
 
 
 def test_more_runs_and_calls_than_a_page(store):
-    store.record(OWNER, [whole_run(calls=[] if place else [{"at": T0}] * (PAGE + 1)) for place in range(PAGE + 1)])
+    store.record(
+        OWNER, [whole_run(calls=[] if place else [{"at": T0}] * (WALKED_ROWS + 1)) for place in range(WALKED_ROWS + 1)]
+    )
     ids = [view["id"] for _, view in records(store)]
-    assert len(ids) == len(set(ids)) == 2 * (PAGE + 1)
+    assert len(ids) == len(set(ids)) == 2 * (WALKED_ROWS + 1)
 
 
 def test_nothing_is_cut(store):

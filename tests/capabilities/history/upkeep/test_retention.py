@@ -18,7 +18,6 @@ from tests.support.stores import (
     start_turn,
     whole_run,
 )
-from turnlog.capabilities.history.query.paging import PAGE
 from turnlog.capabilities.history.upkeep import retention
 from turnlog.capabilities.history.upkeep.retention import (
     Pruned,
@@ -30,6 +29,7 @@ from turnlog.capabilities.history.upkeep.retention import (
 )
 from turnlog.model.clock import DAY, HOUR
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.queries import WALKED_ROWS
 from turnlog.model.records import Worktree
 from turnlog.model.turns import JobKind
 from turnlog.storage.folders import StateFolder
@@ -92,7 +92,7 @@ def test_age_counts_from_a_sessions_last_use(store):
 
 
 def test_size_deletes_the_oldest_until_the_rest_fits_and_a_dry_run_says_the_same(store):
-    count = 2 * PAGE + 10
+    count = 2 * WALKED_ROWS + 10
     store.record(OWNER, [whole_run(f"run_{place:03}", at=OLD + place // 3, prompt="x" * 10) for place in range(count)])
     limit, expected = Retention(max_bytes=30), Pruned(runs=count - 3, size=10 * (count - 3))
     listed = []

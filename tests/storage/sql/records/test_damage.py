@@ -20,9 +20,8 @@ from tests.support.stores import (
     queue_turn,
     run_ids,
 )
-from turnlog.capabilities.history.query.paging import PAGE, walk
 from turnlog.model.errors import Code
-from turnlog.model.queries import CallFilter, RunFilter
+from turnlog.model.queries import WALKED_ROWS, CallFilter, RunFilter, walk
 from turnlog.model.records import Change, FileChange, Receipt
 from turnlog.model.states import RunStatus
 from turnlog.model.turns import claimable
@@ -121,14 +120,14 @@ def test_damage_everywhere_is_found_stops_no_write_and_goes_with_a_delete(empty_
 
 
 def test_a_time_that_is_wrong_at_the_end_of_a_page_does_not_end_a_walk(store):
-    add_run(store, calls=[{"id": f"call_{number:03}"} for number in range(PAGE + 5)])
+    add_run(store, calls=[{"id": f"call_{number:03}"} for number in range(WALKED_ROWS + 5)])
     place = calls.c.record, calls.c.id == "call_007"
     overwrite(store, *place, stored(store, *place).replace(b'"started_at":17', b'"started_at":19'))
     rows = walk(
         lambda window: store.list_calls(OWNER, CallFilter(), window, chars=0),
         lambda row: (row.call.started_at, row.call.id),
     )
-    assert [row.call.damaged for row in rows] == [number == 7 for number in range(PAGE + 5)]
+    assert [row.call.damaged for row in rows] == [number == 7 for number in range(WALKED_ROWS + 5)]
 
 
 def test_the_words_of_a_damaged_record_leave_the_index_with_it(store):

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from turnlog.model.queries import WALKED_ROWS, CallFilter, CallRow, Key, RunFilter, Window
+from turnlog.model.queries import CallFilter, CallRow, Key, RunFilter, Window
 from turnlog.model.queries import walk as walk
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
 from .overlay import Overlay
-
-PAGE = WALKED_ROWS
 
 
 def walk_runs(rows: Store | Overlay, owner: str, where: RunFilter) -> Iterator[Run]:

@@ -18,14 +18,13 @@ from turnlog.model.clock import HOUR, SECOND
 from turnlog.model.codec import decode, encode
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, new_id
-from turnlog.model.queries import GroupBy, RunFilter
+from turnlog.model.queries import WALKED_ROWS, GroupBy, RunFilter, walk
 from turnlog.model.records import Session, Trigger
 from turnlog.model.turns import Job, JobKind
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Footprint, StorageFull, Store
 from turnlog.storage.folders import StateFolder, write_synced
 
-from ..query.paging import PAGE, walk
 from ..query.times import parse_age
 
 logger = logging.getLogger(__name__)
@@ -222,7 +221,7 @@ class _Pruning:
         session = self._store.get_session(self._owner, footprint.id)
         if session is None:
             self._lone_runs.append(footprint)
-            if len(self._lone_runs) >= PAGE:
+            if len(self._lone_runs) >= WALKED_ROWS:
                 self.flush()
             return True
         if session.updated_at != footprint.updated_at:  # someone has gone on with it since it was listed

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from turnlog.capabilities.history.record.receipts import receipt_of, unapproved_calls
 from turnlog.capabilities.history.record.recorder import Recorder
+from turnlog.model.calls import call_place
 from turnlog.model.events import Outcome
-from turnlog.model.queries import CallFilter, Window
+from turnlog.model.queries import CallFilter, walk
 from turnlog.model.records import Interaction, Part, ToolCall, verdict_of
 from turnlog.model.updates import RunUpdate
 from turnlog.storage.contract import Store
@@ -28,10 +30,8 @@ _NO_SETUP = (
 
 def stored_calls(store: Store, owner: str, run_id: str) -> Iterator[ToolCall]:
     """Oldest first."""
-    window = Window(limit=_PAGE, descending=False)
-    while rows := store.list_calls(owner, CallFilter(run_id=run_id), window, chars=0):
-        yield from (row.call for row in rows)
-        window = replace(window, after=(rows[-1].call.started_at, rows[-1].call.id))
+    fetch = partial(store.list_calls, owner, CallFilter(run_id=run_id), chars=0)
+    return (row.call for row in walk(fetch, lambda row: call_place(row.call), page=_PAGE))
 
 
 def _missed_a_program(calls: Sequence[ToolCall], findings: Findings) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import Select, bindparam, func, select
 
-from turnlog.model.calls import call_group, call_key, grouped, keys_by
+from turnlog.model.calls import call_group, call_place, grouped, keys_by
 from turnlog.model.queries import CallGroup, CallGroupBy, walk
 from turnlog.model.records import ToolCall
 from turnlog.model.states import CallStatus
@@ -37,7 +37,7 @@ def group_calls(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tz
     """Where the figures cannot tell which calls are meant, or are not all there yet, each call is decoded."""
     wanted = selection.wanted | selection.of_run
     if selection.terms or not wanted.keys() <= _FILTERED or is_pending(tx, FIGURES):
-        return list(grouped(walk(partial(pages.page, tx, selection), call_key, page=_DECODED_AT_ONCE), by, zone))
+        return list(grouped(walk(partial(pages.page, tx, selection), call_place, page=_DECODED_AT_ONCE), by, zone))
     values = {"owner": selection.owner} | {name: tx.array(choices) for name, choices in wanted.items()}
     of_a_day, at_times = _statements(by, tuple(wanted))
     sums: dict[str, list[Any]] = defaultdict(list)

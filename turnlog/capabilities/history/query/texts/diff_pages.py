@@ -13,6 +13,7 @@ from turnlog.model.records import Change, Part
 
 from ...redaction.redactor import masked
 from ..sources import Sources
+from .cutting import MARGIN
 from .session_diffs import DiffFinder, Read
 
 PAGE_FILES = 20
@@ -22,8 +23,6 @@ _READ_BYTES = 128 * KIB
 _LINE_CHARS = 2000
 _LISTED_FILES = 200
 _SYMLINK = "120000"
-# How far beyond both edges of a page secrets are looked for.
-_MARGIN = 16 * KIB
 
 _FILE = b"diff --git "
 _HEADER = re.compile(rb"^diff --git .*\n(?:(?!@@ |diff --git |\[turnlog).*\n)*", re.MULTILINE)
@@ -131,8 +130,8 @@ def _page(sources: Sources, read: Read, start: int, path: str | None, outline: b
         data = data[: data.rfind(b"\n") + 1]
     start = _offset_of(data, path) if path else data.rfind(b"\n", 0, start) + 1
     end = _page_end(data, start)
-    base = max(0, start - _MARGIN)
-    around = data[base : end + _MARGIN]
+    base = max(0, start - MARGIN)
+    around = data[base : end + MARGIN]
     text = masked(around, sources.redactor.spans(around), start - base, end - base).decode(errors="replace")
     parser = _Parser()
     if text and not data.startswith(_FILE, start):

@@ -12,10 +12,10 @@ from ...redaction.redactor import boundary
 from ..replies import views
 from ..replies.shapes import InteractionView, RunView, SessionView
 from ..sources import Sources
+from .cutting import CHARACTER_BYTES
 from .session_diffs import DiffFinder, Read
 
 _INTERACTIONS = 30
-_CHARACTER_BYTES = 4
 # How far an edge may move so as to fall between two lines.
 _LINE_BYTES = 500
 
@@ -85,7 +85,7 @@ def text_page(
     else:
         first = min(start, head.size)
         last = min(first + size, head.size)
-    chunk = read(first, last - first + _CHARACTER_BYTES)
+    chunk = read(first, last - first + CHARACTER_BYTES)
     if chunk is None:
         return None
     data = chunk.data

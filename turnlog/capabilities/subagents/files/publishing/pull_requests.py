@@ -7,7 +7,8 @@ from pathlib import Path
 from turnlog.capabilities.history.query.chains import answering, whole_task
 from turnlog.model.errors import Code
 from turnlog.model.queries import Excerpt, RunFilter, Window
-from turnlog.model.records import Session, Trigger
+from turnlog.model.records import Session
+from turnlog.model.words import AGENTS
 from turnlog.storage import crashpoints
 from turnlog.storage.contract import Store
 
@@ -30,7 +31,7 @@ def body_of(store: Store, owner: str, session: Session, checked_run_id: str | No
     def section(title: str, text: Excerpt | None) -> list[str]:
         return [f"## {title}", text.text.strip() + ("" if text.whole else " …")] if text else []
 
-    turns = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
+    turns = RunFilter(session_id=session.id, trigger=AGENTS)
     first_id = next((row.run.id for row in store.list_runs(owner, turns, Window(limit=1, descending=False)).rows), None)
     leaf = store.get_run(owner, session.active_run_id) if session.active_run_id else None
     answer_id = answering(whole_task(store, owner, leaf)).id if leaf else None
