@@ -22,6 +22,19 @@ def test_flags_become_settings_whatever_the_folders_are_called(shell):
     assert shell.config.stat().st_mode & 0o077 == 0
 
 
+def test_check_turns_checks_on_in_a_new_file_and_in_an_added_workspace(shell):
+    shop, blog = shell.repository("shop"), shell.repository("blog")
+    (shop / "Cargo.toml").touch()
+    assert "cargo" not in shell.run("init", "--workspace", shop, "--check", "a=make X=1", "--check", "b=tox").stdout
+    shell.run("init", "--workspace", blog, "--check", 'c=sh -c "true | true"')
+    refusal = shell.run("init", "--workspace", blog, "--check", "d=tox", code=1).stderr
+    assert 'under [workspaces.blog]: checks = { d = "tox" }' in refusal
+    assert {name: each.checks for name, each in load_settings().workspaces.items()} == {
+        "shop": {"a": ("make", "X=1"), "b": ("tox",)},
+        "blog": {"c": ("sh", "-c", "true | true")},
+    }
+
+
 def test_every_key_is_shown_and_each_example_is_valid(shell):
     shell.run("init")
     text = re.sub(r"^# (?=\w+ = |\[\w+\.\w+\]$)", "", shell.config.read_text(), flags=re.MULTILINE)
@@ -48,6 +61,11 @@ def test_nothing_is_overwritten_without_force_and_force_keeps_the_old_file(shell
         (("--public-url", "http://desk.example.com"), "needs https"),
         (("--port", "70000"), "--port"),
         (("--max-access", "full"), "Give one"),
+        (("--check", "tests=pytest"), "Give one"),
+        (("--workspace", ".", "--check", "pytest -q"), "a name of its own and a command"),
+        (("--workspace", ".", "--check", "a=make", "--check", "a=tox"), "a name of its own and a command"),
+        (("--workspace", ".", "--check", "tests="), "give a command"),
+        (("--workspace", ".", "--check", "tests=make && tox"), "no shell"),
     ],
 )
 def test_a_wrong_flag_writes_nothing(shell, flags, words):

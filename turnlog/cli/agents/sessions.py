@@ -242,7 +242,8 @@ def discard(typed: str, as_json: bool) -> None:
         reply, news = runtime.perform_with_note(
             "discard", sessionId=session_holding(runtime.store, runtime.owner, typed)
         )
-    _report(reply, news, as_json, "Discarded the changes to {files}")
+    done = "Discarded the changes to {files}" if reply.get("files") else "Discarded the session's worktree"
+    _report(reply, news, as_json, done)
 
 
 @click.command()

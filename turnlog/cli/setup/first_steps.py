@@ -38,6 +38,13 @@ public_url_option = click.option("--public-url", metavar="URL", help="The https 
     help="A folder of git repositories. Repeatable.",
 )
 @click.option("--max-access", type=_ACCESS, help="The most that hosts may ask for in a --workspace.  [default: edit]")
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="NAME=COMMAND",
+    help="A command that turnlog runs in a --workspace after each turn, to give a verdict. Repeatable.",
+)
 @public_url_option
 @click.option("--port", type=int, metavar="PORT", help="The port to listen on.  [default: 7878]")
 @click.option("--auto-import", is_flag=True, help="Keep your terminal sessions in the history too.")
@@ -47,6 +54,7 @@ def init(
     workspaces: tuple[str, ...],
     roots: tuple[Path, ...],
     max_access: str | None,
+    checks: tuple[str, ...],
     public_url: str | None,
     port: int | None,
     auto_import: bool,
@@ -56,10 +64,11 @@ def init(
     """Write a commented config.toml.
 
     In a terminal it asks a few questions, unless flags give the settings. If the file exists, --workspace adds to it.
-    It suggests checks from what each project has.
+    Without --check, it suggests checks from what each project has.
 
     \b
     Example:
+      turnlog init --workspace ~/src/shop --check tests="pytest -q"
       turnlog init --workspace ~/src/shop --public-url https://desk.example.com
     """
     from turnlog.server.settings import flag_settings
@@ -67,34 +76,37 @@ def init(
 
     path = flag_settings().homes.config_file
     if workspaces and path.exists() and not any((force, roots, public_url, port, auto_import)):
-        _add_workspaces(workspaces, max_access)
+        _add_workspaces(workspaces, first_settings.workspace_keys(Access(max_access or Access.EDIT), checks))
         return
     if not force:
         first_settings.refuse_to_overwrite(path)
-    if sys.stdin.isatty() and not any((workspaces, roots, max_access, public_url, port, auto_import, yes)):
+    if sys.stdin.isatty() and not any((workspaces, roots, max_access, checks, public_url, port, auto_import, yes)):
         workspaces, roots, max_access = _ask_for_folders()
         public_url = _ask_for_url()
         auto_import = click.confirm("Keep your terminal sessions with the coding CLIs in the history too?")
-    if max_access and not workspaces:
-        raise click.UsageError("--max-access applies to each --workspace. Give one.")
+    if (max_access or checks) and not workspaces:
+        raise click.UsageError(f"{'--check' if checks else '--max-access'} applies to each --workspace. Give one.")
+    keys = first_settings.workspace_keys(Access(max_access or Access.EDIT), checks)
     settings = flag_settings(
         workspaces, workspace_roots=roots, public_url=public_url, port=port, auto_import=auto_import
     )
-    kept = first_settings.save(path, first_settings.render(settings, Access(max_access or Access.EDIT)), force=force)
+    kept = first_settings.save(path, first_settings.render(settings, keys), force=force)
     say(f"Wrote {path}" + (f"\nThe old one is now {kept.name}." if kept else ""))
-    _suggest_checks(settings)
+    if not checks:
+        _suggest_checks(settings)
     say("\nNext:")
     say("  turnlog doctor          check the settings and the coding CLIs")
     say("  turnlog serve           start it, or `turnlog service install` to start it at each login")
     say(f"  turnlog connect HOST    the steps for {', '.join(_HOSTS)}")
+    say("                          With --stdio, a host on this machine needs no server.")
 
 
-def _add_workspaces(folders: tuple[str, ...], max_access: str | None) -> None:
+def _add_workspaces(folders: tuple[str, ...], keys: dict[str, object]) -> None:
     from turnlog.server.settings import load_settings
     from turnlog.server.setup.first_settings import add_workspaces
 
     settings = load_settings(workspaces=folders)
-    path, added = settings.homes.config_file, add_workspaces(settings, Access(max_access or Access.EDIT))
+    path, added = settings.homes.config_file, add_workspaces(settings, keys)
     for name, each in settings.workspaces.items():
         if each.path in settings.workspace_flags:
             say(f"{path} has {name} already, up to {each.max_access} access. To change that, edit it.")

@@ -4,18 +4,18 @@ import json
 import re
 import textwrap
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from turnlog.capabilities.subagents.catalog.config import Workspace
 from turnlog.capabilities.subagents.checks.suggestions import suggested_checks
 from turnlog.model.access import Access
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.storage.folders import write_synced
 
-from ..settings import KEYS, PriceSettings, ProviderSettings, Settings, WorkspaceSettings, keys_of
+from ..settings import KEYS, Checks, PriceSettings, ProviderSettings, Settings, WorkspaceSettings, keys_of
 from ..wiring.delegation import free_name, workspaces_of
 
 _HEAD = """\
@@ -89,10 +89,28 @@ def header(workspace: str) -> str:
     return f"[workspaces.{_key(workspace)}]"
 
 
-def _table(workspace: Workspace, max_access: Access, *, explain: bool) -> str:
-    """Its checks are only suggested: they run code that an agent wrote, so the owner turns them on."""
+def workspace_keys(max_access: Access, check_flags: Iterable[str]) -> dict[str, object]:
+    """What the flags set in each new workspace's table."""
+    checks: dict[str, str] = {}
+    for flag in check_flags:
+        name, equals, command = flag.partition("=")
+        try:
+            if not equals or name in checks:
+                raise ValueError('give each check a name of its own and a command, as in tests="pytest -q"')
+            TypeAdapter(Checks).validate_python({name: command})
+        except ValueError as error:
+            why = (
+                error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
+            )
+            raise TurnlogError(Code.INVALID_REQUEST, f"--check {quoted(flag)}: {why}.") from None
+        checks[name] = command
+    return {"max_access": max_access} | ({"checks": checks} if checks else {})
+
+
+def _table(workspace: Workspace, keys: Mapping[str, object], *, explain: bool) -> str:
+    """Checks that the owner did not name are only suggested, since they run code that an agent wrote."""
     examples = _EXAMPLES | ({"checks": checks} if (checks := suggested_checks(workspace.path)) else {})
-    chosen = {"path": workspace.path, "max_access": max_access}
+    chosen = {"path": workspace.path, **keys}
     return "\n".join([header(workspace.name), *_entries(WorkspaceSettings, chosen, examples, explain=explain)])
 
 
@@ -103,14 +121,14 @@ def checks_advice(workspace: Workspace) -> str | None:
     return f"To have turnlog check each turn, put this under {header(workspace.name)}: checks = {toml(checks)}"
 
 
-def render(settings: Settings, max_access: Access) -> str:
+def render(settings: Settings, keys: Mapping[str, object]) -> str:
     """The file's text. It sets what differs from the defaults, and has a table for each `--workspace` folder."""
     chosen = {
         key: getattr(settings, key) for key in KEYS if getattr(settings, key) != Settings.model_fields[key].default
     }
     parts = [_HEAD.rstrip(), *_entries(Settings, chosen), "# Tables come last: a key below a [header] belongs to it."]
     named = workspaces_of(settings.model_copy(update={"workspace_roots": ()}))
-    parts += (_table(each, max_access, explain=number == 0) for number, each in enumerate(named.values()))
+    parts += (_table(each, keys, explain=number == 0) for number, each in enumerate(named.values()))
     if not named:
         parts.append("\n".join(["# [workspaces.shop]", *_entries(WorkspaceSettings, {})]))
     parts.append("\n".join(["# [providers.claude]", *_entries(ProviderSettings, {})]))
@@ -118,7 +136,7 @@ def render(settings: Settings, max_access: Access) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def add_workspaces(settings: Settings, max_access: Access) -> list[Workspace]:
+def add_workspaces(settings: Settings, keys: Mapping[str, object]) -> list[Workspace]:
     """Append a table for each `--workspace` folder that has none, and give those. No other byte of the file changes.
 
     A folder below one of the `workspace_roots` keeps its name, and no other takes that.
@@ -130,18 +148,19 @@ def add_workspaces(settings: Settings, max_access: Access) -> list[Workspace]:
         name = next((each.name for each in known.values() if each.path == folder), None) or free_name(folder, known)
         if name not in settings.workspaces:
             added.append(known.setdefault(name, Workspace(name=name, path=folder)))
+        elif checks := keys.get("checks"):
+            message = f"{path} has {name} already, so nothing was changed. Put this under {header(name)}: "
+            raise TurnlogError(Code.CONFLICT, f"{message}checks = {toml(checks)}")
     if not added:
         return []
     old = path.read_bytes()
     try:
         text, newline = old.decode(), "\r\n" if b"\r\n" in old else "\n"
-        tables = "".join(f"\n{_table(each, max_access, explain=False)}\n" for each in added)
+        tables = "".join(f"\n{_table(each, keys, explain=False)}\n" for each in added)
         text += (tables if text.endswith("\n") else f"\n{tables}").replace("\n", newline)
         tomllib.loads(text.removeprefix("\ufeff"))
     except ValueError:
-        entries = ", ".join(
-            f"{_key(each.name)} = {toml({'path': each.path, 'max_access': max_access})}" for each in added
-        )
+        entries = ", ".join(f"{_key(each.name)} = {toml({'path': each.path, **keys})}" for each in added)
         message = (
             f"Nothing was added: {path} has its workspaces in one `workspaces = {{ ... }}`, which turnlog does not "
             f"edit. Put this inside those braces by hand, with a comma between entries: {entries}"
