@@ -12,18 +12,16 @@ from turnlog.model.errors import Code, TurnlogError
 from turnlog.server.http.app import Web
 
 from .pages import compare, files, live, prompts, run, runs, session, status, texts, usage
-from .rendering import HEADERS, asset
+from .rendering import ASSET_TYPES, HEADERS, asset
 from .request import CONSOLE, ConsoleRequest, Handler, endpoint
-
-_ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
 
 
 async def _serve_asset(request: ConsoleRequest) -> Response:
     """The stylesheet or the script. Its address carries a digest, so a browser fetches it once."""
-    if (name := request.http.path_params["name"]) not in _ASSET_TYPES:
+    if (name := request.http.path_params["name"]) not in ASSET_TYPES:
         raise TurnlogError(Code.NOT_FOUND, "There is no such file.")
     headers = HEADERS | {"Cache-Control": "private, max-age=31536000, immutable"}
-    return Response(asset(name), headers=headers, media_type=_ASSET_TYPES[name])
+    return Response(asset(name), headers=headers, media_type=ASSET_TYPES[name])
 
 
 _PAGES: tuple[tuple[str, Handler, Handler | None], ...] = (

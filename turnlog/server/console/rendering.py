@@ -21,14 +21,21 @@ HEADERS = {
     **PAGE_HEADERS,
 }
 
-_MORE = {"console.css": "conversation.css", "console.js": "composing.js"}
+_THEME = files("turnlog.auth") / "templates/theme.css"
+_STATIC = files(__package__) / "static"
+ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
 
 
 @cache
 def asset(name: str) -> bytes:
-    """Each is served with its second file. The stylesheet begins with the login page's theme."""
-    theme = files("turnlog.auth").joinpath("templates/theme.css").read_bytes() if name.endswith(".css") else b""
-    return theme + b"".join(files(__package__).joinpath(f"static/{each}").read_bytes() for each in (name, _MORE[name]))
+    """All the files of its kind in `static`, as one: its own first, and the others in the order of their names.
+
+    The stylesheet begins with the login page's theme.
+    """
+    kind = name.rpartition(".")[2]
+    others = sorted(each.name for each in _STATIC.iterdir() if each.name.endswith(f".{kind}") and each.name != name)
+    theme = _THEME.read_bytes() if kind == "css" else b""
+    return theme + b"".join((_STATIC / each).read_bytes() for each in (name, *others))
 
 
 @cache
