@@ -111,3 +111,8 @@ class Machine:
 
     def online(self, now: int) -> bool:
         return self.serving and now - self.last_seen_at < _SILENCE
+
+
+def without_machine(workspace: str | None) -> str:
+    """A workspace's name in its machine's own settings: `shop` for `shop@desk`."""
+    return (workspace or "").partition("@")[0]

@@ -71,7 +71,10 @@ class _RunSink(Sink):
 
 
 class Embedded(ABC):
-    """With no `state` folder there is no lease, so other hosts go by heartbeats alone. Opening and closing block."""
+    """A history that a program writes to. Opening and closing block.
+
+    With no `state` folder there is no lease, so other hosts go by heartbeats alone.
+    """
 
     role: ClassVar[Role]
 

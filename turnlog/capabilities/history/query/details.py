@@ -7,8 +7,9 @@ from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.ids import Prefix, wrong_kind
 from turnlog.model.queries import CallFilter, CallRow, GroupBy, RunDetail, RunFilter, Window
-from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind, Trigger
+from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
+from turnlog.model.words import AGENTS
 
 from .arguments import GetArguments
 from .cursors import Cursors
@@ -38,7 +39,10 @@ def is_working(run: Run) -> bool:
 
 
 def keeps_session_working(run: Run) -> bool:
-    """For a session's `live_run_id`. If that has ended since the session was read, another may have its place."""
+    """Whether to go on waiting for a session, given the run that its `live_run_id` names.
+
+    One that has ended since the session was read still counts, since another run may have taken its place.
+    """
     return run.status is not RunStatus.WAITING
 
 
@@ -228,14 +232,17 @@ def _get_session(
 
 
 def _with_usage(sources: Sources, caller: Caller, session: Session, last: Run | None = None) -> SessionView:
-    turns = RunFilter(session_id=session.id, trigger=(Trigger.SUBAGENT, Trigger.IMPORT))
+    turns = RunFilter(session_id=session.id, trigger=AGENTS)
     totals = sources.store.group_runs(caller.owner, turns, GroupBy.PROVIDER, sources.zone)
     estimates = filter(None, estimates_of(sources, caller.owner, turns, GroupBy.PROVIDER, totals).values())
     return views.session_view(session, totals, last, list(estimates))
 
 
 def _summary(sources: Sources, caller: Caller, session: Session, last: Run | None) -> SessionView:
-    """Verdict and answer are those of its live or `last` run, so neither stands for work that has changed since."""
+    """A session in short, for comparing it with others.
+
+    Its verdict and answer are those of its live or `last` run, so neither stands for work that has changed since.
+    """
     view = _with_usage(sources, caller, session, last) | {"resumeCommand": None, "worktree": None}
     detail = last and sources.rows.get_detail(caller.owner, last.id, chars=_ANSWER_CHARS, calls=0, call_chars=0)
     if detail:

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 INTERVAL = HOUR
 _FEW_RUNS = 1000
 _WORTHWHILE = 10
-"""Runs that may remain for each one deleted."""
+"""Compacting is worth its time while at most this many runs remain for each one that was deleted."""
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d{1,3})?) ?(?:([KMGT])(I?))?B", re.ASCII)
 
 
@@ -297,7 +297,11 @@ class _Pruning:
         return needed
 
     def _with_jobs(self, machine_id: str) -> set[str]:
-        """Another machine's are read once, since ours pile up there, and `add_job` refuses a newer one's session."""
+        """The ids of that machine's sessions that have an unfinished job.
+
+        Another machine's jobs are read only once: this prune's own deletes pile up there, and if a session has got a
+        job since, `add_job` refuses the delete.
+        """
         if machine_id == self._machine_id or machine_id not in self._jobs:
             self._jobs[machine_id] = {
                 job.session_id for job in self._store.open_jobs(self._owner, machine_id) if not job.reads_only

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.machines import without_machine
 from turnlog.model.records import Session
 from turnlog.storage.contract import Store
 
@@ -52,7 +53,7 @@ def offers_for(session_id: str, catalog: Catalog, store: Store, why_gone: Callab
 
 
 def _may_have_moved(session: Session, catalog: Catalog) -> bool:
-    """An imported session follows its workspace only once something is done with it."""
-    name = (session.workspace or "").partition("@")[0]
+    """Whether its workspace still exists, at another path. An imported session is moved only when next used."""
+    name = without_machine(session.workspace)
     places = places_on(catalog.machines())
     return any(place.machine.id == session.machine_id and place.workspace.name == name for place in places)

@@ -9,7 +9,7 @@ from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted, unknown
-from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo
+from turnlog.model.machines import Machine, ProfileInfo, ProviderInfo, WorkspaceInfo, without_machine
 from turnlog.model.records import Session
 from turnlog.storage.contract import Store
 from turnlog.storage.leases import Lease, Role
@@ -184,7 +184,7 @@ class Catalog:
                 "Run `turnlog serve` on it, or start a new session.",
             )
         places = [place for place in places_on(machines) if place.machine.id == session.machine_id]
-        name = (session.workspace or "").partition("@")[0]
+        name = without_machine(session.workspace)
         holding = [place for place in places if session.folder and place.holds(session.folder)]
         # A second opinion works in another session's worktree, outside its workspace. An imported session may not.
         named = [place for place in (places if session.client_id else holding) if place.workspace.name == name]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from turnlog.model.machines import without_machine
 from turnlog.model.records import Session
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder, real_path
@@ -21,7 +22,7 @@ def new_folder(session: Session, workspaces: Mapping[str, Path], state: StateFol
     if old.is_dir():  # a link may lead from the old name to the new one, or the names differ only in case
         new = real_path(old)
         return new if new != old and any(map(new.is_relative_to, workspaces.values())) else None
-    workspace = workspaces.get((session.workspace or "").partition("@")[0])
+    workspace = workspaces.get(without_machine(session.workspace))
     if workspace is None or not workspace.is_dir() or old.is_relative_to(workspace):
         return None
     if session.client_id:

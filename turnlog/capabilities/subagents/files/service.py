@@ -15,6 +15,7 @@ from turnlog.model.access import Access
 from turnlog.model.advice import Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Warned
+from turnlog.model.machines import without_machine
 from turnlog.model.records import Run, Session
 from turnlog.model.turns import Job, JobKind, JobResult
 from turnlog.storage import crashpoints
@@ -31,7 +32,7 @@ from .git.runner import Git
 from .job_runs import run_id_of
 from .publishing.hooks import HookChanges, HookFolders
 from .publishing.jobs import Publishing
-from .reading.answers import file_page, git_statuses
+from .reading.pages import file_page, git_statuses
 from .session_diffs import SessionDiffs
 from .snapshots.active_runs import ActiveRuns
 from .snapshots.folder import SnapshotFolder, remove_tree
@@ -41,8 +42,7 @@ from .undo.reverts import Reverts
 from .verdicts import Verdicts
 from .worktree_jobs import WorktreeJobs
 from .worktrees.branches import Wanted
-from .worktrees.checkouts import Worktrees, run_setup
-from .worktrees.copying import copy_in
+from .worktrees.checkouts import Worktrees, copy_in, run_setup
 from .worktrees.inheriting import create_from
 from .worktrees.own_steps import OwnSteps
 from .worktrees.record import WorktreeRecord
@@ -97,10 +97,10 @@ class Files:
         return users_environment(child_environment(config) if (config := self._config()) else os.environ)
 
     def _workspace_of(self, session: Session) -> Workspace | None:
-        """By its folder, and of several for one folder, by its name."""
+        """The workspace at the session's folder. If several share that folder, the one with the session's name."""
         known = config.workspaces.values() if (config := self._config()) else ()
         found = [each for each in known if each.path == Path(session.folder or "")]
-        name = (session.workspace or "").partition("@")[0]
+        name = without_machine(session.workspace)
         return next((each for each in found if each.name == name), found[0] if found else None)
 
     def _wanted(self, session: Session, folder: Path) -> Wanted:
@@ -341,7 +341,10 @@ class Files:
         return JobResult(page=page)
 
     def _asked_about(self, job: Job) -> list[Path]:
-        """A stored job was claimed, and may be any machine's: it gets only what this one's settings name."""
+        """The folders that a job may look at.
+
+        A job that was claimed from the store may come from any machine, so it gets only this one's own workspaces.
+        """
         own = self._workspaces().values()
         return [path for path in map(Path, job.workspaces) if job.lease_id is None or path in own]
 

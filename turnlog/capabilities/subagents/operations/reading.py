@@ -31,7 +31,7 @@ _THREADS = 8
 
 
 class GetFileArguments(GetArguments):
-    """Those of `get` in turnlog's own server."""
+    """The arguments of `get` in turnlog's own server."""
 
     file: Text | None = Field(None, description="A file, image or folder (.) of the session `id`, or of `workspace`.")
     workspace: Text | None = None

@@ -41,8 +41,7 @@ from ..providers.base import AskResponse, ContextLost
 from ..providers.conversation import Conversation
 from ..providers.terminals import resume_command
 from ..supervision.retries import briefly, persistently
-from .answers import answer_faults, with_judgement
-from .fix_rounds import after_faults, check_faults
+from .fix_rounds import after_faults, answer_faults, check_faults, with_judgement
 from .on_limit import after_limit
 from .preparation import Prepared, briefed, prepare
 from .receipts import closing_update
@@ -248,7 +247,7 @@ class Execution:
         self._watch.set_waiting(self.waiting)
 
     async def _take_snapshot(self, folder: Path, taken: anyio.Event) -> None:
-        """Beside the CLI's start-up. The prompt waits for it."""
+        """Take the opening snapshot while the CLI starts. The prompt waits for it."""
         try:
             self._timeline = await anyio.to_thread.run_sync(self._files.begin, LOCAL_OWNER, self._run, folder)
         finally:
@@ -382,7 +381,8 @@ class Execution:
             self._publisher.publish(Ending(LOCAL_OWNER, updates, recorder.call_count, accepted and not self._cut_over))
 
         await anyio.to_thread.run_sync(publish)
-        self._signals.send(self._run.id)  # the store does not, if it is down
+        # A store that is down wakes nobody, so this process's waiters are woken here.
+        self._signals.send(self._run.id)
 
 
 async def _end_children(store: Store, publisher: Publisher, signals: Signals, run: Run, *, shutting_down: bool) -> None:

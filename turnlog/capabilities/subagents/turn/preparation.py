@@ -6,6 +6,7 @@ from pathlib import Path
 from turnlog.model import limits
 from turnlog.model.access import LOCAL_OWNER, Access
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.machines import without_machine
 from turnlog.model.records import Context, Native, Part, Run, Session
 from turnlog.model.turns import Turn
 from turnlog.storage.contract import Store
@@ -104,7 +105,7 @@ def briefed(store: Store, prepared: Prepared, folder: Path, native: bool) -> tup
 
 
 def _workspace(catalog: Catalog, state: StateFolder, run: Run, turn: Turn, session: Session) -> Workspace:
-    name = (run.workspace or "").partition("@")[0]
+    name = without_machine(run.workspace)
     access = run.access or Access.READ
     folder = Path(session.folder or "")
     workspace = catalog.config.workspaces.get(name)

@@ -43,7 +43,7 @@ def sentences_of(hint: str | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Hints:
-    """Polling always points at `get`: some hosts ask their user before each call of a tool that can write."""
+    """Words each reply's `next`. Polling points at `get`: some hosts ask before each call of a tool that can write."""
 
     prefix: str = ""
 

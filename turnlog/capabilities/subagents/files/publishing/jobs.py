@@ -8,6 +8,7 @@ from pathlib import Path
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.catalog.config import Workspace
 from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.machines import without_machine
 from turnlog.model.records import Session, SessionOutcome
 from turnlog.model.text import counted
 from turnlog.model.turns import Job, JobKind, JobResult
@@ -86,7 +87,7 @@ class Publishing:
 
 def _check_can_publish(session: Session, workspace: Workspace | None) -> None:
     if not (workspace and workspace.remote):
-        name = (session.workspace or "NAME").partition("@")[0]
+        name = without_machine(session.workspace or "NAME")
         raise TurnlogError(
             Code.UNSUPPORTED,
             f'`publish` is off in that workspace. Its owner turns it on with `remote = "origin"` under '
@@ -140,7 +141,7 @@ class _Job:
     def _work(self) -> None:
         attempt, job, work = self._attempt, self._job, self._look()
         folder = Path(self._repository.top, self._repository.prefix)
-        # A job whose commit a process that died has made has passed these.
+        # If a process died after it had made this job's commit, the job has passed these checks already.
         if not (made := self._committer.finish()):
             self._check_diff(work)
         checked = self._parts.verdicts.gate(self._owner, self._session, folder, force=job.force or made)
@@ -166,7 +167,7 @@ class _Job:
             open_pull_request(attempt, self._push, self._workspace.pull_request, Path(self._session.folder or ""), body)
 
     def _after_hooks(self) -> None:
-        """They may have changed files of the worktree, and may or may not have added those to the commit."""
+        """Note what the user's hooks changed in the worktree, whether or not they added it to the commit."""
         work, expected = self._look(), self._job.expected_diff
         assert work
         if left := staging.of_worktree(self._git, work).whole:
@@ -177,7 +178,10 @@ class _Job:
                 save(self._snapshots.worktree / "rewritten.json", _Rewritten(expected, found), synced=True)
 
     def _unlike_checked(self, folder: Path) -> str | None:
-        """For a commit of files that had passed. A hook may have rewritten them, and it holds only the session's."""
+        """A warning if the commit is not what the checks passed.
+
+        A hook may have rewritten files, and the commit holds only the session's changes, where the checks saw all.
+        """
         verdicts, session = self._parts.verdicts, self._session
         if (last := verdicts.last(session)) is None:
             return None

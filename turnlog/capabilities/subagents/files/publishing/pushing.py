@@ -29,7 +29,7 @@ class PullRequest(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Published:
-    """Kept from just before a worktree's first push."""
+    """What has been pushed for a worktree. It is first saved just before the first push."""
 
     pull_request: PullRequest
     url: str | None = None

@@ -1,4 +1,7 @@
-"""One page of a file or of a folder's listing, redacted before it leaves this machine. It all blocks."""
+"""Answers about this machine's folders: a page of a file or of a listing, and git's status. It all blocks.
+
+Each is redacted before it leaves this machine.
+"""
 
 import base64
 import hashlib
@@ -6,6 +9,9 @@ import json
 import os
 import re
 import stat
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -14,9 +20,11 @@ from turnlog.capabilities.history.query.texts.cutting import CHARACTER_BYTES, MA
 from turnlog.capabilities.history.redaction.redactor import Redactor, storable
 from turnlog.model import limits
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.folders import FOLDER, FilePage, FileRequest
+from turnlog.model.folders import FOLDER, FilePage, FileRequest, GitStatus
 from turnlog.model.text import size
+from turnlog.storage.folders import StateFolder, real_path
 
+from ..git.repository import find_repository
 from ..snapshots.disk import Disk
 from .visibility import Visibility
 
@@ -28,9 +36,11 @@ _IMAGES = {
     "image/webp": rb"(?s)RIFF.{4}WEBP",
 }
 _NOT_UTF8 = dict.fromkeys(range(0xDC80, 0xDD00), "?")
+_STATUS_SECONDS = 2
+_AT_ONCE = 8
 
 
-def read_page(visibility: Visibility, request: FileRequest, redactor: Redactor) -> FilePage:
+def _read_page(visibility: Visibility, request: FileRequest, redactor: Redactor) -> FilePage:
     """What was found is opened without following any link, so one that is made meanwhile leads nowhere."""
     found, name = visibility.locate(request.path), quoted(request.path)
     try:
@@ -97,3 +107,43 @@ def _listing(
         end = offset + len(text.encode())
     page = FilePage(text=text, end=end, total=len(data))
     return replace(page, mime_type=FOLDER, version=_digest(data), left_out=len(entries) - len(shown))
+
+
+def file_page(
+    request: FileRequest,
+    folder: Path,
+    workspaces: Collection[Path],
+    state: StateFolder,
+    redactor: Redactor,
+    private: Collection[Path],
+) -> FilePage:
+    """The folder must lie in one of the workspaces or in a worktree. An imported session's may be anywhere."""
+    folder = real_path(folder)
+    tops = [top for top in map(real_path, workspaces) if folder.is_relative_to(top)]
+    if state.worktrees in folder.parents:
+        tops = [state.worktrees / folder.relative_to(state.worktrees).parts[0]]
+    if not tops:
+        message = f"The folder {folder} lies in no workspace, so its files are not shown."
+        raise TurnlogError(Code.FORBIDDEN, f"{message} Add a [workspaces.NAME] table with that `path` to config.toml.")
+    if not folder.is_dir():
+        message = f"The folder {folder} is gone. If it was moved, correct the workspace's `path` in config.toml."
+        raise TurnlogError(Code.NOT_FOUND, message)
+    top = max(tops, key=lambda top: len(top.parts))
+    return _read_page(Visibility(top, folder, state.root, private), request, redactor)
+
+
+def git_statuses(workspaces: Collection[Path], state: StateFolder, redactor: Redactor) -> dict[str, GitStatus]:
+    """By path, of those that are in a repository."""
+
+    def status(folder: Path) -> GitStatus | None:
+        found = None
+        with suppress(TurnlogError, OSError):
+            if repository := find_repository(folder):
+                branch = redactor.label(repository.head.branch)
+                found = GitStatus(branch, None)
+                found = GitStatus(branch, repository.is_dirty(state.root, seconds=_STATUS_SECONDS))
+        return found
+
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        pairs = zip(workspaces, threads.map(status, workspaces), strict=True)
+        return {str(folder): found for folder, found in pairs if found}

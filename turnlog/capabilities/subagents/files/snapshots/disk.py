@@ -66,7 +66,7 @@ class Disk:
         found = self.status(path)
         if found is None or not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
             return None
-        return FileState(found.st_mode, None, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return FileState.of(found)
 
     @contextmanager
     def _open(self, path: str, state: FileState) -> Iterator[tuple[IO[bytes], int]]:

@@ -21,6 +21,10 @@ class FileState(NamedTuple):
     """Zero for a file known only from git's index, which has no permissions but the executable bit."""
     ctime: int = 0
 
+    @staticmethod
+    def of(found: os.stat_result) -> "FileState":
+        return FileState(found.st_mode, None, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
     @property
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.mode)

@@ -1,22 +1,28 @@
-"""A session's own worktree and branch: making them, running the workspace's `setup`, and removing them."""
+"""A session's own worktree and branch: making them, the workspace's `copy` and `setup`, and removing them."""
 
+import glob
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from turnlog.capabilities.subagents.processes.steps import run_step
-from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.events import Called, Event
+from turnlog.model.limits import MIB
 from turnlog.model.records import Session, Worktree
 from turnlog.storage.folders import StateFolder, private_folder, write_synced
 from turnlog.storage.leases import locked
 
 from ..git.repository import Repository, find_repository
 from ..git.runner import Git
+from ..reading.visibility import ignored
 from ..snapshots import capture
+from ..snapshots.disk import Disk
+from ..snapshots.file_state import FileState
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 from ..snapshots.objects import Objects
 from . import branches
@@ -224,3 +230,44 @@ async def run_setup(
             f"The workspace's setup (`{line}`) {what}, so the worktree was removed and the agent was not started. "
             "Its output is in this run's tool calls. Resume the session to try again.",
         )
+
+
+def copy_in(patterns: Sequence[str], record: WorktreeRecord) -> tuple[list[str], list[str]]:
+    """Bring in the workspace's `copy`: files that git does not, such as `.env`. It blocks.
+
+    What the worktree has already stays. It gives the copies that are `private`, and a warning for each entry that
+    named no file.
+    """
+    workspace, disk, copied, warnings = Path(record.workspace), Disk(record.root), [], []
+    for pattern in patterns:
+        # A name such as `[id].env` means itself first. `Path.glob` would not try that.
+        found = [pattern] if (workspace / pattern).exists() else _matches(pattern, workspace)
+        files = [name for name in map(Path, found) if ".git" not in name.parts and (workspace / name).is_file()]
+        for name in files:
+            path = record.prefix + name.as_posix()
+            if not (disk.status(path) or disk.obstacle(path, ())):
+                _copy(workspace / name, disk, path)
+                copied.append(name.as_posix())
+        if not found:
+            warnings.append(f"The workspace's `copy` setting names {quoted(pattern)}, but it has no such file.")
+        elif not files:
+            warnings.append(
+                f"The workspace's `copy` takes files, and {quoted(pattern)} is none. Name them, as in `certs/*`. "
+                "For an environment use `setup`: a copied one would point at the workspace."
+            )
+    try:
+        private = ignored(workspace, copied)
+    except TurnlogError:  # git cannot tell for a file behind a link
+        private = set(copied)
+    return sorted(record.prefix + name for name in private), warnings
+
+
+def _matches(pattern: str, folder: Path) -> list[str]:
+    return sorted(glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True))  # noqa: PTH207
+
+
+def _copy(source: Path, disk: Disk, path: str) -> None:
+    """A link's bytes are copied, so that an edit in the worktree cannot reach the user's own file."""
+    state = FileState.of(source.stat())
+    with source.open("rb") as file:
+        disk.write(path, state, iter(partial(file.read, MIB), b""), ".turnlog-copy")

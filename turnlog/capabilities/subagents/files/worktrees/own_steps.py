@@ -22,7 +22,10 @@ _TOUCH_SECONDS = 0.25
 
 @dataclass(frozen=True, slots=True)
 class _Note:
-    """Of a step that is under way. Its file's time is when the step was last known to be."""
+    """What `recover` needs to finish a step that was under way at a kill.
+
+    Its file's time is the last moment at which the step was known to be running.
+    """
 
     session_id: str
     earlier_work: list[str]
@@ -35,7 +38,7 @@ class OwnSteps:
 
     @asynccontextmanager
     async def during(self, folder: Path, note: Path | None = None) -> AsyncIterator[None]:
-        """With a path for a `note`, `recover` can finish this for a process that was killed."""
+        """Put it around a step. With a file for a `note`, `recover` can finish for a process that was killed."""
         session_id = self.worktrees.session_in(folder) or ""
         if (before := await run_sync(self._edits, session_id)) is None:
             yield

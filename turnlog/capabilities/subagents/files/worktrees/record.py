@@ -14,7 +14,10 @@ from ..snapshots.file_state import Edit, FileState
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WorktreeRecord:
-    """Written before git is asked for anything, so that whatever a killed process left can be removed."""
+    """What is known of one worktree.
+
+    It is written before git is asked for anything, so that whatever a killed process left can be removed.
+    """
 
     worktree: Worktree
     """With the branch that was made for it, whatever is checked out now."""
