@@ -6,7 +6,14 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.capabilities.history.asking import TESTER
-from tests.capabilities.history.query.test_transcripts import STORY, TOLD, as_released, play, told, turn_page
+from tests.capabilities.history.query.transcripts.test_transcripts import (
+    STORY,
+    TOLD,
+    as_released,
+    play,
+    told,
+    turn_page,
+)
 from tests.released import archives, state
 from tests.released.releases import DATA
 from tests.support import postgres

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.capabilities.history.asking import TESTER, refused
-from tests.capabilities.history.query.test_transcripts import STORY, play
+from tests.capabilities.history.query.transcripts.test_transcripts import STORY, play
 from tests.support.stores import OWNER, T0, a_call, a_session, add_run, open_run, update
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Scope

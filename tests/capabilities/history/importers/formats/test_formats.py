@@ -20,7 +20,7 @@ from tests.capabilities.history.importers.logs import (
     insert,
     opencode_database,
 )
-from tests.capabilities.history.query.test_transcripts import told
+from tests.capabilities.history.query.transcripts.test_transcripts import told
 from tests.support.agents import TRANSCRIPTS
 from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.redaction.redactor import Redactor
