@@ -13,6 +13,7 @@ import click
 from turnlog.model.access import LOCAL_OWNER, Caller
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, Failure, TurnlogError
+from turnlog.model.text import CONTROLS
 
 if TYPE_CHECKING:
     from turnlog.server.settings import Settings
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 INTERRUPTED = 130
 """The exit code that shells give for Ctrl-C."""
 
-# Control characters but tab and newline, and those that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNSAFE = re.compile(f"[{CONTROLS}\ud800-\udfff]")
 
 # The flag for each of the tools' arguments that an error may name.
 _FLAGS = {

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 
 from .clock import HOUR, MINUTE, SECOND
 
+CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+"""For a character class: the control characters but tab and newline, and those that reorder text."""
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 

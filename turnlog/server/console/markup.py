@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from markupsafe import Markup, escape
 
 from turnlog.model import search
+from turnlog.model.text import CONTROLS
 
 from .wording import ID
 
@@ -24,7 +25,7 @@ _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U0001d159\U000e0100-\U000e01ef]"
 )
 _TERMINAL_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
-_UNRULY = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+_UNRULY = re.compile(f"[{CONTROLS}]+")
 _PAGES = {"run": "runs", "ses": "sessions"}
 _CODE = re.compile(r"`([^`\n]+)`")
 _FOUND = Markup("<mark>{}</mark>")

@@ -3,10 +3,11 @@
 import re
 
 from turnlog.model.records import FileChange
+from turnlog.model.text import CONTROLS
 
 _BACKTICKS = re.compile("`+")
 # Control characters are shown as their pictures, so that a transcript is safe to print.
-_HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_HIDDEN = re.compile(f"[{CONTROLS}]")
 
 
 def _visible(text: str) -> str:
