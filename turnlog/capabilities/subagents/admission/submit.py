@@ -173,7 +173,7 @@ class _Draft:
             folder=None if session.isolated else session.folder,
             worktree_of=session.worktree_of,
             machine_id=place.machine.id,
-            needs_folder=args.queue and session.queues_for_folder,
+            needs_folder=args.queue and (session.queues_for_folder or session.worktree_of is not None),
         )
         admission = Admission(
             submit=identity,

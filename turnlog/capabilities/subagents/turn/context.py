@@ -113,6 +113,8 @@ def brief(
     known = [*([since] if since else []), *(chain[0] for chain in dependencies if chain and chain[0].session_id)]
     reverts = [later for each in known for later in _runs_after(store, owner, each) if later.trigger == Trigger.REVERT]
     reviewed, reviewed_runs = _to_review(store, owner, turn, remembered)
+    in_review = {each.id for each in reviewed_runs}
+    dependencies = [chain for chain in dependencies if not (chain and chain[-1].id in in_review)]
     begun = continuing if run.parent_run_id in same_task else None
     prompt, note = (begun, None) if begun and (has_task or not task) else (task, begun)
     asked_form = instruction(turn.result_schema) if turn.result_schema else None

@@ -110,7 +110,17 @@ async def test_a_review_can_be_queued_before_the_worktree_that_it_is_for_exists(
     reviewer = (await host.session("start", dependsOn=author["id"], **review))["run"]
     (home.root / "go").touch()
     assert (await host.settled(reviewer))["receipt"]["lastCommands"] == [{"command": "cat new.txt", "exitCode": 0}]
-    assert "+apricot" in home.prompts()[-1]
+    assert ("+apricot" in home.prompts()[-1], home.prompts()[-1].count("## A turn by")) == (True, 1)
+
+
+async def test_an_authors_queued_turn_waits_for_the_reviewer_in_its_worktree(home, host):
+    author = await host.start("SAY done", **APART)
+    reviewer = await host.begin(f"SAY begun\nWAIT {home.root}/go", fromSessionId=author["sessionId"])
+    await host.output_shows(reviewer, "begun")
+    more = await host.session("resume", sessionId=author["sessionId"], prompt="RUN touch a", queue=True, waitSeconds=0)
+    assert reviewer["id"] in more["run"]["waitingFor"]
+    (home.root / "go").touch()
+    assert (await host.settled(more["run"]))["receipt"]["warnings"] == []
 
 
 async def test_a_reviewer_whose_author_never_got_a_worktree_does_not_work_in_the_workspace(home, host):
