@@ -78,7 +78,7 @@ def test_a_run_is_reverted_and_a_session_deleted(home, turnlog):
     assert (home.shop / "a.txt").exists()
     (home.shop / "a.txt").write_text("mine")
     assert turnlog.json("agents", "revert", run["id"], code=1)["error"]["code"] == "conflict"
-    assert "No session has" in turnlog("agents", "delete", run["id"], code=1).stderr
+    assert "a run, but this needs that of a session" in turnlog("agents", "delete", run["id"], code=1).stderr
     assert turnlog.json("agents", "delete", run["sessionId"])["deletedSessionId"] == run["sessionId"]
     assert turnlog.json("agents", "ls") == {"operation": "list", "sessions": []}
 
