@@ -78,6 +78,7 @@ class Called:
     timing: Timing | None = None
     check: bool = False
     """It begins one of turnlog's checks."""
+    new_file: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

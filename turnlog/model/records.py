@@ -241,6 +241,8 @@ class ToolCall:
     """Absent when the call's end was never seen."""
     check: bool = False
     """Whether it is one of turnlog's checks, and not the agent's."""
+    new_file: bool = False
+    """The CLI said, apart from the call's result, that the file which it wrote did not exist."""
     damaged: bool = False
 
     @property

@@ -39,7 +39,8 @@ def call_ended(key: str, name: str, state: Json, at: int | None = None) -> Calle
         status = CallStatus.DENIED
     elif status is CallStatus.FAILED and _ABORTED.search(error or output[-200:]):
         status = CallStatus.CANCELLED
-    return Called(key=key, status=status, result=error or output, exit_code=exit_code, at=at)
+    new_file = name == "write" and dig(state, "metadata", "exists") is False
+    return Called(key=key, status=status, result=error or output, exit_code=exit_code, new_file=new_file, at=at)
 
 
 def usage_of(message: Json) -> Usage | None:

@@ -52,7 +52,8 @@ def facts(history):
 @pytest.mark.parametrize("cli", FORMATS)
 async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, model, cli):
     home.add_cli(cli, model)
-    script = f"ID bash:0\nRUN echo marzipan$((40+2))\nRUN echo oops; exit 3\nWRITE {home.shop}/note.txt hello\nSAY done"
+    write = f"WRITE {home.shop}/note.txt hello from the agent"
+    script = f"ID bash:0\nRUN echo marzipan$((40+2))\nRUN echo oops; exit 3\n{write}\nSAY done"
     async with installation(home, "first") as (live, recorded), installation(home, "second") as (other, history):
         first = await live.start(script, target=cli, access="full")
         await live.resume(first, "SAY nougat")
@@ -69,6 +70,7 @@ async def test_an_import_is_exact_doubles_nothing_and_can_be_continued(home, mod
             assert order == ["Prompt", "- call", "- call", "- call", "Answer", "Prompt", "Answer"], told
 
         root, leaf = (await other.call("list", order="asc"))["runs"]
+        assert [run["id"] for run in (await other.call("list", path="note.txt", line=1))["runs"]] == [root["id"]]
         resumed = await other.resume(leaf, "SEEN marzipan42")
         assert (resumed["result"], resumed["context"], resumed["parentRunId"]) == ("yes", "native", leaf["id"])
         assert (await imported(live))["added"] == 1

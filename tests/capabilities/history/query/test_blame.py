@@ -57,9 +57,9 @@ class Shop:
         self.store.record(OWNER, [replace(update, appends=(Append(Part.DIFF, 0, diff),))])
         return update.run_id
 
-    def imported(self, *calls, folder=None):
+    def imported(self, *calls, folder=None, **fields):
         where = {"at": next(self._times), "folder": str(folder or self.root)}
-        return stores.add_run(self.store, trigger="import", calls=calls, **where).id
+        return stores.add_run(self.store, trigger="import", calls=calls, **where, **fields).id
 
     def list(self, caller=TESTER, **arguments):
         return self.queries.list_runs(caller, ListArguments.parse(arguments))
@@ -156,6 +156,65 @@ def test_a_line_that_a_run_saw_elsewhere_is_not_the_runs_when_a_person_puts_it_b
     assert shop.authors() == {}
 
 
+def test_a_line_that_a_run_found_missing_is_not_the_runs_when_a_person_types_it_again(shop):
+    shop.write(*STEPS)
+    run = shop.run(*STEPS[:3], NEW, *STEPS[3:9], OTHER, *STEPS[9:])
+    shop.write(*STEPS[:9], OTHER, *STEPS[9:])
+    shop.run(*STEPS[:4], "pass", *STEPS[4:9], OTHER, *STEPS[9:])
+    shop.write(*STEPS[:3], NEW, STEPS[3], "pass", *STEPS[4:9], OTHER, *STEPS[9:])
+    assert shop.authors() == {OTHER: run}
+    shop.run(*STEPS[:3], NEW, "pass", STEPS[3], "pass", *STEPS[4:9], OTHER, *STEPS[9:])
+    assert shop.authors() == {OTHER: run}
+
+
+def test_an_edit_that_ends_inside_a_line_does_not_show_it_missing(shop):
+    shop.write(*STEPS)
+    run = shop.run(*STEPS[:3], NEW, *STEPS[3:])
+    shown = "\n".join([*STEPS[1:3], "    total = "])
+    shop.imported(call({"old_string": shown, "new_string": f"pass\n{shown}"}))
+    shop.write(STEPS[0], "pass", *STEPS[1:3], NEW, *STEPS[3:])
+    assert shop.authors() == {NEW: run}
+
+
+def test_a_short_line_is_unknown_once_a_person_rewrites_the_next_one(shop):
+    longer = "    total = min(total, order.paid - order.fees, MAXIMUM_REFUND)"
+    shop.write(*STEPS)
+    run = shop.run(*STEPS[:3], NEW, *STEPS[3:9], longer, *STEPS[9:])
+    shop.write(*STEPS[:3], NEW, "pass", *STEPS[4:9], longer, "pass", *STEPS[10:])
+    assert shop.authors() == {longer: run}
+
+
+def test_a_run_that_moves_a_persons_line_does_not_give_it_to_one_that_wrote_the_same(shop):
+    shop.write(*STEPS)
+    shop.run(*STEPS[:3], NEW, *STEPS[3:])
+    shop.write(*STEPS[:9], NEW, *STEPS[9:])
+    shop.run(*STEPS[:6], NEW, *STEPS[6:])
+    assert shop.authors() == {}
+
+
+def test_a_line_that_leaves_one_file_and_enters_another_alone_is_unknown(shop):
+    shop.write(*STEPS, path="src/steps.py")
+    shop.run(TOP, MIDDLE, NEW, BOTTOM)
+    shop.run(files={APP: [TOP, MIDDLE, BOTTOM], "src/steps.py": [*STEPS[:3], NEW, *STEPS[3:]]})
+    assert shop.authors("src/steps.py") == {}
+
+
+def test_a_renamed_file_is_known_by_what_later_runs_saw_of_it(shop):
+    lines = [*STEPS, TOP, MIDDLE, NEW, BOTTOM]
+    first = shop.imported(call({"content": "\n".join(lines)}, path="old.py", result="Created file old.py"))
+    shop.write(*lines)
+    shop.run(*lines[-4:])
+    assert shop.authors() == dict.fromkeys(lines[-4:], first)
+
+
+def test_a_line_that_no_run_added_costs_one_reading_of_each_diff(shop, monkeypatch):
+    runs = [shop.run(TOP, *STEPS[:count]) for count in (1, 2, 3)]
+    read, read_part = [], shop.store.read_part
+    monkeypatch.setattr(shop.store, "read_part", lambda *given: read.append(given[1]) or read_part(*given))
+    assert shop.list(path=APP, line=1)["runs"] == []
+    assert sorted(read) == runs
+
+
 def test_a_line_keeps_its_author_when_runs_change_all_around_it(shop):
     shop.write(*STEPS)
     run = shop.run(*STEPS[:6], NEW, *STEPS[6:])
@@ -174,6 +233,8 @@ def test_after_a_warning_only_what_the_runs_own_calls_hold_counts(shop):
 
 PATCH = f"*** Begin Patch\n*** Update File: {APP}\n@@\n {MIDDLE}\n+{NEW}\n*** End Patch"
 WHOLE = {"content": "\n".join([TOP, MIDDLE, NEW, BOTTOM])}
+ADDS = "".join([f"*** Add File: {APP}\n", *(f"+{line}\n" for line in (TOP, MIDDLE, NEW, BOTTOM))])
+REPLACEMENT = {"oldText": MIDDLE, "newText": f"{MIDDLE}\n{NEW}"}
 SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
 
 
@@ -182,7 +243,10 @@ SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
     [
         ([call({"oldString": MIDDLE, "newString": f"{MIDDLE}\n{NEW}"})], [NEW]),
         ([call({"old_str": MIDDLE, "new_str": f"{MIDDLE}\n{NEW}"})], [NEW]),
-        ([call({"edits": [{"oldText": MIDDLE, "newText": f"{MIDDLE}\n{NEW}"}]})], [NEW]),
+        ([call({"edits": [REPLACEMENT]})], [NEW]),
+        ([call({"edits": json.dumps([REPLACEMENT])})], [NEW]),
+        ([call({"edits": REPLACEMENT})], [NEW]),
+        ([call({"edits": [{"oldText": "a", "newText": "b"}], **REPLACEMENT})], [NEW]),
         ([call({"old_string": "order.fees", "new_string": f"order.fees\n{NEW}"})], [NEW]),
         ([call({"old_string": "    return rounded", "new_string": f"{NEW}\n    return rounded"})], [NEW]),
         ([call(PATCH)], [NEW]),
@@ -195,6 +259,11 @@ SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
         ([call({"limit": 1}, ToolKind.READ, result=TOP), call(WHOLE)], []),
         ([call({}, ToolKind.READ, result="File unchanged since last read."), call(WHOLE)], []),
         ([call(WHOLE)], []),
+        ([call(WHOLE, new_file=True)], [TOP, MIDDLE, NEW, BOTTOM]),
+        ([call(WHOLE | {"modified_by_user": True}, result="Successfully created and wrote to new file")], []),
+        ([call(f"*** Begin Patch\n{ADDS}")], [TOP, MIDDLE, NEW, BOTTOM]),
+        ([call({}, ToolKind.EXECUTE, result=SEEN), call(f"*** Begin Patch\n{ADDS}")], [NEW]),
+        ([call(f"*** Begin Patch\n*** Delete File: {APP}\n{ADDS}")], []),
         ([call(PATCH, status=CallStatus.DENIED)], []),
         ([call({"old_string": NEW, "new_string": ""}), call(PATCH)], []),
     ],
@@ -203,6 +272,32 @@ def test_an_imported_run_wrote_what_its_edits_show_to_be_new(shop, calls, found)
     run = shop.imported(*calls)
     shop.write(TOP, MIDDLE, NEW, BOTTOM)
     assert shop.authors() == dict.fromkeys(found, run)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "calls", "found"),
+    [
+        (f"Use `{NEW}`", [], [TOP, MIDDLE, NEW, BOTTOM]),
+        (f'<file name="{APP}">\n{TOP}\n{MIDDLE}\n{BOTTOM}\n</file>', [], [NEW]),
+        ("Look", [call({"limit": 2}, ToolKind.READ, result=f"{TOP}\n{MIDDLE}")], [NEW, BOTTOM]),
+        ("Look", [call({}, ToolKind.EXECUTE, result=SEEN, status=CallStatus.FAILED)], [NEW]),
+        ("Look", [call({}, ToolKind.SEARCH, result=f"app.py:1: {TOP}")], [MIDDLE, NEW, BOTTOM]),
+    ],
+)
+def test_pi_wrote_the_lines_of_a_whole_file_that_its_conversation_had_not_shown(shop, prompt, calls, found):
+    earlier = shop.imported(*calls, prompt=prompt)
+    read_back = call({}, ToolKind.READ, result=WHOLE["content"])
+    run = shop.imported(call(WHOLE, provider="pi"), read_back, prompt="Write it", parent_run_id=earlier)
+    shop.imported(call(WHOLE, provider="pi"), prompt="Once more", parent_run_id=run)
+    shop.write(TOP, MIDDLE, NEW, BOTTOM)
+    assert shop.authors() == dict.fromkeys(found, run)
+
+
+@pytest.mark.parametrize(("path", "parent"), [("AGENTS.md", None), (APP, "run_deleted")])
+def test_pi_wrote_nothing_of_a_whole_file_that_it_may_have_seen_unrecorded(shop, path, parent):
+    shop.imported(call(WHOLE, path=path, provider="pi"), prompt="Write it", parent_run_id=parent)
+    shop.write(TOP, MIDDLE, NEW, BOTTOM, path=path)
+    assert shop.authors(path) == {}
 
 
 def test_an_imported_runs_paths_are_from_its_own_folder(shop):

@@ -286,6 +286,7 @@ class Recorder:
             paths=paths,
             finished_at=(old and old.finished_at) or (None if is_live(status) else at),
             check=old.check if old else event.check,
+            new_file=event.new_file or bool(old and old.new_file),
         )
 
     def _log_call(self, old: ToolCall | None, call: ToolCall, result: str | None, *, ends: bool) -> None:

@@ -23,7 +23,7 @@ _OWN_COMMAND = "The following tool was executed by the user"
 
 class OpenCodeLogParser(LogParser):
     provider = "opencode"
-    version = 2
+    version = 3
     file_per_session = False
     store_folders = ("session", "message", "part")
 

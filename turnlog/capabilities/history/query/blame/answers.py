@@ -1,7 +1,7 @@
 """Blame's answer for the lines of a file, and its wording. It blocks."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ..replies.hints import UNSTORED_ENDS, joined
 from ..sources import Sources
 from .files import BlamedFile, read_file
 from .lines import is_distinctive, plain
-from .renames import is_earlier_name, vanished_files
+from .renames import earlier_names
 from .replay import Replay, Unknown
 from .works import Works
 
@@ -72,34 +72,31 @@ def _authors(
     """By place, for those of the lines that are not common."""
     lines = list(map(plain, file.lines))
     counts = Counter(lines)
-    wanted = {lines[place]: place for place in asked if counts[lines[place]] == 1 and is_distinctive(lines[place])}
+
+    def distinctive(places: Iterable[int]) -> dict[str, int]:
+        return {lines[place]: place for place in places if counts[lines[place]] == 1 and is_distinctive(lines[place])}
+
+    wanted = distinctive(asked)
     works, names = Works(sources, owner, workspaces, wanted), [str(file.path)]
     authors: dict[int, Run | Unknown] = dict.fromkeys(wanted.values(), Unknown.NO_RUN)
 
-    def replayed() -> list[str]:
-        """Gives the lines that are left."""
-        replay = Replay(works.found, wanted)
-        left = [place for place, author in authors.items() if author is Unknown.NO_RUN]
-        authors.update({place: replay.author(names, lines, place) for place in left})
-        return [lines[place] for place in left if authors[place] is Unknown.NO_RUN]
+    def settled() -> bool:
+        """Looks for the authors that are still missing, and says whether all are found."""
+        left = {line: place for line, place in wanted.items() if authors[place] is Unknown.NO_RUN}
+        if works.any_added(left):
+            replay = Replay(works.found(), wanted, names)
+            authors.update({place: replay.author(lines, place) for place in left.values()})
+        return Unknown.NO_RUN not in authors.values()
 
     if wanted:
         works.add(names[0])
-    left = replayed()
-    if left and len(asked) < len(lines):  # only the whole file tells whether it had another name
-        return _authors(sources, owner, workspaces, file, range(len(lines)))
     for _ in range(_SEARCHES):
-        gone = [
-            path
-            for path in dict.fromkeys(vanished_files(sources, owner, works, left) if left else ())
-            if path not in names
-        ]
-        for path in gone:
-            works.add(path)
-        if not (earlier := [path for path in gone if is_earlier_name(path, names[0], works.found, wanted)]):
-            break
+        if settled() or not (
+            earlier := earlier_names(sources, owner, works, names, list(distinctive(range(len(lines)))))
+        ):
+            return authors, works
         names += earlier
-        left = replayed()
+    settled()
     return authors, works
 
 

@@ -10,12 +10,16 @@ _FILE = "\ndiff --git "
 _SHOWN = re.compile(r"^[ +-](.*)", re.MULTILINE)
 
 
-def edits_in_diff(diff: str, wanted: Collection[str]) -> Iterator[FileEdit]:
-    """Of the files that were renamed, or whose hunks show a wanted line."""
+def edits_in_diff(diff: str, wanted: Collection[str], followed: Collection[str]) -> Iterator[FileEdit]:
+    """Of the files that are `followed`, or were renamed, or whose hunks show a wanted line."""
     word = max(next(iter(wanted)).split(), key=len) if len(wanted) == 1 else ""
+    names = ('"', *(f" b/{path}" for path in followed))  # git quotes an unusual name
     for section in f"\n{diff}".split(_FILE)[1:]:
-        shown = _SHOWN.findall(section) if word in section else ()
-        if "\nrename from " in section or any(plain(line) in wanted for line in shown):
+        if (
+            section.partition("\n")[0].endswith(names)
+            or "\nrename from " in section
+            or (word in section and any(plain(line) in wanted for line in _SHOWN.findall(section)))
+        ):
             yield from map(_edit, parsed(f"{_FILE[1:]}{section}"))
 
 

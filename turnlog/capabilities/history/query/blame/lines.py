@@ -1,7 +1,7 @@
 """Lines as blame compares them, and the changes that hold them. No I/O."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,6 +19,10 @@ class FileEdit:
     path: str
     hunks: Sequence[Sequence[Line]]
     old_path: str | None = None
+
+    @property
+    def added(self) -> Iterator[str]:
+        return (text for hunk in self.hunks for kind, text in hunk if kind == "added")
 
 
 def plain(text: str) -> str:

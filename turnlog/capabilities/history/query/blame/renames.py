@@ -1,7 +1,7 @@
 """A file's earlier names, where a person or a shell command renamed it, and so no diff says so. It blocks.
 
 Some of its lines are searched for among edit calls. A file that they were written to is an earlier name if it is gone,
-and if enough of its lines are in this one.
+and if enough of its lines are in this one, or were when a run saw it.
 """
 
 import os
@@ -26,7 +26,26 @@ _SHARED_WITH_ANY = 8
 _WORD = re.compile(r"[^\W_]+")
 
 
-def vanished_files(sources: Sources, owner: str, works: Works, lines: Sequence[str]) -> Iterator[str]:
+def earlier_names(sources: Sources, owner: str, works: Works, names: list[str], present: list[str]) -> list[str]:
+    """Besides `names`, of which the first is the file's own. `present` has its distinctive lines."""
+    added = works.added_to(names)
+    if not (unexplained := [line for line in present if line not in added]):
+        return []
+    if not (
+        gone := [
+            path for path in dict.fromkeys(_vanished_files(sources, owner, works, unexplained)) if path not in names
+        ]
+    ):
+        return []
+    for path in gone:
+        works.add(path)
+    found = works.found()
+    hunks = (hunk for work in found for edit in work.edits if edit.path in names for hunk in edit.hunks)
+    held = {*present, *(text for hunk in hunks for kind, text in hunk if kind != "added")}
+    return [path for path in gone if _is_earlier_name(path, names[0], found, held, len(present))]
+
+
+def _vanished_files(sources: Sources, owner: str, works: Works, lines: Sequence[str]) -> Iterator[str]:
     """The longest line of each stretch is searched for."""
     step = -(-len(lines) // _PROBES)
     probes = (max(lines[start : start + step], key=len) for start in range(0, len(lines), step))
@@ -41,14 +60,14 @@ def vanished_files(sources: Sources, owner: str, works: Works, lines: Sequence[s
             yield from (path for path in works.placed(run, sorted(paths)) if not os.path.lexists(path))
 
 
-def is_earlier_name(path: str, file: str, works: Iterable[RunEdits], present: Collection[str]) -> bool:
+def _is_earlier_name(path: str, file: str, works: Iterable[RunEdits], held: Collection[str], size: int) -> bool:
     """Unrelated files share their first lines, such as imports. So one with another last name must share more."""
     known: set[str] = set()
     for work in sorted(works, key=lambda work: work.at):
         lines = [line for edit in work.edits if edit.path == path for hunk in edit.hunks for line in hunk]
         known.difference_update(text for kind, text in lines if kind == "removed")
         known.update(text for kind, text in lines if kind != "removed" and is_distinctive(text))
-    shared = len(known.intersection(present))
+    shared = len(known.intersection(held))
     if PurePath(path).name == PurePath(file).name:
-        return shared >= _SHARED_WITH_NAMESAKE and 2 * shared >= min(len(known), len(present))
+        return shared >= _SHARED_WITH_NAMESAKE and 2 * shared >= min(len(known), size)
     return shared >= _SHARED_WITH_ANY and 2 * shared >= len(known)

@@ -26,18 +26,49 @@ class NearbyLines:
         return NearbyLines(nearest(range(place - 1, -1, -1)), nearest(range(place + 1, len(lines))))
 
     def fit(self, line: str, seen: "NearbyLines") -> bool:
-        """Half of the nearest must be there. One will do for a long line, which is seldom typed twice."""
-        found = [*_found(self.above, seen.above, str.endswith), *_found(self.below, seen.below, str.startswith)]
-        return 2 * sum(found) >= len(found) or (len(line) >= _LONG_LINE_CHARS and any(found))
+        """The next line on each side must be there. Any of the nearest will do for a long line, seldom typed twice."""
+        sides = _found(self.above, seen.above, str.endswith), _found(self.below, seen.below, str.startswith)
+        return all(side[0] for side in sides if side) or (len(line) >= _LONG_LINE_CHARS and any(map(any, sides)))
+
+    def fit_shown(self, line: str, seen: "NearbyLines") -> bool:
+        """By as many of them as a hunk shows."""
+        return NearbyLines(self.above[: len(seen.above)], self.below[: len(seen.below)]).fit(line, seen)
+
+    def came_along(self, moved: "NearbyLines") -> bool:
+        """Whether most of the nearest are near the line's new place too. Unrelated files share single lines."""
+        old, new = ({*each.above[:_COMPARED], *each.below[:_COMPARED]} for each in (self, moved))
+        return 2 * len(old & new) > min(len(old), len(new))
 
     def edited(self, line: str, before: "NearbyLines", after: "NearbyLines") -> "NearbyLines | None":
         """After a run's edit nearby, which shows only some of them. `None` if it shows the line somewhere else."""
-        shown = NearbyLines(self.above[: len(before.above)], self.below[: len(before.below)])
-        if not shown.fit(line, before):
+        if not self.fit_shown(line, before):
             return None
         return NearbyLines(
             _edited(self.above, before.above, after.above), _edited(self.below, before.below, after.below)
         )
+
+
+class Sightings:
+    """What runs found next to each two lines of a file. It shows that a line was not in its place for a while."""
+
+    def __init__(self) -> None:
+        self._next: dict[tuple[str, bool, _Side], tuple[int, str]] = {}
+        """By file, by whether the two lie above, and by the two, nearest first: the latest step, and its line."""
+
+    def add(self, step: int, path: str, lines: Iterable[str]) -> None:
+        """`lines` lay together before that step."""
+        shown = list(filter(None, lines))
+        for first, second, third in zip(shown, shown[1:], shown[2:], strict=False):
+            self._next[path, True, (second, first)] = step, third
+            self._next[path, False, (second, third)] = step, first
+
+    def was_away(self, path: str, line: str, since: int, left: NearbyLines, now: NearbyLines) -> bool:
+        """Whether a line is back beside two that had another next to them after the step `since`."""
+        for is_above, known, seen in ((True, left.above, now.above), (False, left.below, now.below)):
+            step, other = self._next.get((path, is_above, known[:2]), (since, ""))
+            if step > since and known[:1] == seen[:1] and other not in line:  # an edit may show a piece of it
+                return True
+        return False
 
 
 def _found(known: _Side, seen: _Side, has_piece: Callable[[str, str], bool]) -> list[bool]:

@@ -1,21 +1,21 @@
 """What runs did to a file, and to the files that its lines were moved from. It blocks."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from turnlog.model import limits
-from turnlog.model.queries import CallFilter, CallRow, RunFilter, Window
+from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Part, Run, ToolKind, Trigger
-from turnlog.model.states import CallStatus
 from turnlog.storage.folders import real_path
 
-from ..paging import walk
 from ..sources import Sources
 from .arrivals import Arrivals
-from .calls import command_in, edits_in_call
+from .calls import command_in
+from .conversations import Conversations
 from .diffs import edits_in_diff
 from .lines import FileEdit, Line, lines_of
 from .replay import RunEdits, effects
@@ -24,7 +24,6 @@ MOST_RUNS = 2000
 _MOST_FILES = 50
 _DIFF_BYTES = 8 * limits.MIB
 """A diff that is this long has been cut, and may lack the place that a line was moved from."""
-_PAYLOAD_CHARS = 8 * limits.MIB
 
 
 class Works:
@@ -33,14 +32,28 @@ class Works:
         """Whether there were too many runs or files to look at them all."""
         self.live: list[str] = []
         self._rows, self._owner, self._workspaces, self._wanted = sources.rows, owner, workspaces, wanted
-        self._works: dict[str, RunEdits | None] = {}
+        self._edits: dict[str, tuple[Run, list[FileEdit]]] = {}
+        self._added: dict[str, set[str]] = defaultdict(set)
         self._files: set[str] = set()
         self._arrivals = Arrivals(sources, owner)
+        self._conversations = Conversations(sources.rows, owner)
         self._real = cache(lambda folder: str(real_path(folder)))
 
-    @property
     def found(self) -> list[RunEdits]:
-        return [work for work in self._works.values() if work]
+        """The work that reached the workspace."""
+        arrived = ((run, edits, self._arrivals.of(run)) for run, edits in self._edits.values() if edits)
+        return [RunEdits(run, edits, *arrival) for run, edits, arrival in arrived if arrival]
+
+    def any_added(self, lines: Collection[str]) -> bool:
+        return any(not added.isdisjoint(lines) for added in self._added.values())
+
+    def added_to(self, files: Iterable[str]) -> set[str]:
+        """The lines that any run added to these files, also before a rename that its diff or edits show."""
+        renames = {(edit.path, edit.old_path) for _, edits in self._edits.values() for edit in edits if edit.old_path}
+        names = list(files)
+        for name in names:
+            names += [old for new, old in renames if new == name and old not in names]
+        return {line for name in names for line in self._added.get(name, ())}
 
     def add(self, file: str) -> None:
         waiting = [file]
@@ -52,10 +65,9 @@ class Works:
                 return
             self._files.add(path)
             for run in self._runs_on(path):
-                if run.id not in self._works:
-                    self._works[run.id] = self._work(run)
-                if work := self._works[run.id]:
-                    waiting += self._origins(work, path)
+                if self._is_unread(run, path):
+                    self._edits[run.id] = run, self._read(run)
+                waiting += self._origins(self._edits[run.id][1], path)
 
     def placed(self, run: Run, paths: Iterable[str]) -> list[str]:
         """Absolute, and a worktree's as in its workspace. There are none for a run in an unknown place."""
@@ -66,10 +78,17 @@ class Works:
         relative = (path.removeprefix(f"{run.folder}/") if run.folder else path for path in paths)
         return [posixpath.normpath(posixpath.join(folder, path)) for path in relative] if folder else []
 
-    def _origins(self, work: RunEdits, path: str) -> Iterator[str]:
-        yield from (edit.old_path for edit in work.edits if edit.path == path and edit.old_path)
-        if len(work.edits) > 1:
-            for effect in effects(work.edits, self._wanted).values():
+    def _is_unread(self, run: Run, path: str) -> bool:
+        """Of a diff only some files are kept, so a file that is followed later may need a second reading."""
+        if run.id not in self._edits:
+            return True
+        partly_kept = run.trigger != Trigger.IMPORT and not run.live
+        return partly_kept and all(path not in (edit.path, edit.old_path) for edit in self._edits[run.id][1])
+
+    def _origins(self, edits: list[FileEdit], path: str) -> Iterator[str]:
+        yield from (edit.old_path for edit in edits if edit.path == path and edit.old_path)
+        if len(edits) > 1:
+            for effect in effects(edits, self._wanted).values():
                 yield from effect.lost if path in effect.gained else ()
 
     def _runs_on(self, path: str) -> Iterator[Run]:
@@ -90,29 +109,25 @@ class Works:
         self.incomplete |= len(rows) > MOST_RUNS
         return [row.run for row in rows[:MOST_RUNS]]
 
-    def _work(self, run: Run) -> RunEdits | None:
+    def _read(self, run: Run) -> list[FileEdit]:
         if run.live:
             self.live.append(run.id)
-            return None
-
-        def all_placed(edits: Iterator[FileEdit]) -> list[FileEdit]:
-            names = ((each, self.placed(run, filter(None, (each.path, each.old_path)))) for each in edits)
-            return [FileEdit(paths[0], each.hunks, *paths[1:]) for each, paths in names if paths]
-
+            return []
         imported = run.trigger == Trigger.IMPORT
         diff = None if imported else self._rows.read_part(self._owner, run.id, Part.DIFF, 0, _DIFF_BYTES)
         if diff is None:
-            edits = all_placed(self._edit_calls(run))
+            shown = self._conversations.edits(run)
         else:
-            edits = all_placed(edits_in_diff(diff.data.decode(errors="replace"), self._wanted))
-            if (
-                edits
-                and run.trigger != Trigger.REVERT
-                and (run.warning_count or run.damaged or diff.size >= _DIFF_BYTES)
-            ):
-                edits = self._only_spelled_out(run, edits)
-        arrival = self._arrivals.of(run) if edits else None
-        return arrival and RunEdits(run, edits, *arrival)
+            followed = [path.removeprefix(f"{self._workspaces.get(run.workspace or '')}/") for path in self._files]
+            shown = edits_in_diff(diff.data.decode(errors="replace"), self._wanted, followed)
+        names = ((each, self.placed(run, filter(None, (each.path, each.old_path)))) for each in shown)
+        edits = [FileEdit(paths[0], each.hunks, *paths[1:]) for each, paths in names if paths]
+        for edit in edits:
+            self._added[edit.path].update(edit.added)
+        doubtful = diff and (run.warning_count or run.damaged or diff.size >= _DIFF_BYTES)
+        if doubtful and run.trigger != Trigger.REVERT and any(line in self._wanted for e in edits for line in e.added):
+            return self._only_spelled_out(run, edits)
+        return edits
 
     def _only_spelled_out(self, run: Run, edits: list[FileEdit]) -> list[FileEdit]:
         """A receipt warns whenever its diff may hold others' lines, from a person's edit to a `git pull`.
@@ -122,9 +137,9 @@ class Works:
         detail = self._rows.get_detail(self._owner, run.id, chars=0, calls=0, call_chars=0)
         warnings = " ".join(detail.receipt.warnings) if detail and detail.receipt else ""
         named = any(posixpath.basename(edit.path) in warnings for edit in edits)
-        hunks = (hunk for edit in self._edit_calls(run, trusts_writes=not named) for hunk in edit.hunks)
-        own = {text for hunk in hunks for kind, text in hunk if kind == "added"}
-        typed = "\n".join(line for row in self._calls(run, ToolKind.EXECUTE) for line in lines_of(command_in(row)))
+        own = {line for edit in self._conversations.edits(run, trusts_writes=not named) for line in edit.added}
+        commands = self._conversations.calls(run, ToolKind.EXECUTE)
+        typed = "\n".join(line for row in commands for line in lines_of(command_in(row)))
 
         def checked(line: Line) -> Line:
             kind, text = line
@@ -132,25 +147,3 @@ class Works:
             return ("same", text) if doubted else line
 
         return [replace(edit, hunks=[list(map(checked, hunk)) for hunk in edit.hunks]) for edit in edits]
-
-    def _edit_calls(self, run: Run, *, trusts_writes: bool = False) -> Iterator[FileEdit]:
-        looks = cache(lambda: self._calls(run, ToolKind.READ, ToolKind.EXECUTE))
-
-        def earlier(row: CallRow) -> list[CallRow]:
-            return [each for each in looks() if _place(each) < _place(row)]
-
-        for row in self._calls(run, ToolKind.EDIT):
-            yield from edits_in_call(row, earlier, trusts_writes=trusts_writes)
-
-    def _calls(self, run: Run, *kinds: ToolKind) -> list[CallRow]:
-        where = CallFilter(run_id=run.id, kind=kinds, status=(CallStatus.COMPLETED,))
-        rows = walk(lambda window: self._rows.list_calls(self._owner, where, window, chars=_PAYLOAD_CHARS), _key)
-        return sorted(rows, key=_place)
-
-
-def _key(row: CallRow) -> tuple[int, str]:
-    return row.call.started_at, row.call.id
-
-
-def _place(row: CallRow) -> tuple[int, int]:
-    return row.call.started_at, row.call.position or 0
