@@ -307,6 +307,28 @@ def test_an_imported_runs_paths_are_from_its_own_folder(shop):
     assert shop.authors() == {NEW: below}
 
 
+@pytest.mark.parametrize(
+    ("command", "printed", "found"),
+    [
+        ("git add -A && git commit -qm 'Fix a; b || c' && git rev-parse --short HEAD", "9f8e7d6\n", True),
+        ('git commit -q -m "$(cat <<EOF\nFix\nEOF\n)" && git log -1 --oneline', "ok\n9f8e7d6 Fix", True),
+        ("git commit -qm Fix && git log --oneline -2", "9f8e7d6 (HEAD -> main) Fix\n1a2b3c4 Begin", True),
+        ("git commit -qm Fix && git log --oneline -2", "1a2b3c4 Fix\n9f8e7d6 Fix", False),
+        ("cat notes; git commit -qm Fix && git log --oneline -2", "9f8e7d6 Noted\n1a2b3c4 Fix", False),
+        ("git commit -qm Fix; git rev-parse HEAD", "9f8e7d6", False),
+        ("git commit -qm Fix | tail && git rev-parse HEAD", "9f8e7d6", False),
+        ("git diff --quiet || cd . && git commit -qm Fix && git rev-parse HEAD", "9f8e7d6", False),
+        ("git commit --dry-run && git rev-parse HEAD", "9f8e7d6", False),
+        ("git commit -qm Fix && git pull -q && git rev-parse HEAD", "9f8e7d6", False),
+        ("git commit -qm Fix && git rev-parse HEAD~", "9f8e7d6", False),
+    ],
+)
+def test_a_quiet_commit_is_known_if_its_command_went_on_to_print_it(shop, command, printed, found):
+    run = shop.imported(call({}, ToolKind.EXECUTE, title=command, result=printed))
+    shop.imported(call({}, ToolKind.EXECUTE, title=command, result=printed, status=CallStatus.FAILED))
+    assert [each["id"] for each in shop.list(commit="9f8e7d6" + "0" * 33)["runs"]] == [run] * found
+
+
 def test_it_says_when_it_may_be_incomplete(shop, monkeypatch):
     shop.run(TOP, MIDDLE, NEW, BOTTOM)
     live = stores.open_run(shop.store, at=T0 + 5000, trigger="subagent", workspace="shop")
