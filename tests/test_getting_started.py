@@ -41,7 +41,7 @@ def test_the_page_leads_from_nothing_to_a_verified_task(home, model, cli):
         return done.stdout
 
     typed(PROJECT, user)
-    assert "No check failed." in typed(INIT)
+    assert "Nothing failed." in typed(INIT)
     typed(next(line for line in CONNECT.splitlines() if line.startswith(cli)))
     call = CALL | {"target": cli, "prompt": f"WRITE cart.py {ANSWER}", "waitSeconds": 45}
     typed(shlex.join([cli, *ONE_TURN[cli], f"CALL subagent_session {json.dumps(call)}"]))

@@ -76,6 +76,8 @@ class Turn:
     """Set if `on_limit` is a request's, and not a profile's or a workspace's. Later turns inherit only this."""
     progress: LimitProgress = LimitProgress()
     skip_checks: bool = False
+    expects_checks: bool = False
+    """Whether its workspace had checks for the process that took the request. The one that runs it may differ."""
     fix_rounds: int = 0
     """How many fix rounds its task may use."""
     asked_fix_rounds: int | None = None

@@ -21,12 +21,15 @@ from turnlog.capabilities.subagents.operations.reading import GetFileArguments, 
 from turnlog.model import limits
 from turnlog.model.records import Json
 from turnlog.model.waiting import is_parked
-from turnlog.server.settings import load_settings
+from turnlog.server.settings import Settings, load_settings
+from turnlog.server.setup.controlling import running_serves
+from turnlog.server.wiring.control import RELOADED
 from turnlog.server.wiring.read_only import CommandHistory
 from turnlog.server.wiring.runtime import Runtime, open_runtime
 from turnlog.storage.leases import Role, is_served
 
 from ..common import command_caller
+from ..output.terminal import note
 
 
 class RuntimeThread:
@@ -88,6 +91,7 @@ def _parsed(operation: str, arguments: Json) -> SessionArguments:
 def opened_runtime(folders: Sequence[Path] = ()) -> Iterator[RuntimeThread]:
     """`folders` are workspaces for this command. The block's end waits for the work that needs this process."""
     settings = load_settings(workspaces=folders)
+    _mention_older_settings(settings)
     opening, raised = open_runtime(settings, Role.COMMAND), None
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as runtime:
         try:
@@ -97,6 +101,13 @@ def opened_runtime(folders: Sequence[Path] = ()) -> Iterator[RuntimeThread]:
             raised = error
     if raised:
         raise raised
+
+
+def _mention_older_settings(settings: Settings) -> None:
+    """A running server does this command's work, with the settings that it has."""
+    for in_force in filter(None, running_serves(settings).values()):
+        if keys := [key for key in in_force.outdated(settings) if key in RELOADED]:
+            note(f"The running server does not have your changes to {', '.join(keys)} yet. Run `turnlog reload`.")
 
 
 @contextmanager

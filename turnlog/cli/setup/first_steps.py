@@ -64,7 +64,7 @@ def init(
     """Write a commented config.toml.
 
     In a terminal it asks a few questions, unless flags give the settings. If the file exists, --workspace adds to it.
-    Without --check, it suggests checks from what each project has.
+    Without --check, it suggests checks from what each project has. A running server is reloaded.
 
     \b
     Example:
@@ -92,6 +92,7 @@ def init(
     )
     kept = first_settings.save(path, first_settings.render(settings, keys), force=force)
     say(f"Wrote {path}" + (f"\nThe old one is now {kept.name}." if kept else ""))
+    _reload_server()
     if not checks:
         _suggest_checks(settings)
     say("\nNext:")
@@ -111,8 +112,21 @@ def _add_workspaces(folders: tuple[str, ...], keys: dict[str, object]) -> None:
         if each.path in settings.workspace_flags:
             say(f"{path} has {name} already, up to {each.max_access} access. To change that, edit it.")
     if added:
-        say(f"Added {', '.join(each.name for each in added)} to {path}. A running server needs `turnlog reload`.")
+        say(f"Added {', '.join(each.name for each in added)} to {path}.")
+        _reload_server()
     _suggest_checks(load_settings(workspaces=folders))
+
+
+def _reload_server() -> None:
+    """Or else a running server would take the new workspace's turns, and know none of its checks."""
+    from turnlog.server.settings import load_settings
+    from turnlog.server.setup import controlling
+
+    try:
+        if controlling.running_serves(settings := load_settings()):
+            say(" ".join(["The running server has read it.", *controlling.reload(settings)]))
+    except TurnlogError as error:
+        say(f"No running server has read it. {error.message}", "alert")
 
 
 def _suggest_checks(settings: "Settings") -> None:
@@ -236,7 +250,7 @@ def _other_way(host: str, settings: "Settings", *, stdio: bool, offers_stdio: bo
 def doctor(workspaces: tuple[str, ...], public_url: str | None, as_json: bool) -> None:
     """Check settings, database, coding CLIs, workspaces, profiles and the public URL.
 
-    It calls no model. The exit code is 1 if a check fails; warnings leave it at 0.
+    It calls no model. The exit code is 1 if a line says `fail`; warnings leave it at 0.
 
     \b
     Example:
@@ -260,7 +274,7 @@ def doctor(workspaces: tuple[str, ...], public_url: str | None, as_json: bool) -
         places = {"settings": str(homes.config_file), "state": str(homes.state)}
         print_json({"ok": not failed, **places, "checks": [_present(asdict(check)) for check in checks]})
     else:
-        say(f"\n{counted(failed, 'check')} failed." if failed else "\nNo check failed.")
+        say(f"\nFound {counted(failed, 'problem')} to fix." if failed else "\nNothing failed.")
     sys.exit(1 if failed else 0)
 
 

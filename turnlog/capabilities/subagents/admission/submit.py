@@ -275,6 +275,7 @@ class _Draft:
             on_limit=place.workspace.on_limit if on_limit is None else on_limit,
             asked_on_limit=asked,
             skip_checks=args.skip_checks,
+            expects_checks=bool(place.workspace.checks),
             fix_rounds=place.workspace.fix_rounds if fix_rounds is None else fix_rounds,
             asked_fix_rounds=asked_rounds,
             caps=Caps(max_tokens=args.max_tokens, max_cost_usd=args.max_cost_usd),

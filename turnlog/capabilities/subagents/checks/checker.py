@@ -27,6 +27,10 @@ from ..turn.recording import TurnRecording
 
 TAIL_CHARS = 4000
 _NOT_RUNNABLE = (126, NOT_FOUND)
+_OTHER_SETTINGS = (
+    "Nothing was checked: the workspace had checks when the turn was asked for, but not in the settings of the process "
+    "that ran it. If config.toml has them, run `turnlog reload`, and resume."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,8 +135,17 @@ class Checker:
 
 
 def may_check(prepared: Prepared) -> bool:
+    return bool(prepared.workspace.checks) and _wants_checks(prepared)
+
+
+def without_checks(prepared: Prepared) -> Findings:
+    """For a completed turn in a workspace for which this process knows no checks."""
+    return Findings(warnings=(_OTHER_SETTINGS,) if prepared.turn.expects_checks and _wants_checks(prepared) else ())
+
+
+def _wants_checks(prepared: Prepared) -> bool:
     """Checks run code that an agent has edited, so never at `read`."""
-    return bool(prepared.workspace.checks) and prepared.spec.access is not Access.READ and not prepared.turn.skip_checks
+    return prepared.spec.access is not Access.READ and not prepared.turn.skip_checks
 
 
 def _id(contents: Contents | None) -> str | None:

@@ -34,7 +34,7 @@ from ..answers.schemas import Judgement, judge
 from ..approvals.pending import Approvals
 from ..approvals.policy import Policy
 from ..catalog.targets import Catalog
-from ..checks.checker import Checker, Findings, may_check
+from ..checks.checker import Checker, Findings, may_check, without_checks
 from ..files import Changes, Files, Timeline
 from ..processes.environment import child_environment
 from ..providers.base import AskResponse, ContextLost
@@ -158,7 +158,10 @@ class Execution:
 
     async def _checked(self, outcome: Outcome) -> Outcome:
         """The outcome once the workspace's checks are done. Only an `abort` that cuts them short changes it."""
-        if not (outcome.status is RunStatus.COMPLETED and (prepared := self._prepared) and prepared.workspace.checks):
+        if not (outcome.status is RunStatus.COMPLETED and (prepared := self._prepared)):
+            return outcome
+        if not prepared.workspace.checks:
+            self._findings = without_checks(prepared)
             return outcome
         checker = Checker(
             run=self._run,
