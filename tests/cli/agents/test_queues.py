@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.stores import OWNER
+from turnlog.cli.ids import short
 
 
 @pytest.fixture
@@ -35,3 +36,18 @@ def test_a_detached_command_leaves_what_waits_for_a_limit_and_each_turn_can_be_s
     assert [run.id for run in store.live_runs(OWNER)] == [waiting, second]
     turnlog("agents", "stop", store.get_run(OWNER, second).session_id)
     assert store.live_runs(OWNER) == []
+
+
+def test_a_line_from_a_fix_round_after_a_hand_over_leads_to_the_task(home, turnlog):
+    home.config["workspaces"]["shop"]["checks"] = {"mended": "grep -q mended cart.py"}
+    task = "LIMIT standin\nROUND 1 WRITE cart.py the total is mended at last\nSAY done"
+    turnlog("agents", "run", "standin", task, "--on-limit", "second", "--fix-rounds", "1")
+    last, checked, first = turnlog.json("runs")["runs"]
+    [row] = turnlog.json("blame", "cart.py:1")["runs"]
+    assert (row["id"], row["taskRunId"], row["task"]) == (last["id"], first["id"], task)
+    assert row["prompt"].startswith("Fix round 1")
+    said = turnlog("blame", "cart.py:1")
+    assert f"Task, given in {short(first['id'])}\n  LIMIT standin\n" in said.stdout
+    assert f"show {short(first['sessionId'])} --part transcript" in said.stderr
+    went_on = [line.split("\t")[-1] for line in turnlog("runs").stdout.splitlines()]
+    assert went_on == ["WENT ON AS", "", last["id"], checked["id"]]

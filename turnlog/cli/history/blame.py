@@ -56,11 +56,16 @@ def _one_line(history: "CommandHistory", workspace: str | None, path: str, line:
         return
     tables.print_runs(reply["runs"], history.zone)
     for run in reply["runs"]:
-        if prompt := run.get("prompt"):
-            say()
-            say("Prompt", "bold")
-            say(indented(plain(prompt)))
-        note(f"For the conversation: turnlog show {short(run['id'])} --part transcript")
+        texts, whole = {"Prompt": run.get("prompt")}, run["id"]
+        if first := run.get("taskRunId"):
+            texts = {f"Task, given in {short(first)}": run.get("task"), "Prompt, sent by turnlog": run.get("prompt")}
+            whole = run.get("sessionId") or whole
+        for title, text in texts.items():
+            if text:
+                say()
+                say(title, "bold")
+                say(indented(plain(text)))
+        note(f"For the conversation: turnlog show {short(whole)} --part transcript")
     if hint := reply.get("next"):
         note(hint)
 

@@ -90,6 +90,7 @@ def print_runs(
         Column("ESTIMATED", "number", drop_order=6),
         Column("TITLE", "prose", drop_order=4 if searched else 0),
         Column("MATCH", "prose"),
+        Column("WENT ON AS", "id", drop_order=2),
     )
     rows = [
         (
@@ -110,6 +111,7 @@ def print_runs(
             money((run.get("usage") or {}).get("estimatedCostUsd")),
             run.get("title") or run.get("name"),
             _match(run, words),
+            None if of_session else _id(run.get("nextRunId")),
         )
         for run in runs
     ]

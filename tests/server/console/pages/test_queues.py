@@ -32,6 +32,9 @@ async def test_the_forms_queue_a_turn_and_its_page_says_what_it_waits_for(server
     assert [(await settled(server, page))["result"] for page in (queued, dependant)] == ["queued", "last"]
     ended = await visit(server, f"/runs/{first_id}")
     assert "Its task goes on in the next turn" in ended.text and "second, wait" in ended.text
+    assert (await visit(server, "/")).text.count("went on in a later turn") == 1
+    session_id = server.store.get_run("local", first_id).session_id
+    assert (await visit(server, f"/sessions/{session_id}")).text.count("Sent by turnlog") == 1
     assert "Limited until" in (await visit(server, "/status")).text
 
 

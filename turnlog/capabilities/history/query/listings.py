@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic.alias_generators import to_camel
 
@@ -22,6 +22,7 @@ from turnlog.model.words import AGENTS
 
 from .arguments import Arguments, ListArguments, ListToolCallsArguments
 from .blame.answers import author_of
+from .chains import predecessors
 from .cursors import Cursors
 from .ids import whole_id, with_id_as_filter
 from .replies import views
@@ -87,7 +88,7 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
         if row.run.finished_at is None:
             sources.with_location(view, row.run)
         if arguments.line:
-            _add_prompt(sources, caller, view, arguments.max_chars)
+            _add_prompts(sources, caller, row.run, view, arguments.max_chars)
     return fit_page(
         reply,
         "runs",
@@ -97,12 +98,20 @@ def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> Lis
     )
 
 
-def _add_prompt(sources: Sources, caller: Caller, view: RunRowView, chars: int) -> None:
-    detail = sources.rows.get_detail(caller.owner, view["id"], chars=chars, calls=0, call_chars=0)
-    if prompt := detail and detail.prompt:
-        view["prompt"] = prompt.text
-        if not prompt.whole:
-            view["truncated"] = True
+def _add_prompts(sources: Sources, caller: Caller, run: Run, view: RunRowView, chars: int) -> None:
+    """A run that continues another has turnlog's own prompt, so it also gets the one that began its task."""
+
+    def add(name: Literal["prompt", "task"], run_id: str) -> None:
+        detail = sources.rows.get_detail(caller.owner, run_id, chars=chars, calls=0, call_chars=0)
+        if prompt := detail and detail.prompt:
+            view[name] = prompt.text
+            if not prompt.whole:
+                view["truncated"] = True
+
+    if earlier := predecessors(sources.rows, caller.owner, run):
+        view["taskRunId"] = earlier[-1].id
+        add("task", earlier[-1].id)
+    add("prompt", run.id)
 
 
 def _crowd_out_agents(sources: Sources, where: RunFilter, rows: Sequence[RunRow]) -> bool:

@@ -119,6 +119,8 @@ class RunRowView(RunLocation, Cuttable, total=False):
     nextRunId: str | None
     revertedBy: str | None
     snippet: str | None
+    taskRunId: str | None
+    task: str | None
     prompt: str | None
     error: ErrorView | None
 
