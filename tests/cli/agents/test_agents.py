@@ -101,7 +101,7 @@ def test_of_two_worktrees_one_is_reviewed_and_applied_and_one_discarded(home, tu
     better = turnlog.turn("WRITE better.txt x", "--isolation", "worktree")["sessionId"]
     turnlog.turn("SAY fine", "--review", better[-8:])
     assert "better.txt" in home.prompts()[-1]
-    read = turnlog("show", better, "--part", "diff").stderr.removeprefix("diffId: ").rstrip(".\n")
+    read = turnlog("show", better, "--part", "diff").stderr.split()[-1]
     (home.state / "worktrees" / better / "better.txt").write_text("by hand\n")
     assert "not the expected one" in turnlog("agents", "apply", better, "--expected-diff", read, code=1).stderr
     turnlog("agents", "apply", better, "--expected-diff", "", code=2)

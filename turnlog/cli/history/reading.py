@@ -103,7 +103,7 @@ class PartReader:
             self._cursor = page.reply.get("nextCursor")
             self.whole = self._cursor is None
             if "diffId" in page.reply and self.remark is None:
-                self.remark = f"diffId: {page.reply['diffId']}. {page.note or ''}".rstrip()
+                self.remark = f"{page.note or ''} diffId: {page.reply['diffId']}".lstrip()
             if text := page.reply["text"]:
                 yield text
             if not page.more:

@@ -22,7 +22,7 @@ from .preparation import Prepared
 
 _WHY = {
     FixStop.ROUNDS_USED: "round {rounds} was the last that is allowed",
-    FixStop.NO_CHANGE: "the last one left the failing files, or the invalid answer, as they were",
+    FixStop.NO_CHANGE: "the agent changed nothing in the last one",
     FixStop.CHECK_ERROR: "a check or a validation could not be run to its end, which is not for the agent to mend",
     FixStop.CAP_REACHED: "the task's `{cap}` is used up",
     FixStop.NOT_CHECKED: "the checks could not run after the last one, so nothing shows that they pass",
