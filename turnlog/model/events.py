@@ -40,7 +40,7 @@ class Logged:
 
 
 class Timing(Enum):
-    """How a call's work differs from the time between its first news and its end. Receipts tell by it who wrote."""
+    """Says that a call did not work exactly between its first event and its end. Authorship depends on that."""
 
     LATE = auto()
     """It is only reported once it has run."""

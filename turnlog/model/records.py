@@ -182,7 +182,7 @@ class Run:
     """Whether it starts only while no other run may write in its folder."""
     not_before: int | None = None
     ready_at: int | None = None
-    """When a run that may have held it up last ended."""
+    """When the last run that may have held it up ended. A queued turn expires counting from then."""
     had_waiters: bool = False
     """Whether any turn was waiting on it when it ended."""
     continues_run_id: str | None = None
@@ -437,7 +437,7 @@ class Session:
     live_run_id: str | None = None
     """Its newest live run that is not queued behind another."""
     last_run_id: str | None = None
-    """The run that was added last, but for one that went ahead of turns that were queued."""
+    """The run that was added last, unless that went ahead of queued turns."""
     last_run_status: RunStatus | None = None
     resume_command: str | None = None
     damaged: bool = False
