@@ -23,6 +23,8 @@ def interruption(run: Run, cause: str) -> Failure:
     """Only what never reached its CLI may be sent again."""
     if run.session_id is None:
         return Failure(Code.INTERRUPTED, f"{cause} before the run ended.")
+    if run.dispatched_at is None and run.continues_run_id:  # to send the task again would repeat its earlier turns
+        return Failure(Code.INTERRUPTED, f"{cause} before this turn began. Resume the session to go on with its task.")
     if run.dispatched_at is None:
         return Failure(Code.INTERRUPTED, f"{cause} before the prompt was sent. Send it again.", retryable=True)
     if run.check_call_count:
