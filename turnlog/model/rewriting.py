@@ -72,6 +72,7 @@ def rewritten_job(job: Job, redact: Redact) -> Job:
         note, error = _optional(done.note, redact), _failure(done.error, redact)
         done = replace(done, files=_files(done.files, redact), note=note, error=error)
         done = replace(done, pushed=tuple(map(redact, done.pushed)), url=_optional(done.url, redact))
+        done = replace(done, pushed_to=_optional(done.pushed_to, redact))
     paths, message = tuple(map(redact, job.paths)), _optional(job.message, redact)
     return replace(job, paths=paths, message=message, expected_diff=_optional(job.expected_diff, redact), result=done)
 

@@ -197,6 +197,8 @@ class JobResult:
     commit: str | None = None
     pushed: tuple[str, ...] = ()
     """The commits that the remote lacked, each with its subject."""
+    pushed_to: str | None = None
+    """The remote's branch, which need not have the name of the worktree's."""
     url: str | None = None
     """The pull request's."""
     page: FilePage | None = None

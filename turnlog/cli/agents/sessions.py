@@ -277,6 +277,8 @@ def _report(reply: "OperationReply", news: str | None, as_json: bool, done: str)
             say(*line)
         for pushed in reply.get("pushed") or ():
             say(f"Pushed {one_line(pushed)}")
+        if branch := reply.get("pushedTo"):
+            say(f"It is on the remote's branch {one_line(branch)}.")
         if url := reply.get("url"):
             say(one_line(url))
         undo = (

@@ -122,6 +122,7 @@ class Jobs:
                 "runId": done.run_id,
                 "commit": done.commit,
                 "pushed": list(done.pushed) or None,
+                "pushedTo": done.pushed_to,
                 "url": done.url,
                 "next": joined(done.note, undo),
             }

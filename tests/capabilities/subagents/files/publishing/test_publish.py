@@ -215,6 +215,7 @@ def test_the_commands_publish_and_doctor_tries_the_remote_without_the_ssh_agent(
     done = home.command("agents", "publish", session_id, "-m", "-Fix")
     commit = project.there("git rev-parse fix")[:12]
     assert f"Committed 1 file as {commit}" in done.stdout and f"Pushed {commit} -Fix" in done.stdout
+    assert "It is on the remote's branch fix." in done.stdout
     assert "changes outside the workspace ('outside')" in done.stderr
     assert f"Its work is in {commit}" in home.command("agents", "commit", session_id, "-m", "Again").stdout
     assert "published by" in home.command("show", session_id).stdout

@@ -342,5 +342,6 @@ class OperationReply(DetailReply, total=False):
     diffId: str | None
     commit: str | None
     pushed: list[str] | None
+    pushedTo: str | None
     url: str | None
     deletedSessionId: str

@@ -91,7 +91,7 @@ def _check_can_publish(session: Session, workspace: Workspace | None) -> None:
         raise TurnlogError(
             Code.UNSUPPORTED,
             f'`publish` is off in that workspace. Its owner turns it on with `remote = "origin"` under '
-            f"[workspaces.{name}] in config.toml. `commit` needs no setting.",
+            f"[workspaces.{name}] in config.toml, and reloads any server. `commit` needs no setting.",
         )
     if not session.isolated:
         raise TurnlogError(
@@ -291,6 +291,7 @@ class _Job:
             run_id=run_id_of(job) if recorded else None,
             commit=tip,
             pushed=tuple(sent or ()),
+            pushed_to=branch,
             url=url,
             note=note or None,
             error=progress.failure,
