@@ -118,14 +118,14 @@ def keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str 
         case CallGroupBy.PROGRAM:
             return lambda call: [program_run_by(call)]
         case CallGroupBy.PATH:
-            return lambda call: call.paths or (None,)
+            return lambda call: list(dict.fromkeys(call.paths)) or (None,)
         case CallGroupBy.DAY:
             return lambda call: [day(call.started_at // MINUTE)]
     return lambda call: [str(getattr(call, by))]
 
 
 def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterator[CallGroup]:
-    """In no order. A call with several paths counts for each."""
+    """In no order. A call with several paths counts for each, and once for those that redaction has made alike."""
     keys_of = keys_by(by, zone)
     groups: dict[str | None, _Sums] = {}
     for call in calls:

@@ -118,7 +118,8 @@ def figure_rows(owner: str, run: Run, call: ToolCall) -> list[Values]:
         "workspace": _optional(run.workspace),
         "server_id": _optional(run.server_id),
     }
-    return [row | {"path_index": index, "path": label(path)} for index, path in enumerate(call.paths)] or [row]
+    paths = enumerate(dict.fromkeys(call.paths))
+    return [row | {"path_index": index, "path": label(path)} for index, path in paths] or [row]
 
 
 def interaction_row(owner: str, run_key: int, interaction: Interaction) -> Values:

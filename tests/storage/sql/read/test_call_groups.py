@@ -78,14 +78,16 @@ def test_figures_follow_their_calls_from_the_start_to_the_deletion(empty_url, mo
             agree(store, **where)
 
         open_run(store, "run_live")
-        secret = {"kind": ToolKind.EXECUTE, "title": "./hunter2hunter2", "paths": ("hunter2hunter2.txt",)}
+        secret = {"kind": ToolKind.EXECUTE, "title": "./hunter2hunter2", "paths": ("hunter2hunter2", "hunter2secret")}
         for change in ({"status": CallStatus.RUNNING}, {"status": CallStatus.RUNNING, "at": T0 + 3, **secret}):
             update(store, "run_live", calls=(a_call("run_live", "call_live", **change),))
             agree(store)
         finish(store, "run_live")
         assert "hunter2" in str(figures(store))
-        assert store.rewrite(OWNER, "run_live", Redactor(["hunter2hunter2"]).text)
+        assert store.rewrite(OWNER, "run_live", Redactor(secret["paths"]).text)
         assert "hunter2" not in str(figures(store))
+        groups = store.group_calls(OWNER, CallFilter(), CallGroupBy.PATH, ZONE)
+        assert [each.calls for each in groups if each.latest_call_id == "call_live"] == [1]
         agree(store)
 
         with store.db.write() as connection:
