@@ -79,6 +79,7 @@ class Called:
     check: bool = False
     """It begins one of turnlog's checks."""
     new_file: bool = False
+    context_kept: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -243,6 +243,8 @@ class ToolCall:
     """Whether it is one of turnlog's checks, and not the agent's."""
     new_file: bool = False
     """The CLI said, apart from the call's result, that the file which it wrote did not exist."""
+    context_kept: bool = False
+    """Of a write: the CLI's log shows that the agent had been given nothing but the stored prompts and calls."""
     damaged: bool = False
 
     @property

@@ -287,6 +287,7 @@ class Recorder:
             finished_at=(old and old.finished_at) or (None if is_live(status) else at),
             check=old.check if old else event.check,
             new_file=event.new_file or bool(old and old.new_file),
+            context_kept=old.context_kept if old else event.context_kept,
         )
 
     def _log_call(self, old: ToolCall | None, call: ToolCall, result: str | None, *, ends: bool) -> None:

@@ -9,6 +9,8 @@ from itertools import count
 import pytest
 
 from tests.capabilities.history.asking import TESTER, refused
+from tests.capabilities.history.importers.history import History
+from tests.capabilities.history.importers.logs import Pi
 from tests.support import stores
 from tests.support.stores import OWNER, T0
 from turnlog.capabilities.history.query.arguments import ListArguments
@@ -207,6 +209,29 @@ def test_a_renamed_file_is_known_by_what_later_runs_saw_of_it(shop):
     assert shop.authors() == dict.fromkeys(lines[-4:], first)
 
 
+@pytest.mark.parametrize("has_old_name", [False, True])
+def test_a_file_that_a_person_merges_into_another_is_not_its_earlier_name(shop, has_old_name):
+    def created(path, lines):
+        return call({"content": "\n".join(lines)}, path=path, result="Created file")
+
+    own = [f"own_line_number_{number}()" for number in range(12)]
+    first = shop.imported(created("old.py" if has_old_name else APP, own))
+    shop.imported(created("steps.py", STEPS))
+    shop.imported(call({"old_string": "x", "new_string": "y"}, path="old.py" if has_old_name else APP))
+    shop.write(*own, *STEPS)
+    assert shop.authors() == dict.fromkeys(own, first)
+
+
+def test_an_edit_that_shows_none_of_a_lines_known_neighbours_does_not_give_it_new_ones(shop):
+    longer = "    total = min(total, order.paid - order.fees, MAXIMUM_REFUND)"
+    shop.write(*STEPS)
+    shop.run(longer, *STEPS)
+    shown = "\n".join([*STEPS[7:9], longer])
+    shop.imported(call({"old_string": shown, "new_string": f"pass\n{shown}"}))
+    shop.write(*STEPS[:7], "pass", *STEPS[7:9], longer, *STEPS[9:])
+    assert shop.authors() == {}
+
+
 def test_a_line_that_no_run_added_costs_one_reading_of_each_diff(shop, monkeypatch):
     runs = [shop.run(TOP, *STEPS[:count]) for count in (1, 2, 3)]
     read, read_part = [], shop.store.read_part
@@ -259,6 +284,7 @@ SEEN = f"1\t{TOP}\n2\t{MIDDLE}\n3\t{BOTTOM}"
         ([call({"limit": 1}, ToolKind.READ, result=TOP), call(WHOLE)], []),
         ([call({}, ToolKind.READ, result="File unchanged since last read."), call(WHOLE)], []),
         ([call(WHOLE)], []),
+        ([call(WHOLE, provider="pi")], []),
         ([call(WHOLE, new_file=True)], [TOP, MIDDLE, NEW, BOTTOM]),
         ([call(WHOLE | {"modified_by_user": True}, result="Successfully created and wrote to new file")], []),
         ([call(f"*** Begin Patch\n{ADDS}")], [TOP, MIDDLE, NEW, BOTTOM]),
@@ -287,17 +313,48 @@ def test_an_imported_run_wrote_what_its_edits_show_to_be_new(shop, calls, found)
 def test_pi_wrote_the_lines_of_a_whole_file_that_its_conversation_had_not_shown(shop, prompt, calls, found):
     earlier = shop.imported(*calls, prompt=prompt)
     read_back = call({}, ToolKind.READ, result=WHOLE["content"])
-    run = shop.imported(call(WHOLE, provider="pi"), read_back, prompt="Write it", parent_run_id=earlier)
-    shop.imported(call(WHOLE, provider="pi"), prompt="Once more", parent_run_id=run)
+    run = shop.imported(call(WHOLE, context_kept=True), read_back, prompt="Write it", parent_run_id=earlier)
+    shop.imported(call(WHOLE, context_kept=True), prompt="Once more", parent_run_id=run)
     shop.write(TOP, MIDDLE, NEW, BOTTOM)
     assert shop.authors() == dict.fromkeys(found, run)
 
 
 @pytest.mark.parametrize(("path", "parent"), [("AGENTS.md", None), (APP, "run_deleted")])
 def test_pi_wrote_nothing_of_a_whole_file_that_it_may_have_seen_unrecorded(shop, path, parent):
-    shop.imported(call(WHOLE, path=path, provider="pi"), prompt="Write it", parent_run_id=parent)
+    shop.imported(call(WHOLE, path=path, context_kept=True), prompt="Write it", parent_run_id=parent)
     shop.write(TOP, MIDDLE, NEW, BOTTOM, path=path)
     assert shop.authors(path) == {}
+
+
+SHOWN = "\n".join([TOP, MIDDLE, BOTTOM])
+
+
+@pytest.mark.parametrize(
+    ("entry", "known"),
+    [
+        ({"type": "compaction", "summary": "Of the turns so far"}, True),
+        ({"message": {"role": "system", "content": "", "sections": {"cwd": "/"}}}, True),
+        ({"message": {"role": "bashExecution", "output": SHOWN, "excludeFromContext": True}}, True),
+        ({"message": {"role": "bashExecution", "output": SHOWN}}, False),
+        ({"message": {"role": "custom", "content": SHOWN}}, False),
+        ({"message": {"role": "system", "content": "", "sections": {"notes": SHOWN}}}, False),
+        ({"message": {"role": "user", "content": f'<skill name="a" location="b">\n{SHOWN}\n</skill>'}}, False),
+        ({"message": {"role": "user", "content": [{"type": "image"}]}}, False),
+        ({"type": "custom_message", "content": SHOWN}, False),
+        ({"type": "context_edit", "replacement": {"content": SHOWN}}, False),
+        ({"type": "compaction", "summary": SHOWN, "fromHook": True}, False),
+        ({"type": "branch_summary", "summary": SHOWN}, False),
+        ({"type": "of_a_later_pi"}, False),
+    ],
+)
+def test_pi_wrote_nothing_of_a_whole_file_once_it_was_given_what_is_not_imported(shop, tmp_path, entry, known):
+    history, log = History(shop.store, tmp_path / "logs"), Pi(folder=str(shop.root)).turn("Hello")
+    history.take(log.row(entry.get("type", "message"), **entry).turn("Wait"))
+    write = {"type": "toolCall", "id": "w", "name": "write", "arguments": WHOLE | {"path": APP}}
+    written = {"role": "toolResult", "toolCallId": "w", "toolName": "write", "content": "Successfully wrote"}
+    history.take(log.user("Write it").reply(write, "toolUse").row("message", message=written).say("Done"))
+    shop.write(TOP, MIDDLE, NEW, BOTTOM)
+    assert shop.authors() == dict.fromkeys([TOP, MIDDLE, NEW, BOTTOM] * known, history.runs()[-1].id)
 
 
 def test_an_imported_runs_paths_are_from_its_own_folder(shop):

@@ -1,6 +1,7 @@
 """Pi: a header, then entries. They form a tree since version 2, and had no ids before."""
 
 import re
+from dataclasses import replace
 
 from turnlog.model.clock import SECOND
 from turnlog.model.dialects import pi
@@ -17,6 +18,9 @@ _BOOKKEEPING = (
 )
 _OTHER_ROLES = ("system", "bashExecution", "custom", "hookMessage", "branchSummary", "compactionSummary")
 _BLOCKS = ("text", "toolCall", "thinking", "image")
+_TELL_NOTHING = ("model_change", "thinking_level_change", "custom", "label", "session_info", "usage", "leaf")
+_OWN_SECTIONS = {"preamble", "tools", "rules", "docs", "addendum", "project_context", "skills", "model", "cwd"}
+"""Of the system prompt. Any other is an extension's."""
 _NUDGE = 10 * SECOND
 """The longest after a turn's end that an extension's message still goes on with that turn."""
 _SKILL = re.compile(r'<skill name="([^"]+)" location="[^"]+">\n.*?\n</skill>(?:\n\n(.+))?\Z', re.DOTALL)
@@ -25,7 +29,7 @@ _SKILL = re.compile(r'<skill name="([^"]+)" location="[^"]+">\n.*?\n</skill>(?:\
 
 class PiLogParser(LogParser):
     provider = "pi"
-    version = 2
+    version = 3
 
     def __init__(self, context: Json, *, resumed: bool = False) -> None:
         super().__init__(context, resumed=resumed)
@@ -45,6 +49,8 @@ class PiLogParser(LogParser):
             return
         if entry_id in self._tree:
             return
+        if self.gap or _tells_more_than_is_kept(row):
+            self.context["told_more"] = True
         parent = row.get("parentId", "")
         after = None if parent is None else self._tree.turn_of(as_text(parent))
         message = as_object(row.get("message")) if kind == "message" else {}
@@ -104,7 +110,8 @@ class PiLogParser(LogParser):
                 turn.say(as_text(block.get("text")))
             elif block.get("type") == "toolCall":
                 name = as_text(block.get("name"))
-                turn.start(pi.call_started(as_text(block.get("id")), name, block.get("arguments"), at))
+                call = pi.call_started(as_text(block.get("id")), name, block.get("arguments"), at)
+                turn.start(replace(call, context_kept=name == "write" and "told_more" not in self.context))
         reason, usage = message.get("stopReason"), pi.usage_of(message.get("usage"))
         # A request that was refused used nothing, and one that was cut off has no figures.
         if usage.input_tokens or (message.get("content") and reason not in ("aborted", "error")):
@@ -116,3 +123,26 @@ class PiLogParser(LogParser):
         else:
             turn.end(pi.stop_failure(message))
         return turn
+
+
+def _tells_more_than_is_kept(row: Json) -> bool:
+    """Whether the entry gives the model something that no run holds, such as the output of a `!` command."""
+    kind, message = row.get("type"), as_object(row.get("message"))
+    if kind == "compaction":
+        return bool(row.get("fromHook"))
+    if kind == "context_edit":
+        return bool(row.get("replacement"))
+    if kind != "message":
+        return kind not in _TELL_NOTHING
+    content = message.get("content")
+    has_image = any(block.get("type") == "image" for block in as_objects(content))
+    match message.get("role"):
+        case "user":
+            return has_image or bool(_SKILL.match(content_text(content)))
+        case "assistant" | "toolResult":
+            return has_image
+        case "system":
+            return bool(content) or not _OWN_SECTIONS.issuperset(as_object(message.get("sections")))
+        case "bashExecution":
+            return not message.get("excludeFromContext")
+    return True

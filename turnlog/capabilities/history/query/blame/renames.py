@@ -4,6 +4,7 @@ Some of its lines are searched for among edit calls. A file that they were writt
 and if enough of its lines are in this one, or were when a run saw it.
 """
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -42,7 +43,21 @@ def earlier_names(sources: Sources, owner: str, works: Works, names: list[str], 
     found = works.found()
     hunks = (hunk for work in found for edit in work.edits if edit.path in names for hunk in edit.hunks)
     held = {*present, *(text for hunk in hunks for kind, text in hunk if kind != "added")}
-    return [path for path in gone if _is_earlier_name(path, names[0], found, held, len(present))]
+    alike = [path for path in gone if _is_earlier_name(path, names[0], found, held, len(present))]
+    return list(_in_succession(alike, names, found))
+
+
+def _in_succession(paths: Iterable[str], names: Sequence[str], works: Sequence[RunEdits]) -> Iterator[str]:
+    """Latest first. A file has one name at a time: one that runs changed meanwhile was merged into it, not renamed."""
+
+    def times(path: str) -> list[int]:
+        return [work.at for work in works if any(edit.path == path for edit in work.edits)]
+
+    since = min((at for name in names for at in times(name)), default=math.inf)
+    for path, changed in sorted(((path, times(path)) for path in paths), key=lambda each: -max(each[1])):
+        if max(changed) < since:
+            since = min(changed)
+            yield path
 
 
 def _vanished_files(sources: Sources, owner: str, works: Works, lines: Sequence[str]) -> Iterator[str]:

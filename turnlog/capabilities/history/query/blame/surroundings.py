@@ -43,9 +43,10 @@ class NearbyLines:
         """After a run's edit nearby, which shows only some of them. `None` if it shows the line somewhere else."""
         if not self.fit_shown(line, before):
             return None
-        return NearbyLines(
-            _edited(self.above, before.above, after.above), _edited(self.below, before.below, after.below)
-        )
+        sides = (self.above, before.above, after.above), (self.below, before.below, after.below)
+        # An edit that shows only a side of which nothing is known may show the line anywhere, so it teaches nothing.
+        placed = any(known and shown for known, shown, _ in sides) or not (self.above or self.below)
+        return NearbyLines(*(_edited(known, was, now) if placed or not was else known for known, was, now in sides))
 
 
 class Sightings:

@@ -32,7 +32,7 @@ def new_in_write(row: CallRow, lines: Sequence[str], before: BeforeCall, *, crea
     """Those that the agent had not seen, where it is known what it saw of the file.
 
     So the file must be new, or the run must have read all of it. Pi never says that a file is new, but its log has
-    the files that a prompt attached, which others leave out. So there the whole conversation is asked.
+    all that the agent was given. Where history has kept all of that, the whole conversation is asked.
     """
     marks = set(filter(is_distinctive, lines))
     looks = [(each, plain(each.result.text)) for each in before.looks(row) if each.result]
@@ -44,7 +44,7 @@ def new_in_write(row: CallRow, lines: Sequence[str], before: BeforeCall, *, crea
     ):
         return {line for line in marks if not any(line in text for _, text in looks)}
     names = (posixpath.basename(path).lower() for path in row.call.paths)
-    return before.unseen(row, marks) if row.call.provider == "pi" and _IN_PI_SYSTEM_PROMPT.isdisjoint(names) else set()
+    return before.unseen(row, marks) if row.call.context_kept and _IN_PI_SYSTEM_PROMPT.isdisjoint(names) else set()
 
 
 def _read_all(row: CallRow, paths: Sequence[str]) -> bool:
