@@ -24,7 +24,7 @@ from ..tables.history import SEARCH_TABLES
 from .documents import tag
 from .index import Search, SearchIndex, too_slow
 
-COMPLETIONS = 1000
+COMPLETIONS = 5000
 """Up to this many words, a prefix is searched as any of them."""
 
 _STEPS_BETWEEN_LOOKS = 500
