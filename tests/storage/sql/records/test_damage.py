@@ -23,7 +23,7 @@ from tests.support.stores import (
 from turnlog.model.errors import Code
 from turnlog.model.queries import WALKED_ROWS, CallFilter, RunFilter, walk
 from turnlog.model.records import Change, FileChange, Receipt
-from turnlog.model.states import RunStatus
+from turnlog.model.states import RunStatus, Verdict
 from turnlog.model.turns import claimable
 from turnlog.storage.imports import Entry
 from turnlog.storage.open import open_store
@@ -165,3 +165,10 @@ def test_damage_never_starts_a_turn_twice_and_holds_no_session(store):
     tear(store, jobs.c.record, jobs.c.id == "job_1")
     assert (store.open_jobs(OWNER, MACHINE), bool(store.get_job(OWNER, "job_1").result.error)) == ([], True)
     assert queue_turn(store, "ses_1").live
+
+
+def test_a_damaged_run_keeps_its_server_and_verdict(store):
+    add_run(store, "run_checked", server="shop", server_id="abc", end={"verdict": Verdict.FAILED})
+    tear(store, runs.c.record, runs.c.id == "run_checked")
+    run = store.get_run(OWNER, "run_checked")
+    assert (run.damaged, run.server, run.server_id, run.verdict) == (True, "shop", "abc", Verdict.FAILED)

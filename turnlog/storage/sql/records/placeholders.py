@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from turnlog.model.errors import Code, Failure
 from turnlog.model.records import Answer, Ask, AskKind, Interaction, Receipt, Run, Session, ToolCall, ToolKind, Usage
-from turnlog.model.states import CallStatus, InteractionStatus, RunStatus
+from turnlog.model.states import CallStatus, InteractionStatus, RunStatus, Verdict
 from turnlog.model.turns import Job, JobKind, JobResult
 
 from ..engines.database import Transaction
@@ -54,11 +54,12 @@ def _run(tx: Transaction, row: Values) -> Run:
         tool_call_count=tx.scalar(_CALL_COUNT, run_key=row["key"]),
         had_interaction=bool(row["had_interaction"]),
         needed_user=bool(row["needed_user"]),
+        verdict=row["verdict"] and Verdict(row["verdict"]),
         usage=None if usage == Usage() else usage,
         lease_id=_NO_LEASE,
         dispatched_at=row["created_at"],  # it may have been sent, so it is not offered for a retry
         damaged=True,
-        **_texts(row, *_RUN_TEXTS, "machine_id"),
+        **_texts(row, *_RUN_TEXTS, "machine_id", "server", "server_id"),
     )
 
 
