@@ -1,5 +1,6 @@
 """`apply` and `discard`."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -132,6 +133,9 @@ class WorktreeJobs:
                 drops_work = bool(files or left.commits)
                 if dropped := "; ".join([*left.phrases(), *_ignored(work)]):
                     notes.append(f"Dropped too: {dropped}.")
+                if files and left.commits_in_diff:
+                    restore = shlex.join(["git", "branch", left.branch, left.commits_in_diff[0][:12]])
+                    notes.append(f"No other branch has its commits. Until git prunes them, `{restore}` restores them.")
                 if work.record.present:
                     with suppress(TurnlogError):
                         self._session_diffs.keep(owner, session.id, work)

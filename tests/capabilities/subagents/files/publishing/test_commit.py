@@ -147,3 +147,13 @@ async def test_a_commit_says_when_it_is_not_what_was_checked(home, project):
         published = await host.session("publish", sessionId=run["sessionId"], message="Fix it")
     stale = f"The files have changed since they were checked, in {run['id']}."
     assert stale in published["next"] and stale in project.pull_requests()[0]["stdin"]
+
+
+async def test_a_discard_after_a_commit_gives_the_command_that_restores_the_branch(home, project):
+    async with home.host() as host:
+        run = await host.start("WRITE a.txt a", isolation="worktree", branch="fix/a")
+        done = await commit(host, run)
+        said = (await host.session("discard", sessionId=run["sessionId"]))["next"]
+    assert project.sh("git branch --list fix/a") == ""
+    project.sh(said.split("`")[1])
+    assert project.sh("git rev-parse fix/a") == done["commit"]

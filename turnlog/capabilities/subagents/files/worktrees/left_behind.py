@@ -22,6 +22,8 @@ class LeftBehind:
     branch: str
     commits: list[str]
     """Newest first."""
+    commits_in_diff: list[str]
+    """Others that only the session holds, newest first. `apply` brings their changes, so they are not in `phrases`."""
 
     def phrases(self) -> Iterator[str]:
         if self.outside:
@@ -35,17 +37,17 @@ class LeftBehind:
 
 
 def left_behind(work: Work) -> LeftBehind:
-    return LeftBehind(work.outside, _repositories_with_work(work), work.record.worktree.branch, _own_commits(work))
+    return LeftBehind(work.outside, _repositories_with_work(work), work.record.worktree.branch, *_own_commits(work))
 
 
-def _own_commits(work: Work) -> list[str]:
-    """The commits that only the session holds, and for which its diff does not stand.
+def _own_commits(work: Work) -> tuple[list[str], list[str]]:
+    """The commits that only the session holds: those for which its diff does not stand, and those for which it does.
 
     Those that were amended or rebased away are reachable only from a reflog, and do not count.
     """
     record = work.record
     if not Path(record.common).is_dir():
-        return []
+        return [], []
     git, branch, head = record.repository_git, record.worktree.branch, record.checkout.current_head().commit
     # A commit is not safe in a detached HEAD or in another session's branch, since both may go soon.
     passing = (f"--exclude={name}" for name in (branch, "turnlog[/-]ses_*"))
@@ -57,10 +59,10 @@ def _own_commits(work: Work) -> list[str]:
 
     own = only_in([f"refs/heads/{branch}", head])
     if not (own and head and record.present):
-        return own
+        return own, []
     in_diff = set(only_in([head], record.shared_commit))
     in_diff -= _undone(git, only_in(["--no-merges", head], record.shared_commit), {*work.edits, *record.settled})
-    return [commit for commit in own if commit not in in_diff]
+    return [commit for commit in own if commit not in in_diff], [commit for commit in own if commit in in_diff]
 
 
 def _undone(git: Git, commits: list[str], changed: Collection[str]) -> set[str]:
