@@ -1,10 +1,12 @@
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from turnlog.model import search
+from turnlog.model.words import END
 
 
 def finds(typed, *payloads):
@@ -103,3 +105,10 @@ def test_a_text_is_found_by_itself_and_shown(text):
 def test_spans_are_exactly_what_was_found(typed, text, found):
     spans = search.spans(search.parse(typed, search.Match.PREFIX), text)
     assert [text[start:end] for start, end in spans] == found
+
+
+@given(st.lists(st.text("abc" + END, max_size=12), max_size=8))
+def test_words_in_pieces_are_indexed_as_the_whole_is(pieces):
+    with mock.patch.multiple(search, INDEXED_CHARS=4, HEAD_CHARS=2, SAID_CHARS=12):
+        said = END.join(map(search.head_and_tail, "".join(pieces).split(END)))
+        assert search.indexed_words(pieces) == (said if len(said) <= 12 else f"{said[:6]}{END}{said[-6:]}")

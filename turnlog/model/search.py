@@ -97,9 +97,17 @@ def head_and_tail(text: str) -> str:
     return text if len(text) <= INDEXED_CHARS else f"{text[:HEAD_CHARS]}…{text[-HEAD_CHARS:]}"
 
 
-def indexed_words(words: str) -> str:
-    """The indexed part of a run's `words`."""
-    said = END.join(map(head_and_tail, words.split(END)))
+def indexed_words(pieces: Iterable[str]) -> str:
+    """The indexed part of a run's `words`, which may come in pieces. Each is cut down before the next is taken."""
+    said = unended = ""
+    for piece in pieces:
+        *ended, unended = map(head_and_tail, (unended + piece).split(END))
+        said = _first_and_last_said(END.join([*ended, ""]), after=said)
+    return _first_and_last_said(unended, after=said)
+
+
+def _first_and_last_said(text: str, *, after: str) -> str:
+    said = after + text
     return said if len(said) <= SAID_CHARS else f"{said[: SAID_CHARS // 2]}{END}{said[-SAID_CHARS // 2 :]}"
 
 

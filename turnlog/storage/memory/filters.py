@@ -53,7 +53,7 @@ def _run_paths(rows: Rows, run: Run) -> list[str]:
 
 def _run_texts(rows: Rows, run: Run) -> Iterator[str]:
     prompt, result = rows.text(run.id, Part.PROMPT), rows.text(run.id, Part.RESULT)
-    words = "" if run.live else search.indexed_words(rows.text(run.id, Part.WORDS) or "")
+    words = "" if run.live else search.indexed_words([rows.text(run.id, Part.WORDS) or ""])
     yield from search.own_texts(prompt, result, words, run.error.message if run.error else None)
     for call in rows.calls_of(run.id):
         yield from _call_texts(rows, call)

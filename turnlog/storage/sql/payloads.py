@@ -1,8 +1,9 @@
 """Long texts: a short one lies in its row, and a longer one in a log."""
 
-from codecs import getincrementaldecoder
+from codecs import getincrementaldecoder, iterdecode
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from turnlog.model import search
@@ -11,6 +12,8 @@ from turnlog.model.records import Part
 from turnlog.storage.logs import TEXTS, DamagedLogError, Logs, new_name
 
 from .engines.database import Transaction, unavailable
+
+_READ_BYTES = 16 * search.INDEXED_CHARS
 
 
 class Payload(NamedTuple):
@@ -50,20 +53,21 @@ def store(tx: Transaction, part: str, text: str, replacing: Payload | None = Non
 
 
 def _indexed(part: str, text: str) -> str:
-    return search.indexed_words(text) if part == Part.WORDS else search.head_and_tail(text)
+    return search.indexed_words([text]) if part == Part.WORDS else search.head_and_tail(text)
 
 
-def closed(tx: Transaction, part: str, grown: Payload) -> Payload:
-    """A text that will grow no more, as `store` would have left it. One whose log is damaged stays as it is."""
-    if grown.log is None or grown.text:
+def closed_words(tx: Transaction, grown: Payload) -> Payload:
+    """Words that will grow no more, as `store` would have left them. If their log is damaged, they stay as they are."""
+    if (log := grown.log) is None or grown.text:
         return grown
+    reads = (tx.db.logs.read(log, at, min(_READ_BYTES, grown.size - at)) for at in range(0, grown.size, _READ_BYTES))
+    pieces = iterdecode(reads, "utf-8", errors="replace")
     try:
-        text = tx.db.logs.read(grown.log, 0, grown.size).decode(errors="replace")
+        if len(first := next(pieces, "")) <= search.INDEXED_CHARS:
+            return store(tx, Part.WORDS, "".join([first, *pieces]), replacing=grown)
+        return grown._replace(text=search.indexed_words(chain([first], pieces)))
     except DamagedLogError:
         return grown
-    if len(text) <= search.INDEXED_CHARS:
-        return store(tx, part, text, replacing=grown)
-    return grown._replace(text=_indexed(part, text))
 
 
 def extend(tx: Transaction, part: str, known: Payload, data: bytes, *, last: bool) -> Payload:

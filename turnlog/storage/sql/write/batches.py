@@ -150,7 +150,7 @@ def _write_parts(tx: Transaction, keyed: list[tuple[int, TrackedRun]]) -> None:
 def _make_searchable(tx: Transaction, ended: Run, run_parts: dict[str, Payload]) -> None:
     """A document's words come from parts alone, so it can be removed whichever version added it."""
     if words := run_parts.get(Part.WORDS):
-        run_parts[Part.WORDS] = payloads.closed(tx, Part.WORDS, words)
+        run_parts[Part.WORDS] = payloads.closed_words(tx, words)
     if ended.error:
         run_parts[ERROR] = Payload(0, None, ended.error.message)
     else:
