@@ -44,6 +44,12 @@ async def check(page):
     assert page.errors == []
 
 
+@pytest.fixture
+def every_button():
+    with with_every_button():
+        yield
+
+
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
 
@@ -141,6 +147,7 @@ async def test_an_open_dialog_applies_only_the_diff_that_it_was_opened_on(server
     await expect(page.get_by_text("not the expected one")).to_be_visible()
 
 
+@pytest.mark.usefixtures("every_button")
 async def test_updates_leave_alone_what_is_typed_opened_and_scrolled(server, open_page):
     store, run = server.store, holding(server, ASK)
     calls = [stores.a_call(run.id, at=stores.T0 + n, title=f"echo {n}", result="done") for n in range(40)]

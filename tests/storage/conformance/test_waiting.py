@@ -235,6 +235,6 @@ def test_an_unstarted_turn_keeps_no_revert_or_apply_out_but_waits_for_it(store):
 def test_a_request_to_a_server_needs_no_session(store):
     job = store.add_job(OWNER, a_job("lease_one.serve", kind=JobKind.RELOAD))
     assert store.add_job(OWNER, replace(job, id="job_again")) == job
-    with pytest.raises(TurnlogError, match="to reload"):
+    with pytest.raises(TurnlogError, match="busy with an earlier reload"):
         store.add_job(OWNER, a_job("lease_one.serve", kind=JobKind.DRAIN))
     assert store.open_jobs(OWNER, MACHINE) == [job]

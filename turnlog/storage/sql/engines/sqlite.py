@@ -279,8 +279,9 @@ class SqliteDatabase(Database):
                 time.sleep(0.01)
 
     def check(self) -> list[str]:
-        with self.reading() as tx:
-            (found,) = tx.driver.execute("PRAGMA quick_check(1)").fetchone()
+        """On a new connection: a used one checks the search index against what it last read of that, and may err."""
+        with self.entered(), closing(self._connect()) as driver:
+            (found,) = driver.execute("PRAGMA quick_check(1)").fetchone()
         return [] if found == "ok" else [f"the file itself ({found.splitlines()[-1]})"]
 
     def copy_into(self, path: Path) -> None:

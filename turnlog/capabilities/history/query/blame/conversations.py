@@ -21,7 +21,7 @@ _MOST_TURNS = 200
 _Place = tuple[int, int]
 
 
-class _Turn(NamedTuple):
+class _ShownInTurn(NamedTuple):
     parent: str | None
     prompt: set[str]
     calls: list[tuple[_Place, str]]
@@ -59,7 +59,7 @@ class Conversations:
             run_id = turn.parent
         return set()
 
-    def _read_turn(self, run_id: str) -> _Turn | None:
+    def _read_turn(self, run_id: str) -> _ShownInTurn | None:
         """`None` unless history has all of it."""
         run = self._rows.get_run(self._owner, run_id)
         prompt = self._rows.read_part(self._owner, run_id, Part.PROMPT, 0, _PAYLOAD_CHARS)
@@ -73,7 +73,7 @@ class Conversations:
             if row.call.kind is ToolKind.EDIT and row.call.status is CallStatus.COMPLETED:
                 texts += (line for edit in edits_in_call(row, None) for line in edit.added)
             calls.append((_place(row), "\n".join(texts)))
-        return _Turn(run.parent_run_id, set(lines_of(prompt.data.decode(errors="replace"))), calls)
+        return _ShownInTurn(run.parent_run_id, set(lines_of(prompt.data.decode(errors="replace"))), calls)
 
 
 def _key(row: CallRow) -> tuple[int, str]:
