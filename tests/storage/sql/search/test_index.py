@@ -62,7 +62,7 @@ def test_times_outside_the_keys_range_keep_their_order_and_count(store):
 
 
 def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_whole(store, monkeypatch):
-    monkeypatch.setattr(driver, "_POSTPONED_GROUP", 3)
+    monkeypatch.setattr(driver, "_FTS_GROUP", 3)
     ids = [f"run_{place}" for place in range(7)]
     for word, replaces in (("before", False), ("after", True)):
         arrivals = [Arrival(whole_run(id, calls=[{"result": word}]), None, replaces) for id in ids]
@@ -73,6 +73,7 @@ def test_an_import_of_more_than_one_group_of_documents_is_indexed_and_replaced_w
 
 def test_a_commit_of_more_than_one_group_of_documents_is_indexed_and_replaced_whole(store, monkeypatch):
     monkeypatch.setattr(driver, "_FTS_GROUP", 3)
+    monkeypatch.setattr(driver, "_FEW_DOCUMENTS", 2)
     run = open_run(store)
     calls = [a_call(run.id, result="before") for _ in range(7)]
     for word in ("before", "after"):

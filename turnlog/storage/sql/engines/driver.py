@@ -30,7 +30,9 @@ from ..statements import insert_row
 Binder = Callable[[Mapping[str, Any]], Any]
 """Makes the driver's parameters from named values."""
 
-_GROUP, _FTS_GROUP, _POSTPONED_GROUP = 20, 128, 2048
+_GROUP, _FTS_GROUP = 20, 2048
+_FEW_DOCUMENTS = 128
+"""Up to this many are added row by row, since a group is padded to its full size."""
 _COMPILED: dict[str, WeakKeyDictionary[ClauseElement, tuple[str, Binder]]] = defaultdict(WeakKeyDictionary)
 _insert_row = cache(insert_row)
 
@@ -109,8 +111,8 @@ class StatementRunner:
     def insert_into_fts(self, table: TableClause, rows: Sequence[Mapping[str, Any]], *, grouped: bool = False) -> None:
         """FTS5 writes a segment for each group, so groups are large, and need more room than single rows."""
         if self._postponed is not None:
-            self._postponed += _padded_groups(table, rows, _POSTPONED_GROUP)
-        elif grouped and len(rows) > _FTS_GROUP:
+            self._postponed += _padded_groups(table, rows, _FTS_GROUP)
+        elif grouped and len(rows) > _FEW_DOCUMENTS:
             for sql, values in _padded_groups(table, rows, _FTS_GROUP):
                 self.driver.execute(sql, values)
         else:
