@@ -6,7 +6,7 @@ import anyio.to_thread
 import pytest
 from mcp import Client
 from mcp.shared.exceptions import MCPError
-from mcp.types import Implementation
+from mcp.types import CallToolResult, Implementation
 
 from tests.capabilities.history.asking import refused
 from tests.capabilities.history.faults import FaultyStore, eventually
@@ -228,3 +228,20 @@ async def test_a_call_that_is_committed_later_keeps_its_own_times_and_arguments(
     assert (run["createdAt"], run["durationMs"], run["result"]) == ("2025-06-15T15:06:40.000Z", 70, "tea")
     assert (made["startedAt"], made["durationMs"]) == (run["createdAt"], 70)
     assert made["arguments"] == json.loads(run["prompt"]) == {"order": {"items": ["tea"]}}
+
+
+async def test_calls_of_one_millisecond_keep_their_order():
+    async with Client(host(FaultyStore(SetClock()))[0]) as client:
+        for tool in ("echo", "nested"):
+            await client.call_tool(tool, {"text": "a"})
+        assert [row["name"] for row in (await call(client, "history_list"))["runs"]] == ["nested", "echo"]
+
+
+async def test_a_result_that_its_tool_changes_later_is_recorded_as_it_was_sent():
+    server, _ = host(FaultyStore())
+    stock = {"items": ["tea"]}
+    server.tool("stock")(lambda: CallToolResult(content=[], structured_content=stock))
+    async with Client(server) as client:
+        await client.call_tool("stock", {})
+        stock["items"].clear()
+        assert (await latest(client))["run"]["result"] == '{"items":["tea"]}'

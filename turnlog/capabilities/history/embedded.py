@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from turnlog.model import limits
-from turnlog.model.clock import Clock, SteadyClock
+from turnlog.model.clock import SteadyClock
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.events import Event, Outcome
 from turnlog.model.ids import Prefix, new_id
@@ -36,21 +36,12 @@ BACKLOG_RUNS = 10_000
 
 _STOPPED = Outcome.failed(Failure(Code.INTERRUPTED, "The program that ran this stopped before it ended."))
 _BEHIND = "the store is too far behind"
-_CLOSED = "This history is closed. Open it again."
 
 
 def state_beside(database: str | Store) -> Path | None:
     """The folder for leases and the outbox that goes with a SQLite file."""
     path = sqlite_path(database) if isinstance(database, str) else None
     return path and path.with_name(f"{path.name}.state")
-
-
-class Start(NamedTuple):
-    """What must be fixed at the moment a run starts. All else can be recorded later."""
-
-    run_id: str
-    at: int
-    clock: Clock
 
 
 class _RunSink(Sink):
@@ -149,30 +140,24 @@ class Embedded(ABC):
     @abstractmethod
     def end_run(self, owner: str, recorder: Recorder, outcome: Outcome) -> None: ...
 
-    def start(self) -> Start:
-        """For a run that starts now."""
-        if self._closed:
-            raise TurnlogError(Code.STORAGE_UNAVAILABLE, _CLOSED, retryable=False)
+    def begin_run(self, owner: str, prompt: str | None, **fields: Any) -> tuple[str, Sink]:
+        """The run's id, and where its events go. `fields` are those of a `Run`, all but the title redacted already."""
         now, lag = self.store.now(), self._lag
         steady = SteadyClock(self.store.now, now)
         clock, now = (lambda: steady() - lag(), now - lag()) if lag else (steady, now)
-        return Start(new_id(Prefix.RUN, now), now, clock)
-
-    def begin_run(self, start: Start, owner: str, prompt: str | None, **fields: Any) -> Sink:
-        """Where the run's events go. `fields` are those of a `Run`, all but the title redacted already."""
         run = Run(
-            id=start.run_id,
+            id=new_id(Prefix.RUN, now),
             status=RunStatus.RUNNING,
-            created_at=start.at,
-            started_at=start.at,
+            created_at=now,
+            started_at=now,
             machine_id=self._machine_id,
             lease_id=self._lease_id,
             **fields,
         )
-        recorder = Recorder(run, self.redactor, start.clock, opened=True, prompt=prompt)
-        if not self._begin(owner, recorder):
-            raise TurnlogError(Code.STORAGE_UNAVAILABLE, _CLOSED, retryable=False)
-        return _RunSink(self, owner, recorder)
+        recorder = Recorder(run, self.redactor, clock, opened=True, prompt=prompt)
+        if self._closed or not self._begin(owner, recorder):
+            raise TurnlogError(Code.STORAGE_UNAVAILABLE, "This history is closed. Open it again.", retryable=False)
+        return run.id, _RunSink(self, owner, recorder)
 
     def _begin(self, owner: str, recorder: Recorder) -> bool:
         return self.writer.begin(owner, recorder)

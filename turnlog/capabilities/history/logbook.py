@@ -126,9 +126,7 @@ class Logbook:
             raise TurnlogError(Code.INVALID_REQUEST, message)
         redactor = self._history.redactor
         self._history.has_room()  # it waits for room, or raises
-        start = self._history.start()
-        sink = self._history.begin_run(
-            start,
+        run_id, sink = self._history.begin_run(
             self._caller.owner,
             prompt,
             title=title,
@@ -141,7 +139,7 @@ class Logbook:
             conversation_id=redactor.label(conversation_id),
             caller_run_id=redactor.label(caller_run_id),
         )
-        return OpenRun(start.run_id, sink)
+        return OpenRun(run_id, sink)
 
     def list(self, **query: Unpack[RunQuery]) -> Json:
         return dict(self._queries.list_runs(self._caller, _parsed(ListArguments, query)))

@@ -94,7 +94,7 @@ class History(MountedTools):
 
     def current(self) -> OpenRun:
         """The run of the tool call that is being handled. Where there is none, one that records nothing."""
-        call = self._recording and self._recording.current()
+        call = self._recording and self._recording.current.get()
         return call.run if call else OpenRun()
 
     def attach(self, server: object) -> None:

@@ -12,13 +12,12 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.jsonrpc_dispatcher import handler_exception_to_error_data
 from pydantic import BaseModel
 
-from turnlog.capabilities.history.host_calls.calls import HostCall
+from turnlog.capabilities.history.host_calls.calls import HostCall, begin_call
 from turnlog.capabilities.history.host_calls.messages import Fields, fields_of
 from turnlog.capabilities.history.host_calls.methods import CALL, ELICIT
 from turnlog.model.errors import Code, Failure
 from turnlog.server.tools.base import Identify, Request
 
-from .deferred import DeferredCall, begun, defer_call
 from .service import Service
 
 logger = logging.getLogger(__name__)
@@ -33,7 +32,7 @@ class Recording:
         self.service = service
         self.identify = identify
         self._tracebacks = tracebacks
-        self._current: ContextVar[DeferredCall | HostCall | None] = ContextVar("current_call", default=None)
+        self.current: ContextVar[HostCall | None] = ContextVar("current_call", default=None)
         self._excluded = excluded
 
     async def around(self, request: Request, call_next: CallNext, server: str | None = None) -> HandlerResult:
@@ -41,37 +40,33 @@ class Recording:
         call = self._safely(self._begin, request, server) if request.method == CALL else None
         if not call:
             return await call_next(request)
-        token = self._current.set(call)
+        token = self.current.set(call)
         try:
             if request.session.can_send_request:
                 result = await OutgoingMiddleware(self._elicitations(call))(request, call_next)
             else:
                 result = await call_next(request)
         except BaseException as error:
-            self._tell(call, self._raised, request, error)
+            self._safely(self._raised, call, request, error)
             raise
         finally:
-            self._current.reset(token)
+            self.current.reset(token)
         self._safely(lambda: call.returned(wire(result)))
         return result
 
-    def current(self) -> HostCall | None:
-        """The call that is being handled, if it is recorded."""
-        return self._safely(begun, self._current.get())
-
     def crashed(self, error: BaseException) -> None:
         """Note what the current call's tool raised. Most servers turn that into a result before `around` sees it."""
-        if self._tracebacks and (call := self.current()):
+        if self._tracebacks and (call := self.current.get()):
             call.crash = error
 
-    def _begin(self, request: Request, server: str | None) -> DeferredCall | HostCall | None:
+    def _begin(self, request: Request, server: str | None) -> HostCall | None:
         params = fields_of(request.params)
         if request.request_id is None or self._excluded(str(params.get("name"))):
             return None
         if not (opened := self.service.opened):
             self.service.losses.add(1, "its server's lifespan is not running")
             return None
-        return defer_call(opened.history, opened.paused, self.identify(request), params, server)
+        return begin_call(opened.history, opened.paused, self.identify(request), params, server=server)
 
     def _raised(self, call: HostCall, request: Request, error: BaseException) -> None:
         if not isinstance(error, Exception):
@@ -84,7 +79,7 @@ class Recording:
         else:
             call.failed(Failure(Code.INTERNAL_ERROR, f"Error executing tool {fields_of(request.params)['name']}"))
 
-    def _elicitations(self, call: DeferredCall | HostCall) -> Callable[..., Any]:
+    def _elicitations(self, call: HostCall) -> Callable[..., Any]:
         """Before protocol 2026-07-28 a server asks its client in the middle of a call."""
         keys = itertools.count()
 
@@ -92,20 +87,16 @@ class Recording:
             if message.method != ELICIT:
                 return await send(message)  # type: ignore[no-any-return]
             key = next(keys)
-            self._tell(call, HostCall.ask, key, message.params)
+            self._safely(call.ask, key, message.params)
             try:
                 response: HandlerResult = await send(message)
             except BaseException as error:
-                self._tell(call, HostCall.drop, key, "failed" if isinstance(error, Exception) else "cancelled")
+                self._safely(call.drop, key, "failed" if isinstance(error, Exception) else "cancelled")
                 raise
-            self._tell(call, lambda asking: asking.answer(key, wire(response)))
+            self._safely(lambda: call.answer(key, wire(response)))
             return response
 
         return watch
-
-    def _tell(self, call: DeferredCall | HostCall, step: Callable[..., object], *arguments: object) -> None:
-        if host_call := self._safely(begun, call):
-            self._safely(step, host_call, *arguments)
 
     def _safely(self, step: Callable[..., Value], *arguments: object) -> Value | None:
         """A failure to record never fails the host's tool."""

@@ -9,11 +9,11 @@ from turnlog.model.events import CANCELLED, COMPLETED, Answered, Called, Logged,
 from turnlog.model.records import Trigger
 from turnlog.model.states import CallStatus
 
-from ..embedded import Embedded, Start
+from ..embedded import Embedded
 from ..open_run import OpenInteraction, OpenRun, Reply
 from .messages import Fields, failure_in, failure_of_error, fields_of, text_of
 from .methods import ELICIT
-from .paused import PausedCalls, needs_input
+from .paused import PausedCalls
 
 _REPLIES: dict[str, Reply] = {"accept": "accepted", "decline": "declined", "cancel": "cancelled"}
 _TITLE_SOURCE_CHARS = 200
@@ -32,7 +32,7 @@ def begin_call(
     if call := paused.take(caller, params):
         call.go_on(params)
         return call
-    return HostCall(history, paused, caller, params, history.start(), **server) if history.has_room() else None
+    return HostCall(history, paused, caller, params, **server) if history.has_room() else None
 
 
 class HostCall:
@@ -42,13 +42,7 @@ class HostCall:
     """
 
     def __init__(
-        self,
-        history: Embedded,
-        paused: "PausedCalls[HostCall]",
-        caller: Caller,
-        params: Fields,
-        start: Start,
-        **server: str | None,
+        self, history: Embedded, paused: "PausedCalls[HostCall]", caller: Caller, params: Fields, **server: str | None
     ) -> None:
         self.crash: BaseException | None = None
         """What the tool raised. If the call fails, its traceback becomes the run's `stderr`."""
@@ -58,8 +52,7 @@ class HostCall:
         self._questions: dict[Hashable, OpenInteraction] = {}
         name, arguments = redactor.label(params["name"]), params.get("arguments") or {}
         prompt = redactor.json(arguments)
-        self._sink = history.begin_run(
-            start,
+        run_id, self._sink = history.begin_run(
             caller.owner,
             prompt,
             trigger=Trigger.TOOL.value,
@@ -72,7 +65,7 @@ class HostCall:
             **server,
         )
         self._sink.feed(Called(key=_OWN_CALL, name=params["name"], arguments=arguments))
-        self.run = OpenRun(start.run_id, self._sink)
+        self.run = OpenRun(run_id, self._sink)
 
     @property
     def waiting(self) -> bool:
@@ -107,7 +100,7 @@ class HostCall:
             self._sink.feed(Logged(stderr, stderr=True))
 
     def returned(self, result: Fields) -> None:
-        if needs_input(result):
+        if result.get("resultType") == "input_required":
             self._pause(result)
             return
         text = text_of(result, self._sink.redactor)

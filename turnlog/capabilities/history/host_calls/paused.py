@@ -21,14 +21,6 @@ class _Abandonable(Protocol):
 Call = TypeVar("Call", bound=_Abandonable)
 
 
-def needs_input(result: Fields) -> bool:
-    return result.get("resultType") == "input_required"
-
-
-def is_later_round(params: Fields) -> bool:
-    return params.get("inputResponses") is not None or params.get("requestState") is not None
-
-
 class PausedCalls(Generic[Call]):
     """From protocol 2026-07-28 on, a call that needs input returns, and is sent again with the answers.
 
@@ -45,7 +37,7 @@ class PausedCalls(Generic[Call]):
         self.expire(now)
 
     def take(self, caller: Caller, params: Fields) -> Call | None:
-        if not is_later_round(params):
+        if params.get("inputResponses") is None and params.get("requestState") is None:
             return None
         wanted = _round_key(caller, params, params.get("requestState"))
         with self._lock:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnlog.model import limits
 from turnlog.model.errors import TurnlogError
@@ -68,13 +68,6 @@ class _Recording:
     ended: bool = False
 
 
-class _Expected(NamedTuple):
-    """A run that has started, but has no recorder yet."""
-
-    begin: Callable[[], object]
-    size: int
-
-
 class Writer:
     """Any thread or event loop may call it. Only `flush` and `close` wait for the store.
 
@@ -90,7 +83,6 @@ class Writer:
         self._store = store
         self._heartbeat = heartbeat
         self._changed = threading.Condition()
-        self._expected: dict[str, _Expected] = {}
         self._runs: dict[str, _Recording] = {}
         self._behind: dict[str, _Recording] = {}
         """The runs that have something to commit."""
@@ -105,24 +97,10 @@ class Writer:
 
     @property
     def backlog_runs(self) -> int:
-        return len(self._behind) + len(self._expected)
+        return len(self._behind)
 
     def is_behind(self, run_id: str) -> bool:
-        return run_id in self._behind or run_id in self._expected
-
-    def expect(self, run_id: str, begin: Callable[[], object], size: int) -> bool:
-        """Have `begin` begin this run before the next commit, unless it has begun by then. False once closed.
-
-        That moves the work off the caller's thread. Until then the run counts as `size` bytes, by the latest call.
-        """
-        with self._changed:
-            if self._closing:
-                return False
-            self._stop_expecting(run_id)
-            self._expected[run_id] = _Expected(begin, size)
-            self.backlog_bytes += size
-            self._schedule()
-            return True
+        return run_id in self._behind
 
     def begin(self, owner: str, recorder: Recorder) -> bool:
         """From here on, change the recorder only through this writer. False once the writer is closed."""
@@ -131,7 +109,6 @@ class Writer:
                 return False
             if not self._runs:
                 self._beat_at = time.monotonic() + self._heartbeat
-            self._stop_expecting(recorder.run.id)
             recording = self._runs[recorder.run.id] = _Recording(owner, recorder)
             self._grew(recording, 0)
             return True
@@ -173,7 +150,7 @@ class Writer:
     def flush(self, run_id: str | None = None, patience: float | None = None) -> bool:
         """Wait for one attempt to commit that run, or all of them. False if none was left to make."""
         with self._changed:
-            if self._closed or not (self.is_behind(run_id) if run_id else self.backlog_runs):
+            if self._closed or not (self.is_behind(run_id) if run_id else self._behind):
                 return False
             if run_id:
                 self._urgent.add(run_id)
@@ -186,9 +163,6 @@ class Writer:
 
     def close(self, end: Callable[[str, Recorder], None] = lambda owner, recorder: None) -> bool:
         """`end` is given each run that is still live, with its owner. False if a call to the store still hangs."""
-        with self._changed:
-            expected = dict(self._expected)
-        self._begin_all(expected)
         with self._changed:
             live = [recording for recording in self._runs.values() if not recording.ended]
         for recording in live:
@@ -212,29 +186,9 @@ class Writer:
         if (urgent or recorder.pending_bytes >= FLUSH_BYTES) and not self.failing:
             self._urgent.add(recorder.run.id)
             self._changed.notify_all()
-        self._schedule()
-
-    def _schedule(self) -> None:
         if self._due == math.inf:
             self._due = time.monotonic() + FLUSH_SECONDS
             self._changed.notify_all()
-
-    def _stop_expecting(self, run_id: str) -> None:
-        if expected := self._expected.pop(run_id, None):
-            self.backlog_bytes -= expected.size
-
-    def _begin_all(self, expected: dict[str, _Expected]) -> list[_Recording]:
-        """Called without the lock, so that no caller waits for all of them."""
-        for each in expected.values():
-            try:
-                each.begin()
-            except Exception as error:
-                logger.debug("A run could not begin", exc_info=True)
-                self.losses.add(1, f"{type(error).__name__}: {error}")
-        with self._changed:
-            for run_id in expected:
-                self._stop_expecting(run_id)
-            return [self._behind[run_id] for run_id in expected if run_id in self._behind]
 
     def _run(self) -> None:
         while not self._closed:
@@ -243,8 +197,7 @@ class Writer:
                     self._changed.wait(None if pause == math.inf else pause)
                 last = self._closing
                 self._rounds_begun += 1
-                chosen, expected = self._choose(), dict(self._expected)
-            chosen += self._begin_all(expected)
+                chosen = self._choose()
             try:
                 # A run's update from a failed round goes first, and what has gathered behind it second.
                 for _ in range(2 if self.failing else 1):
@@ -258,7 +211,7 @@ class Writer:
                 logger.exception("Recording hit a bug, and will be tried again")
                 self.failing = True
             with self._changed:
-                if self.backlog_runs:
+                if self._behind:
                     self._due = min(self._due, time.monotonic() + FLUSH_SECONDS)
                 self._rounds_ended += 1
                 self._closed = last
