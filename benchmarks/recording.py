@@ -18,17 +18,20 @@ from turnlog.storage.open import open_store
 from turnlog.storage.sql import lookups
 from turnlog.storage.sql.engines.sqlite import PRAGMAS
 from turnlog.storage.sql.search import documents
+from turnlog.storage.sql.tables.history import FIGURES_OF_CALL
 
 from .figures import Figure, timed
 from .history import tool_call
 
 _CALLS_A_RUN, _ROUNDS = 100, 4
 _RUNS_A_BATCH = (1, 10)
+_OF_CALL = ", ".join(FIGURES_OF_CALL)
 _ROWS = {
     "turnlog_runs": "key = ?",
     "turnlog_parts": "run_key = ?",
     "turnlog_calls": "run_key = ?",
     "turnlog_call_payloads": "key IN (SELECT key FROM turnlog_calls WHERE run_key = ?)",
+    "turnlog_call_figures": f"({_OF_CALL}) IN (SELECT {_OF_CALL} FROM turnlog_calls WHERE run_key = ?)",
 }
 _INDEX = "INSERT INTO turnlog_search_{} (rowid, body) VALUES (?, ?)"
 

@@ -30,7 +30,7 @@ from tests.support.stores import (
 from turnlog.model.diffs import SessionDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.machines import Machine
-from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, RunFilter, SessionFilter
+from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, GroupWindow, RunFilter, SessionFilter
 from turnlog.model.records import Decision, Part, Receipt, Usage, Worktree
 from turnlog.model.turns import JobResult, Submit
 from turnlog.model.updates import Append, RunUpdate
@@ -119,7 +119,9 @@ READS = {
     "group_runs": lambda store, owner: store.group_runs(owner, RunFilter(), GroupBy.STATUS, UTC),
     "run_values": lambda store, owner: store.run_values(owner, ["trigger"]),
     "sum_uncosted": lambda store, owner: store.sum_uncosted(owner, RunFilter(), GroupBy.STATUS, UTC),
-    "group_calls": lambda store, owner: store.group_calls(owner, CallFilter(), CallGroupBy.STATUS, UTC),
+    "group_calls": lambda store, owner: store.group_calls(
+        owner, CallFilter(), CallGroupBy.STATUS, UTC, GroupWindow(limit=9)
+    ),
     "list_calls": lambda store, owner: store.list_calls(owner, CallFilter(query="needle"), ALL, chars=9),
     "read_part": lambda store, owner: store.read_part(owner, "run_live", Part.OUTPUT, 0, 9),
     "get_interaction": lambda store, owner: store.get_interaction(owner, "int_open"),

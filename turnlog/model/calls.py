@@ -1,17 +1,22 @@
 """What can be read from tool calls alone: a command's program, the commits that it made, and sums by group."""
 
+import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from functools import lru_cache
+from typing import TypeVar
 
 from .clock import MINUTE, SECOND
 from .filters import CallGroupBy
-from .queries import CallGroup, Key, percentile
+from .queries import CallGroup, GroupWindow, Key, percentile
 from .records import Receipt, ToolCall, ToolKind
 from .states import CallStatus
 from .text import relative_title
+
+GroupKey = TypeVar("GroupKey", bound=str | None)
 
 SHORTEST_COMMIT = 4
 """The fewest digits of a hash that git takes."""
@@ -101,14 +106,6 @@ def call_place(call: ToolCall) -> Key:
     return call.started_at, call.id
 
 
-@dataclass(slots=True)
-class _Sums:
-    calls: int = 0
-    failed: int = 0
-    durations: list[int] = field(default_factory=list)
-    latest: Key = (-(1 << 63), "")
-
-
 def keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str | None]]:
     @lru_cache(maxsize=1)
     def day(minute: int) -> str:
@@ -124,20 +121,41 @@ def keys_by(by: CallGroupBy, zone: tzinfo) -> Callable[[ToolCall], Sequence[str 
     return lambda call: [str(getattr(call, by))]
 
 
-def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo) -> Iterator[CallGroup]:
-    """In no order. A call with several paths counts for each, and once for those that redaction has made alike."""
+def grouped(calls: Iterable[ToolCall], by: CallGroupBy, zone: tzinfo, window: GroupWindow) -> list[CallGroup]:
+    """A call with several paths counts for each, and once for those that redaction has made alike."""
     keys_of = keys_by(by, zone)
-    groups: dict[str | None, _Sums] = {}
+    counts, failed = Counter[str | None](), Counter[str | None]()
+    durations: dict[str | None, list[int]] = defaultdict(list)
+    latest: dict[str | None, Key] = {}
     for call in calls:
+        place, took = call_place(call), call.duration_ms
         for key in keys_of(call):
-            sums = groups.get(key) or groups.setdefault(key, _Sums())
-            sums.calls += 1
-            sums.failed += call.status is CallStatus.FAILED
-            sums.latest = max(sums.latest, call_place(call))
-            if (took := call.duration_ms) is not None:
-                sums.durations.append(took)
-    for key, sums in groups.items():
-        yield call_group(key, sums.calls, sums.failed, sorted(sums.durations), sums.latest[1])
+            counts[key] += 1
+            failed[key] += call.status is CallStatus.FAILED
+            latest[key] = max(latest.get(key, place), place)
+            if took is not None:
+                durations[key].append(took)
+    return [
+        call_group(key, counts[key], failed[key], sorted(durations[key]), latest[key][1])
+        for key in ranked(counts, failed, by, window, none=None)
+    ]
+
+
+def ranked(
+    calls: Mapping[GroupKey, int],
+    failed: Mapping[GroupKey, int],
+    by: CallGroupBy,
+    window: GroupWindow,
+    *,
+    none: GroupKey,
+) -> list[GroupKey]:
+    """The window's keys. Days are in order. Others go by failures, then calls, the most first, and `none` last."""
+
+    def place(key: GroupKey) -> tuple[bool, int, int, GroupKey]:
+        return key == none, -failed.get(key, 0), -calls[key], key
+
+    first = heapq.nlargest if window.reverse else heapq.nsmallest
+    return first(window.start + window.limit, calls, key=str if by is CallGroupBy.DAY else place)[window.start :]
 
 
 def call_group(key: str | None, calls: int, failed: int, ordered_ms: Sequence[int], latest_id: str) -> CallGroup:

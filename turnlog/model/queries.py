@@ -133,6 +133,15 @@ class CallGroup:
     latest_call_id: str
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupWindow:
+    """Up to `limit` groups of calls, from the place `start` in their order or its reverse."""
+
+    limit: int
+    start: int = 0
+    reverse: bool = False
+
+
 def percentile(ordered: Sequence[int], percent: int) -> int | None:
     """By nearest rank."""
     return ordered[(len(ordered) * percent + 99) // 100 - 1] if ordered else None

@@ -28,6 +28,7 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
+    GroupWindow,
     RunDetail,
     RunFilter,
     RunPage,
@@ -109,10 +110,12 @@ class HistoryStore(ABC):
         Here and in `get_detail`, a payload whose log is damaged gives what can be read, as not whole.
         """
 
-    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
-        """In no order."""
-        rows = walk(lambda window: self.list_calls(owner, where, window, chars=0), lambda row: call_place(row.call))
-        return list(grouped((row.call for row in rows), by, zone))
+    def group_calls(
+        self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo, window: GroupWindow
+    ) -> list[CallGroup]:
+        """In the order of `model.calls.ranked`, except that a store may order groups that tie in a way of its own."""
+        rows = walk(lambda page: self.list_calls(owner, where, page, chars=0), lambda row: call_place(row.call))
+        return grouped((row.call for row in rows), by, zone, window)
 
     def sum_uncosted(
         self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo

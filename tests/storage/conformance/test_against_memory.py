@@ -27,7 +27,7 @@ from tests.support.stores import (
 )
 from turnlog.model.clock import HOUR, MINUTE
 from turnlog.model.errors import Code, Failure
-from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, RunFilter, Window
+from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, GroupWindow, RunFilter, Window
 from turnlog.model.records import Change, Decision, FileChange, Part, Receipt, Usage, Verdict
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.turns import ROOT, Continuation, JobKind, JobResult
@@ -295,7 +295,7 @@ def machine_for(store, clock):
         def teardown(self):
             assert contents(store, self.owner) == contents(self.reference, self.owner)
             for by in CallGroupBy:
-                asked = self.owner, CallFilter(), by, ZoneInfo("Asia/Kathmandu")
+                asked = self.owner, CallFilter(), by, ZoneInfo("Asia/Kathmandu"), GroupWindow(limit=999)
                 assert set(store.group_calls(*asked)) == set(self.reference.group_calls(*asked))
             for query in ("alpha", "beta", "omega"):
                 self.both("list_runs", RunFilter(query=query), Window(limit=99))

@@ -1,4 +1,7 @@
-"""Giving runs that an earlier version stored what they lack, newest first: searchable words, then calls' figures.
+"""Giving runs that an earlier version stored what they lack: searchable words, then calls' figures.
+
+Words begin with the newest run, since that is searched for most. Figures begin with the oldest, since rows that are
+added in their reverse order leave SQLite's pages half empty.
 
 Doing a run twice changes nothing, so the mark of progress can follow in a transaction of its own.
 """
@@ -44,12 +47,11 @@ _BEGIN = backfills.insert().from_select(
     list(backfills.c), select(literal(f"'{WORDS}'"), func.coalesce(func.max(runs.c.key), literal("0")))
 )
 _CALLS = select_records(ToolCall, calls.c.key).where(matching(calls, "run_key"))
-_NEXT = (
-    select(runs.c.key, runs.c.owner, runs.c.id)
-    .where(runs.c.key <= bindparam("mark"))
-    .order_by(runs.c.key.desc())
-    .limit(bindparam("limit"))
-)
+_SOME = select(runs.c.key, runs.c.owner, runs.c.id).limit(bindparam("limit"))
+_NEXT = {
+    WORDS: _SOME.where(runs.c.key <= bindparam("mark")).order_by(runs.c.key.desc()),
+    FIGURES: _SOME.where(runs.c.key >= bindparam("mark")).order_by(runs.c.key),
+}
 
 
 class SqlBackfill(SqlBase):
@@ -61,14 +63,14 @@ class SqlBackfill(SqlBase):
         with self.db.reading() as tx:
             if not (marks := dict(tx.all(_MARKS))):
                 return False
-            name, fill = (WORDS, _index_words) if WORDS in marks else (FIGURES, _add_figures)
-            rows = tx.all(_NEXT, mark=marks[name], limit=_RUNS_AT_ONCE)
+            name, fill, step = (WORDS, _index_words, -1) if WORDS in marks else (FIGURES, _add_figures, 1)
+            rows = tx.all(_NEXT[name], mark=marks[name], limit=_RUNS_AT_ONCE)
         done = self._fill_some(rows, fill) if rows else 0
         with self.db.writing("backfill") as tx:
             if done == len(rows) < _RUNS_AT_ONCE:
                 tx.run(_FINISH, name=name, next_key=marks[name])
             else:
-                tx.run(_ADVANCE, at_name=name, at_next_key=marks[name], next_key=rows[done - 1][0] - 1)
+                tx.run(_ADVANCE, at_name=name, at_next_key=marks[name], next_key=rows[done - 1][0] + step)
             return bool(tx.all(_MARKS))
 
     def restart_backfill(self) -> None:
@@ -104,7 +106,8 @@ def _add_figures(tx: Transaction, owner: str, tracked_runs: Iterable[TrackedRun]
     for tracked in tracked_runs:
         stored = {row[-1]: decoded(tx, ToolCall, row) for row in tx.all(_CALLS, run_key=tracked.key)}
         delete_rows(tx, stored, call_figures)
-        tx.insert(call_figures, [row for call in stored.values() for row in figure_rows(owner, tracked.run, call)])
+        rows = [row for key, call in stored.items() for row in figure_rows(owner, key, tracked.run, call)]
+        tx.insert(call_figures, rows)
 
 
 def _index_words(tx: Transaction, owner: str, tracked_runs: Iterable[TrackedRun]) -> None:

@@ -22,6 +22,7 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
+    GroupWindow,
     RunDetail,
     RunFilter,
     RunPage,
@@ -157,11 +158,13 @@ class SqlHistory(SqlBase):
         with self.db.reading() as tx, time_limit(tx, query):
             return list(groups.sum_uncosted(tx, filters.select_runs(tx, owner, where, query), by, zone))
 
-    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
+    def group_calls(
+        self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo, window: GroupWindow
+    ) -> list[CallGroup]:
         query = search.parse(where.query, where.match)
         with self.db.reading() as tx, time_limit(tx, query):
             selection = filters.select_calls(tx, owner, where, query)
-            return call_groups.group_calls(tx, selection, by, zone) if selection else []
+            return call_groups.group_calls(tx, selection, by, zone, window) if selection else []
 
     def run_values(self, owner: str, fields: Collection[str]) -> dict[str, list[str]]:
         with self.db.reading() as tx:
@@ -170,7 +173,7 @@ class SqlHistory(SqlBase):
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         query = search.parse(where.query, where.match)
         with self.db.reading() as tx, time_limit(tx, query):
-            selection = filters.select_calls(tx, owner, where, query)
+            selection = filters.select_calls(tx, owner, where, query, window)
             return _call_rows(tx, owner, pages.page(tx, selection, window), chars, query) if selection else []
 
     def read_part(self, owner: str, subject_id: str, part: Part, offset: int, size: int) -> Chunk | None:

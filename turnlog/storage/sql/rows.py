@@ -101,12 +101,12 @@ def call_row(owner: str, key: int, run_key: int, run: Run, call: ToolCall) -> Va
     }
 
 
-def figure_rows(owner: str, run: Run, call: ToolCall) -> list[Values]:
+def figure_rows(owner: str, key: int, run: Run, call: ToolCall) -> list[Values]:
     took, program = call.duration_ms, program_run_by(call)
     row = {
         "owner": owner,
         "started_at": call.started_at,
-        "id": label(call.id),
+        "key": key,
         "path_index": 0,
         "duration_ms": took and min(took, LATEST),
         "status": str(call.status),

@@ -45,12 +45,12 @@ class _Unindexed(_PerDialect):
 
 class _Joined(_PerDialect):
     inherit_cache = True
-    templates: ClassVar = {"sqlite": "group_concat({})", "postgresql": "string_agg({}::text, ',')"}
+    templates: ClassVar = {"sqlite": "group_concat({}, {})", "postgresql": "string_agg({}::text, {})"}
 
 
-def joined(column: Column) -> Column:
-    """An aggregate: the values with commas between them, in any order."""
-    return _Joined(column)
+def joined(column: Column, separator: str = ",") -> FunctionElement[Any]:
+    """An aggregate: the values that are not NULL, as one text. All those of a statement take the rows in one order."""
+    return _Joined(column, literal(f"'{separator}'"))
 
 
 def among(column: Column, name: str) -> Column:

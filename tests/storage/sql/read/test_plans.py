@@ -18,10 +18,11 @@ from tests.support.stores import (
     update,
     whole_run,
 )
-from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, RunFilter, SessionFilter, Window
+from turnlog.model.queries import CallFilter, CallGroupBy, GroupBy, GroupWindow, RunFilter, SessionFilter, Window
 from turnlog.model.records import Part, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.storage.sql.engines.database import Transaction
+from turnlog.storage.sql.read import filters
 from turnlog.storage.sql.tables.history import CALL_FACETS, RUN_FACETS
 
 RUN_FILTERS = {
@@ -149,9 +150,25 @@ def test_groups_are_summed_from_an_index_alone(store, steps, by):
 
 @pytest.mark.parametrize("by", CallGroupBy)
 def test_calls_are_grouped_from_a_range_of_their_figures(store, steps, by):
-    store.group_calls(OWNER, CallFilter(since=T0), by, UTC)
-    assert any("turnlog_call_figures USING PRIMARY KEY (owner=? AND started_at>?" in step for step in steps)
+    store.group_calls(OWNER, CallFilter(since=T0), by, UTC, GroupWindow(limit=9))
+    assert any("PRIMARY KEY (owner=? AND (name,kind,status,started_at)>(?,?,?,?))" in step for step in steps)
+    assert any("PRIMARY KEY (owner=? AND name=? AND kind=? AND status=? AND started_at>?" in step for step in steps)
     assert scans(steps) == []
+
+
+@pytest.mark.parametrize("name", ["workspace", "provider"])
+def test_calls_are_listed_by_their_runs_facet_from_an_index(store, steps, name):
+    store.list_calls(OWNER, CallFilter(**{name: ("some",)}), Window(limit=9), chars=0)
+    assert any(f"ix_turnlog_call_figures_{name} (owner=? AND {name}=? AND started_at>?" in step for step in steps)
+
+
+@pytest.mark.parametrize(("provider", "lead"), [("claude", "workspace"), ("pi", "provider"), ("none", "provider")])
+def test_a_rare_providers_calls_are_not_sought_among_all_of_a_workspaces(store, steps, monkeypatch, provider, lead):
+    monkeypatch.setattr(filters, "_FEW_RUNS", 1)
+    for each in ("claude", "pi"):
+        add_run(store, workspace="shop", provider=each, calls=[{}])
+    store.list_calls(OWNER, CallFilter(workspace=("shop",), provider=(provider,)), Window(limit=9), chars=0)
+    assert set(re.findall(r"ix_turnlog_call_figures_(\w+)", str(steps))) == {lead}
 
 
 def test_no_step_of_a_turn_or_of_upkeep_scans(store, steps):

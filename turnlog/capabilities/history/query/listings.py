@@ -15,7 +15,18 @@ from turnlog.model.advice import Advice, Argument
 from turnlog.model.calls import SHORTEST_COMMIT, is_same_commit, printed_commits
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
-from turnlog.model.queries import CallFilter, CallGroupBy, Group, GroupBy, Key, RunFilter, RunRow, SessionFilter, Window
+from turnlog.model.queries import (
+    CallFilter,
+    CallGroupBy,
+    Group,
+    GroupBy,
+    GroupWindow,
+    Key,
+    RunFilter,
+    RunRow,
+    SessionFilter,
+    Window,
+)
 from turnlog.model.records import Run, ToolKind
 from turnlog.model.spending.prices import Estimate, Uncosted
 from turnlog.model.words import AGENTS
@@ -36,6 +47,8 @@ from .times import parse_period
 Detail = TypeVar("Detail", bound=DetailReply)
 Grouped = TypeVar("Grouped", ListReply, CallsReply)
 
+_SHORTEST_GROUP = 60
+"""In characters. Hardly any group is shown in fewer."""
 _SHORTEST_EXCERPT = 300
 
 _HASH = re.compile(f"[0-9a-f]{{{SHORTEST_COMMIT},64}}")
@@ -133,10 +146,10 @@ def _list_groups(
     estimates = estimates_of(sources, caller.owner, where, by, groups)
     hint = joined(behind, None if groups else why_no_runs(sources, caller.owner, where))
 
-    def reply(shown: slice) -> ListReply:
-        return ListReply(next=hint, groups=[views.group_view(each, estimates.get(each.key)) for each in groups[shown]])
-
-    return _page_of_groups(reply, len(groups), Cursors(caller.owner, f"groups {by} {descending}"), arguments)
+    cursors = Cursors(caller.owner, f"groups {by} {descending}")
+    start, most = cursors.read_number(arguments.cursor), _most_groups(arguments)
+    shown = [views.group_view(each, estimates.get(each.key)) for each in groups[start : start + most]]
+    return _page_of_groups(ListReply(next=hint, groups=shown), len(groups) > start + most, cursors, arguments)
 
 
 def estimates_of(
@@ -149,35 +162,34 @@ def estimates_of(
     return {key: sources.prices.of_all(each) for key, each in sums.items()}
 
 
+def _most_groups(arguments: ListArguments | ListToolCallsArguments) -> int:
+    """As many as can fit, unless `limit` was given: its default is meant for rows."""
+    if "limit" in arguments.model_fields_set:
+        return arguments.limit
+    return min(limits.COUNTED_ROWS, arguments.max_chars // _SHORTEST_GROUP)
+
+
 def _page_of_groups(
-    reply: Callable[[slice], Grouped], total: int, cursors: Cursors, arguments: ListArguments | ListToolCallsArguments
+    reply: Grouped, more: bool, cursors: Cursors, arguments: ListArguments | ListToolCallsArguments
 ) -> Grouped:
-    """As many as fit, unless `limit` was given: its default is meant for rows."""
-    start = cursors.read_number(arguments.cursor)
-    most = arguments.limit if "limit" in arguments.model_fields_set else limits.COUNTED_ROWS
-    page = views.present(reply(slice(start, start + most)))
+    start, page = cursors.read_number(arguments.cursor), views.present(reply)
     after = next_page(cursors, [(start + count, "") for count in range(1, len(page["groups"]) + 1)])
-    return fit_page(page, "groups", more=total > start + most, after=after, max_chars=arguments.max_chars)
+    return fit_page(page, "groups", more=more, after=after, max_chars=arguments.max_chars)
 
 
 def _list_call_groups(
     sources: Sources, caller: Caller, arguments: ListToolCallsArguments, where: CallFilter, by: CallGroupBy
 ) -> CallsReply:
-    """Days in their order. Other groups by their failures and then their calls, the most first."""
     behind = _outbox_note(sources, caller)
-    groups = sorted(sources.store.group_calls(caller.owner, where, by, sources.zone), key=lambda each: each.key or "")
-    if by is not CallGroupBy.DAY:
-        groups.sort(key=lambda each: (each.key is None, -each.failed, -each.calls))
-    if arguments.order == ("desc" if by is CallGroupBy.DAY else "asc"):
-        groups.reverse()
+    cursors, most = Cursors(caller.owner, f"call groups {by} {arguments.order}"), _most_groups(arguments)
+    reverse = arguments.order == ("desc" if by is CallGroupBy.DAY else "asc")
+    window = GroupWindow(limit=most + 1, start=cursors.read_number(arguments.cursor), reverse=reverse)
+    groups = sources.store.group_calls(caller.owner, where, by, sources.zone, window)
     if not groups and where.run_id:
         sources.run(caller, where.run_id)
-    hint = joined(behind, None if groups else why_no_calls(sources, caller.owner, where))
-
-    def reply(shown: slice) -> CallsReply:
-        return CallsReply(next=hint, groups=list(map(views.call_group_view, groups[shown])))
-
-    return _page_of_groups(reply, len(groups), Cursors(caller.owner, f"call groups {by} {arguments.order}"), arguments)
+    hint = joined(behind, None if groups or window.start else why_no_calls(sources, caller.owner, where))
+    reply = CallsReply(next=hint, groups=list(map(views.call_group_view, groups[:most])))
+    return _page_of_groups(reply, len(groups) > most, cursors, arguments)
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:

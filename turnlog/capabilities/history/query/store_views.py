@@ -14,6 +14,7 @@ from turnlog.model.queries import (
     Chunk,
     Group,
     GroupBy,
+    GroupWindow,
     RunDetail,
     RunFilter,
     RunPage,
@@ -70,8 +71,10 @@ class OneServer(_View):
     def group_runs(self, owner: str, where: RunFilter, by: GroupBy, zone: tzinfo) -> list[Group]:
         return self._store.group_runs(owner, replace(where, server_id=self._server_id), by, zone)
 
-    def group_calls(self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
-        return self._store.group_calls(owner, replace(where, server_id=self._server_id), by, zone)
+    def group_calls(
+        self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo, window: GroupWindow
+    ) -> list[CallGroup]:
+        return self._store.group_calls(owner, replace(where, server_id=self._server_id), by, zone, window)
 
     def list_calls(self, owner: str, where: CallFilter, window: Window, *, chars: int) -> list[CallRow]:
         return self._store.list_calls(owner, replace(where, server_id=self._server_id), window, chars=chars)

@@ -1,72 +1,184 @@
-"""`group_calls`: the database sums the calls' figures, and percentiles are taken here.
+"""`group_calls`, from the calls' figures.
 
-It sums a day at a time, since SQLite sorts the rows to group them, and many small sorts are quicker than a large one.
+The calls of one name, kind and status lie together there, so the database reads each such range without a sort. Their
+programs and paths are told apart here, and only the window's groups get percentiles and a latest call.
 """
 
-from collections import defaultdict
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import tzinfo
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import Select, and_, bindparam, func, null, select, tuple_
 
-from turnlog.model.calls import call_group, call_place, grouped, keys_by
-from turnlog.model.queries import CallGroup, CallGroupBy, walk
+from turnlog.model.calls import call_group, call_place, grouped, keys_by, ranked
+from turnlog.model.queries import CallGroup, CallGroupBy, GroupWindow, walk
 from turnlog.model.records import ToolCall
 from turnlog.model.states import CallStatus
 
 from ..backfill import FIGURES, is_pending
 from ..engines.database import Transaction
 from ..records.decoding import read_one, select_records
-from ..rows import DIGESTED, label
-from ..statements import Column, among, joined, literal, matching
-from ..tables.history import call_figures, calls
+from ..rows import DIGESTED, EARLIEST, LATEST, Values, label
+from ..statements import Column, among, joined, literal, matching, unindexed
+from ..tables.history import CALL_FACETS, CALL_RUN_FACETS, FIGURES_OF_CALL, call_figures, calls
 from . import pages
-from .groups import NO_VALUE, days, ordered
+from .groups import day_of, numbers
 from .pages import Selection
 
 _DECODED_AT_ONCE = 5000
-_NONE = literal(f"'{NO_VALUE}'")
+_UNTIMED = -1
+_FILTERED = {*CALL_FACETS, *CALL_RUN_FACETS, "server_id"}
+_OF_EACH_CALL = (CallGroupBy.PROGRAM, CallGroupBy.PATH)
+_BETWEEN_KEYS, _NO_KEY = "\t", "\n"
+"""No label has either."""
 
 _figure = call_figures.c
-_FILTERED = {"name", "kind", "status", "provider", "workspace", "server_id"}
+_PLACE = (*CALL_FACETS, "started_at")
+_FIRST_FROM = (
+    select(*_figure[_PLACE], *_figure[tuple(map(str, _OF_EACH_CALL))])
+    .where(matching(call_figures, "owner"), tuple_(*_figure[_PLACE]) >= tuple_(*map(bindparam, _PLACE)))
+    .order_by(*_figure[_PLACE])
+    .limit(literal("1"))
+)
 _CALL = select_records(ToolCall).where(matching(calls, "owner", "id"))
 
 
-def group_calls(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo) -> list[CallGroup]:
+class _Tally:
+    """Calls by key, as the ranges are read. Starts and durations come as the database has `joined` them."""
+
+    def __init__(self) -> None:
+        self.durations: dict[str, list[int]] = defaultdict(list)
+        """One for each call, so some are `_UNTIMED`."""
+        self.failed = Counter[str]()
+        self._latest: list[dict[str, int]] = []
+
+    def add_alike(self, key: str, latest: int, durations: str, *, failed: bool) -> None:
+        took = numbers(durations)
+        self.durations[key] += took
+        self.failed[key] += len(took) * failed
+        self._latest.append({key: latest})
+
+    def add_each(self, keys: list[str], starts: str, durations: str, *, failed: bool) -> None:
+        by_key, times = self.durations, numbers(starts)
+        for key, took in zip(keys, numbers(durations), strict=True):
+            by_key[key].append(took)
+        self.failed.update(keys if failed else ())
+        pairs = zip(keys, times, strict=True)
+        self._latest.append(dict(pairs if times == sorted(times) else sorted(pairs, key=itemgetter(1))))
+
+    def latest(self, keys: set[str]) -> dict[str, int]:
+        found: dict[str, int] = {}
+        for of_range in self._latest:
+            found |= {key: max(of_range[key], found.get(key, EARLIEST)) for key in of_range.keys() & keys}
+        return found
+
+
+def group_calls(
+    tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo, window: GroupWindow
+) -> list[CallGroup]:
     """Where the figures cannot tell which calls are meant, or are not all there yet, each call is decoded."""
-    wanted = selection.wanted | selection.of_run
-    if selection.terms or not wanted.keys() <= _FILTERED or is_pending(tx, FIGURES):
-        return list(grouped(walk(partial(pages.page, tx, selection), call_place, page=_DECODED_AT_ONCE), by, zone))
-    values = {"owner": selection.owner} | {name: tx.array(choices) for name, choices in wanted.items()}
-    of_a_day, at_times = _statements(by, tuple(wanted))
-    sums: dict[str, list[Any]] = defaultdict(list)
-    for day, span in days(tx, selection, zone):
-        for row in tx.all(of_a_day, since=span.since, until=span.until, **values):
-            sums[day if by is CallGroupBy.DAY else row[0]].append(row)
-    last_times = tx.array({rows[-1][1] for rows in sums.values()})
-    last_ids = {(key, at): call_id for key, at, call_id in tx.all(at_times, times=last_times, **values)}
+    told = not selection.terms and {*selection.wanted, *selection.of_run} <= _FILTERED and not is_pending(tx, FIGURES)
+    if told and (groups := _from_figures(tx, selection, by, zone, window)) is not None:
+        return groups
+    return grouped(walk(partial(pages.page, tx, selection), call_place, page=_DECODED_AT_ONCE), by, zone, window)
+
+
+def _from_figures(
+    tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo, window: GroupWindow
+) -> list[CallGroup] | None:
+    """`None` if a group's latest call is gone, as when an earlier version has deleted it and left its figures."""
+    tally = _read_ranges(tx, selection, by, zone)
+    counts = {key: len(durations) for key, durations in tally.durations.items()}
+    keys = ranked(counts, tally.failed, by, window, none=_NO_KEY)
+    latest = tally.latest(set(keys))
+    values = {name: tx.array(choices) for name, choices in (selection.wanted | selection.of_run).items()}
+    rows = tx.all(_last_ids(by, tuple(values)), owner=selection.owner, times=tx.array(set(latest.values())), **values)
+    last_ids = {(at, _NO_KEY if key is None else key): call_id for at, key, call_id in rows}
     groups = []
-    for key, rows in sums.items():
-        _, _, counts, failed, durations = zip(*rows, strict=True)
-        spelled, latest_id = _spelled(tx, selection.owner, key, last_ids[rows[-1][:2]], by, zone)
-        groups.append(call_group(spelled, sum(counts), sum(failed), ordered(durations), latest_id))
+    for key in keys:
+        if (call_id := last_ids.get((latest[key], _NO_KEY if by is CallGroupBy.DAY else key))) is None:
+            return None
+        spelled, call_id = _spelled(tx, selection.owner, key, call_id, by, zone)
+        took = sorted(tally.durations[key])
+        groups.append(call_group(spelled, len(took), tally.failed[key], took[bisect_right(took, _UNTIMED) :], call_id))
     return groups
 
 
+def _read_ranges(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo) -> _Tally:
+    wanted, tally = selection.wanted | selection.of_run, _Tally()
+    filters = {name: tx.array(choices) for name, choices in wanted.items() if name not in CALL_FACETS}
+    alike, each = _range_statements(by, tuple(filters))
+    for key, first, bounds in _ranges(tx, selection, by, zone):
+        failed = first["status"] == CallStatus.FAILED
+        # Most tools never have a program or a path, and the others nearly always do.
+        if by not in _OF_EACH_CALL or first[by] is None:
+            own_keys, latest, durations = tx.first(alike, **bounds, **filters)
+            if not own_keys:
+                if durations:
+                    tally.add_alike(key, latest, durations, failed=failed)
+                continue
+        keys, starts, durations = tx.first(each, **bounds, **filters)
+        if durations:
+            tally.add_each((keys or "").split(_BETWEEN_KEYS), starts, durations, failed=failed)
+    return tally
+
+
+def _ranges(
+    tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo
+) -> Iterator[tuple[str, Values, Values]]:
+    """One for each wanted name, kind and status that has calls in the span, or for each of its days.
+
+    It comes as the key of those calls that have none of their own, its first row, and its bounds.
+    """
+    owner, wanted = selection.owner, selection.wanted
+    facets, since = dict.fromkeys(CALL_FACETS, ""), EARLIEST
+    while found := tx.first(_FIRST_FROM, owner=owner, started_at=since, **facets):
+        first = dict(zip((*_PLACE, *_OF_EACH_CALL), found, strict=True))
+        facets, at = {name: first[name] for name in CALL_FACETS}, first["started_at"]
+        if at > selection.until or any(facets[name] not in wanted[name] for name in wanted.keys() & facets):
+            since = LATEST + 1
+        elif at < selection.since:
+            since = selection.since
+        else:
+            key, last = day_of(at, zone) if by is CallGroupBy.DAY else (facets.get(by, _NO_KEY), LATEST)
+            yield key, first, {"owner": owner, "since": at, "until": min(last, selection.until), **facets}
+            since = last + 1
+
+
+def _passing(by: CallGroupBy, filtered: tuple[str, ...]) -> list[Column]:
+    once = [] if by is CallGroupBy.PATH else [_figure.path_index == literal("0")]
+    return [*once, *(among(unindexed(_figure[name]), name) for name in filtered)]
+
+
 @cache
-def _statements(by: CallGroupBy, filtered: tuple[str, ...]) -> tuple[Select[Any], Select[Any]]:
-    """One for each key's last time and sums in a span, and one for each key's last id at given times."""
-    # A day's rows are one group, and all of them have the same owner.
-    key: Column = _figure.owner if by is CallGroupBy.DAY else func.coalesce(_figure[by.value], _NONE)
-    rows = select(key).where(matching(call_figures, "owner"), *(among(_figure[name], name) for name in filtered))
-    if by is not CallGroupBy.PATH:
-        rows = rows.where(_figure.path_index == literal("0"))
-    failed = func.count().filter(_figure.status == literal(f"'{CallStatus.FAILED}'"))
-    sums = rows.add_columns(func.max(_figure.started_at), func.count(), failed, joined(_figure.duration_ms))
-    last = rows.add_columns(_figure.started_at, func.max(_figure.id)).where(among(_figure.started_at, "times"))
+def _range_statements(by: CallGroupBy, filtered: tuple[str, ...]) -> tuple[Select[Any], Select[Any]]:
+    """For `add_alike`, after the number of calls that have a key of their own, and for `add_each`."""
     in_span = _figure.started_at.between(bindparam("since"), bindparam("until"))
-    return sums.where(in_span).group_by(key), last.group_by(_figure.started_at, key)
+    rows = select().where(matching(call_figures, "owner", *CALL_FACETS), in_span, *_passing(by, filtered))
+    key: Column = _figure[by.value] if by in _OF_EACH_CALL else null()
+    keys = joined(func.coalesce(key, literal(f"'{_NO_KEY}'")), _BETWEEN_KEYS)
+    durations = joined(func.coalesce(_figure.duration_ms, literal(str(_UNTIMED))))
+    return (
+        rows.add_columns(func.count(key), func.max(_figure.started_at), durations),
+        rows.add_columns(keys, joined(_figure.started_at), durations),
+    )
+
+
+@cache
+def _last_ids(by: CallGroupBy, filtered: tuple[str, ...]) -> Select[Any]:
+    """At each of some times, each key's last id."""
+    keys: list[Column] = [] if by is CallGroupBy.DAY else [_figure[by.value]]
+    own_figures = and_(*(_figure[name] == unindexed(calls.c[name]) for name in FIGURES_OF_CALL))
+    return (
+        select(calls.c.started_at, *(keys or [null()]), func.max(calls.c.id))
+        .join_from(calls, call_figures, own_figures)
+        .where(matching(calls, "owner"), among(calls.c.started_at, "times"), *_passing(by, filtered))
+        .group_by(calls.c.started_at, *keys)
+    )
 
 
 def _spelled(
@@ -79,4 +191,4 @@ def _spelled(
         return next(
             (each for each in keys_by(by, zone)(call) if each is not None and label(each) == key), None
         ), call.id
-    return None if key == NO_VALUE else key, call_id
+    return None if key == _NO_KEY else key, call_id

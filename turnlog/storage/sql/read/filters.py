@@ -16,6 +16,7 @@ from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, Session, ToolCall
 from turnlog.model.search import Query, Snippet, Term
 
+from ..backfill import FIGURES, is_pending
 from ..engines.database import Transaction
 from ..lookups import CALLS, StoredCall, read_parts, receipt_of
 from ..records.decoding import decoded, record_columns
@@ -26,6 +27,7 @@ from ..statements import among, literal, matching
 from ..tables.history import (
     CALL_FACETS,
     CALL_LINKS,
+    CALL_RUN_FACETS,
     RECEIPT,
     RUN_FACETS,
     RUN_FLAGS,
@@ -38,6 +40,7 @@ from ..tables.history import (
 )
 from . import pages
 from .pages import ListedTable, Selection, span, wanted
+from .run_facets import keys_near
 
 RUNS = ListedTable(runs, Run, "created_at", ("key", "id", *RUN_LINKS), RUN_FACETS, RUN_FLAGS)
 TOOL_CALLS = ListedTable(calls, ToolCall, "started_at", ("id", "run_key", *CALL_LINKS), CALL_FACETS)
@@ -165,7 +168,10 @@ def _calls_holding(owner: str, ids: dict[int, str], term: Term) -> Selection:
     return Selection(listed=TOOL_CALLS, owner=owner, wanted={"run_key": [*ids]}, run_ids=[*ids.values()], terms=[term])
 
 
-def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | None) -> Selection | None:
+def select_calls(
+    tx: Transaction, owner: str, where: CallFilter, query: Query | None, window: Window | None = None
+) -> Selection | None:
+    """With a `window`, it may leave out calls that cannot be in that."""
     values = _wanted(where)
     if where.run_id:  # a call's row has its run's key, not its id
         del values["run_id"]
@@ -174,7 +180,13 @@ def select_calls(tx: Transaction, owner: str, where: CallFilter, query: Query | 
         return None
     terms, times = _completed(tx, calls, _terms(owner, query, where.path)), span(where.since, where.until)
     run_ids = [label(where.run_id)] if where.run_id else []
-    of_run = {name: values.pop(name) for name in list(values) if name in RUN_FACETS and name not in calls.c}
+    of_run = {name: values.pop(name) for name in CALL_RUN_FACETS if name in values}
+    if window and of_run and not (values or terms or is_pending(tx, FIGURES)):
+        first, *others = of_run
+        # Among the calls of a common value, those of a rare one would be found only by reading them all.
+        lead = next((name for name in others if _few_runs(tx, owner, {name: of_run[name]}) is not None), first)
+        keys = keys_near(tx, Selection(listed=TOOL_CALLS, owner=owner, of_run=of_run, **times), lead, window)
+        return Selection(listed=TOOL_CALLS, owner=owner, wanted={"key": keys})
     if of_run and not where.run_id and (few := _few_runs(tx, owner, of_run)) is not None:
         if not few:
             return None
@@ -191,8 +203,7 @@ def _some_keys_and_ids(rows: Select[Any]) -> Select[Any]:
 def _few_runs(tx: Transaction, owner: str, values: dict[str, Sequence[Any]]) -> dict[int, str] | None:
     """The ids by key of the runs that have one of these filters' values, if they are few.
 
-    A call's row has no copy of them, so calls are read by time and their runs looked up. For a rare value that would
-    read them all.
+    Otherwise calls are read by time or another filter and their runs looked up. For a rare value that reads them all.
     """
     for name, choices in values.items():
         selection = Selection(listed=RUNS, owner=owner, wanted={name: choices})

@@ -1,10 +1,11 @@
 """`group_runs`: the database sums from an index that holds the figures, and percentiles are taken here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from pydantic_core import from_json
@@ -32,7 +33,7 @@ _FIGURES = (
     joined(_run.duration_ms),
     *(func.sum(column) for column in (_run.input_tokens, _run.cached_tokens, _run.output_tokens, _run.cost_usd)),
 )
-NO_VALUE = "\x01"
+_NO_VALUE = "\x01"
 """Stands for NULL. `rows.label` never gives it."""
 
 
@@ -67,7 +68,7 @@ def _uncosted(rows: Select[Any]) -> Select[Any]:
 @cache
 def _grouped(name: str, sums: Build) -> Build:
     # SQLite sorts a sixth faster when every key is a text.
-    column = func.coalesce(_run[name], literal(f"'{NO_VALUE}'"))
+    column = func.coalesce(_run[name], literal(f"'{_NO_VALUE}'"))
     return lambda rows: sums(rows).add_columns(column).group_by(column)
 
 
@@ -94,38 +95,39 @@ def _by_key(
         yield from _by_day(tx, selection, zone, sums)
         return
     for *figures, key in pages.gather(tx, selection, _grouped(by.value, sums)):
-        yield None if key == NO_VALUE else _spelled(tx, selection, by.value, key), figures
+        yield None if key == _NO_VALUE else _spelled(tx, selection, by.value, key), figures
 
 
 def _by_day(tx: Transaction, selection: Selection, zone: tzinfo, sums: Build) -> Iterator[tuple[str, Any]]:
-    for day, of_day in days(tx, selection, zone):
-        for figures in pages.gather(tx, of_day, sums):
-            yield day, figures
-
-
-def days(tx: Transaction, selection: Selection, zone: tzinfo) -> Iterator[tuple[str, Selection]]:
-    """One range of time for each day that has rows, oldest first, so nothing is sorted and any zone's rules hold."""
+    """One range of time for each day that has rows, so nothing is sorted and any zone's rules hold."""
     while (first := pages.earliest(tx, selection)) is not None:
-        day = datetime.fromtimestamp(first // SECOND, zone).date()
-        last = max(first, _midnight(day + timedelta(days=1), zone) - 1)
-        yield day.isoformat(), replace(selection, since=first, until=min(last, selection.until))
+        day, last = day_of(first, zone)
+        for figures in pages.gather(tx, replace(selection, since=first, until=min(last, selection.until)), sums):
+            yield day, figures
         selection = replace(selection, since=last + 1)
+
+
+def day_of(at: int, zone: tzinfo) -> tuple[str, int]:
+    """The date, and that day's last moment."""
+    day = datetime.fromtimestamp(at // SECOND, zone).date()
+    return day.isoformat(), max(at, _midnight(day + timedelta(days=1), zone) - 1)
 
 
 def _midnight(day: date, zone: tzinfo) -> int:
     return round(datetime.combine(day, time(), zone).timestamp()) * SECOND
 
 
-def ordered(durations: Iterable[str | None]) -> list[int]:
-    """The numbers that the database has `joined`."""
-    return sorted(from_json(f"[{','.join(filter(None, durations))}]"))
+def numbers(listed: str | None) -> list[int]:
+    """Those that the database has `joined`."""
+    found: list[int] = from_json(f"[{listed or ''}]")
+    return found
 
 
 def _group(key: str | None, sums: list[Any]) -> Group:
     counts, failed, costed, durations, *figures = zip(*sums, strict=True)
     known = [[value for value in values if value is not None] for values in figures]
     inputs, cached, outputs = (int(sum(values)) if values else None for values in known[:3])
-    took = ordered(durations)
+    took = sorted(chain.from_iterable(map(numbers, durations)))
     return Group(
         key=key,
         runs=sum(counts),

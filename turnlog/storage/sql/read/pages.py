@@ -206,16 +206,22 @@ def _search_statement(index: SearchIndex, shape: Shape, descending: bool, after:
     return index.page_statement(shape.listed.table, _paged(shape, descending, after), descending=descending)
 
 
+def from_cursor(selection: Selection, window: Window, skipped: int = 0) -> Selection:
+    """Without the times before the window's, nor the first `skipped` milliseconds from its cursor's on."""
+    if window.after is None:
+        return selection
+    at = bounded(window.after[0])
+    if window.descending:
+        return replace(selection, until=min(selection.until, at - skipped))
+    return replace(selection, since=max(selection.since, at + skipped))
+
+
 def page(tx: Transaction, selection: Selection, window: Window) -> list[Any]:
     """The window's records, in its order."""
     paging: dict[str, Any] = {"limit": row_limit(window.limit)}
     if after := window.after:
-        at = bounded(after[0])
-        if window.descending:
-            selection = replace(selection, until=min(selection.until, at))
-        else:
-            selection = replace(selection, since=max(selection.since, at))
-        paging |= {"after_time": at, "after_id": after[1].encode(errors="replace").decode()}
+        selection = from_cursor(selection, window)
+        paging |= {"after_time": bounded(after[0]), "after_id": after[1].encode(errors="replace").decode()}
     records: list[Any] = []
     kind = selection.listed.kind
     for shape, values in branches(tx, selection):

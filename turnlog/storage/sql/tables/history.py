@@ -31,10 +31,15 @@ RUN_FIGURES = (
 CALL_FACETS = ("name", "kind", "status")
 CALL_LINKS = ("session_id", "server_id")
 """Copies of its run's."""
+CALL_RUN_FACETS = ("workspace", "provider")
+"""Its run's facets, of which only a call's figures have a copy."""
+FIGURES_OF_CALL = ("owner", *CALL_FACETS, "started_at", "key")
+"""The columns by which a call's row finds its figures."""
 RECEIPT = "receipt"
 """Stored as one more part of its run."""
 ERROR = "error"
 """A part with a copy of its run's error message, once the search index has been given that."""
+_FIRST_WITH = "path_index = 0 AND {} IS NOT NULL"
 _ALWAYS_SET = {
     ("runs", "status"),
     ("runs", "trigger"),
@@ -160,22 +165,29 @@ class CallPayloadsTable(Row, table=True):
 
 
 class CallFiguresTable(Row, table=True):
-    """What `groupBy` needs of a call and its run, in narrow rows that lie in the order of time.
+    """What `groupBy` needs of a call and its run, in narrow rows. Those with the same facets lie together, by time.
 
     A call has a row for each of its paths, and at least one.
     """
 
     __tablename__ = "turnlog_call_figures"
-    __table_args__ = ({"sqlite_with_rowid": False},)
+    __table_args__ = (
+        *(
+            Index(f"ix_turnlog_call_figures_{name}", "owner", name, "started_at", **partial(_FIRST_WITH.format(name)))
+            for name in CALL_RUN_FACETS
+        ),
+        {"sqlite_with_rowid": False},
+    )
 
     owner: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    kind: str = Field(primary_key=True)
+    status: str = Field(primary_key=True)
     started_at: int = Field(primary_key=True)
-    id: str = Field(primary_key=True)
+    key: int = Field(primary_key=True)
+    """Its call's."""
     path_index: int = Field(primary_key=True)
     duration_ms: int | None
-    status: str
-    name: str
-    kind: str
     program: str | None
     path: str | None
     provider: str | None
@@ -243,7 +255,7 @@ class BackfillTable(Row, table=True):
 
     name: str = Field(primary_key=True)
     next_key: int
-    """The runs with higher keys are done."""
+    """That of the run with which it goes on."""
 
 
 class ChunkTable(Row, table=True):

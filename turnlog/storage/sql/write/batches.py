@@ -18,7 +18,7 @@ from ..rows import Values, as_json, call_row, figure_rows, interaction_row, labe
 from ..search import index_of
 from ..search.documents import call_content, call_document, own_content, run_document
 from ..statements import among, matching, update_row
-from ..tables.history import ERROR, call_figures, call_payloads, calls, interactions, parts, runs
+from ..tables.history import ERROR, FIGURES_OF_CALL, call_figures, call_payloads, calls, interactions, parts, runs
 
 WHOLE_RUN_BYTES = 8 * MIB
 """A run whose calls have more indexed text than this stays loose."""
@@ -27,9 +27,8 @@ _NO_PAYLOAD = (None, None, None)
 _PAYLOAD_ROW = ("key", *(column.name for column in PAYLOAD_COLUMNS))
 
 _DELETE = {table: table.delete().where(among(table.c.key, "keys")) for table in (runs, calls, call_payloads)}
-_CALL_KEY = ("owner", "started_at", "id")
 _DELETE[call_figures] = call_figures.delete().where(
-    tuple_(*call_figures.c[_CALL_KEY]).in_(select(*calls.c[_CALL_KEY]).where(among(calls.c.key, "keys")))
+    tuple_(*call_figures.c[FIGURES_OF_CALL]).in_(select(*calls.c[FIGURES_OF_CALL]).where(among(calls.c.key, "keys")))
 )
 """They are found by their calls' rows, and so must go before those."""
 _DELETE_OF_RUNS = [table.delete().where(among(table.c.run_key, "keys")) for table in (parts, interactions)]
@@ -93,7 +92,7 @@ def _write_calls(tx: Transaction, owner: str, keyed: list[tuple[int, TrackedRun]
             added[key] = call_document(owner, tracked.run, each.call, content)
             rows.append(call_row(owner, key, run_key, tracked.run, each.call))
             payload_rows.append(_payload_row(key, each))
-            figures += figure_rows(owner, tracked.run, each.call)
+            figures += figure_rows(owner, key, tracked.run, each.call)
     tx.insert(calls, rows)
     tx.insert(call_payloads, payload_rows)
     tx.insert(call_figures, figures)

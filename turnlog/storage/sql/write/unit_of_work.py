@@ -88,8 +88,9 @@ class SqlUnitOfWork(UnitOfWork):
         self._forget()
 
     def preload(self, updates: Sequence[RunUpdate]) -> None:
-        """Read the runs and calls that these updates name, with one statement for each table."""
+        """Read the runs, parts and calls that these updates name, with one statement for each table."""
         self._load_runs(label(update.run_id) for update in updates)
+        self._load_parts(self.tracked_runs(update.run_id for update in updates if update.appends))
         self._load_calls(each.call.id for update in updates for each in update.calls)
 
     # Sessions
@@ -266,11 +267,14 @@ class SqlUnitOfWork(UnitOfWork):
 
     # Parts
 
+    def _load_parts(self, tracked_runs: Iterable[TrackedRun]) -> None:
+        if wanted := {tracked.key or 0: tracked for tracked in tracked_runs if tracked.parts is None}:
+            for key, stored in read_parts(self.tx, list(wanted)).items():
+                wanted[key].stored_parts, wanted[key].parts = stored, dict(stored)
+
     def _parts(self, tracked: TrackedRun) -> dict[str, Payload]:
-        if tracked.parts is None:
-            key = tracked.key or 0
-            tracked.stored_parts = read_parts(self.tx, [key])[key]
-            tracked.parts = dict(tracked.stored_parts)
+        self._load_parts([tracked])
+        assert tracked.parts is not None
         return tracked.parts
 
     def part_size(self, run_id: str, part: Part) -> int:
