@@ -36,6 +36,7 @@ from turnlog.capabilities.subagents.supervision.reconcile import reconcile
 from turnlog.capabilities.subagents.supervision.supervisor import Supervisor
 from turnlog.capabilities.subagents.turn.execution import Execution
 from turnlog.capabilities.subagents.turn.recording import flush_briefly
+from turnlog.capabilities.subagents.turn.watch import LookSchedule
 from turnlog.model.access import LOCAL_OWNER
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
@@ -118,6 +119,7 @@ async def open_runtime(settings: Settings, role: Role) -> AsyncIterator[Runtime]
             claimer=Claimer(store, publisher, catalog, lease),
             execution_of=partial(
                 Execution,
+                look_schedule=LookSchedule(),
                 store=store,
                 writer=writer,
                 publisher=publisher,

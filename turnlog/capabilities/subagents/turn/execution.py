@@ -47,7 +47,7 @@ from .preparation import Prepared, briefed, prepare
 from .receipts import closing_update
 from .recording import TurnRecording
 from .timers import Timer
-from .watch import Watch
+from .watch import LookSchedule, Watch
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class Execution:
         catalog: Catalog,
         files: Files,
         state: StateFolder,
+        look_schedule: LookSchedule,
     ) -> None:
         self._run = run
         self._store = store
@@ -78,6 +79,7 @@ class Execution:
         self._catalog = catalog
         self._files = files
         self._state = state
+        self._look_schedule = look_schedule
         self._recorder = Recorder(run, redactor, SteadyClock(store.now, run.started_at or run.created_at))
         self._recording = TurnRecording(writer, self._recorder)
         self._aborted: Outcome | None = None
@@ -130,7 +132,7 @@ class Execution:
 
     async def _execute(self) -> Outcome:
         async with anyio.create_task_group() as self._tasks:
-            self._watch = Watch(self._tasks)
+            self._watch = Watch(self._tasks, self._look_schedule)
             self._tasks.start_soon(self._step_timer.run)
             self._tasks.start_soon(self._run_timer.run)
             outcome = await self._outcome()

@@ -1,6 +1,7 @@
 """Looks at a live run's folder around its tool calls, so that its receipt can tell who changed what."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,12 +36,27 @@ _TICK_SECONDS = 0.1
 _LAG = SECOND // 10  # for a call's news to leave its CLI
 _HEARTBEAT = SECOND
 _LONG_WAIT = 2 * SECOND
+LOOKS_A_SECOND = 16
+"""For all of a process's runs together, not counting the looks before a call writes."""
+
+
+class LookSchedule:
+    """Limits the rate of a process's looks, since each starts git. Up to a second's worth may begin at once."""
+
+    def __init__(self) -> None:
+        self._taken_until = -math.inf
+
+    def reserve(self, now: float) -> float:
+        """When the next look may begin."""
+        self._taken_until = max(self._taken_until, now - 1) + 1 / LOOKS_A_SECOND
+        return max(now, self._taken_until)
 
 
 class Watch:
     """Takes one run's looks. Without a timeline, as for a run whose files are not tracked, it does nothing."""
 
-    def __init__(self, tasks: TaskGroup) -> None:
+    def __init__(self, tasks: TaskGroup, schedule: LookSchedule) -> None:
+        self._schedule = schedule
         self._timeline: Timeline | None = None
         self._held_up = 0
         self._tasks = tasks
@@ -159,18 +175,31 @@ class Watch:
                 await _save(timeline)
 
     async def _keep_looking(self, timeline: Timeline) -> None:
-        calls = timeline.calls
+        calls, slot = timeline.calls, None
         while True:
             polls = not (calls.waiting or calls.writes_anywhere)
             with anyio.move_on_after(max(POLL_SECONDS, _POLL_FACTOR * self._fastest) if polls else None):
                 await self._news.wait()
-            since = self._news_at if self._news.is_set() else timeline.clock.now().exact
-            self._news = anyio.Event()
-            await _save(timeline)
+            had_news = self._news.is_set()
+            if calls.changed:
+                await _save(timeline)
             if (missing := _RESERVE_SECONDS - self._credit_left()) > 0:
                 await anyio.sleep(missing / SHARE)
+            slot = slot or self._schedule.reserve(anyio.current_time())
+            with anyio.CancelScope(deadline=slot) as waiting:
+                await self._until_writing(timeline)
+            if waiting.cancelled_caught:
+                slot = None
+            since = self._news_at if had_news else timeline.clock.now().exact
+            self._news = anyio.Event()
             if self._credit_left() > 0:
                 await self._look(timeline, since)
+
+    async def _until_writing(self, timeline: Timeline) -> None:
+        """A call that has just begun cannot wait for the schedule: this is the last chance to copy a person's edit."""
+        while not (timeline.calls.writing and self._news_at > timeline.looked_at):
+            self._news = anyio.Event()
+            await self._news.wait()
 
     def _credit_left(self) -> float:
         now = time.monotonic()

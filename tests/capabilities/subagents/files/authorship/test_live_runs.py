@@ -4,6 +4,7 @@ import errno
 import json
 import os
 
+import anyio.to_thread
 import pytest
 
 from tests.capabilities.subagents.files.machine import REPOSITORY, sh, tree
@@ -105,6 +106,47 @@ async def test_looks_stop_when_their_time_is_used_up(home, looks, monkeypatch):
         run = await host.start("\n".join(f"WRITE file{number} x" for number in range(20)))
         assert (len(authors(run["receipt"])[0]), looks) == (20, [])
         assert len((await host.session("revert", runId=run["id"]))["files"]) == 20
+
+
+def test_runs_look_at_once_until_a_seconds_worth_is_used_and_then_in_turn(monkeypatch):
+    monkeypatch.setattr(watch, "LOOKS_A_SECOND", 4)
+    schedule = watch.LookSchedule()
+    assert [schedule.reserve(100) for _ in range(7)] == [100, 100, 100, 100, 100.25, 100.5, 100.75]
+    assert [schedule.reserve(500) for _ in range(5)] == [500, 500, 500, 500, 500.25]
+
+
+async def test_a_busy_process_still_takes_the_looks_that_a_cli_waits_for(home, looks, monkeypatch):
+    monkeypatch.setattr(watch, "LOOKS_A_SECOND", 1e-6)
+    async with home.host() as host:
+        ended = {"sessionUpdate": "tool_call", "toolCallId": "over", "kind": "execute", "status": "completed"}
+        assert ((await host.start(f"UPDATE {json.dumps(ended)}\nSLEEP 0.2"))["toolCallCount"], looks) == (1, [])
+        run = await host.start("ASK echo agent >> notes.txt")
+        sh(home.shop, "echo mine > mine")
+        assert authors((await host.respond(run, "allow"))["receipt"]) == ({"notes.txt"}, {"mine"})
+        assert looks
+
+
+async def test_a_busy_process_still_copies_a_persons_edit_as_a_call_begins(home, looks, monkeypatch, tmp_path):
+    monkeypatch.setattr(watch, "LOOKS_A_SECOND", 1e-6)
+    edited, seen = tmp_path / "edited", tmp_path / "seen"
+    command = f"until [ -e {seen} ]; do sleep 0.01; done; echo agent > notes.txt"
+    async with home.host() as host:
+        run = await host.begin(f"SAY thinking\nWAIT {edited}\nSLEEP 0.5\nRUN {command}")
+        await host.output_shows(run, "thinking")
+        sh(home.shop, f"echo mine > notes.txt; touch {edited}")
+        await anyio.to_thread.run_sync(until, lambda: looks)
+        seen.touch()
+        await host.session("revert", runId=(await host.settled(run))["id"])
+    assert (home.shop / "notes.txt").read_text() == "mine\n"
+
+
+async def test_a_stop_does_not_wait_for_the_runs_next_look(home, monkeypatch):
+    monkeypatch.setattr(watch, "LOOKS_A_SECOND", 1e-6)
+    async with home.host() as host:
+        run = await host.begin("RUN echo agent > made\nSAY thinking\nHANG")
+        await host.output_shows(run, "thinking")
+        run = await host.settled((await host.session("stop", sessionId=run["sessionId"]))["run"])
+        assert (run["status"], authors(run["receipt"])[0]) == ("cancelled", {"made"})
 
 
 async def test_a_command_that_was_never_approved_is_not_among_the_last_commands(home):

@@ -79,9 +79,14 @@ class Calls:
         self._answered_at = 0
 
     @property
+    def writing(self) -> bool:
+        """Whether a call could be writing."""
+        return any(call.is_open for call in list(self._open.values()))
+
+    @property
     def only_waiting(self) -> bool:
         """Whether the run waits for a person, with no call that could be writing."""
-        return self.waiting and not any(call.is_open for call in list(self._open.values()))
+        return self.waiting and not self.writing
 
     @property
     def writes_anywhere(self) -> bool:

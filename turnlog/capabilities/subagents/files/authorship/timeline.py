@@ -128,8 +128,8 @@ class Timeline:
         self.calls = Calls(redactor, read_only=read_only)
         self.clock = Clock(snapshot.seen.at)
         self.looked_at = snapshot.seen.at
-        self.repository = snapshot.baseline.repository
         """When the last look began."""
+        self.repository = snapshot.baseline.repository
         self._directory = directory
         self._snapshot = snapshot
         self._seen = snapshot.seen
