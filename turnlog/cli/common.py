@@ -28,6 +28,7 @@ _FLAGS = {
     **{name: f"--{name}" for name in ("workspace", "isolation", "since", "until", "message", "interrupt", "queue")},
     "pattern": "--pattern",
     "commit": "--commit",
+    "force": "--force",
     "expectedDiff": "--expected-diff",
     "dependsOn": "--depends-on",
     "onLimit": "--on-limit",

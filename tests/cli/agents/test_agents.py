@@ -113,6 +113,8 @@ def test_of_two_worktrees_one_is_reviewed_and_applied_and_one_discarded(home, tu
     assert turnlog("agents", "apply", better, "--expected-diff", now["diffId"]).stdout.startswith(
         "Applied 1 file:\n  added    better.txt"
     )
+    refused = turnlog("agents", "commit", worse, "--message", "Use ghp_" + "aB3dE6gH9j" * 3 + "kL2mN5", code=1).stderr
+    assert "in --message. Reword it, or use --force to commit" in refused
     assert turnlog("agents", "discard", worse).stdout.startswith("Discarded the changes to 1 file:")
     assert (home.shop / "better.txt").exists() and not (home.shop / "worse.txt").exists()
     assert turnlog("agents", "ls").stdout.count("turnlog/ses_") == 1

@@ -145,7 +145,7 @@ class Verdicts:
             facts = f"The session's latest checks {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
         if force:
             return f"It was forced. {facts}"
-        advice = "Resume the session until they pass, or use `force` to go ahead as it is."
+        advice = "Resume the session until they pass, or force it (`force`, `--force`) to go ahead as it is."
         raise TurnlogError(Code.CONFLICT, f"Nothing was done. {facts} {advice}")
 
     def _stored(self, owner: str, session: Session) -> Checked | None:

@@ -27,7 +27,7 @@ class Inspector:
         self._owner = owner
         self._machine_id = machine_id
         self._perform = perform
-        self._looks: dict[str, tuple[float, str | None]] = {}
+        self._refreshes: dict[str, tuple[float, str | None]] = {}
 
     def job(self, kind: JobKind, machine_id: str, session_id: str = "") -> Job:
         now = self._store.now()
@@ -69,10 +69,10 @@ class Inspector:
     def refresh_diff(self, session: Session, recent: bool) -> str | None:
         """Have the session's machine store its worktree's diff. Gives the reason if it could not.
 
-        With `recent`, a look of a few seconds ago will do. A page that reloads at each commit to the store needs that,
+        With `recent`, a diff of a few seconds ago will do. A page that reloads at each commit to the store needs that,
         or storing the diff would make it reload for ever.
         """
-        earlier = self._looks.get(session.id)
+        earlier = self._refreshes.get(session.id)
         if recent and earlier and time.monotonic() < earlier[0]:
             return earlier[1]
         problem = None
@@ -81,6 +81,6 @@ class Inspector:
         except TurnlogError as error:
             problem = error.message
         now = time.monotonic()
-        valid = {name: look for name, look in self._looks.items() if now < look[0]}
-        self._looks = valid | {session.id: (now + _RECENT_SECONDS, problem)}
+        valid = {name: each for name, each in self._refreshes.items() if now < each[0]}
+        self._refreshes = valid | {session.id: (now + _RECENT_SECONDS, problem)}
         return problem

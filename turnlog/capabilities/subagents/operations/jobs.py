@@ -12,7 +12,7 @@ from turnlog.capabilities.history.query.replies.views import file_view, present,
 from turnlog.capabilities.history.query.signals import Signals
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Access, Caller
-from turnlog.model.advice import Advice
+from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.ids import Prefix, new_id
 from turnlog.model.lifecycle import next_time
@@ -80,8 +80,9 @@ class Jobs:
             machine_id = here  # its files are out of reach, but its history is not
         message = args.message and self._redactor.text(args.message)
         if message != args.message and not args.force:
-            advice = "Reword it, or use `force` to commit it as history would keep it, redacted."
-            raise TurnlogError(Code.INVALID_REQUEST, f"Redaction finds a secret or a NUL in the `message`. {advice}")
+            why = "Redaction finds a secret or a NUL in ", Argument("message"), ". "
+            advice = "Reword it, or use ", Argument("force"), " to commit it as history would keep it, redacted."
+            raise TurnlogError(Code.INVALID_REQUEST, *why, *advice)
         now = next_time(session, store.now())  # its run has this time
         job = Job(
             id=new_id(Prefix.JOB, now),

@@ -1,4 +1,4 @@
-"""One look at this machine's runs and jobs, which claims those that are this process's to take. It all blocks.
+"""One pass over this machine's runs and jobs, to claim those that this process should take. It all blocks.
 
 A `serve` takes everything. With no `serve`, a process takes what it asked for, and a stdio server also takes the work
 of askers that died. A command does not, so that it can exit, unless its own turn waits on that work.

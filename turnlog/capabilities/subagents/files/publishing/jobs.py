@@ -102,12 +102,20 @@ def _check_can_publish(session: Session, workspace: Workspace | None) -> None:
 
 class _Job:
     def __init__(
-        self, parts: Publishing, owner: str, job: Job, session: Session, repository: Repository, where: Workspace | None
+        self,
+        publishing: Publishing,
+        owner: str,
+        job: Job,
+        session: Session,
+        repository: Repository,
+        where: Workspace | None,
     ) -> None:
-        self._parts, self._owner, self._job, self._session = parts, owner, job, session
+        self._publishing, self._owner, self._job, self._session = publishing, owner, job, session
         self._repository, self._workspace = repository, where
-        self._snapshots = snapshots = SnapshotFolder.of(parts.state, session.id)
-        self._attempt = Attempt(job, snapshots.job(job.id), parts.environment(), parts.redactor, parts.store.now)
+        self._snapshots = snapshots = SnapshotFolder.of(publishing.state, session.id)
+        self._attempt = Attempt(
+            job, snapshots.job(job.id), publishing.environment(), publishing.redactor, publishing.store.now
+        )
         self._git = Git(Path(repository.top), inherited=self._attempt.environment).without_hooks()
         self._committer = Committer(self._attempt, repository, self._git, None)
         self._push: Push | None = None
@@ -130,10 +138,10 @@ class _Job:
         return self._conclude()
 
     def _look(self) -> Work | None:
-        return self._parts.worktrees.work(self._session, whole=False) if self._session.isolated else None
+        return self._publishing.worktrees.work(self._session, whole=False) if self._session.isolated else None
 
     def _check_diff(self, work: Work | None) -> None:
-        found = work.diff_id() if work else self._parts.diffs.of_runs(self._session.id)[0]
+        found = work.diff_id() if work else self._publishing.diffs.of_runs(self._session.id)[0]
         expected, rewritten = self._job.expected_diff, load(_Rewritten, self._snapshots.worktree / "rewritten.json")
         if expected not in (None, found) and rewritten != _Rewritten(expected, found):
             raise TurnlogError(Code.CONFLICT, _STALE.format(kind=self._job.kind))
@@ -144,7 +152,7 @@ class _Job:
         # If a process died after it had made this job's commit, the job has passed these checks already.
         if not (made := self._committer.finish()):
             self._check_diff(work)
-        checked = self._parts.verdicts.gate(self._owner, self._session, folder, force=job.force or made)
+        checked = self._publishing.verdicts.gate(self._owner, self._session, folder, force=job.force or made)
         attempt.note(checked)
         self._committer = replace(self._committer, hooks=self._hooks(work))
         if work and job.kind is JobKind.PUBLISH and self._workspace:
@@ -161,8 +169,8 @@ class _Job:
             attempt.note(f"Not committed, and still in {work.record.root}: {left}.")
         if self._push and self._tip and self._workspace:
             self._push.send(self._tip)
-            last = self._parts.verdicts.deciding(self._session, folder)
-            body = body_of(self._parts.store, self._owner, self._session, last.run_id if last else None, checked)
+            last = self._publishing.verdicts.deciding(self._session, folder)
+            body = body_of(self._publishing.store, self._owner, self._session, last.run_id if last else None, checked)
             # In the user's own checkout, so that it runs none of the session's files.
             open_pull_request(attempt, self._push, self._workspace.pull_request, Path(self._session.folder or ""), body)
 
@@ -182,7 +190,7 @@ class _Job:
 
         A hook may have rewritten files, and the commit holds only the session's changes, where the checks saw all.
         """
-        verdicts, session = self._parts.verdicts, self._session
+        verdicts, session = self._publishing.verdicts, self._session
         if (last := verdicts.last(session)) is None:
             return None
         if rewritten := verdicts.gate(self._owner, session, folder, force=True):
@@ -200,7 +208,7 @@ class _Job:
             return hooks.folder
         facts = f"git's hooks were changed during the session ({named(changed)})."
         if not self._job.force:
-            advice = "turnlog never runs such a hook. Restore them, or use `force` to go ahead with no hooks."
+            advice = "turnlog never runs such a hook. Restore them, or force it (`force`, `--force`) to skip all hooks."
             raise TurnlogError(Code.CONFLICT, f"Nothing was done: {facts} {advice}")
         self._attempt.note(f"No hook was run, since {facts}")
         return None
@@ -216,7 +224,7 @@ class _Job:
         if work:
             selection = staging.of_worktree(git, work)
         else:
-            _, runs = self._parts.diffs.of_runs(self._session.id)
+            _, runs = self._publishing.diffs.of_runs(self._session.id)
             if not runs:
                 self._attempt.note("turnlog has no snapshots of the session's runs, so it knows no changes of theirs.")
             selection = staging.of_runs(git, repository, runs, self._earlier().runs, self._snapshots.objects)
@@ -238,15 +246,15 @@ class _Job:
             head = self._git.commit_of("HEAD")
             return None if head == work.record.worktree.base_commit else head
         if commit := self._attempt.progress.commit:
-            _, runs = self._parts.diffs.of_runs(self._session.id)
+            _, runs = self._publishing.diffs.of_runs(self._session.id)
             with bookkeeping():
                 save(self._snapshots.root / "committed.json", _Committed(commit, list(runs)), synced=True)
         return commit or self._earlier().commit
 
     def _conclude(self) -> JobResult:
-        parts, job, session, progress = self._parts, self._job, self._session, self._attempt.progress
+        publishing, job, session, progress = self._publishing, self._job, self._session, self._attempt.progress
         work, files, tip = self._look(), self._committer.files(), self._tip or progress.commit
-        contents = work.contents_id() if work else parts.diffs.of_runs(session.id)[0]
+        contents = work.contents_id() if work else publishing.diffs.of_runs(session.id)[0]
         if self._left_over:
             contents = f"commit {progress.commit}"  # no state of the files has this id, so they are newer work
         outcome = SessionOutcome.PUBLISHED if progress.pushed else SessionOutcome.COMMITTED if tip else None
@@ -269,10 +277,10 @@ class _Job:
                 url,
                 note,
             )
-            facts = {"commit": tip, "branch": branch and parts.redactor.text(branch), "url": url}
+            facts = {"commit": tip, "branch": branch and publishing.redactor.text(branch), "url": url}
             JobRun(
                 title=f"{job.kind.capitalize()}: {job.message}",
-                result=parts.redactor.text(" ".join(each for each in done if each)) or None,
+                result=publishing.redactor.text(" ".join(each for each in done if each)) or None,
                 error=progress.failure,
                 outcome=outcome,
                 contents=contents,
@@ -280,10 +288,10 @@ class _Job:
                 lines=[*file_lines(files), *(progress.sent or ())],
                 commands=progress.commands,
                 commit=progress.commit,
-            ).record(parts.store, self._owner, job, session)
+            ).record(publishing.store, self._owner, job, session)
             self._attempt.keep(replace(progress, commands=[]))  # history has them, where they can be redacted anew
         if work:
-            parts.diffs.keep(self._owner, session.id, work)
+            publishing.diffs.keep(self._owner, session.id, work)
         if sent and len(sent) > _LISTED_COMMITS:
             sent = [*sent[:_LISTED_COMMITS], f"and {len(sent) - _LISTED_COMMITS} more, in the run's output"]
         return JobResult(

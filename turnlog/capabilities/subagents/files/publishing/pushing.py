@@ -93,7 +93,7 @@ class Push:
         more = f"; and {len(places) - _NAMED_SECRETS} more" if len(places) > _NAMED_SECRETS else ""
         facts = f"There is a secret in what the remote lacks ({'; '.join(places[:_NAMED_SECRETS])}{more})."
         if not self._attempt.job.force:
-            advice = "Take it out, of every commit that has it, or use `force` if it is no secret."
+            advice = "Take it out, of every commit that has it, or force it (`force`, `--force`) if it is no secret."
             raise TurnlogError(Code.CONFLICT, f"Nothing was pushed. {facts} {advice}")
         if any(commit != draft for commit, _ in found):
             self._attempt.note(f"It was forced. {facts}")
