@@ -21,3 +21,16 @@ def test_figures(form, shown):
 def test_only_the_tokens_that_were_reported_are_named():
     assert text.tokens(1200, 0, 30) == "1,200 in, 0 of them cached, 30 out"
     assert (text.tokens(None, None, 5), text.tokens(None, None, None)) == ("5 out", "")
+
+
+@pytest.mark.parametrize(
+    ("title", "paths", "shown"),
+    [
+        ("/home/me/shop/a, b.py", ["a, b.py"], "a, b.py"),
+        ("/home/me/shop/a.py, /etc/hosts", ["a.py", "/etc/hosts"], "a.py, /etc/hosts"),
+        ("TODO", ["src"], "TODO"),
+        ("/bin/ls", [], "/bin/ls"),
+    ],
+)
+def test_a_title_that_only_names_files_names_them_from_the_folder(title, paths, shown):
+    assert text.relative_title(title, paths) == shown

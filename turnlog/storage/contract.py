@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
-from turnlog.model.calls import call_place, grouped
+from turnlog.model.calls.groups import call_place, grouped
 from turnlog.model.diffs import SessionDiff, StoredDiff
 from turnlog.model.errors import TurnlogError
 from turnlog.model.ids import Prefix
@@ -113,7 +113,7 @@ class HistoryStore(ABC):
     def group_calls(
         self, owner: str, where: CallFilter, by: CallGroupBy, zone: tzinfo, window: GroupWindow
     ) -> list[CallGroup]:
-        """In the order of `model.calls.ranked`, except that a store may order groups that tie in a way of its own."""
+        """In the order of `model.calls.groups.ranked`. A store may order groups that tie in a way of its own."""
         rows = walk(lambda page: self.list_calls(owner, where, page, chars=0), lambda row: call_place(row.call))
         return grouped((row.call for row in rows), by, zone, window)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from turnlog.model import search
-from turnlog.model.calls import made_commit
+from turnlog.model.calls.commits import made_commit
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
 from turnlog.model.records import Part, Run, Session, ToolCall
 

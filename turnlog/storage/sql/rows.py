@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from turnlog.model.calls import program_run_by
+from turnlog.model.calls.programs import program_run_by
 from turnlog.model.codec import encode
 from turnlog.model.records import Interaction, Run, Session, ToolCall, Usage
 from turnlog.model.states import RunStatus

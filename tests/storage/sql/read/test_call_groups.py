@@ -13,7 +13,7 @@ from tests.storage.sql.test_backfill import released
 from tests.support import postgres
 from tests.support.stores import ALL, OWNER, T0, a_call, add_run, finish, open_run, update
 from turnlog.capabilities.history.redaction.redactor import Redactor
-from turnlog.model.calls import call_place
+from turnlog.model.calls.groups import call_place
 from turnlog.model.clock import HOUR
 from turnlog.model.queries import CallFilter, CallGroupBy, GroupWindow, RunFilter, Window
 from turnlog.model.records import ToolKind

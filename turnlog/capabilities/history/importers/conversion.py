@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path, PurePath
 
-from turnlog.model.calls import printed_commits
+from turnlog.model.calls.commits import printed_commits
 from turnlog.model.dialects.fields import total_usage
 from turnlog.model.events import CANCELLED, Called, Reported
 from turnlog.model.records import Native, Run, Session, Trigger

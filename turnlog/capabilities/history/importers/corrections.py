@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from turnlog.model import limits
-from turnlog.model.calls import with_relative_title
 from turnlog.model.lifecycle import sealed_call
 from turnlog.model.records import Part, Receipt, Run, ToolCall
+from turnlog.model.text import relative_title
 from turnlog.model.updates import RunUpdate, updated
 from turnlog.storage.contract import Store
 
@@ -56,7 +56,8 @@ class Content:
         run = replace(run, warning_count=None)  # 0.1.0's runs lack it, and the receipt says the same
         # Calls that have no position are read as if nothing was said between them.
         calls = [
-            replace(with_relative_title(call), position=call.position or place) for place, call in enumerate(self.calls)
+            replace(call, title=call.title and relative_title(call.title, call.paths), position=call.position or place)
+            for place, call in enumerate(self.calls)
         ]
         receipt = self.receipt and replace(self.receipt, commits=())  # the calls' results say the same
         return replace(self, run=run, receipt=receipt, calls=calls)

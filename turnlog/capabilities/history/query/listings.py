@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from turnlog.model import limits, search
 from turnlog.model.access import Caller, Scope
 from turnlog.model.advice import Advice, Argument
-from turnlog.model.calls import SHORTEST_COMMIT, is_same_commit, printed_commits
+from turnlog.model.calls.commits import SHORTEST_COMMIT, is_same_commit, printed_commits
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.filters import CALL_FILTERS, PATH, RUN_FILTERS, WORDS, Filter, Match
 from turnlog.model.queries import (

@@ -3,9 +3,10 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from dataclasses import dataclass, replace
+from itertools import dropwhile, pairwise
 
+from turnlog.model.calls.shell import PIPES, commands_in, name_of, script_of
 from turnlog.model.errors import quoted
 from turnlog.model.records import Change, FileChange, ToolCall
 from turnlog.model.states import CallStatus, ToolKind
@@ -16,12 +17,6 @@ from ..files.snapshots.file_state import named
 _MOST_WARNINGS = 3
 _MOST_SELECTIONS = 100
 _HINT = re.compile(r"test|spec|jest|mocha|tox|nox|phpunit|check")
-_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:^\s*\2$|\Z)", re.DOTALL | re.MULTILINE)
-# Lenient, unlike `approvals.shell`: a command that is misread here costs a warning at most.
-_TOKEN = re.compile(
-    r"""(?P<dropped>\#[^\n]*|\\\n|(?:\d|&)?[<>]+&?[ \t]*[^\s;&|()]*)|(?P<operator>&&|\|[|&]?|[;&\n])"""
-    r"""|(?P<word>(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|[^\s;&|<>()'"\\])+)"""
-)
 _WRAPPER = re.compile(
     r"\w+=.*|-.*|[\d.]+[smh]?|time|timeout|env|nice|exec|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|bundle|npx|bunx|run"
     r"|python[\d.]*|coverage|if|then|do|\{"
@@ -88,24 +83,23 @@ def unproven_tests(calls: Iterable[ToolCall]) -> list[str]:
 
 
 def _test_runs(line: str) -> Iterator[_TestRun]:
-    commands = _simple_commands(line)
-    for index, (words, _) in enumerate(commands):
-        operators = [operator for _, operator in commands[index:-1]]
+    commands = list(commands_in(line))
+    for index, command in enumerate(commands):
+        operators = [each.operator for each in commands[index:-1]]
         if "pipefail" in line:
-            operators = [operator for operator in operators if operator not in ("|", "|&")]
+            operators = [operator for operator in operators if operator not in PIPES]
         hidden_by = None
         # After `&&`, a pipe belongs to a command that a failure keeps from running.
-        if operators[:1] in (["|"], ["|&"]):
+        if operators and operators[0] in PIPES:
             hidden_by = "a pipe"
-        elif {";", "\n", "||", "&"}.intersection(operators) and commands[-1][0][0] != "exit":
+        elif {";", "\n", "||", "&"}.intersection(operators) and commands[-1].words[:1] != ["exit"]:
             hidden_by = "a later command"
-        words = words[len(list(takewhile(lambda word: _WRAPPER.fullmatch(posixpath.basename(word)), words))) :]
-        match [posixpath.basename(word) for word in words[:1]] + words[1:]:
-            case ["sh" | "bash" | "zsh", "-c" | "-lc", script, *_]:
-                yield from (_TestRun(r.runner, r.selection, hidden_by or r.hidden_by) for r in _test_runs(script))
-            case command if (runner := _RUNNER.match(" ".join(command))) and _RUNS_NO_TESTS.isdisjoint(command):
-                name = runner[0].replace(" run ", " ")
-                yield _TestRun(name, _selection(command[len(runner[0].split()) :]), hidden_by)
+        words = list(dropwhile(lambda word: _WRAPPER.fullmatch(name_of(word)), command.words))
+        for script in filter(None, (*command.substitutions, script_of(words))):
+            yield from (replace(run, hidden_by=hidden_by or run.hidden_by) for run in _test_runs(script))
+        words[:1] = map(name_of, words[:1])
+        if (runner := _RUNNER.match(" ".join(words))) and _RUNS_NO_TESTS.isdisjoint(words):
+            yield _TestRun(runner[0].replace(" run ", " "), _selection(words[len(runner[0].split()) :]), hidden_by)
 
 
 def _selection(arguments: list[str]) -> frozenset[str]:
@@ -113,19 +107,6 @@ def _selection(arguments: list[str]) -> frozenset[str]:
         word for before, word in zip(["", *arguments], arguments, strict=False) if before not in _OPTION_WITH_A_VALUE
     )
     return frozenset(posixpath.normpath(word) for word in given if not word.startswith("-")) - {".", "...", "run"}
-
-
-def _simple_commands(line: str) -> list[tuple[list[str], str]]:
-    """Each one's words, with the operator after it."""
-    commands: list[tuple[list[str], str]] = []
-    words: list[str] = []
-    for token in _TOKEN.finditer(_HERE_DOCUMENT.sub(r"\3", line) + "\n"):
-        if word := token["word"]:
-            words.append(word[1:-1] if word[0] == word[-1] and word[0] in "'\"" else word)
-        elif token["operator"] and words:
-            commands.append((words, token["operator"]))
-            words = []
-    return commands
 
 
 def tampering(files: Iterable[FileChange], commands: Iterable[Sequence[str]]) -> list[str]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from turnlog.capabilities.history.record.receipts import receipt_of, unapproved_calls
 from turnlog.capabilities.history.record.recorder import Recorder
-from turnlog.model.calls import call_place
+from turnlog.model.calls.groups import call_place
 from turnlog.model.events import Outcome
 from turnlog.model.queries import CallFilter, walk
 from turnlog.model.records import Interaction, Part, ToolCall, verdict_of

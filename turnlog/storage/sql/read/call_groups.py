@@ -14,7 +14,7 @@ from typing import Any
 
 from sqlalchemy import Select, and_, bindparam, func, null, select, tuple_
 
-from turnlog.model.calls import call_group, call_place, grouped, keys_by, ranked
+from turnlog.model.calls.groups import call_group, call_place, grouped, keys_by, ranked
 from turnlog.model.queries import CallGroup, CallGroupBy, GroupWindow, walk
 from turnlog.model.records import ToolCall
 from turnlog.model.states import CallStatus

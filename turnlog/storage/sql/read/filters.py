@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Select, Table, bindparam, func, select
 
 from turnlog.model import search
-from turnlog.model.calls import made_commit
+from turnlog.model.calls.commits import made_commit
 from turnlog.model.filters import compared
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter, Window
 from turnlog.model.records import Run, Session, ToolCall

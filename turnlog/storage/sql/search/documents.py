@@ -16,7 +16,7 @@ from operator import attrgetter
 
 from turnlog.model import search
 from turnlog.model.access import LOCAL_OWNER
-from turnlog.model.calls import SHORTEST_COMMIT
+from turnlog.model.calls.commits import SHORTEST_COMMIT
 from turnlog.model.records import Part, Run, ToolCall
 
 from ..lookups import StoredCall, receipt_of

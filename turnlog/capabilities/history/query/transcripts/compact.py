@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from turnlog.model.calls import with_relative_title
 from turnlog.model.clock import rfc3339
 from turnlog.model.queries import CallRow, Excerpt, RunDetail
 from turnlog.model.records import LANDING_TRIGGERS, AskKind, Interaction, Run, Session, Trigger
 from turnlog.model.states import CallStatus
-from turnlog.model.text import counted
+from turnlog.model.text import counted, relative_title
 
 from .branches import Branch, OtherBranch
 from .items import Item, Prompt, Request, Words
@@ -86,7 +85,7 @@ def _whole(label: str, excerpt: Excerpt) -> Iterator[Block]:
 
 def _call(row: CallRow) -> str:
     call = row.call
-    what = _brief(with_relative_title(call).title or (row.arguments.text if row.arguments else None))
+    what = _brief(relative_title(call.title or "", call.paths) or (row.arguments.text if row.arguments else None))
     code = f", exit code {call.exit_code}" if call.exit_code else ""
     why = _brief(row.result.text, row.result.whole) if row.result and call.status is CallStatus.FAILED else ""
     head = f"- {call.id} {'check' if call.check else _brief(call.name)} {what}".rstrip()

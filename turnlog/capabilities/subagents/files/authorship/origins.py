@@ -12,7 +12,7 @@ from turnlog.capabilities.history.redaction.redactor import MARK
 from ..snapshots.file_state import FileState, parents, same
 from ..snapshots.unrecorded import LostFiles
 from .calls import FOREVER
-from .commands import names, places, simple_commands, transfers
+from .commands import Pipeline, names, pipelines, places, transfers
 from .timeline import Version
 from .writers import Writers
 
@@ -28,8 +28,8 @@ class Origins:
         self._lost_names = {path.rpartition("/")[2] for path in losses.gone}
         lost_at = dict.fromkeys(losses.gone, FOREVER) | losses.overwritten
         self._lost_at = {Path(writers.folder, path): at for path, at in lost_at.items()}
-        self._carriers: dict[tuple[int, int], list[str]] = {}
-        self._copies: dict[tuple[int, int], list[tuple[str, int]]] = {}
+        self._carriers: dict[tuple[int, int], list[Pipeline]] = {}
+        self._copies: dict[tuple[int, int], list[tuple[Pipeline, int]]] = {}
 
     def brought_in(self, before: FileState | None, version: Version) -> bool:
         """Whether the bytes of this version may have existed before the agent's call put them here."""
@@ -49,7 +49,7 @@ class Origins:
             folder = self._writers.folder
             naming = (part for part in self._carriers[since, until] if Path(folder, path) in places(part, folder))
             return any(map(self._names_gone, naming))
-        named = (self._brings(command, path) for command in self._carriers[since, until])
+        named = (self._brings(part, path) for part in self._carriers[since, until])
         return path.rpartition("/")[2] in self._lost_names or any(named)
 
     def source_of(self, path: str, state: FileState) -> str | None:
@@ -59,9 +59,9 @@ class Origins:
             alike = [source for source in alike if source.rpartition("/")[2] == path.rpartition("/")[2]]
         return alike[0] if len(alike) == 1 else None
 
-    def _carrying(self, command: str) -> Iterator[str]:
-        """The simple commands in it that name a file which is gone, or that move one from an unrecorded place."""
-        folder, parts = self._writers.folder, list(simple_commands(command))
+    def _carrying(self, command: str) -> Iterator[Pipeline]:
+        """The pipelines in it that name a file which is gone, or that move one from an unrecorded place."""
+        folder, parts = self._writers.folder, list(pipelines(command))
         named = Counter(place for part in parts for place in places(part, folder))
         for part in parts:
             # One that the command names twice is its own temporary file.
@@ -69,15 +69,15 @@ class Origins:
             if any(map(self._is_unrecorded, moved)) or self._names_gone(part):
                 yield part
 
-    def _names_gone(self, part: str) -> bool:
+    def _names_gone(self, part: Pipeline) -> bool:
         return any(names(part, self._writers.folder, path) for path in self._losses.gone)
 
-    def _copying(self, command: str) -> Iterator[tuple[str, int]]:
-        """The simple commands in it that copy an unrecorded file which was later lost.
+    def _copying(self, command: str) -> Iterator[tuple[Pipeline, int]]:
+        """The pipelines in it that copy an unrecorded file which was later lost.
 
         Each comes with the latest time at which that file can have been lost.
         """
-        for part in simple_commands(command):
+        for part in pipelines(command):
             for source, _ in transfers(part, self._writers.folder, *_COPYING):
                 yield from ((part, self._lost_at[each]) for each in (source, *source.parents) if each in self._lost_at)
                 if MARK in str(source) and self._lost_at:
@@ -89,10 +89,10 @@ class Origins:
         path = str(place.relative_to(self._writers.folder))
         return "$" in path or MARK in path or not self._unrecorded.isdisjoint((path, *parents(path)))
 
-    def _brings(self, command: str, path: str) -> bool:
+    def _brings(self, part: Pipeline, path: str) -> bool:
         folder = self._writers.folder
-        pairs = list(transfers(command, folder, *_COPYING))
+        pairs = list(transfers(part, folder, *_COPYING))
         if any(MARK in str(target) for _, target in pairs):
             return True
         landed = (target if MARK in source.name else target / source.name for source, target in pairs)
-        return names(command, folder, path) or any(map(Path(folder, path).is_relative_to, landed))
+        return names(part, folder, path) or any(map(Path(folder, path).is_relative_to, landed))

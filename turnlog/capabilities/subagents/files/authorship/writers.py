@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from ..snapshots.file_state import parents
 from .calls import Certainty, WritingCall, WritingSpan
-from .commands import names, place_of
+from .commands import names, place_of, words_in
 from .timeline import Version
 
 
@@ -75,7 +75,7 @@ class Writers:
         if any(span.certainty is not Certainty.PERHAPS for span in self._edits_of(path, start, end)):
             return True
         near = self.commands(start, end, Certainty.NEARLY) if self._any_call.meet(start, end) else ()
-        return any(names(command, self.folder, path) for command in near)
+        return any(names(words_in(command), self.folder, path) for command in near)
 
     def was_running(self, at: int) -> bool:
         """Whether any writing call was running at that time, whichever files it could write."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from turnlog.model.errors import quoted
 
-from ..authorship.commands import names, place_of
+from ..authorship.commands import names, place_of, words_in
 from ..authorship.steps import Authorship
 from ..authorship.writers import Author, Writers
 from ..git.repository import Head
@@ -88,7 +88,7 @@ def _in_question(root: str, writers: Writers, edits: Edits) -> bool:
     Nearly every project has one. So it counts only if a command names it, or if commands ran and no file changed.
     """
     free = [call for call in writers.calls if not call.paths]
-    return any(not edits or names(call.command, writers.folder, root) for call in free)
+    return any(not edits or names(words_in(call.command), writers.folder, root) for call in free)
 
 
 def _about(paths: Collection[str], sentence: str) -> Iterator[str]:
