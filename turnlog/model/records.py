@@ -170,6 +170,8 @@ class Run:
     stop_requested_at: int | None = None
     verdict: Verdict | None = None
     """Absent when nothing was checked."""
+    must_pass: bool = False
+    """Whether it is to mend failed checks, so that having no verdict is no success."""
     structured: bool = False
     """Whether its result is JSON that was validated by the turn's `result_schema`."""
     worktree_of: str | None = None

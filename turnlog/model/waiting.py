@@ -132,10 +132,9 @@ def at_the_front(live: Sequence[Run]) -> list[Run]:
 
 def dependency_failure(ended: Run) -> Failure | None:
     """Why what waits on this run, which has no continuation, must not start. `None` if it may."""
-    if ended.status is RunStatus.COMPLETED and ended.verdict in (None, Verdict.PASSED):
-        return None
     if ended.status is RunStatus.COMPLETED:
-        return never_sent(ended.id, "ended with checks that did not pass")
+        passed = ended.verdict is Verdict.PASSED or not (ended.verdict or ended.must_pass)
+        return None if passed else never_sent(ended.id, "ended with checks that did not pass")
     if ended.error and ended.error.code is Code.DEPENDENCY_FAILED:
         return ended.error  # it names the first cause
     how = "failed" if ended.status is RunStatus.FAILED else "was stopped"

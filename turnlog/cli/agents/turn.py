@@ -12,7 +12,7 @@ import click
 from turnlog.capabilities.history.query.replies.shapes import InteractionView, OperationReply, RunView
 from turnlog.capabilities.history.query.subscriptions import subscribed
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.model.records import HAS_RESULT_SCHEMA, Json
+from turnlog.model.records import HAS_RESULT_SCHEMA, FixStop, Json
 from turnlog.model.states import RunStatus, Verdict
 from turnlog.model.text import counted, duration, money
 
@@ -224,7 +224,8 @@ class _Turn:
         for text, tone in outcome_lines(run):
             self._say(text, "dim" if tone == "plain" and self._options.quiet else tone)
         session = short(reply["session"]["id"])
-        failing = run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
+        unchecked = (run.get("receipt") or {}).get("fixRoundsStopped") == FixStop.NOT_CHECKED
+        failing = unchecked or run.get("verdict") in (Verdict.FAILED, Verdict.ERROR)
         if "worktree" in reply["session"] and not failing:
             self._say(f"To take the changes from its worktree: turnlog agents apply {session}")
         folders = (f"--workspace {shlex.quote(str(each))}" for each in self._runtime.settings.workspace_flags)

@@ -62,12 +62,36 @@ async def test_a_request_beats_a_profile_which_beats_the_workspace(home):
         assert "fixRounds" in (await host.refusal("start", target="standin", prompt="x", fixRounds=6))["message"]
 
 
+def with_reader(home):
+    (home.state / "agents").mkdir(parents=True)
+    (home.state / "agents/reader.md").write_text("---\nprovider: cursor\naccess: read\n---\n")
+
+
+async def test_a_round_that_was_not_checked_holds_back_what_depends_on_it(home):
+    with_reader(home)
+    task = "ROUND 1 RUN echo 2 > answer\nROUND 1 LIMIT standin"
+    async with home.host() as host:
+        first = await host.begin(task, fixRounds=2, onLimit="reader")
+        early = await host.begin("SAY early", dependsOn=first["id"])
+        *_, last = await rounds(host, await host.settled(first))
+        late = await host.begin("SAY late", dependsOn=first["id"])
+        assert [(await host.settled(run))["error"]["code"] for run in (early, late)] == ["dependency_failed"] * 2
+    assert (last["status"], last.get("verdict")) == ("completed", None)
+    assert last["receipt"]["fixRoundsStopped"] == "not_checked"
+
+
+def test_a_command_fails_if_its_last_round_was_not_checked(home):
+    with_reader(home)
+    task = "ROUND 1 RUN echo 2 > answer\nROUND 1 LIMIT standin"
+    done = home.command("agents", "run", "standin", task, "--fix-rounds", 2, "--on-limit", "reader")
+    assert done.returncode == 1 and "nothing shows that they pass" in done.stderr
+
+
 async def test_a_round_that_is_handed_over_to_read_has_not_passed(home):
     limited = home.root / "limited"
     home.add_standin("first", f"--limited={limited}")
     home.config["workspaces"]["shop"]["checks"] = {"tests": ["sh", "-c", f"touch {limited}; false"]}
-    (home.state / "agents").mkdir(parents=True)
-    (home.state / "agents/reader.md").write_text("---\nprovider: cursor\naccess: read\n---\n")
+    with_reader(home)
     async with home.host() as host:
         *_, last = await rounds(host, await host.start("SAY done", "first", fixRounds=2, onLimit="reader"))
     assert (last["access"], last["status"], last["verdict"]) == ("read", "completed", "failed")

@@ -75,6 +75,7 @@ def continuation_of(
         worktree_of=run.worktree_of,
         machine_id=run.machine_id,
         continues_run_id=run.id,
+        must_pass=run.must_pass,
         not_before=not_before,
         # A delayed turn waits for its folder, since whoever starts a turn there meanwhile is not warned of it.
         needs_folder=run.needs_folder or not_before is not None,

@@ -65,10 +65,10 @@ def after_faults(end: RunEnd, faults: Sequence[Fault], prepared: Prepared, redac
     turn = prepared.turn
     if not (turn.fix_rounds and end.status is RunStatus.COMPLETED):
         return end
+    # A hand-over to `read`, or new settings, can take the checks away from a round that was to pass them.
+    unmended = end.verdict is not Verdict.PASSED if end.verdict else prepared.run.must_pass
     if not faults:
-        # A hand-over to `read`, or new settings, can take the checks away from a round that was to pass them.
-        mended = end.verdict is Verdict.PASSED or (end.verdict is None and turn.rejected_answer)
-        return _stopped(end, FixStop.PASSED if mended else FixStop.NOT_CHECKED, turn) if turn.fix_round else end
+        return _stopped(end, FixStop.NOT_CHECKED if unmended else FixStop.PASSED, turn) if turn.fix_round else end
     prompts = [fault.prompt for fault in faults if not fault.hopeless]
     if not prompts or turn.fix_round >= turn.fix_rounds:
         why = next((fault.hopeless for fault in faults if fault.hopeless), FixStop.ROUNDS_USED)
@@ -77,7 +77,8 @@ def after_faults(end: RunEnd, faults: Sequence[Fault], prepared: Prepared, redac
         return _stopped(end, FixStop.CAP_REACHED, turn)
     number = turn.fix_round + 1
     title = f"Fix round {number} of {turn.fix_rounds}."
-    following = replace(prepared, turn=replace(turn, fix_round=number, rejected_answer=None))
+    run = replace(prepared.run, must_pass=unmended)
+    following = replace(prepared, run=run, turn=replace(turn, fix_round=number, rejected_answer=None))
     return replace(
         end, continuation=continuation_of(following, "\n\n".join([title, *prompts]), redactor, end.finished_at)
     )
