@@ -121,7 +121,7 @@ class _Turn:
     def follow(self) -> bool:
         """Show the run, and those that continue it, to the end. False if a detached command need not stay for that."""
         while (run := self._follow_run()) and (following := run.get("nextRunId")):
-            for text, tone in outcome_lines(run):
+            for text, tone in outcome_lines(run, self._tail):
                 self._say(text, "dim" if tone in ("plain", "dim", "good") else "alert")
             self._say(f"{short(self.run_id)} {status_line(run)[0]}. Its task goes on as {short(following)}.", "alert")
             self.run_id, self._output = following, PartReader(self._runtime.history, following, "output")
@@ -221,7 +221,7 @@ class _Turn:
         self._say("")
         status, tone = status_line(run)
         self._say(f"{short(self.run_id)} {status}: {facts}", tone)
-        for text, tone in outcome_lines(run):
+        for text, tone in outcome_lines(run, self._tail):
             self._say(text, "dim" if tone == "plain" and self._options.quiet else tone)
         session = short(reply["session"]["id"])
         unchecked = (run.get("receipt") or {}).get("fixRoundsStopped") == FixStop.NOT_CHECKED

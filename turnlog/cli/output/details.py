@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.model.text import counted, duration, money, repeats, tokens, without_colour
 
+from ..common import harmless
 from ..ids import short
 from . import tables
 from .terminal import Tone, indented, listed, note, one_line, print_fields, say, tone_of
@@ -44,22 +45,25 @@ def file_lines(files: Sequence["FileView"], count: int | None = None, most: int 
         yield f"  and {counted(more, 'more file')}", "dim"
 
 
-def _check_lines(check: "CheckView") -> Iterator[Line]:
+def _check_lines(check: "CheckView", shown: str) -> Iterator[Line]:
     code = f", exit code {check['exitCode']}" if check.get("exitCode") else ""
     yield f"Check {one_line(check['name'])}: {check['status']}{code}", tone_of(check["status"])
-    if output := check.get("output"):
-        yield "\n".join(indented(plain(output)).split("\n")[-_SHOWN_LINES:]), "plain"
+    if (output := plain(check.get("output") or "")) and harmless(output) not in shown:
+        yield "\n".join(indented(output).split("\n")[-_SHOWN_LINES:]), "plain"
         yield f"  All of it: turnlog show {short(check['toolCallId'])} --part result", "dim"
 
 
-def outcome_lines(run: "RunView") -> Iterator[Line]:
-    """What a reader must not miss: the changed files, the checks, the warnings and the error."""
+def outcome_lines(run: "RunView", shown: str = "") -> Iterator[Line]:
+    """What a reader must not miss: the changed files, the checks, the warnings and the error.
+
+    A check's output is left out if it is in what has just been `shown`.
+    """
     receipt = run.get("receipt") or {}
     yield from file_lines(receipt.get("files") or (), receipt.get("fileCount"), _SHOWN_FILES)
     if commits := receipt.get("commits"):
         yield f"Commits: {', '.join(each[:12] for each in commits)}", "plain"
     for check in receipt.get("checks") or ():
-        yield from _check_lines(check)
+        yield from _check_lines(check, shown)
     for warning in receipt.get("warnings", []):
         yield f"Warning: {one_line(warning)}", "alert"
     if error := run.get("error"):

@@ -10,6 +10,8 @@ def test_a_command_exits_with_the_last_verdict_and_notify_tells_only_that(home):
     caught = home.command("agents", "run", "standin", task, "--isolation", "worktree")
     assert (caught.returncode, caught.stdout) == (1, "All tests pass\n") and "verdict failed" in caught.stderr
     assert "agents apply" not in caught.stderr  # which would be refused
+    assert caught.stderr.splitlines().count("answer is 0") == 1 and "  answer is 0" not in caught.stderr
+    assert "  answer is 0" in home.command("show", re.search(r"run_\w+", caught.stderr)[0]).stdout
     assert home.command("agents", "run", "standin", task, "--fix-rounds", 1).returncode == 0
     told = [json.loads(line) for line in (home.root / "told").read_text().splitlines()]
     assert [(each["event"], each["run"]["verdict"]) for each in told] == [("ended", "failed"), ("ended", "passed")]
