@@ -4,14 +4,13 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import DIGITS, NOUNS, Prefix, wrong_kind
+from turnlog.model.ids import DIGITS, NOUNS, Prefix, ambiguous, wrong_kind
 from turnlog.model.ids import short as short
 from turnlog.model.limits import COUNTED_ROWS
 
 if TYPE_CHECKING:
     from turnlog.storage.contract import Store
 
-_SHOWN = 5
 _LISTINGS = {
     Prefix.RUN: "turnlog runs",
     Prefix.SESSION: "turnlog agents ls",
@@ -39,9 +38,7 @@ def resolve(store: "Store", owner: str, typed: str, kinds: Collection[Prefix] = 
     elif prefix:  # a short id or an id's start wins over the same digits in the middle of another id
         found = [each for each in found if short(each) == fragment or each.startswith(fragment)] or found
     if len(found) > 1:
-        some = ", ".join([*found[-_SHOWN:], *["..."] * (len(found) > _SHOWN)])
-        message = f"{quoted(typed)} fits several ids: {some}. Give more of the one you mean."
-        raise TurnlogError(Code.INVALID_REQUEST, message)
+        raise ambiguous(typed, found)
     if not found:
         raise missing
     return found[0]

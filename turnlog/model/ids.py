@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from .errors import Code, TurnlogError, quoted
 
 DIGITS, SHORT_DIGITS = 28, 8
 
+_SHOWN = 5
 _DRAWN_AT_ONCE = 64
 _order = itertools.count()
 _drawn: list[str] = []
@@ -54,6 +55,12 @@ def wrong_kind(
     needs = Argument(argument) if argument else "this"
     fact = f"{quoted(typed)} is the id of a {NOUNS[prefix]}, but ", needs, f" needs that of {kinds}. "
     return WrongKindOfId(Code.NOT_FOUND, *fact, advice, f" {typed}")
+
+
+def ambiguous(typed: str, found: Sequence[str]) -> TurnlogError:
+    """`found` are the ids that it fits, oldest first."""
+    some = ", ".join([*found[-_SHOWN:], *["..."] * (len(found) > _SHOWN)])
+    return TurnlogError(Code.INVALID_REQUEST, f"{quoted(typed)} fits several ids: {some}. Give the one you mean.")
 
 
 def short(whole: str) -> str:

@@ -53,10 +53,12 @@ def duration(millis: int | None) -> str:
     return f"{millis // HOUR}h{millis % HOUR // MINUTE:02}m"
 
 
-def money(dollars: float | None) -> str:
-    """Many runs cost less than a cent, so a small sum has four decimals."""
+def money(dollars: float | None, *, exact: bool = False) -> str:
+    """Many runs cost less than a cent, so a small sum has four decimals. `exact` is for sums that are compared."""
     if dollars is None:
         return ""
+    if exact:
+        return f"${dollars:,.10f}".rstrip("0").rstrip(".")
     if 0 < dollars < 0.0001:
         return "<$0.0001"
     return f"${dollars:.4f}" if 0 < dollars < 0.09995 else f"${dollars:,.2f}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import Code, Failure
 from ..records import Usage
+from ..text import money
 
 GO_ON = "Read the receipt, then resume to go on."
 
@@ -46,7 +47,7 @@ class Caps:
         if self.max_tokens and self.tokens > self.max_tokens:
             return _stopped(f"used {self.tokens:,} tokens, which is past its `maxTokens` of {self.max_tokens:,}")
         if self.max_cost_usd and self.cost_usd > self.max_cost_usd:
-            cost, cap = (f"${dollars:,.10f}".rstrip("0").rstrip(".") for dollars in (self.cost_usd, self.max_cost_usd))
+            cost, cap = money(self.cost_usd, exact=True), money(self.max_cost_usd, exact=True)
             return _stopped(f"cost {cost}, which is past its `maxCostUsd` of {cap}")
         return None
 

@@ -5,7 +5,7 @@ from typing import Any, cast
 from turnlog.model import limits
 from turnlog.model.access import Caller
 from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import Prefix, wrong_kind
+from turnlog.model.ids import NOUNS, Prefix, wrong_kind
 from turnlog.model.queries import CallFilter, CallRow, GroupBy, RunDetail, RunFilter, Window
 from turnlog.model.records import FileChange, Run, Session, ToolCall, ToolKind
 from turnlog.model.states import CallStatus, RunStatus
@@ -13,7 +13,6 @@ from turnlog.model.words import AGENTS
 
 from .arguments import GetArguments
 from .cursors import Cursors
-from .ids import SUBJECTS
 from .listings import Detail, estimates_of, list_sessions, next_page
 from .replies import views
 from .replies.hints import joined
@@ -47,12 +46,12 @@ def keeps_session_working(run: Run) -> bool:
 
 
 def prefix_of(sources: Sources, subject_id: str) -> Prefix:
-    for prefix in SUBJECTS:
+    for prefix in NOUNS:
         if subject_id.startswith(prefix):
             return prefix
     raise TurnlogError(
         Code.NOT_FOUND,
-        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(SUBJECTS)}. ",
+        f"Nothing has the id {quoted(subject_id)}: ids start with {', '.join(NOUNS)}. ",
         sources.hints.find_runs(),
     )
 

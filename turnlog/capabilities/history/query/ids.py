@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from turnlog.model.access import Caller, Scope
-from turnlog.model.errors import Code, TurnlogError, quoted
-from turnlog.model.ids import DIGITS, SHORT_DIGITS, Prefix
+from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.ids import DIGITS, NOUNS, SHORT_DIGITS, Prefix, ambiguous
 from turnlog.model.limits import COUNTED_ROWS
 from turnlog.model.queries import CallFilter, RunFilter
 
@@ -15,9 +15,7 @@ from .sources import Sources
 
 Where = TypeVar("Where", RunFilter, CallFilter)
 
-SUBJECTS = (Prefix.RUN, Prefix.SESSION, Prefix.CALL, Prefix.INTERACTION)
-_ID = re.compile(f"({'|'.join(SUBJECTS)})([0-9a-f]{{{SHORT_DIGITS},{DIGITS}}})")
-_SHOWN = 5
+_ID = re.compile(f"({'|'.join(NOUNS)})([0-9a-f]{{{SHORT_DIGITS},{DIGITS}}})")
 _MOST_IN_A_QUERY = 3
 """Each short one may cost a scan of all ids."""
 
@@ -40,8 +38,7 @@ def whole_id(sources: Sources, caller: Caller, typed: str) -> str:
     if Scope.HISTORY_READ not in caller.scopes:
         ids = [each for each in ids if _place_of(sources, caller, each)]
     if len(ids) > 1:
-        some = ", ".join([*ids[-_SHOWN:], *["..."] * (len(ids) > _SHOWN)])
-        raise TurnlogError(Code.INVALID_REQUEST, f"{quoted(typed)} fits several ids: {some}. Give the one you mean.")
+        raise ambiguous(typed, ids)
     return ids[0] if ids else typed
 
 
