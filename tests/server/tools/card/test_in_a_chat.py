@@ -8,10 +8,13 @@ from playwright.async_api import expect
 
 from tests.server.console.owner import holding, serving
 from tests.server.tools.card.chat import SESSION, Chat
+from tests.support import stores
 from tests.support.agents import ROOT
 from tests.support.browser import PATIENCE_MS, PHONE
 from turnlog.model.access import Scope
+from turnlog.model.errors import Code, Failure
 from turnlog.model.records import Ask, AskKind
+from turnlog.model.states import RunStatus
 
 AXE = ROOT / ".tools/agents/node_modules/axe-core/axe.min.js"
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -230,6 +233,16 @@ async def test_a_queued_turn_shows_no_raw_id(chat):
     first = await chat.start("ASK touch made")
     card = await chat.start("SAY later", dependsOn=first.run["id"], waitSeconds=0)
     await expect(card.part("#doing")).to_have_text("Waiting for another run to complete.")
+
+
+async def test_a_usage_limit_says_when_it_ends(server, chat):
+    limit = Failure(Code.PROVIDER_RATE_LIMITED, "Limited.", retry_at=4_118_000_000_000)
+    run = holding(server)
+    stores.finish(server.store, run.id, RunStatus.FAILED, at=run.created_at, error=limit)
+    card = await chat.delegate(operation="status", sessionId=run.session_id)
+    await expect(card.part("#end .note")).to_have_text(re.compile(r"Limited\. The limit ends on .*2100"))
+    card = await chat.start("LIMIT standin", onLimit="wait")
+    await card.shows("#doing", "to pass. It will not start before")
 
 
 async def test_an_operation_with_no_run_is_one_line_and_reads_nothing(chat):

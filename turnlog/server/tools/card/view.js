@@ -15,6 +15,7 @@ const ARMING_MS = 600;
 
 const isLive = (run) => ["queued", "running", "waiting"].includes(run.status);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const time = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 /** Unknown if changes were not tracked, or if the list may have been cut and came without a count. */
 const fileCount = (receipt) => receipt?.fileCount ?? (receipt?.truncated ? undefined : receipt?.files?.length);
 
@@ -101,10 +102,10 @@ function head({ title, status, tone, facts }) {
 }
 
 function doingOf(run) {
-  const time = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   if (run.machineLastHeardAt) return `Its machine was last heard from on ${time(run.machineLastHeardAt)}.`;
   const others = (ids) => (ids.includes(",") ? `${ids.split(",").length} other runs` : "another run");
-  if (run.waitingFor) return `Waiting for ${run.waitingFor.replace(/run_\w+(, run_\w+)*/, others)}.`;
+  const later = run.notBefore ? ` It will not start before ${time(run.notBefore)}.` : "";
+  if (run.waitingFor) return `Waiting for ${run.waitingFor.replace(/run_\w+(, run_\w+)*/, others)}.${later}`;
   if (run.status !== "running") return null;
   return run.activity ? `${run.activity[0].toUpperCase()}${run.activity.slice(1)}…` : "Working…";
 }
@@ -223,7 +224,7 @@ function ending({ error, verdict, result, truncated, revertedBy, receipt = {} })
     status !== "passed" && output && scrolling(el("pre", output), `The output of ${name}`),
   );
   return [
-    error && el("p.note.failed", error.message),
+    error && el("p.note.failed", error.message, error.retryAt && ` The limit ends on ${time(error.retryAt)}.`),
     verdict && el("div", el(`h2.${verdict}`, VERDICT[verdict]), el("ul", checks.map(check))),
     warnings.map((warning) => el("p.note.caution", warning)),
     result && el("div", el("h2", "The agent's answer"), scrolling(el("p.words", result), "The agent's answer")),
