@@ -16,6 +16,10 @@ from turnlog.model.calls.shell import commands_in
         ("(a; ) & b", [(["a"], ";"), ([], "&"), (["b"], "")]),
         ("cat <<'END' | sort\nrm x; y\nEND\nls", [(["cat"], "|"), (["sort"], "\n"), (["ls"], "")]),
         ("cat <<< word\nls", [(["cat"], "\n"), (["ls"], "")]),
+        ("""a $'it\\'s' "$(b "it's")"; c""", [(["a", "it\\'s", """$(b "it's")"""], ";"), (["c"], "")]),
+        ("a $((1<<2))\nb", [(["a", "$((1<<2))"], "\n"), (["b"], "")]),
+        ("a 'b << c\nd' '<<EOF'\ne", [(["a", "b << c\nd", "<<EOF"], "\n"), (["e"], "")]),
+        ("cat <<EOF\nit's cut; off", [(["cat"], "")]),
         ("echo 'cut; off", [(["echo", "cut; off"], "")]),
     ],
 )

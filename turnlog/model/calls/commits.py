@@ -4,13 +4,13 @@ import re
 
 from ..records import Receipt, ToolCall, ToolKind
 from ..states import CallStatus
+from .shell import with_quotes_masked
 
 SHORTEST_COMMIT = 4
 """The fewest digits of a hash that git takes."""
 
 _COMMITS = re.compile(r"\bgit\b[^\n;|&]*\s(?:commit|cherry-pick|revert)\b")
 _COMMITTED = re.compile(r"^\[(?:detached HEAD|\S+)(?: \(root-commit\))? ([0-9a-f]{4,64})\] ", re.MULTILINE)
-_QUOTED = re.compile(r"""(?:'[^']*+'|"(?:[^"\\]|\\.)*+")""")
 _COMMIT_THEN_HEAD = re.compile(
     r"(?:^|[;&\n]) *git commit [^;&|\n]*&&\s*git (?:--no-pager )?(?:rev-parse (?:--short )?HEAD"
     r"|log (?:-(?:n ?)?(?P<before>[1-9]\d?) --oneline|--oneline -(?:n ?)?(?P<after>[1-9]\d?)))\s*\Z"
@@ -33,7 +33,7 @@ def printed_commits(call: ToolCall, result: str | None) -> list[str]:
 
 def _shown_head(command: str, result: str) -> str | None:
     """A quiet commit prints nothing. But a command that ends in `git commit -q … && git log -1 --oneline` shows it."""
-    unquoted = _QUOTED.sub("_", command)
+    unquoted = with_quotes_masked(command)
     if not (ending := _COMMIT_THEN_HEAD.search(unquoted)) or _MAY_NOT_COMMIT.search(unquoted):
         return None
     lines, count = result.rstrip().split("\n"), int(ending["before"] or ending["after"] or 1)

@@ -10,19 +10,37 @@ from typing import NamedTuple
 
 PIPES = ("|", "|&")
 
+# One with no end was cut off if its delimiter is in capitals. Otherwise it is more likely a shift in a script.
 _HERE_DOCUMENT = re.compile(
-    r"""(?<!<)<<-?[ \t]*+['"]?(\w++)['"]?([^\n]*+)\n.*?(?:^[ \t]*+\1$|\Z)""", re.DOTALL | re.MULTILINE
+    r"""(?<![<'"])<<-?[ \t]*+['"\\]?(?P<end>(?P<capitals>[A-Z_]{2})?\w*+)(?<=\w)['"]?(?P<rest>[^\n]*+)\n"""
+    r".*?(?:^[ \t]*+(?P=end)$|(?(capitals)\Z|(?!)))",
+    re.DOTALL | re.MULTILINE,
 )
-_QUOTING = r"""'(?P<single>[^']*+)'?|"(?P<double>(?:[^"\\]|\\.)*+)"?|\\(?P<escaped>.)|\$\((?P<script>[^()]*+)\)"""
+_QUOTING = (
+    r"""'(?P<single>[^']*+)'?|"(?P<double>(?:\$\([^()]*+\)|[^"\\]|\\.)*+)"?|\$'(?P<dollar>(?:[^'\\]|\\.)*+)'?"""
+    r"|\\(?P<escaped>.)|\$\((?P<script>[^()]*+)\)"
+)
 _QUOTED = re.compile(_QUOTING, re.DOTALL)
 _ESCAPED = re.compile(r'\\([$`"\\])')
+_SUM_OR_ARRAY = r"\$?\(\([^()]*+\)\)|(?<==)\([^()]*+\)"
 _TOKEN = re.compile(
     r"\#[^\n]*+|\\\n|(?P<redirect>[\d&]?[<>]++[&|]?)|(?P<operator>&&|\|[|&]?|[;&\n])"
-    rf"""|(?P<word>(?:[^\s;&|<>()'"\\$]++|{_QUOTING}|\$)+)""",
+    rf"""|(?P<word>(?:[^\s;&|<>()'"\\$]++|{_QUOTING}|{_SUM_OR_ARRAY}|\$)+)""",
     re.DOTALL,
 )
-_NO_FILE = re.compile(r"/dev/null|\d|-")
 _SHELLS = ("sh", "bash", "zsh")
+_RUNS_A_SCRIPT = re.compile(r"-[a-z]*c")
+_ASSIGNMENT = re.compile(r"\w+\+?=")
+_OPTION = re.compile(r"-|[\d.]+[smhd]?$")
+_WRAPPERS: dict[str, tuple[str, ...]] = {
+    "sudo": ("-u", "-g"),
+    "env": ("-u", "-C"),
+    "time": ("-f", "-o"),
+    "timeout": ("-s", "--signal"),
+    **dict.fromkeys(("nohup", "nice", "exec", "xvfb-run"), ()),
+    **dict.fromkeys(("{", "}", "!", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"), ()),
+}
+"""Words that can stand before a program, each with those of its options whose value is no number."""
 
 
 class ShellCommand(NamedTuple):
@@ -38,7 +56,7 @@ class ShellCommand(NamedTuple):
 
 def commands_in(line: str) -> Iterator[ShellCommand]:
     """Brackets are passed over, so in `(make; ) &` a command without words has the `&`."""
-    command, redirected = ShellCommand([], [], [], ""), False
+    command, redirect = ShellCommand([], [], [], ""), ""
     for token in _TOKEN.finditer(without_here_documents(line)):
         if operator := token["operator"]:
             if command.words or command.files or operator not in ";\n":
@@ -46,27 +64,43 @@ def commands_in(line: str) -> Iterator[ShellCommand]:
             command = ShellCommand([], [], [], "")
         elif token["word"]:
             word = _unquoted(token["word"], command.substitutions)
-            if not redirected:
+            if not redirect:
                 command.words.append(word)
-            elif not _NO_FILE.fullmatch(word):
+            elif word != "/dev/null" and not redirect.endswith("&"):
                 command.files.append(word)
-        redirected = bool(token["redirect"])
+        redirect = token["redirect"]
     if command.words or command.files:
         yield command
 
 
 def without_here_documents(line: str) -> str:
-    """Their bodies are data."""
-    return _HERE_DOCUMENT.sub(r"\2", line) if "<<" in line else line
+    """The line without the bodies of its here-documents, which are data."""
+    return _HERE_DOCUMENT.sub(r"\g<rest>", line) if "<<" in line else line
+
+
+def with_quotes_masked(line: str) -> str:
+    """With `_` for each quoted text, escape and substitution, so that what is left is the line's own syntax."""
+    return _QUOTED.sub("_", line)
 
 
 def name_of(program: str) -> str:
     return program.rpartition("/")[2]
 
 
+def unwrapped(words: Sequence[str]) -> list[str]:
+    """From the program on: `pytest -q` of `CI=1 timeout -s KILL 60 pytest -q`."""
+    with_values: tuple[str, ...] | None = None
+    for index, word in enumerate(words):
+        is_option = with_values is not None and (_OPTION.match(word) or words[index - 1] in with_values)
+        if not (is_option or _ASSIGNMENT.match(word)) and (with_values := _WRAPPERS.get(name_of(word))) is None:
+            return list(words[index:])
+    return []
+
+
 def script_of(words: Sequence[str]) -> str | None:
     """What a shell is told to run, as in `bash -lc 'make'`."""
-    return words[2] if len(words) > 2 and name_of(words[0]) in _SHELLS and words[1] in ("-c", "-lc") else None
+    is_shell = len(words) > 2 and name_of(words[0]) in _SHELLS
+    return words[2] if is_shell and _RUNS_A_SCRIPT.fullmatch(words[1]) else None
 
 
 def _unquoted(word: str, substitutions: list[str]) -> str:
@@ -74,6 +108,8 @@ def _unquoted(word: str, substitutions: list[str]) -> str:
         if match["script"] is not None:
             substitutions.append(match["script"])
             return match[0]
+        if match["dollar"]:
+            return match["dollar"].replace("\\n", "\n")
         return match["single"] or match["escaped"] or _ESCAPED.sub(r"\1", match["double"] or "")
 
     return _QUOTED.sub(plain, word)

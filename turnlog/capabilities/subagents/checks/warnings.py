@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile, pairwise
+from itertools import pairwise
 
-from turnlog.model.calls.shell import PIPES, commands_in, name_of, script_of
+from turnlog.model.calls.shell import PIPES, ShellCommand, commands_in, name_of, script_of, unwrapped
 from turnlog.model.errors import quoted
 from turnlog.model.records import Change, FileChange, ToolCall
 from turnlog.model.states import CallStatus, ToolKind
@@ -17,15 +17,16 @@ from ..files.snapshots.file_state import named
 _MOST_WARNINGS = 3
 _MOST_SELECTIONS = 100
 _HINT = re.compile(r"test|spec|jest|mocha|tox|nox|phpunit|check")
-_WRAPPER = re.compile(
-    r"\w+=.*|-.*|[\d.]+[smh]?|time|timeout|env|nice|exec|xvfb-run|uvx?|poetry|pipenv|pdm|hatch|bundle|npx|bunx|run"
-    r"|python[\d.]*|coverage|if|then|do|\{"
-)
+_LAUNCHER = re.compile(r"uvx?|poetry|pipenv|pdm|hatch|bundle|npx|bunx|run|exec|python[\d.]*|coverage")
+_LAUNCHER_OPTION_WITH_A_VALUE = ("--with", "--project", "--directory", "--python", "--extra", "--group", "--package")
 _RUNNER = re.compile(
     r"(pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|node --test|cargo nextest run"
-    r"|(npm|pnpm|yarn|bun)( run| exec)? (test[\w:-]*|jest|vitest)|make (check|tests?)"
+    r"|(npm|pnpm|yarn|bun)( --filter \S+)?( run| exec)? (test[\w:-]*|jest|vitest)"
+    r"|make( -C \S+| -j ?\d*)* (check|tests?)"
     r"|(cargo|go|deno|dotnet|mvnw?|gradlew?|mix|swift|zig build|just|rake|rails|manage\.py|playwright) test)(?= |$)"
 )
+_SAME_RUNNER = re.compile(r" (run|-j ?\d*)(?= )")
+_STOPS_AT_A_FAILURE = re.compile(r"-[a-z]*e[a-z]*")
 _OPTION_WITH_A_VALUE = ("-n", "-j", "-p", "-W", "--tb", "--maxfail", "--timeout", "--reporter")
 _RUNS_NO_TESTS = frozenset({"--version", "--help", "-h", "--collect-only", "--co", "--no-run", "--list"})
 _TEST = re.compile(
@@ -85,21 +86,44 @@ def unproven_tests(calls: Iterable[ToolCall]) -> list[str]:
 def _test_runs(line: str) -> Iterator[_TestRun]:
     commands = list(commands_in(line))
     for index, command in enumerate(commands):
-        operators = [each.operator for each in commands[index:-1]]
-        if "pipefail" in line:
-            operators = [operator for operator in operators if operator not in PIPES]
-        hidden_by = None
-        # After `&&`, a pipe belongs to a command that a failure keeps from running.
-        if operators and operators[0] in PIPES:
-            hidden_by = "a pipe"
-        elif {";", "\n", "||", "&"}.intersection(operators) and commands[-1].words[:1] != ["exit"]:
-            hidden_by = "a later command"
-        words = list(dropwhile(lambda word: _WRAPPER.fullmatch(name_of(word)), command.words))
-        for script in filter(None, (*command.substitutions, script_of(words))):
-            yield from (replace(run, hidden_by=hidden_by or run.hidden_by) for run in _test_runs(script))
-        words[:1] = map(name_of, words[:1])
+        hidden_by, words = _what_hides(commands, index, pipefail="pipefail" in line), _launched(command.words)
+        # A substitution's exit code counts only where nothing but assignments stands around it.
+        inner = [(script, "a substitution" if words else None) for script in command.substitutions]
+        for script, hiding in (*inner, (script_of(words) or "", None)):
+            yield from (replace(run, hidden_by=hidden_by or hiding or run.hidden_by) for run in _test_runs(script))
         if (runner := _RUNNER.match(" ".join(words))) and _RUNS_NO_TESTS.isdisjoint(words):
-            yield _TestRun(runner[0].replace(" run ", " "), _selection(words[len(runner[0].split()) :]), hidden_by)
+            yield _TestRun(_SAME_RUNNER.sub("", runner[0]), _selection(words[len(runner[0].split()) :]), hidden_by)
+
+
+def _launched(words: list[str]) -> list[str]:
+    """From the program's name on, past launchers too: `pytest -q` of `CI=1 uv run python -m pytest -q`."""
+    words = unwrapped(words)
+    for index, (before, word) in enumerate(pairwise(["", *words])):
+        if not (before in _LAUNCHER_OPTION_WITH_A_VALUE or word[:1] == "-" or _LAUNCHER.fullmatch(name_of(word))):
+            return [name_of(word), *words[index + 1 :]]
+    return []
+
+
+def _what_hides(commands: list[ShellCommand], index: int, *, pipefail: bool) -> str | None:
+    """What keeps that command's failure from being that of the whole line."""
+    *earlier, last = commands[index:]
+    while earlier and last.words in (["fi"], ["}"]) and last.operator in ";\n":
+        last = earlier.pop()
+    operators = [each.operator for each in earlier if not (pipefail and each.operator in PIPES)]
+    # After `&&`, a pipe belongs to a command that a failure keeps from running.
+    if operators and operators[0] in PIPES:
+        return "a pipe"
+    if last.operator == "&":
+        return "running it in the background"
+    if operators and operators[0] in ";\n" and _stops_at_a_failure(commands[:index]):
+        return None
+    passes_it_on = last.words[:1] == ["exit"] and last.words[1:] != ["0"]
+    return "a later command" if {";", "\n", "||", "&"}.intersection(operators) and not passes_it_on else None
+
+
+def _stops_at_a_failure(earlier: list[ShellCommand]) -> bool:
+    options = [word for each in earlier if each.words[:1] == ["set"] for word in each.words[1:]]
+    return "+e" not in options and any(map(_STOPS_AT_A_FAILURE.fullmatch, options))
 
 
 def _selection(arguments: list[str]) -> frozenset[str]:

@@ -12,6 +12,7 @@ from turnlog.capabilities.subagents.files.authorship.commands import detaches, n
     [
         ("mv /tmp/key . 2>/dev/null", "/tmp/key", "/shop"),
         ("cd src && /bin/mv my\\ notes 'a; b'", "/shop/src/my notes", "/shop/src/a; b"),
+        ("if sudo mv a b 2>errors; then :; fi", "/shop/a", "/shop/b"),
         ("cat .env > copy 2>&1", "/shop/.env", "/shop/copy"),
     ],
 )

@@ -65,6 +65,14 @@ def test_a_file_that_was_moved_over_another_and_then_edited_is_moved_back(machin
         ("cat .env >> config/kept; rm .env", "config/kept", "kept\nKEY=1"),
         ("cp data/people.csv fixtures/ && : > data/people.csv", "fixtures/people.csv", "people"),
         ("cd data && mv people.csv ../list && echo more >> ../list", "list", "people\nmore"),
+        ("bash -c 'cp .env copy; rm .env'", "copy", "KEY=1"),
+        ("eval 'true; mv ../download got; echo more >> got'", "got", "only copy\nmore"),
+        ("""cd data; perl -e "use File::Copy; copy('people.csv', '../list')"; rm people.csv""", "list", "people"),
+        ("cat > own <<\\END\nit's here\nEND\ncp .env copy; rm .env", "copy", "KEY=1"),
+        ('echo "$(cat .env)" > 1; rm .env', "1", "KEY=1"),
+        ('mv ../download "$PWD/got"; echo more >> got', "got", "only copy\nmore"),
+        ("x=$(mv ../download got); echo more >> got", "got", "only copy\nmore"),
+        ("mv ../down* src; echo more >> src/download", "src/download", "only copy\nmore"),
     ],
 )
 def test_a_file_from_an_unrecorded_place_is_kept(machine, script, path, text):

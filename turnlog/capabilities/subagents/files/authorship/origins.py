@@ -1,7 +1,4 @@
-"""Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy.
-
-Commands are redacted, so a path with the mark in it may be any path.
-"""
+"""Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +9,7 @@ from turnlog.capabilities.history.redaction.redactor import MARK
 from ..snapshots.file_state import FileState, parents, same
 from ..snapshots.unrecorded import LostFiles
 from .calls import FOREVER
-from .commands import Pipeline, names, pipelines, places, transfers
+from .commands import Pipeline, absolute_paths, names, pipelines, transfers
 from .timeline import Version
 from .writers import Writers
 
@@ -46,8 +43,8 @@ class Origins:
         if any(lost_at >= state.ctime and self._brings(part, path) for part, lost_at in self._copies[since, until]):
             return True
         if before:  # an edit by way of a temporary file looks like a move, so only a lost source counts
-            folder = self._writers.folder
-            naming = (part for part in self._carriers[since, until] if Path(folder, path) in places(part, folder))
+            folder, carriers = self._writers.folder, self._carriers[since, until]
+            naming = (part for part in carriers if Path(folder, path) in absolute_paths(part.mentions, folder))
             return any(map(self._names_gone, naming))
         named = (self._brings(part, path) for part in self._carriers[since, until])
         return path.rpartition("/")[2] in self._lost_names or any(named)
@@ -61,8 +58,8 @@ class Origins:
 
     def _carrying(self, command: str) -> Iterator[Pipeline]:
         """The pipelines in it that name a file which is gone, or that move one from an unrecorded place."""
-        folder, parts = self._writers.folder, list(pipelines(command))
-        named = Counter(place for part in parts for place in places(part, folder))
+        folder, parts = self._writers.folder, list(dict.fromkeys(pipelines(command)))
+        named = Counter(place for part in parts for place in absolute_paths(part.operands + part.files, folder))
         for part in parts:
             # One that the command names twice is its own temporary file.
             moved = (source for source, _ in transfers(part, folder, "mv") if named[source] < 2)
@@ -70,7 +67,7 @@ class Origins:
                 yield part
 
     def _names_gone(self, part: Pipeline) -> bool:
-        return any(names(part, self._writers.folder, path) for path in self._losses.gone)
+        return any(names(part.mentions, self._writers.folder, path) for path in self._losses.gone)
 
     def _copying(self, command: str) -> Iterator[tuple[Pipeline, int]]:
         """The pipelines in it that copy an unrecorded file which was later lost.
@@ -87,12 +84,17 @@ class Origins:
         if not place.is_relative_to(self._writers.folder):
             return True
         path = str(place.relative_to(self._writers.folder))
-        return "$" in path or MARK in path or not self._unrecorded.isdisjoint((path, *parents(path)))
+        return _could_be_any(path) or not self._unrecorded.isdisjoint((path, *parents(path)))
 
     def _brings(self, part: Pipeline, path: str) -> bool:
         folder = self._writers.folder
-        pairs = list(transfers(part, folder, *_COPYING))
-        if any(MARK in str(target) for _, target in pairs):
+        pairs = transfers(part, folder, *_COPYING)
+        if any(_could_be_any(str(target)) for _, target in pairs):
             return True
-        landed = (target if MARK in source.name else target / source.name for source, target in pairs)
-        return names(part, folder, path) or any(map(Path(folder, path).is_relative_to, landed))
+        landed = (to if _could_be_any(source.name) or "*" in source.name else to / source.name for source, to in pairs)
+        return names(part.mentions, folder, path) or any(map(Path(folder, path).is_relative_to, landed))
+
+
+def _could_be_any(path: str) -> bool:
+    """Whether a part of it was redacted, or was left for the shell to fill in."""
+    return any(sign in path for sign in (MARK, "$", "`"))

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from ..snapshots.file_state import parents
 from .calls import Certainty, WritingCall, WritingSpan
-from .commands import names, place_of, words_in
+from .commands import absolute_paths, names, words_in
 from .timeline import Version
 
 
@@ -51,7 +51,7 @@ class Writers:
         self._any_call = _Times(s for call in calls for s in call.spans if s.certainty is not Certainty.PERHAPS)
         self._edits: dict[str, list[WritingSpan]] = defaultdict(list)
         for call in calls:
-            for place in (place_of(path, folder) for path in call.paths):
+            for place in absolute_paths(call.paths, folder):
                 for spelling in {str(place), os.path.realpath(place)}:
                     self._edits[spelling.casefold()] += call.spans
 

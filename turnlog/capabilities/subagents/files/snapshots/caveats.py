@@ -6,7 +6,7 @@ from pathlib import Path
 
 from turnlog.model.errors import quoted
 
-from ..authorship.commands import names, place_of, words_in
+from ..authorship.commands import absolute_paths, names, words_in
 from ..authorship.steps import Authorship
 from ..authorship.writers import Author, Writers
 from ..git.repository import Head
@@ -62,7 +62,7 @@ def of_unrecorded(snapshot: Snapshot, losses: LostFiles, writers: Writers, edits
     """What was lost where snapshots do not reach. New ignored files are left out, since any build writes many."""
     folder, nested = Path(snapshot.baseline.folder), set(snapshot.repositories)
     spelled = {path for call in writers.calls if call.completed for path in call.paths}
-    places = {Path(os.path.realpath(place_of(path, str(folder)))) for path in spelled}
+    places = {Path(os.path.realpath(path)) for path in absolute_paths(spelled, str(folder))}
     inside = {str(place.relative_to(folder)) for place in places if folder in place.parents}.difference(edits)
     overwritten = {path for path, at in losses.overwritten.items() if writers.could_write(path, at, at)}
     overwritten.update(snapshot.baseline.ignored_among(sorted(inside)) if inside else ())
