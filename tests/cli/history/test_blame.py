@@ -101,6 +101,22 @@ def test_a_path_may_be_from_where_you_stand(home, turnlog, monkeypatch):
     assert "in no workspace" in turnlog("runs", "--path", "../../src").stderr
 
 
+def test_such_a_path_finds_a_run_that_was_imported_before_its_folder_was_a_workspace(home, turnlog, monkeypatch):
+    (folder := home.root / "later").mkdir()
+    write = {"file_path": f"{folder}/hello.txt", "content": "hello"}
+    log = Claude(folder=str(folder)).user("Greet")
+    log.reply({"type": "tool_use", "id": "c1", "name": "Write", "input": write}, "tool_use").result("c1", "Created")
+    log.say("done").write(home.root / "log.jsonl")
+    turnlog("import", "log.jsonl")
+    monkeypatch.chdir(folder)
+    for workspaces in ({}, {"later": {"path": folder}}):
+        home.config["workspaces"] |= workspaces
+        assert len(turnlog.json("runs", "--path", "./hello.txt")["runs"]) == 1
+        assert len(turnlog.json("calls", "--path", "./hello.txt")["toolCalls"]) == 1
+    monkeypatch.chdir(home.shop)
+    assert turnlog.json("runs", "--path", "./hello.txt")["runs"] == []
+
+
 def test_prices_in_the_settings_give_an_estimate(home, turnlog):
     model = start(turnlog, "USAGE 2000000 1000000 100000")["model"]
     home.config["prices"] = {model: {"input": 1, "cached": 0.5, "output": 10}}
