@@ -171,7 +171,7 @@ class Run:
     verdict: Verdict | None = None
     """Absent when nothing was checked."""
     must_pass: bool = False
-    """Whether it is to mend failed checks, so that having no verdict is no success."""
+    """Set on a fix round for failed checks, and on its continuations."""
     structured: bool = False
     """Whether its result is JSON that was validated by the turn's `result_schema`."""
     worktree_of: str | None = None
@@ -198,6 +198,11 @@ class Run:
     @property
     def live(self) -> bool:
         return is_live(self.status)
+
+    @property
+    def fails_checks(self) -> bool:
+        """Of a run that has ended. One that `must_pass` fails them without a verdict too."""
+        return self.verdict is not Verdict.PASSED if self.verdict else self.must_pass
 
     @property
     def agent_call_count(self) -> int:

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from .access import Access
 from .errors import Code, Failure
-from .records import Run, Trigger, Verdict
+from .records import Run, Trigger
 from .states import RunStatus
 
 
@@ -133,8 +133,7 @@ def at_the_front(live: Sequence[Run]) -> list[Run]:
 def dependency_failure(ended: Run) -> Failure | None:
     """Why what waits on this run, which has no continuation, must not start. `None` if it may."""
     if ended.status is RunStatus.COMPLETED:
-        passed = ended.verdict is Verdict.PASSED or not (ended.verdict or ended.must_pass)
-        return None if passed else never_sent(ended.id, "ended with checks that did not pass")
+        return never_sent(ended.id, "ended with checks that did not pass") if ended.fails_checks else None
     if ended.error and ended.error.code is Code.DEPENDENCY_FAILED:
         return ended.error  # it names the first cause
     how = "failed" if ended.status is RunStatus.FAILED else "was stopped"

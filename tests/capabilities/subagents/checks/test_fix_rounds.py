@@ -76,6 +76,8 @@ async def test_a_round_that_was_not_checked_holds_back_what_depends_on_it(home):
         *_, last = await rounds(host, await host.settled(first))
         late = await host.begin("SAY late", dependsOn=first["id"])
         assert [(await host.settled(run))["error"]["code"] for run in (early, late)] == ["dependency_failed"] * 2
+        both = await host.call("get", ids=[last["id"], late["id"]])
+        assert f"The checks of {last['id']} did not pass" in both["next"]
     assert (last["status"], last.get("verdict")) == ("completed", None)
     assert last["receipt"]["fixRoundsStopped"] == "not_checked"
 

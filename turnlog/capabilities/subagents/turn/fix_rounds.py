@@ -66,7 +66,7 @@ def after_faults(end: RunEnd, faults: Sequence[Fault], prepared: Prepared, redac
     if not (turn.fix_rounds and end.status is RunStatus.COMPLETED):
         return end
     # A hand-over to `read`, or new settings, can take the checks away from a round that was to pass them.
-    unmended = end.verdict is not Verdict.PASSED if end.verdict else prepared.run.must_pass
+    unmended = replace(prepared.run, verdict=end.verdict).fails_checks
     if not faults:
         return _stopped(end, FixStop.NOT_CHECKED if unmended else FixStop.PASSED, turn) if turn.fix_round else end
     prompts = [fault.prompt for fault in faults if not fault.hopeless]

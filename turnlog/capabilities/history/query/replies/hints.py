@@ -86,7 +86,7 @@ class Hints:
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)
         ids = {run.id for run in runs}
         continued = next((run for run in runs if run.next_run_id and run.next_run_id not in ids), None)
-        failing = [run.id for run in runs if run.verdict not in (None, Verdict.PASSED) and not run.next_run_id]
+        failing = [run.id for run in runs if run.fails_checks and not (run.live or run.next_run_id)]
         wait = f"Call {self.prefix}get with only the ids still going and waitSeconds {limits.WAIT_SECONDS}."
         read = "a session's id and part diff for its patch" if compared else "one id for its result"
         return joined(
