@@ -10,6 +10,7 @@ from turnlog.model import text
         (text.amount, {None: "", 0: "0", 999: "999", 1000: "1.0k", 999_999: "1.0M", 2e12: "2000.0B"}),
         (text.size, {0: "0 B", 999: "999 B", 1234: "1.2 kB", 999_999: "1.0 MB", 5 * 10**9: "5.0 GB"}),
         (text.money, {None: "", 0: "$0.00", 0.00001: "<$0.0001", 0.042: "$0.0420", 0.09999: "$0.10"}),
+        (lambda items: text.first_few(items, 2), {"ab": "a, b", "abcd": "a, b and 2 more"}),
         (text.money, {1234.5: "$1,234.50"}),
         (lambda part: text.share_of(part, 3000), {None: "", 0: "0%", 1: "<0.1%", 1000: "33.3%", 2999: ">99.9%"}),
     ],

@@ -20,6 +20,8 @@ class Argument(str):
 
 
 OPERATION_ID = Argument("operationId", quote="")
+FORCE_IT = "force it (`force`, `--force`)"
+"""For a job's refusal, which is stored as text, and so must read well on every surface."""
 
 
 class Advice(StrEnum):

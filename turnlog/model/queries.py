@@ -47,6 +47,10 @@ class Excerpt:
     text: str
     whole: bool
 
+    @staticmethod
+    def of(text: str, chars: int) -> "Excerpt":
+        return Excerpt(text[:chars], len(text) <= chars)
+
 
 @dataclass(frozen=True, slots=True)
 class Chunk:

@@ -42,6 +42,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def first_few(items: Sequence[str], most: int, by: str = ", ") -> str:
+    shown = by.join(items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
 def duration(millis: int | None) -> str:
     """With no space in it, so that it is one field of a table in a pipe."""
     if millis is None:

@@ -21,6 +21,7 @@ from turnlog.model.machines import Machine
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Run, Trigger
 from turnlog.model.states import RunStatus
+from turnlog.model.text import first_few
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 from turnlog.storage.open import is_postgres, sqlite_path
@@ -134,9 +135,8 @@ def _database(settings: Settings, store: Store) -> list[Diagnosis]:
 def _damage(store: Store) -> list[Diagnosis]:
     if not (found := store.find_damage()):
         return []
-    more = f", and {len(found) - _NAMED_DAMAGE:,} more" if len(found) > _NAMED_DAMAGE else ""
     fix = "Restore a backup, or delete or prune what is named. The rest of the history can be read meanwhile."
-    return [Diagnosis(Status.FAIL, "history", f"Damaged: {'; '.join(found[:_NAMED_DAMAGE])}{more}.", fix)]
+    return [Diagnosis(Status.FAIL, "history", f"Damaged: {first_few(found, _NAMED_DAMAGE, '; ')}.", fix)]
 
 
 def _privacy(folder: Path) -> Iterator[Diagnosis]:

@@ -139,7 +139,7 @@ def _last(rows: list[Row], count: int) -> list[Row]:
 
 def _excerpt(rows: Rows, subject_id: str, part: Part, chars: int) -> Excerpt | None:
     text = rows.text(subject_id, part)
-    return None if text is None else Excerpt(text[:chars], len(text) <= chars)
+    return None if text is None else Excerpt.of(text, chars)
 
 
 def _call_row(rows: Rows, call: ToolCall, chars: int, snippet: str | None = None) -> CallRow:

@@ -106,7 +106,7 @@ def excerpt(logs: Logs, payload: Payload | None, chars: int) -> Excerpt | None:
     if payload is None:
         return None
     if payload.log is None:
-        return Excerpt(payload.text[:chars], len(payload.text) <= chars)
+        return Excerpt.of(payload.text, chars)
     if chars > search.HEAD_CHARS:
         with suppress(DamagedLogError):
             data = logs.read(payload.log, 0, min(payload.size, 4 * chars))

@@ -49,7 +49,7 @@ def _continuation(ended: Run, ending: Ending | None) -> Continuation | None:
 
 
 def _excerpt(text: str | None, chars: int, stored: Excerpt | None = None) -> Excerpt | None:
-    return stored if text is None else Excerpt(text[:chars], len(text) <= chars)
+    return stored if text is None else Excerpt.of(text, chars)
 
 
 def _call_updates(ending: Ending) -> Iterator[CallUpdate]:

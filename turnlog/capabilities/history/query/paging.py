@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from turnlog.model.queries import CallFilter, CallRow, Key, RunFilter, Window
-from turnlog.model.queries import walk as walk
+from turnlog.model.calls.groups import call_place
+from turnlog.model.queries import CallFilter, CallRow, Key, RunFilter, Window, walk
 from turnlog.model.records import Run
 from turnlog.storage.contract import Store
 
@@ -21,4 +21,4 @@ def walk_calls(rows: Overlay, owner: str, run: Run, chars: int, after: Key | Non
     def fetch(window: Window) -> list[CallRow]:
         return rows.list_calls(owner, CallFilter(run_id=run.id), window, chars=chars) if run.tool_call_count else []
 
-    return walk(fetch, lambda row: (row.call.started_at, row.call.id), after)
+    return walk(fetch, lambda row: call_place(row.call), after)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from turnlog.model.advice import FORCE_IT
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Session, Verdict
@@ -145,7 +146,7 @@ class Verdicts:
             facts = f"The session's latest checks {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
         if force:
             return f"It was forced. {facts}"
-        advice = "Resume the session until they pass, or force it (`force`, `--force`) to go ahead as it is."
+        advice = f"Resume the session until they pass, or {FORCE_IT} to go ahead as it is."
         raise TurnlogError(Code.CONFLICT, f"Nothing was done. {facts} {advice}")
 
     def _stored(self, owner: str, session: Session) -> Checked | None:

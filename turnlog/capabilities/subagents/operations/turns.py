@@ -14,6 +14,7 @@ from turnlog.model.advice import Advice
 from turnlog.model.errors import TurnlogError
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Run, Trigger
+from turnlog.model.text import first_few
 from turnlog.model.turns import Admitted
 from turnlog.model.waiting import waits_out_a_drain
 from turnlog.storage.contract import Store
@@ -119,8 +120,7 @@ def _ended_since(store: Store, rows: Overlay, caller: Caller, new: Run) -> str |
     since = next((run.created_at for run in earlier if run.continues_run_id is None), new.created_at)
     ended = [run for run in reversed(earlier) if since < (run.finished_at or 0) <= new.created_at]
     news = [_named(run) for run in ended if not _was_in_its_reply(store, caller, run)]
-    more = f", and {len(news) - _NEWS_NAMED} more" if len(news) > _NEWS_NAMED else ""
-    return f"Ended since your last request: {', '.join(news[:_NEWS_NAMED])}{more}." if news else None
+    return f"Ended since your last request: {first_few(news, _NEWS_NAMED)}." if news else None
 
 
 def _was_in_its_reply(store: Store, caller: Caller, run: Run) -> bool:

@@ -5,12 +5,12 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from turnlog.model import limits
-from turnlog.model.queries import CallFilter, CallRow
+from turnlog.model.queries import CallFilter, CallRow, walk
 from turnlog.model.records import Part, Run, ToolKind
 from turnlog.model.states import CallStatus
 
 from ..overlay import Overlay
-from ..paging import walk, walk_calls
+from ..paging import walk_calls
 from .calls import command_in, edits_in_call
 from .lines import FileEdit, lines_of, plain
 from .writes import BeforeCall

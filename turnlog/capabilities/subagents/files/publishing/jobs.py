@@ -7,6 +7,7 @@ from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.catalog.config import Workspace
+from turnlog.model.advice import FORCE_IT
 from turnlog.model.errors import Code, Failure, TurnlogError
 from turnlog.model.machines import without_machine
 from turnlog.model.records import Session, SessionOutcome
@@ -208,7 +209,7 @@ class _Job:
             return hooks.folder
         facts = f"git's hooks were changed during the session ({named(changed)})."
         if not self._job.force:
-            advice = "turnlog never runs such a hook. Restore them, or force it (`force`, `--force`) to skip all hooks."
+            advice = f"turnlog never runs such a hook. Restore them, or {FORCE_IT} to skip all hooks."
             raise TurnlogError(Code.CONFLICT, f"Nothing was done: {facts} {advice}")
         self._attempt.note(f"No hook was run, since {facts}")
         return None

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from turnlog.model.advice import FORCE_IT
 from turnlog.model.errors import Code, TurnlogError
+from turnlog.model.text import first_few
 from turnlog.storage import crashpoints
 
 from ..git.remotes import Remote, login_fix
@@ -90,10 +92,9 @@ class Push:
         if not found:
             return
         places = [f"{'not yet committed' if commit == draft else commit[:12]}: {where}" for commit, where in found]
-        more = f"; and {len(places) - _NAMED_SECRETS} more" if len(places) > _NAMED_SECRETS else ""
-        facts = f"There is a secret in what the remote lacks ({'; '.join(places[:_NAMED_SECRETS])}{more})."
+        facts = f"There is a secret in what the remote lacks ({first_few(places, _NAMED_SECRETS, '; ')})."
         if not self._attempt.job.force:
-            advice = "Take it out, of every commit that has it, or force it (`force`, `--force`) if it is no secret."
+            advice = f"Take it out, of every commit that has it, or {FORCE_IT} if it is no secret."
             raise TurnlogError(Code.CONFLICT, f"Nothing was pushed. {facts} {advice}")
         if any(commit != draft for commit, _ in found):
             self._attempt.note(f"It was forced. {facts}")

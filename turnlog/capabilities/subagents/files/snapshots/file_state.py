@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from turnlog.model.errors import quoted
+from turnlog.model.text import first_few
 
 _NAMED = 10
 
@@ -76,5 +77,4 @@ def readable(path: str) -> str:
 
 def named(paths: Collection[str]) -> str:
     """The first few paths, quoted for a message."""
-    names = ", ".join(quoted(readable(path), 200) for path in sorted(paths)[:_NAMED])
-    return names if len(paths) <= _NAMED else f"{names} and {len(paths) - _NAMED} more"
+    return first_few([quoted(readable(path), 200) for path in sorted(paths)], _NAMED)

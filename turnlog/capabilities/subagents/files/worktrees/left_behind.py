@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from turnlog.model.text import first_few
+
 from ..git.runner import Git, fields
 from ..snapshots.file_state import named
 from .work import Work
@@ -31,9 +33,8 @@ class LeftBehind:
         if self.repositories:
             yield f"commits or changes inside submodules or nested repositories ({named(self.repositories)})"
         if self.commits:
-            names = ", ".join(commit[:12] for commit in self.commits[:_NAMED_COMMITS])
-            more = f" and {len(self.commits) - _NAMED_COMMITS} more" if len(self.commits) > _NAMED_COMMITS else ""
-            yield f"commits on the branch {self.branch} or in its worktree that nothing else holds ({names}{more})"
+            names = first_few([commit[:12] for commit in self.commits], _NAMED_COMMITS)
+            yield f"commits on the branch {self.branch} or in its worktree that nothing else holds ({names})"
 
 
 def left_behind(work: Work) -> LeftBehind:
