@@ -1,4 +1,4 @@
-"""The states of runs, tool calls, interactions and operations, their transitions, and the kinds of tool call."""
+"""The states of runs, tool calls, interactions and journal entries, their transitions, and the kinds of tool call."""
 
 from collections.abc import Mapping, Set
 from enum import StrEnum
@@ -39,6 +39,8 @@ class InteractionStatus(StrEnum):
 
 
 class OperationStatus(StrEnum):
+    """The state of a journal entry."""
+
     OPEN = "open"
     COMMITTED = "committed"
     FAILED = "failed"

@@ -16,17 +16,17 @@ async def test_no_read_touches_the_store_on_the_event_loop(store, ask, monkeypat
     assert len(threads) == 2 and threading.get_ident() not in threads
 
 
-async def test_a_signal_is_remembered_and_wakes_only_its_own_watchers(store):
+async def test_a_signal_is_remembered_and_wakes_only_its_own_subscribers(store):
     signals, mine, other = Signals(store), open_run(store), open_run(store)
-    with signals.watch(mine.id) as watch, signals.watch() as everything:
+    with signals.subscribe(mine.id) as changes, signals.subscribe() as everything:
         await anyio.to_thread.run_sync(finish, store, mine.id)
         assert await everything.wait(30)
-        assert await watch.wait(30)
+        assert await changes.wait(30)
     signals.close()
-    with signals.watch("run_quiet") as watch:
+    with signals.subscribe("run_quiet") as changes:
         signals.send(other.id)
-        assert not await watch.wait(0.02)
+        assert not await changes.wait(0.02)
         threading.Thread(target=signals.send, args=(EVERYTHING,)).start()
-        assert await watch.wait(30)
+        assert await changes.wait(30)
     signals.close()
-    assert not signals._watches
+    assert not signals._subscriptions

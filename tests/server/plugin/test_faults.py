@@ -16,7 +16,7 @@ from tests.support.stores import run_ids
 from turnlog.capabilities.history import embedded
 from turnlog.capabilities.history.record import writer
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage import opening
+from turnlog.storage import background
 from turnlog.storage.open import open_store
 
 
@@ -102,8 +102,8 @@ async def test_a_server_starts_without_its_store_and_its_calls_wait_until_that_i
             raise TurnlogError(Code.STORAGE_UNAVAILABLE, "db.internal refused.")
         return store
 
-    monkeypatch.setattr(opening, "open_store", open_store)
-    monkeypatch.setattr(opening, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(background, "open_store", open_store)
+    monkeypatch.setattr(background, "RETRY_SECONDS", 0.02)
     server, history = host("postgresql://db/shop")
     async with Client(server) as client:
         await echoes(client, 2)
@@ -117,9 +117,9 @@ async def test_a_server_starts_without_its_store_and_its_calls_wait_until_that_i
 
 async def test_a_store_that_hangs_on_opening_holds_up_neither_the_start_nor_a_tool(monkeypatch):
     answers = threading.Event()
-    monkeypatch.setattr(opening, "open_store", lambda url: answers.wait() and FaultyStore())
-    monkeypatch.setattr(opening, "FIRST_ATTEMPT_SECONDS", 3600)
-    monkeypatch.setattr(opening, "HEAD_START_SECONDS", 0.01)
+    monkeypatch.setattr(background, "open_store", lambda url: answers.wait() and FaultyStore())
+    monkeypatch.setattr(background, "FIRST_ATTEMPT_SECONDS", 3600)
+    monkeypatch.setattr(background, "HEAD_START_SECONDS", 0.01)
     async with Client(host("postgresql://db/shop")[0]) as client:
         await echoes(client, 2)
         answers.set()
@@ -129,7 +129,7 @@ async def test_a_store_that_hangs_on_opening_holds_up_neither_the_start_nor_a_to
 async def test_a_call_just_before_shutdown_is_stored_though_the_store_was_still_opening(
     any_host, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(opening, "HEAD_START_SECONDS", 0)
+    monkeypatch.setattr(background, "HEAD_START_SECONDS", 0)
     for _ in range(2):
         async with connected(any_host(f"sqlite:///{tmp_path}/history.db")[0]) as client:
             await echoes(client, 1)
@@ -160,7 +160,7 @@ async def test_no_thread_outlives_the_server(any_host, tmp_path):
 
 
 async def test_replicas_share_postgresql_and_outlive_its_outage(monkeypatch):
-    monkeypatch.setattr(opening, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(background, "RETRY_SECONDS", 0.05)
     with postgres.Server() as database, database.database() as url:
         (early, early_history), (late, late_history) = host(url), host(url)
         async with Client(early) as first:

@@ -51,7 +51,7 @@ class _RunSink(Sink):
         self._owner = owner
         self._recorder = recorder
 
-    def admits(self) -> bool:
+    def has_room(self) -> bool:
         return self._history.has_room()
 
     def feed(self, *events: Event, **facts: Any) -> None:

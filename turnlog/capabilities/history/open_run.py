@@ -43,7 +43,7 @@ class Sink:
     redactor = Redactor()
     clock: Clock = staticmethod(wall_clock)
 
-    def admits(self) -> bool:
+    def has_room(self) -> bool:
         """Whether something new may begin."""
         return False
 
@@ -181,7 +181,7 @@ class OpenRun:
 
     def _begin(self, event: Event) -> Sink:
         """Record the start of a call or a request, and give the sink for its later events."""
-        if not self._sink.admits():
+        if not self._sink.has_room():
             return _NOWHERE
         self._sink.feed(event)
         return self._sink

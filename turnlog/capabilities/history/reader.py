@@ -60,24 +60,24 @@ class Reader:
         head: OperationReply,
         note: str | None = None,
     ) -> OperationReply:
-        look = partial(self.queries.try_show_turn, caller, run_id, max_chars, head, note)
-        return await self._await(look, wait_seconds)
+        read = partial(self.queries.try_show_turn, caller, run_id, max_chars, head, note)
+        return await self._await(read, wait_seconds)
 
-    async def _await(self, look: Callable[[bool], Reply | NotYet], seconds: float) -> Reply:
+    async def _await(self, read: Callable[[bool], Reply | NotYet], seconds: float) -> Reply:
         began, report_at = anyio.current_time(), 0.0
-        reply = await anyio.to_thread.run_sync(look, seconds > 0, limiter=self._threads)
+        reply = await anyio.to_thread.run_sync(read, seconds > 0, limiter=self._threads)
         while isinstance(reply, NotYet):
             run_ids = reply.run_ids
-            with self._signals.watch(*run_ids) as watch:
+            with self._signals.subscribe(*run_ids) as changes:
                 while True:
-                    # Each look comes after the watch began, so no change can fall between the two.
+                    # Each read comes after the subscription began, so no change can fall between the two.
                     may_wait = anyio.current_time() - began < seconds and not self._signals.waits_ended
-                    reply = await anyio.to_thread.run_sync(look, may_wait, limiter=self._threads)
+                    reply = await anyio.to_thread.run_sync(read, may_wait, limiter=self._threads)
                     if not isinstance(reply, NotYet) or reply.run_ids != run_ids:
                         break
                     waited = anyio.current_time() - began
                     if waited >= report_at and (report := on_progress.get()):
                         report_at = waited + _PROGRESS_SECONDS
                         await report(round(waited, 3), seconds, reply.progress)
-                    await watch.wait(min(SLOW_POLL_SECONDS, seconds - waited))
+                    await changes.wait(min(SLOW_POLL_SECONDS, seconds - waited))
         return reply

@@ -44,12 +44,12 @@ def blame(place: str, workspace: str | None, as_json: bool) -> None:
         path = str(from_here(path))
     with opened_history() as history:
         if numbered:
-            _one_line(history, workspace, path, int(numbered[2]), as_json)
+            _blame_line(history, workspace, path, int(numbered[2]), as_json)
         else:
             _whole_file(history, workspace, path, as_json)
 
 
-def _one_line(history: "CommandHistory", workspace: str | None, path: str, line: int, as_json: bool) -> None:
+def _blame_line(history: "CommandHistory", workspace: str | None, path: str, line: int, as_json: bool) -> None:
     reply = history.list_runs(workspace=workspace, path=path, line=line)
     if as_json:
         print_json(reply)

@@ -135,7 +135,7 @@ class Filters:
         return FilterControl(name, value, example=_EXAMPLES.get(name, ""))
 
     def _choice(self, name: str, options: dict[str, str]) -> FilterControl:
-        """What is applied is always among its options."""
+        """A drop-down whose options always include the current value."""
         value = self.given.get(name, "")
         return FilterControl(name, value, options | {value: options.get(value, value)})
 

@@ -20,7 +20,7 @@ from turnlog.capabilities.history.record.writer import Losses
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep.retention import Retention
 from turnlog.model.errors import Code, TurnlogError
-from turnlog.storage import opening
+from turnlog.storage import background
 from turnlog.storage.contract import Store
 from turnlog.storage.open import MEMORY, check_url, open_store
 
@@ -60,7 +60,7 @@ class Service:
     def reader(self) -> Reader:
         if opened := self.opened:
             return opened.reader
-        raise TurnlogError(Code.STORAGE_UNAVAILABLE, opening.NOT_OPEN)
+        raise TurnlogError(Code.STORAGE_UNAVAILABLE, background.NOT_OPEN)
 
     @asynccontextmanager
     async def lifespan(self) -> AsyncIterator[None]:
@@ -90,7 +90,7 @@ class Service:
 
     def _build(self) -> Opened:
         database = self._database
-        store = cast("Store", opening.OpeningStore(database)) if isinstance(database, str) else database
+        store = cast("Store", background.BackgroundStore(database)) if isinstance(database, str) else database
         paused = PausedCalls[HostCall]()
         try:
             history = BestEffortHistory(
@@ -114,5 +114,5 @@ class Service:
 
 
 def _await_opening(store: object) -> None:
-    if isinstance(store, opening.OpeningStore):
+    if isinstance(store, background.BackgroundStore):
         store.wait()

@@ -11,9 +11,9 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.store_views import OneServer
 from turnlog.capabilities.history.redaction.patterns import secrets_given
 from turnlog.capabilities.history.upkeep.retention import Retention
+from turnlog.storage.background import BackgroundStore
 from turnlog.storage.contract import Store
 from turnlog.storage.open import check_url, url_of
-from turnlog.storage.opening import OpeningStore
 
 from ..settings import load_settings
 from .delegation import retention_of
@@ -38,7 +38,7 @@ class RecordedHistory:
         if own:
             with using_state(settings) as folder:
                 retention, state = retention_of(settings), folder.root
-        self._opening = OpeningStore(url)
+        self._opening = BackgroundStore(url)
         store = cast(Store, self._opening)
         self.history = BestEffortHistory(
             store,

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.approvals.policy import Policy, refusal_to_show
-from turnlog.capabilities.subagents.approvals.shell import commands_of
+from turnlog.capabilities.subagents.approvals.shell import parse_strictly
 from turnlog.model import limits
 from turnlog.model.access import Access
 from turnlog.model.records import Ask, AskKind, ToolKind
@@ -74,7 +74,7 @@ def test_only_a_last_star_spans_words():
 
 @given(st.text(alphabet="ab '\"\\;$`#\n\t(){}=-", max_size=12))
 def test_a_shell_splits_a_simple_command_as_we_do(tail):
-    if len(commands := commands_of(f"printf '%s\\0' x {tail}")) == 1:
+    if len(commands := parse_strictly(f"printf '%s\\0' x {tail}")) == 1:
         printed = subprocess.run(["bash", "-c", f"printf '%s\\0' x {tail}"], capture_output=True, text=True, check=True)
         assert printed.stdout.split("\0")[:-1] == commands[0].words[2:]
 
@@ -86,7 +86,7 @@ _PIECES = [*"ab2 '\"\\$*~=-#\n", "; p ", "&& p ", "\np ", "&", "'; '", " 2>&1", 
 @given(st.lists(st.sampled_from(_PIECES), max_size=8))
 def test_a_shell_runs_the_literal_commands_and_no_others(pieces):
     line = "p " + "".join(pieces)
-    if (commands := commands_of(line)) and all(each.is_literal and each.words[0] == "p" for each in commands):
+    if (commands := parse_strictly(line)) and all(each.is_literal and each.words[0] == "p" for each in commands):
         script = f"p() {{ printf '%s\\0' p \"$@\"; }}; {line}"
         printed = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
         assert printed.stdout.split("\0")[:-1] == [word for each in commands for word in each.words]

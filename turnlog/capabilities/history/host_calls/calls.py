@@ -96,7 +96,7 @@ class HostCall:
         self._sink.feed(server=self._sink.redactor.label(name))
 
     def log(self, stderr: str) -> None:
-        if self._sink.admits():
+        if self._sink.has_room():
             self._sink.feed(Logged(stderr, stderr=True))
 
     def returned(self, result: Fields) -> None:

@@ -36,7 +36,7 @@ def whole_id(sources: Sources, caller: Caller, typed: str) -> str:
         each for each in sources.store.find_ids(caller.owner, digits, COUNTED_ROWS, (prefix,)) if each.endswith(digits)
     ]
     if Scope.HISTORY_READ not in caller.scopes:
-        ids = [each for each in ids if _place_of(sources, caller, each)]
+        ids = [each for each in ids if _calls_of(sources, caller, each)]
     if len(ids) > 1:
         raise ambiguous(typed, ids)
     return ids[0] if ids else typed
@@ -53,13 +53,13 @@ def with_id_as_filter(sources: Sources, caller: Caller, where: Where) -> Where:
     """The first id in `query` that names something becomes a filter. All else stays a word."""
     words = (where.query or "").split()
     for word in [each for each in words if _ID.fullmatch(each.lower())][:_MOST_IN_A_QUERY]:
-        place = _place_of(sources, caller, whole_id(sources, caller, word))
+        place = _calls_of(sources, caller, whole_id(sources, caller, word))
         if place and (narrowed := _narrowed(where, place)):
             return replace(narrowed, query=" ".join(each for each in words if each != word) or None)
     return where
 
 
-def _place_of(sources: Sources, caller: Caller, whole: str) -> CallFilter | None:
+def _calls_of(sources: Sources, caller: Caller, whole: str) -> CallFilter | None:
     """The calls that belong to what has this id. `None` if nothing has, as far as the caller may know."""
     try:
         if whole.startswith(Prefix.SESSION):

@@ -43,7 +43,7 @@ def _laid_over(run: Run, ending: Ending | None) -> Run:
 
 
 def _continuation(ended: Run, ending: Ending | None) -> Continuation | None:
-    """What the ending adds to the session, given its run as it will be."""
+    """The continuation in an unstored end, if the ended run will point to it."""
     end = ending.updates[-1].end if ending else None
     return end.continuation if end and ended.next_run_id else None
 

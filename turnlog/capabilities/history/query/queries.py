@@ -89,7 +89,7 @@ class Queries:
         return reply
 
     def try_get(self, caller: Caller, arguments: GetArguments, may_wait: bool) -> GetReply | NotYet:
-        """One look at what `get` asks for, for a caller that does its own waiting."""
+        """One attempt at `get`, for a caller that does its own waiting."""
         sources = self._current()
         arguments = ids.with_whole_ids(sources, caller, arguments)
         if arguments.part:
@@ -149,7 +149,7 @@ class Queries:
         recent: bool = False,
         outline: bool = False,
     ) -> diff_pages.DiffPage | None:
-        """With `recent`, a look at a worktree of a few seconds ago will do. `outline` reads the whole patch."""
+        """With `recent`, a worktree's diff of a few seconds ago will do. `outline` reads the whole patch."""
         sources = self._for(caller, "read history")
         return diff_pages.diff_page(sources, self._diffs, caller, subject_id, start, path, diff_id, recent, outline)
 

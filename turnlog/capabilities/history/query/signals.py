@@ -30,7 +30,7 @@ class AsyncSubscription:
             self._call_soon(lambda: self._event.set())
 
     async def wait(self, timeout: float = SLOW_POLL_SECONDS) -> bool:
-        """False if the time ran out. Delivery is not certain, so look again even then."""
+        """False if the time ran out. Delivery is not certain, so read again even then."""
         with anyio.move_on_after(timeout):
             await self._event.wait()
             self._event = anyio.Event()
@@ -42,46 +42,46 @@ class Signals:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._watches: dict[str, set[AsyncSubscription]] = {}
+        self._subscriptions: dict[str, set[AsyncSubscription]] = {}
         self._unsubscribe: Callable[[], None] | None = None
         self.waits_ended = False
 
     @contextmanager
-    def watch(self, *topics: str) -> Iterator[AsyncSubscription]:
+    def subscribe(self, *topics: str) -> Iterator[AsyncSubscription]:
         """Signals for these topics, or for all with none given. Enter it before the read that it guards."""
         if self._unsubscribe is None:
             self._unsubscribe = self._store.subscribe(self.send)
-        watch = AsyncSubscription()
+        subscription = AsyncSubscription()
         keys = set(topics) or {EVERYTHING}
         with self._lock:
             for topic in keys:
-                self._watches.setdefault(topic, set()).add(watch)
+                self._subscriptions.setdefault(topic, set()).add(subscription)
         try:
-            yield watch
+            yield subscription
         finally:
             with self._lock:
                 for topic in keys:
-                    self._watches[topic].remove(watch)
-                    if not self._watches[topic]:
-                        del self._watches[topic]
+                    self._subscriptions[topic].remove(subscription)
+                    if not self._subscriptions[topic]:
+                        del self._subscriptions[topic]
 
-    async def until(self, look: Callable[[], Found], topics: list[str], seconds: float) -> Found:
-        """Call `look` on a thread after each change, until it finds something or the time is up."""
+    async def until(self, read: Callable[[], Found], topics: list[str], seconds: float) -> Found:
+        """Call `read` on a thread after each change, until it finds something or the time is up."""
         deadline = anyio.current_time() + seconds
-        with self.watch(*topics) as watch:
+        with self.subscribe(*topics) as subscription:
             while True:
                 last = self.waits_ended or anyio.current_time() >= deadline
-                if (found := await anyio.to_thread.run_sync(look)) or last:
+                if (found := await anyio.to_thread.run_sync(read)) or last:
                     return found
-                await watch.wait(min(deadline - anyio.current_time(), SLOW_POLL_SECONDS))
+                await subscription.wait(min(deadline - anyio.current_time(), SLOW_POLL_SECONDS))
 
     def send(self, topic: str) -> None:
-        """Wake this process's watchers of a topic. From any thread."""
+        """Wake this process's subscribers of a topic. From any thread."""
         with self._lock:
-            topics = list(self._watches) if topic == EVERYTHING else (topic, EVERYTHING)
-            watches = {watch for key in topics for watch in self._watches.get(key, ())}
-        for watch in watches:
-            watch.signal()
+            topics = list(self._subscriptions) if topic == EVERYTHING else (topic, EVERYTHING)
+            subscriptions = {subscription for key in topics for subscription in self._subscriptions.get(key, ())}
+        for subscription in subscriptions:
+            subscription.signal()
 
     def end_waits(self) -> None:
         """Make every waiting request reply at once with what there is, because this process is stopping."""

@@ -43,7 +43,7 @@ class Judgement:
 
 def check_size(schema: Json) -> None:
     """Refuse a schema that is too long or too deep. Call it before anything else walks the schema."""
-    if _deeper_than(SCHEMA_DEPTH, schema) or len(_one_line(schema)) > SCHEMA_CHARS:
+    if _deeper_than(SCHEMA_DEPTH, schema) or len(_compact_json(schema)) > SCHEMA_CHARS:
         most = f" may have at most {SCHEMA_CHARS:,} characters, and be nested {SCHEMA_DEPTH} deep."
         raise TurnlogError(Code.LIMIT_EXCEEDED, "", _NAME, most)
 
@@ -64,7 +64,7 @@ def instruction(schema: Json) -> str:
     return (
         "A program will read your answer. When the task is done, answer with one JSON value that fits this JSON "
         "Schema: through the StructuredOutput tool if you have one, and else as your whole last message.\n"
-        + _one_line(schema)
+        + _compact_json(schema)
     )
 
 
@@ -94,7 +94,7 @@ def _json_in(answer: str) -> tuple[str, object]:
     return answer.strip(), from_json(answer.encode(errors="replace"), allow_inf_nan=False)
 
 
-def _one_line(schema: Json) -> str:
+def _compact_json(schema: Json) -> str:
     return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
 
 

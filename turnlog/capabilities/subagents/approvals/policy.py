@@ -16,7 +16,7 @@ from turnlog.model.records import FILE_KINDS, PATTERN_GRANT, Ask, AskKind, ToolK
 from ..providers.base import AskResponse
 from ..providers.registry import PROVIDERS
 from .patterns import Wildcards
-from .shell import SimpleCommand, commands_of, first_cd
+from .shell import SimpleCommand, first_cd, parse_strictly
 
 _PROTECTED = (".git", ".turnlog")
 _LONGEST_LINE = 20_000
@@ -101,7 +101,7 @@ class Policy:
         """Whether each of its commands is allowed or only reads, and all that follows a pipe only reads."""
         if len(line) > _LONGEST_LINE or self._below(self.folder, folder or "") is None:
             return False
-        moved, commands = first_cd(commands_of(line))
+        moved, commands = first_cd(parse_strictly(line))
         here = self.folder / (folder or "")
         if moved is not None:
             if not self._can_enter(here, moved):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .patterns import Wildcards
-from .shell import SimpleCommand, commands_of, first_cd
+from .shell import SimpleCommand, first_cd, parse_strictly
 
 _PLAIN_WORD = re.compile(r"[\w./:@+][\w./:@+-]*|-m")
 _TAKES_A_COMMAND = re.compile(
@@ -24,7 +24,7 @@ _NEVER_OFFERED = frozenset({"rm", "sudo", "doas", "env", "xargs", "eval", "timeo
 
 def covers_line(pattern: str, line: str, folder: str) -> bool:
     """Whether it covers each of the line's commands that does more than read, and so would have allowed it."""
-    moved, commands = first_cd(commands_of(line))
+    moved, commands = first_cd(parse_strictly(line))
     wildcards = Wildcards(Path(folder), Path(folder, moved or ""))
     return bool(commands) and all(
         command.follows != "|" and wildcards.covers(pattern, command.words) for command in _acting(commands)
@@ -33,7 +33,7 @@ def covers_line(pattern: str, line: str, folder: str) -> bool:
 
 def obvious_pattern(line: str, folder: str) -> str | None:
     """The program, with its subcommand or script, and any arguments. `None` unless that covers the line."""
-    commands = first_cd(commands_of(line))[1]
+    commands = first_cd(parse_strictly(line))[1]
     kept = []
     for word in _acting(commands)[0].words if commands else ():
         name = Path(word).name

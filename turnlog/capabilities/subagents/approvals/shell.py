@@ -70,7 +70,7 @@ class SimpleCommand:
         return any(word in ("cd", "chdir", "pushd", "popd") for word in self.words[:2])  # as in `builtin cd`
 
 
-def commands_of(line: str) -> list[SimpleCommand]:
+def parse_strictly(line: str) -> list[SimpleCommand]:
     """Empty if it has a substitution, a variable, an escape, a group, a job or any redirect but `2>&1`."""
     parts: list[tuple[str, list[str]]] = [("", [])]
     for token in _TOKEN.finditer(line.strip(" \t\n")):

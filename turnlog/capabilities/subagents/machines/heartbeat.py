@@ -48,9 +48,9 @@ class Heartbeat:
 
     async def _announce_limits(self) -> None:
         """At once, or another machine would advise a provider that has just failed here."""
-        with self._signals.watch(LIMITS_CHANGED) as watch:
+        with self._signals.subscribe(LIMITS_CHANGED) as changes:
             while True:
-                await watch.wait(math.inf)
+                await changes.wait(math.inf)
                 await _attempt(self.announce)
 
     def sign_off(self) -> None:

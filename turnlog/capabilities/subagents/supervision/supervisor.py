@@ -154,13 +154,13 @@ class Supervisor:
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         try:
             async with anyio.create_task_group() as self._tasks:
-                with self._signals.watch(self._machine_id) as watch:
+                with self._signals.subscribe(self._machine_id) as changes:
                     task_status.started()
                     while True:
                         pause = await self._round()
                         self._round_done.set()
                         self._round_done = anyio.Event()
-                        await watch.wait(pause)
+                        await changes.wait(pause)
         finally:
             self._gone = True
             self._round_done.set()

@@ -406,6 +406,6 @@ async def _end_children(store: Store, publisher: Publisher, signals: Signals, ru
                 store.request_stop(LOCAL_OWNER, child.id)
         return bool(children) and not publisher.behind
 
-    with signals.watch(run.machine_id or "") as watch, anyio.move_on_after(_STOP_SECONDS):
+    with signals.subscribe(run.machine_id or "") as changes, anyio.move_on_after(_STOP_SECONDS):
         while await briefly(stop_them):
-            await watch.wait()
+            await changes.wait()

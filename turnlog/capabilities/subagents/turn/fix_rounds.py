@@ -100,7 +100,7 @@ def answer_faults(judged: Judgement | None, end: RunEnd, turn: Turn) -> list[Fau
         return []
     if judged.undecided:
         return [Fault("", FixStop.CHECK_ERROR)]
-    if turn.rejected_answer == _digest(end):
+    if turn.rejected_answer == _answer_hash(end):
         return [Fault("", FixStop.NO_CHANGE)]
     problems = as_data("\n".join(judged.problems))
     return [Fault(f"Your answer does not fit the JSON Schema:\n{problems}\nAnswer again. Do not redo the work.")]
@@ -117,11 +117,11 @@ def with_judgement(end: RunEnd, judged: Judgement | None) -> RunEnd:
     wrong = "could not be validated by" if judged.undecided else "does not fit"
     message = f"The answer {wrong} `resultSchema`: {'; '.join(judged.problems[:_SHOWN_PROBLEMS])}. Its text is kept."
     if following := end.continuation:
-        following = replace(following, turn=replace(following.turn, rejected_answer=_digest(end)))
+        following = replace(following, turn=replace(following.turn, rejected_answer=_answer_hash(end)))
     else:
         message += " Resume with a schema to ask again."
     return replace(end, status=RunStatus.FAILED, error=Failure(Code.PROVIDER_ERROR, message), continuation=following)
 
 
-def _digest(end: RunEnd) -> str:
+def _answer_hash(end: RunEnd) -> str:
     return sha256((end.result or "").encode()).hexdigest()

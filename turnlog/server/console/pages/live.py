@@ -26,12 +26,12 @@ async def events(request: ConsoleRequest) -> Response:
 async def _changes(request: ConsoleRequest) -> AsyncIterator[str]:
     """An event for each change of the run that `run` names, or of any. It ends at a logout or a shutdown."""
     web, run_id = request.web, request.query("run")
-    with web.runtime.signals.watch(*([run_id] if run_id else [])) as watch:
+    with web.runtime.signals.subscribe(*([run_id] if run_id else [])) as changes:
         while not web.stopping.is_set() and await _logged_in(request):
             yield "data: changed\n\n"
             await anyio.sleep(_GAP_SECONDS)
             for _ in range(BEAT_SECONDS // _LOOK_SECONDS):
-                if web.stopping.is_set() or await watch.wait(_LOOK_SECONDS):
+                if web.stopping.is_set() or await changes.wait(_LOOK_SECONDS):
                     break
 
 

@@ -171,7 +171,7 @@ def _calls_holding(owner: str, ids: dict[int, str], term: Term) -> Selection:
 def select_calls(
     tx: Transaction, owner: str, where: CallFilter, query: Query | None, window: Window | None = None
 ) -> Selection | None:
-    """With a `window`, it may leave out calls that cannot be in that."""
+    """The calls that match. With a `window`, those that cannot be on that page may be left out."""
     values = _wanted(where)
     if where.run_id:  # a call's row has its run's key, not its id
         del values["run_id"]

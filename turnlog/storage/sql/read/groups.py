@@ -118,7 +118,7 @@ def _midnight(day: date, zone: tzinfo) -> int:
 
 
 def numbers(listed: str | None) -> list[int]:
-    """Those that the database has `joined`."""
+    """Parse the comma-separated integers that `joined` gives."""
     found: list[int] = from_json(f"[{listed or ''}]")
     return found
 

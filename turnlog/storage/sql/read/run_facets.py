@@ -17,7 +17,7 @@ _figure = call_figures.c
 
 
 def keys_near(tx: Transaction, selection: Selection, lead: str, window: Window) -> list[int]:
-    """Those of the window's calls and some more, from the index of the facet `lead`.
+    """The keys of the window's calls, and perhaps a few more, from the index of the facet `lead`.
 
     Figures have no id, so each millisecond is taken whole.
     """

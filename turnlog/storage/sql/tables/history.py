@@ -255,7 +255,7 @@ class BackfillTable(Row, table=True):
 
     name: str = Field(primary_key=True)
     next_key: int
-    """That of the run with which it goes on."""
+    """The key of the next run to process."""
 
 
 class ChunkTable(Row, table=True):

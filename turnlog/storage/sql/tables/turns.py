@@ -7,7 +7,7 @@ from .base import Row, table_of
 from .history import partial
 
 
-class OperationTable(Row, table=True):
+class JournalTable(Row, table=True):
     __tablename__ = "turnlog_operations"
     __table_args__ = (
         Index("uq_turnlog_operations_key", "owner", "key", unique=True, **partial('"key" IS NOT NULL')),
@@ -78,7 +78,7 @@ class MachineTable(Row, table=True):
     record: str
 
 
-operations = table_of(OperationTable)
+operations = table_of(JournalTable)
 blobs = table_of(BlobTable)
 attachments = table_of(AttachmentTable)
 jobs = table_of(JobTable)

@@ -80,7 +80,7 @@ class Hints:
         return f"It has been silent for {quiet // MINUTE} minutes{way_out}."
 
     def runs(self, runs: Sequence[Run], now: int, compared: bool = False) -> str | None:
-        """With `compared`, some stand for their sessions."""
+        """The hint for `get` with several ids. `compared` says that some of the ids were sessions'."""
         waiting = next((run for run in runs if run.status is RunStatus.WAITING), None)
         going = [run for run in runs if run.live and run.status is not RunStatus.WAITING]
         silent = next((f"{run.id}: {hint}" for run in going if (hint := self.silence(run, now))), None)

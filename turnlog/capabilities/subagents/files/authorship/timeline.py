@@ -65,7 +65,7 @@ class _TimelineEntry(NamedTuple):
     versions: list[Version]
 
 
-class Clock:
+class FileClock:
     """The wall clock, by which files are stamped, except that it never runs backwards."""
 
     def __init__(self, last: int, lost: int = 0) -> None:
@@ -86,7 +86,7 @@ class Clock:
 class Look:
     """Dates the changes that one look at the folder has found."""
 
-    def __init__(self, folder: str, since: int, clock: Clock) -> None:
+    def __init__(self, folder: str, since: int, clock: FileClock) -> None:
         self._disk = Disk(Path(folder))
         self._since, self._until, self._lost = since, clock.now().exact, clock.lost
         self._folders: dict[str, int] = {}
@@ -126,7 +126,7 @@ class Timeline:
 
     def __init__(self, directory: Path, snapshot: Snapshot, redactor: Redactor, *, read_only: bool) -> None:
         self.calls = Calls(redactor, read_only=read_only)
-        self.clock = Clock(snapshot.seen.at)
+        self.clock = FileClock(snapshot.seen.at)
         self.looked_at = snapshot.seen.at
         """When the last look began."""
         self.repository = snapshot.baseline.repository
@@ -194,7 +194,7 @@ class Evidence:
 
     calls: list[WritingCall]
     looked_at: int
-    clock: Clock
+    clock: FileClock
     ended: bool = False
     """False if its process was killed."""
     versions: list[Version] = field(default_factory=list)
@@ -212,12 +212,12 @@ class Evidence:
         calls = [call.until(last.at) if ended else _cut_off(call, last.at) for call in known.values() if call.spans]
         if last.phase is Phase.WORKING:  # it may have gone on to calls that nobody heard of
             calls.append(WritingCall(0, (WritingSpan(Certainty.PERHAPS, last.at),)))
-        return Evidence(calls, last.looked_at, Clock(last.at, last.lost), ended, versions)
+        return Evidence(calls, last.looked_at, FileClock(last.at, last.lost), ended, versions)
 
     @staticmethod
     def none(began: int) -> "Evidence":
         """For a run that turnlog 0.1.0 began, which kept no timeline: all of it counts as one call."""
-        return Evidence([WritingCall(0, (WritingSpan(Certainty.RUNNING, 0),))], began, Clock(began))
+        return Evidence([WritingCall(0, (WritingSpan(Certainty.RUNNING, 0),))], began, FileClock(began))
 
 
 def _cut_off(call: WritingCall, at: int) -> WritingCall:

@@ -87,7 +87,7 @@ def _image(name: str, head: bytes, file: IO[bytes], total: int) -> FilePage:
     return FilePage(image=base64.b64encode(data).decode(), mime_type=mime_type, end=len(data), total=len(data))
 
 
-def _one_line(name: str) -> str:
+def _quoted_name(name: str) -> str:
     return name if name.isprintable() and not name.startswith('"') else json.dumps(name)
 
 
@@ -98,7 +98,7 @@ def _listing(
     with os.scandir(descriptor) as found:
         entries = {each.name: "/" if each.is_dir(follow_symlinks=False) else "" for each in found}
     shown = sorted(visibility.shown(folder, entries))
-    lines = (f"{_one_line(name)}{entries[name]}\n" for name in shown)
+    lines = (f"{_quoted_name(name)}{entries[name]}\n" for name in shown)
     data = "".join(map(redactor.text, lines)).encode()
     offset = min(request.offset, len(data))
     text, end = cut_page(data, (), offset, request.room)

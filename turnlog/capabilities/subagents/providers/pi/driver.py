@@ -21,7 +21,7 @@ from ..cli_files import Tail, current_text
 from ..common import encoded, images_of, instructions_file, not_enforced, prompt_text
 from . import PI
 from .parser import DIALOGS, GATE, PiParser, ask_of, gated_call, response_to
-from .sessions import place_of, session_arguments
+from .sessions import session_arguments, with_entry_ids
 
 _GATE_FILE = Path(__file__).with_name("gate.ts")
 _READ_TOOLS = ("read", "grep", "find", "ls")
@@ -125,5 +125,5 @@ class PiDriver(Driver):
         return self._parser.spent[0] if self._parser.spent else None
 
     def settle(self, outcome: Outcome) -> tuple[Sequence[Event], Outcome]:
-        native = place_of(self._session[0], self._session[1].rows()) if self._session else None
+        native = with_entry_ids(self._session[0], self._session[1].rows()) if self._session else None
         return [Reported(native=native, usage=self._parser.usage())], outcome

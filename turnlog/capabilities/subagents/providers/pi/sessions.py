@@ -60,7 +60,7 @@ def _is_ours(process: psutil.Process) -> bool:
     return (run_of(process) or "").startswith(Prefix.RUN)
 
 
-def place_of(native: Native, new_rows: Iterable[Json]) -> Native:
+def with_entry_ids(native: Native, new_rows: Iterable[Json]) -> Native:
     """Add the ids of the turn's prompt and of its last entry, which only the session file has."""
     for row in new_rows:
         entry = as_text(row.get("id"))

@@ -22,7 +22,7 @@ NOT_OPEN = "History is not available right now. Try again later."
 """For a host's clients. The cause names a path or a server, and goes to the log."""
 
 
-class OpeningStore:
+class BackgroundStore:
     """Stands for the `Store` at a URL. Until that is open it behaves as one that is down."""
 
     def __init__(self, url: str) -> None:
