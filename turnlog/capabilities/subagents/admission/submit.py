@@ -32,7 +32,7 @@ from .arguments import SessionArguments
 from .attachments import decode_attachments, file_name
 from .lookups import find_session, unless_busy
 from .permissions import Permissions, least
-from .waits import Line, checked_on_limit, find_dependencies, starting_point
+from .waits import Line, checked_on_limit, find_dependencies, first_starting_point, starting_point
 
 _WORKTREE_GONE = "That session has no worktree now, so this one works in the workspace, with only what was applied."
 _SCHEMA_REDACTED = "A secret, or a character that cannot be stored, was replaced in the schema."
@@ -143,10 +143,7 @@ class _Draft:
         target = self._catalog.target(args.target or (resumed and (resumed.profile or resumed.provider)) or "", place)
         access = self._access(place, target)
         now = self._store.now()
-        starts_from, lacks = starting_point(self._dependencies if args.isolation == "worktree" else (), place)
-        if starts_from and args.base:
-            why = f"Its worktree starts from the work of {starts_from}, on which it depends. Leave "
-            raise TurnlogError(Code.INVALID_REQUEST, why, Argument("base"), " out.")
+        starts_from, lacks = self._starting_point(place)
         turn = self._turn(place, target, attachments)
         turn = replace(turn, starts_from=starts_from, reply_by=now + round(args.wait * SECOND))
         _check_supported(target, access, turn)
@@ -194,6 +191,23 @@ class _Draft:
         redacted = _SCHEMA_REDACTED if turn.result_schema != args.result_schema else None
         of_turn = self._check_on_limit(place, turn), self._check_fix_rounds(place, turn, access), redacted
         return admission, joined(self._check_waits(run), *notes, *of_turn)
+
+    def _starting_point(self, place: Place) -> tuple[str | None, str | None]:
+        """As `starting_point`, if this turn is to make its session's worktree."""
+        args, resumed = self._args, self._resumed
+        again = resumed and resumed.isolated and not (resumed.worktree or resumed.live_run_id)
+        if not (again or args.isolation == "worktree"):
+            return None, None
+        if resumed and not args.depends_on:
+            return first_starting_point(self._store, self._caller.owner, resumed)
+        others = [run for run in self._dependencies if not (resumed and run.worktree_of == resumed.id)]
+        starts_from, lacks = starting_point(others, place)
+        if starts_from and args.base:
+            why = f"Its worktree starts from the work of {starts_from}, on which it depends. Leave "
+            raise TurnlogError(Code.INVALID_REQUEST, why, Argument("base"), " out.")
+        if starts_from and resumed and resumed.base:
+            return None, f"Its worktree starts from its base, without the changes of {starts_from}."
+        return starts_from, lacks
 
     def _check_waits(self, run: Run) -> str | None:
         args = self._args

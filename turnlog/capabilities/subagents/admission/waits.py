@@ -10,8 +10,10 @@ from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.records import Run, Session, Trigger
 from turnlog.model.turns import WAIT
 from turnlog.model.waiting import Area, with_all_ahead, writers_in
+from turnlog.storage.contract import Store
 
 from ..catalog.targets import Catalog, Place
+from ..turn.context import latest_turn
 from .permissions import Permissions
 
 _NAMED_WRITERS = 3
@@ -86,6 +88,17 @@ def starting_point(dependencies: Sequence[Run], place: Place) -> tuple[str | Non
         return session_id, None
     why = "are in several worktrees" if others else "work in another workspace"
     return None, f"Its dependencies {why}, so its own worktree starts from HEAD, without their changes."
+
+
+def first_starting_point(store: Store, owner: str, session: Session) -> tuple[str | None, str | None]:
+    """As `starting_point`, for a session that is resumed: where it was to start, if no agent has worked in it yet."""
+    last = None if session.active_run_id else latest_turn(store, owner, session)
+    if not (last and last.starts_from):
+        return None, None
+    source = store.get_session(owner, last.starts_from)
+    if source and source.worktree:
+        return source.id, None
+    return None, f"It was to start from the worktree of {last.starts_from}, which has none. So it starts from HEAD."
 
 
 def checked_on_limit(entries: Iterable[str], catalog: Catalog, place: Place, *, asked: bool) -> str | None:

@@ -102,6 +102,19 @@ async def test_it_says_so_when_it_cannot_start_from_that_work(home, host):
     assert not any(prompt.endswith("SAY never") for prompt in home.prompts())
 
 
+@pytest.mark.parametrize("named_again", [False, True])
+async def test_a_session_that_was_never_sent_still_starts_from_its_dependency_when_resumed(host, named_again):
+    failed = await host.start("RUN echo > theirs\nFAIL 500", **APART)
+    unsent, orphan = [await host.start("SAY never", dependsOn=failed["id"], **APART) for _ in range(2)]
+    assert unsent["error"]["code"] == "dependency_failed"
+    mended = await host.resume(failed, "RUN echo > mended")
+    await host.resume(unsent, "RUN echo > own", **{"dependsOn": mended["id"]} if named_again else {})
+    assert await applied(host, unsent) == ["mended", "own", "theirs"]
+    await host.session("discard", sessionId=failed["sessionId"])
+    reply = await host.session("resume", sessionId=orphan["sessionId"], prompt="SAY ok")
+    assert reply["run"]["status"] == "completed" and "which has none. So it starts from HEAD" in reply["next"]
+
+
 async def test_a_review_can_be_queued_before_the_worktree_that_it_is_for_exists(home, host):
     blocker = await host.begin(f"WAIT {home.root}/go")
     author = await host.begin("RUN echo apricot > new.txt", dependsOn=blocker["id"], **APART)
