@@ -204,6 +204,27 @@ async def test_files_that_a_revert_brings_back_land_by_their_own_verdict(home, h
     assert (home.shop / "answer").read_text() == "42\n"
 
 
+@pytest.mark.parametrize("between", ["SAY nothing", "RUN touch unchecked"])
+async def test_a_reverted_fix_stays_reverted_whatever_changes_later(host, between):
+    broken = await host.start("RUN echo 41 > answer", isolation="worktree")
+    unchecked = await host.resume(broken, between, skipChecks=True)
+    mended = await host.resume(unchecked, "RUN echo 42 > answer")
+    await host.session("revert", runId=mended["id"])
+    heir = await host.start("RUN touch more", dependsOn=mended["id"], isolation="worktree", skipChecks=True)
+    await host.resume(broken, "RUN touch notes", skipChecks=True)
+    for run in (broken, heir):
+        assert f"failed, in {broken['id']}" in (await host.refusal("apply", sessionId=run["sessionId"]))["message"]
+
+
+async def test_a_reverted_failure_holds_nothing_back(host):
+    passed = await host.start("RUN echo 42 > answer", isolation="worktree")
+    await host.session("revert", runId=(await host.resume(passed, "RUN echo 41 > answer"))["id"])
+    heir = await host.start("RUN touch more", dependsOn=passed["id"], isolation="worktree", skipChecks=True)
+    await host.resume(passed, "RUN touch notes", skipChecks=True)
+    assert (await host.session("apply", sessionId=heir["sessionId"], dryRun=True))["files"]
+    assert f"checked, in {passed['id']}" in (await host.session("apply", sessionId=passed["sessionId"]))["next"]
+
+
 @pytest.mark.parametrize(("command", "cause"), [("pytest && ruff", "no shell"), ("a|b", "no shell"), ("", "a command")])
 def test_a_check_that_needs_a_shell_is_refused(home, command, cause):
     home.config["workspaces"]["shop"]["checks"] = {"fine": "pytest -k 'a|b' --x='a;b'", "tests": command}

@@ -55,17 +55,30 @@ class Checked:
     """The `sources_id` of the contents as the checks found them."""
     earlier: tuple[tuple[str, str, Verdict], ...] = ()
     """The `sources`, run and verdict of the times before, newest first. A revert can bring such contents back."""
+    reverted_to: tuple[str, Verdict] | None = None
+    """The run and verdict of an earlier time, which stand for unchecked contents since a revert went back to it."""
 
     def covers(self, contents: str | None) -> bool:
         return contents is not None and contents in (self.before, None if self.overwritten else self.after)
 
     def returned_to(self, contents: Contents | None) -> "Checked | None":
         """The earlier checks, if any, that found these contents, where the last ones found others."""
-        if contents is None or self.covers(contents_id(contents)):
+        if contents is None or self.found(contents):
             return None
-        if (now := sources_id(contents, self.artifacts)) == self.sources:
-            return None
+        now = sources_id(contents, self.artifacts)
         return next((Checked(run_id=run, verdict=verdict) for held, run, verdict in self.earlier if held == now), None)
+
+    def found(self, contents: Contents | None) -> bool:
+        """Whether these are the contents that were checked, but for the checks' own files."""
+        if contents is None:
+            return False
+        return self.covers(contents_id(contents)) or sources_id(contents, self.artifacts) == self.sources
+
+    def standing(self, contents: Contents | None = None) -> "Checked":
+        """The checks that count for these contents, if they have not `returned_to` any."""
+        if self.reverted_to is None or self.found(contents):
+            return self
+        return Checked(run_id=self.reverted_to[0], verdict=self.reverted_to[1])
 
 
 class Verdicts:
@@ -81,7 +94,7 @@ class Verdicts:
 
     def inherit(self, session: Session, source_id: str) -> None:
         """For a worktree that starts from another's. Work that is held back there is held back here too."""
-        if (theirs := load(Checked, self._path_of(source_id))) and theirs.verdict is not Verdict.PASSED:
+        if (theirs := load(Checked, self._path_of(source_id))) and theirs.standing().verdict is not Verdict.PASSED:
             self.keep(session, replace(theirs, artifacts=(), overwritten=()))
 
     def last(self, session: Session) -> Checked | None:
@@ -97,6 +110,26 @@ class Verdicts:
                 else []
             )
             checked = replace(checked, earlier=(*told, *last.earlier)[:_EARLIER_KEPT])
+        self._save(session, checked)
+
+    def note_revert(self, session: Session, folder: Path, whole_run_id: str | None) -> None:
+        """Note which verdict stands from now on, so that a later edit does not bring the last one back.
+
+        Taking back the whole of the run that passed the checks brings back the failure before it, whatever is left.
+        """
+        if (last := self.last(session)) is None:
+            return
+        contents, reverted_to = self.contents(session, folder), last.reverted_to
+        if earlier := last.returned_to(contents):
+            reverted_to = earlier.run_id, earlier.verdict
+        elif last.found(contents):
+            reverted_to = None
+        elif last.run_id == whole_run_id and last.earlier and last.earlier[0][2] is Verdict.FAILED:
+            reverted_to = last.earlier[0][1:]
+        if reverted_to != last.reverted_to:
+            self._save(session, replace(last, reverted_to=reverted_to))
+
+    def _save(self, session: Session, checked: Checked) -> None:
         try:
             self._path(session).unlink(missing_ok=True)  # on a full disk, an older verdict must not pass for this one
             save(self._path(session), checked)
@@ -121,14 +154,16 @@ class Verdicts:
 
     def deciding(self, session: Session, folder: Path) -> Checked | None:
         """The checks that `gate` goes by."""
-        last = self.last(session)
-        return last and (last.returned_to(self.contents(session, folder)) or last)
+        if (last := self.last(session)) is None:
+            return None
+        contents = self.contents(session, folder)
+        return last.returned_to(contents) or last.standing(contents)
 
     def gate(self, owner: str, session: Session, folder: Path, *, force: bool) -> str | None:
         """Call it before anything lands the session's work, which lies in `folder`. Gives a note for the reply.
 
         Without `force`, it raises `conflict` if the verdict is `failed` or `error`: that of these very contents, or
-        else the latest.
+        else the latest that has not been reverted.
         """
         if (checked := self.last(session) or self._stored(owner, session)) is None:
             return None
@@ -138,7 +173,7 @@ class Verdicts:
             if earlier.verdict is Verdict.PASSED:
                 return facts
         else:
-            stale = None
+            checked, stale = checked.standing(contents), None
             if contents is None or not checked.covers(contents_id(contents)):
                 stale = (_UNKNOWN if contents is None else _CHANGED).format(run=checked.run_id)
             if checked.verdict is Verdict.PASSED:
