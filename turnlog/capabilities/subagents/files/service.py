@@ -87,6 +87,7 @@ class Files:
             redactor=redactor,
             active_runs=active_runs,
             atomic_edits=atomic_edits,
+            receipts=self._receipts,
             worktrees=worktrees,
             diffs=diffs,
             verdicts=self.verdicts,

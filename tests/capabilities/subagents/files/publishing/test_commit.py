@@ -1,6 +1,9 @@
 """`commit`, in a worktree and in the user's own folder."""
 
+import anyio
+
 from tests.capabilities.subagents.files.machine import sh
+from tests.support.server import until
 
 
 async def commit(host, run, message="Fix it", **arguments):
@@ -77,6 +80,19 @@ async def test_without_a_worktree_the_users_own_work_stays_as_it_was(home, proje
         await host.resume(run, f"RUN {line(20, 'both')}")
         assert "'src/app.py', the session's changes cannot be separated" in await refusal(host, run)
         assert "no worktree" in (await host.refusal("publish", sessionId=run["sessionId"], message="m"))["message"]
+
+
+async def test_without_a_worktree_another_sessions_work_is_not_taken_for_this_ones(home, project):
+    async with home.host() as host:
+        waits = f"until [ -e {home.root}/go ]; do sleep 0.05; done"
+        slow = await host.begin(f"RUN echo a > ours; {waits}")
+        await anyio.to_thread.run_sync(until, (home.shop / "ours").exists)
+        other = await host.start("RUN echo b > theirs")
+        (home.root / "go").touch()
+        await host.settled(slow)
+        assert f"'theirs' may be those of {other['id']}" in await refusal(host, slow)
+        project.sh("git add theirs; git commit -qm theirs")
+        assert [file["path"] for file in (await commit(host, slow))["files"]] == ["ours"]
 
 
 async def test_a_hook_that_the_session_changed_never_runs(home, project):

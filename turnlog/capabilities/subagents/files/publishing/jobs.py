@@ -25,6 +25,7 @@ from ..snapshots.active_runs import ActiveRuns
 from ..snapshots.contents import CACHE
 from ..snapshots.file_state import named
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
+from ..snapshots.receipts import Receipts, RunRecord
 from ..undo.atomic_edits import AtomicEdits, bookkeeping
 from ..verdicts import Verdicts
 from ..worktrees.branches import return_to_own_branch
@@ -68,6 +69,7 @@ class Publishing:
     redactor: Redactor
     active_runs: ActiveRuns
     atomic_edits: AtomicEdits
+    receipts: Receipts
     worktrees: Worktrees
     diffs: SessionDiffs
     verdicts: Verdicts
@@ -229,6 +231,7 @@ class _Job:
             if not runs:
                 self._attempt.note("turnlog has no snapshots of the session's runs, so it knows no changes of theirs.")
             selection = staging.of_runs(git, repository, runs, self._earlier().runs, self._snapshots.objects)
+            self._check_own(runs, selection)
         remove_tree(drafts := self._snapshots.root / "staging")  # what a killed process left
         with tempfile.TemporaryDirectory(dir=private_folder(drafts)) as scratch:
             tree = staging.stage(git, repository, selection, parent, index := Path(scratch, "index"))
@@ -241,6 +244,25 @@ class _Job:
                 return_to_own_branch(work.record)
             if tree:
                 self._committer.commit(selection, parent, index)
+
+    def _check_own(self, runs: Mapping[str, RunRecord], selection: staging.CommitSelection) -> None:
+        """Two runs whose commands were running at once in one folder are both credited with what either wrote."""
+        taken, committed = {*selection.whole, *selection.in_part}, self._earlier().runs
+        shared = {
+            path: other
+            for run_id, record in runs.items()
+            if run_id not in committed
+            for path, other in self._publishing.receipts.shared_changes(record).items()
+            if self._repository.prefix + path in taken
+        }
+        if not shared:
+            return
+        others = ", ".join(sorted(set(shared.values())))
+        facts = f"The changes to {named(shared)} may be those of {others}, which worked in the folder at the same time."
+        if not self._job.force:
+            advice = f"Commit those files yourself and then the rest, or {FORCE_IT} to take them too."
+            raise TurnlogError(Code.CONFLICT, f"Nothing was committed. {facts} {advice}")
+        self._attempt.note(f"It was forced. {facts}")
 
     def _find_tip(self, work: Work | None) -> str | None:
         if work:

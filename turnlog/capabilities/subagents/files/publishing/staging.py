@@ -11,7 +11,6 @@ from typing import NamedTuple
 from turnlog.model.errors import Code, TurnlogError
 
 from ..authorship.steps import Step
-from ..authorship.writers import Author
 from ..git.repository import Repository
 from ..git.runner import Git, fields, joined
 from ..snapshots.disk import Disk
@@ -84,9 +83,8 @@ def of_runs(
     """What these runs, given in order, changed in the user's own folder, replayed on HEAD."""
     history: dict[str, list[tuple[str, Step]]] = {}
     for run_id, record in runs.items():
-        for path, edit in record.edits.items():
-            steps = record.steps.get(path) or [Step(Author.AGENT, *edit)]
-            own = [(run_id, step) for step in steps if step.author is not Author.OTHER]
+        for path in record.edits:
+            own = [(run_id, step) for step in record.agents_steps(path)]
             history.setdefault(repository.prefix + path, []).extend(own)
     selection, entangled = CommitSelection(), []
     for path, (head, index) in _uncommitted(git, repository).items():

@@ -17,12 +17,12 @@ from ..authorship.commits import commits_made
 from ..authorship.origins import Origins
 from ..authorship.steps import Step, attribute
 from ..authorship.timeline import Evidence, Timeline, copies_in
-from ..authorship.writers import Writers
+from ..authorship.writers import Author, Writers
 from ..undo.atomic_edits import AtomicEdits
 from . import capture, caveats
 from .active_runs import ActiveRun, ActiveRuns
 from .capture import Seen, Snapshot
-from .file_state import Edits, parents
+from .file_state import Edits, parents, same
 from .folder import SnapshotFolder, load, remove_tree, save
 from .patches import describe
 from .unrecorded import INVENTORY, Inventory, LostFiles, losses_since, take_inventory
@@ -65,6 +65,11 @@ class RunRecord:
     met: tuple[ActiveRun, ...] = ()
     commits: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def agents_steps(self, path: str) -> list[Step]:
+        """The changes to that file that the agent made, or may have."""
+        steps = self.steps.get(path) or ([Step(Author.AGENT, *self.edits[path])] if path in self.edits else [])
+        return [step for step in steps if step.author is not Author.OTHER]
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +199,18 @@ class Receipts:
             if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
                 overlapping.append(writer.run_id)
         return overlapping
+
+    def shared_changes(self, record: RunRecord) -> dict[str, str]:
+        """The files in which a run that overlapped this one is credited with the same change, each with that run."""
+        shared = {}
+        for writer in record.met:
+            if theirs := load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id)):
+                their_paths = {Path(theirs.folder, path): path for path in theirs.edits}
+                for path in record.edits:
+                    results = theirs.agents_steps(their_paths.get(Path(record.folder, path), ""))
+                    if any(same(ours.after, each.after) for ours in record.agents_steps(path) for each in results):
+                        shared[path] = writer.run_id
+        return shared
 
 
 def _cause(error: Exception) -> str:
