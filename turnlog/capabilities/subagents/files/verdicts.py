@@ -1,7 +1,7 @@
 """Which contents a session's latest verdict belongs to, and the gate before landing them. It all blocks."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from turnlog.storage.folders import StateFolder
 
 from .snapshots.capture import Seen
 from .snapshots.contents import CACHE, Contents, contents_id, contents_of, ignored_id
+from .snapshots.file_state import named
 from .snapshots.folder import SnapshotFolder, load, save
 
 logger = logging.getLogger(__name__)
@@ -183,6 +184,14 @@ class Verdicts:
             return f"It was forced. {facts}"
         advice = f"Resume the session until they pass, or {FORCE_IT} to go ahead as it is."
         raise TurnlogError(Code.CONFLICT, f"Nothing was done. {facts} {advice}")
+
+    def left_out(self, session: Session, paths: Iterable[str], landing: str) -> str | None:
+        """A note if the checks passed with changes to these files, which a commit or an apply does not take."""
+        if (last := self.last(session)) is None or last.verdict is not Verdict.PASSED:
+            return None
+        theirs = {*last.artifacts, *last.overwritten}
+        left = [path for path in paths if path not in theirs and not CACHE.search(path)]
+        return f"The checks passed with changes that this {landing} leaves out: {named(left)}." if left else None
 
     def _stored(self, owner: str, session: Session) -> Checked | None:
         """History has the verdict even if this machine's note of it is lost."""

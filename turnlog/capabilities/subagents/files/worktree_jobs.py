@@ -78,7 +78,8 @@ class WorktreeJobs:
             edits = earlier.edits if earlier else applying.plan(work, objects).checked(workspace)
             # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
             left, notes = left_behind(work), [] if edits else [_NOTHING]
-            notes += filter(None, [checked, self._unchecked_merges(session, work, edits)])
+            left_out = self._verdicts.left_out(session, work.by_own_steps, "apply") if edits else None
+            notes += filter(None, [checked or left_out, self._unchecked_merges(session, work, edits)])
             if phrases := "; ".join(left.phrases()):
                 notes.append(f"Not applied, and still in {record.root}: {phrases}.")
             diff_id = work.diff_id() if job.dry_run else None

@@ -22,7 +22,6 @@ from ..git.runner import Git
 from ..job_runs import JobRun, file_lines, run_id_of
 from ..session_diffs import SessionDiffs
 from ..snapshots.active_runs import ActiveRuns
-from ..snapshots.contents import CACHE
 from ..snapshots.file_state import named
 from ..snapshots.folder import SnapshotFolder, load, remove_tree, save
 from ..snapshots.receipts import Receipts, RunRecord
@@ -166,7 +165,7 @@ class _Job:
         if work and attempt.progress.commit:
             self._after_hooks()
         if attempt.progress.commit and not checked:
-            attempt.note(checked := self._unlike_checked(folder))
+            attempt.note(checked := self._unlike_checked(folder, work))
         self._tip = self._find_tip(work)
         if work and (left := "; ".join(replace(left_behind(work), commits=[]).phrases())):
             attempt.note(f"Not committed, and still in {work.record.root}: {left}.")
@@ -188,20 +187,18 @@ class _Job:
             with bookkeeping():
                 save(self._snapshots.worktree / "rewritten.json", _Rewritten(expected, found), synced=True)
 
-    def _unlike_checked(self, folder: Path) -> str | None:
+    def _unlike_checked(self, folder: Path, work: Work | None) -> str | None:
         """A warning if the commit is not what the checks passed.
 
         A hook may have rewritten files, and the commit holds only the session's changes, where the checks saw all.
         """
         verdicts, session = self._publishing.verdicts, self._session
-        if (last := verdicts.last(session)) is None:
+        if verdicts.last(session) is None:
             return None
         if rewritten := verdicts.gate(self._owner, session, folder, force=True):
             return rewritten
-        others = () if session.isolated else staging.still_uncommitted(self._git, self._repository)
-        theirs = {*last.artifacts, *last.overwritten}
-        left = [path for path in others if path not in theirs and not CACHE.search(path)]
-        return f"The checks passed with changes that this commit leaves out: {named(left)}." if left else None
+        others = work.by_own_steps if work else staging.still_uncommitted(self._git, self._repository)
+        return verdicts.left_out(session, others, "commit")
 
     def _hooks(self, work: Work | None) -> Path | None:
         place, environment = HookFolders.of(self._repository, work.record if work else None), self._attempt.environment

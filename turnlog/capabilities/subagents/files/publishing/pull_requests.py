@@ -40,7 +40,8 @@ def body_of(store: Store, owner: str, session: Session, checked_run_id: str | No
         for run_id in (first_id, answer_id, session.active_run_id, checked_run_id)
     )
     checks = checked.receipt.checks if checked and checked.receipt else ()
-    results = "\n".join(f"- {check.name}: {check.status}" for check in checks) or "None were run."
+    results = "\n".join(f"- {check.name}: {check.status}" for check in checks)
+    results = results or ("Their results are no longer in the history." if checked_run_id else "None were run.")
     parts = [
         *section("Task", first.prompt if first else None),
         *section("Answer", answer.result if answer else None),

@@ -87,7 +87,7 @@ def plan(run_id: str, record: RunRecord, chosen: set[str], objects: Objects, *, 
     problems = [
         (lost, "the earlier contents of {} could not be snapshotted."),
         (entangled, "in {}, the agent's changes cannot be separated from those that someone else made meanwhile."),
-        (changed, "{} changed since. Revert the later runs first, or undo those changes."),
+        (changed, "{} changed since. Revert any later runs first, or undo those changes, which a check may have made."),
     ]
     if not (lost or entangled or changed):
         problems.append((list(obstacles(disk, edits)), "{} stands where a file or folder has to go. Move it away."))

@@ -36,6 +36,12 @@ class Work:
     def outside(self) -> list[str]:
         return [path for path in self.edits if not path.startswith(self.record.prefix)]
 
+    @property
+    def by_own_steps(self) -> list[str]:
+        """The workspace's files that only turnlog's own steps have changed, such as a check that formats them."""
+        prefix, paths = self.record.prefix, self.record.overwritten.keys() - self.edits.keys()
+        return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
+
     def diff_id(self) -> str:
         """The same whether or not large files were saved."""
         return self._id_of(self.inside, self.record.prefix)
