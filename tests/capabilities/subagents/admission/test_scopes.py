@@ -128,6 +128,14 @@ async def test_a_turn_at_read_that_waits_behind_a_higher_one_does_not_open_that_
     assert not await is_allowed(runtime, frozenset(ENOUGH[READ] - ENOUGH[FULL]), "stop", sessionId=first.session_id)
 
 
+async def test_an_agent_cannot_be_made_to_repeat_another_clients_turn_in_ones_own_session(home, runtime):
+    mine, _ = stored_session(runtime, home, ME, [READ])
+    finish(runtime.store, stored_turn(runtime, mine.session_id, "another", READ).id)
+    scopes = frozenset({Scope.AGENTS_WRITE})
+    assert not await is_allowed(runtime, scopes, "resume", sessionId=mine.session_id, prompt="RECALL")
+    assert not await is_allowed(runtime, scopes, "start", fromSessionId=mine.session_id, target="standin", prompt="x")
+
+
 async def test_a_refusal_names_the_scope_and_a_reader_deletes_its_own_reading(home, runtime):
     reader = Caller("app", ME, scopes=frozenset({Scope.HISTORY_READ, Scope.AGENTS_READ}))
 

@@ -9,6 +9,7 @@ from turnlog.model.queries import RunFilter
 from turnlog.model.records import Run, Session
 from turnlog.model.states import RunStatus, is_live
 from turnlog.model.turns import JobKind
+from turnlog.model.words import AGENTS
 from turnlog.storage.contract import Store
 
 from ..catalog.targets import Place
@@ -95,6 +96,15 @@ class Permissions:
         """Another client's session needs `history:read`: replies show its runs, and its agent can repeat them."""
         if session.client_id != self.caller.client_id:
             self.caller.require(Scope.HISTORY_READ, "work with another client's session")
+
+    def require_sight_of_turns(self, session: Session) -> None:
+        """To give an agent a session's conversation, in which other clients may have taken turns. It blocks."""
+        self.require_sight_of(session)
+        if Scope.HISTORY_READ in self.caller.scopes:
+            return
+        turns = walk_runs(self.store, self.caller.owner, RunFilter(session_id=session.id, trigger=AGENTS))
+        if any(run.client_id != self.caller.client_id for run in turns):
+            self.caller.require(Scope.HISTORY_READ, "work with a session in which another client has taken a turn")
 
     def grant(self, place: Place, asked: Access | None, preferred: Access | None) -> Access:
         """What was `asked` for is given or refused. What is only `preferred` is lowered to what is allowed."""

@@ -127,8 +127,7 @@ class _Draft:
         session = find_session(self._store, self._caller.owner, session_id)
         if self._args.session_id:
             self._permissions.require_for(session)
-        else:
-            self._permissions.require_sight_of(session)
+        self._permissions.require_sight_of_turns(session)
         return self._followed(session)
 
     def _followed(self, session: Session) -> Session:
