@@ -6,6 +6,7 @@ a strict reader, which refuses all that it does not plainly understand.
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 PIPES = ("|", "|&")
@@ -18,14 +19,15 @@ _HERE_DOCUMENT = re.compile(
 )
 _QUOTING = (
     r"""'(?P<single>[^']*+)'?|"(?P<double>(?:\$\([^()]*+\)|[^"\\]|\\.)*+)"?|\$'(?P<dollar>(?:[^'\\]|\\.)*+)'?"""
-    r"|\\(?P<escaped>.)|\$\((?P<script>[^()]*+)\)"
+    r"|\\(?P<escaped>.)|\$\((?P<script>[^()]*+)\)|`(?P<ticked>[^`]*+)`"
 )
 _QUOTED = re.compile(_QUOTING, re.DOTALL)
+_SUBSTITUTION = re.compile(r"(?<!\\)\$\(([^()]*+)\)")
 _ESCAPED = re.compile(r'\\([$`"\\])')
 _SUM_OR_ARRAY = r"\$?\(\([^()]*+\)\)|(?<==)\([^()]*+\)"
 _TOKEN = re.compile(
     r"\#[^\n]*+|\\\n|(?P<redirect>[\d&]?[<>]++[&|]?)|(?P<operator>&&|\|[|&]?|[;&\n])"
-    rf"""|(?P<word>(?:[^\s;&|<>()'"\\$]++|{_QUOTING}|{_SUM_OR_ARRAY}|\$)+)""",
+    rf"""|(?P<word>(?:[^\s;&|<>()'"\\$`]++|{_QUOTING}|{_SUM_OR_ARRAY}|[$`])+)""",
     re.DOTALL,
 )
 _SHELLS = ("sh", "bash", "zsh")
@@ -78,11 +80,6 @@ def without_here_documents(line: str) -> str:
     return _HERE_DOCUMENT.sub(r"\g<rest>", line) if "<<" in line else line
 
 
-def with_quotes_masked(line: str) -> str:
-    """With `_` for each quoted text, escape and substitution, so that what is left is the line's own syntax."""
-    return _QUOTED.sub("_", line)
-
-
 def name_of(program: str) -> str:
     return program.rpartition("/")[2]
 
@@ -99,15 +96,21 @@ def unwrapped(words: Sequence[str]) -> list[str]:
 
 def script_of(words: Sequence[str]) -> str | None:
     """What a shell is told to run, as in `bash -lc 'make'`."""
-    is_shell = len(words) > 2 and name_of(words[0]) in _SHELLS
-    return words[2] if is_shell and _RUNS_A_SCRIPT.fullmatch(words[1]) else None
+    if words and name_of(words[0]) in _SHELLS:
+        for option, following in pairwise(words[1:]):
+            if _RUNS_A_SCRIPT.fullmatch(option):
+                return following
+            if not (option.startswith("-") or option == "pipefail"):
+                break
+    return None
 
 
 def _unquoted(word: str, substitutions: list[str]) -> str:
     def plain(match: re.Match[str]) -> str:
-        if match["script"] is not None:
-            substitutions.append(match["script"])
+        if script := match["script"] or match["ticked"]:
+            substitutions.append(script)
             return match[0]
+        substitutions.extend(_SUBSTITUTION.findall(match["double"] or ""))
         if match["dollar"]:
             return match["dollar"].replace("\\n", "\n")
         return match["single"] or match["escaped"] or _ESCAPED.sub(r"\1", match["double"] or "")

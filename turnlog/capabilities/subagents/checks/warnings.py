@@ -18,14 +18,14 @@ _MOST_WARNINGS = 3
 _MOST_SELECTIONS = 100
 _HINT = re.compile(r"test|spec|jest|mocha|tox|nox|phpunit|check")
 _LAUNCHER = re.compile(r"uvx?|poetry|pipenv|pdm|hatch|bundle|npx|bunx|run|exec|python[\d.]*|coverage")
-_LAUNCHER_OPTION_WITH_A_VALUE = ("--with", "--project", "--directory", "--python", "--extra", "--group", "--package")
+_LAUNCHER_OPTION_WITH_A_VALUE = re.compile(r"-[pWX]|--(with|project|directory|python|extra|group|package)")
 _RUNNER = re.compile(
     r"(pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|node --test|cargo nextest run"
-    r"|(npm|pnpm|yarn|bun)( --filter \S+)?( run| exec)? (test[\w:-]*|jest|vitest)"
-    r"|make( -C \S+| -j ?\d*)* (check|tests?)"
+    r"|(npm|pnpm|yarn|bun)( --(filter|prefix) \S+| -r)?( run| exec)? (test[\w:-]*|jest|vitest)"
+    r"|make( -C \S+| -s| -j ?\d*)* (check|tests?)"
     r"|(cargo|go|deno|dotnet|mvnw?|gradlew?|mix|swift|zig build|just|rake|rails|manage\.py|playwright) test)(?= |$)"
 )
-_SAME_RUNNER = re.compile(r" (run|-j ?\d*)(?= )")
+_SAME_RUNNER = re.compile(r" (run|-s|-j ?\d*)(?= )")
 _STOPS_AT_A_FAILURE = re.compile(r"-[a-z]*e[a-z]*")
 _OPTION_WITH_A_VALUE = ("-n", "-j", "-p", "-W", "--tb", "--maxfail", "--timeout", "--reporter")
 _RUNS_NO_TESTS = frozenset({"--version", "--help", "-h", "--collect-only", "--co", "--no-run", "--list"})
@@ -99,7 +99,8 @@ def _launched(words: list[str]) -> list[str]:
     """From the program's name on, past launchers too: `pytest -q` of `CI=1 uv run python -m pytest -q`."""
     words = unwrapped(words)
     for index, (before, word) in enumerate(pairwise(["", *words])):
-        if not (before in _LAUNCHER_OPTION_WITH_A_VALUE or word[:1] == "-" or _LAUNCHER.fullmatch(name_of(word))):
+        is_option = word.startswith("-") or _LAUNCHER_OPTION_WITH_A_VALUE.fullmatch(before)
+        if not (is_option or _LAUNCHER.fullmatch(name_of(word))):
             return [name_of(word), *words[index + 1 :]]
     return []
 
@@ -115,13 +116,15 @@ def _what_hides(commands: list[ShellCommand], index: int, *, pipefail: bool) -> 
         return "a pipe"
     if last.operator == "&":
         return "running it in the background"
-    if operators and operators[0] in ";\n" and _stops_at_a_failure(commands[:index]):
+    if operators and operators[0] in ";\n" and _stops_at_a_failure(commands[:index], commands[index]):
         return None
     passes_it_on = last.words[:1] == ["exit"] and last.words[1:] != ["0"]
     return "a later command" if {";", "\n", "||", "&"}.intersection(operators) and not passes_it_on else None
 
 
-def _stops_at_a_failure(earlier: list[ShellCommand]) -> bool:
+def _stops_at_a_failure(earlier: list[ShellCommand], command: ShellCommand) -> bool:
+    if not {"if", "elif", "while", "until", "!"}.isdisjoint(command.words[:2]):
+        return False
     options = [word for each in earlier if each.words[:1] == ["set"] for word in each.words[1:]]
     return "+e" not in options and any(map(_STOPS_AT_A_FAILURE.fullmatch, options))
 

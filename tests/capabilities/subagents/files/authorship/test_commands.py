@@ -11,7 +11,7 @@ from turnlog.capabilities.subagents.files.authorship.commands import detaches, n
     ("line", "source", "target"),
     [
         ("mv /tmp/key . 2>/dev/null", "/tmp/key", "/shop"),
-        ("cd src && /bin/mv my\\ notes 'a; b'", "/shop/src/my notes", "/shop/src/a; b"),
+        ("/bin/mv my\\ notes 'a; b'", "/shop/my notes", "/shop/a; b"),
         ("if sudo mv a b 2>errors; then :; fi", "/shop/a", "/shop/b"),
         ("cat .env > copy 2>&1", "/shop/.env", "/shop/copy"),
     ],
@@ -19,6 +19,10 @@ from turnlog.capabilities.subagents.files.authorship.commands import detaches, n
 def test_a_transfer_has_its_true_source_and_target(line, source, target):
     found = [pair for words in pipelines(line) for pair in transfers(words, "/shop", "mv", "cat")]
     assert found == [(Path(source), Path(target))]
+
+
+def test_what_follows_a_cd_may_be_in_either_folder():
+    assert [each.operands for each in pipelines("cd src && rm a; cd - && rm b")] == [("src/a",), ("a",), ("b",)]
 
 
 @pytest.mark.parametrize("line", ["dd if=a of=build/x", "rm $(find build -type f)", "echo > build/x", "ls | tee bu*"])

@@ -71,6 +71,10 @@ def test_a_file_that_was_moved_over_another_and_then_edited_is_moved_back(machin
         ("cat > own <<\\END\nit's here\nEND\ncp .env copy; rm .env", "copy", "KEY=1"),
         ('echo "$(cat .env)" > 1; rm .env', "1", "KEY=1"),
         ('mv ../download "$PWD/got"; echo more >> got', "got", "only copy\nmore"),
+        ("(cd src && ls) && cp .env copy && rm .env", "copy", "KEY=1"),
+        ("cd $(git rev-parse --show-toplevel) && cp .env copy && echo KEY=2 > .env", "copy", "KEY=1"),
+        ("ls -l ../download && mv ../download got && echo more >> got", "got", "only copy\nmore"),
+        ("cat > copy < .env; echo KEY=2 > .env", "copy", "KEY=1"),
         ("x=$(mv ../download got); echo more >> got", "got", "only copy\nmore"),
         ("mv ../down* src; echo more >> src/download", "src/download", "only copy\nmore"),
     ],
@@ -81,6 +85,19 @@ def test_a_file_from_an_unrecorded_place_is_kept(machine, script, path, text):
     result = machine.revert(turn)
     assert done(result) == {"own": "deleted"} and repr(path) in result.note
     assert machine.sh(f"cat {path}") == text
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "cat .env | awk '{print $1}'; rm .env",
+        'cp .env "../env-$(date +%Y)"; echo KEY=2 > .env',
+        "echo 'mv $from $to' > own",
+        "rm .env; echo '* .env' > own",
+    ],
+)
+def test_text_that_only_looks_like_a_copy_keeps_nothing(machine, script):
+    assert done(machine.revert(machine.turn(f"echo own > own; {script}"))) == {"own": "deleted"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ _DETACHING = ("nohup", "setsid", "disown")
 _LONGEST = 4000
 _NESTED_SCRIPTS = 4
 _HERE = re.compile(r"^\$(?:PWD|\{PWD\}|\(pwd\))(?=/|$)")
-_PIECE = re.compile(r"""[^\s'"`<>|&;()=,]+""")
+_INTERPRETER = re.compile(r"python[\d.]*|node|perl|ruby")
+_LITERAL = re.compile(r"""['"]([^'"\n]*\w[^'"\n]*)['"]""")
 
 
 class Pipeline(NamedTuple):
@@ -35,7 +36,7 @@ class Pipeline(NamedTuple):
     files: tuple[str, ...]
     """Those that it redirects from or to."""
     mentions: tuple[str, ...]
-    """All that may be a path in it, also inside a word, such as a Python script."""
+    """All that may be a path in it, with what its substitutions and an interpreter's script name."""
 
 
 def code_of(line: str) -> str:
@@ -44,29 +45,44 @@ def code_of(line: str) -> str:
 
 
 def pipelines(line: str, here: str = "", depth: int = 0) -> Iterator[Pipeline]:
-    """These tell which files a revert must keep, so one too many is harmless and one too few is not.
-
-    Any word with a space in it is therefore read as a script too, as `eval` or `find -exec sh -c` would. A
-    pipeline may come twice.
-    """
-    words: list[str] = []
-    files: tuple[str, ...] = ()
+    """With those of its inner scripts. A `cd` may fail or be undone, so each that follows one also comes without it."""
+    joined: list[ShellCommand] = []
     for command in commands_in(line):
-        scripts = (*command.substitutions, *(word for word in command.words if " " in word))
-        for script in scripts if depth < _NESTED_SCRIPTS else ():
+        for script in _scripts(command) if depth < _NESTED_SCRIPTS else ():
             yield from pipelines(script, here, depth + 1)
-        words += command.words[:1] if script_of(command.words) else command.words
-        files += tuple(_from(here, word) for word in command.files)
+        joined.append(command)
         if command.operator in PIPES:
             continue
-        match unwrapped(words):
-            case ["cd", folder]:
+        match unwrapped(joined[0].words):
+            case ["cd", folder] if folder != "-" and "$" not in _HERE.sub(".", folder):
                 here = _from(here, folder)
-            case found:
-                operands = tuple(_from(here, word) for word in found[1:] if not word.startswith("-"))
-                pieces = (_from(here, piece) for word in words for piece in _PIECE.findall(word))
-                yield Pipeline(name_of(found[0]) if found else "", operands, files, (*operands, *files, *pieces))
-        words, files = [], ()
+            case ["cd", *_]:
+                here = ""
+            case _:
+                yield from (_pipeline(joined, each) for each in dict.fromkeys((here, "")))
+        joined = []
+
+
+def _scripts(command: ShellCommand) -> Iterator[str]:
+    """A shell may stand anywhere among its words, as after `find -exec`."""
+    yield from command.substitutions
+    for index, word in enumerate(command.words):
+        rest = command.words[index:]
+        if script := " ".join(rest[1:]) if word == "eval" else script_of(rest):
+            yield script
+
+
+def _pipeline(commands: list[ShellCommand], here: str) -> Pipeline:
+    def placed(words: Iterable[str]) -> tuple[str, ...]:
+        return tuple(_from(here, word) for word in words)
+
+    program, *rest = unwrapped([word for command in commands for word in command.words]) or [""]
+    mentions = [word for command in commands for word in _words(command)]
+    if any(_INTERPRETER.fullmatch(name_of(word)) for word in mentions):
+        mentions += [literal for word in mentions for literal in _LITERAL.findall(word)]
+    operands = placed(word for word in rest if not word.startswith("-"))
+    files = placed(word for command in commands for word in command.files)
+    return Pipeline(name_of(program), operands, files, placed(mentions))
 
 
 def _from(here: str, word: str) -> str:
@@ -74,25 +90,25 @@ def _from(here: str, word: str) -> str:
     return str(Path(here, word)) if here and not word.startswith(("~", "$")) else word
 
 
-def words_in(line: str) -> Iterator[str]:
-    """Its words and redirected files, and the value in each `name=value`."""
-    for command in _with_substitutions(line):
-        for word in (*command.words, *command.files):
+def words_in(line: str) -> list[str]:
+    return [word for command in commands_in(line) for word in _words(command)]
+
+
+def _words(command: ShellCommand) -> Iterator[str]:
+    """Its words and redirected files, those of its substitutions, and the value in each `name=value`."""
+    for each in _with_substitutions(command):
+        for word in (*each.words, *each.files):
             yield from filter(None, (word, word.partition("=")[2]))
 
 
 def detaches(line: str) -> bool:
     """Whether it starts something that runs on after it."""
-    return any(
-        command.operator == "&" or any(name_of(word) in _DETACHING for word in command.words)
-        for command in _with_substitutions(line)
-    )
+    commands = (each for command in commands_in(line) for each in _with_substitutions(command))
+    return any(each.operator == "&" or any(name_of(word) in _DETACHING for word in each.words) for each in commands)
 
 
-def _with_substitutions(line: str) -> Iterator[ShellCommand]:
-    for command in commands_in(line):
-        yield command
-        yield from (inner for script in command.substitutions for inner in commands_in(script))
+def _with_substitutions(command: ShellCommand) -> list[ShellCommand]:
+    return [command, *(inner for script in command.substitutions for inner in commands_in(script))]
 
 
 def names(words: Iterable[str], folder: str, path: str) -> bool:
@@ -104,9 +120,12 @@ def names(words: Iterable[str], folder: str, path: str) -> bool:
 
 def transfers(pipeline: Pipeline, folder: str, *programs: str) -> list[tuple[Path, Path]]:
     """Each source with its target, if it begins with one of these programs, such as `mv`."""
-    words = (*pipeline.operands, *pipeline.files) if pipeline.program == "cat" else pipeline.operands
-    paths = absolute_paths(words, folder) if pipeline.program in programs else []
-    return [(source, paths[-1]) for source in paths[:-1]]
+    if pipeline.program not in programs:
+        return []
+    operands, files = absolute_paths(pipeline.operands, folder), absolute_paths(pipeline.files, folder)
+    if pipeline.program == "cat" and files:
+        return [(source, target) for source in (*operands, *files) for target in files if source != target]
+    return [(source, operands[-1]) for source in operands[:-1]]
 
 
 def absolute_paths(words: Iterable[str], folder: str) -> list[Path]:

@@ -1,7 +1,7 @@
 """Files that a call did not write but brought in from where no snapshot reaches, so that they may be the only copy."""
 
-from collections import Counter
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import MARK
@@ -14,6 +14,8 @@ from .timeline import Version
 from .writers import Writers
 
 _COPYING = ("mv", "cp", "cat")
+_ONLY_READING = ("ls", "stat", "file", "du", "wc", "cat", "head", "tail", "grep", "diff", "echo", "test", "[", "[[")
+"""A file that any other program was given earlier in a command is taken for that command's own temporary file."""
 
 
 class Origins:
@@ -58,13 +60,13 @@ class Origins:
 
     def _carrying(self, command: str) -> Iterator[Pipeline]:
         """The pipelines in it that name a file which is gone, or that move one from an unrecorded place."""
-        folder, parts = self._writers.folder, list(dict.fromkeys(pipelines(command)))
-        named = Counter(place for part in parts for place in absolute_paths(part.operands + part.files, folder))
-        for part in parts:
-            # One that the command names twice is its own temporary file.
-            moved = (source for source, _ in transfers(part, folder, "mv") if named[source] < 2)
+        folder, temporary = self._writers.folder, set[Path]()
+        for part in pipelines(command):
+            moved = (source for source, _ in transfers(part, folder, "mv") if source not in temporary)
             if any(map(self._is_unrecorded, moved)) or self._names_gone(part):
                 yield part
+            made = () if part.program in _ONLY_READING else part.operands
+            temporary.update(absolute_paths((*part.files, *(made[-1:] if part.program in _COPYING else made)), folder))
 
     def _names_gone(self, part: Pipeline) -> bool:
         return any(names(part.mentions, self._writers.folder, path) for path in self._losses.gone)
@@ -84,17 +86,21 @@ class Origins:
         if not place.is_relative_to(self._writers.folder):
             return True
         path = str(place.relative_to(self._writers.folder))
-        return _could_be_any(path) or not self._unrecorded.isdisjoint((path, *parents(path)))
+        return "$" in path or MARK in path or not self._unrecorded.isdisjoint((path, *parents(path)))
 
     def _brings(self, part: Pipeline, path: str) -> bool:
         folder = self._writers.folder
         pairs = transfers(part, folder, *_COPYING)
-        if any(_could_be_any(str(target)) for _, target in pairs):
-            return True
-        landed = (to if _could_be_any(source.name) or "*" in source.name else to / source.name for source, to in pairs)
-        return names(part.mentions, folder, path) or any(map(Path(folder, path).is_relative_to, landed))
+        return names(part.mentions, folder, path) or any(_lands_at(Path(folder, path), *pair) for pair in pairs)
 
 
-def _could_be_any(path: str) -> bool:
-    """Whether a part of it was redacted, or was left for the shell to fill in."""
-    return any(sign in path for sign in (MARK, "$", "`"))
+def _lands_at(place: Path, source: Path, target: Path) -> bool:
+    """Whether a transfer into a folder can make that file. A part that was redacted may stand for anything."""
+    if MARK in str(target):
+        return True
+    if "$" in str(target):  # only the names can tell
+        return place.name in (source.name, target.name)
+    if MARK in source.name or "$" in source.name:
+        return place.is_relative_to(target)
+    name = place.relative_to(target).parts[0] if target in place.parents else None
+    return name is not None and (name == source.name or fnmatchcase(name, source.name))
