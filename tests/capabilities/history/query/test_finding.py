@@ -90,6 +90,7 @@ async def test_an_id_finds_its_thing_whole_or_short(store, ask):
     assert await found(ask, f"{short(run)} pytest") == [run]
     assert await found(ask, f"{short(run)} absent") == await found(ask, run, status="failed") == []
     assert await found(ask, f'"{run}"') == await found(ask, "run_0123abcd") == [other]
+    assert "double quotes" in (await ask.list(query=run))["next"] and "next" not in await ask.list(query=session)
     assert [row["id"] for row in (await ask.get(ids=[short(run), other]))["runs"]] == [run, other]
     assert "It fails." in await ask.text(id=short(session), part="transcript", maxChars=500)
     with refused(Code.NOT_FOUND, "run_0123abcd"):

@@ -50,6 +50,7 @@ Grouped = TypeVar("Grouped", ListReply, CallsReply)
 _SHORTEST_GROUP = 60
 """In characters. Hardly any group is shown in fewer."""
 _SHORTEST_EXCERPT = 300
+_MENTIONED = "That id also occurs in texts. To find those, put it in double quotes."
 
 _HASH = re.compile(f"[0-9a-f]{{{SHORTEST_COMMIT},64}}")
 _PRINTED_DIGITS = 7
@@ -66,9 +67,10 @@ def next_page(cursors: Cursors, places: Sequence[Key]) -> Callable[[int], PagedR
 
 
 def list_runs(sources: Sources, caller: Caller, arguments: ListArguments) -> ListReply:
-    where = RunFilter(**_filter_values(sources, caller, arguments, RUN_FILTERS, sources.store.run_filters))
-    where = with_id_as_filter(sources, caller, where)
-    note = None
+    asked = RunFilter(**_filter_values(sources, caller, arguments, RUN_FILTERS, sources.store.run_filters))
+    where = with_id_as_filter(sources, caller, asked)
+    mentioned = where is not asked and sources.rows.list_runs(caller.owner, asked, Window(limit=1)).rows
+    note = _MENTIONED if mentioned else None
     if where.commit:
         where = _with_commit(sources, caller.owner, where, where.commit)
     if arguments.line:
@@ -193,15 +195,16 @@ def _list_call_groups(
 
 
 def list_tool_calls(sources: Sources, caller: Caller, arguments: ListToolCallsArguments) -> CallsReply:
-    where = CallFilter(**_filter_values(sources, caller, arguments, CALL_FILTERS, sources.store.call_filters))
-    where = with_id_as_filter(sources, caller, where)
+    asked = CallFilter(**_filter_values(sources, caller, arguments, CALL_FILTERS, sources.store.call_filters))
+    where = with_id_as_filter(sources, caller, asked)
     if arguments.group_by:
         return _list_call_groups(sources, caller, arguments, where, arguments.group_by)
     order = arguments.order or ("asc" if where.run_id else "desc")
     cursors = Cursors(caller.owner, f"calls {order}")
     window = Window(limit=arguments.limit + 1, descending=order == "desc", after=cursors.read(arguments.cursor))
     chars = max(_SHORTEST_EXCERPT, arguments.max_chars // arguments.limit)
-    behind = _outbox_note(sources, caller) if where.query else None
+    mentioned = where is not asked and sources.rows.list_calls(caller.owner, asked, Window(limit=1), chars=0)
+    behind = joined(_MENTIONED if mentioned else None, _outbox_note(sources, caller) if where.query else None)
     rows = sources.rows.list_calls(caller.owner, where, window, chars=chars)
     if not rows and where.run_id:
         sources.run(caller, where.run_id)
