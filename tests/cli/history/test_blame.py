@@ -113,6 +113,10 @@ def test_such_a_path_finds_a_run_that_was_imported_before_its_folder_was_a_works
         home.config["workspaces"] |= workspaces
         assert len(turnlog.json("runs", "--path", "./hello.txt")["runs"]) == 1
         assert len(turnlog.json("calls", "--path", "./hello.txt")["toolCalls"]) == 1
+    turnlog("agents", "run", "standin", "WRITE hello.txt again")
+    assert "import --reparse" in turnlog("runs", "--path", "./hello.txt").stderr
+    turnlog("import", home.root / "log.jsonl", "--reparse")
+    assert len(turnlog.json("runs", "--path", "./hello.txt")["runs"]) == 2
     monkeypatch.chdir(home.shop)
     assert turnlog.json("runs", "--path", "./hello.txt")["runs"] == []
 

@@ -38,6 +38,10 @@ def with_path_from_here(
     filters, meaning = found or next(readings())
     if found is None or not ("workspace" in filters or filters["path"].startswith("/")):
         note(f"{typed} is taken as {meaning}.")
+    elif "workspace" in filters:
+        root = history.workspaces()[filters["workspace"][0]]
+        if _was_touched_without_workspace(history, root, filters["path"]):
+            note("Runs that were imported before this was a workspace are left out, until `turnlog import --reparse`.")
     return arguments | filters
 
 
