@@ -1,12 +1,17 @@
 """What a release stored opens whole, and work goes on in it."""
 
 import json
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 from tests.support import standin, web
-from turnlog import Logbook
+from turnlog import Logbook, open_store
+from turnlog.model.access import LOCAL_OWNER
+from turnlog.model.filters import ANY_OF, RUN_FILTERS
+from turnlog.model.queries import RunFilter, Window
 
 from . import archives, state
 from .releases import DATA, VERSIONS
@@ -43,6 +48,21 @@ def cut_to(old, new):
 def texts(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
     return {str(path.relative_to(folder)): path.read_text() for path in files}
+
+
+def test_a_filter_finds_its_stored_runs_beside_a_search_too(home):
+    """That takes a tag in the search index, which a stored run lacks if the filter is newer than its field."""
+    with closing(open_store(state.database_of(home))) as store:
+        runs = [
+            row.run for row in store.list_runs(LOCAL_OWNER, RunFilter(trigger=("subagent",)), Window(limit=99)).rows
+        ]
+        assert runs
+        for run, (name, declared) in product(runs, RUN_FILTERS.items()):
+            if declared.field and (value := getattr(run, declared.field)) is not None:
+                where = RunFilter(query=run.title.split()[0], **{name: (value,) if declared.kind is ANY_OF else value})
+                assert run.id in [row.run.id for row in store.list_runs(LOCAL_OWNER, where, Window(limit=99)).rows], (
+                    name
+                )
 
 
 async def test_it_reads_as_it_did_and_an_import_adds_nothing(home, notes):

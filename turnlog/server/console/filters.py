@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from urllib.parse import urlencode
 
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
 from turnlog.model import search
 from turnlog.model.errors import Code, TurnlogError
@@ -56,7 +56,7 @@ class FilterControl:
 
     @property
     def label(self) -> str:
-        return _LABELS.get(self.name, self.name.capitalize())
+        return _LABELS.get(self.name, to_snake(self.name).replace("_", " ").capitalize())
 
     @property
     def shown(self) -> str:

@@ -45,7 +45,7 @@ def refusal_to_show(ask: Ask, redactor: Redactor) -> AskResponse | None:
 
 def _is_protected(steps: Sequence[str]) -> bool:
     """Whether an edit there could run code, or widen the rights of any CLI, not just the one that is running."""
-    declared = (path for provider in PROVIDERS.values() for path in provider.protected_paths)
+    declared = (path.strip("/") for provider in PROVIDERS.values() for path in provider.protected_paths)
     return any(f"/{path}/".casefold() in f"/{'/'.join(steps)}/".casefold() for path in (*_PROTECTED, *declared))
 
 

@@ -16,10 +16,13 @@ class Provider:
     """The declaration of one coding CLI. Its functions may block."""
 
     name: str
+    """As a `target` names it."""
     label: str
+    """As its makers spell it."""
     driver: str
     """Its `Driver`, as `module:Class`. It is imported for the first turn, so other commands do not wait for it."""
     supports: Supports
+    """Offer `read` access only if the driver enforces it, which a plain `AcpDriver` does not."""
     programs: tuple[str, ...] = ()
     """Its names on PATH, best first."""
     install: str = ""
@@ -27,9 +30,13 @@ class Provider:
     login: str = ""
     """The command that logs in."""
     tested_version: str | None = None
+    """The one that the tests pin."""
     oldest_version: str | None = None
+    """The oldest that has passed the provider suite."""
     version_arguments: tuple[str, ...] | None = ("--version",)
+    """`None` if it cannot be asked for its version."""
     help_arguments: tuple[str, ...] = ("--help",)
+    """These make it print the help that has its `switches`."""
     switches: tuple[str, ...] = ()
     """The options that its driver relies on. `doctor` looks for them in its help."""
     protected_paths: tuple[str, ...] = ()

@@ -16,12 +16,12 @@ from turnlog.model.turns import Job, JobKind, JobResult
 from ..engines.database import Transaction
 from ..rows import DIGESTED, Values
 from ..statements import literal, matching
-from ..tables.history import calls, runs
+from ..tables.history import RUN_FACETS, RUN_LINKS, calls, runs
 
 _MARK = "[damaged record: see `turnlog doctor`]"
 _NO_LEASE = "damaged"
 """No process holds it, so a live run is ended as one whose process has died, and is never started again."""
-_RUN_TEXTS = ("name", "provider", "model", "workspace", "client", "session_id", "caller_run_id", "conversation_id")
+_RUN_TEXTS = {*RUN_FACETS, *RUN_LINKS, "model", "machine_id"} - {"status", "trigger", "had_interaction", "verdict"}
 
 _RUN_ID = select(runs.c.id).where(matching(runs, "key"))
 _CALL_COUNT = select(func.count()).where(matching(calls, "run_key"))
@@ -59,7 +59,7 @@ def _run(tx: Transaction, row: Values) -> Run:
         lease_id=_NO_LEASE,
         dispatched_at=row["created_at"],  # it may have been sent, so it is not offered for a retry
         damaged=True,
-        **_texts(row, *_RUN_TEXTS, "machine_id", "server", "server_id"),
+        **_texts(row, *_RUN_TEXTS),
     )
 
 
