@@ -5,7 +5,7 @@ declarations. A filter that is `None` or empty restricts nothing. A command's `-
 not import the records.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -178,7 +178,7 @@ class CallFilter:
             _has_values(call, compared(self))
             and (not self.ids or call.id in self.ids)
             and _is_within(call.started_at, self)
-            and (not self.path or any(f"{path}/".startswith(f"{self.path}/") for path in call.paths))
+            and (not self.path or touches(call.paths, self.path))
         )
 
     def admits_calls_of(self, run: "Run") -> bool:
@@ -230,6 +230,11 @@ def compared(where: RunFilter | CallFilter, *, of_run: bool = False) -> dict[str
         for _, each, value in given(where)
         if each.field and each.of_run is of_run
     }
+
+
+def touches(paths: Iterable[str], wanted: str) -> bool:
+    """Whether one of them is that file, or lies in that folder."""
+    return any(f"{path}/".startswith(f"{wanted}/") for path in paths)
 
 
 def _has_values(record: object, wanted: dict[str, Collection[Any]]) -> bool:

@@ -1,9 +1,10 @@
 """Whether a row in memory passes a filter."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from turnlog.model import search
 from turnlog.model.calls.commits import made_commit
+from turnlog.model.filters import touches
 from turnlog.model.queries import CallFilter, RunFilter, SessionFilter
 from turnlog.model.records import Part, Run, Session, ToolCall
 
@@ -13,7 +14,7 @@ from .rows import Rows
 def run_matches(rows: Rows, run: Run, where: RunFilter, query: search.Query | None) -> bool:
     return (
         where.admits(run)
-        and (not where.path or _touches(_run_paths(rows, run), where.path))
+        and (not where.path or touches(_run_paths(rows, run), where.path))
         and (not where.commit or made_commit(rows.receipts.get(run.id), where.commit))
         and (query is None or search.matches(query, _run_texts(rows, run)))
     )
@@ -38,10 +39,6 @@ def run_snippet(rows: Rows, run: Run, query: search.Query | None) -> str | None:
 
 def call_snippet(rows: Rows, call: ToolCall, query: search.Query | None) -> str | None:
     return search.snippet(query, _call_texts(rows, call)) if query else None
-
-
-def _touches(paths: Iterable[str], wanted: str) -> bool:
-    return any(path == wanted or path.startswith(wanted + "/") for path in paths)
 
 
 def _run_paths(rows: Rows, run: Run) -> list[str]:

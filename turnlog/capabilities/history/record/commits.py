@@ -64,7 +64,7 @@ def _lesser_forms(update: RunUpdate) -> Iterator[RunUpdate]:
     """
     end = update.end
     if end and end.receipt and GAP_WARNING not in end.receipt.warnings:
-        end = replace(end, receipt=replace(end.receipt, warnings=(*end.receipt.warnings, GAP_WARNING)))
+        end = end.with_warning(GAP_WARNING)
     marked = replace(
         update,
         calls=tuple(CallUpdate(each.call, result=each.result and GAP_MARK) for each in update.calls),
@@ -77,7 +77,13 @@ def _lesser_forms(update: RunUpdate) -> Iterator[RunUpdate]:
         end = replace(end, result=end.result and GAP_MARK)
         yield replace(marked, end=end)
         error = end.error and replace(end.error, message=GAP_WARNING)
-        receipt = end.receipt and replace(end.receipt, files=None, last_commands=(), warnings=(GAP_WARNING,))
+        receipt = end.receipt and replace(
+            end.receipt,
+            files=None,
+            last_commands=(),
+            checks=tuple(replace(check, output=None) for check in end.receipt.checks),
+            warnings=(GAP_WARNING,),
+        )
         end = replace(end, error=error, receipt=receipt, continuation=None)
     if end or update.opened:
         yield RunUpdate(

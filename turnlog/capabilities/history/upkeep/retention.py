@@ -210,10 +210,11 @@ class _Pruning:
                 excess -= footprint.size
         self.flush()
         # Each deletion makes room for a larger one.
-        for footprint in sorted(self._too_large, key=lambda each: each.size):
+        retried, self._too_large = self._too_large, []
+        for footprint in sorted(retried, key=lambda each: each.size):
             self.take(footprint)
             self.flush()
-            if self._too_large.count(footprint) > 1:
+            if footprint in self._too_large:
                 self.pruned.kept[footprint.id] = "The disk has too little room to delete it. Free some, and try again."
 
     def take(self, footprint: Footprint) -> bool:
