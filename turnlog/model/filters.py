@@ -93,7 +93,7 @@ class RunFilter:
         ANY_OF, "verdict", "--verdict VERDICT", "Only runs whose checks gave", choices=Verdict,
     )] = ()
     trigger: Annotated[_Names, Filter(
-        ANY_OF, "trigger", "--trigger WORD", "What started it: subagent, import, tool, or a job such as revert or apply.",
+        ANY_OF, "trigger", "--trigger WORD", "What started it: subagent, import, tool, revert, apply and so on.",
         "What started it: subagent, import, tool, or a program's own word.",
     )] = ()
     name: Annotated[_Names, Filter(
