@@ -83,6 +83,9 @@ def test_reparse_renews_the_sessions_title_and_workspace(kept):
     kept.read(reparse=True)
 
     assert [(session.title, session.workspace) for session in kept.sessions()] == [("[REDACTED]", "shop")]
+    kept.configure(workspaces={"renamed": Path(FOLDER)})
+    kept.read(reparse=True)
+    assert [session.workspace for session in kept.sessions()] == ["renamed"]
 
 
 def test_a_session_that_begins_in_mid_conversation_is_titled_by_its_first_prompt(kept):
