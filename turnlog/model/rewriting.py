@@ -1,7 +1,8 @@
 """Which fields of each record are free text, for the stores' `rewrite`. Ids, folders and clients' names are not."""
 
 import json
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,6 +13,9 @@ from .turns import Assignee, Job, Turn
 
 Redact = Callable[[str], str]
 Chosen = TypeVar("Chosen", Turn, Assignee)
+
+_FIELD_CHARS = 1000
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def rewritten_run(run: Run, redact: Redact) -> Run:
@@ -97,11 +101,11 @@ def rewritten_part(part: str, text: str, redact: Redact, *, structured: bool = F
 
 
 def rewritten_arguments(text: str, redact: Redact) -> str:
-    """A tool call's arguments, string by string, so that they stay JSON. Unchanged ones keep their spelling."""
+    """A tool call's arguments, value by value, so that they stay JSON. Unchanged ones keep their spelling."""
     try:
         before = json.loads(text)
-        after = _strings(before, redact)
-        return text if after == before else json.dumps(after, ensure_ascii=False, separators=(",", ":"))
+        after = _strings(before, redact, scalars=True)
+        return text if after == before else _compact(after)
     except (ValueError, RecursionError):
         return redact(text)
 
@@ -126,11 +130,44 @@ def _optional(text: str | None, redact: Redact) -> str | None:
     return None if text is None else redact(text)
 
 
-def _strings(value: Any, redact: Redact) -> Any:
+def rewritten_number(number: float, redact: Redact) -> float | str:
+    """It becomes a text if its digits are a secret."""
+    digits = _compact(number)
+    return number if (after := redact(digits)) == digits else after
+
+
+def rewritten_field(name: str, value: object, redact: Redact) -> object:
+    """For a pattern that finds a value by its field's name, as in `"pin":"..."`. Each alone is redacted already."""
+    if type(value) not in (str, int, float) or len(spelled := _compact(value)) > _FIELD_CHARS:
+        return value
+    key = f"{_compact(name)}:"
+    if (after := redact(key + spelled)) == key + spelled or after == redact(key) + redact(spelled):
+        return value
+    return after.removeprefix(key).strip('"')
+
+
+def with_distinct_names(fields: Iterable[tuple[str, object]]) -> dict[str, object]:
+    """Names that redaction has made alike are numbered, so that no field is lost."""
+    found: dict[str, object] = {}
+    repeats = Counter[str]()
+    for name, value in fields:
+        distinct = name
+        while distinct in found:
+            repeats[name] += 1
+            distinct = f"{name} {repeats[name] + 1}"
+        found[distinct] = value
+    return found
+
+
+def _strings(value: Any, redact: Redact, *, scalars: bool = False) -> Any:
+    """With `scalars`, numbers and whole fields are looked at too."""
     if isinstance(value, str):
         return redact(value)
     if isinstance(value, list):
-        return [_strings(item, redact) for item in value]
+        return [_strings(item, redact, scalars=scalars) for item in value]
     if isinstance(value, dict):
-        return {redact(name): _strings(item, redact) for name, item in value.items()}
-    return value
+        fields = ((redact(name), _strings(item, redact, scalars=scalars)) for name, item in value.items())
+        return with_distinct_names(
+            (name, rewritten_field(name, item, redact) if scalars else item) for name, item in fields
+        )
+    return rewritten_number(value, redact) if scalars and type(value) in (int, float) else value

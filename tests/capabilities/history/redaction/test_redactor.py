@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.capabilities.history.asking import refused
 from turnlog.capabilities.history.redaction.redactor import MARK, Redactor, storable
+from turnlog.model.rewriting import rewritten_arguments
 
 plain = Redactor()
 BODY = "Zq8Xw2Lm4Rt6Yp0Bn3Vc5Hj7Kd9Fs1Ga2Ue4Io6"
@@ -127,6 +128,28 @@ def test_exact_secrets_go_in_every_spelling_but_short_ones_stay():
     text = 'pa"ss wörd|pa\\"ss w\\u00f6rd|pa%22ss%20w%C3%B6rd|+second line|1'
     assert redactor.text(text) == streamed(redactor, text, lambda: 1) == f"{MARK}|{MARK}|{MARK}|+{MARK}|1"
     assert redactor.json(['pa"ss wörd']) == f'["{MARK}"]'
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        ({"card": 4929173355018842, "count": 4929}, {"card": MARK, "count": 4929}),
+        ({"code": "zebra77", "other": "zebra77"}, {"code": MARK, "other": "zebra77"}),
+        ({"ACME-1": 10, "ACME-2": 20}, {MARK: 10, f"{MARK} 2": 20}),
+    ],
+)
+def test_a_secret_goes_from_a_number_a_field_or_a_name_and_takes_nothing_else(value, stored):
+    redactor = Redactor([r'"code":"(?P<secret>\w+)"', r"ACME-\d"], ["4929173355018842"])
+    assert json.loads(redactor.json(value)) == stored
+    assert json.loads(later := rewritten_arguments(json.dumps(value), redactor.text)) == stored
+    assert rewritten_arguments(later, redactor.text) == later
+
+
+def test_an_exact_secret_goes_from_json_inside_json():
+    secret = 'pä"ss\\wörd'
+    for inner in (json.dumps([secret]), json.dumps([secret], ensure_ascii=False)):
+        outer = Redactor(secrets=[secret]).text(json.dumps([inner], ensure_ascii=False))
+        assert json.loads(json.loads(outer)[0]) == [MARK]
 
 
 def test_a_users_pattern_may_name_its_secret_part():

@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.limits import KIB
+from turnlog.model.rewriting import rewritten_field, rewritten_number, with_distinct_names
 
 from .patterns import Span, compile_pattern, find_secrets, may_hold_secret, names_secret, unfinished_from
 
@@ -169,9 +170,9 @@ class Redactor:
         if isinstance(value, str):
             return MARK if hidden and value else self.text(value)
         if isinstance(value, int):
-            return MARK if hidden else value if value.bit_length() < 2000 else hex(value)
+            return MARK if hidden else rewritten_number(value, self.text) if value.bit_length() < 2000 else hex(value)
         if isinstance(value, float):
-            return MARK if hidden else value if math.isfinite(value) else str(value)
+            return MARK if hidden else rewritten_number(value, self.text) if math.isfinite(value) else str(value)
         if len(above) >= DEEPEST or id(value) in above:
             return "[nested too deeply]"
         above = (*above, id(value))
@@ -179,12 +180,13 @@ class Redactor:
             label = value.get("name") or value.get("key")  # as in {"name": "API_KEY", "value": "..."}
             labelled = isinstance(label, str) and names_secret(label)
             hidden = hidden and value.get("type") not in _SCHEMA_TYPES  # a schema only describes the secret
-            fields = {}
+            fields = []
             for key, item in value.items():
                 name = key if isinstance(key, str) else described(key)
                 secret = hidden or names_secret(name) or (labelled and name == "value")
-                fields[self.text(name)] = self._value(item, above, hidden=secret)
-            return fields
+                name, kept = self.text(name), self._value(item, above, hidden=secret)
+                fields.append((name, rewritten_field(name, kept, self.text) if self._patterns else kept))
+            return with_distinct_names(fields)
         if isinstance(value, list | tuple | set | frozenset):
             pairs = pairwise((None, *value))
             return [self._value(item, above, hidden=hidden or _follows_flag(item, last)) for last, item in pairs]
@@ -248,12 +250,12 @@ def _follows_flag(item: object, last: object) -> bool:
 
 
 def _forms(secret: str) -> Sequence[str]:
-    """An exact secret as it may be printed: plain, inside JSON, inside a URL, or line by line."""
+    """An exact secret as it may be printed: plain, in JSON, in JSON that is in JSON, in a URL, or line by line."""
     if len(secret.strip()) < SHORTEST_SECRET:
         return ()
     forms = [secret.strip(), _dumps(secret)[1:-1], json.dumps(secret)[1:-1], quote(secret, safe="")]
     lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= SHORTEST_SECRET]
-    return [*forms, *lines, *(_dumps(form)[1:-1] for form in (forms[0], *lines))]
+    return [*forms, *lines, *(_dumps(form)[1:-1] for form in (*forms, *lines))]
 
 
 def _user_pattern(pattern: str) -> tuple[Any, int]:
