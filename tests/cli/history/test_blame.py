@@ -88,6 +88,13 @@ def test_an_imported_run_has_its_line_its_commit_and_relative_paths(home, turnlo
     assert (shown["toolCalls"][0]["title"], shown["run"]["receipt"]["commits"]) == ("src/app.py", ["9f8e7d6"])
 
 
+def test_the_lines_beside_a_secret_keep_their_run(turnlog):
+    lines = [LINE, f"github = 'ghp_{'aB3dE6gH9j' * 3}kL2mN5'", "the_line = below_the_secret()"]
+    run = start(turnlog, "RUN printf '%s\\n' " + " ".join(f'"{each}"' for each in lines) + " > keys.py")
+    for number in (1, 3):
+        assert [each["id"] for each in turnlog.json("blame", f"keys.py:{number}")["runs"]] == [run["id"]]
+
+
 def test_a_path_may_be_from_where_you_stand(home, turnlog, monkeypatch):
     run = start(turnlog, "WRITE src/new.py x")
     monkeypatch.chdir(home.shop / "src")

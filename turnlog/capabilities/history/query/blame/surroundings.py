@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from ...redaction.redactor import MARK
+
 _KEPT = 6
 _COMPARED = 2
 _LONG_LINE_CHARS = 50
@@ -77,10 +79,15 @@ def _found(known: _Side, seen: _Side, has_piece: Callable[[str, str], bool]) -> 
     near = seen[:_COMPARED]
     return [
         line in near
+        or (MARK in line and any(_was_redacted_to(each, line) for each in near))
         or (line == known[-1] and any(has_piece(each, line) for each in near))
         or (bool(near) and near[-1] == seen[-1] and has_piece(line, near[-1]))
         for line in known[:_COMPARED]
     ]
+
+
+def _was_redacted_to(line: str, stored: str) -> bool:
+    return line.startswith(stored.partition(MARK)[0]) and line.endswith(stored.rpartition(MARK)[2])
 
 
 def _edited(known: _Side, before: _Side, after: _Side) -> _Side:
