@@ -84,12 +84,15 @@ def copy(url: str, database: str | None, as_json: bool) -> None:
         copied = copy_history(source, target, show)
     counts = {name: count for name, count in sorted(copied.counts.items()) if count}
     if as_json:
-        print_json({"counts": counts, "damaged": copied.damaged, "keptPassword": copied.kept_password})
+        facts = {"damaged": copied.damaged, "outdated": copied.outdated, "keptPassword": copied.kept_password}
+        print_json({"counts": counts, **facts})
         return
     for name, count in counts.items():
         click.echo(f"{count:>12,}  {name.replace('_', ' ')}")
     for damage in copied.damaged:
         click.echo(harmless(f"Warning: {damage}, so the copy lacks them too."), err=True)
+    if copied.outdated:
+        click.echo("Some imported runs have grown since an earlier copy. `turnlog import` there brings the rest.")
     if copied.kept_password:
         click.echo("The target has an owner password of its own, which stays.")
     click.echo("The counts agree. To use the copy, set `database_url` in config.toml to that URL.")

@@ -167,6 +167,14 @@ def test_a_copy_holds_everything_and_is_safe_to_repeat(store, target, turnlog):
     assert not add_turn(target).live
 
 
+def test_a_run_that_has_grown_since_an_earlier_copy_does_not_stop_the_next(store, target):
+    add_run(target, "run_grown", calls=[{}])
+    add_run(store, "run_grown", calls=[{}, {}])
+    later = add_run(store, at=T0 + 1)
+    assert copy_history(store, target).outdated == 1
+    assert set(run_ids(target)) == {"run_grown", later.id}
+
+
 def test_a_copy_joins_the_history_that_is_there_and_keeps_its_password(store, target):
     theirs, ours = add_turn(target, at=T0 - 1, files=[IMAGE]), add_turn(store, files=[IMAGE])
     password = plain_rows(target, put=2)[0]

@@ -50,6 +50,8 @@ class Copied:
     """The source's rows by table. Each was then found in the target."""
     damaged: list[str] = field(default_factory=list)
     """What the source's own logs and records lack."""
+    outdated: int = 0
+    """How many calls, requests and parts the target lacks of runs that have grown since an earlier copy."""
     kept_password: bool = False
     """Whether the target has another owner password, which stays."""
 
@@ -122,10 +124,13 @@ def _copy_runs(tx: Transaction, target: SqlStore, owner: str, batch: dict[int, R
                 if payload and payload.log:
                     _copy_log(tx, target, payload.log, payload.size, copied)
         work.flush()
-        names = [label(run.id) for run in batch.values()]
+        new, earlier = ([label(run.id) for run in batch.values() if (run.id in known) is old] for old in (False, True))
         for table, count in _COUNTS.items():
-            here, there = (each.scalar(count, owner=owner, ids=each.array(names)) for each in (tx, work.tx))
+            here, there = (each.scalar(count, owner=owner, ids=each.array(new)) for each in (tx, work.tx))
             _check(table, here, there, copied)
+            here, there = (each.scalar(count, owner=owner, ids=each.array(earlier)) for each in (tx, work.tx))
+            _check(table, min(here, there), there, copied)
+            copied.outdated += max(0, here - there)
 
 
 def _copy_log(tx: Transaction, target: SqlStore, name: str, size: int, copied: Copied) -> None:
