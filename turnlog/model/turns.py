@@ -63,6 +63,8 @@ class Turn:
     thinking: str | None = None
     profile: str | None = None
     from_session_id: str | None = None
+    sees_others: bool = True
+    """Whether its client may be told of other clients' turns in that session."""
     attachments: tuple[Attachment, ...] = ()
     depth: int = 0
     """How deeply it was delegated: 0 if a person asked for it, 1 if that run's agent did, and so on."""

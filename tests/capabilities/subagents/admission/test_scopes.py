@@ -136,6 +136,21 @@ async def test_an_agent_cannot_be_made_to_repeat_another_clients_turn_in_ones_ow
     assert not await is_allowed(runtime, scopes, "start", fromSessionId=mine.session_id, target="standin", prompt="x")
 
 
+async def test_nor_is_its_reviewer_told_of_such_a_turn(home, runtime):
+    low, high = Caller("app", ME, scopes=frozenset({Scope.AGENTS_WRITE})), Caller("other", "other")
+
+    async def turn(caller, operation, prompt, **arguments):
+        parsed = SessionArguments.parse({"operation": operation, "prompt": prompt, **arguments})
+        return (await runtime.agents.perform(caller, parsed))["session"]["id"]
+
+    author = await turn(low, "start", "SAY mine", target="standin")
+    reviewer = await turn(low, "start", "SAY seen", target="standin", fromSessionId=author)
+    await turn(low, "resume", "SAY mine too", sessionId=author)
+    await turn(high, "resume", "SAY private", sessionId=author)
+    await turn(low, "resume", "SAY again", sessionId=reviewer)
+    assert "mine too" in home.prompts()[-1] and "private" not in home.prompts()[-1]
+
+
 async def test_a_refusal_names_the_scope_and_a_reader_deletes_its_own_reading(home, runtime):
     reader = Caller("app", ME, scopes=frozenset({Scope.HISTORY_READ, Scope.AGENTS_READ}))
 

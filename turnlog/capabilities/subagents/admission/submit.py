@@ -10,7 +10,7 @@ from turnlog.capabilities.history.record.publication import Publisher
 from turnlog.capabilities.history.record.recorder import title_of
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import limits
-from turnlog.model.access import Access, Caller
+from turnlog.model.access import Access, Caller, Scope
 from turnlog.model.advice import Argument
 from turnlog.model.clock import SECOND
 from turnlog.model.errors import Code, TurnlogError
@@ -282,6 +282,7 @@ class _Draft:
             thinking=next((source.thinking for source in sources if source and source.thinking), None),
             profile=profile.name if profile else None,
             from_session_id=last.from_session_id if last else args.from_session_id,
+            sees_others=Scope.HISTORY_READ in self._caller.scopes,
             attachments=attachments,
             depth=above.depth + 1 if above else 0,
             depends_on=tuple(dict.fromkeys(args.depends_on)),

@@ -112,7 +112,7 @@ def brief(
     dependencies = [] if has_task else [_task_of(store, owner, name) for name in turn.depends_on]
     known = [*([since] if since else []), *(chain[0] for chain in dependencies if chain and chain[0].session_id)]
     reverts = [later for each in known for later in _runs_after(store, owner, each) if later.trigger == Trigger.REVERT]
-    reviewed, reviewed_runs = _to_review(store, owner, turn, remembered)
+    reviewed, reviewed_runs = _to_review(store, owner, run, turn, remembered)
     in_review = {each.id for each in reviewed_runs}
     dependencies = [chain for chain in dependencies if not (chain and chain[-1].id in in_review)]
     begun = continuing if run.parent_run_id in same_task else None
@@ -135,11 +135,14 @@ def brief(
     return Briefing(context, text, resume, has_task)
 
 
-def _to_review(store: Store, owner: str, turn: Turn, remembered: Run | None) -> tuple[Session | None, list[Run]]:
+def _to_review(
+    store: Store, owner: str, reviewer: Run, turn: Turn, remembered: Run | None
+) -> tuple[Session | None, list[Run]]:
     """The session of a second opinion and its turns, as far as they are news to an agent that remembers that run."""
     if (session := store.get_session(owner, turn.from_session_id) if turn.from_session_id else None) is None:
         return None, []
-    runs = list(_told(store, owner, session.active_run_id))
+    told = _told(store, owner, session.active_run_id)
+    runs = [run for run in told if turn.sees_others or run.client_id == reviewer.client_id]
     if remembered is None:
         return session, runs
     began = _began(remembered)[0]

@@ -129,7 +129,7 @@ def _copy_runs(tx: Transaction, target: SqlStore, owner: str, batch: dict[int, R
             here, there = (each.scalar(count, owner=owner, ids=each.array(new)) for each in (tx, work.tx))
             _check(table, here, there, copied)
             here, there = (each.scalar(count, owner=owner, ids=each.array(earlier)) for each in (tx, work.tx))
-            _check(table, min(here, there), there, copied)
+            copied.counts[_name_of(table)] += min(here, there)
             copied.outdated += max(0, here - there)
 
 
@@ -151,4 +151,8 @@ def _check(table: Table, expected: int, found: int, copied: Copied) -> None:
             f"Of {expected} rows of {table.name}, the target has only {found}: it holds other rows under the same "
             "ids or keys. The SQLite history is unchanged. Copy it into an empty database.",
         )
-    copied.counts[table.name.removeprefix("turnlog_")] += expected
+    copied.counts[_name_of(table)] += expected
+
+
+def _name_of(table: Table) -> str:
+    return table.name.removeprefix("turnlog_")
