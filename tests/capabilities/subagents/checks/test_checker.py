@@ -216,6 +216,29 @@ async def test_a_reverted_fix_stays_reverted_whatever_changes_later(host, betwee
         assert f"failed, in {broken['id']}" in (await host.refusal("apply", sessionId=run["sessionId"]))["message"]
 
 
+async def test_a_fix_that_is_reverted_behind_later_work_holds_it_back_until_that_revert_is_undone(host):
+    broken = await host.start("RUN echo 41 > answer", isolation="worktree")
+    mended = await host.resume(broken, "RUN echo 42 > answer")
+    await host.resume(broken, "RUN touch notes")
+    undone = await host.session("revert", runId=mended["id"], paths=["answer"])
+    session = {"sessionId": broken["sessionId"], "dryRun": True}
+    assert (
+        f"went back to work whose checks failed, in {broken['id']}"
+        in (await host.refusal("apply", **session))["message"]
+    )
+    await host.resume(broken, "RUN touch more", skipChecks=True)
+    await host.session("revert", runId=undone["runId"])
+    assert (await host.session("apply", **session))["files"]
+
+
+async def test_a_failure_whose_revert_is_undone_holds_the_work_back_again(host):
+    failed = await host.resume(await host.start("RUN echo 42 > answer", isolation="worktree"), "RUN echo 41 > answer")
+    undone = await host.session("revert", runId=failed["id"])
+    await host.resume(failed, "RUN touch notes", skipChecks=True)
+    await host.session("revert", runId=undone["runId"])
+    assert f"failed, in {failed['id']}" in (await host.refusal("apply", sessionId=failed["sessionId"]))["message"]
+
+
 async def test_a_reverted_failure_holds_nothing_back(host):
     passed = await host.start("RUN echo 42 > answer", isolation="worktree")
     await host.session("revert", runId=(await host.resume(passed, "RUN echo 41 > answer"))["id"])

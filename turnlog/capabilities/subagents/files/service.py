@@ -311,7 +311,7 @@ class Files:
         result, record = self._reverts.perform(owner, job), self._worktrees.record(session.id)
         if result.run_id:
             with suppress(TurnlogError):  # the folder may have gone since
-                self.verdicts.note_revert(session, self.folder_of(owner, session), None if job.paths else job.run_id)
+                self.verdicts.note_revert(session, self.folder_of(owner, session), job, result.run_id)
         if result.files and record and record.was_applied:
             return replace(result, note=joined(result.note, _WORKTREE_ONLY))
         return result

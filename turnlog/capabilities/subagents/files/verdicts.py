@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from turnlog.model.advice import FORCE_IT
 from turnlog.model.errors import Code, TurnlogError
 from turnlog.model.queries import RunFilter, Window
 from turnlog.model.records import Session, Verdict
+from turnlog.model.turns import Job
 from turnlog.storage.contract import Store
 from turnlog.storage.folders import StateFolder
 
@@ -24,6 +26,9 @@ _CHANGED = "The files have changed since they were checked, in {run}."
 _UNKNOWN = "The files may have changed since they were checked, in {run}."
 _EARLIER_KEPT = 20
 _HOW = {Verdict.FAILED: "failed", Verdict.ERROR: "could not be run to their end"}
+
+_Result = tuple[str, Verdict]
+"""A run, and the verdict of its checks."""
 
 
 def sources_id(contents: Contents | None, artifacts: Collection[str]) -> str | None:
@@ -56,8 +61,10 @@ class Checked:
     """The `sources_id` of the contents as the checks found them."""
     earlier: tuple[tuple[str, str, Verdict], ...] = ()
     """The `sources`, run and verdict of the times before, newest first. A revert can bring such contents back."""
-    reverted_to: tuple[str, Verdict] | None = None
-    """The run and verdict of an earlier time, which stand for unchecked contents since a revert went back to it."""
+    reverted_to: _Result | None = None
+    """An earlier time's, which stands for unchecked contents since a revert went back to it."""
+    before_reverts: dict[str, _Result | None] = field(default_factory=dict)
+    """What that was before each revert since, by the revert's run."""
 
     def covers(self, contents: str | None) -> bool:
         return contents is not None and contents in (self.before, None if self.overwritten else self.after)
@@ -80,6 +87,20 @@ class Checked:
         if self.reverted_to is None or self.found(contents):
             return self
         return Checked(run_id=self.reverted_to[0], verdict=self.reverted_to[1])
+
+    def after_revert(self, contents: Contents | None, undone_id: str, *, whole: bool) -> _Result | None:
+        """The next `reverted_to`. Where the contents were never checked, a doubt is settled for the failure."""
+        if earlier := self.returned_to(contents):
+            return earlier.run_id, earlier.verdict
+        if self.found(contents):
+            return None
+        if undone_id in self.before_reverts:
+            before = self.before_reverts[undone_id]
+            failed = (before[1] if before else self.verdict) is not Verdict.PASSED
+            return before if whole or failed else self.reverted_to
+        results = [(self.run_id, self.verdict), *(each[1:] for each in self.earlier)]
+        mended = (old for new, old in pairwise(results) if new == (undone_id, Verdict.PASSED) and old[1] is not new[1])
+        return next(mended, self.reverted_to)
 
 
 class Verdicts:
@@ -113,22 +134,12 @@ class Verdicts:
             checked = replace(checked, earlier=(*told, *last.earlier)[:_EARLIER_KEPT])
         self._save(session, checked)
 
-    def note_revert(self, session: Session, folder: Path, whole_run_id: str | None) -> None:
-        """Note which verdict stands from now on, so that a later edit does not bring the last one back.
-
-        Taking back the whole of the run that passed the checks brings back the failure before it, whatever is left.
-        """
-        if (last := self.last(session)) is None:
-            return
-        contents, reverted_to = self.contents(session, folder), last.reverted_to
-        if earlier := last.returned_to(contents):
-            reverted_to = earlier.run_id, earlier.verdict
-        elif last.found(contents):
-            reverted_to = None
-        elif last.run_id == whole_run_id and last.earlier and last.earlier[0][2] is Verdict.FAILED:
-            reverted_to = last.earlier[0][1:]
-        if reverted_to != last.reverted_to:
-            self._save(session, replace(last, reverted_to=reverted_to))
+    def note_revert(self, session: Session, folder: Path, job: Job, revert_id: str) -> None:
+        """Note which verdict stands from now on, so that a later edit does not bring the last one back."""
+        if (last := self.last(session)) and revert_id not in last.before_reverts:
+            now = last.after_revert(self.contents(session, folder), job.run_id or "", whole=not job.paths)
+            before = last.before_reverts | {revert_id: last.reverted_to}
+            self._save(session, replace(last, reverted_to=now, before_reverts=before))
 
     def _save(self, session: Session, checked: Checked) -> None:
         try:
@@ -174,12 +185,13 @@ class Verdicts:
             if earlier.verdict is Verdict.PASSED:
                 return facts
         else:
-            checked, stale = checked.standing(contents), None
+            last, checked, stale = checked, checked.standing(contents), None
             if contents is None or not checked.covers(contents_id(contents)):
                 stale = (_UNKNOWN if contents is None else _CHANGED).format(run=checked.run_id)
             if checked.verdict is Verdict.PASSED:
                 return stale
-            facts = f"The session's latest checks {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
+            which = "The session's latest checks" if checked is last else "A revert went back to work whose checks"
+            facts = f"{which} {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
         if force:
             return f"It was forced. {facts}"
         advice = f"Resume the session until they pass, or {FORCE_IT} to go ahead as it is."
@@ -189,7 +201,7 @@ class Verdicts:
         """A note if the checks passed with changes to these files, which a commit or an apply does not take."""
         if (last := self.last(session)) is None or last.verdict is not Verdict.PASSED:
             return None
-        theirs = {*last.artifacts, *last.overwritten}
+        theirs = {*last.artifacts, *(() if session.isolated else last.overwritten)}
         left = [path for path in paths if path not in theirs and not CACHE.search(path)]
         return f"The checks passed with changes that this {landing} leaves out: {named(left)}." if left else None
 

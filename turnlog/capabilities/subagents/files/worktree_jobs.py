@@ -79,7 +79,7 @@ class WorktreeJobs:
             # Whatever can fail comes before the first write, so that an error always means that nothing was applied.
             left, notes = left_behind(work), [] if edits else [_NOTHING]
             left_out = self._verdicts.left_out(session, work.by_own_steps, "apply") if edits else None
-            notes += filter(None, [checked or left_out, self._unchecked_merges(session, work, edits)])
+            notes += filter(None, [checked, left_out, self._unchecked_merges(session, work, edits)])
             if phrases := "; ".join(left.phrases()):
                 notes.append(f"Not applied, and still in {record.root}: {phrases}.")
             diff_id = work.diff_id() if job.dry_run else None

@@ -168,9 +168,10 @@ async def test_a_commit_says_when_it_is_not_what_was_checked(home, project):
 async def test_it_says_when_a_check_mended_a_file_that_does_not_land(home, project):
     project.settings["checks"] = {"format": ["sh", "-c", "grep -q mended notes.txt || echo mended >> notes.txt"]}
     async with home.host() as host:
-        run = await host.resume(await host.start("RUN touch a", isolation="worktree"), "RUN touch b")
+        run = await host.start("RUN touch a", isolation="worktree")
         applied = await host.session("apply", sessionId=run["sessionId"], dryRun=True)
         assert "changes that this apply leaves out: 'notes.txt'." in applied["next"]
+        await host.resume(run, "RUN touch b")
         await host.session("publish", sessionId=run["sessionId"], message="Fix it")
     assert "changes that this commit leaves out: 'notes.txt'." in project.pull_requests()[0]["stdin"]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from turnlog.capabilities.history.query.replies.hints import joined
 from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.catalog.config import Workspace
 from turnlog.model.advice import FORCE_IT
@@ -164,8 +165,9 @@ class _Job:
             self._commit(work)
         if work and attempt.progress.commit:
             self._after_hooks()
-        if attempt.progress.commit and not checked:
-            attempt.note(checked := self._unlike_checked(folder, work))
+        if attempt.progress.commit:
+            attempt.note(more := self._unlike_checked(folder, work, told=bool(checked)))
+            checked = joined(checked, more)
         self._tip = self._find_tip(work)
         if work and (left := "; ".join(replace(left_behind(work), commits=[]).phrases())):
             attempt.note(f"Not committed, and still in {work.record.root}: {left}.")
@@ -187,18 +189,17 @@ class _Job:
             with bookkeeping():
                 save(self._snapshots.worktree / "rewritten.json", _Rewritten(expected, found), synced=True)
 
-    def _unlike_checked(self, folder: Path, work: Work | None) -> str | None:
-        """A warning if the commit is not what the checks passed.
+    def _unlike_checked(self, folder: Path, work: Work | None, *, told: bool) -> str | None:
+        """A warning if the commit is not what the checks passed. With `told`, the gate has had its say.
 
         A hook may have rewritten files, and the commit holds only the session's changes, where the checks saw all.
         """
         verdicts, session = self._publishing.verdicts, self._session
         if verdicts.last(session) is None:
             return None
-        if rewritten := verdicts.gate(self._owner, session, folder, force=True):
-            return rewritten
+        rewritten = None if told else verdicts.gate(self._owner, session, folder, force=True)
         others = work.by_own_steps if work else staging.still_uncommitted(self._git, self._repository)
-        return verdicts.left_out(session, others, "commit")
+        return joined(rewritten, verdicts.left_out(session, others, "commit"))
 
     def _hooks(self, work: Work | None) -> Path | None:
         place, environment = HookFolders.of(self._repository, work.record if work else None), self._attempt.environment
