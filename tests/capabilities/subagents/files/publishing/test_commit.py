@@ -88,11 +88,14 @@ async def test_without_a_worktree_another_sessions_work_is_not_taken_for_this_on
         slow = await host.begin(f"RUN echo a > ours; {waits}")
         await anyio.to_thread.run_sync(until, (home.shop / "ours").exists)
         other = await host.start("RUN echo b > theirs")
+        editor = await host.start("WRITE edited c")
         (home.root / "go").touch()
         await host.settled(slow)
+        assert [file["path"] for file in (await commit(host, editor))["files"]] == ["edited"]
         assert f"'theirs' may be those of {other['id']}" in await refusal(host, slow)
-        project.sh("git add theirs; git commit -qm theirs")
-        assert [file["path"] for file in (await commit(host, slow))["files"]] == ["ours"]
+        await host.session("delete", sessionId=other["sessionId"])
+        assert "'theirs' may be" in await refusal(host, slow)
+        assert "It was forced" in (await commit(host, slow, force=True))["next"]
 
 
 async def test_a_hook_that_the_session_changed_never_runs(home, project):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from ..snapshots.file_state import parents
-from .calls import Certainty, WritingCall, WritingSpan
+from .calls import FOREVER, Certainty, WritingCall, WritingSpan
 from .commands import absolute_paths, names, words_in
 from .timeline import Version
 
@@ -76,6 +76,10 @@ class Writers:
             return True
         near = self.commands(start, end, Certainty.NEARLY) if self._any_call.meet(start, end) else ()
         return any(names(words_in(command), self.folder, path) for command in near)
+
+    def edited(self, path: str) -> bool:
+        """Whether an edit that ran named that file."""
+        return any(self._edits_of(path, 0, FOREVER))
 
     def was_running(self, at: int) -> bool:
         """Whether any writing call was running at that time, whichever files it could write."""

@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from turnlog.capabilities.history.redaction.redactor import Redactor
@@ -58,6 +59,8 @@ class RunRecord:
     """The history of those `edits` that are not the agent's alone."""
     others: Edits = field(default_factory=dict)
     """What changed meanwhile, but not by the agent."""
+    named: list[str] = field(default_factory=list)
+    """Those of the `edits` that an edit of the agent's named, where a command could have written any file."""
     taken_back: list[str] = field(default_factory=list)
     """The files that a revert of this run has restored."""
     earlier_folders: list[str] = field(default_factory=list)
@@ -163,6 +166,7 @@ class Receipts:
             edits=found.edits,
             steps=found.steps,
             others=found.others,
+            named=[path for path in found.edits if writers.edited(path)],
             earlier_folders=sorted(above.intersection(snapshot.folders)),
             met=self._active_runs.met(run.id),
             commits=commits_made(repository, head, began, writers) if repository and head else (),
@@ -201,15 +205,18 @@ class Receipts:
         return overlapping
 
     def shared_changes(self, record: RunRecord) -> dict[str, str]:
-        """The files in which a run that overlapped this one is credited with the same change, each with that run."""
+        """The files whose changes may be those of a run that overlapped this one, each with that run."""
         shared = {}
         for writer in record.met:
-            if theirs := load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id)):
-                their_paths = {Path(theirs.folder, path): path for path in theirs.edits}
-                for path in record.edits:
-                    results = theirs.agents_steps(their_paths.get(Path(record.folder, path), ""))
-                    if any(same(ours.after, each.after) for ours in record.agents_steps(path) for each in results):
-                        shared[path] = writer.run_id
+            theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
+            their_paths = {Path(theirs.folder, path): path for path in theirs.edits} if theirs else {}
+            for path in record.edits:
+                their_path = their_paths.get(Path(record.folder, path), "")
+                if path in record.named and not (theirs and their_path in theirs.named):
+                    continue
+                pairs = product(record.agents_steps(path), theirs.agents_steps(their_path) if theirs else ())
+                if theirs is None or any(same(a.before, b.before) or same(a.after, b.after) for a, b in pairs):
+                    shared[path] = writer.run_id
         return shared
 
 
