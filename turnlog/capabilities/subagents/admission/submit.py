@@ -197,9 +197,9 @@ class _Draft:
         again = resumed and resumed.isolated and not (resumed.worktree or resumed.live_run_id)
         if not (again or args.isolation == "worktree"):
             return None, None
-        if resumed and not args.depends_on:
+        others = [run for run in self._dependencies if run.worktree_of not in (None, resumed and resumed.id)]
+        if resumed and not others:
             return first_starting_point(self._store, self._caller.owner, resumed)
-        others = [run for run in self._dependencies if not (resumed and run.worktree_of == resumed.id)]
         starts_from, lacks = starting_point(others, place)
         if starts_from and args.base:
             why = f"Its worktree starts from the work of {starts_from}, on which it depends. Leave "

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from turnlog.capabilities.history.query.chains import latest
+from turnlog.capabilities.history.query.paging import walk_runs
 from turnlog.model.access import Access, Scope
 from turnlog.model.advice import Advice, Argument
 from turnlog.model.errors import Code, TurnlogError, quoted
+from turnlog.model.queries import RunFilter
 from turnlog.model.records import Run, Session, Trigger
 from turnlog.model.turns import WAIT
 from turnlog.model.waiting import Area, with_all_ahead, writers_in
 from turnlog.storage.contract import Store
 
 from ..catalog.targets import Catalog, Place
-from ..turn.context import latest_turn
 from .permissions import Permissions
 
 _NAMED_WRITERS = 3
@@ -92,13 +93,14 @@ def starting_point(dependencies: Sequence[Run], place: Place) -> tuple[str | Non
 
 def first_starting_point(store: Store, owner: str, session: Session) -> tuple[str | None, str | None]:
     """As `starting_point`, for a session that is resumed: where it was to start, if no agent has worked in it yet."""
-    last = None if session.active_run_id else latest_turn(store, owner, session)
-    if not (last and last.starts_from):
+    runs = () if session.active_run_id else walk_runs(store, owner, RunFilter(session_id=session.id))
+    wanted = [turn.starts_from for run in runs if (turn := store.get_turn(owner, run.id)) and turn.starts_from]
+    if not wanted:
         return None, None
-    source = store.get_session(owner, last.starts_from)
+    source = store.get_session(owner, wanted[-1])
     if source and source.worktree:
         return source.id, None
-    return None, f"It was to start from the worktree of {last.starts_from}, which has none. So it starts from HEAD."
+    return None, f"It was to start from the worktree of {wanted[-1]}, which has none. So it starts from HEAD."
 
 
 def checked_on_limit(entries: Iterable[str], catalog: Catalog, place: Place, *, asked: bool) -> str | None:

@@ -102,13 +102,14 @@ async def test_it_says_so_when_it_cannot_start_from_that_work(home, host):
     assert not any(prompt.endswith("SAY never") for prompt in home.prompts())
 
 
-@pytest.mark.parametrize("named_again", [False, True])
-async def test_a_session_that_was_never_sent_still_starts_from_its_dependency_when_resumed(host, named_again):
+@pytest.mark.parametrize("named", [None, "mended", "plan"])
+async def test_a_session_that_was_never_sent_still_starts_from_its_dependency_when_resumed(host, named):
     failed = await host.start("RUN echo > theirs\nFAIL 500", **APART)
     unsent, orphan = [await host.start("SAY never", dependsOn=failed["id"], **APART) for _ in range(2)]
     assert unsent["error"]["code"] == "dependency_failed"
-    mended = await host.resume(failed, "RUN echo > mended")
-    await host.resume(unsent, "RUN echo > own", **{"dependsOn": mended["id"]} if named_again else {})
+    await host.resume(unsent, "SAY never either", dependsOn=(await host.start("FAIL 500"))["id"])
+    runs = {"mended": await host.resume(failed, "RUN echo > mended"), "plan": await host.start("SAY a plan")}
+    await host.resume(unsent, "RUN echo > own", dependsOn=[runs[named]["id"]] if named else [])
     assert await applied(host, unsent) == ["mended", "own", "theirs"]
     await host.session("discard", sessionId=failed["sessionId"])
     reply = await host.session("resume", sessionId=orphan["sessionId"], prompt="SAY ok")
