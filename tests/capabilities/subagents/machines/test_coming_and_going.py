@@ -71,6 +71,7 @@ async def test_what_is_asked_of_an_offline_machine_is_answered_at_once_and_done_
         stores.update(store, live.id, interactions=(asked := stores.an_interaction(live.id, at=now),))
         stale = stores.queue_turn(store, stores.a_session(at=now - 2 * HOUR, **far), at=now - 2 * HOUR)
         with anyio.fail_after(25):  # each would otherwise wait 30 seconds or more
+            assert "box is offline" in (await host.refusal("revert", runId=written["id"], dryRun=True))["message"]
             replies = [
                 await host.session("respond", interactionId=asked.id, decision="allow"),
                 await host.session("stop", sessionId=live.session_id),

@@ -23,7 +23,7 @@ from .undo.atomic_edits import AtomicEdits, EditBatch, bookkeeping
 from .verdicts import Verdicts
 from .worktrees import applying
 from .worktrees.checkouts import Worktrees, refuse_guest
-from .worktrees.left_behind import left_behind
+from .worktrees.left_behind import LeftBehind, left_behind
 from .worktrees.removal import Removal
 from .worktrees.work import Work, edits_id
 
@@ -125,25 +125,23 @@ class WorktreeJobs:
             note = "Its machine is not known here, so the worktree's files and branch stay there."
             return self._discarded(owner, job, session, JobResult(note=note), drops_work=True)
         files: tuple[FileChange, ...] = ()
-        notes, drops_work = [], True
+        work, left, ignored = None, None, []
         with self._removal.idle(owner, session):
-            try:
+            with suppress(TurnlogError, OSError):  # a worktree that is broken can still be discarded
                 work = self._worktrees.remaining_work(session)
                 files = self._listed(session, work.inside)
-                left = left_behind(work)
-                drops_work = bool(files or left.commits)
-                if dropped := "; ".join([*left.phrases(), *_ignored(work)]):
-                    notes.append(f"Dropped too: {dropped}.")
-                if files and left.commits_in_diff:
-                    restore = shlex.join(["git", "branch", left.branch, left.commits_in_diff[0][:12]])
-                    notes.append(f"No other branch has its commits. Until git prunes them, `{restore}` restores them.")
+                ignored, left = _ignored(work), left_behind(work)
                 if work.record.present:
-                    with suppress(TurnlogError):
-                        self._session_diffs.keep(owner, session.id, work)
-            except (TurnlogError, OSError):  # a worktree that is broken can still be discarded
-                notes.append("Its changes could not be listed." if session.worktree else "It had no worktree.")
+                    self._session_diffs.keep(owner, session.id, work)
             self._worktrees.take_away(session.id)
-        notes += filter(None, [self._worktrees.remove(session.id)])
+        branch_stays = self._worktrees.remove(session.id)
+        if work and left:
+            left = left.without_those_of_its_branch(work.record) if branch_stays else left
+            notes = _dropped(left, ignored, has_files=bool(files))
+        else:
+            notes = ["Its changes could not be listed." if session.worktree else _without_worktree(session)]
+        notes += filter(None, [branch_stays])
+        drops_work = left is None or bool(files or left.commits)
         crashpoints.reached("discard.removed")
         return self._discarded(owner, job, session, JobResult(files=files, note=self._note(notes)), drops_work)
 
@@ -163,6 +161,21 @@ def _job_run(job: Job, result: JobResult, outcome: SessionOutcome, contents: str
         contents=contents,
         lines=file_lines(result.files),
     )
+
+
+def _dropped(left: LeftBehind, ignored: list[str], *, has_files: bool) -> list[str]:
+    """What a discard has dropped besides the session's diff, and how to get its commits back."""
+    notes = [f"Dropped too: {dropped}."] if (dropped := "; ".join([*left.phrases(), *ignored])) else []
+    if has_files and left.commits_in_diff:
+        restore = shlex.join(["git", "branch", left.branch, left.commits_in_diff[0][:12]])
+        notes.append(f"No other branch has its commits. Until git prunes them, `{restore}` restores them.")
+    return notes
+
+
+def _without_worktree(session: Session) -> str:
+    if session.landing and session.landing.outcome is SessionOutcome.DISCARDED:
+        return "It had no worktree: that was discarded earlier, and the session's discard run lists what was dropped."
+    return "It had no worktree."
 
 
 def _ignored(work: Work) -> list[str]:

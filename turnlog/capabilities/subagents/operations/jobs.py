@@ -78,6 +78,8 @@ class Jobs:
                     Code.NOT_FOUND, "That session's machine is not known here. Run `turnlog serve` on it."
                 )
             machine_id = here  # its files are out of reach, but its history is not
+        if args.dry_run and (offline := self._locator.offline_note(machine_id)):  # its answer would reach nobody
+            raise TurnlogError(Code.TIMEOUT, f"No dry run can be made now. {offline}")
         message = args.message and self._redactor.text(args.message)
         if message != args.message and not args.force:
             why = "Redaction finds a secret or a NUL in ", Argument("message"), ". "
@@ -108,7 +110,8 @@ class Jobs:
         if session and not (done and job.kind is JobKind.DELETE):
             reply["session"] = session_view(session)
         if done is None:
-            queued = f"The {job.kind} is queued and not done yet. {Advice.REPEAT} to wait for it: it happens once."
+            what = f"dry run of {job.kind}" if job.dry_run else job.kind
+            queued = f"The {what} is queued and not done yet. {Advice.REPEAT} to wait for it: it happens once."
             return reply | {"queued": True, "next": joined(offline, queued)}
         if job.kind is JobKind.DELETE:
             reply["deletedSessionId"] = job.session_id

@@ -246,7 +246,17 @@ async def test_a_repository_that_was_cloned_anew(machine):
     assert f"still in {turn.folder}" in refused(machine.apply(turn), "not_found")
     refused(machine.delete(turn), "conflict")
     assert machine.discard(turn).note == "Its changes could not be listed."
-    assert machine.discard(turn).note == "It had no worktree."
+    assert machine.discard(turn).note == (
+        "It had no worktree: that was discarded earlier, and the session's discard run lists what was dropped."
+    )
+
+
+async def test_a_discard_does_not_call_commits_dropped_that_a_branch_in_use_keeps(machine):
+    turn = await machine.isolated("git commit -q --allow-empty -m empty; git checkout -q --detach")
+    machine.sh("git checkout -q $(git branch --list 'turnlog/*' --format='%(refname:short)')")
+    machine.sh("git commit -q --allow-empty -m mine")
+    note = machine.discard(turn).note
+    assert "stays" in note and "nothing else holds" not in note
 
 
 async def test_discard_names_what_it_drops_beyond_the_workspace(machine):

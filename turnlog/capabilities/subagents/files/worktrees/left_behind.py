@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnlog.model.text import first_few
 
 from ..git.runner import Git, fields
 from ..snapshots.file_state import named
+from .record import WorktreeRecord
 from .work import Work
 
 _NAMED_COMMITS = 5
@@ -26,6 +27,13 @@ class LeftBehind:
     """Newest first."""
     commits_in_diff: list[str]
     """Others that only the session holds, newest first. `apply` brings their changes, so they are not in `phrases`."""
+
+    def without_those_of_its_branch(self, record: WorktreeRecord) -> "LeftBehind":
+        """For a branch that git would not delete."""
+        asked = "rev-list", f"refs/heads/{self.branch}", f"^{record.worktree.base_commit}", "--"
+        held = set(record.repository_git.attempt(*asked).output.decode().split())
+        commits, in_diff = ([each for each in ids if each not in held] for ids in (self.commits, self.commits_in_diff))
+        return replace(self, commits=commits, commits_in_diff=in_diff)
 
     def phrases(self) -> Iterator[str]:
         if self.outside:
