@@ -21,6 +21,10 @@ def test_a_transfer_has_its_true_source_and_target(line, source, target):
     assert found == [(Path(source), Path(target))]
 
 
+def test_scripts_in_scripts_are_read_only_so_deep():
+    assert [each.program for each in pipelines("eval " * 800 + "ls")] == ["eval"] * 5
+
+
 def test_what_follows_a_cd_may_be_in_either_folder():
     assert [each.operands for each in pipelines("cd src && rm a; cd - && rm b")] == [("src/a",), ("a",), ("b",)]
 

@@ -66,10 +66,9 @@ def pipelines(line: str, here: str = "", depth: int = 0) -> Iterator[Pipeline]:
 def _scripts(command: ShellCommand) -> Iterator[str]:
     """A shell may stand anywhere among its words, as after `find -exec`."""
     yield from command.substitutions
-    for index, word in enumerate(command.words):
-        rest = command.words[index:]
-        if script := " ".join(rest[1:]) if word == "eval" else script_of(rest):
-            yield script
+    yield from filter(None, (script_of(command.words[index:]) for index in range(len(command.words))))
+    if (words := unwrapped(command.words))[:1] == ["eval"]:
+        yield " ".join(words[1:])
 
 
 def _pipeline(commands: list[ShellCommand], here: str) -> Pipeline:
