@@ -1,6 +1,7 @@
 """`commit`, in a worktree and in the user's own folder."""
 
 import anyio
+import pytest
 
 from tests.capabilities.subagents.files.machine import sh
 from tests.support.server import until
@@ -96,6 +97,24 @@ async def test_without_a_worktree_another_sessions_work_is_not_taken_for_this_on
         await host.session("delete", sessionId=other["sessionId"])
         assert "'theirs' may be" in await refusal(host, slow)
         assert "It was forced" in (await commit(host, slow, force=True))["next"]
+
+
+@pytest.mark.parametrize(("meanwhile", "is_refused"), [("RUN echo b >> ours", True), ("SAY nothing", False)])
+async def test_an_edited_file_is_in_doubt_only_if_another_run_wrote_during_a_command(
+    home, project, meanwhile, is_refused
+):
+    async with home.host() as host:
+        waits = f"touch {home.root}/waiting; until [ -e {home.root}/go ]; do sleep 0.05; done"
+        slow = await host.begin(f"WRITE ours a\nRUN echo a > more; {waits}")
+        await anyio.to_thread.run_sync(until, (home.root / "waiting").exists)
+        other = await host.start(meanwhile)
+        (home.root / "go").touch()
+        await host.settled(slow)
+        if is_refused:
+            assert "The changes to 'ours' may be" in await refusal(host, slow)
+        else:
+            await host.session("delete", sessionId=other["sessionId"])
+            assert len((await commit(host, slow))["files"]) == 2
 
 
 async def test_a_hook_that_the_session_changed_never_runs(home, project):

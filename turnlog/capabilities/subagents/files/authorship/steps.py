@@ -35,6 +35,8 @@ class Authorship:
     """The history of those `edits` that are not the agent's alone."""
     brought_in: list[str] = field(default_factory=list)
     """Those of them that a call moved or copied in from an unrecorded place."""
+    named: list[str] = field(default_factory=list)
+    """The `edits` that the agent made only by edits that named the file, and by no command."""
 
 
 @dataclass(slots=True)
@@ -70,6 +72,8 @@ def attribute(
             found.edits.update(effective({path: Edit(steps[0].before, steps[-1].after)}))
             if path in found.edits and [step.author for step in steps] != [Author.AGENT]:
                 found.steps[path] = steps
+            if all(writers.is_an_edits_own(each.version) for each in changes[path] if each.author is not Author.OTHER):
+                found.named.append(path)
     found.brought_in.extend(sorted(brought_in.intersection(found.steps)))
     return found
 

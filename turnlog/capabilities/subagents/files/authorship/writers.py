@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from ..snapshots.file_state import parents
-from .calls import FOREVER, Certainty, WritingCall, WritingSpan
+from .calls import Certainty, WritingCall, WritingSpan
 from .commands import absolute_paths, names, words_in
 from .timeline import Version
 
@@ -77,9 +77,10 @@ class Writers:
         near = self.commands(start, end, Certainty.NEARLY) if self._any_call.meet(start, end) else ()
         return any(names(words_in(command), self.folder, path) for command in near)
 
-    def edited(self, path: str) -> bool:
-        """Whether an edit that ran named that file."""
-        return any(self._edits_of(path, 0, FOREVER))
+    def is_an_edits_own(self, version: Version) -> bool:
+        """Whether it was made during an edit that named its file, and while no command was running."""
+        start, end = version.changed_at or version.since, version.changed_at or version.until
+        return any(self._edits_of(version.path, start, end)) and not self._running.meet(start, end)
 
     def was_running(self, at: int) -> bool:
         """Whether any writing call was running at that time, whichever files it could write."""

@@ -60,7 +60,7 @@ class RunRecord:
     others: Edits = field(default_factory=dict)
     """What changed meanwhile, but not by the agent."""
     named: list[str] = field(default_factory=list)
-    """Those of the `edits` that an edit of the agent's named, where a command could have written any file."""
+    """The `edits` that the agent made only by edits that named the file, and by no command."""
     taken_back: list[str] = field(default_factory=list)
     """The files that a revert of this run has restored."""
     earlier_folders: list[str] = field(default_factory=list)
@@ -166,9 +166,9 @@ class Receipts:
             edits=found.edits,
             steps=found.steps,
             others=found.others,
-            named=[path for path in found.edits if writers.edited(path)],
+            named=found.named,
             earlier_folders=sorted(above.intersection(snapshot.folders)),
-            met=self._active_runs.met(run.id),
+            met=tuple(writer for writer in self._active_runs.met(run.id) if self._may_have_written(writer, folder)),
             commits=commits_made(repository, head, began, writers) if repository and head else (),
             warnings=(
                 *([_DELAYED] if delayed else [] if evidence.ended else [_LATE]),
@@ -197,18 +197,22 @@ class Receipts:
 
     def overlapping(self, record: RunRecord) -> list[str]:
         """The runs that overlapped this one, except those whose agents changed nothing in its folder."""
-        overlapping = []
-        for writer in record.met if record.edits or record.others else ():
-            theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
-            if theirs is None or any(Path(theirs.folder, path).is_relative_to(record.folder) for path in theirs.edits):
-                overlapping.append(writer.run_id)
-        return overlapping
+        met = record.met if record.edits or record.others else ()
+        return [writer.run_id for writer in met if self._may_have_written(writer, record.folder)]
+
+    def _may_have_written(self, writer: ActiveRun, folder: str) -> bool:
+        theirs = self._record_of(writer)
+        return theirs is None or any(Path(theirs.folder, path).is_relative_to(folder) for path in theirs.edits)
+
+    def _record_of(self, writer: ActiveRun) -> RunRecord | None:
+        """`None` while it is live, and once its session is deleted."""
+        return load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
 
     def shared_changes(self, record: RunRecord) -> dict[str, str]:
         """The files whose changes may be those of a run that overlapped this one, each with that run."""
         shared = {}
         for writer in record.met:
-            theirs = load(RunRecord, SnapshotFolder.of(self._state, writer.session_id).run(writer.run_id))
+            theirs = self._record_of(writer)
             their_paths = {Path(theirs.folder, path): path for path in theirs.edits} if theirs else {}
             for path in record.edits:
                 their_path = their_paths.get(Path(record.folder, path), "")
