@@ -166,17 +166,18 @@ def remains(runs: Iterable[Run]) -> list[Trace]:
 def joined(session: Session | None, alone: Session, leaf_at: int | None) -> Session:
     """A session with one more imported run, given its leaf's `created_at`.
 
-    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live. The oldest gives the title.
-    The latest to arrive gives the workspace, unless a client started the session in one.
+    The run becomes the leaf unless it is a sub-agent's, an older turn, or a turn is live. The oldest gives the title
+    and, unless a client started the session, its workspace.
     """
     if session is None:
         return alone
     retitles = alone.active_run_id and alone.title and (alone.created_at <= session.created_at or not session.title)
     workspace = alone.workspace if alone.folder == session.folder else None
+    moves = workspace and not session.client_id and alone.created_at <= session.created_at
     session = replace(
         session,
         title=alone.title if retitles else session.title,
-        workspace=(session.workspace or workspace) if session.client_id else (workspace or session.workspace),
+        workspace=workspace if moves else session.workspace or workspace,
         created_at=min(session.created_at, alone.created_at),
         updated_at=max(session.updated_at, alone.updated_at),
     )

@@ -88,6 +88,15 @@ def test_reparse_renews_the_sessions_title_and_workspace(kept):
     assert [session.workspace for session in kept.sessions()] == ["renamed"]
 
 
+def test_a_later_turn_does_not_move_its_session_away_from_the_earlier_ones(kept):
+    kept.configure(workspaces={"shop": Path(FOLDER)})
+    kept.take(log := Claude().turn("first"))
+    kept.configure(workspaces={"renamed": Path(FOLDER)})
+    kept.take(log.turn("second"))
+
+    assert [(session.workspace, session.revision) for session in kept.sessions()] == [("shop", 2)]
+
+
 def test_a_session_that_begins_in_mid_conversation_is_titled_by_its_first_prompt(kept):
     kept.take(Claude().say("the rest").turn("second").turn("third"))
 
