@@ -14,6 +14,8 @@ from .turns import Assignee, Job, Turn
 Redact = Callable[[str], str]
 Chosen = TypeVar("Chosen", Turn, Assignee)
 
+MARK = "[REDACTED]"
+
 _FIELD_CHARS = 1000
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -143,7 +145,10 @@ def rewritten_field(name: str, value: object, redact: Redact) -> object:
     key = f"{_compact(name)}:"
     if (after := redact(key + spelled)) == key + spelled or after == redact(key) + redact(spelled):
         return value
-    return after.removeprefix(key).strip('"')
+    try:
+        return json.loads(after.removeprefix(key)) if after.startswith(key) else MARK
+    except ValueError:  # the match took some of the JSON with it
+        return MARK
 
 
 def with_distinct_names(fields: Iterable[tuple[str, object]]) -> dict[str, object]:

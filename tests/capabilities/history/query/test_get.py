@@ -20,10 +20,11 @@ from tests.support.stores import (
 )
 from turnlog.capabilities.history import reader
 from turnlog.capabilities.history.query.replies.views import session_view
-from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model.access import Scope
 from turnlog.model.errors import Code, Failure
 from turnlog.model.records import Ask, AskKind, Change, CommandRun, FileChange, Part, Receipt, Worktree
+from turnlog.model.rewriting import MARK
 from turnlog.model.states import CallStatus, RunStatus
 from turnlog.model.updates import Append
 

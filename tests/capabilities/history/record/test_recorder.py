@@ -3,11 +3,12 @@ import pytest
 from tests.support.stores import T0, SetClock, a_run, an_answer
 from turnlog.capabilities.history.record import known_calls
 from turnlog.capabilities.history.record.recorder import Recorder, title_of
-from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.model import codec, limits
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Asked, Called, Decided, Logged, Outcome, Reported, Said, Warned
 from turnlog.model.records import Ask, AskKind, Decision, Part, Usage
+from turnlog.model.rewriting import MARK
 from turnlog.model.states import CallStatus
 
 SECRET = "ghp_" + "Zq8X" * 9

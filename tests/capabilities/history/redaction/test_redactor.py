@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.capabilities.history.asking import refused
-from turnlog.capabilities.history.redaction.redactor import MARK, Redactor, storable
-from turnlog.model.rewriting import rewritten_arguments
+from turnlog.capabilities.history.redaction.redactor import Redactor, storable
+from turnlog.model.rewriting import MARK, rewritten_arguments
 
 plain = Redactor()
 BODY = "Zq8Xw2Lm4Rt6Yp0Bn3Vc5Hj7Kd9Fs1Ga2Ue4Io6"
@@ -135,11 +135,13 @@ def test_exact_secrets_go_in_every_spelling_but_short_ones_stay():
     [
         ({"card": 4929173355018842, "count": 4929}, {"card": MARK, "count": 4929}),
         ({"code": "zebra77", "other": "zebra77"}, {"code": MARK, "other": "zebra77"}),
+        ({"code": 'zebra77 says "hi"\n'}, {"code": f'{MARK} says "hi"\n'}),
+        ({"ssn": '123-45 and "more"'}, {"ssn": MARK}),
         ({"ACME-1": 10, "ACME-2": 20}, {MARK: 10, f"{MARK} 2": 20}),
     ],
 )
 def test_a_secret_goes_from_a_number_a_field_or_a_name_and_takes_nothing_else(value, stored):
-    redactor = Redactor([r'"code":"(?P<secret>\w+)"', r"ACME-\d"], ["4929173355018842"])
+    redactor = Redactor([r'"code":"(?P<secret>\w+)', r"ssn\W+\S+", r"ACME-\d"], ["4929173355018842"])
     assert json.loads(redactor.json(value)) == stored
     assert json.loads(later := rewritten_arguments(json.dumps(value), redactor.text)) == stored
     assert rewritten_arguments(later, redactor.text) == later

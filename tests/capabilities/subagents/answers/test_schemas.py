@@ -5,10 +5,11 @@ from functools import reduce
 
 import pytest
 
-from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.subagents.answers import schemas
 from turnlog.capabilities.subagents.answers.schemas import check_schema, judge
 from turnlog.model.errors import TurnlogError
+from turnlog.model.rewriting import MARK
 
 SECRET = "ghp_" + "a1B2" * 9
 COUNT = {"type": "object", "properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"type": "integer"}}}

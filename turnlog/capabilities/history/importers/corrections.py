@@ -7,11 +7,10 @@ from itertools import pairwise
 from turnlog.model import limits
 from turnlog.model.lifecycle import sealed_call
 from turnlog.model.records import Part, Receipt, Run, ToolCall
+from turnlog.model.rewriting import MARK
 from turnlog.model.text import relative_title
 from turnlog.model.updates import RunUpdate, updated
 from turnlog.storage.contract import Store
-
-from ..redaction.redactor import MARK
 
 _ALL = 2 * limits.OUTPUT_BYTES
 _NEIGHBOURS = 24

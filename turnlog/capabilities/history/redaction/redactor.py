@@ -14,11 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from turnlog.model.errors import Code, TurnlogError, quoted
 from turnlog.model.limits import KIB
-from turnlog.model.rewriting import rewritten_field, rewritten_number, with_distinct_names
+from turnlog.model.rewriting import MARK, rewritten_field, rewritten_number, with_distinct_names
 
 from .patterns import Span, compile_pattern, find_secrets, may_hold_secret, names_secret, unfinished_from
 
-MARK = "[REDACTED]"
 SHORTEST_SECRET = 6
 """An exact secret that is shorter, such as `1` or `true`, would match all over ordinary text."""
 DEEPEST = 64

@@ -29,7 +29,7 @@ from turnlog.capabilities.history.query.queries import Queries
 from turnlog.capabilities.history.query.transcripts.items import Call, CheckItem, Prompt, Request, Words
 from turnlog.capabilities.history.query.transcripts.turns import TurnRange
 from turnlog.capabilities.history.record.recorder import Recorder
-from turnlog.capabilities.history.redaction.redactor import MARK, Redactor
+from turnlog.capabilities.history.redaction.redactor import Redactor
 from turnlog.capabilities.history.upkeep.export import Export
 from turnlog.capabilities.history.upkeep.transcript import transcript
 from turnlog.model import words
@@ -37,6 +37,7 @@ from turnlog.model.access import Caller, Scope
 from turnlog.model.errors import Code, Failure
 from turnlog.model.events import COMPLETED, Answered, Asked, Called, Logged, Outcome, Said
 from turnlog.model.records import Ask, AskKind, Part, ToolKind
+from turnlog.model.rewriting import MARK
 from turnlog.model.states import CallStatus
 from turnlog.storage.memory import MemoryStore
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from ...redaction.redactor import MARK
+from turnlog.model.rewriting import MARK
 
 _KEPT = 6
 _COMPARED = 2

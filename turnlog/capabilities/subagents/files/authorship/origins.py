@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from turnlog.capabilities.history.redaction.redactor import MARK
+from turnlog.model.rewriting import MARK
 
 from ..snapshots.file_state import FileState, parents, same
 from ..snapshots.unrecorded import LostFiles
