@@ -95,6 +95,12 @@ def test_the_lines_beside_a_secret_keep_their_run(turnlog):
         assert [each["id"] for each in turnlog.json("blame", f"keys.py:{number}")["runs"]] == [run["id"]]
 
 
+def test_a_line_that_was_all_secret_stands_for_no_line_of_a_persons(home, turnlog):
+    start(turnlog, f"RUN printf '%s\\n' ghp_{'aB3dE6gH9j' * 3}kL2mN5 'enable_debugging = true' > flags")
+    (home.shop / "flags").write_text("mine = 1\nenable_debugging = true\nmine = 2\n")
+    assert turnlog.json("blame", "flags:2")["runs"] == []
+
+
 def test_a_path_may_be_from_where_you_stand(home, turnlog, monkeypatch):
     run = start(turnlog, "WRITE src/new.py x")
     monkeypatch.chdir(home.shop / "src")

@@ -223,7 +223,7 @@ async def test_a_fix_that_is_reverted_behind_later_work_holds_it_back_until_that
     undone = await host.session("revert", runId=mended["id"], paths=["answer"])
     session = {"sessionId": broken["sessionId"], "dryRun": True}
     assert (
-        f"went back to work whose checks failed, in {broken['id']}"
+        f"the checks that count are those that failed, in {broken['id']}"
         in (await host.refusal("apply", **session))["message"]
     )
     await host.resume(broken, "RUN touch more", skipChecks=True)

@@ -190,7 +190,11 @@ class Verdicts:
                 stale = (_UNKNOWN if contents is None else _CHANGED).format(run=checked.run_id)
             if checked.verdict is Verdict.PASSED:
                 return stale
-            which = "The session's latest checks" if checked is last else "A revert went back to work whose checks"
+            which = (
+                "The session's latest checks"
+                if checked is last
+                else "Since a revert, the checks that count are those that"
+            )
             facts = f"{which} {_HOW[checked.verdict]}, in {checked.run_id}. {stale or ''}".rstrip()
         if force:
             return f"It was forced. {facts}"

@@ -87,7 +87,9 @@ def _found(known: _Side, seen: _Side, has_piece: Callable[[str, str], bool]) -> 
 
 
 def _was_redacted_to(line: str, stored: str) -> bool:
-    return line.startswith(stored.partition(MARK)[0]) and line.endswith(stored.rpartition(MARK)[2])
+    """A line that is nothing but a mark could have been any, and so matches none."""
+    start, end = stored.partition(MARK)[0], stored.rpartition(MARK)[2]
+    return any(map(str.isalnum, start + end)) and line.startswith(start) and line.endswith(end)
 
 
 def _edited(known: _Side, before: _Side, after: _Side) -> _Side:

@@ -67,8 +67,8 @@ def _scripts(command: ShellCommand) -> Iterator[str]:
     """A shell may stand anywhere among its words, as after `find -exec`."""
     yield from command.substitutions
     yield from filter(None, (script_of(command.words[index:]) for index in range(len(command.words))))
-    if (words := unwrapped(command.words))[:1] == ["eval"]:
-        yield " ".join(words[1:])
+    if "eval" in command.words:
+        yield " ".join(command.words[command.words.index("eval") + 1 :])
 
 
 def _pipeline(commands: list[ShellCommand], here: str) -> Pipeline:
