@@ -65,12 +65,11 @@ def ranked(
     none: GroupKey,
 ) -> list[GroupKey]:
     """The window's keys. Days are in order. Others go by failures, then calls, the most first, and `none` last."""
-
-    def place(key: GroupKey) -> tuple[bool, int, int, GroupKey]:
-        return key == none, -failed.get(key, 0), -calls[key], key
-
-    first = heapq.nlargest if window.reverse else heapq.nsmallest
-    return first(window.start + window.limit, calls, key=str if by is CallGroupBy.DAY else place)[window.start :]
+    first, wanted = heapq.nlargest if window.reverse else heapq.nsmallest, window.start + window.limit
+    if by is CallGroupBy.DAY:
+        return first(wanted, calls, key=str)[window.start :]
+    places = ((key == none, -failed.get(key, 0), -count, key) for key, count in calls.items())
+    return [key for *_, key in first(wanted, places)[window.start :]]
 
 
 def call_group(key: str | None, calls: int, failed: int, ordered_ms: Sequence[int], latest_id: str) -> CallGroup:

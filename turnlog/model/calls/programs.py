@@ -27,7 +27,7 @@ def program_of(line: str, depth: int = 0) -> str | None:
         if not words and command.substitutions and depth < _NESTED_SHELLS:
             assigned = assigned or program_of(command.substitutions[0], depth + 1)
         first = first or next((name_of(word)[:_PROGRAM_CHARS] for word in command.words if "=" not in word), None)
-    return assigned or first
+    return assigned or first or None
 
 
 def program_run_by(call: ToolCall) -> str | None:

@@ -153,7 +153,7 @@ def test_windows_cut_the_groups_in_the_contracts_order(empty_url, monkeypatch, r
     ]
     with closing(open_store(empty_url)) as store:
         add_run(store, calls=made)
-        for by, start in product(CallGroupBy, range(0, 6, 2)):
+        for by, start in product(CallGroupBy, range(6)):
             asked = OWNER, CallFilter(since=T0 + 1), by, ZONE, GroupWindow(limit=2, start=start, reverse=reverse)
             assert store.group_calls(*asked) == Store.group_calls(store, *asked), (by, start)
 

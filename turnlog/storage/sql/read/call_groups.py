@@ -16,7 +16,7 @@ from sqlalchemy import Select, and_, bindparam, func, null, select, tuple_
 
 from turnlog.model.calls.groups import call_group, call_place, grouped, keys_by, ranked
 from turnlog.model.queries import CallGroup, CallGroupBy, GroupWindow, walk
-from turnlog.model.records import ToolCall
+from turnlog.model.records import ToolCall, ToolKind
 from turnlog.model.states import CallStatus
 
 from ..backfill import FIGURES, is_pending
@@ -39,7 +39,7 @@ _BETWEEN_KEYS, _NO_KEY = "\t", "\n"
 _figure = call_figures.c
 _PLACE = (*CALL_FACETS, "started_at")
 _FIRST_FROM = (
-    select(*_figure[_PLACE], *_figure[tuple(map(str, _OF_EACH_CALL))])
+    select(*_figure[_PLACE])
     .where(matching(call_figures, "owner"), tuple_(*_figure[_PLACE]) >= tuple_(*map(bindparam, _PLACE)))
     .order_by(*_figure[_PLACE])
     .limit(literal("1"))
@@ -91,7 +91,7 @@ def _from_figures(
     tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo, window: GroupWindow
 ) -> list[CallGroup] | None:
     """`None` if a group's latest call is gone, as when an earlier version has deleted it and left its figures."""
-    tally = _read_ranges(tx, selection, by, zone)
+    tally = _read_ranges(tx, selection, by, zone, window)
     counts = {key: len(durations) for key, durations in tally.durations.items()}
     keys = ranked(counts, tally.failed, by, window, none=_NO_KEY)
     latest = tally.latest(set(keys))
@@ -108,44 +108,42 @@ def _from_figures(
     return groups
 
 
-def _read_ranges(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo) -> _Tally:
+def _read_ranges(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo, window: GroupWindow) -> _Tally:
+    """The calls that have no program or path make the last group, so they are read only if the window reaches it."""
     wanted, tally = selection.wanted | selection.of_run, _Tally()
     filters = {name: tx.array(choices) for name, choices in wanted.items() if name not in CALL_FACETS}
     alike, each = _range_statements(by, tuple(filters))
-    for key, first, bounds in _ranges(tx, selection, by, zone):
-        failed = first["status"] == CallStatus.FAILED
-        # Most tools never have a program or a path, and the others nearly always do.
-        if by not in _OF_EACH_CALL or first[by] is None:
-            own_keys, latest, durations = tx.first(alike, **bounds, **filters)
-            if not own_keys:
-                if durations:
-                    tally.add_alike(key, latest, durations, failed=failed)
-                continue
-        keys, starts, durations = tx.first(each, **bounds, **filters)
+    ranges = [(key, bounds, bounds["status"] == CallStatus.FAILED) for key, bounds in _ranges(tx, selection, by, zone)]
+    for _, bounds, failed in ranges:
+        if by is CallGroupBy.PATH or (by is CallGroupBy.PROGRAM and bounds["kind"] == ToolKind.EXECUTE):
+            keys, starts, durations = tx.first(each, **bounds, **filters)
+            if durations:
+                tally.add_each(keys.split(_BETWEEN_KEYS), starts, durations, failed=failed)
+    if not window.reverse and len(tally.durations) >= window.start + window.limit:
+        return tally
+    for key, bounds, failed in ranges:
+        latest, durations = tx.first(alike, **bounds, **filters)
         if durations:
-            tally.add_each((keys or "").split(_BETWEEN_KEYS), starts, durations, failed=failed)
+            tally.add_alike(key, latest, durations, failed=failed)
     return tally
 
 
-def _ranges(
-    tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo
-) -> Iterator[tuple[str, Values, Values]]:
+def _ranges(tx: Transaction, selection: Selection, by: CallGroupBy, zone: tzinfo) -> Iterator[tuple[str, Values]]:
     """One for each wanted name, kind and status that has calls in the span, or for each of its days.
 
-    It comes as the key of those calls that have none of their own, its first row, and its bounds.
+    It comes as the key of those calls that have none of their own, and its bounds.
     """
     owner, wanted = selection.owner, selection.wanted
     facets, since = dict.fromkeys(CALL_FACETS, ""), EARLIEST
     while found := tx.first(_FIRST_FROM, owner=owner, started_at=since, **facets):
-        first = dict(zip((*_PLACE, *_OF_EACH_CALL), found, strict=True))
-        facets, at = {name: first[name] for name in CALL_FACETS}, first["started_at"]
+        facets, at = dict(zip(CALL_FACETS, found, strict=False)), found[-1]
         if at > selection.until or any(facets[name] not in wanted[name] for name in wanted.keys() & facets):
             since = LATEST + 1
         elif at < selection.since:
             since = selection.since
         else:
             key, last = day_of(at, zone) if by is CallGroupBy.DAY else (facets.get(by, _NO_KEY), LATEST)
-            yield key, first, {"owner": owner, "since": at, "until": min(last, selection.until), **facets}
+            yield key, {"owner": owner, "since": at, "until": min(last, selection.until), **facets}
             since = last + 1
 
 
@@ -156,15 +154,14 @@ def _passing(by: CallGroupBy, filtered: tuple[str, ...]) -> list[Column]:
 
 @cache
 def _range_statements(by: CallGroupBy, filtered: tuple[str, ...]) -> tuple[Select[Any], Select[Any]]:
-    """For `add_alike`, after the number of calls that have a key of their own, and for `add_each`."""
+    """For `add_alike`, of the calls that have no key of their own, and for `add_each`, of the others."""
     in_span = _figure.started_at.between(bindparam("since"), bindparam("until"))
     rows = select().where(matching(call_figures, "owner", *CALL_FACETS), in_span, *_passing(by, filtered))
     key: Column = _figure[by.value] if by in _OF_EACH_CALL else null()
-    keys = joined(func.coalesce(key, literal(f"'{_NO_KEY}'")), _BETWEEN_KEYS)
     durations = joined(func.coalesce(_figure.duration_ms, literal(str(_UNTIMED))))
     return (
-        rows.add_columns(func.count(key), func.max(_figure.started_at), durations),
-        rows.add_columns(keys, joined(_figure.started_at), durations),
+        rows.where(key.is_(None)).add_columns(func.max(_figure.started_at), durations),
+        rows.where(key.is_not(None)).add_columns(joined(key, _BETWEEN_KEYS), joined(_figure.started_at), durations),
     )
 
 
